@@ -1,0 +1,1 @@
+"""The processes and the command line: input and output around the library."""

@@ -1,0 +1,64 @@
+"""An arm's model and policy."""
+
+from typing import Annotated, Literal, Self, TypeAlias
+
+from pydantic import Field, PositiveInt, model_validator
+
+from adbandit.config.base import Listed, Section, Share
+
+ModelName: TypeAlias = Literal["hybrid-bayes", "hybrid", "wide-deep", "blr"]
+PolicyName: TypeAlias = Literal["ucb", "thompson", "greedy", "epsilon", "random", "passthrough"]
+
+
+class ArmSettings(Section):
+    share: float = Field(default=1.0, ge=0, description="Weight in the split of users.")
+    model: ModelName = "hybrid-bayes"
+    policy: PolicyName = "ucb"
+    learn_from: Annotated[list[str], Listed] | None = Field(
+        default=None, min_length=1, description="Arms whose traffic it learns; default: its own."
+    )
+    start_from: str | None = Field(
+        default=None, description="A new arm begins as a copy of this arm's model."
+    )
+
+    heads: int = Field(default=100, ge=2, le=1000, description="Posterior samples for each ad.")
+    ucb_rank: int = Field(default=5, ge=1, description="`ucb` scores by the n-th largest head.")
+    exploration: float = Field(default=1.0, ge=0, description="Scales how far heads stray.")
+    epsilon: Share = Field(default=0.1, description="The share of random slates under `epsilon`.")
+
+    hidden: Annotated[list[PositiveInt], Listed] = Field(default=[64, 32], min_length=1)
+    head_units: int = Field(default=25, ge=1, description="Width of the dropout layer.")
+    dropout: float = Field(default=0.5, ge=0, lt=1)
+    learning_rate: float = Field(default=0.05, gt=0, description="Adagrad's step size.")
+
+    hash_bits: int = Field(default=20, ge=8, le=26, description="The wide part has 2^n crosses.")
+    prior_variance: float = Field(default=1.0, ge=0, description="Scales the wide part's priors.")
+    learn_priors: bool = Field(default=True, description="Fit priors and drift to the data.")
+    replay_rows: int = Field(default=100_000, ge=0, description="Recent rows kept for refitting.")
+
+    @property
+    def bayesian(self) -> bool:
+        return self.model in ("hybrid-bayes", "blr")
+
+    @property
+    def has_dropout(self) -> bool:
+        return self.model in ("hybrid-bayes", "hybrid")
+
+    @model_validator(mode="after")
+    def _can_explore(self) -> Self:
+        if self.bayesian and self.prior_variance == 0:
+            raise ValueError("with prior_variance = 0 the model can neither learn nor explore")
+        if self.policy not in ("ucb", "thompson"):
+            return self
+        if self.model == "wide-deep":
+            raise ValueError(
+                f"the model wide-deep has no heads, so the policy {self.policy} cannot explore; "
+                "use the policy greedy or epsilon, or another model"
+            )
+        if self.has_dropout and self.dropout == 0:
+            raise ValueError(
+                f"with dropout = 0 all dropout heads agree, so {self.policy} cannot explore"
+            )
+        if self.policy == "ucb" and self.ucb_rank > self.heads:
+            raise ValueError(f"ucb_rank ({self.ucb_rank}) cannot exceed heads ({self.heads})")
+        return self

@@ -1,0 +1,48 @@
+"""The whole configuration."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from adbandit.config.arm import ArmSettings
+from adbandit.config.base import Listed, Section, Share
+from adbandit.config.experiment import ExperimentSettings
+from adbandit.config.service import Limits, ServiceSettings, TrainerSettings
+
+# An arm's name becomes a folder, a Redis key and a metric label.
+ArmName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:-]{0,63}$")]
+
+
+class FeatureSettings(Section):
+    categorical: Annotated[list[str], Listed] = Field(
+        default=[], description="Features whose numbers are codes, not quantities."
+    )
+
+
+class Settings(ServiceSettings):
+    random_share: Share = 0.01
+    reserve_price: float = Field(default=0.0, ge=0)
+    impressions: Literal["ranked", "confirmed"] = "ranked"
+    candidate_sample: Share = Field(
+        default=0.01, description="The share of requests logged with all their candidates."
+    )
+
+    features: FeatureSettings = FeatureSettings()
+    limits: Limits = Limits()
+    trainer: TrainerSettings = TrainerSettings()
+    experiment: ExperimentSettings = ExperimentSettings()
+    arms: dict[ArmName, ArmSettings] = Field(default={"default": ArmSettings()}, min_length=1)
+
+    def sources(self, arm: str) -> list[str]:
+        """The arms whose traffic `arm` learns from."""
+        return self.arms[arm].learn_from or [arm]
+
+    @model_validator(mode="after")
+    def _arms_agree(self) -> Self:
+        if not any(arm.share for arm in self.arms.values()):
+            raise ValueError("every arm has share = 0, so no arm would get traffic")
+        for name in self.arms:
+            for source in self.sources(name):
+                if source not in self.arms:
+                    raise ValueError(f"arms.{name}.learn_from names {source!r}, which is no arm")
+        return self

@@ -1,0 +1,139 @@
+"""What the event log holds: one JSON object for each decision and each piece of feedback."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple, TypeAlias
+
+import msgspec
+
+from adbandit.errors import FormatError, InvalidRequest
+from adbandit.schema import FEEDBACK, MAX_POSITION, Feedback, FeedbackKind, validate
+
+FORMAT = 1
+NO_FEATURES = msgspec.Raw(b"{}")
+
+Offsets: TypeAlias = dict[str, int]
+"""For each partition, the offset of the next record to read. An absent one starts at its oldest."""
+
+_Time = Annotated[float, msgspec.Meta(ge=-1e11, le=1e11)]
+_Position = Annotated[int, msgspec.Meta(ge=0, le=MAX_POSITION)]
+
+
+class Message(NamedTuple):
+    """An event on its way to the log. The key is its request id and picks the partition."""
+
+    key: str
+    value: bytes
+
+
+class Record(NamedTuple):
+    """An event read from the log. `time` is when the log took it."""
+
+    partition: str
+    offset: int
+    value: bytes
+    time: float
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Records in offset order within each partition, and the partitions that have more waiting."""
+
+    records: Sequence[Record]
+    behind: frozenset[str] = frozenset()
+
+
+class ServedAd(msgspec.Struct, gc=False):
+    """An ad in a logged slate. Features stay raw JSON, so any later encoder can learn from them."""
+
+    id: str
+    position: _Position
+    bid: float
+    ctr: float
+    uncertainty: float
+    score: float
+    propensity: float
+    price: float
+    features: msgspec.Raw = NO_FEATURES
+    new: bool = False
+    """The serving model had learnt little about this ad."""
+
+
+class LoggedCandidate(msgspec.Struct, gc=False):
+    id: str
+    bid: float
+    features: msgspec.Raw = NO_FEATURES
+
+
+class DecisionEvent(msgspec.Struct, tag="decision", kw_only=True, gc=False):
+    """A slate that was served. Shadow calls are not logged."""
+
+    format: int = FORMAT
+    time: _Time
+    request_id: str
+    user_id: str | None = None
+    arm: str
+    model_version: int
+    randomized: bool = False
+    context: msgspec.Raw = NO_FEATURES
+    ads: list[ServedAd]
+    candidates: list[LoggedCandidate] | None = None
+    """Every eligible candidate, for random traffic and a sample of the rest."""
+
+
+class FeedbackEvent(msgspec.Struct, tag="feedback", kw_only=True, gc=False):
+    """`time` is when adbandit received it; `timestamp` is when the caller says it happened."""
+
+    format: int = FORMAT
+    time: _Time
+    request_id: str
+    ad_id: str
+    event: FeedbackKind
+    timestamp: float | None = None
+    position: _Position | None = None
+
+    @classmethod
+    def received(cls, feedback: Feedback, time: float) -> "FeedbackEvent":
+        return cls(time=time, **feedback.model_dump())
+
+
+Event: TypeAlias = DecisionEvent | FeedbackEvent
+
+
+class _Header(msgspec.Struct):
+    type: str | None = None
+    format: int = FORMAT
+
+
+_DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
+_UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
+
+
+def encode(event: Event) -> Message:
+    return Message(event.request_id, msgspec.json.encode(event))
+
+
+def decode(record: Record) -> Event:
+    """Read an event, or a bare `/feedback` object that an ad server wrote to the log itself."""
+    try:
+        event = _DECODER.decode(record.value)
+    except _UNREADABLE as error:
+        return _decode_bare(record, error)
+    _check_format(event.format)
+    return event
+
+
+def _decode_bare(record: Record, cause: Exception) -> FeedbackEvent:
+    try:
+        header = msgspec.json.decode(record.value, type=_Header)
+        _check_format(header.format)
+        if header.type is None:
+            return FeedbackEvent.received(validate(FEEDBACK, record.value), record.time)
+    except (InvalidRequest, *_UNREADABLE) as error:
+        cause = error
+    raise FormatError(f"not a valid event: {cause}")
+
+
+def _check_format(version: int) -> None:
+    if version > FORMAT:
+        raise FormatError(f"the event has format {version}; this release reads up to {FORMAT}")

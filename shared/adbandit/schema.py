@@ -1,0 +1,249 @@
+"""The bodies of `/rank`, `/feedback` and `/status`. Pydantic owns their rules and errors."""
+
+import math
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    TypeAdapter,
+    ValidationError,
+    WithJsonSchema,
+    field_validator,
+)
+from pydantic_core import PydanticCustomError, core_schema
+
+from adbandit.errors import InvalidRequest, Problem
+
+T = TypeVar("T")
+
+Value: TypeAlias = str | bool | int | float | list[str] | None
+"""A number is a quantity, a string or boolean a category, a list a set of them, None missing."""
+Features: TypeAlias = Mapping[str, Value]
+
+MAX_ID_LENGTH = 256
+MAX_LIST_LENGTH = 256
+MAX_MONEY = 1e15
+MAX_POSITION = 1_000_000
+_MOST_PROBLEMS = 20
+
+
+def _digits(value: object) -> object:
+    return str(value) if isinstance(value, int) and not isinstance(value, bool) else value
+
+
+def _whole(value: object) -> object:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _value_schema(*_: object) -> core_schema.CoreSchema:
+    """One error for a bad feature, where a plain union would list one for each member."""
+    text = core_schema.str_schema(strict=True, min_length=0)  # a bound makes it check the UTF-8
+    return core_schema.nullable_schema(
+        core_schema.union_schema(
+            [
+                text,
+                core_schema.bool_schema(strict=True),
+                core_schema.int_schema(strict=True, gt=-(10**308), lt=10**308),
+                core_schema.float_schema(strict=True, allow_inf_nan=False),
+                core_schema.list_schema(text, max_length=MAX_LIST_LENGTH),
+            ],
+            mode="left_to_right",
+            custom_error_type="feature_value",
+            custom_error_message="A feature should be a finite number, a string, a boolean, "
+            f"a list of at most {MAX_LIST_LENGTH} strings, or null",
+        )
+    )
+
+
+def _seconds(value: object) -> object:
+    if isinstance(value, str):
+        try:
+            value = datetime.fromisoformat(value)
+        except ValueError:
+            message = "Input should be seconds since 1970 or an ISO 8601 date and time"
+            raise PydanticCustomError("timestamp", message) from None
+    if isinstance(value, datetime):
+        return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
+    return value
+
+
+def _not_milliseconds(value: float) -> float:
+    if not math.isfinite(value) or value > 1e11:
+        raise PydanticCustomError("timestamp", "Input should be in seconds, not milliseconds")
+    return value
+
+
+Id = Annotated[
+    str,
+    Field(strict=True, min_length=1, max_length=MAX_ID_LENGTH),
+    BeforeValidator(_digits),
+    WithJsonSchema(
+        {
+            "anyOf": [
+                {"type": "string", "minLength": 1, "maxLength": MAX_ID_LENGTH},
+                {"type": "integer"},
+            ]
+        },
+        mode="validation",
+    ),
+]
+Money = Annotated[float, Field(strict=True, ge=0, le=MAX_MONEY, allow_inf_nan=False)]
+Slots = Annotated[int, Field(strict=True, ge=1), BeforeValidator(_whole)]
+Position = Annotated[int, Field(strict=True, ge=0, le=MAX_POSITION), BeforeValidator(_whole)]
+Timestamp = Annotated[
+    float,
+    Field(strict=True, allow_inf_nan=False),
+    BeforeValidator(_seconds),
+    AfterValidator(_not_milliseconds),
+    WithJsonSchema(
+        {"anyOf": [{"type": "number", "maximum": 1e11}, {"type": "string", "format": "date-time"}]}
+    ),
+]
+FeatureMap: TypeAlias = dict[
+    Annotated[str, Field(strict=True, min_length=0)],
+    Annotated[Value, GetPydanticSchema(_value_schema)],
+]
+FeedbackKind: TypeAlias = Literal["click", "dismiss", "impression"]
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Candidate(_Body):
+    """An ad that may be shown."""
+
+    id: Id = Field(description="The ad's id, which is always a feature too.")
+    bid: Money = Field(default=1.0, description="Bid per click. Under the reserve: not eligible.")
+    features: FeatureMap | None = Field(default=None, description="What describes the ad.")
+
+
+class RankRequest(_Body):
+    """The candidates for one page view."""
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {
+                    "user_id": "u7",
+                    "k": 1,
+                    "context": {"device": "ios", "age": 31, "interests": ["cars", "golf"]},
+                    "candidates": [
+                        {"id": "ad-1", "bid": 0.8, "features": {"category": "auto"}},
+                        {"id": "ad-2", "bid": 0.5, "features": {"category": "travel"}},
+                    ],
+                }
+            ]
+        }
+    )
+
+    request_id: Id | None = Field(default=None, description="Generated when absent.")
+    user_id: Id | None = Field(default=None, description="Keeps a user in one arm.")
+    k: Slots = Field(default=1, description="The number of slots.")
+    context: FeatureMap | None = Field(default=None, description="The user and the page.")
+    candidates: list[Candidate] = Field(description="The ads to choose from; no id twice.")
+    arm: str | None = Field(default=None, description="Overrides the hash of `user_id`.")
+    shadow: bool = Field(default=False, strict=True, description="Scored, never counted as shown.")
+    reserve_price: Money | None = Field(default=None, description="Overrides the configured one.")
+    ext: dict[str, Any] | None = Field(default=None, description="Any object; ignored.")
+
+    @field_validator("candidates")
+    @classmethod
+    def _distinct(cls, candidates: list[Candidate]) -> list[Candidate]:
+        seen: set[str] = set()
+        for candidate in candidates:
+            if candidate.id in seen:
+                message = "The candidate id '{id}' is repeated"
+                raise PydanticCustomError("repeated_id", message, {"id": candidate.id})
+            seen.add(candidate.id)
+        return candidates
+
+
+class RankedAd(BaseModel):
+    """An ad in the slate."""
+
+    id: str
+    position: int = Field(description="The slot, from 0.")
+    ctr: float = Field(description="Calibrated click probability in position 0, with no bonus.")
+    uncertainty: float = Field(description="The posterior standard deviation of `ctr`.")
+    score: float = Field(description="What the policy made of it; ads are ordered by bid x score.")
+    propensity: float = Field(description="The chance that this arm gives this ad this position.")
+    price: float = Field(description="The generalised second price per click.")
+
+
+class RankResponse(BaseModel):
+    """The slate, best first."""
+
+    request_id: str = Field(description="Send it back with feedback.")
+    arm: str = Field(description="The arm that ranked.")
+    model_version: int = Field(description="0 until a first model is published.")
+    randomized: bool = Field(description="The request fell into the uniformly random share.")
+    ads: list[RankedAd]
+
+
+class Feedback(_Body):
+    """What a user did with a ranked ad."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"request_id": "r1", "ad_id": "ad-1", "event": "click"}]}
+    )
+
+    request_id: Id
+    ad_id: Id
+    event: FeedbackKind
+    timestamp: Timestamp | None = Field(
+        default=None, description="When it happened: seconds since 1970, or ISO 8601."
+    )
+    position: Position | None = Field(default=None, description="Where the ad was really shown.")
+
+
+class Trained(BaseModel):
+    """What a model has learnt from the event log."""
+
+    impressions: int = 0
+    clicks: int = 0
+
+
+class ArmStatus(BaseModel):
+    """The model that an arm is serving."""
+
+    model: str
+    policy: str
+    share: float
+    model_version: int
+    trained: Trained
+
+
+RANK_REQUEST = TypeAdapter(RankRequest)
+FEATURES: TypeAdapter[FeatureMap | None] = TypeAdapter(FeatureMap | None)
+FEEDBACK = TypeAdapter(Feedback)
+FEEDBACK_LIST = TypeAdapter(list[Feedback])
+
+
+def validate(adapter: TypeAdapter[T], body: object) -> T:
+    """Check JSON bytes or Python data, and name each bad field without echoing its value."""
+    try:
+        if isinstance(body, bytes):
+            return adapter.validate_json(body)
+        return adapter.validate_python(body)
+    except ValidationError as error:
+        found = error.errors(include_url=False, include_input=False, include_context=False)
+        raise InvalidRequest(
+            [
+                Problem(loc=["body", *item["loc"]], msg=item["msg"], type=item["type"])
+                for item in found[:_MOST_PROBLEMS]
+            ]
+        ) from None
+
+
+def parse_feedback(body: object) -> list[Feedback]:
+    """One event or an array of them, all or nothing."""
+    many = body.lstrip()[:1] == b"[" if isinstance(body, bytes) else isinstance(body, list | tuple)
+    return validate(FEEDBACK_LIST, body) if many else [validate(FEEDBACK, body)]
