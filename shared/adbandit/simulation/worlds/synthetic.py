@@ -1,0 +1,151 @@
+"""An invented market, which needs no download. Requests are drawn in blocks, for speed."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from adbandit.arrays import Floats, Ints
+from adbandit.simulation.world import START, Visit, World
+from adbandit.simulation.worlds.slates import offer, yardsticks
+from adbandit.simulation.worlds.synthetic_spec import SyntheticKeys
+from adbandit.simulation.worlds.traits import MAIN, TASTE, TWIST, WIDTH, Group, Population
+
+_BLOCK = 100  # ads launch, end and drift between blocks
+
+
+class SyntheticSpec(SyntheticKeys):
+    def build(self, seed: int) -> World:
+        return SyntheticWorld(self, seed)
+
+
+class _Market:
+    """The live ads. A new ad takes the place of one that ends."""
+
+    def __init__(
+        self, spec: SyntheticKeys, makers: Population, size: int, rng: np.random.Generator
+    ) -> None:
+        self._spec, self._makers, self._rng = spec, makers, rng
+        self._serial = count()
+        self.cards = np.empty(size, object)
+        self.ids = np.empty(size, object)
+        self.traits = np.zeros((size, WIDTH))
+        self.bids, self.born, self.wander, self.phase = np.zeros((4, size))
+        self._launch(np.arange(size), -np.inf)
+
+    def advance(self, now: float, elapsed: float) -> None:
+        spec, size = self._spec, len(self.ids)
+        if spec.drift:  # an Ornstein-Uhlenbeck step, so the spread of quality stays the same
+            kept = np.exp(-elapsed / spec.drift_time)
+            noise = self._rng.standard_normal(size)
+            self.wander = kept * self.wander + np.sqrt(1 - kept**2) * noise
+        if spec.ad_lifetime:
+            ended = np.flatnonzero(self._rng.exponential(spec.ad_lifetime, size) < elapsed)
+            if len(ended):
+                self._launch(ended, now)
+
+    def _launch(self, places: Ints, now: float) -> None:
+        spec, rng, size = self._spec, self._rng, len(places)
+        group = self._makers.draw(size, rng)
+        told = spec.explained if spec.ad.relevant else 0.0
+        own = rng.standard_normal((size, WIDTH))
+        self.traits[places] = np.sqrt(told) * group.traits + np.sqrt(1 - told) * own
+        self.bids[places] = np.maximum(rng.lognormal(0, spec.bid_spread, size).round(2), 0.01)
+        self.wander[places] = rng.standard_normal(size)
+        self.phase[places] = rng.uniform(0, 2 * np.pi, size)
+        self.born[places] = now
+        for place, features in zip(places.tolist(), group.features, strict=True):
+            self.ids[place] = name = f"ad-{next(self._serial)}"
+            self.cards[place] = {"id": name, "bid": float(self.bids[place]), "features": features}
+
+
+class SyntheticWorld(World):
+    def __init__(self, spec: SyntheticKeys, seed: int) -> None:
+        super().__init__(spec, seed)
+        self.spec = spec
+        self.requests = spec.requests or 50_000
+        self.visibility = spec.slots
+        self.click_window = max(3600.0, 6 * spec.click_delay if spec.late_share else 0)
+        rng = np.random.default_rng([seed, 0])
+        self._people = Population(spec.context, "user", rng)
+        self._makers = Population(spec.ad, "ad", rng)
+        self._users = self._draw_users(spec.users, rng)
+        # Levels are set on ads like those that will be played: the very same, if none ever ends.
+        size = 1000 if spec.ad_lifetime else spec.ads
+        market = _Market(spec, self._makers, size, np.random.default_rng([seed, 1]))
+        times = rng.uniform(0, spec.season_period, 2000)
+        sample = self._logits(self._draw_users(2000, rng), market, times)
+        sample = np.take_along_axis(sample, rng.integers(size, size=(2000, 10)), axis=1)
+        self._level = _level(sample, spec.ctr)
+        self._dismiss_level = _level(-sample, spec.dismiss_rate) if spec.dismiss_rate else None
+
+    def visits(self) -> Iterator[Visit]:
+        rng = np.random.default_rng([self.seed, 1])
+        market = _Market(self.spec, self._makers, self.spec.ads, rng)
+        for first in count(0, _BLOCK):
+            yield from self._block(first, market, rng)
+            market.advance(START + (first + _BLOCK) / self.rate, _BLOCK / self.rate)
+
+    def _draw_users(self, size: int, rng: np.random.Generator) -> Group:
+        group = self._people.draw(size, rng)
+        group.traits[:, MAIN] *= self.spec.context_effect
+        group.traits[:, MAIN] += self.spec.user_effect * rng.standard_normal(size)
+        return group
+
+    def _visitors(self, rng: np.random.Generator) -> tuple[Group, list[str] | None]:
+        if not self.spec.users:
+            return self._draw_users(_BLOCK, rng), None
+        who = (self.spec.users * rng.random(_BLOCK) ** 1.5).astype(int).tolist()  # some come often
+        users = self._users
+        group = Group([users.features[i] for i in who], users.traits[who], users.joint[who])
+        return group, [f"user-{i}" for i in who]
+
+    def _logits(self, users: Group, market: _Market, times: Floats) -> Floats:
+        """(visitors, live ads), about zero."""
+        spec, ads = self.spec, market.traits
+        logits = users.traits[:, MAIN, None] + spec.quality * ads[:, MAIN]
+        logits += spec.interaction * users.traits[:, TASTE] @ ads[:, TASTE].T / 2
+        logits += spec.nonlinear * users.joint @ ads[:, TWIST].T / np.sqrt(2)
+        logits += spec.drift * market.wander
+        if spec.season:
+            angle = 2 * np.pi * times[:, None] / spec.season_period
+            logits += spec.season * (np.sin(angle) + np.sin(angle + market.phase))
+        return np.asarray(logits)
+
+    def _block(self, first: int, market: _Market, rng: np.random.Generator) -> Iterator[Visit]:
+        spec = self.spec
+        times = START + np.arange(first, first + _BLOCK) / self.rate
+        users, names = self._visitors(rng)
+        offered = offer(rng, _BLOCK, spec.ads, spec.candidates)
+        logits = np.take_along_axis(self._logits(users, market, times), offered, axis=1)
+        truth, coins = expit(self._level + logits), rng.random(offered.shape)
+        delays = rng.exponential(spec.click_delay, _BLOCK) * (rng.random(_BLOCK) < spec.late_share)
+        ages = times[:, None] - market.born[offered]
+        dismissals: Any = [None] * _BLOCK
+        if self._dismiss_level is not None:
+            dismissals = expit(self._dismiss_level - logits)
+        cards, ids = market.cards[offered].tolist(), market.ids[offered].tolist()
+        marks = yardsticks(truth, market.bids[offered], spec.slots)
+        for i, (time, delay) in enumerate(zip(times.tolist(), delays.tolist(), strict=True)):
+            request = {"k": len(spec.slots), "context": users.features[i], "candidates": cards[i]}
+            if names:
+                request["user_id"] = names[i]
+            yield Visit(
+                time,
+                request,
+                ids[i],
+                truth[i],
+                coins[i],
+                *next(marks),
+                ages[i],
+                dismissals[i],
+                delay,
+            )
+
+
+def _level(logits: Floats, rate: float) -> float:
+    """The intercept that gives these logits a mean probability of `rate`."""
+    return float(brentq(lambda level: expit(level + logits).mean() - rate, -200, 200, xtol=1e-4))
