@@ -55,8 +55,6 @@ class ServedAd(msgspec.Struct, gc=False):
     propensity: float
     price: float
     features: msgspec.Raw = NO_FEATURES
-    new: bool = False
-    """The serving model had learnt little about this ad."""
 
 
 class LoggedCandidate(msgspec.Struct, gc=False):
@@ -110,7 +108,8 @@ _UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
 
 
 def encode(event: Event) -> Message:
-    return Message(event.request_id, msgspec.json.encode(event))
+    # Raw features keep the caller's layout. JSON allows line breaks only between its tokens.
+    return Message(event.request_id, msgspec.json.encode(event).translate(None, b"\r\n"))
 
 
 def decode(record: Record) -> Event:

@@ -1,0 +1,237 @@
+"""`/rank` and `/feedback` over HTTP, for an ad server that cannot afford to wait."""
+
+import asyncio
+import json
+import logging
+import os
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self, TypeAlias
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from adbandit import schema
+from adbandit.errors import AdbanditError, InvalidRequest, RequestTooLarge, Unavailable
+from adbandit.schema import Feedback, RankedAd, RankRequest, RankResponse
+
+RankBody: TypeAlias = Mapping[str, Any] | RankRequest
+_OneFeedback: TypeAlias = Mapping[str, Any] | Feedback
+FeedbackBody: TypeAlias = _OneFeedback | Sequence[_OneFeedback]
+
+FALLBACK_ARM = "fallback"
+_PAUSES = (0.1, 0.4, 1.5)  # before each further try of feedback
+_PATIENCE = 10.0
+_CONNECTIONS = 64
+_logger = logging.getLogger(__name__)
+
+
+class _Base:
+    def __init__(self, url: str, timeout: float, api_key: str | None, fallback: bool) -> None:
+        if not url.startswith(("http://", "https://")):
+            raise AdbanditError("the ranker's address should start with http:// or https://")
+        self._timeout, self._fallback = timeout, fallback
+        self._failing = False
+        headers = {"content-type": "application/json"}
+        if api_key:
+            headers["authorization"] = f"Bearer {api_key}"
+        self._options: dict[str, Any] = {
+            "base_url": url,
+            "headers": headers,
+            "timeout": _PATIENCE,
+            "limits": httpx.Limits(
+                max_connections=_CONNECTIONS, max_keepalive_connections=_CONNECTIONS
+            ),
+        }
+
+    def _slate(self, response: httpx.Response) -> RankResponse:
+        try:
+            slate = RankResponse.model_validate_json(_accepted(response).content)
+        except ValidationError:
+            raise Unavailable("the answer is not a slate; is this the ranker's address?") from None
+        self._failing = False
+        return slate
+
+    def _fall_back(self, body: bytes, error: Exception) -> RankResponse:
+        """Highest bid first, ties in the caller's order. Nothing is known about click rates."""
+        cause = self._cause(error)
+        if not self._fallback:
+            raise Unavailable(cause) from error
+        if not self._failing:
+            _logger.warning("ranking by bid until the ranker answers again: %s", cause)
+        self._failing = True
+        request = schema.validate(schema.RANK_REQUEST, body)
+        reserve = request.reserve_price or 0.0
+        order = sorted((c for c in request.candidates if c.bid >= reserve), key=lambda c: -c.bid)
+        rivals = [candidate.bid for candidate in order[1:]] + [reserve]
+        unknown = {"ctr": 0.0, "uncertainty": 0.0, "score": 1.0, "propensity": 1.0}
+        return RankResponse(
+            # A fresh id: the ranker may yet log its own slate, and these clicks are not that one's.
+            request_id=f"{FALLBACK_ARM}-{os.urandom(12).hex()}",
+            arm=FALLBACK_ARM,
+            model_version=0,
+            randomized=False,
+            ads=[
+                RankedAd(id=candidate.id, position=i, price=rivals[i], **unknown)
+                for i, candidate in enumerate(order[: request.k])
+            ],
+        )
+
+    def _cause(self, error: Exception) -> str:
+        if isinstance(error, TimeoutError | httpx.TimeoutException):
+            return "the ranker did not answer in time"
+        if isinstance(error, Unavailable):
+            return str(error)
+        return f"cannot reach the ranker: {error or type(error).__name__}"
+
+
+class Client(_Base):
+    """A connection to a ranker; share one between threads.
+
+    `rank` returns within `timeout` seconds. If the ranker is slow, down or overloaded it gives the
+    candidates in order of bid, with `arm == "fallback"`; with `fallback=False` it raises instead.
+    Invalid requests and a wrong API key always raise.
+    """
+
+    def __init__(
+        self, url: str, timeout: float = 0.5, api_key: str | None = None, fallback: bool = True
+    ) -> None:
+        super().__init__(url, timeout, api_key, fallback)
+        self._http = httpx.Client(**self._options)
+        # httpx times each step of a call apart, so the deadline is kept from outside.
+        self._calls = ThreadPoolExecutor(_CONNECTIONS, "adbandit-client")
+
+    def rank(self, request: RankBody) -> RankResponse:
+        body = _rank_json(request)
+        call = self._calls.submit(self._post_rank, body)
+        try:
+            return self._slate(call.result(self._timeout))
+        except _FAILURES as error:
+            call.cancel()
+            return self._fall_back(body, error)
+
+    def feedback(self, events: FeedbackBody) -> None:
+        """Returns once the events are durable. It retries, as a repeated event counts once."""
+        body = _json(events)
+        for pause in (*_PAUSES, None):
+            try:
+                _accepted(self._http.post("/feedback", content=body))
+                return
+            except _FAILURES as error:
+                if pause is None:
+                    raise Unavailable(f"feedback was not stored: {self._cause(error)}") from error
+                time.sleep(pause)
+
+    def status(self) -> dict[str, Any]:
+        try:
+            return dict(_accepted(self._http.get("/status")).json())
+        except _FAILURES as error:
+            raise Unavailable(self._cause(error)) from error
+
+    def close(self) -> None:
+        self._calls.shutdown(wait=False, cancel_futures=True)
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _post_rank(self, body: bytes) -> httpx.Response:
+        try:
+            return self._http.post("/rank", content=body, timeout=self._timeout)
+        except _STALE:
+            return self._http.post("/rank", content=body, timeout=self._timeout)
+
+
+class AsyncClient(_Base):
+    """`Client` for asyncio."""
+
+    def __init__(
+        self, url: str, timeout: float = 0.5, api_key: str | None = None, fallback: bool = True
+    ) -> None:
+        super().__init__(url, timeout, api_key, fallback)
+        self._http = httpx.AsyncClient(**self._options)
+
+    async def rank(self, request: RankBody) -> RankResponse:
+        body = _rank_json(request)
+        try:
+            async with asyncio.timeout(self._timeout):
+                try:
+                    response = await self._http.post("/rank", content=body)
+                except _STALE:
+                    response = await self._http.post("/rank", content=body)
+            return self._slate(response)
+        except _FAILURES as error:
+            return self._fall_back(body, error)
+
+    async def feedback(self, events: FeedbackBody) -> None:
+        body = _json(events)
+        for pause in (*_PAUSES, None):
+            try:
+                _accepted(await self._http.post("/feedback", content=body))
+                return
+            except _FAILURES as error:
+                if pause is None:
+                    raise Unavailable(f"feedback was not stored: {self._cause(error)}") from error
+                await asyncio.sleep(pause)
+
+    async def status(self) -> dict[str, Any]:
+        try:
+            return dict(_accepted(await self._http.get("/status")).json())
+        except _FAILURES as error:
+            raise Unavailable(self._cause(error)) from error
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+_FAILURES = (httpx.RequestError, TimeoutError, Unavailable)
+_STALE = (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError)
+"""The ranker closed a kept connection; a second try opens a new one."""
+
+
+def _rank_json(request: RankBody) -> bytes:
+    """With a request id, a call that is tried twice counts once."""
+    body = request.model_dump() if isinstance(request, BaseModel) else request
+    if isinstance(body, Mapping) and body.get("request_id") is None:
+        body = {**body, "request_id": os.urandom(16).hex()}
+    return _json(body)
+
+
+def _json(body: object) -> bytes:
+    """NaN is sent as it is, for the ranker to refuse by name."""
+
+    def plain(value: Any) -> object:
+        for method in ("model_dump", "tolist", "isoformat"):
+            if hasattr(value, method):
+                return getattr(value, method)()
+        message = f"A value of type {type(value).__name__} cannot be sent as JSON"
+        raise InvalidRequest([{"loc": ["body"], "msg": message, "type": "json_invalid"}])
+
+    return json.dumps(body, default=plain, separators=(",", ":")).encode()
+
+
+def _accepted(response: httpx.Response) -> httpx.Response:
+    code = response.status_code
+    if response.is_success:
+        return response
+    if code >= 500 or code == 429:
+        raise Unavailable(f"the ranker answered {code}")
+    try:
+        detail = response.json()["detail"]
+    except (ValueError, KeyError, TypeError):
+        detail = response.text[:200]
+    if isinstance(detail, list):
+        if code in (413, 422):
+            raise (RequestTooLarge if code == 413 else InvalidRequest)(detail)
+        detail = InvalidRequest(detail)
+    raise AdbanditError(f"the ranker answered {code}: {detail}")

@@ -1,0 +1,158 @@
+"""From named values to hashed tokens, with no schema to declare.
+
+A category gives one token. A number gives its normal score, a coarse bin and a fine bin, and also
+its exact value where values recur. Each token belongs to a field, and each field has its own prior.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from pydantic import BaseModel
+from xxhash import xxh3_64_intdigest
+
+from adbandit.features.numbers import Scale, as_float, spell
+from adbandit.features.tokens import CONSTANT, FIRST_NAMED_FIELD, ID, OTHER, POSITION, pack
+from adbandit.schema import Features
+
+_MOST_NAMES = 300  # later names share the field OTHER, so odd traffic cannot grow a model for ever
+_MOST_REMEMBERED = 100_000
+_LONGEST_REMEMBERED = 100
+_SAMPLE = 100
+_COARSE_BIN, _FINE_BIN = 1.0, 0.25
+_LAST_POSITION = 63
+
+
+class NumberState(BaseModel):
+    scale: Scale
+    field: int
+    """The field of the score; those of the coarse and the fine bin follow it."""
+
+
+class SideState(BaseModel):
+    """What is known about the features of contexts, or of ads."""
+
+    fields: int = FIRST_NAMED_FIELD
+    names: dict[str, int] = {}
+    numbers: dict[str, NumberState] = {}
+
+
+class EncoderState(BaseModel):
+    categorical: list[str] = []
+    context: SideState = SideState()
+    ad: SideState = SideState()
+
+
+def _key(text: str) -> int:
+    return xxh3_64_intdigest(text.encode()) & 0xFFFFFFFF
+
+
+class Side:
+    def __init__(self, prefix: str, state: SideState, categorical: Iterable[str]) -> None:
+        self.state = state
+        self.samples: dict[str, Counter[float]] = {}
+        """Values of the numbers that have no scale yet."""
+        self._prefix = prefix
+        self._categorical = frozenset(categorical)
+        self._known: dict[tuple[str, object], bytes] = {}
+
+    def encode(self, features: Features) -> bytes:
+        known = self._known
+        parts = []
+        for item in sorted(features.items()):
+            name, value = item
+            if value is None:
+                continue
+            if value is True or value is False:  # as keys they would equal 1 and 0
+                item = (name, "true" if value else "false")
+            elif isinstance(value, list):
+                parts.append(self._encode_set(name, value))
+                continue
+            parts.append(known.get(item) or self._encode_one(*item))
+        return b"".join(parts)
+
+    def adapt(self, rows: Iterable[Features]) -> None:
+        """Give new features a field, and numbers a scale once enough of them have been seen."""
+        state, fields_before = self.state, self.state.fields
+        new_names: set[str] = set()
+        for row in rows:
+            for name, value in row.items():
+                if name not in state.names:
+                    if value is None or len(state.names) + len(new_names) >= _MOST_NAMES:
+                        if name not in new_names:
+                            continue
+                    else:
+                        new_names.add(name)
+                if name in state.numbers or name in self._categorical:
+                    continue
+                if isinstance(value, int | float) and not isinstance(value, bool):
+                    if name not in self.samples:
+                        self.samples[name] = Counter()
+                    self.samples[name][as_float(value)] += 1
+        for name in sorted(new_names):
+            state.names[name] = state.fields
+            state.fields += 1
+        for name, counts in sorted(self.samples.items()):
+            if len(counts) > 1 and counts.total() >= _SAMPLE:
+                state.numbers[name] = NumberState(scale=Scale.fit(counts), field=state.fields)
+                state.fields += 3
+                del self.samples[name]
+        if state.fields != fields_before:
+            self._known.clear()
+
+    def _encode_one(self, name: str, value: object) -> bytes:
+        number = self.state.numbers.get(name)
+        if not isinstance(value, int | float):
+            tokens = self._category(name, str(value), crossed=True)
+        elif name in self._categorical:
+            tokens = self._category(name, spell(value, exact=True), crossed=True)
+        elif number is None or number.scale.repeats:
+            tokens = self._category(name, spell(value, exact=False), crossed=False)
+            tokens += self._quantity(name, number, value) if number else b""
+        else:
+            return self._quantity(name, number, value)
+        if len(self._known) >= _MOST_REMEMBERED:
+            self._known.clear()
+        if len(name) + (len(value) if isinstance(value, str) else 0) <= _LONGEST_REMEMBERED:
+            self._known[name, value] = tokens
+        return tokens
+
+    def _encode_set(self, name: str, values: Sequence[str]) -> bytes:
+        members = sorted(set(values))
+        # A long list must not outweigh the other features.
+        weight = 1 / math.sqrt(max(len(members) / 4, 1))
+        return b"".join(self._category(name, member, True, weight) for member in members)
+
+    def _category(self, name: str, value: str, crossed: bool, weight: float = 1.0) -> bytes:
+        field = self.state.names.get(name, OTHER)
+        key = _key(f"{self._prefix}{name}\0={value}")
+        return pack(key, field, crossed and field != OTHER, weight)
+
+    def _quantity(self, name: str, number: NumberState, value: float) -> bytes:
+        score = number.scale.score(as_float(value))
+        stem, field = f"{self._prefix}{name}\0", number.field
+        return (
+            pack(_key(stem), field, True, score)
+            + pack(_key(f"{stem}c{round(score / _COARSE_BIN)}"), field + 1, True, 1.0)
+            + pack(_key(f"{stem}f{round(score / _FINE_BIN)}"), field + 2, False, 1.0)
+        )
+
+
+class Encoder:
+    def __init__(self, state: EncoderState) -> None:
+        self.state = state
+        self.contexts = Side("c", state.context, state.categorical)
+        self.ads = Side("a", state.ad, state.categorical)
+        self._constant = pack(0, CONSTANT, False, 1.0)
+
+    def context(self, features: Features, position: int = 0) -> bytes:
+        """Position is known only in training; a request is scored as if in position 0."""
+        tokens = self._constant + self.contexts.encode(features)
+        if position:
+            tokens += pack(_key(f"p{min(position, _LAST_POSITION)}"), POSITION, False, 1.0)
+        return tokens
+
+    def ad(self, ad_id: str | None, features: Features) -> bytes:
+        """A file row may name no ad; its id token then has no effect."""
+        named = ad_id is not None
+        return pack(_key(f"i{ad_id}"), ID, named, named) + self.ads.encode(features)

@@ -1,0 +1,60 @@
+"""Putting a numeric feature of unknown unit on a common scale."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Mapping
+from statistics import NormalDist
+
+import numpy as np
+from pydantic import BaseModel
+
+_KNOTS = 9
+_LIMIT = 4.0
+_LARGEST = 1e300  # differences of larger numbers overflow
+
+
+class Scale(BaseModel, frozen=True):
+    """Maps a number to its normal score by quantiles. It is fitted once, since weights follow."""
+
+    knots: tuple[float, ...]
+    scores: tuple[float, ...]
+    repeats: bool
+    """Values recur, so each one is worth a weight of its own."""
+
+    @classmethod
+    def fit(cls, counts: Mapping[float, int]) -> "Scale":
+        """`counts` holds at least two distinct values."""
+        values = sorted(counts)
+        # The root keeps one very common value, often zero, from taking up the whole scale.
+        mass = np.sqrt([counts[value] for value in values])
+        ranks = (mass.cumsum() - mass / 2) / mass.sum()
+        wanted = np.searchsorted(ranks, np.linspace(0.02, 0.98, _KNOTS))
+        picks = np.unique(np.minimum(wanted, len(values) - 1))
+        return cls(
+            knots=tuple(values[i] for i in picks),
+            scores=tuple(NormalDist().inv_cdf(ranks[i]) for i in picks),
+            repeats=len(counts) < 0.7 * sum(counts.values()),
+        )
+
+    def score(self, value: float) -> float:
+        knots, scores = self.knots, self.scores
+        right = min(max(bisect_right(knots, value), 1), len(knots) - 1)
+        share = (value - knots[right - 1]) / (knots[right] - knots[right - 1])
+        # Past the outer knots the scale turns logarithmic, so an outlier stays harmless.
+        if share > 1:
+            share = 1 + math.log(share)
+        elif share < 0:
+            share = -math.log1p(-share)
+        score = scores[right - 1] + share * (scores[right] - scores[right - 1])
+        return min(max(score, -_LIMIT), _LIMIT)
+
+
+def as_float(value: float) -> float:
+    return min(max(float(value), -_LARGEST), _LARGEST)
+
+
+def spell(value: float, exact: bool) -> str:
+    """A number as a category: 7 and 7.0 are "7". A quantity keeps four digits of a fraction."""
+    if isinstance(value, int) or value.is_integer():
+        return str(int(value))
+    return repr(value) if exact else f"{value:.4g}"

@@ -1,0 +1,94 @@
+"""Hashed features in flat arrays, and where their weights lie in a model's tables.
+
+Stored models depend on every constant and formula here.
+"""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from adbandit.arrays import Array, Floats, Ints
+
+TOKEN = np.dtype([("key", "<u4"), ("field", "<u2"), ("crossed", "<u2"), ("value", "<f4")])
+pack = struct.Struct("<IHHf").pack
+
+# Every row starts with one token of field 0 or 1: a context with the constant, an ad with its id.
+CONSTANT, ID, POSITION, OTHER = 0, 1, 1, 2
+FIRST_NAMED_FIELD = 3
+
+# These bound the cost of a wide request: at most 16 x 32 crosses for each candidate.
+MOST_CROSSED_AD, MOST_CROSSED_CONTEXT = 16, 32
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """Rows of tokens; row i is `items[starts[i]:starts[i + 1]]`, and is never empty."""
+
+    items: Array
+    starts: Ints
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[bytes]) -> "Tokens":
+        sizes = np.fromiter(map(len, rows), np.int64, len(rows)) // TOKEN.itemsize
+        return cls(np.frombuffer(b"".join(rows), TOKEN), starts_of(sizes))
+
+    @classmethod
+    def join(cls, parts: Sequence["Tokens"]) -> "Tokens":
+        items = np.frombuffer(b"".join(part.items.data for part in parts), TOKEN)
+        return cls(items, starts_of(np.concatenate([part.sizes for part in parts])))
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return self.starts[1:] - self.starts[:-1]
+
+    @cached_property
+    def rows(self) -> Ints:
+        """The row of each token."""
+        return np.arange(len(self)).repeat(self.sizes)
+
+    def take(self, rows: Ints) -> "Tokens":
+        sizes = self.sizes[rows]
+        return Tokens(self.items.take(spans(self.starts[rows], sizes)), starts_of(sizes))
+
+    def sum_rows(self, values: Floats) -> Floats:
+        return np.add.reduceat(values, self.starts[:-1], axis=0)
+
+    def crossed(self, most: int) -> "Tokens":
+        """The tokens that enter crosses; a row with too many keeps the longest-known fields."""
+        chosen = self.items["crossed"].nonzero()[0]
+        rows = self.rows[chosen]
+        sizes = np.bincount(rows, minlength=len(self))
+        if sizes.max(initial=0) > most:
+            order = np.lexsort((self.items["field"][chosen], rows))
+            chosen = chosen[order[spans(np.zeros_like(sizes), sizes) < most]]
+            sizes = np.minimum(sizes, most)
+        return Tokens(self.items.take(chosen), starts_of(sizes))
+
+
+def starts_of(sizes: Ints) -> Ints:
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    sizes.cumsum(out=starts[1:])
+    return starts
+
+
+def spans(starts: Ints, sizes: Ints) -> Ints:
+    """`range(start, start + size)` for each pair, end to end."""
+    ends = sizes.cumsum()
+    return np.arange(ends[-1] if len(ends) else 0) + (starts + sizes - ends).repeat(sizes)
+
+
+def single_slots(items: Array, bits: int) -> Ints:
+    """Single features fill the first half of the wide table, where crosses cannot crowd them."""
+    slots: Ints = items["key"].astype(np.int64) & ((1 << bits) - 1)
+    return slots
+
+
+def cross_halves(ad_items: Array, bits: int) -> Ints:
+    """XOR one of these with a context token's `single_slots` to get the slot of their cross."""
+    return single_slots(ad_items, bits) | (1 << bits)

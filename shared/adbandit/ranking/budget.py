@@ -1,0 +1,36 @@
+"""A bound on what `ucb` spends on an ad between two model versions."""
+
+import numpy as np
+
+from adbandit.arrays import Floats, Ints
+from adbandit.ranking.scorer import Scores
+
+_COUNTERS = 1 << 16
+_LEAST_INFORMATION = 0.02  # an impression's worth where clicks are rare, so that the bound holds
+_ENOUGH = 20.0
+
+
+class Budget:
+    """Counts what this ranker has shown since its model was published.
+
+    Those impressions will narrow the posterior whatever their outcome, so an ad's bonus shrinks
+    as if they already had. Once they outweigh what the model knows about twenty times, more of
+    them teach little, and the bonus turns into a small penalty: traffic goes to the ads that are
+    known to be good until the next version says how the uncertain one did.
+    """
+
+    def __init__(self) -> None:
+        self._information = np.zeros(_COUNTERS, np.float32)
+
+    def restrain(self, scores: Scores, bounds: Floats) -> Floats:
+        """Move upper bounds, in logits, towards the mean."""
+        gain = self._information.take(scores.id_keys & (_COUNTERS - 1)) * scores.own_variance
+        share = (gain + 1) ** -0.5 - 0.5 * gain / (gain + _ENOUGH)
+        restrained: Floats = scores.logit + (bounds - scores.logit) * share
+        return restrained
+
+    def spend(self, scores: Scores, shown: Ints) -> None:
+        for ad in shown.tolist():
+            ctr = scores.ctr.item(ad)
+            counter = scores.id_keys.item(ad) % _COUNTERS
+            self._information[counter] += max(ctr * (1 - ctr), _LEAST_INFORMATION)

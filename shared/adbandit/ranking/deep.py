@@ -1,0 +1,61 @@
+"""The deep part of a snapshot: the bottom once for each ad, then all heads in one product."""
+
+import numpy as np
+
+from adbandit.arrays import Array, Floats
+from adbandit.features import Tokens
+from adbandit.snapshot import DeepWeights
+
+
+class DeepScorer:
+    def __init__(self, deep: DeepWeights, heads: int, rng: np.random.Generator) -> None:
+        self._embeddings = deep.embeddings
+        # The first layer splits into a context part, once a request, and an ad part, cached.
+        self._context_weights, self._ad_weights = np.split(deep.weights[0], 2)
+        self._first_bias = deep.biases[0]
+        self._layers = list(zip(deep.weights[1:-1], deep.biases[1:-1], strict=True))
+        self._output, self._output_bias = deep.weights[-1][:, 0], deep.biases[-1][0]
+
+        keep = 1 - deep.dropout
+        masks = rng.random((len(self._output), heads)) < keep
+        self.strays: Floats = (self._output[:, None] * (masks / keep - 1)).astype(np.float32)
+        """(units, heads): how each head's output weights differ from those without dropout."""
+        self._variances = self._output**2 * np.float32(deep.dropout / keep)
+
+    def context_part(self, items: Array) -> Floats:
+        part: Floats = items["value"] @ self._rows(items) @ self._context_weights
+        return part + self._first_bias
+
+    def ad_parts(self, ads: Tokens) -> Floats:
+        embedded = self._rows(ads.items)
+        embedded *= ads.items["value"][:, None]
+        return ads.sum_rows(embedded) @ self._ad_weights
+
+    def bottom(self, context_part: Floats, ad_parts: Floats) -> Floats:
+        """(ads, units). Overwrites `ad_parts`."""
+        ad_parts += context_part
+        active = _relu(ad_parts)
+        for weights, bias in self._layers:
+            active = active @ weights
+            active += bias
+            _relu(active)
+        return active
+
+    def moments(self, units: Floats) -> tuple[Floats, Floats]:
+        """The mean and variance of the logit over all possible masks."""
+        return units @ self._output + self._output_bias, (units * units) @ self._variances
+
+    def _rows(self, items: Array) -> Floats:
+        rows: Floats = self._embeddings.take(items["key"] & (len(self._embeddings) - 1), axis=0)
+        return rows
+
+
+_ZEROS = np.zeros(1 << 18, np.float32)
+
+
+def _relu(values: Floats) -> Floats:
+    # NumPy's vector loop for `maximum` needs two arrays; against a scalar it is much slower.
+    fits = values.size <= len(_ZEROS)
+    floor = _ZEROS[: values.size].reshape(values.shape) if fits else 0
+    result: Floats = np.maximum(values, floor, out=values)
+    return result

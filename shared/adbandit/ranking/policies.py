@@ -1,0 +1,93 @@
+"""From posterior samples to a slate, with the exact chance of each ad's position."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from adbandit.arrays import Floats, Ints, sigmoid
+from adbandit.config import ArmSettings
+
+SAMPLING_POLICIES = ("ucb", "thompson")
+
+
+class Slate(NamedTuple):
+    """One entry for each filled position."""
+
+    ads: Ints
+    scores: Floats
+    propensities: Floats
+    randomized: bool
+
+
+def upper_bound(arm: ArmSettings, heads: Floats) -> Floats:
+    """The `ucb_rank`-th largest head of each candidate."""
+    place = heads.shape[1] - arm.ucb_rank
+    return np.partition(heads, place, axis=1)[:, place]
+
+
+def views(arm: ArmSettings, ctr: Floats, heads: Floats) -> Floats:
+    """(views, candidates): the equally likely scorings, of which the policy follows one.
+
+    `heads` is (candidates, heads), in logits; only `SAMPLING_POLICIES` read it.
+    """
+    if arm.policy == "thompson":
+        return sigmoid(np.ascontiguousarray(heads.T))
+    return (sigmoid(upper_bound(arm, heads)) if arm.policy == "ucb" else ctr)[None]
+
+
+def choose(
+    arm: ArmSettings,
+    scorings: Floats,
+    bids: Floats,
+    k: int,
+    rng: np.random.Generator,
+    random_share: float = 0.0,
+) -> Slate:
+    """Order by bid x score, with ties broken at random. `scorings` comes from `views`."""
+    count = len(bids)
+    view = int(rng.integers(len(scorings))) if len(scorings) > 1 else 0
+    values = _values(arm, scorings, bids)
+    uniform = _uniform_share(arm, random_share)
+    draw = rng.random()
+    ads = rng.permutation(count)
+    if draw >= uniform:
+        ads = ads[(-values[view, ads]).argsort(kind="stable")]
+    ads = ads[:k]
+    chances = _chances(values, ads, np.arange(len(ads)))
+    mixed = np.minimum((1 - uniform) * chances + uniform / count, 1.0)
+    return Slate(ads, scorings[view, ads], mixed, draw < random_share)
+
+
+def propensities(
+    arm: ArmSettings, scorings: Floats, bids: Floats, position: int, random_share: float = 0.0
+) -> Floats:
+    """For each candidate, the chance that `choose` puts it in `position`."""
+    count, uniform = len(bids), _uniform_share(arm, random_share)
+    chances = _chances(_values(arm, scorings, bids), np.arange(count), np.full(count, position))
+    return (1 - uniform) * chances + uniform / count
+
+
+def _values(arm: ArmSettings, scorings: Floats, bids: Floats) -> Floats:
+    if arm.policy == "passthrough":
+        return -np.arange(len(bids), dtype=np.float64)[None]
+    return scorings * bids
+
+
+def _uniform_share(arm: ArmSettings, random_share: float) -> float:
+    own = {"random": 1.0, "epsilon": arm.epsilon}.get(arm.policy, 0.0)
+    return random_share + (1 - random_share) * own
+
+
+def _chances(values: Floats, ads: Ints, positions: Ints) -> Floats:
+    """The share of views that put each ad in its position; tied ads split their positions."""
+    if len(ads) <= 4:  # comparing is quicker than sorting
+        own = values[:, ads, None]
+        above = (values[:, None] > own).sum(axis=2)
+        through = (values[:, None] >= own).sum(axis=2)
+    else:
+        pairs = list(zip(np.sort(-values, axis=1), -values[:, ads], strict=True))
+        above = np.array([row.searchsorted(own, "left") for row, own in pairs])
+        through = np.array([row.searchsorted(own, "right") for row, own in pairs])
+    inside = (above <= positions) & (positions < through)
+    chances: Floats = (inside / (through - above)).sum(axis=0) / len(values)
+    return chances

@@ -1,0 +1,156 @@
+"""The ranker: a request in, a slate and its event out. It does no input or output."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from adbandit import events
+from adbandit.arrays import Floats, sigmoid
+from adbandit.config import Settings
+from adbandit.errors import InvalidRequest, Problem
+from adbandit.events import DecisionEvent, FeedbackEvent, LoggedCandidate, Message, ServedAd
+from adbandit.ranking import policies
+from adbandit.ranking.auction import second_prices
+from adbandit.ranking.budget import Budget
+from adbandit.ranking.parsing import Request
+from adbandit.ranking.scorer import Ads, Scorer, Scores
+from adbandit.ranking.split import Split
+from adbandit.schema import ArmStatus, RankResponse, parse_feedback
+from adbandit.snapshot import Snapshot
+
+
+class Ranked(NamedTuple):
+    response: RankResponse
+    message: Message | None
+    """The event to log; none for a shadow call or an empty slate."""
+
+
+class _Serving(NamedTuple):
+    scorer: Scorer
+    budget: Budget
+
+
+class Ranker:
+    """Safe to call from several threads. A request sees one model version from start to end."""
+
+    def __init__(
+        self, settings: Settings, clock: Callable[[], float] = time.time, seed: int | None = None
+    ) -> None:
+        self._settings = settings
+        self._clock = clock
+        self._rng = np.random.default_rng(seed)
+        self._split = Split(settings)
+        self._serving: dict[str, _Serving] = {}
+        for arm in settings.arms:
+            self.load(arm, None)
+
+    def load(self, arm: str, snapshot: Snapshot | None) -> None:
+        """Build the scorer, then swap it in whole. None goes back to having no model."""
+        settings, before = self._settings.arms[arm], self._serving.get(arm)
+        snapshot = snapshot or Snapshot.untrained(settings.model)
+        scorer = Scorer(snapshot, settings, before.scorer if before else None)
+        self._serving[arm] = _Serving(scorer, Budget())
+
+    def status(self) -> dict[str, ArmStatus]:
+        return {
+            name: ArmStatus(
+                model=scorer.model,
+                policy=self._settings.arms[name].policy,
+                share=self._settings.arms[name].share,
+                model_version=scorer.version,
+                trained=scorer.trained,
+            )
+            for name, (scorer, _) in self._serving.items()
+        }
+
+    def feedback(self, body: object) -> list[Message]:
+        now = self._clock()
+        return [events.encode(FeedbackEvent.received(one, now)) for one in parse_feedback(body)]
+
+    def rank(self, body: object) -> Ranked:
+        """`body` is JSON bytes, a dict or a `RankRequest`."""
+        request = Request(body, self._settings.limits)
+        raw = request.raw
+        request_id = os.urandom(16).hex() if raw.request_id is None else str(raw.request_id)
+        user_id = None if raw.user_id is None else str(raw.user_id)
+        arm = self._arm(raw.arm, user_id or request_id)
+        serving = self._serving[arm]
+        decision = DecisionEvent(
+            time=self._clock(),
+            request_id=request_id,
+            user_id=user_id,
+            arm=arm,
+            model_version=serving.scorer.version,
+            context=raw.context,
+            ads=[],
+        )
+        if request.ids:
+            self._decide(request, serving, decision)
+        response = RankResponse.model_validate(decision, from_attributes=True)
+        return Ranked(
+            response, events.encode(decision) if decision.ads and not raw.shadow else None
+        )
+
+    def _arm(self, named: str | None, unit: str) -> str:
+        if named is None:
+            return self._split.arm_of(unit)
+        if named not in self._serving:
+            message = f"No such arm; the arms are {', '.join(self._serving)}"
+            raise InvalidRequest([Problem(loc=["body", "arm"], msg=message, type="unknown_arm")])
+        return named
+
+    def _decide(self, request: Request, serving: _Serving, decision: DecisionEvent) -> None:
+        settings, raw = self._settings, request.raw
+        arm, candidates = settings.arms[decision.arm], raw.candidates
+        # Ineligible ads are scored too, since scoring is what checks their features.
+        hashes = [xxh3_64_intdigest(candidate.features) for candidate in candidates]
+        ads = Ads(request.ids, list(zip(request.ids, hashes, strict=True)), request.features)
+        scores = serving.scorer.score(
+            request.context, ads, arm.policy in policies.SAMPLING_POLICIES
+        )
+        bids: Floats = np.array([candidate.bid for candidate in candidates])
+        reserve = settings.reserve_price if raw.reserve_price is None else raw.reserve_price
+        if reserve and bids.min() < reserve:
+            eligible = np.flatnonzero(bids >= reserve)
+            if not len(eligible):
+                return
+            scores, bids = scores.take(eligible), bids[eligible]
+            candidates = [candidates[i] for i in eligible]
+
+        views = self._views(decision.arm, serving, scores)
+        k = min(raw.k, len(bids))
+        slate = policies.choose(arm, views, bids, k, self._rng, settings.random_share)
+        if arm.policy == "ucb" and not raw.shadow and not slate.randomized:
+            serving.budget.spend(scores, slate.ads)
+        prices = second_prices(slate.ads, bids, scores.ctr, reserve)
+        uncertainty = scores.uncertainty(slate.ads)
+        decision.randomized = slate.randomized
+        decision.ads = [
+            ServedAd(
+                id=str(candidates[ad].id),
+                position=position,
+                bid=candidates[ad].bid,
+                ctr=scores.ctr.item(ad),
+                uncertainty=uncertainty.item(position),
+                score=slate.scores.item(position),
+                propensity=slate.propensities.item(position),
+                price=prices[position],
+                features=candidates[ad].features,
+            )
+            for position, ad in enumerate(slate.ads.tolist())
+        ]
+        if slate.randomized or self._rng.random() < settings.candidate_sample:
+            decision.candidates = [
+                LoggedCandidate(str(c.id), c.bid, c.features) for c in candidates
+            ]
+
+    def _views(self, name: str, serving: _Serving, scores: Scores) -> Floats:
+        arm = self._settings.arms[name]
+        if arm.policy != "ucb":
+            return policies.views(arm, scores.ctr, scores.heads)
+        bounds = policies.upper_bound(arm, scores.heads)
+        return sigmoid(serving.budget.restrain(scores, bounds))[None]

@@ -1,0 +1,154 @@
+"""One snapshot's posterior over the click rate of each candidate."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from adbandit.arrays import Array, Floats, Ints, sigmoid
+from adbandit.config import ArmSettings
+from adbandit.errors import FormatError
+from adbandit.features import Encoder
+from adbandit.features.tokens import TOKEN
+from adbandit.ranking.ad_cache import AdCache, AdParts, TokenCache
+from adbandit.ranking.deep import DeepScorer
+from adbandit.ranking.wide import WideScorer
+from adbandit.schema import Features
+from adbandit.snapshot import START_LOGIT, Snapshot
+
+_CHUNK = 256  # keeps the work in the processor's cache, and lets other requests in between
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
+_WEIGHTS /= _WEIGHTS.sum()
+
+
+class Ads(NamedTuple):
+    """Candidates as the scorer needs them. Equal keys promise equal ids and features."""
+
+    ids: Sequence[str]
+    keys: Sequence[Hashable]
+    features: Callable[[list[int]], list[Features]]
+    """Gives the features of the ads at these indices; called only for those not cached."""
+
+
+class Scores(NamedTuple):
+    """One row for each candidate."""
+
+    ctr: Floats
+    logit: Floats
+    variance: Floats
+    """Of the logit."""
+    own_variance: Floats
+    """The part of it that comes from the ad's own features, whatever the context."""
+    id_keys: Ints
+    heads: Floats
+    """(candidates, heads) logits; no columns unless they were asked for."""
+
+    def take(self, rows: Ints) -> "Scores":
+        return Scores(*[column[rows] for column in self])
+
+    def uncertainty(self, rows: Ints) -> Floats:
+        """The posterior standard deviation of the click rate."""
+        rates = _rates(self.logit[rows], self.variance[rows])
+        rates -= (rates @ _WEIGHTS)[:, None]
+        return np.sqrt((rates * rates) @ _WEIGHTS)
+
+
+def _rates(logit: Floats, variance: Floats) -> Floats:
+    """Click rates at the Gauss-Hermite nodes of a normal logit."""
+    return sigmoid(logit[:, None] + np.sqrt(variance)[:, None] * _NODES)
+
+
+@cache
+def _noise_table(heads: int) -> Floats:
+    """Rows of the same normal quantiles in different orders, so that no ad draws luckier heads."""
+    quantiles = [NormalDist().inv_cdf((i + 0.5) / heads) for i in range(heads)]
+    rows = np.tile(np.array(quantiles, np.float32), (min(2**21 // heads, 2**14), 1))
+    return np.random.default_rng(0).permuted(rows, axis=1)
+
+
+class Scorer:
+    def __init__(self, snapshot: Snapshot, arm: ArmSettings, before: "Scorer | None" = None):
+        self.version, self.model, self.trained = snapshot.version, snapshot.model, snapshot.trained
+        # Seeded by the version, so that all rankers hold the same heads.
+        rng = np.random.default_rng(snapshot.version)
+        self._noise = _noise_table(arm.heads)
+        self._noise_factor = int(rng.integers(2**29)) * 2 + 1
+        self._strength = arm.exploration
+        self._cache = AdCache()
+        self._encoder, self._tokens = Encoder(snapshot.encoder), TokenCache()
+        if before and before._encoder.state == snapshot.encoder:
+            self._encoder, self._tokens = before._encoder, before._tokens
+        try:
+            self._wide = WideScorer(snapshot.wide)
+            self._deep = snapshot.deep and DeepScorer(snapshot.deep, arm.heads, rng)
+            self.score({}, Ads([""], [None], lambda _: [{}]), heads=True)
+        except (ValueError, IndexError) as error:
+            raise FormatError(f"the model's parts do not fit together: {error}") from None
+
+    def score(self, context: Features, ads: Ads, heads: bool, position: int = 0) -> Scores:
+        """`ads` is not empty."""
+        items = np.frombuffer(self._encoder.context(context, position), TOKEN)
+        shared = self._wide.context_singles(items) + START_LOGIT
+        first = self._deep.context_part(items) if self._deep else None
+        chunks = [
+            self._score_chunk(items, shared, first, self._parts(ads, start), heads)
+            for start in range(0, len(ads.ids), _CHUNK)
+        ]
+        if len(chunks) == 1:
+            return chunks[0]
+        return Scores(*[np.concatenate(columns) for columns in zip(*chunks, strict=True)])
+
+    def _score_chunk(
+        self, context: Array, shared: complex, first: Floats | None, ads: AdParts, heads: bool
+    ) -> Scores:
+        logit, wide_variance = ads.singles.real + shared.real, ads.singles.imag
+        if self._wide.bayesian:
+            mean, variance = self._wide.crosses(context, ads)
+            logit += mean
+            wide_variance = wide_variance + variance
+        variance = wide_variance + shared.imag
+        strays = self._wide_strays(ads.id_keys, wide_variance) if heads else None
+        if self._deep and first is not None:
+            units = self._deep.bottom(first, ads.first_layer)
+            mean, dropout_variance = self._deep.moments(units)
+            logit += mean
+            variance += dropout_variance
+            if strays is not None:
+                strays += units @ self._deep.strays
+        if strays is None:
+            strays = np.zeros((len(logit), 0), np.float32)
+        else:
+            strays *= self._strength
+            strays += logit[:, None]
+        # A network trained under dropout is calibrated as the mean of its heads; the Bayesian
+        # models are calibrated at their mode.
+        ctr = sigmoid(logit) if self._wide.bayesian else _rates(logit, variance) @ _WEIGHTS
+        return Scores(ctr, logit, variance, ads.singles.imag, ads.id_keys, strays)
+
+    def _wide_strays(self, id_keys: Ints, variance: Floats) -> Floats:
+        """Noise that is an ad's own, and the same in any list. What all ads share is left out."""
+        rows = (id_keys * self._noise_factor >> 24) % len(self._noise)
+        strays: Floats = self._noise.take(rows, axis=0)
+        strays *= np.sqrt(variance)[:, None]
+        return strays
+
+    def _parts(self, ads: Ads, start: int) -> AdParts:
+        keys = ads.keys[start : start + _CHUNK]
+
+        def compute(missing: list[int]) -> AdParts:
+            def encode(unknown: list[int]) -> list[bytes]:
+                rows = [start + missing[i] for i in unknown]
+                return list(map(self._encoder.ad, [ads.ids[i] for i in rows], ads.features(rows)))
+
+            tokens = self._tokens.get([keys[i] for i in missing], encode)
+            nothing = np.zeros((len(tokens), 0), np.float32)
+            return AdParts(
+                tokens.items["key"][tokens.starts[:-1]].astype(np.int64),
+                self._wide.ad_singles(tokens),
+                *self._wide.crossed(tokens),
+                self._deep.ad_parts(tokens) if self._deep else nothing,
+            )
+
+        return self._cache.get(keys, compute)

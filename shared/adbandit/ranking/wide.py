@@ -1,0 +1,67 @@
+"""The wide part of a snapshot, laid out for quick look-ups."""
+
+import numpy as np
+
+from adbandit.arrays import Array, Floats, Ints
+from adbandit.features import Tokens
+from adbandit.features.tokens import (
+    MOST_CROSSED_AD,
+    MOST_CROSSED_CONTEXT,
+    cross_halves,
+    single_slots,
+    spans,
+)
+from adbandit.ranking.ad_cache import AdParts
+from adbandit.snapshot import WideWeights
+
+
+class WideScorer:
+    """Results are complex, mean + variance x 1j, so that one gather fetches both."""
+
+    def __init__(self, weights: WideWeights) -> None:
+        self.bayesian = weights.bayesian
+        self._bits = weights.bits
+        self._scales = weights.scales
+        self._table = np.full((1 + self.bayesian) << self._bits, 1j * self.bayesian, np.complex64)
+        self._table[weights.slots] = weights.means + 1j * weights.variances
+
+    def context_singles(self, items: Array) -> complex:
+        return complex(self._singles(items, self._scales[0]).sum())
+
+    def ad_singles(self, ads: Tokens) -> Array:
+        return ads.sum_rows(self._singles(ads.items, self._scales[:, 0]))
+
+    def crossed(self, ads: Tokens) -> tuple[Ints, Ints, Floats, Ints]:
+        """The `halves`, `fields`, `values` and `widths` of `AdParts`."""
+        crossed = ads.crossed(MOST_CROSSED_AD)
+        shape = (len(ads), MOST_CROSSED_AD)
+        halves, fields = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
+        values = np.zeros(shape, np.float32)
+        places = spans(np.arange(len(ads)) * MOST_CROSSED_AD, crossed.sizes)
+        halves.put(places, cross_halves(crossed.items, self._bits))
+        fields.put(places, crossed.items["field"])
+        values.put(places, crossed.items["value"])
+        return halves, fields, values, crossed.sizes
+
+    def crosses(self, context: Array, ads: AdParts) -> tuple[Floats, Floats]:
+        """The mean and variance of each ad's crosses with the context's tokens."""
+        items = context.compress(context["crossed"])
+        if len(items) > MOST_CROSSED_CONTEXT:
+            items = items[np.argsort(items["field"], kind="stable")[:MOST_CROSSED_CONTEXT]]
+        count, width = len(ads.widths), ads.widths.max()
+        slots = ads.halves[:, :width, None] ^ single_slots(items, self._bits)
+        found = self._table.take(slots.reshape(count, -1), mode="wrap")
+        by_field = self._scales.take(items["field"], axis=1) * items["value"]
+        size = by_field.take(ads.fields[:, :width], axis=0)
+        size *= ads.values[:, :width, None]
+        size = size.reshape(count, -1)
+        mean = np.vecdot(size, found.real)
+        size *= size
+        return mean, np.vecdot(size, found.imag)
+
+    def _singles(self, items: Array, scales: Floats) -> Array:
+        size = scales.take(items["field"]) * items["value"]
+        found: Array = self._table.take(single_slots(items, self._bits))
+        found *= size
+        found.imag *= size
+        return found

@@ -1,0 +1,119 @@
+"""A served model. The four kinds differ only in which parts they have."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from pydantic import ValidationError
+
+from adbandit import container
+from adbandit.arrays import Array, Floats, Ints
+from adbandit.errors import FormatError
+from adbandit.features import EncoderState
+from adbandit.schema import Trained
+
+FORMAT = 1
+START_LOGIT = -3.0
+"""Where every model begins: a click rate of about 5%."""
+
+
+@dataclass(frozen=True)
+class WideWeights:
+    """The linear part. A feature adds value x scale x the weight in its slot to the logit.
+
+    Slots that are not listed are at the prior: mean 0 and, if `bayesian`, variance 1.
+    """
+
+    bits: int
+    bayesian: bool
+    """Has crosses and variances."""
+    scales: Floats
+    """(ad fields, context fields). Row and column 0 are those of single features."""
+    slots: Ints
+    means: Floats
+    variances: Floats
+
+
+@dataclass(frozen=True)
+class DeepWeights:
+    """Summed embeddings of context and ad, side by side, then ReLU layers, then one output."""
+
+    embeddings: Floats
+    """(a power of two, width), indexed by the low bits of a token's key."""
+    weights: list[Floats]
+    """(inputs, outputs) for each layer; the last has one output."""
+    biases: list[Floats]
+    dropout: float
+    """The rate on the last layer's inputs, whose masks are the heads."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    version: int
+    model: str
+    created: float
+    encoder: EncoderState
+    wide: WideWeights
+    deep: DeepWeights | None = None
+    trained: Trained = field(default_factory=Trained)
+
+    @classmethod
+    def untrained(cls, model: str) -> "Snapshot":
+        """Version 0, to which all ads are alike."""
+        state, nothing = EncoderState(), np.zeros(0, np.float32)
+        scales = np.zeros((state.ad.fields, state.context.fields), np.float32)
+        scales[0, 0] = 1.0
+        wide = WideWeights(1, True, scales, np.zeros(0, np.int32), nothing, nothing)
+        return cls(0, model, 0.0, state, wide)
+
+    def check(self) -> None:
+        for name, tensor in self._tensors().items():
+            if not np.isfinite(tensor).all():
+                raise FormatError(f"the model has a non-finite weight in {name}")
+
+    def to_bytes(self) -> bytes:
+        description = {
+            "version": self.version,
+            "model": self.model,
+            "created": self.created,
+            "trained": self.trained.model_dump(),
+            "encoder": self.encoder.model_dump(),
+            "wide": {"bits": self.wide.bits, "bayesian": self.wide.bayesian},
+            "deep": self.deep and {"layers": len(self.deep.weights), "dropout": self.deep.dropout},
+        }
+        return container.dump("model", FORMAT, description, self._tensors())
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Snapshot":
+        about, tensors = container.load("model", FORMAT, data)
+        try:
+            layers = range(about["deep"]["layers"] if about["deep"] else 0)
+            snapshot = cls(
+                version=about["version"],
+                model=about["model"],
+                created=about["created"],
+                trained=Trained.model_validate(about["trained"]),
+                encoder=EncoderState.model_validate(about["encoder"]),
+                wide=WideWeights(**about["wide"], **{n: tensors[f"wide.{n}"] for n in _WIDE}),
+                deep=about["deep"]
+                and DeepWeights(
+                    tensors["deep.embeddings"],
+                    [tensors[f"deep.weights.{i}"] for i in layers],
+                    [tensors[f"deep.biases.{i}"] for i in layers],
+                    about["deep"]["dropout"],
+                ),
+            )
+        except (KeyError, TypeError, ValidationError) as error:
+            raise FormatError(f"the model is incomplete: {error}") from None
+        snapshot.check()
+        return snapshot
+
+    def _tensors(self) -> dict[str, Array]:
+        tensors = {f"wide.{name}": getattr(self.wide, name) for name in _WIDE}
+        if self.deep:
+            tensors["deep.embeddings"] = self.deep.embeddings
+            tensors |= {f"deep.weights.{i}": w for i, w in enumerate(self.deep.weights)}
+            tensors |= {f"deep.biases.{i}": b for i, b in enumerate(self.deep.biases)}
+        return tensors
+
+
+_WIDE = ("scales", "slots", "means", "variances")
