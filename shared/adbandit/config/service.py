@@ -1,31 +1,110 @@
 """How the processes listen, and where they keep events and models."""
 
+import re
 from pathlib import Path
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, SecretStr
+from pydantic import ByteSize, Field, FilePath, SecretStr, field_validator, model_validator
 
 from adbandit.config.base import Duration, Section
+
+Size = Annotated[ByteSize, Field(ge=1)]
+_BROKER = r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::\d{1,5})?"
+
+
+class KafkaSettings(Section):
+    topic_prefix: str = Field(
+        default="adbandit",
+        pattern=r"^[A-Za-z0-9._-]{1,200}$",
+        description="The topics are PREFIX.events and PREFIX.feedback.",
+    )
+    partitions: int = Field(default=6, ge=1, description="For each topic that adbandit creates.")
+    tls: bool = Field(default=False, description="Encrypt, and verify the brokers' certificates.")
+    ca_file: FilePath | None = Field(default=None, description="Default: the system's CAs.")
+    cert_file: FilePath | None = Field(default=None, description="A client certificate (PEM).")
+    key_file: FilePath | None = Field(default=None, description="The client certificate's key.")
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = Field(
+        default=None, description="Turns SASL on."
+    )
+    username: str | None = Field(default=None, description="For SASL.")
+    password: SecretStr | None = Field(default=None, description="For SASL.")
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        sasl = (self.sasl_mechanism, self.username, self.password)
+        if any(sasl) and not all(sasl):
+            raise ValueError("SASL needs all of sasl_mechanism, username and password")
+        if not self.tls and (self.ca_file or self.cert_file or self.key_file):
+            raise ValueError("ca_file, cert_file and key_file need tls = true")
+        return self
+
+
+class StorageSettings(Section):
+    retention: Duration = Field(
+        default=7 * 86400.0,
+        description="How long the embedded log, or a topic that adbandit creates, keeps events.",
+    )
+    log_bytes: Size = Field(
+        default=ByteSize(10 * 2**30), description="Past it, the embedded log drops its oldest."
+    )
+    outbox_bytes: Size = Field(
+        default=ByteSize(2**30), description="Disk for the events that wait for Kafka."
+    )
+    versions: int = Field(
+        default=10, ge=1, description="Models kept for each arm, besides the serving one."
+    )
 
 
 class ServiceSettings(Section):
     """The top-level keys that only the services read."""
 
-    data_dir: Path = Path("adbandit-data")
-    host: str = "127.0.0.1"
-    port: int = Field(default=8000, ge=0, le=65535)
-    workers: int = Field(default=1, ge=1)
-    api_key: SecretStr | None = None
+    data_dir: Path = Field(default=Path("adbandit-data"), description="This machine's state.")
+    host: str = Field(default="127.0.0.1", description="The address to listen on.")
+    port: int = Field(default=8000, ge=0, le=65535, description="The ranker's; 0 picks a free one.")
+    workers: int = Field(default=1, ge=1, description="Ranker processes; one for each core.")
+    api_key: SecretStr | None = Field(
+        default=None, min_length=1, description="Callers send it as `Authorization: Bearer KEY`."
+    )
     log: SecretStr | None = Field(default=None, description="kafka://...; default: embedded.")
     registry: SecretStr | None = Field(default=None, description="redis://...; default: embedded.")
+    kafka: KafkaSettings = KafkaSettings()
+    storage: StorageSettings = StorageSettings()
+
+    @field_validator("log")
+    @classmethod
+    def _names_brokers(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and not re.fullmatch(f"kafka://{_BROKER}(?:,{_BROKER})*/?", url.get_secret_value()):
+            raise ValueError(
+                "should be kafka://HOST:PORT[,HOST:PORT...]; credentials and topics go in [kafka]"
+            )
+        return url or None
+
+    @field_validator("registry")
+    @classmethod
+    def _names_redis(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and not url.get_secret_value().startswith(("redis://", "rediss://")):
+            raise ValueError("should be redis://HOST:PORT/DB, or rediss://... for TLS")
+        return url or None
 
 
 class Limits(Section):
-    candidates: int = Field(default=10_000, ge=1)
+    candidates: int = Field(default=10_000, ge=1, description="In one request.")
     features: int = Field(default=256, ge=1, description="In the context, and in each ad.")
-    body_bytes: int = Field(default=16 * 2**20, ge=1)
+    body_bytes: Size = Field(default=ByteSize(16 * 2**20), description="The largest request.")
+    queue_time: Duration = Field(
+        default=0.5, description="A request that would wait longer for its turn gets a 503."
+    )
 
 
 class TrainerSettings(Section):
-    publish_every: Duration = 600.0
-    click_window: Duration = 3600.0
+    publish_every: Duration = Field(
+        default=600.0, description="The longest that something learnt stays unpublished."
+    )
+    click_window: Duration = Field(default=3600.0, description="Later clicks are not learnt.")
     device: str = Field(default="auto", description="auto (a GPU where there is one), cpu, cuda.")
+    lease: Duration = Field(
+        default=15.0, description="A standby takes over after this much silence from a trainer."
+    )
+    port: int = Field(
+        default=8001, ge=0, le=65535, description="Where `adbandit trainer` serves /metrics."
+    )

@@ -1,0 +1,34 @@
+"""From settings to stores. The clients of Kafka and Redis are imported only when they are used."""
+
+from adbandit.config import Settings
+from adbandit.stores.log import EventLog
+from adbandit.stores.registry import ModelRegistry
+from adbandit.stores.sqlite_log import SqliteLog
+from adbandit.stores.sqlite_shelf import SqliteShelf
+
+
+def open_log(settings: Settings) -> EventLog:
+    if settings.log is None:
+        storage = settings.storage
+        return SqliteLog(settings.data_dir / "events.db", storage.retention, storage.log_bytes)
+    from adbandit.stores.kafka_log import KafkaLog
+
+    return KafkaLog(settings)
+
+
+def open_registry(settings: Settings) -> ModelRegistry:
+    if settings.registry is None:
+        return _on_disk(settings)
+    from adbandit.stores.redis_shelf import RedisShelf
+
+    shelf = RedisShelf(settings.registry.get_secret_value())
+    return ModelRegistry(shelf, settings.storage.versions)
+
+
+def open_local_copy(settings: Settings) -> ModelRegistry | None:
+    """This machine's copy of what Redis holds. The embedded registry needs none."""
+    return None if settings.registry is None else _on_disk(settings)
+
+
+def _on_disk(settings: Settings) -> ModelRegistry:
+    return ModelRegistry(SqliteShelf(settings.data_dir / "models.db"), settings.storage.versions)

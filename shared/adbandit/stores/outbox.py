@@ -1,0 +1,59 @@
+"""A bounded queue on local disk, so that a ranker never waits for Kafka."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from adbandit.errors import Unavailable
+from adbandit.events import Message
+from adbandit.stores.locks import try_lock
+from adbandit.stores.log import EventLog
+from adbandit.stores.sqlite_log import SqliteLog
+
+_MESSAGES_AT_ONCE = 2000
+
+
+class Outbox:
+    """Any number of processes append; one at a time forwards, which keeps the order.
+
+    A crash between sending and deleting sends those messages again. The trainer's join counts
+    an impression and its click once however often it meets them.
+    """
+
+    def __init__(self, path: Path, max_bytes: int) -> None:
+        self._path = path
+        self._queue = SqliteLog(path)
+        self._max_bytes = max_bytes
+        self._turn: BinaryIO | None = None
+
+    def append(self, messages: Sequence[Message]) -> int:
+        # An empty file has a size too, which a very small bound must not take for a backlog.
+        if self._queue.used_bytes() >= self._max_bytes and self.waiting():
+            raise Unavailable("the outbox is full (storage.outbox_bytes): Kafka is down or slow")
+        return self._queue.append(messages)
+
+    def waiting(self) -> int:
+        return sum(len(held) for held in self._queue.bounds().values())
+
+    def used_bytes(self) -> int:
+        return self._queue.used_bytes()
+
+    def take_turn(self) -> bool:
+        """Whether this object is the one that forwards. It stays so until it is closed."""
+        self._turn = self._turn or try_lock(self._path.with_suffix(".lock"))
+        return self._turn is not None
+
+    def forward(self, log: EventLog) -> tuple[int, int]:
+        """Move the oldest messages to `log`. Returns how many, and how many it could not take."""
+        messages, stop = self._queue.oldest(_MESSAGES_AT_ONCE)
+        if not messages:
+            return 0, 0
+        too_large = log.append(messages)
+        self._queue.discard(stop)
+        return len(messages), too_large
+
+    def close(self) -> None:
+        self._queue.close()
+        if self._turn:
+            self._turn.close()
+        self._turn = None

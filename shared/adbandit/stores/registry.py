@@ -1,0 +1,150 @@
+"""The model registry: for each arm, snapshots, a serving pointer, a checkpoint and a lease.
+
+The rules are written once here, over any `Shelf`.
+"""
+
+import json
+import os
+import secrets
+import socket
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from adbandit.errors import AdbanditError, FormatError
+from adbandit.stores.catalog import Catalog, Version
+from adbandit.stores.shelf import Shelf, Values
+
+
+class LeaseHeld(AdbanditError):
+    """Another process is training this arm."""
+
+
+class LeaseLost(AdbanditError):
+    """The lease ran out, so nothing was written."""
+
+
+@dataclass(frozen=True)
+class Lease:
+    """The right to write an arm's checkpoint and snapshots. Every such write checks the token."""
+
+    arm: str
+    token: bytes
+    seconds: float
+
+    @classmethod
+    def new(cls, arm: str, seconds: float) -> "Lease":
+        holder = f"process {os.getpid()} on {socket.gethostname()}"
+        return cls(arm, f"{secrets.token_hex(8)} {holder}".encode(), seconds)
+
+
+def snapshot_record(version: int) -> str:
+    return f"snapshot:{version}"
+
+
+class ModelRegistry:
+    def __init__(self, shelf: Shelf, keep: int = 10) -> None:
+        self.shelf = shelf
+        self._keep = keep
+
+    def catalog(self, arm: str) -> Catalog:
+        return Catalog.from_bytes(self.shelf.get(arm, "catalog"), arm)
+
+    def snapshot(self, arm: str, version: int) -> bytes | None:
+        return self.shelf.get(arm, snapshot_record(version))
+
+    def checkpoint(self, arm: str) -> bytes | None:
+        return self.shelf.get(arm, "checkpoint")
+
+    def figures(self, arm: str) -> dict[str, Any]:
+        """What the arm's trainer last said of itself."""
+        try:
+            return dict(json.loads(self.shelf.get(arm, "figures") or b"{}"))
+        except (ValueError, TypeError):
+            raise FormatError(f"the figures of arm {arm} are damaged") from None
+
+    def close(self) -> None:
+        self.shelf.close()
+
+    # An operator moves the pointer without the lease.
+
+    def serve(self, arm: str, version: int, pin: bool = False) -> Catalog:
+        """Point rankers at a version: until the next publish, or with `pin` until `unpin`."""
+        return self.amend(arm, lambda catalog: catalog.pointing(version, pin))
+
+    def unpin(self, arm: str) -> Catalog:
+        return self.amend(arm, Catalog.unpinned)
+
+    def amend(
+        self,
+        arm: str,
+        change: Callable[[Catalog], Catalog],
+        records: Values | None = None,
+        lease: Lease | None = None,
+    ) -> Catalog:
+        """Change the catalog, write `records` and delete unlisted snapshots, all or nothing."""
+        fence = {"lease": lease.token} if lease else {}
+        while True:
+            data = self.shelf.get(arm, "catalog")
+            before = Catalog.from_bytes(data, arm)
+            after = change(before)
+            if after is before:
+                return before
+            gone = {v.version for v in before.versions} - {v.version for v in after.versions}
+            changes: dict[str, bytes | None] = {snapshot_record(number): None for number in gone}
+            changes |= {**(records or {}), "catalog": after.to_bytes()}
+            if self.shelf.swap(arm, {**fence, "catalog": data}, changes):
+                return after
+            if lease and self.shelf.get(arm, "lease") != lease.token:
+                raise _lost(lease)
+
+    def last_version(self, arm: str) -> int:
+        """The highest number ever given out, whether or not it was then published."""
+        return _number(self.shelf.get(arm, "last_version"))
+
+    def reserve(self, arm: str, version: int) -> None:
+        """Make sure that no later model gets this number or a lower one."""
+        while _number(last := self.shelf.get(arm, "last_version")) < version:
+            if self.shelf.swap(arm, {"last_version": last}, {"last_version": b"%d" % version}):
+                return
+
+    def acquire(self, lease: Lease, dead: bytes | None = None) -> None:
+        """Take a free lease, or the one with the token `dead`, whose holder is known to be gone."""
+        while (held := self.shelf.get(lease.arm, "lease")) is None or held == dead:
+            if self.shelf.swap(lease.arm, {"lease": held}, {"lease": lease.token}, lease.seconds):
+                return
+        holder = held.decode(errors="replace").partition(" ")[2]
+        raise LeaseHeld(f"arm {lease.arm} is being trained by {holder}")
+
+    def renew(self, lease: Lease) -> None:
+        self._write(lease, {"lease": lease.token}, lease.seconds)
+
+    def release(self, lease: Lease) -> None:
+        self.shelf.swap(lease.arm, {"lease": lease.token}, {"lease": None})
+
+    def put_figures(self, lease: Lease, figures: Mapping[str, Any]) -> None:
+        self._write(lease, {"figures": json.dumps(figures).encode()})
+
+    def save(
+        self, lease: Lease, checkpoint: bytes, model: tuple[Version, bytes] | None = None
+    ) -> Catalog:
+        """Write a checkpoint, and with it a snapshot, in one atomic step."""
+
+        def change(catalog: Catalog) -> Catalog:
+            after = catalog.adding(model[0], self._keep) if model else catalog.changed()
+            return after.model_copy(update={"checkpoint": after.revision})
+
+        records = {snapshot_record(model[0].version): model[1]} if model else {}
+        return self.amend(lease.arm, change, {**records, "checkpoint": checkpoint}, lease)
+
+    def _write(self, lease: Lease, changes: Values, ttl: float | None = None) -> None:
+        if not self.shelf.swap(lease.arm, {"lease": lease.token}, changes, ttl):
+            raise _lost(lease)
+
+
+def _lost(lease: Lease) -> LeaseLost:
+    return LeaseLost(f"this process no longer holds the lease of arm {lease.arm}")
+
+
+def _number(data: bytes | None) -> int:
+    return int(data) if data and data.isdigit() else 0

@@ -1,0 +1,68 @@
+"""A SQLite file with a format version, shared by threads and processes."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from adbandit.errors import FormatError, Unavailable
+from adbandit.stores.locks import lock_folder
+
+_BUSY_SECONDS = 20
+_PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", f"journal_size_limit = {16 * 2**20}")
+
+
+class Database:
+    """Connects at first use, so that a full disk stops the work in hand and not the process."""
+
+    def __init__(self, path: Path, format: int, schema: Sequence[str]) -> None:
+        self.path = path
+        self._format = format
+        self._schema = schema
+        self._lock = threading.Lock()
+        self._connection: sqlite3.Connection | None = None
+
+    @contextmanager
+    def transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
+        """A write is on the disk when the block ends."""
+        with self._lock:
+            try:
+                self._connection = self._connection or self._connect()
+                with self._connection as connection:
+                    connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                    yield connection
+            except (sqlite3.OperationalError, OSError) as error:
+                raise Unavailable(f"cannot use {self.path}: {error}") from None
+            except sqlite3.DatabaseError as error:
+                raise FormatError(f"{self.path} is damaged: {error}") from None
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection:
+                self._connection.close()
+            self._connection = None
+
+    def _connect(self) -> sqlite3.Connection:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        # SQLite does not wait for a rival while it switches a new file to WAL.
+        with lock_folder(self.path.parent), ExitStack() as on_failure:
+            connection = sqlite3.connect(
+                self.path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            on_failure.callback(connection.close)
+            self._prepare(connection)
+            on_failure.pop_all()
+        return connection
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        (found,) = connection.execute("PRAGMA user_version").fetchone()
+        if found > self._format:
+            raise FormatError(
+                f"{self.path} has format {found}; this release reads up to {self._format}"
+            )
+        for pragma in _PRAGMAS:
+            connection.execute(f"PRAGMA {pragma}")
+        if found == 0:
+            statements = ["BEGIN", *self._schema, f"PRAGMA user_version = {self._format}", "COMMIT"]
+            connection.executescript(";".join(statements))
