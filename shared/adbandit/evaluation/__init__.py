@@ -1,0 +1,1 @@
+"""Statistics: the quality of predictions, off-policy estimates and A/B tests."""

@@ -1,0 +1,68 @@
+"""How well click probabilities match labels. A figure that is undefined is None, never NaN."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from adbandit.arrays import Floats
+
+_TINY = 1e-15
+
+
+class Quality(NamedTuple):
+    auc: float | None = None
+    pr_auc: float | None = None
+    log_loss: float | None = None
+    rce: float | None = None
+    """The percentage by which the log loss beats that of always predicting the mean label."""
+    calibration: float | None = None
+    """Predicted over observed clicks."""
+
+
+def quality(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None = None) -> Quality:
+    """Score `predictions` against final 0/1 `labels`; a row of weight 2 counts as two rows."""
+    from sklearn.metrics import average_precision_score, roc_auc_score  # takes a second
+
+    y, p = np.asarray(labels, dtype=float), np.asarray(predictions, dtype=float)
+    w = np.ones_like(y) if weights is None else np.asarray(weights, dtype=float)
+    y, p, w = y[w > 0], p[w > 0], w[w > 0]
+    if not len(y) or not np.isfinite(p).all():
+        return Quality()
+    loss = _log_loss(y, p, w)
+    calibration = float(w @ p / (w @ y)) if y.any() else None
+    if y.all() or not y.any():
+        return Quality(log_loss=loss, calibration=calibration)
+    baseline = _log_loss(y, np.full_like(p, np.average(y, weights=w)), w)
+    return Quality(
+        auc=float(roc_auc_score(y, p, sample_weight=w)),
+        pr_auc=float(average_precision_score(y, p, sample_weight=w)),
+        log_loss=loss,
+        rce=100 * (1 - loss / baseline),
+        calibration=calibration,
+    )
+
+
+def _log_loss(y: Floats, p: Floats, w: Floats) -> float:
+    likelihood = np.where(y > 0, p, 1 - p)
+    return float(-np.average(np.log(np.maximum(likelihood, _TINY)), weights=w))
+
+
+class Tally:
+    """The same figures for any number of rows in fixed memory, from a fine histogram of logits."""
+
+    _REACH, _STEP = 20.0, 2e-4
+
+    def __init__(self) -> None:
+        self._counts = np.zeros((2, round(2 * self._REACH / self._STEP) + 1))
+
+    def add(self, labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike = 1.0) -> None:
+        p = np.clip(np.asarray(predictions, dtype=float), _TINY, 1 - _TINY)
+        logits = np.clip(np.log(p / (1 - p)), -self._REACH, self._REACH)
+        bins = np.rint((logits + self._REACH) / self._STEP).astype(int)
+        np.add.at(self._counts, (np.asarray(labels, dtype=int), bins), weights)
+
+    def quality(self) -> Quality:
+        labels, bins = np.nonzero(self._counts)
+        predictions = 1 / (1 + np.exp(self._REACH - bins * self._STEP))
+        return quality(labels, predictions, self._counts[labels, bins])

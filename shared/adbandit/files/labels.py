@@ -1,0 +1,89 @@
+"""Which values of the label column mean a click."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from adbandit.files.cells import Shape, shape_of, to_id
+from adbandit.files.profile import Profile
+from adbandit.files.source import Cell, FileError
+
+LABEL_NAMES = ("click", "clicked", "is_click", "is_clicked", "label", "clicks", "target", "y")
+_YES = {"1", "true", "yes", "y", "t", "click", "clicked"}
+_NO = {"0", "-1", "false", "no", "n", "f"}
+
+
+class Labels(NamedTuple):
+    meaning: dict[Cell, bool]
+    clicks: int
+    guess: str | None
+    """What to tell the user, where the click's value was not given and is no usual one."""
+
+
+def _word(cell: Cell) -> str:
+    if shape_of(cell) in (Shape.MISSING, Shape.BLANK):
+        return ""
+    return (to_id(cell) or "").casefold().rstrip(".")
+
+
+def is_usual(cell: Cell) -> bool:
+    return _word(cell) in _YES or _word(cell) in _NO
+
+
+def _words(column: Profile) -> Counter[str]:
+    words: Counter[str] = Counter()
+    for cell, count in column.values.items():
+        words[_word(cell)] += count
+    return words
+
+
+def label_likeness(column: Profile) -> int:
+    """2 for a column of 0/1, true/false or yes/no; 1 for any other two values; else 0."""
+    words = _words(column)
+    if column.many:
+        return 0
+    usual = sum(count for word, count in words.items() if is_usual(word))
+    if usual > 0.9 * words.total():  # a stray cell is then reported with its line
+        return 2
+    return int(len(words) == 2 and "" not in words)
+
+
+def read_labels(column: Profile, click_value: str | None) -> Labels:
+    words = _words(column)
+    _check(column, words)
+    guess = None
+    if click_value is not None:
+        yes = {_word(click_value)}
+        if not yes & words.keys():
+            found = ", ".join(map(repr, words))
+            raise FileError(f"--click-value: {column.name!r} holds {found}, not {click_value!r}")
+    elif all(map(is_usual, words)) and words.keys() != {"0", "-1"}:
+        yes = _YES
+    elif len(words) == 2:
+        rarer = min(words, key=lambda word: (word not in _YES - {"1"}, words[word], word))
+        spelt = next(str(cell).strip() for cell in column.values if _word(cell) == rarer)
+        yes = {rarer}
+        guess = (
+            f"{spelt!r} in column {column.name!r} is taken as a click "
+            f"({words[rarer] / words.total():.1%} of rows); --click-value says otherwise"
+        )
+    else:
+        raise FileError(f"the label {column.name!r} has one value only, {next(iter(words))!r}")
+    clicks = sum(count for word, count in words.items() if word in yes)
+    return Labels({cell: _word(cell) in yes for cell in column.values}, clicks, guess)
+
+
+def _check(column: Profile, words: Counter[str]) -> None:
+    """Refuse a missing label or a third value, at the first line that has one."""
+    common = [word for word, _ in words.most_common() if word][:2]
+    usual = any(map(is_usual, common)) and len(words.keys() - {""}) > 2
+    for cell, place in column.places.items():
+        word = _word(cell)
+        if not word:
+            raise FileError(f"{place}: the label is missing; give it or remove the row")
+        if not is_usual(word) if usual else word not in common:
+            raise FileError(
+                f"{place}: {str(cell).strip()!r} is no label; "
+                "a label has two values, such as 0/1, true/false or yes/no"
+            )
+    if column.many:
+        raise FileError(f"column {column.name!r} has too many values to be the label")

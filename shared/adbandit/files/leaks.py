@@ -1,0 +1,80 @@
+"""Features that give the label away, as one recorded after the click does."""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from adbandit.features import Example
+from adbandit.schema import Value
+
+_SAMPLE = 1_000  # of clicks, and of non-clicks
+_LEAST = 10
+_BINS = 16
+_SUSPECT_AUC = 0.98
+
+
+def find_leaks(chunks: Iterable[Sequence[Example]]) -> Iterator[str]:
+    """A warning for each feature that alone predicts the label almost perfectly."""
+    clicks, others = _sample(chunks)
+    if min(len(clicks), len(others)) < _LEAST:
+        return
+    rows = clicks + others
+    for side in ([row.context for row in rows], [row.ad for row in rows]):
+        for name in dict.fromkeys(name for features in side for name in features):
+            groups = _groups([features.get(name) for features in side], len(clicks))
+            auc = _held_out_auc(groups[: len(clicks)], groups[len(clicks) :])
+            if auc >= _SUSPECT_AUC:
+                yield (
+                    f"column {name!r} may leak the label: alone it has an AUC of {auc:.3f}. "
+                    f"If it is not known before the ad is shown, add --ignore {name}"
+                )
+
+
+def _sample(chunks: Iterable[Sequence[Example]]) -> tuple[list[Example], list[Example]]:
+    clicks: list[Example] = []
+    others: list[Example] = []
+    for chunk in chunks:
+        # Non-clicks come from beside the clicks, or whatever drifts in the file would look guilty.
+        found = [row for row in chunk if row.click]
+        rest = [row for row in chunk if not row.click]
+        clicks += _spread(found, _SAMPLE - len(clicks))
+        others += _spread(rest, min(max(5 * len(found), 50), 5 * _SAMPLE - len(others)))
+        if len(clicks) == _SAMPLE and len(others) >= _SAMPLE:
+            break
+    return clicks, others
+
+
+def _spread(rows: list[Example], most: int) -> list[Example]:
+    count = min(most, len(rows))
+    return [rows[n * len(rows) // count] for n in range(count)]
+
+
+def _groups(values: Sequence[Value], clicks: int) -> list[Hashable]:
+    """Numbers by quantile, and values seen once or twice as one group."""
+    edges: list[float] = []
+    for part in (values[:clicks], values[clicks:]):
+        if numbers := [float(value) for value in part if isinstance(value, int | float)]:
+            edges += list(np.quantile(numbers, np.linspace(0, 1, _BINS // 2), method="lower"))
+    edges.sort()
+    groups = [
+        (bisect_left(edges, value), bisect_right(edges, value))
+        if isinstance(value, int | float)
+        else repr(value)
+        for value in values
+    ]
+    counts = Counter(groups)
+    return [group if counts[group] > 2 or isinstance(group, tuple) else "" for group in groups]
+
+
+def _held_out_auc(clicks: Sequence[Hashable], others: Sequence[Hashable]) -> float:
+    """Learn each group's click rate from the even rows, and rank the odd rows by it."""
+    hits, misses = Counter(clicks[::2]), Counter(others[::2])
+    mean = hits.total() / (hits.total() + misses.total())
+    high, low = (
+        np.sort([(hits[g] + mean) / (hits[g] + misses[g] + 1) for g in part[1::2]])
+        for part in (clicks, others)
+    )
+    beaten = np.searchsorted(low, high, "left") + np.searchsorted(low, high, "right")
+    return float(beaten.mean() / (2 * len(low)))
