@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from adbandit.files.cells import NUMBERS, Shape, shape_of
@@ -98,14 +98,22 @@ def _is_header(row: Row, below: Sequence[Row], known: set[str]) -> bool:
     if len(filled) > 2 and filled == [str(n) for n in range(len(filled))]:
         return True  # as a data frame numbers its columns
     others = [other.cells for other in below if _filled(other) != filled]
-    if any(
-        a == b and a.strip() for cells in others for a, b in zip(row.cells, cells, strict=False)
-    ):
+    columns = list(zip(row.cells, zip_longest(*others, fillvalue=""), strict=False))
+    wordy = not any(map(_is_datum, filled))
+    named = any(fold(cell) in known and shape_of(cell) is Shape.TEXT for cell in filled)
+    if not wordy and not named:
         return False
-    if any(fold(cell) in known and shape_of(cell) is Shape.TEXT for cell in filled):
+    if wordy and any(
+        shape_of(top) is Shape.TEXT and all(map(_is_datum, rest)) for top, rest in columns
+    ):
         return True
-    data = (*NUMBERS, Shape.CODE, Shape.BOOLEAN, Shape.TIME)
-    return not any(shape_of(cell) in data or cell.lower() in ("yes", "no") for cell in filled)
+    return not any(top.strip() and top in rest for top, rest in columns)
+
+
+def _is_datum(cell: str) -> bool:
+    """Whether the cell could hardly be a column's name."""
+    shapes = (*NUMBERS, Shape.CODE, Shape.BOOLEAN, Shape.TIME)
+    return shape_of(cell) in shapes or cell.strip().lower() in ("yes", "no")
 
 
 def _names(header: Row, source: Source) -> list[str]:
@@ -168,4 +176,4 @@ def _fit(cells: list[str], source: Source, layout: Layout, line: int) -> list[st
         if absent
         else f"put quotes round any value with {layout.separator!r} in it"
     )
-    raise FileError(f"{source.at(line)}: {len(cells)} cells where {width} are expected; {cause}")
+    raise FileError(f"{source.at(line)}: expected {width} cells, found {len(cells)}; {cause}")

@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from adbandit.schema import Value
 
 _SAMPLE = 1_000  # of clicks, and of non-clicks
 _LEAST = 10
+_MOST_CHUNKS = 50
 _BINS = 16
 _SUSPECT_AUC = 0.98
 
@@ -35,7 +37,7 @@ def find_leaks(chunks: Iterable[Sequence[Example]]) -> Iterator[str]:
 def _sample(chunks: Iterable[Sequence[Example]]) -> tuple[list[Example], list[Example]]:
     clicks: list[Example] = []
     others: list[Example] = []
-    for chunk in chunks:
+    for chunk in islice(chunks, _MOST_CHUNKS):
         # Non-clicks come from beside the clicks, or whatever drifts in the file would look guilty.
         found = [row for row in chunk if row.click]
         rest = [row for row in chunk if not row.click]

@@ -12,6 +12,7 @@ from adbandit.schema import Features, Value
 Kind: TypeAlias = Literal["number", "code", "category", "boolean", "set", "time", "empty"]
 
 _FEW = 32
+_PLACEHOLDERS = 2  # words such as "unknown" that a column of numbers may hold in any quantity
 _CODE_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|code|zip|zipcode|postcode))$|[a-z](?:Id|ID|Code)$")
 _STRAYS = (Shape.TEXT, Shape.QUOTED, Shape.BOOLEAN, Shape.TIME, Shape.LIST)
 
@@ -32,6 +33,7 @@ class Profile:
         """The first few distinct cells; `many` says that there are more."""
         self.places: dict[Cell, str] = {}
         self.many = False
+        self._words: set[Cell] = set()
         self.kind: Kind = "empty"
         self.decimal: dict[Source, str] = {}
 
@@ -45,6 +47,8 @@ class Profile:
             self.shapes[shape] += sum(map(counts.__getitem__, cells))
             if (block.source, shape) not in self.first:
                 self.first[block.source, shape] = Sighting(block.at(self.name, cells[0]), cells[0])
+        if len(self._words) <= _PLACEHOLDERS:
+            self._words.update(shapes.get(Shape.TEXT, [])[: _PLACEHOLDERS + 1])
         for cell in () if self.many else counts:
             if cell not in self.places:
                 if len(self.places) == _FEW:
@@ -75,9 +79,13 @@ class Profile:
             return "time"
         if self.count(Shape.BOOLEAN) == present:
             return "boolean"
-        if self.count(Shape.CODE, Shape.QUOTED, *NUMBERS) < 0.9 * present:
+        if self.many and len(self._words) <= _PLACEHOLDERS:
+            present -= self.count(Shape.TEXT)
+        if self.count(Shape.CODE, Shape.QUOTED, *NUMBERS) < max(0.9 * present, 1):
             return "category"
-        if self.count(Shape.POINT, Shape.COMMA, Shape.EITHER) > self.count(Shape.CODE, *_STRAYS):
+        if self.count(Shape.POINT, Shape.COMMA, Shape.EITHER) > self.count(
+            Shape.CODE, Shape.QUOTED
+        ):
             return "number"
         coded = self.count(Shape.CODE) or self.count(Shape.QUOTED) > present / 2
         return "code" if coded or _CODE_NAME.search(self.name) else "number"

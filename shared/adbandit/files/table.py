@@ -137,8 +137,12 @@ class Table:
             if shape is not Shape.EITHER or column.kind != "number":
                 continue
             marks = {decimal} if decimal else _marks([column], source) or _marks(numbers, source)
-            if not marks and "." in str(seen.cell) and self._layouts[source].separator != ";":
-                marks = {"."}
+            usual = "," if self._layouts[source].separator == ";" else "."
+            if not marks and usual in str(seen.cell):
+                marks = {usual}
+                if usual == ",":
+                    cause = f"{seen.cell!r} is read as a fraction; --decimal . says otherwise"
+                    self.warnings.append(f"{seen.place}: {cause}")
             if len(marks) != 1:
                 raise FileError(
                     f"{seen.place}: {seen.cell!r} could be a fraction or have a thousands mark; "

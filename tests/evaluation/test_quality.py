@@ -1,0 +1,35 @@
+import math
+
+import numpy as np
+import pytest
+
+from adbandit.evaluation.quality import Quality, Tally, quality
+
+
+def test_the_figures_follow_their_definitions():
+    loss = -sum(map(math.log, [0.9, 0.6, 0.35, 0.8])) / 4
+    assert quality([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8]) == pytest.approx(
+        Quality(0.75, 5 / 6, loss, 100 * (1 - loss / math.log(2)), 1.65 / 2)
+    )
+
+
+def test_a_weight_counts_a_row_that_often():
+    weighted = quality([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8], [1, 3, 1, 0])
+    assert weighted == pytest.approx(quality([0, 0, 0, 0, 1], [0.1, 0.4, 0.4, 0.4, 0.35]))
+
+
+def test_undefined_figures_are_none():
+    assert quality([], []) == Tally().quality() == Quality()
+    assert quality([0, 0], [0.5, 0.5]) == Quality(log_loss=pytest.approx(math.log(2)))
+    assert math.isfinite(quality([0, 1], [1.0, 0.0]).log_loss)
+
+
+def test_a_tally_agrees_with_the_exact_figures():
+    rng = np.random.default_rng(0)
+    predictions = rng.beta(1, 20, 20_000)
+    labels = rng.random(20_000) < predictions
+    weights = np.where(labels, 1, 4)
+    tally = Tally()
+    for part in np.array_split(np.arange(20_000), 3):
+        tally.add(labels[part], predictions[part], weights[part])
+    assert tally.quality() == pytest.approx(quality(labels, predictions, weights), rel=5e-4)

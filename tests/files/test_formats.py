@@ -1,0 +1,212 @@
+"""However a log is saved, it gives the same examples."""
+
+import gzip
+import io
+import json
+import tracemalloc
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from adbandit.features import Example
+from adbandit.files.log import ClickLog
+from adbandit.files.options import FileOptions
+from adbandit.files.source import FileError
+from tests.support.click_files import examples, opened, write
+
+CLEAN = """ad_id,city,spend,member,click
+007,Köln,1250.5,true,1
+12,São Paulo,,false,0
+12,Leeds,-3,true,0
+"""
+EXPECTED = [
+    Example({"city": "Köln", "spend": 1250.5, "member": True}, "007", {}, True),
+    Example({"city": "São Paulo", "member": False}, "12", {}, False),
+    Example({"city": "Leeds", "spend": -3, "member": True}, "12", {}, False),
+]
+RECORDS = [{"ad_id": row.ad_id, **row.context, "click": row.click} for row in EXPECTED]
+HEADER, *ROWS = CLEAN.splitlines(keepends=True)
+EUROPEAN = CLEAN.replace(",", ";").replace("1250.5", "1.250,5")
+
+
+def parquet(table):
+    pq.write_table(table, buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def json_lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+SAVED = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons and decimal commas": EUROPEAN,
+    "thousands": CLEAN.replace("1250.5", '"1,250.5"'),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 without a mark": CLEAN.encode("utf-16-le"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,,,\n  \n"),
+    "title": "Clicks, March\n\n" + CLEAN,
+    "padded title": "Report;;;;\nExported;2024-03-01;;;\n" + EUROPEAN,
+    "index": f",{HEADER}" + "".join(f"{n},{row}" for n, row in enumerate(ROWS)),
+    "stray spaces": CLEAN.replace(",", " , "),
+    "header case": CLEAN.replace("ad_id", "Ad ID").replace("click", "CLICK"),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "repeated header": HEADER + ROWS[0] + HEADER + ROWS[1] + ROWS[2],
+    "yes and no": CLEAN.replace(",1\n", ",Yes\n").replace(",0\n", ",no\n"),
+    "TRUE and FALSE": CLEAN.replace(",1\n", ",TRUE\n").replace(",0\n", ",FALSE\n"),
+    "floats": CLEAN.replace(",1\n", ",1.0\n").replace(",0\n", ",0.0\n").replace("12,", "12.0,"),
+    "gzip": gzip.compress(EUROPEAN.encode("utf-16")),
+    "json lines": json_lines(RECORDS),
+    "gzipped json lines": gzip.compress(json_lines(RECORDS).encode("utf-8-sig")),
+    "parquet": parquet(pa.Table.from_pylist(RECORDS)),
+    "gzipped parquet": gzip.compress(parquet(pa.Table.from_pylist(RECORDS))),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_every_way_of_saving_gives_the_same_examples(tmp_path, way):
+    log = opened(tmp_path, SAVED[way], "log")
+    assert examples(log) == EXPECTED
+    assert (log.rows, log.clicks) == (3, 1)
+
+
+def test_a_skipped_title_is_reported(tmp_path):
+    [warning] = opened(tmp_path, SAVED["title"]).warnings
+    assert "line 1: skipped as a title" in warning
+
+
+def test_windows_1252_may_first_show_far_into_the_file(tmp_path):
+    text = "city,click\n" + "Leeds,0\n" * 20_000 + "Köln,1\n"
+    assert examples(opened(tmp_path, text.encode("cp1252")))[-1].context == {"city": "Köln"}
+
+
+def test_a_file_without_a_header_keeps_its_first_row(tmp_path):
+    text = "".join(ROWS)
+    assert examples(opened(tmp_path, text, columns=HEADER.strip().split(","))) == EXPECTED
+    first = examples(opened(tmp_path, text, label="4", ad_id="c0"))[0]
+    assert first == Example({"c1": "Köln", "c2": 1250.5, "c3": True}, "007", {}, True)
+
+
+def test_a_sparse_first_row_is_no_title(tmp_path):
+    assert opened(tmp_path, "1,,,,\n0,a,b,c,d\n0,e,b,c,d\n0,a,f,g,h\n").rows == 4
+
+
+def test_a_header_is_found_though_a_value_equals_its_name(tmp_path):
+    log = opened(tmp_path, "mobile,age,won\nmobile,3,1\ndesktop,4,0\n", label="won")
+    assert log.rows == 2
+
+
+def test_several_files_are_one_log(tmp_path):
+    paths = [
+        write(tmp_path, HEADER + ROWS[0], "a.csv"),
+        write(tmp_path, ROWS[1], "b.csv"),
+        write(tmp_path, json_lines([{k.upper(): v for k, v in RECORDS[2].items()}]), "c.jsonl"),
+    ]
+    assert examples(ClickLog(paths)) == EXPECTED
+
+
+def test_a_column_that_one_file_lacks_is_reported(tmp_path):
+    paths = [write(tmp_path, CLEAN), write(tmp_path, "ad_id,city,click\n1,Rome,0\n", "b.csv")]
+    assert "lacks spend, member" in ClickLog(paths).warnings[0]
+
+
+def test_criteo_categories_stay_categories_and_trailing_cells_may_be_absent(tmp_path):
+    full = "\t".join(["1", "-2", *[""] * 12, "12345678", "1e345678", "00001e10", *["ab"] * 23])
+    log = opened(tmp_path, gzip.compress(f"0\t5\n{full}\n{full}\n".encode()), format="criteo")
+    short, long, _ = examples(log)
+    assert short == Example({"I1": 5}, None, {}, False)
+    assert long.click and "I2" not in long.context
+    wanted = {"I1": -2, "C1": "12345678", "C2": "1e345678", "C3": "00001e10", "C26": "ab"}
+    assert wanted.items() <= long.context.items()
+    assert "C1" in log.categorical
+
+
+NESTED = {
+    "request_id": "r1",
+    "price": 0.4,
+    "ad_id": 7,
+    "click": 1,
+    "context": {"age": 31, "interests": ["cars", "golf"], "size": "big"},
+    "features": {"size": 3},
+}
+AS_TEXT = NESTED | {side: json.dumps(NESTED[side]) for side in ("context", "features")}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [json_lines([NESTED]), *(parquet(pa.Table.from_pylist([row])) for row in (NESTED, AS_TEXT))],
+    ids=["json lines", "structs", "json text"],
+)
+def test_rows_may_be_shaped_like_requests(tmp_path, content):
+    expected = Example(NESTED["context"], "7", NESTED["features"], True)
+    assert examples(opened(tmp_path, content, "log")) == [expected]
+
+
+def test_parquet_types_become_request_values(tmp_path):
+    table = pa.table(
+        {
+            "click": [True, False],
+            "share": pa.array([0.1, float("nan")], pa.float32()),
+            "cost": [Decimal("1.50"), None],
+            "os": pa.array(["ios", None]).dictionary_encode(),
+            "seen": pa.array([1, 2], pa.timestamp("ns", "Asia/Tokyo")),
+            "tags": [[1, 2], None],
+            "__index_level_0__": [5, 6],
+        }
+    )
+    first, second = examples(opened(tmp_path, parquet(table)))
+    assert first.context == {"share": 0.1, "cost": 1.5, "os": "ios", "tags": ["1", "2"]}
+    assert second.context == {}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        (HEADER, "no rows of data"),
+        (CLEAN + "1,Rome\n", r"line 5: expected 5 cells, found 2.*column 'spend'"),
+        (CLEAN + "1,Rome,1,5,true,0\n", "line 5: expected 5 cells, found 6"),
+        (CLEAN + '1,"Rome,2,true,0\n' + ROWS[0], "line 5: a quotation mark"),
+        (CLEAN + '1,"Rome,2,true,0\n2,Pisa",2,true,0\n', "line 5, column 'city': a quotation"),
+        ("a,A,click\n1,2,0\n", "line 1, column 'a': 2 columns have this name"),
+        ("a b click\n1 2 0\n", "no columns separated by"),
+        ('{"click": 1}\n\n{"click": \n', "line 3: not one JSON object"),
+        ('{"click": 1}\n[1]\n', "line 2: should be a JSON object"),
+        ('[{"click": 1}]', "JSON array"),
+        (SAVED["gzip"][:-12], "gzip data is damaged"),
+        (SAVED["parquet"][:-12], "no Parquet file, or is damaged"),
+        (b"PK\x03\x04 and so on", "spreadsheet"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
+)
+def test_a_broken_file_is_refused_with_the_place_and_cause(tmp_path, content, message):
+    with pytest.raises(FileError, match=message):
+        opened(tmp_path, content)
+
+
+def test_a_range_of_rows_spans_chunks_and_reports_progress(tmp_path):
+    path = write(tmp_path, "n,click\n" + "".join(f"{n},{n % 2}\n" for n in range(23_000)))
+    scanned, read = [], []
+    log = ClickLog([path], FileOptions(extra=["n"], ad_id="n"), scanned.append)
+    chunks = list(log.chunks(7_001, 22_000, progress=read.append))
+    assert [len(chunk.examples) for chunk in chunks] == [10_000, 4_999]
+    assert [n for chunk in chunks for n in chunk.extra["n"]] == list(range(7_001, 22_000))
+    assert scanned == sorted(scanned) and scanned[-1] == read[-1] == 1
+
+
+def test_memory_does_not_grow_with_the_rows(tmp_path):
+    def peak(rows):
+        path = write(tmp_path, "u,click\n" + "".join(f"u{n},{n % 2}\n" for n in range(rows)))
+        tracemalloc.start()
+        assert sum(len(chunk.examples) for chunk in ClickLog([path]).chunks()) == rows
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return most
+
+    assert peak(90_000) < 1.1 * peak(30_000)

@@ -1,0 +1,115 @@
+"""Which column is taken as what."""
+
+import random
+
+import pytest
+
+from adbandit.features import Example
+from adbandit.files.leaks import find_leaks
+from adbandit.files.source import FileError
+from tests.support.click_files import examples, opened, write
+
+LOG = """,timestamp,item_id,position,click,propensity_score,user,size
+0,2019-11-24 00:00:17+00:00,79,2,0,0.125,a,big
+1,2019-11-24 00:00:19+00:00,14,1,1,1.000,b,small
+"""
+
+
+def test_usual_names_are_recognised_and_the_rest_is_context(tmp_path):
+    log = opened(tmp_path, LOG, ad_features=["SIZE"])
+    [chunk] = log.chunks(propensities=True)
+    assert chunk.examples == [
+        Example({"user": "a"}, "79", {"size": "big"}, False, 1),
+        Example({"user": "b"}, "14", {"size": "small"}, True, 0),
+    ]
+    assert chunk.propensities == [0.125, 1.0]
+    assert [told.role for told in log.roles] == [
+        *("ignored", "ignored", "ad id", "position", "label", "propensity", "context"),
+        "ad feature",
+    ]
+
+
+def test_positions_count_from_zero_where_the_file_has_a_zero(tmp_path):
+    log = opened(tmp_path, "slot,os,click\n0,a,1\n2,b,0\n", position="slot")
+    assert [example.position for example in examples(log)] == [0, 2]
+
+
+def test_a_bad_propensity_matters_only_to_those_who_ask_for_it(tmp_path):
+    log = opened(tmp_path, LOG.replace("0.125", "0"))
+    assert len(examples(log)) == 2
+    with pytest.raises(FileError, match="line 2, column 'propensity_score'"):
+        list(log.chunks(propensities=True))
+
+
+def test_the_rarer_of_two_unknown_labels_is_the_click(tmp_path):
+    text = "39, a, <=50K\n50, b, <=50K.\n38, ?, >50K.\n40, c, <=50K\n41, d, >50K\n"
+    log = opened(tmp_path, text)
+    assert [example.click for example in examples(log)] == [False, False, True, False, True]
+    assert "'c2' is taken as the label" in log.warnings[0]
+    assert "'>50K.' in column 'c2' is taken as a click" in log.warnings[1]
+    assert opened(tmp_path, text, click_value="<=50K").clicks == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (LOG + "2,,1,1,maybe,1,a,b\n", {}, "line 4, column 'click': 'maybe' is no label"),
+        (LOG + "2,,1,1,2,1,a,b\n", {}, "line 4, column 'click': '2' is no label"),
+        (LOG + "2,,1,1,,1,a,b\n", {}, "line 4, column 'click': the label is missing"),
+        ('{"a": 1}\n{"a": 1, "click": 1}\n', {}, "line 1, column 'click': the label is missing"),
+        (LOG + "2,,1,1.5,0,1,a,b\n", {"position": "3"}, "line 4, column 'position': '1.5'"),
+        (LOG + "2,,1.2E+17,1,0,1,a,b\n", {}, "line 4, column 'item_id': a spreadsheet has"),
+        (LOG, {"label": "clik"}, "--label: .* no column 'clik'; did you mean 'click'"),
+        (LOG, {"label": "8"}, "numbered 0 to 7"),
+        (LOG, {"ignore": ["nothing"]}, "--ignore: .* no column 'nothing'"),
+        (LOG, {"label": "click", "ad_id": "click"}, "both label and ad id"),
+        (LOG, {"click_value": "yes"}, "holds '0', '1', not 'yes'"),
+        (LOG, {"columns": ["a", "b"]}, "has one"),
+        ("a,b,c\n1,5,0\n0,6,1\n", {}, "say which column is the label"),
+        ("timestamp,click\n5,1\n", {}, "no feature and no ad id"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
+)
+def test_what_cannot_be_settled_is_refused(tmp_path, text, options, message):
+    with pytest.raises(FileError, match=message):
+        opened(tmp_path, text, **options)
+
+
+def test_ad_features_are_joined_by_id(tmp_path):
+    ads = write(tmp_path, ";Item_ID;cost;brand_id\n0;79;1,5;4\n1;079;2;5\n", "ads.csv")
+    log = opened(tmp_path, LOG, ads=ads)
+    assert [example.ad for example in examples(log)] == [{"cost": 1.5, "brand_id": "4"}, {}]
+    assert log.categorical == ["brand_id"]
+    assert "line 3, column 'item_id': '14' is not in" in log.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,cost\n79,1\n79,2\n", "line 3, column 'id': the ad '79' is listed twice"),
+        ("id,cost\n1,1\n", "nor is any other ad"),
+        ("key,cost\n79,1\n", "no column 'item_id'"),
+    ],
+)
+def test_an_ad_file_that_cannot_be_joined_is_refused(tmp_path, text, message):
+    with pytest.raises(FileError, match=message):
+        opened(tmp_path, LOG, ads=write(tmp_path, text, "ads.csv"))
+
+
+def test_columns_that_give_the_label_away_are_named():
+    rng = random.Random(0)
+
+    def row(n):
+        score = rng.gauss(0, 1)
+        click = score + rng.gauss(0, 1) > 3
+        context = {
+            "strong": score,
+            "row": f"r{n}",
+            "clock": n,
+            "dwell": rng.expovariate(0.1) * click,
+            "receipt": f"c{n}" if click else None,
+        }
+        return Example(context, None, {"outcome": "won" if click else "lost"}, click)
+
+    warnings = find_leaks([row(n) for n in range(k, k + 5_000)] for k in range(0, 20_000, 5_000))
+    assert [warning.split("'")[1] for warning in warnings] == ["dwell", "receipt", "outcome"]

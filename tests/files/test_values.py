@@ -1,0 +1,96 @@
+"""A value means the same in a file as in a /rank request."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from adbandit.features import Encoder, EncoderState
+from adbandit.files.cells import shape_of, to_number
+from adbandit.files.source import FileError
+from tests.support.click_files import examples, opened
+
+
+def column(folder, cells, name="x", separator=",", **options):
+    rows = "".join(f'"{cell}"{separator}{n % 2}\n' for n, cell in enumerate(cells))
+    return opened(folder, f"{name}{separator}click\n{rows}", **options)
+
+
+def values(log):
+    return [next(iter(example.context.values()), None) for example in examples(log)]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "sent"),
+    [
+        ("age", ["31", "31.0", "2.5", "-1e3", " 7 "], [31, 31, 2.5, -1000, 7]),
+        ("age", ["1", "2", "", "?", "NaN", "NULL", "NA", "None", "\\N"], [1, 2, *[None] * 7]),
+        ("site_id", ["7", "8.0", ""], [7, 8, None]),
+        ("siteId", ["7", "8"], ["7", "8"]),
+        ("area", ["02139", "10001", "10002"], ["02139", "10001", 10002]),
+        ("user", ["9007199254740993", "9007199254740992"], [9007199254740993, "9007199254740992"]),
+        ("size", ["S", "M", "42"], ["S", "M", 42]),
+        ("country", ["NA", "DE", ""], ["NA", "DE", None]),
+        ("member", ["TRUE", "false", "NA"], [True, False, None]),
+        ("tags", ["['a', 'b']", "[]", "[1]"], [["b", "a"], [], ["1"]]),
+        ("age", [*range(40), *["unknown"] * 30], [*range(40), *["unknown"] * 30]),
+    ],
+)
+def test_a_cell_gives_the_tokens_of_the_value_in_a_request(tmp_path, name, cells, sent):
+    log = column(tmp_path, cells * 100, name)
+    rows = [example.context for example in examples(log)]
+    encoder = Encoder(EncoderState(categorical=log.categorical))
+    encoder.contexts.adapt(rows)
+    from_file = [encoder.context(row) for row in rows[: len(cells)]]
+    assert from_file == [encoder.context({name: value}) for value in sent]
+    assert len(set(from_file)) == len(set(map(str, sent)))
+
+
+def test_only_columns_that_look_like_codes_are_stored_as_categorical(tmp_path):
+    text = "age,paid,zip,site_id,hour,os,click\n31,3,10001,7,9,ios,1\n"
+    assert opened(tmp_path, text).categorical == ["site_id", "zip"]
+    log = opened(tmp_path, text, categorical=["HOUR"], known_categorical=["age", "absent"])
+    assert log.categorical == ["age", "hour", "site_id", "zip"]
+
+
+def test_json_values_are_kept_as_they_are(tmp_path):
+    context = {"a": "?", "b": " NA", "c": "31", "d": 31, "e": True, "f": "TRUE", "g": ""}
+    [example] = examples(opened(tmp_path, json.dumps({"click": 1, "context": context})))
+    assert json.dumps(example.context) == json.dumps(context)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.floats(allow_nan=False, allow_infinity=False))
+def test_any_float_is_read_back_exactly_with_either_decimal_mark(number):
+    for mark in ".,":
+        text = repr(number).replace(".", mark)
+        assert to_number(text, shape_of(text), mark) == number
+
+
+@pytest.mark.parametrize(
+    ("cells", "separator", "options", "expected"),
+    [
+        (["1,234", "0,5"], ",", {}, 1.234),
+        (["1,234", "0.5"], ",", {}, 1234),
+        (["1.234", "0,5"], ";", {}, 1234),
+        (["1.234", "5"], ",", {}, 1.234),
+        (["1,234", "5"], ";", {}, 1.234),
+        (["1,234", "5"], ",", {"decimal": "."}, 1234),
+    ],
+)
+def test_the_file_decides_what_a_lone_mark_means(tmp_path, cells, separator, options, expected):
+    assert values(column(tmp_path, cells, separator=separator, **options))[0] == expected
+
+
+@pytest.mark.parametrize(("cell", "separator"), [("1,234", ","), ("1.234", ";")])
+def test_a_mark_that_nothing_explains_is_refused(tmp_path, cell, separator):
+    with pytest.raises(FileError, match=r"line 3, column 'x'.*--decimal"):
+        column(tmp_path, ["5", cell], separator=separator)
+
+
+@pytest.mark.parametrize(("cell", "read"), [("about 5", "about 5"), ("inf", None)])
+def test_a_stray_cell_is_reported_and_leaves_the_column_numbers(tmp_path, cell, read):
+    log = column(tmp_path, [*range(20), cell])
+    assert values(log) == [*range(20), read]
+    assert "line 22, column 'x'" in log.warnings[0]
