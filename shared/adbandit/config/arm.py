@@ -48,6 +48,8 @@ class ArmSettings(Section):
     def _can_explore(self) -> Self:
         if self.bayesian and self.prior_variance == 0:
             raise ValueError("with prior_variance = 0 the model can neither learn nor explore")
+        if self.model == "hybrid-bayes" and self.replay_rows == 0:
+            raise ValueError("with replay_rows = 0 the deep part has nothing to learn from")
         if self.policy not in ("ucb", "thompson"):
             return self
         if self.model == "wide-deep":

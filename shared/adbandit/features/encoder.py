@@ -6,16 +6,24 @@ its exact value where values recur. Each token belongs to a field, and each fiel
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from pydantic import BaseModel
 from xxhash import xxh3_64_intdigest
 
 from adbandit.features.numbers import Scale, as_float, spell
-from adbandit.features.tokens import CONSTANT, FIRST_NAMED_FIELD, ID, OTHER, POSITION, pack
+from adbandit.features.tokens import (
+    CONSTANT,
+    FIRST_NAMED_FIELD,
+    ID,
+    MOST_NAMES,
+    OTHER,
+    POSITION,
+    pack,
+)
 from adbandit.schema import Features
 
-_MOST_NAMES = 300  # later names share the field OTHER, so odd traffic cannot grow a model for ever
 _MOST_REMEMBERED = 100_000
 _LONGEST_REMEMBERED = 100
 _SAMPLE = 100
@@ -77,12 +85,10 @@ class Side:
         new_names: set[str] = set()
         for row in rows:
             for name, value in row.items():
-                if name not in state.names:
-                    if value is None or len(state.names) + len(new_names) >= _MOST_NAMES:
-                        if name not in new_names:
-                            continue
-                    else:
-                        new_names.add(name)
+                if name not in state.names and name not in new_names:
+                    if value is None or len(state.names) + len(new_names) >= MOST_NAMES:
+                        continue
+                    new_names.add(name)
                 if name in state.numbers or name in self._categorical:
                     continue
                 if isinstance(value, int | float) and not isinstance(value, bool):
@@ -144,6 +150,24 @@ class Encoder:
         self.contexts = Side("c", state.context, state.categorical)
         self.ads = Side("a", state.ad, state.categorical)
         self._constant = pack(0, CONSTANT, False, 1.0)
+
+    def dump(self) -> dict[str, Any]:
+        """Everything needed to go on adapting, as JSON values."""
+        samples = [
+            {name: list(counts.items()) for name, counts in side.samples.items()}
+            for side in (self.contexts, self.ads)
+        ]
+        return {"state": self.state.model_dump(), "samples": samples}
+
+    @classmethod
+    def load(cls, dumped: Mapping[str, Any], categorical: Iterable[str]) -> "Encoder":
+        """A name that was categorical stays so; `categorical` adds to them."""
+        state = EncoderState.model_validate(dumped["state"])
+        state.categorical = sorted({*state.categorical, *categorical})
+        encoder = cls(state)
+        for side, samples in zip((encoder.contexts, encoder.ads), dumped["samples"], strict=True):
+            side.samples = {name: Counter(dict(counts)) for name, counts in samples.items()}
+        return encoder
 
     def context(self, features: Features, position: int = 0) -> bytes:
         """Position is known only in training; a request is scored as if in position 0."""

@@ -18,6 +18,8 @@ pack = struct.Struct("<IHHf").pack
 # Every row starts with one token of field 0 or 1: a context with the constant, an ad with its id.
 CONSTANT, ID, POSITION, OTHER = 0, 1, 1, 2
 FIRST_NAMED_FIELD = 3
+MOST_NAMES = 300  # later names share the field OTHER, so odd traffic cannot grow a model for ever
+MOST_FIELDS = FIRST_NAMED_FIELD + 4 * MOST_NAMES
 
 # These bound the cost of a wide request: at most 16 x 32 crosses for each candidate.
 MOST_CROSSED_AD, MOST_CROSSED_CONTEXT = 16, 32

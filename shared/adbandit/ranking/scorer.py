@@ -55,6 +55,11 @@ class Scores(NamedTuple):
         return np.sqrt((rates * rates) @ _WEIGHTS)
 
 
+def mean_rate(logit: Floats, variance: Floats) -> Floats:
+    rates: Floats = _rates(logit, variance) @ _WEIGHTS
+    return rates
+
+
 def _rates(logit: Floats, variance: Floats) -> Floats:
     """Click rates at the Gauss-Hermite nodes of a normal logit."""
     return sigmoid(logit[:, None] + np.sqrt(variance)[:, None] * _NODES)
@@ -124,7 +129,7 @@ class Scorer:
             strays += logit[:, None]
         # A network trained under dropout is calibrated as the mean of its heads; the Bayesian
         # models are calibrated at their mode.
-        ctr = sigmoid(logit) if self._wide.bayesian else _rates(logit, variance) @ _WEIGHTS
+        ctr = sigmoid(logit) if self._wide.bayesian else mean_rate(logit, variance)
         return Scores(ctr, logit, variance, ads.singles.imag, ads.id_keys, strays)
 
     def _wide_strays(self, id_keys: Ints, variance: Floats) -> Floats:

@@ -1,0 +1,5 @@
+"""Turning logged events into models."""
+
+from adbandit.learning.learner import Learner
+
+__all__ = ["Learner"]

@@ -1,0 +1,82 @@
+"""Deciding when the regression is refitted and the network replays."""
+
+import numpy as np
+import torch
+
+from adbandit.arrays import Floats, sigmoid
+from adbandit.config import ArmSettings
+from adbandit.learning.bayes.regression import Regression
+from adbandit.learning.bayes.residual import Residual
+from adbandit.learning.rows import Rows
+from adbandit.learning.state import State
+from adbandit.snapshot import DeepWeights, WideWeights
+from adbandit.tune import T
+
+_PIECE = 2048  # rows absorbed at once
+
+
+class BayesModel:
+    """A refit costs a pass over the memory, so it waits until enough of the memory is new."""
+
+    def __init__(self, arm: ArmSettings, rng: np.random.Generator, device: torch.device) -> None:
+        self._wide = Regression(arm, rng)
+        self._deep = Residual(arm, rng, device) if arm.has_dropout else None
+        self._fresh = 0
+        self._time: float | None = None
+
+    def learn(self, rows: Rows, now: float) -> None:
+        if self._time is not None:
+            self._wide.age(min(max(now - self._time, 0), 86400))
+        self._time = now
+        self._absorb(rows, share=0.4, replays=1)
+
+    def learn_final(self, rows: Rows, epoch: int) -> None:
+        """Each row counts once in the posterior; further epochs only train the network."""
+        if not epoch:
+            self._absorb(rows, share=0.1, replays=T("filereplay", 4))
+        elif self._deep:
+            wide = self._wide.logits(rows)
+            self._deep.train(rows, wide, len(rows))
+            self._deep.centre(rows, wide)
+
+    def settle(self, thoroughly: bool = False) -> None:
+        for _ in range(4 * thoroughly):
+            self._refit(T("replay", 6))
+        if self._fresh >= min(max(T("share", 0.08) * len(self._wide.memory), 20), T("every", 2500)):
+            self._refit(T("replay", 6))
+
+    def predict(self, rows: Rows) -> Floats:
+        return sigmoid(self._wide.logits(rows) + (self._deep.logits(rows) if self._deep else 0))
+
+    def export(self) -> tuple[WideWeights, DeepWeights | None]:
+        return self._wide.export(), self._deep.export() if self._deep else None
+
+    def state(self) -> State:
+        deep = self._deep.state() if self._deep else {}
+        return {"wide": self._wide.state(), "deep": deep, "fresh": self._fresh, "time": self._time}
+
+    def restore(self, state: State) -> None:
+        self._wide.restore(state["wide"])
+        if self._deep:
+            self._deep.restore(state["deep"])
+        self._fresh, self._time = state["fresh"], state["time"]
+
+    def _absorb(self, rows: Rows, share: float, replays: float) -> None:
+        for picks in np.array_split(np.arange(len(rows)), -(-len(rows) // _PIECE)):
+            piece = rows.take(picks)
+            before = self._wide.absorb(piece)
+            if self._deep:
+                self._deep.judge(piece, before)
+            self._fresh += len(piece)
+            if self._fresh >= max(share * len(self._wide.memory), _PIECE / 2):
+                self._refit(replays)
+
+    def _refit(self, replays: float) -> None:
+        fresh, self._fresh = self._fresh, 0
+        if not self._wide.memory:
+            return
+        logits = self._wide.refit()
+        if self._deep:
+            rows = self._wide.memory.whole()[0]
+            self._deep.train(rows, logits, int(min(replays * fresh, max(fresh, 40_000))))
+            self._deep.centre(rows, logits)

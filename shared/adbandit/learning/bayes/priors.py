@@ -1,0 +1,83 @@
+"""One prior deviation for each group of wide weights, fitted to the data (empirical Bayes)."""
+
+import numpy as np
+
+from adbandit.arrays import Floats, Ints
+from adbandit.config import ArmSettings
+from adbandit.features.tokens import CONSTANT, ID, MOST_FIELDS, POSITION
+from adbandit.learning.state import State
+from adbandit.tune import T
+
+BIAS_GROUP = CONSTANT
+ID_GROUP = ID * MOST_FIELDS
+
+
+class Priors:
+    def __init__(self, arm: ArmSettings) -> None:
+        self._variance, self._adaptive = arm.prior_variance, arm.learn_priors
+        self.scales: Floats = np.zeros(MOST_FIELDS * MOST_FIELDS, np.float32)
+        """By group; 0 for a group that no row has had."""
+        self._groups: Ints = np.zeros(0, np.int32)
+        self._next: Floats = np.zeros(0, np.float32)
+
+    def admit(self, groups: Ints) -> None:
+        if (new := np.unique(groups[self.scales.take(groups) == 0])).size:
+            self._groups = np.concatenate([self._groups, new])
+            first = np.sqrt(self._expected()[-len(new) :]).astype(np.float32)
+            self.scales[new] = first
+            self._next = np.concatenate([self._next, first])
+
+    def propose(self, groups: Ints, means: Floats, learnt: Floats, exact: Floats) -> None:
+        """One Fisher scoring step on the log variances, from weights at their posterior mode.
+
+        `learnt` is the share of each weight's prior variance that the data have removed. Under
+        the right prior, the squared means of a group add up to the same as these shares.
+        """
+        if not self._adaptive:
+            return
+        order = np.argsort(self._groups)
+        index = order[np.searchsorted(self._groups, groups, sorter=order)]
+        excess = np.bincount(index, means**2 - exact, len(order))
+        evidence = np.bincount(index, learnt**2, len(order))
+        logs = 2 * np.log(self.scales[self._groups], dtype=np.float64)
+        # The hyperprior is normal in the log variance, around what we would expect.
+        pull = np.where(self._groups == ID_GROUP, T("idpull", 1.0), T("pull", 0.25))
+        step = (excess / 2 - pull * (logs - np.log(self._expected()))) / (evidence / 2 + pull)
+        fitted = np.exp(logs + np.clip(step * T("ardstep", 0.7), -1, 1))
+        # New ads must stay worth a try, however alike the known ones are.
+        least = np.where(self._groups == ID_GROUP, T("idmin", 0.15) * self._variance, 1e-6)
+        fixed = np.isin(self._groups, (BIAS_GROUP, POSITION))
+        variances = np.where(fixed, self._expected(), np.clip(fitted, least, 9.0))
+        self._next = np.sqrt(variances).astype(np.float32)
+
+    def adopt(self, groups: Ints) -> Floats:
+        """Switch to the proposed scales; returns the factor by which each of `groups` grew."""
+        before = self.scales.take(groups)
+        self.scales[self._groups] = self._next
+        return self.scales.take(groups) / before
+
+    def state(self) -> State:
+        return {"groups": self._groups, "scales": self.scales[self._groups], "next": self._next}
+
+    def restore(self, state: State) -> None:
+        self._groups, self._next = state["groups"], state["next"]
+        self.scales[self._groups] = state["scales"]
+
+    def _expected(self) -> Floats:
+        """Variances before any data. Each kind of feature shares a fixed total among its groups."""
+        if not self._adaptive:
+            return np.full(len(self._groups), self._variance)
+        ad, context = np.divmod(self._groups, MOST_FIELDS)
+        variances = np.zeros(len(self._groups))
+        for kind, total in (
+            (ad == 0, T("ctx", 0.5)),
+            (context == 0, T("ad", 0.3)),
+            ((ad == ID) & (context > 0), T("idx", 0.15)),
+            ((ad > ID) & (context > 0), T("adx", 0.3)),
+        ):
+            variances[kind] = total / max(kind.sum(), 3)
+        variances[self._groups == ID_GROUP] = T("id", 0.3)
+        variances *= self._variance
+        variances[self._groups == POSITION] = 1.0
+        variances[self._groups == BIAS_GROUP] = 4.0
+        return variances

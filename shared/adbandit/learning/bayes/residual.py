@@ -1,0 +1,98 @@
+"""The deep part of `hybrid-bayes`: a network that learns what the regression gets wrong."""
+
+import numpy as np
+import torch
+from scipy.special import expit
+
+from adbandit.arrays import Floats
+from adbandit.config import ArmSettings
+from adbandit.learning.losses import log_loss
+from adbandit.learning.network import DeepNetwork
+from adbandit.learning.rows import Rows
+from adbandit.learning.state import State
+from adbandit.snapshot import DeepWeights
+from adbandit.tune import T
+
+_CENTRING_ROWS = 2000
+
+
+class Residual:
+    """Its output counts only as far as it has helped on rows that it had not yet seen.
+
+    So where the truth is linear, or the network overfits, the gain stays near 0 and costs nothing.
+    """
+
+    def __init__(self, arm: ArmSettings, rng: np.random.Generator, device: torch.device) -> None:
+        self._network, self._rng = DeepNetwork(arm, rng, device), rng
+        self._slope = self._curvature = 0.0
+        """Derivatives of recent rows' log likelihood by the gain."""
+        self._applied = self._shift = 0.0
+
+    @property
+    def gain(self) -> float:
+        doubt = T("doubt", 1.0) * np.sqrt(self._curvature)
+        return float(np.clip((self._slope - doubt) / (self._curvature + 5), 0, T("maxgain", 1.0)))
+
+    def logits(self, rows: Rows) -> Floats:
+        return self._applied * (self._outputs(rows) if self._applied else 0) + self._shift
+
+    def judge(self, rows: Rows, wide: Floats) -> None:
+        """`wide` holds the regression's logits; neither part has learnt these rows."""
+        rates = expit(wide.astype(np.float64))
+        weights = rows.exposures * rates * (1 - rates)
+        if (total := float(weights.sum())) <= 0:
+            return
+        outputs = self._outputs(rows)
+        outputs = outputs - weights @ outputs / total
+        kept = 0.5 ** (total / T("judge", 1000))
+        self._slope = kept * self._slope + float((rows.clicks - rows.exposures * rates) @ outputs)
+        self._curvature = kept * self._curvature + float(weights @ outputs**2)
+
+    def train(self, rows: Rows, wide: Floats, draws: int) -> None:
+        """Replay about `draws` rows. Clicks are rare, so they are drawn more and weigh less."""
+        network, size = self._network, int(T("batch", 256))
+        clicked, others = np.flatnonzero(rows.clicks), np.flatnonzero(rows.clicks == 0)
+        boost = T("boost", 0.25)
+        if not len(clicked) or not len(others):
+            return
+        count = min(max(round(size * max(boost, len(clicked) / len(rows))), 1), size - 1)
+        weights = np.repeat(
+            [len(clicked) / count, len(others) / (size - count)], [count, size - count]
+        )
+        weights *= size / len(rows)
+        for _ in range(-(-draws // size)):
+            picks = np.concatenate(
+                [self._rng.choice(clicked, count), self._rng.choice(others, size - count)]
+            )
+            batch = rows.take(picks)
+            logits = network.logits(batch, dropout=True) + network.tensor(wide[picks])
+            labels = (network.tensor(weights * part) for part in (batch.exposures, batch.clicks))
+            network.step(log_loss(logits, *labels))
+
+    def centre(self, rows: Rows, wide: Floats) -> None:
+        """Shift the output so that recent rows' expected clicks stay those of the regression."""
+        self._applied, self._shift = self.gain, 0.0
+        if not self._applied:
+            return
+        recent = np.arange(max(len(rows) - _CENTRING_ROWS, 0), len(rows))
+        rows, wide = rows.take(recent), wide[recent].astype(np.float64)
+        wanted, logits = rows.exposures @ expit(wide), wide + self.logits(rows)
+        for _ in range(4):
+            rates = expit(logits + self._shift)
+            slope = rows.exposures @ (rates * (1 - rates)) + 1e-9
+            self._shift += float(np.clip((wanted - rows.exposures @ rates) / slope, -2, 2))
+
+    def export(self) -> DeepWeights:
+        return self._network.export(self._applied, self._shift)
+
+    def state(self) -> State:
+        gate = [self._slope, self._curvature, self._applied, self._shift]
+        return {"network": self._network.state(), "gate": gate}
+
+    def restore(self, state: State) -> None:
+        self._network.restore(state["network"])
+        self._slope, self._curvature, self._applied, self._shift = state["gate"]
+
+    @torch.no_grad()
+    def _outputs(self, rows: Rows) -> Floats:
+        return self._network.logits(rows, dropout=False).cpu().numpy()

@@ -1,0 +1,104 @@
+"""The mode of a logistic regression's posterior, by Newton's method with conjugate gradients."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import expit
+
+from adbandit.arrays import Floats
+
+_NEWTON_STEPS = 12
+_CG_STEPS = 8
+_CONVERGED = 0.3
+"""A step that moves no logit further than this was within the quadratic region."""
+
+
+@dataclass
+class Likelihood:
+    """The loss is sum(exposures x softplus(z) - clicks x z), for z = matrix @ weights + offsets."""
+
+    matrix: csr_array
+    offsets: Floats
+    exposures: Floats
+    clicks: Floats
+
+    @cached_property
+    def _squared(self) -> csr_array:
+        matrix = self.matrix
+        return csr_array((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape)
+
+    def logits(self, weights: Floats) -> Floats:
+        logits: Floats = self.matrix @ weights + self.offsets
+        return logits
+
+    def derivatives(self, logits: Floats) -> tuple[Floats, Floats]:
+        """For each row: observed less expected clicks, and the loss's curvature."""
+        rates = expit(logits)
+        expected = self.exposures * rates
+        return self.clicks - expected, expected * (1 - rates)
+
+    def precisions(self, curvature: Floats) -> Floats:
+        """The diagonal of the Hessian."""
+        diagonal: Floats = curvature @ self._squared
+        return diagonal
+
+    def variances(self, weight_variances: Floats) -> Floats:
+        variances: Floats = self._squared @ weight_variances
+        return variances
+
+    def loss(self, logits: Floats) -> float:
+        softplus = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
+        return float((self.exposures * softplus - self.clicks * logits).sum(dtype=np.float64))
+
+
+def find_mode(
+    data: Likelihood, precision: Floats, centre: Floats, start: Floats
+) -> tuple[Floats, Floats]:
+    """The weights and logits that minimise the loss under a diagonal normal prior."""
+
+    def objective(weights: Floats, logits: Floats) -> float:
+        penalty = (precision * (weights - centre) ** 2).sum(dtype=np.float64)
+        return data.loss(logits) + 0.5 * float(penalty)
+
+    weights, logits = start, data.logits(start)
+    best = objective(weights, logits)
+    for _ in range(_NEWTON_STEPS):
+        residuals, curvature = data.derivatives(logits)
+        descent = residuals @ data.matrix - precision * (weights - centre)
+        step, moves = solve(data, curvature, precision, descent, _CG_STEPS)
+        for size in 0.5 ** np.arange(12, dtype=np.float32):
+            if (value := objective(weights + size * step, logits + size * moves)) <= best:
+                break
+        else:
+            break
+        weights, logits, best = weights + size * step, logits + size * moves, value
+        if size == 1 and np.quantile(np.abs(moves[:: 1 + len(moves) // 2000]), 0.995) < _CONVERGED:
+            break
+    return weights, logits
+
+
+def solve(
+    data: Likelihood, curvature: Floats, precision: Floats, target: Floats, steps: int
+) -> tuple[Floats, Floats]:
+    """Approximately, x such that Hessian @ x = target; and matrix @ x."""
+    matrix, transposed = data.matrix, data.matrix.T
+    diagonal = precision + data.precisions(curvature)
+    solution, moves = np.zeros_like(target), np.zeros_like(curvature)
+    residual = target.copy()
+    direction = residual / diagonal
+    size = first = float(residual @ direction)
+    for _ in range(steps):
+        if size <= max(1e-4 * first, 1e-12):
+            break
+        along = matrix @ direction
+        product = transposed @ (curvature * along) + precision * direction
+        length = size / float(direction @ product)
+        solution += length * direction
+        moves += length * along
+        residual -= length * product
+        scaled = residual / diagonal
+        before, size = size, float(residual @ scaled)
+        direction = scaled + (size / before) * direction
+    return solution, moves

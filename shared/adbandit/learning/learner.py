@@ -1,0 +1,202 @@
+"""The learner: events in, snapshots and checkpoints out. It does no input or output of its own."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from pydantic import ValidationError
+
+from adbandit.arrays import Floats
+from adbandit.config import ArmSettings, Settings
+from adbandit.errors import ConfigError, FormatError
+from adbandit.events import Batch, Offsets, Record
+from adbandit.features import Encoder, EncoderState, Example
+from adbandit.learning import state
+from adbandit.learning.join import Change, Join
+from adbandit.learning.model import make_model
+from adbandit.learning.rows import Row, Rows
+from adbandit.schema import FEATURES, Features, Trained
+from adbandit.snapshot import Snapshot
+
+_GATHERED = 4096  # rows wait for this many, or for a snapshot: tiny batches learn poorly
+
+
+class Learner:
+    """Trains one arm's model. The same calls give the same weights, with or without a restore."""
+
+    def __init__(
+        self, arm: str, settings: Settings, index: Path | None = None, seed: int | None = 0
+    ):
+        """`index` is the join's SQLite file; without one the click window is kept in memory."""
+        self._name, self._arm = arm, settings.arms[arm]
+        self._rng = np.random.default_rng(seed)
+        self._encoder = Encoder(EncoderState(categorical=sorted(settings.features.categorical)))
+        self._model = make_model(self._arm, self._rng, settings.trainer.device)
+        self._join = Join(arm, settings, index)
+        self._waiting: list[Row] = []
+        self.trained = Trained()
+        self.unindexed: tuple[Offsets, Offsets] | None = None
+        """After a restore: the range of the log to pass through `reindex` before going on."""
+
+    @classmethod
+    def restore(
+        cls, checkpoint: bytes, arm: str, settings: Settings, index: Path | None = None
+    ) -> "Learner":
+        saved = state.load(checkpoint)
+        learner = cls(arm, settings, index)
+        try:
+            learner._restore_model(saved)
+            learner._join.restore(saved["join"])
+            learner.trained = Trained.model_validate(saved["trained"])
+        except BaseException:
+            learner.close()
+            raise
+        learner.unindexed = learner._join.unindexed()
+        return learner
+
+    @property
+    def offsets(self) -> Offsets:
+        """Where to read next."""
+        return dict(self._join.progress.end)
+
+    @property
+    def outcomes(self) -> Counter[str]:
+        """What became of the feedback, by kind."""
+        return self._join.outcomes
+
+    def reindex(self, batches: Iterable[Batch]) -> None:
+        self._join.reindex(batches)
+        self.unindexed = None
+
+    def consume(self, batch: Batch) -> list[tuple[Record, str]]:
+        """Join and learn. Returns the malformed records, each with the reason."""
+        changes, malformed = self._join.consume(batch)
+        for change in changes:
+            if change.learnt:
+                self._take(change)
+        if len(self._waiting) >= _GATHERED:
+            self._flush()
+        return malformed
+
+    def warm_start(
+        self,
+        examples: Callable[[], Iterable[Sequence[Example]]],
+        epochs: int | None = None,
+        negative_rate: float = 1.0,
+    ) -> None:
+        """Learn from final labels, of whose non-clicks only the share `negative_rate` was kept."""
+        for epoch in range(epochs or 1):
+            for chunk in examples():
+                if rows := [_row(example, negative_rate) for example in chunk]:
+                    self._model.learn_final(self._encode(rows, adapt=not epoch), epoch)
+            self._model.settle(thoroughly=not epoch)
+
+    def predict(self, examples: Sequence[Example]) -> Floats:
+        """The click probability of each example, in its own position."""
+        if not examples:
+            return np.zeros(0)
+        return self._model.predict(self._encode([_row(one, 1.0) for one in examples], adapt=False))
+
+    def snapshot(self, version: int, created: float) -> Snapshot:
+        self._flush()
+        self._model.settle()
+        wide, deep = self._model.export()
+        encoder = self._encoder.state.model_copy(deep=True)
+        wide = replace(
+            wide, scales=wide.scales[: encoder.ad.fields, : encoder.context.fields].copy()
+        )
+        trained = self.trained.model_copy()
+        snapshot = Snapshot(version, self._arm.model, created, encoder, wide, deep, trained)
+        snapshot.check()
+        return snapshot
+
+    def checkpoint(self) -> bytes:
+        """Weights, optimiser and offsets, to be stored in one write."""
+        self._flush()
+        self._join.progress.expire()
+        return state.dump(
+            {
+                "shape": _shape(self._arm),
+                "encoder": self._encoder.dump(),
+                "model": self._model.state(),
+                "rng": self._rng.bit_generator.state,
+                "join": self._join.state(),
+                "trained": self.trained.model_dump(),
+            }
+        )
+
+    def committed(self) -> None:
+        """The last checkpoint is durable, so what lies before its click window may go."""
+        self._join.prune()
+
+    def forget_old_impressions(self) -> None:
+        """For a learner that never checkpoints."""
+        self._join.progress.expire()
+        self._join.prune()
+
+    def close(self) -> None:
+        self._join.close()
+
+    def _restore_model(self, saved: state.State) -> None:
+        for key, value in _shape(self._arm).items():
+            if saved["shape"].get(key, value) != value:
+                raise ConfigError(
+                    f"arms.{self._name}.{key} is {value!r}, but the arm has been trained with "
+                    f"{saved['shape'][key]!r}; set it back, or give the new model a new arm"
+                )
+        try:
+            self._encoder = Encoder.load(saved["encoder"], self._encoder.state.categorical)
+            self._model.restore(saved["model"])
+            self._rng.bit_generator.state = saved["rng"]
+        except (KeyError, ValueError, RuntimeError) as error:
+            raise FormatError(f"the checkpoint is incomplete: {error!r}") from None
+
+    def _take(self, change: Change) -> None:
+        impression = change.impression
+        # The Bayesian models wait for clicks that are still to come; the others' loss allows for it.
+        exposure = change.released if self._arm.bayesian else change.shown
+        if exposure or change.clicked:
+            try:
+                context, ad = _features(impression.context), _features(impression.ad.features)
+            except ValidationError:
+                self.outcomes["malformed"] += 1
+                return
+            row = Row(context, impression.ad.id, ad, change.position, exposure, change.clicked)
+            self._waiting.append(row)
+        self.trained.impressions += change.shown
+        self.trained.clicks += change.clicked
+
+    def _flush(self) -> None:
+        if self._waiting:
+            rows, self._waiting = self._waiting, []
+            self._model.learn(self._encode(rows, adapt=True), self._join.progress.now)
+
+    def _encode(self, rows: Sequence[Row], adapt: bool) -> Rows:
+        if adapt:
+            self._encoder.contexts.adapt(row.context for row in rows)
+            self._encoder.ads.adapt(row.ad for row in rows)
+        return Rows.encode(self._encoder, rows)
+
+
+def _features(raw: msgspec.Raw) -> Features:
+    return FEATURES.validator.validate_json(bytes(raw)) or {}
+
+
+def _row(example: Example, negative_rate: float) -> Row:
+    exposure = 1.0 if example.click else 1 / negative_rate
+    return Row(
+        example.context, example.ad_id, example.ad, example.position, exposure, example.click
+    )
+
+
+def _shape(arm: ArmSettings) -> dict[str, object]:
+    """The settings that stored weights depend on."""
+    shape: dict[str, object] = {"model": arm.model, "hash_bits": arm.hash_bits}
+    if arm.model != "blr":
+        shape["hidden"] = arm.hidden
+    if arm.has_dropout:
+        shape["head_units"] = arm.head_units
+    return shape

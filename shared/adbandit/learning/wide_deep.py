@@ -1,0 +1,70 @@
+"""`wide-deep` and the paper's `hybrid`: both parts trained together by gradient descent."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adbandit.arrays import Floats
+from adbandit.config import ArmSettings
+from adbandit.features.tokens import MOST_FIELDS
+from adbandit.learning.losses import fake_negative_loss, log_loss
+from adbandit.learning.network import DeepNetwork
+from adbandit.learning.rows import Rows
+from adbandit.learning.state import State
+from adbandit.learning.tables import Table
+from adbandit.ranking.scorer import mean_rate
+from adbandit.snapshot import START_LOGIT, DeepWeights, WideWeights
+
+_WIDE_RATE = 3.0  # over the embeddings' rate
+_SMALLEST_BATCH, _LARGEST_BATCH = 64, 256
+
+
+class WideDeepModel:
+    def __init__(self, arm: ArmSettings, rng: np.random.Generator, device: torch.device) -> None:
+        self._bits, self._rng = arm.hash_bits, rng
+        self._deep = DeepNetwork(arm, rng, device)
+        zeros = np.zeros((1 << self._bits, 1), np.float32)
+        self._wide = Table(zeros, arm.learning_rate * _WIDE_RATE, 1.0, device)
+
+    def learn(self, rows: Rows, now: float) -> None:
+        self._descend(rows, fake_negative_loss)
+
+    def learn_final(self, rows: Rows, epoch: int) -> None:
+        self._descend(rows, log_loss)
+
+    def settle(self, thoroughly: bool = False) -> None:
+        """Nothing waits: each row is learnt as it comes."""
+
+    @torch.no_grad()
+    def predict(self, rows: Rows) -> Floats:
+        logits = self._logits(rows, dropout=False).cpu().numpy()
+        return mean_rate(logits, self._deep.dropout_variance(rows))
+
+    def export(self) -> tuple[WideWeights, DeepWeights]:
+        weights = self._wide.weights[:, 0].cpu().numpy()
+        slots = np.flatnonzero(weights != 0).astype(np.int32)
+        scales = np.broadcast_to(np.float32(1), (MOST_FIELDS, MOST_FIELDS))
+        means = weights[slots]
+        wide = WideWeights(self._bits, False, scales, slots, means, np.zeros_like(means))
+        return wide, self._deep.export()
+
+    def state(self) -> State:
+        return {"wide": self._wide.state(), "deep": self._deep.state()}
+
+    def restore(self, state: State) -> None:
+        self._wide.restore(state["wide"])
+        self._deep.restore(state["deep"])
+
+    def _logits(self, rows: Rows, dropout: bool) -> Tensor:
+        wide = (self._wide(rows.contexts) + self._wide(rows.ads))[:, 0]
+        return wide + self._deep.logits(rows, dropout) + START_LOGIT
+
+    def _descend(self, rows: Rows, loss: Callable[[Tensor, Tensor, Tensor], Tensor]) -> None:
+        size = min(max(len(rows) // 16, _SMALLEST_BATCH), _LARGEST_BATCH)
+        for picks in np.array_split(self._rng.permutation(len(rows)), -(-len(rows) // size)):
+            batch = rows.take(picks)
+            labels = self._deep.tensor(batch.exposures), self._deep.tensor(batch.clicks)
+            self._deep.step(loss(self._logits(batch, dropout=True), *labels))
+            self._wide.step()

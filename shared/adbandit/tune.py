@@ -1,0 +1,5 @@
+KNOBS: dict[str, float] = {}
+
+
+def T(name: str, default: float) -> float:
+    return KNOBS.get(name, default)
