@@ -99,21 +99,23 @@ _UNMATCHED = RankResponse(request_id="", arm="", model_version=0, randomized=Fal
 def play(world: World, agent: Agent) -> Trace:
     """Play `world.requests` requests, and record all that was shown."""
     game, recorder = Game(world, agent), Recorder()
+    history = predict(agent, world.history)
     for visit, _, shown in islice(game.turns(), world.requests):
         recorder.add(visit, shown)
-    if world.holdout:
+    if cases := world.holdout():
         game.deliver()
         game.update()
-    return Trace(
-        *recorder.finish(), game.rank_seconds, game.learn_seconds, predict(agent, world.holdout)
-    )
+    seconds = game.rank_seconds, game.learn_seconds
+    return Trace(*recorder.finish(), *seconds, history, predict(agent, cases))
 
 
 def predict(agent: Agent, cases: Sequence[Labelled]) -> list[tuple[bool, float]]:
     """(click, predicted ctr) for every candidate, through shadow calls, which teach nothing."""
     pairs: list[tuple[bool, float]] = []
     for case in cases:
-        response = agent.rank(case.request | {"shadow": True, "k": len(case.clicks)})
+        response = agent.rank(
+            case.request | {"request_id": "test", "shadow": True, "k": len(case.clicks)}
+        )
         ctr = {ad.id: ad.ctr for ad in response.ads}
         predicted = [ctr[candidate["id"]] for candidate in case.request["candidates"]]
         pairs += zip(case.clicks, predicted, strict=True)

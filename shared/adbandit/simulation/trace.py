@@ -57,7 +57,9 @@ class Trace:
     rank_seconds: float
     learn_seconds: float
     """CPU time in `rank`, and in `update`."""
+    history: list[tuple[bool, float]]
     holdout: list[tuple[bool, float]]
+    """(click, predicted ctr): on the world's history before the run, on its holdout after."""
 
     @property
     def regrets(self) -> Floats:

@@ -3,11 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from pydantic import Field, PositiveInt
 
+from adbandit.arrays import Floats
 from adbandit.config.base import Section
+
+TruthKind: TypeAlias = Literal["linear", "deep"]
 
 START = 1_700_000_000.0  # simulated clocks begin at a plausible date
 
@@ -19,9 +22,9 @@ class Visit:
     time: float
     request: dict[str, Any]
     ids: list[str]
-    truth: Sequence[float]
+    truth: Floats
     """The click probability in position 0."""
-    coins: Sequence[float]
+    coins: Floats
     """Uniform draws, made before any agent chooses, so that all agents have the same luck."""
     best: int
     """The candidate that the oracle puts first."""
@@ -29,9 +32,9 @@ class Visit:
     """Expected (clicks, bid x clicks) of the best slate."""
     random: tuple[float, float]
     """The same for a uniformly random slate."""
-    ages: Sequence[float] | None = None
+    ages: Floats | None = None
     """Seconds since launch; infinite for an ad that was there from the start."""
-    dismissal: Sequence[float] | None = None
+    dismissal: Floats | None = None
     delay: float = 0.0
     """Seconds until this visitor's clicks arrive."""
     logged: str | None = None
@@ -54,8 +57,10 @@ class World(ABC):
     """What each slot multiplies the click probability by."""
     click_window: float = 3600.0
     """How long an agent should wait for a click."""
-    holdout: Sequence[Labelled] = ()
-    """Never played; the final model is scored on it."""
+    anonymous = False
+    """Candidates are rows of a file, so their ids mean nothing."""
+    history: Sequence[Labelled] = ()
+    """A log from before the run, for a warm start."""
 
     def __init__(self, spec: "WorldSpec", seed: int) -> None:
         self.seed = seed
@@ -65,6 +70,10 @@ class World(ABC):
 
     def clock(self) -> float:
         return self.now
+
+    def holdout(self) -> Sequence[Labelled]:
+        """Never played; the final model is scored on it."""
+        return ()
 
     @abstractmethod
     def visits(self) -> Iterator[Visit]:

@@ -1,8 +1,10 @@
-"""What the oracle and a random policy would earn, for a block of requests at once."""
+"""Arithmetic that the worlds share, done for a block of requests at once."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit
 
 from adbandit.arrays import Floats, Ints
 
@@ -23,3 +25,8 @@ def yardsticks(truth: Floats, bids: Floats, visibility: Sequence[float]) -> Iter
 def offer(rng: np.random.Generator, requests: int, ads: int, candidates: int) -> Ints:
     """For each request, distinct ads in random order: (requests, candidates)."""
     return np.argsort(rng.random((requests, ads)), axis=1)[:, :candidates]
+
+
+def level(logits: Floats, rate: float) -> float:
+    """The intercept that gives these logits a mean probability of `rate`."""
+    return float(brentq(lambda shift: expit(shift + logits).mean() - rate, -200, 200, xtol=1e-4))

@@ -1,16 +1,15 @@
 """An invented market, which needs no download. Requests are drawn in blocks, for speed."""
 
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import expit
 
 from adbandit.arrays import Floats, Ints
-from adbandit.simulation.world import START, Visit, World
-from adbandit.simulation.worlds.slates import offer, yardsticks
+from adbandit.simulation.world import START, Labelled, Visit, World
+from adbandit.simulation.worlds.slates import level, offer, yardsticks
 from adbandit.simulation.worlds.synthetic_spec import SyntheticKeys
 from adbandit.simulation.worlds.traits import MAIN, TASTE, TWIST, WIDTH, Group, Population
 
@@ -79,8 +78,8 @@ class SyntheticWorld(World):
         times = rng.uniform(0, spec.season_period, 2000)
         sample = self._logits(self._draw_users(2000, rng), market, times)
         sample = np.take_along_axis(sample, rng.integers(size, size=(2000, 10)), axis=1)
-        self._level = _level(sample, spec.ctr)
-        self._dismiss_level = _level(-sample, spec.dismiss_rate) if spec.dismiss_rate else None
+        self._level = level(sample, spec.ctr)
+        self._dismiss_level = level(-sample, spec.dismiss_rate) if spec.dismiss_rate else None
 
     def visits(self) -> Iterator[Visit]:
         rng = np.random.default_rng([self.seed, 1])
@@ -88,6 +87,11 @@ class SyntheticWorld(World):
         for first in count(0, _BLOCK):
             yield from self._block(first, market, rng)
             market.advance(START + (first + _BLOCK) / self.rate, _BLOCK / self.rate)
+
+    def holdout(self) -> list[Labelled]:
+        later = islice(self.visits(), self.requests, self.requests + self.spec.holdout)
+        visits = later if self.spec.holdout else ()
+        return [Labelled(visit.request, (visit.coins < visit.truth).tolist()) for visit in visits]
 
     def _draw_users(self, size: int, rng: np.random.Generator) -> Group:
         group = self._people.draw(size, rng)
@@ -144,8 +148,3 @@ class SyntheticWorld(World):
                 dismissals[i],
                 delay,
             )
-
-
-def _level(logits: Floats, rate: float) -> float:
-    """The intercept that gives these logits a mean probability of `rate`."""
-    return float(brentq(lambda level: expit(level + logits).mean() - rate, -200, 200, xtol=1e-4))

@@ -41,6 +41,9 @@ class SyntheticKeys(WorldSpec):
     dismiss_rate: float = Field(
         default=0.0, ge=0, lt=1, description="Of a random ad; an ad that fits gets fewer."
     )
+    holdout: NonNegativeInt = Field(
+        default=0, description="Further requests, on all of whose ads the final model is scored."
+    )
 
     @model_validator(mode="after")
     def _can_be_played(self) -> Self:

@@ -1,0 +1,31 @@
+"""Flags that choose and change a world, for `simulate` and `traffic`."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from adbandit.errors import ConfigError
+
+Data = Annotated[
+    Path | None, typer.Option(help="The file or folder of a world that is made from real data.")
+]
+Keys = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Replace a key of the world file; repeatable."),
+]
+
+
+def parse_keys(pairs: list[str] | None) -> dict[str, object]:
+    """A value is TOML, and text needs no quotes."""
+    keys: dict[str, object] = {}
+    for pair in pairs or ():
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise ConfigError(f"--set {pair}: should be KEY=VALUE")
+        try:
+            keys[key.strip()] = tomllib.loads(f"value = {value}")["value"]
+        except tomllib.TOMLDecodeError:
+            keys[key.strip()] = value
+    return keys

@@ -1,0 +1,105 @@
+"""Agents by name: `random`, or `model:policy` followed by any `:setting=value`."""
+
+from functools import partial
+from typing import Any, Literal, TypeVar, get_args
+
+from pydantic import BaseModel, NonNegativeInt, ValidationError
+
+from adbandit.bandit import Bandit
+from adbandit.config.arm import ArmSettings, ModelName
+from adbandit.errors import ConfigError
+from adbandit.features import Example
+from adbandit.simulation.play import Agent
+from adbandit.simulation.posteriors import POSTERIORS
+from adbandit.simulation.posteriors.settings import ResearchSettings
+from adbandit.simulation.presets import PRESETS, Preset
+from adbandit.simulation.problems import explain
+from adbandit.simulation.research import ResearchAgent
+from adbandit.simulation.respond import RandomAgent
+from adbandit.simulation.runner import AgentFactory
+from adbandit.simulation.world import World
+
+MODELS = (*get_args(ModelName), *POSTERIORS)
+_ALL_ROWS = 2_000_000  # more than the thesis's longest run
+
+S = TypeVar("S", bound=BaseModel)
+
+
+class _Served(ArmSettings):
+    training: Literal["online", "reset"] | None = None
+    """Online keeps no rows to refit on, and reset keeps them all; the default is the arm's."""
+    warm_epochs: NonNegativeInt = 0
+
+
+class _Research(ResearchSettings):
+    warm_epochs: NonNegativeInt = 0
+
+
+def agent_factory(name: str, preset: str | None = None) -> AgentFactory:
+    """As in `hybrid:ucb` or `dropout:thompson:hidden=100/50:dropout=0.3`."""
+    if preset is not None and preset not in PRESETS:
+        raise ConfigError(f"no preset {preset}; there are {', '.join(PRESETS)}")
+    if name == "random":
+        return RandomAgent
+    model, given = _parse(name)
+    chosen = PRESETS[preset] if preset else Preset({}, {}, {})
+    given = chosen.by_model.get(model, {}) | given
+    if model not in POSTERIORS:
+        return partial(_served, _check(name, _Served, chosen.served | given | {"model": model}))
+    settings = _check(name, _Research, chosen.research | given)
+    if model == "network" and settings.policy in ("ucb", "thompson"):
+        raise ConfigError(f"agent {name}: a plain network has no heads; use greedy or epsilon")
+    return partial(_research, model, settings)
+
+
+def _parse(name: str) -> tuple[str, dict[str, Any]]:
+    model, *parts = name.split(":")
+    if model not in MODELS:
+        raise ConfigError(f"agent {name}: the model should be one of {', '.join(MODELS)}")
+    if not parts or "=" in parts[0]:
+        raise ConfigError(f"agent {name}: give a policy too, as in {model}:greedy")
+    given = {"policy": parts[0]}
+    for part in parts[1:]:
+        key, equals, value = part.partition("=")
+        if not equals:
+            raise ConfigError(f"agent {name}: {part!r} should be setting=value")
+        given[key] = value.replace("/", ",")  # a comma would end the agent's name
+    return model, given
+
+
+def _check(name: str, kind: type[S], values: dict[str, Any]) -> S:
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise ConfigError(f"agent {name}: {explain(error, kind.model_fields)}") from None
+
+
+def _research(model: str, settings: _Research, world: World) -> Agent:
+    agent = ResearchAgent(model, settings, world)
+    if settings.warm_epochs:
+        _need_history(world)
+        agent.warm_start(settings.warm_epochs)
+    return agent
+
+
+def _served(settings: _Served, world: World) -> Agent:
+    arm = settings.model_dump(include=set(ArmSettings.model_fields), exclude_unset=True)
+    if settings.training:
+        arm.setdefault("replay_rows", _ALL_ROWS if settings.training == "reset" else 0)
+    bandit = Bandit(
+        seed=world.seed, clock=world.clock, random_share=0.0, click_window=world.click_window, **arm
+    )
+    if settings.warm_epochs:
+        _need_history(world)
+        examples = [
+            Example(case.request["context"], card["id"], card["features"], click)
+            for case in world.history
+            for card, click in zip(case.request["candidates"], case.clicks, strict=True)
+        ]
+        bandit._warm_start(examples, settings.warm_epochs)
+    return bandit
+
+
+def _need_history(world: World) -> None:
+    if not world.history:
+        raise ConfigError("warm_epochs needs a log to start from: a ratings world with warm_users")
