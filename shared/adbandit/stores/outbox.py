@@ -10,8 +10,6 @@ from adbandit.stores.locks import try_lock
 from adbandit.stores.log import EventLog
 from adbandit.stores.sqlite_log import SqliteLog
 
-_MESSAGES_AT_ONCE = 2000
-
 
 class Outbox:
     """Any number of processes append; one at a time forwards, which keeps the order.
@@ -19,6 +17,9 @@ class Outbox:
     A crash between sending and deleting sends those messages again. The trainer's join counts
     an impression and its click once however often it meets them.
     """
+
+    AT_ONCE = 2000
+    """About how many messages one `forward` moves."""
 
     def __init__(self, path: Path, max_bytes: int) -> None:
         self._path = path
@@ -45,7 +46,7 @@ class Outbox:
 
     def forward(self, log: EventLog) -> tuple[int, int]:
         """Move the oldest messages to `log`. Returns how many, and how many it could not take."""
-        messages, stop = self._queue.oldest(_MESSAGES_AT_ONCE)
+        messages, stop = self._queue.oldest(self.AT_ONCE)
         if not messages:
             return 0, 0
         too_large = log.append(messages)

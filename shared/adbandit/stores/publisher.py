@@ -15,7 +15,7 @@ from adbandit.stores.catalog import Catalog, Version
 from adbandit.stores.locks import try_lock
 from adbandit.stores.mirror import mirror
 from adbandit.stores.opening import open_local_copy, open_registry
-from adbandit.stores.registry import Lease, LeaseHeld, LeaseLost, snapshot_record
+from adbandit.stores.registry import Lease, LeaseLost, snapshot_record
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
@@ -98,7 +98,7 @@ class Publisher:
     def save(
         self, checkpoint: bytes, snapshot: Publishable | None = None, held: str | None = None
     ) -> Catalog:
-        """Store both at once. The snapshot is served, unless `held` says why not or a pin is set."""
+        """Store both at once. The snapshot is served, unless it is `held` or a pin is set."""
         written, model = {"checkpoint": checkpoint}, None
         if snapshot is not None:
             version = Version(
@@ -144,10 +144,7 @@ class Publisher:
         dead = lock.read()
         self._lease = Lease.new(self.arm, self._settings.trainer.lease)
         self._lost.clear()
-        try:
-            self.registry.acquire(self._lease, dead)
-        except LeaseHeld as error:
-            raise LeaseHeld(f"{error}; stop that trainer first, or use another arm") from None
+        self.registry.acquire(self._lease, dead)
         with suppress(OSError):
             lock.truncate(0)
             lock.write(self._lease.token)

@@ -19,6 +19,11 @@ from adbandit.stores.shelf import Shelf, Values
 class LeaseHeld(AdbanditError):
     """Another process is training this arm."""
 
+    def __init__(self, arm: str, holder: str) -> None:
+        advice = "stop that trainer first, or use another arm"
+        super().__init__(f"arm {arm} is being trained by {holder}; {advice}")
+        self.holder = holder
+
 
 class LeaseLost(AdbanditError):
     """The lease ran out, so nothing was written."""
@@ -113,8 +118,7 @@ class ModelRegistry:
         while (held := self.shelf.get(lease.arm, "lease")) is None or held == dead:
             if self.shelf.swap(lease.arm, {"lease": held}, {"lease": lease.token}, lease.seconds):
                 return
-        holder = held.decode(errors="replace").partition(" ")[2]
-        raise LeaseHeld(f"arm {lease.arm} is being trained by {holder}")
+        raise LeaseHeld(lease.arm, held.decode(errors="replace").partition(" ")[2])
 
     def renew(self, lease: Lease) -> None:
         self._write(lease, {"lease": lease.token}, lease.seconds)

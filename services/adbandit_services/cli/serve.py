@@ -1,0 +1,133 @@
+"""`adbandit serve`, `ranker` and `trainer`."""
+
+import logging
+import os
+import socket
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from adbandit.errors import AdbanditError, ConfigError
+from adbandit_services.cli.options import Config, DataDir
+
+if TYPE_CHECKING:
+    from adbandit.config import Settings
+
+Host = Annotated[str | None, typer.Option(help="The address to listen on. [default: 127.0.0.1]")]
+Port = Annotated[int | None, typer.Option(help="0 picks a free one. [default: 8000]")]
+Workers = Annotated[int | None, typer.Option(help="Ranker processes. [default: 1]")]
+
+
+def register(app: typer.Typer) -> None:
+    for command in (serve, ranker, trainer):
+        app.command()(command)
+
+
+def serve(
+    config: Config = None,
+    data_dir: DataDir = None,
+    host: Host = None,
+    port: Port = None,
+    workers: Workers = None,
+) -> None:
+    """Run the ranker and the trainer, and restart whichever dies."""
+    settings = _begin("serve", config, data_dir=data_dir, host=host, port=port, workers=workers)
+    _supervise(settings, config, trainer=True)
+
+
+def ranker(
+    config: Config = None,
+    data_dir: DataDir = None,
+    host: Host = None,
+    port: Port = None,
+    workers: Workers = None,
+    inherited: Annotated[int | None, typer.Option("--socket", hidden=True)] = None,
+) -> None:
+    """Run the ranker alone: answer /rank and /feedback with the latest models."""
+    from adbandit_services.process import listen
+
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or NumPy starts a thread for each core
+    settings = _begin("ranker", config, data_dir=data_dir, host=host, port=port, workers=workers)
+    if inherited is None and settings.workers > 1:
+        _supervise(settings, config, trainer=False)
+        return
+    own = inherited is None
+    with listen(settings, settings.port) if own else socket.socket(fileno=inherited) as listener:
+        from adbandit_services.ranker.app import run_worker
+
+        run_worker(settings, listener)
+
+
+def trainer(
+    config: Config = None,
+    data_dir: DataDir = None,
+    arm: Annotated[
+        list[str] | None, typer.Option(help="Train only this arm; may be repeated. [default: all]")
+    ] = None,
+    host: Host = None,
+    port: Annotated[int | None, typer.Option(help="For /metrics. [default: 8001]")] = None,
+    listen: Annotated[bool, typer.Option(hidden=True)] = True,
+) -> None:
+    """Run the trainer alone: learn from the log and publish models.
+
+    A second trainer for an arm is a standby, and takes over when the first dies.
+    """
+    from adbandit_services.process import stop_on_signals
+
+    settings = _begin("trainer", config, data_dir=data_dir, host=host)
+    arms = dict.fromkeys(name for names in arm or settings.arms for name in names.split(","))
+    if unknown := [name for name in arms if name not in settings.arms]:
+        raise ConfigError(f"there is no arm {unknown[0]}; the arms are {', '.join(settings.arms)}")
+    stop = stop_on_signals()
+    if listen:
+        _show_metrics(settings, port)
+    _limit_threads()
+
+    from adbandit_services.trainer.loop import run_trainer
+
+    run_trainer(settings, list(arms), stop)
+
+
+def _begin(role: str, config: Path | None, **flags: object) -> "Settings":
+    from adbandit.config import load_settings
+    from adbandit_services.process import prepare_data_dir, start_logging
+
+    settings = load_settings(config, os.environ, **flags)
+    prepare_data_dir(settings)
+    start_logging(role)
+    return settings
+
+
+def _supervise(settings: "Settings", config: Path | None, trainer: bool) -> None:
+    from adbandit.stores import open_registry
+    from adbandit_services.cli.family import run_family
+    from adbandit_services.process import listen
+
+    open_registry(settings).close()  # refuses a bad address once, not in each child
+    flags = [f"--data-dir={settings.data_dir}", *([f"--config={config}"] if config else [])]
+    with listen(settings, settings.port) as listener:
+        run_family(listener, settings.workers, trainer, flags)
+
+
+def _show_metrics(settings: "Settings", port: int | None) -> None:
+    from adbandit_services.access import ApiKey
+    from adbandit_services.process import listen
+    from adbandit_services.trainer import metrics
+
+    try:
+        listener = listen(settings, settings.trainer.port if port is None else port)
+    except AdbanditError as error:
+        if port is not None or "port" in settings.trainer.model_fields_set:
+            raise
+        # Nobody asked for this port, and most likely another trainer has it.
+        logging.getLogger(__name__).warning("%s; give --port to have /metrics", error)
+    else:
+        metrics.serve(listener, ApiKey(settings.api_key))
+
+
+def _limit_threads() -> None:
+    """Batches are small, so more than a few threads would only take cores from the rankers."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, min(4, (cores or 1) // 2))))
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -1,0 +1,51 @@
+"""Responses as plain values, and the one shape that all errors have."""
+
+from typing import NamedTuple
+
+import msgspec
+from starlette.types import Send
+
+from adbandit.errors import InvalidRequest, Problem, RequestTooLarge, Unavailable
+
+_JSON = (b"content-type", b"application/json")
+
+
+class Answer(NamedTuple):
+    status: int
+    body: bytes
+    headers: tuple[tuple[bytes, bytes], ...] = ()
+
+    async def send(self, send: Send) -> None:
+        headers = [_JSON, (b"content-length", b"%d" % len(self.body)), *self.headers]
+        await send({"type": "http.response.start", "status": self.status, "headers": headers})
+        await send({"type": "http.response.body", "body": self.body})
+
+
+def invalid(error: InvalidRequest) -> Answer:
+    status = 413 if isinstance(error, RequestTooLarge) else 422
+    return Answer(status, msgspec.json.encode({"detail": error.problems}))
+
+
+def unavailable(error: Unavailable) -> Answer:
+    return _error(503, [], "unavailable", f"Try again: {error}", (b"retry-after", b"1"))
+
+
+def _error(
+    status: int, loc: list[str | int], kind: str, message: str, *headers: tuple[bytes, bytes]
+) -> Answer:
+    problem = Problem(loc=loc, msg=message, type=kind)
+    return Answer(status, msgspec.json.encode({"detail": [problem]}), headers)
+
+
+UNAUTHORIZED = _error(
+    401,
+    ["header", "authorization"],
+    "unauthorized",
+    "Send the API key as `Authorization: Bearer KEY`",
+    (b"www-authenticate", b"Bearer"),
+)
+ONLY_POST = _error(405, ["method"], "method_not_allowed", "Use POST", (b"allow", b"POST"))
+TOO_SLOW = _error(
+    408, ["body"], "timeout", "The body took too long to arrive", (b"connection", b"close")
+)
+FAILED = _error(500, [], "internal", "An internal error; the ranker's log has the cause")

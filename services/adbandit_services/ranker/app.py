@@ -1,0 +1,58 @@
+"""The ranker's web application, and one worker that serves it."""
+
+import gc
+import socket
+import sys
+from contextlib import closing
+from functools import cache
+from importlib.metadata import version
+
+import uvicorn
+from fastapi_offline import FastAPIOffline
+from starlette.types import ASGIApp
+from threadpoolctl import threadpool_limits
+
+from adbandit.config import Settings
+from adbandit_services.process import stop_on_signals
+from adbandit_services.ranker import openapi, status
+from adbandit_services.ranker.gate import STATIC, Gate
+from adbandit_services.ranker.service import Service
+
+
+def create_app(service: Service) -> ASGIApp:
+    app = FastAPIOffline(  # /docs then needs no CDN
+        title="adbandit",
+        summary="Ranks ads, learns from their clicks, and explores on purpose.",
+        version=version("adbandit"),
+        redoc_url=None,
+        static_url=STATIC,
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    app.include_router(status.router(service))
+    describe = cache(lambda: openapi.document(app, service.settings.api_key is not None))
+    app.openapi = describe  # type: ignore[method-assign]
+    return Gate(service, app)
+
+
+def run_worker(settings: Settings, listener: socket.socket) -> None:
+    """Serve until SIGTERM or SIGINT, then finish the open requests and store their events."""
+    stop = stop_on_signals()
+    threadpool_limits(1)  # more cores are used by more workers
+    sys.setswitchinterval(0.001)  # how long a background thread can keep a request waiting
+    with closing(Service(settings)) as service:
+        config = uvicorn.Config(
+            create_app(service),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=4096,
+            timeout_keep_alive=75,  # longer than clients and proxies keep an idle connection
+            timeout_graceful_shutdown=5,
+        )
+        config.load()
+        gc.freeze()  # a full collection would otherwise walk every imported module
+        if not stop.is_set():
+            uvicorn.Server(config).run([listener])

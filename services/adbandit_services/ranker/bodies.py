@@ -1,0 +1,57 @@
+"""Reading request bodies within a size, a time and a memory budget."""
+
+import asyncio
+
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive
+
+from adbandit.errors import Problem, RequestTooLarge
+from adbandit_services.ranker.admission import LARGE_BODY_BYTES, Overloaded
+
+UPLOAD_SECONDS = 30
+_LEAST_BUDGET = 64 * 2**20
+
+
+class Bodies:
+    """Whoever gets a body from `read` gives its bytes back to the budget with `release`."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._budget = max(_LEAST_BUDGET, 2 * limit)
+        self._held = 0
+
+    async def read(self, receive: Receive, declared: bytes | None) -> bytes:
+        """`declared` is the Content-Length; a chunked body has none, and is counted as it comes."""
+        if declared is not None and int(declared) > self._limit:
+            raise self._too_large()
+        chunks: list[bytes] = []
+        size, more = 0, True
+        try:
+            async with asyncio.timeout(UPLOAD_SECONDS):
+                while more:
+                    message = await receive()
+                    if message["type"] == "http.disconnect":
+                        raise ClientDisconnect
+                    chunks.append(message.get("body", b""))
+                    size += len(chunks[-1])
+                    self._held += len(chunks[-1])
+                    more = message.get("more_body", False)
+                    self._check(size)
+        except BaseException:
+            self._held -= size
+            raise
+        return b"".join(chunks)
+
+    def release(self, body: bytes) -> None:
+        self._held -= len(body)
+
+    def _check(self, size: int) -> None:
+        if size > self._limit:
+            raise self._too_large()
+        # Small bodies have room of their own, which large ones cannot use up.
+        if self._held > self._budget + (0 if size > LARGE_BODY_BYTES else _LEAST_BUDGET // 2):
+            raise Overloaded
+
+    def _too_large(self) -> RequestTooLarge:
+        message = f"The body is larger than {self._limit} bytes (limits.body_bytes)"
+        return RequestTooLarge([Problem(loc=["body"], msg=message, type="too_large")])

@@ -1,0 +1,60 @@
+"""One worker's parts, and the threads that keep them in touch with the stores."""
+
+import threading
+from contextlib import ExitStack, closing, suppress
+
+from adbandit.config import Settings
+from adbandit.errors import Unavailable
+from adbandit.ranking import Ranker
+from adbandit.stores import open_log
+from adbandit.stores.outbox import Outbox
+from adbandit_services.ranker.forwarder import Forwarder
+from adbandit_services.ranker.models import Models
+from adbandit_services.ranker.recorder import Recorder
+
+POLL_SECONDS = 0.25
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.ranker = Ranker(settings)
+        self._forwarder: Forwarder | None = None
+        with ExitStack() as stack:
+            self.models = stack.enter_context(closing(Models(settings, self.ranker)))
+            self.recorder = stack.enter_context(closing(self._open_recorder(stack)))
+            self.models.start()
+            self._start_polling(stack)
+            self._parts = stack.pop_all()
+
+    def close(self) -> None:
+        """Writes every event that is still in memory."""
+        self._parts.close()
+
+    def _open_recorder(self, stack: ExitStack) -> Recorder:
+        # The first read stops the start on a damaged or newer file. A full disk does not.
+        settings = self.settings
+        if settings.log is None:
+            log = stack.enter_context(closing(open_log(settings)))
+            with suppress(Unavailable):
+                log.bounds()
+            return Recorder(log.append)
+        outbox = Outbox(settings.data_dir / "outbox.db", settings.storage.outbox_bytes)
+        stack.enter_context(closing(outbox))
+        with suppress(Unavailable):
+            outbox.waiting()
+        self._forwarder = stack.enter_context(closing(Forwarder(settings, outbox)))
+        return Recorder(outbox.append)
+
+    def _start_polling(self, stack: ExitStack) -> None:
+        done = threading.Event()
+        thread = threading.Thread(target=self._poll, args=(done,), name="models", daemon=True)
+        thread.start()
+        stack.callback(thread.join, 2)
+        stack.callback(done.set)
+
+    def _poll(self, done: threading.Event) -> None:
+        while not done.wait(POLL_SECONDS):
+            if self._forwarder:
+                self._forwarder.measure()
+            self.models.poll()

@@ -1,0 +1,1 @@
+"""The trainer service: the log and the registry around `adbandit.learning.Learner`."""
