@@ -8,6 +8,7 @@ from torch import Tensor
 
 from adbandit.arrays import Floats
 from adbandit.config import ArmSettings
+from adbandit.learning.adam import Adam
 from adbandit.learning.rows import Rows
 from adbandit.learning.state import State
 from adbandit.learning.tables import Table
@@ -31,12 +32,16 @@ class DeepNetwork:
         self._dropout = arm.dropout if arm.has_dropout else 0.0
         self._embed = Table(glorot(rng, _EMBEDDINGS, _WIDTH), arm.learning_rate, 1e-4, device)
         sizes = [2 * _WIDTH, *arm.hidden, *([arm.head_units] if arm.has_dropout else []), 1]
-        self._weights = [self._parameter(glorot(rng, *shape)) for shape in pairwise(sizes)]
-        self._biases = [self._parameter(np.zeros(size, np.float32)) for size in sizes[1:]]
-        self._parameters = self._weights + self._biases
-        self._optimiser = torch.optim.Adam(
-            self._parameters, lr=arm.learning_rate * _LAYER_RATE, fused=True
-        )
+        arrays = [glorot(rng, *shape) for shape in pairwise(sizes)]
+        arrays += [np.zeros(size, np.float32) for size in sizes[1:]]
+        flat = torch.tensor(np.concatenate([array.ravel() for array in arrays]), device=device)
+        self._optimiser = Adam(flat, arm.learning_rate * _LAYER_RATE)
+        self._parameters = [
+            part.view(array.shape).detach().requires_grad_()  # shares its memory with `flat`
+            for part, array in zip(flat.split([a.size for a in arrays]), arrays, strict=True)
+        ]
+        layers = len(sizes) - 1
+        self._weights, self._biases = self._parameters[:layers], self._parameters[layers:]
 
     def units(self, rows: Rows) -> Tensor:
         """(rows, units): the inputs of the output layer."""
@@ -59,9 +64,11 @@ class DeepNetwork:
         return _array(squares[:, 0] * (self._dropout / (1 - self._dropout)))
 
     def step(self, loss: Tensor) -> None:
-        self._optimiser.zero_grad()
         loss.backward()
-        self._optimiser.step()
+        gradients = [p.grad.ravel() for p in self._parameters if p.grad is not None]
+        self._optimiser.step(torch.cat(gradients))
+        for parameter in self._parameters:
+            parameter.grad = None
         self._embed.step()
 
     def tensor(self, values: Floats) -> Tensor:
@@ -77,26 +84,11 @@ class DeepNetwork:
         return DeepWeights(_array(self._embed.weights).copy(), weights, biases, self._dropout)
 
     def state(self) -> State:
-        moments = self._optimiser.state_dict()["state"]
-        return {
-            "embeddings": self._embed.state(),
-            "layers": {str(i): _array(tensor) for i, tensor in enumerate(self._parameters)},
-            "adam": {str(i): {k: _array(v) for k, v in one.items()} for i, one in moments.items()},
-        }
+        return {"embeddings": self._embed.state(), "layers": self._optimiser.state()}
 
-    @torch.no_grad()
     def restore(self, state: State) -> None:
         self._embed.restore(state["embeddings"])
-        for i, tensor in enumerate(self._parameters):
-            tensor.copy_(torch.from_numpy(state["layers"][str(i)]))
-        moments = {
-            int(i): {name: torch.from_numpy(value) for name, value in one.items()}
-            for i, one in state["adam"].items()
-        }
-        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
-
-    def _parameter(self, values: Floats) -> Tensor:
-        return torch.tensor(values, device=self.device, requires_grad=True)
+        self._optimiser.restore(state["layers"])
 
 
 def _array(tensor: Tensor) -> Floats:
