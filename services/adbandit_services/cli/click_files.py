@@ -54,8 +54,12 @@ def progress_bar(task: str) -> Iterator[Callable[[float], None]]:
         bar.update(job, completed=1)
 
 
+def tell(message: str) -> None:
+    typer.echo(message, err=True)
+
+
 def warn(message: str) -> None:
-    typer.echo(f"warning: {message}", err=True)
+    tell(f"warning: {message}")
 
 
 def open_log(paths: Sequence[Path], options: FileOptions) -> "ClickLog":
@@ -73,7 +77,7 @@ def open_log(paths: Sequence[Path], options: FileOptions) -> "ClickLog":
         if len(columns) > _MOST_NAMED:
             more = f"{len(columns) - _MOST_NAMED + 1} more"
             columns = [*columns[: _MOST_NAMED - 2], more, columns[-1]]
-        typer.echo(f"  {role}: {', '.join(columns)}", err=True)
+        tell(f"  {role}: {', '.join(columns)}")
     for message in (*log.warnings, *leaks):
         warn(message)
     return log

@@ -1,0 +1,128 @@
+"""The work of `adbandit train`: read, learn, score the holdout, learn that too, publish."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from adbandit.config import Settings
+from adbandit.evaluation.quality import Quality, Tally
+from adbandit.features import Example
+from adbandit.files.log import ClickLog
+from adbandit.files.options import FileOptions
+from adbandit.stores import Publisher
+from adbandit_services.cli.click_files import open_log, progress_bar, tell, warn
+
+if TYPE_CHECKING:
+    from adbandit.learning import Learner
+
+_CLICKS_TO_JUDGE = 100
+
+
+class Plan(NamedTuple):
+    arm: str
+    holdout: float
+    epochs: int | None
+    negative_rate: float
+    publish: bool
+
+
+def warm_start(
+    settings: Settings, paths: Sequence[Path], options: FileOptions, plan: Plan
+) -> dict[str, Any]:
+    with ExitStack() as stack:
+        publisher = Publisher(settings, plan.arm)
+        # The lease comes first, so that a running trainer refuses us before the long work.
+        # A run that stores nothing needs none, and may go on beside that trainer.
+        stack.enter_context(publisher if plan.publish else closing(publisher.registry))
+        log = open_log(paths, options)
+        _check_size(log, settings)
+        split = max(log.rows - round(log.rows * plan.holdout), 1)
+        learner = stack.enter_context(closing(_learner(settings, publisher, log, plan)))
+
+        _learn(learner, log, range(split), plan, publisher.check)
+        figures = _score(learner, log, split, plan.negative_rate)
+        version = None
+        if plan.publish:
+            _learn(learner, log, range(split, log.rows), plan, publisher.check)
+            version = _publish(learner, publisher)
+    return {
+        "rows": log.rows,
+        "clicks": log.clicks,
+        "holdout_rows": log.rows - split,
+        **figures._asdict(),
+        "arm": plan.arm,
+        "model_version": version,
+    }
+
+
+def _check_size(log: ClickLog, settings: Settings) -> None:
+    if log.clicks in (0, log.rows):
+        warn(f"{'every' if log.clicks else 'no'} row is a click; is the label right?")
+    for side in ("context", "ad feature"):
+        if (count := sum(told.role == side for told in log.roles)) > settings.limits.features:
+            warn(f"{count} {side} columns, but limits.features lets a request send fewer")
+
+
+def _learner(settings: Settings, publisher: Publisher, log: ClickLog, plan: Plan) -> "Learner":
+    from adbandit.learning import Learner  # torch takes seconds, which a bad file need not wait for
+
+    names = sorted({*settings.features.categorical, *log.categorical})
+    features = settings.features.model_copy(update={"categorical": names})
+    settings = settings.model_copy(update={"features": features})
+    index = publisher.folder / "join.db" if plan.publish else None
+    learner = publisher.restore(lambda data: Learner.restore(data, plan.arm, settings, index))
+    if learner is None:
+        return Learner(plan.arm, settings, index)
+    tell(f"Arm {plan.arm} has a model, which goes on learning; rows it has seen count again.")
+    return learner
+
+
+def _learn(
+    learner: "Learner", log: ClickLog, rows: range, plan: Plan, check: Callable[[], None]
+) -> None:
+    if not rows:
+        return
+    with progress_bar("Finishing" if rows.start else "Training") as progress:
+        done = 0
+
+        def examples() -> Iterator[list[Example]]:
+            nonlocal done
+            for chunk in log.chunks(rows.start, rows.stop):
+                check()
+                yield chunk.examples
+                done += len(chunk.examples)
+                progress(done / (len(rows) * (plan.epochs or 1)))
+
+        learner.warm_start(examples, plan.epochs, plan.negative_rate)
+
+
+def _score(learner: "Learner", log: ClickLog, start: int, negative_rate: float) -> Quality:
+    if start == log.rows:
+        return Quality()
+    tally, clicks = Tally(), 0
+    with progress_bar("Scoring") as progress:
+        for chunk in log.chunks(start, progress=progress):
+            labels = np.array([example.click for example in chunk.examples])
+            # A non-click that was kept stands for those that were not.
+            weights = np.where(labels, 1, 1 / negative_rate)
+            tally.add(labels, learner.predict(chunk.examples), weights)
+            clicks += int(labels.sum())
+    held = log.rows - start
+    if clicks in (0, held) and min(log.clicks, log.rows - log.clicks) >= _CLICKS_TO_JUDGE:
+        warn("the holdout has one label only; a file sorted by its label gives a wrong model")
+    elif clicks < _CLICKS_TO_JUDGE:
+        warn(f"the holdout has only {clicks} clicks, so its figures are mostly noise")
+    return tally.quality()
+
+
+def _publish(learner: "Learner", publisher: Publisher) -> int:
+    snapshot = learner.snapshot(publisher.next_version(), time.time())
+    catalog = publisher.save(learner.checkpoint(), snapshot)
+    learner.committed()
+    if catalog.serving != snapshot.version:
+        warn(f"version {catalog.serving} is pinned, and serves until `adbandit models unpin`")
+    return snapshot.version
