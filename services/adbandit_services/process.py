@@ -21,7 +21,7 @@ def start_logging(role: str) -> None:
     for name in ("adbandit", "adbandit_services"):
         logging.getLogger(name).setLevel(logging.INFO)
     # It logs every failed connection attempt; the services say once what is wrong.
-    logging.getLogger("kafka").setLevel(logging.CRITICAL)
+    logging.getLogger("kafka").propagate = False
 
 
 def stop_on_signals() -> threading.Event:

@@ -10,6 +10,7 @@ from adbandit.errors import AdbanditError, FormatError, Unavailable
 from adbandit.ranking import Ranker
 from adbandit.snapshot import Snapshot
 from adbandit.stores import Catalog, Version
+from adbandit.stores.catalog import Identity
 from adbandit.stores.opening import open_local_copy, open_registry
 from adbandit_services.process import Trouble
 from adbandit_services.ranker import metrics
@@ -28,8 +29,8 @@ class Models:
         self.registry = open_registry(settings)
         self._local = open_local_copy(settings)
         self._ranker = ranker
-        self._loaded: dict[str, tuple[int, float]] = {}
-        self._refused: dict[str, dict[Version, float]] = {arm: {} for arm in settings.arms}
+        self._loaded: dict[str, Identity] = {}
+        self._refused: dict[str, dict[Identity, float]] = {arm: {} for arm in settings.arms}
         self._trouble = Trouble("reading the registry (the loaded models keep serving)")
         for arm in settings.arms:
             metrics.MODEL_VERSION.labels(arm).set(0)
@@ -63,8 +64,8 @@ class Models:
 
     def _follow(self, arm: str) -> None:
         catalog = self.catalogs[arm] = self.registry.catalog(arm)
-        refused = self._refused[arm]
-        self._refused[arm] = {v: refused[v] for v in catalog.versions if v in refused}
+        for gone in self._refused[arm].keys() - {known.identity for known in catalog.versions}:
+            del self._refused[arm][gone]
         if catalog.serving is not None:
             self._switch(arm, catalog)
         elif arm in self._loaded:
@@ -74,7 +75,7 @@ class Models:
 
     def _switch(self, arm: str, catalog: Catalog) -> None:
         wanted = catalog.find(catalog.serving)
-        if self._loaded.get(arm) == (wanted.version, wanted.created) or self._try(arm, wanted):
+        if self._loaded.get(arm) == wanted.identity or self._try(arm, wanted):
             return
         if arm not in self._loaded:
             older = [v for v in catalog.versions if v.version < wanted.version and not v.held]
@@ -82,7 +83,7 @@ class Models:
 
     def _try(self, arm: str, version: Version) -> bool:
         refused = self._refused[arm]
-        if time.monotonic() < refused.get(version, 0):
+        if time.monotonic() < refused.get(version.identity, 0):
             return False
         data = self.registry.snapshot(arm, version.version)
         try:
@@ -90,12 +91,12 @@ class Models:
                 raise FormatError("the registry lists it and does not hold it")
             self._load(arm, data)
         except FormatError as error:
-            if version not in refused:
+            if version.identity not in refused:
                 logger.error("arm %s: version %d is refused: %s", arm, version.version, error)
                 metrics.MODELS_REFUSED.labels(arm).inc()
-            refused[version] = time.monotonic() + _RETRY_REFUSED_SECONDS
+            refused[version.identity] = time.monotonic() + _RETRY_REFUSED_SECONDS
             return False
-        self._loaded[arm] = version.version, version.created
+        self._loaded[arm] = version.identity
         self._keep_on_disk(arm, version, data)
         return True
 

@@ -1,7 +1,7 @@
 """An arm's list of versions and its serving pointer: the one small record that rankers poll."""
 
 import time
-from typing import Self
+from typing import Self, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -9,6 +9,7 @@ from adbandit.errors import AdbanditError, FormatError
 from adbandit.schema import Trained
 
 FORMAT = 1
+Identity: TypeAlias = tuple[int, float]
 
 
 class Version(BaseModel):
@@ -21,6 +22,11 @@ class Version(BaseModel):
     trained: Trained
     held: str | None = None
     """Why it is held back. The pointer never moves to such a version by itself."""
+
+    @property
+    def identity(self) -> Identity:
+        """The number alone could come again, after the loss of every copy of the counter."""
+        return self.version, self.created
 
 
 class Catalog(BaseModel):

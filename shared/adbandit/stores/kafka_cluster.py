@@ -1,5 +1,7 @@
 """Reaching Kafka: connection options, the two topics, and their partitions."""
 
+import logging
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +14,20 @@ from adbandit.config import Settings
 
 TIMEOUT_MS = 10_000
 MAX_MESSAGE_BYTES = 8 * 2**20
+
+
+class _LastFault(logging.Handler):
+    """kafka-python raises a bare timeout for a wrong password or certificate, and logs the cause."""
+
+    message, when = "", 0.0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if str(record.msg).startswith("Bootstrap connection") and isinstance(record.args, tuple):
+            self.message, self.when = str(record.args[1]), time.monotonic()
+
+
+_LAST_FAULT = _LastFault()
+logging.getLogger("kafka.net.manager").addHandler(_LAST_FAULT)
 
 
 class Cluster:
@@ -66,6 +82,11 @@ class Cluster:
             for end in (OffsetSpec.EARLIEST, OffsetSpec.LATEST)
         )
         return {name: range(first[p].offset, last[p].offset) for name, p in partitions.items()}
+
+    def explain(self, error: Exception, since: float) -> str:
+        """`since` is the monotonic time at which the failed call began."""
+        cause = _LAST_FAULT.message if _LAST_FAULT.when >= since else error
+        return f"cannot use Kafka at {self.brokers}: {cause}"
 
     def close(self) -> None:
         admin, self._admin = self._admin, None

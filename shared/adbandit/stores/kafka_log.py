@@ -1,5 +1,6 @@
 """The event log on Kafka. Rankers write PREFIX.events; ad servers may write PREFIX.feedback."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -97,11 +98,12 @@ class KafkaLog:
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
+        began = time.monotonic()
         try:
             yield
         except (KafkaError, OSError) as error:
             self.close()
-            raise Unavailable(f"cannot use Kafka at {self._cluster.brokers}: {error}") from None
+            raise Unavailable(self._cluster.explain(error, began)) from None
 
 
 def _without_candidates(message: Message) -> Message:

@@ -34,10 +34,8 @@ def mirror(
 
 
 def _missing(wanted: Catalog, old: Catalog) -> list[str]:
-    had = {(v.version, v.created) for v in old.versions}
-    names = [
-        snapshot_record(v.version) for v in wanted.versions if (v.version, v.created) not in had
-    ]
+    had = {known.identity for known in old.versions}
+    names = [snapshot_record(v.version) for v in wanted.versions if v.identity not in had]
     return [*names, "checkpoint"] if wanted.checkpoint != old.checkpoint else names
 
 

@@ -1,19 +1,29 @@
 """From settings to stores. The clients of Kafka and Redis are imported only when they are used."""
 
 from adbandit.config import Settings
+from adbandit.errors import AdbanditError
 from adbandit.stores.log import EventLog
 from adbandit.stores.registry import ModelRegistry
 from adbandit.stores.sqlite_log import SqliteLog
 from adbandit.stores.sqlite_shelf import SqliteShelf
 
+_EVENTS = "events.db"
+
 
 def open_log(settings: Settings) -> EventLog:
     if settings.log is None:
         storage = settings.storage
-        return SqliteLog(settings.data_dir / "events.db", storage.retention, storage.log_bytes)
+        return SqliteLog(settings.data_dir / _EVENTS, storage.retention, storage.log_bytes)
     from adbandit.stores.kafka_log import KafkaLog
 
     return KafkaLog(settings)
+
+
+def open_existing_log(settings: Settings) -> EventLog:
+    """For a reader, to whom a mistyped --data-dir must not look like an empty log."""
+    if settings.log is None and not (settings.data_dir / _EVENTS).exists():
+        raise AdbanditError(f"there is no event log in {settings.data_dir}; check --data-dir")
+    return open_log(settings)
 
 
 def open_registry(settings: Settings) -> ModelRegistry:

@@ -1,0 +1,82 @@
+"""`adbandit export`."""
+
+import gzip
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, BinaryIO, cast
+
+import typer
+
+from adbandit.errors import AdbanditError
+from adbandit_services.cli.options import Config, DataDir
+
+
+class Format(StrEnum):
+    jsonl = "jsonl"
+    parquet = "parquet"
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(export)
+
+
+def export(
+    out: Annotated[
+        Path | None, typer.Option(help="FILE.jsonl, .jsonl.gz or .parquet. [default: stdout]")
+    ] = None,
+    format: Annotated[
+        Format | None, typer.Option(help="[default: by the file's name, or else jsonl]")
+    ] = None,
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Write the event log as JSON Lines or Parquet. The services may go on running."""
+    from adbandit.config import load_settings
+    from adbandit.files.export import LoggedEvents, write_jsonl, write_parquet
+    from adbandit.stores.opening import open_existing_log
+
+    parquet = (format or _format_of(out)) == Format.parquet
+    if parquet and out is None and sys.stdout.isatty():
+        raise AdbanditError("Parquet is not text: name a file with --out")
+    settings = load_settings(config, data_dir=data_dir)
+    with closing(open_existing_log(settings)) as log, _output(out) as file:
+        logged = LoggedEvents(log)
+        (write_parquet if parquet else write_jsonl)(logged, file)
+    notes = [f"Exported {logged.read:,} events" + (f" to {out}" if out else "")]
+    if logged.malformed:
+        notes.append(f"left out {logged.malformed:,} malformed records")
+    if logged.expired:
+        notes.append(f"retention deleted {logged.expired:,} meanwhile")
+    typer.echo("; ".join(notes) + ".", err=True)
+
+
+def _format_of(out: Path | None) -> Format:
+    suffixes = {suffix.lower() for suffix in out.suffixes} if out else set()
+    if suffixes & {".csv", ".tsv"}:
+        raise AdbanditError("events are nested, which CSV cannot hold: use .jsonl or .parquet")
+    return Format.parquet if suffixes & {".parquet", ".pq"} else Format.jsonl
+
+
+@contextmanager
+def _output(out: Path | None) -> Iterator[BinaryIO]:
+    """A file appears whole or not at all."""
+    if out is None:
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    if not out.parent.is_dir():
+        raise AdbanditError(f"cannot write {out}: there is no folder {out.parent}")
+    if out.is_symlink() or (out.exists() and not out.is_file()):  # such as /dev/stdout
+        with out.open("wb") as direct:
+            yield direct
+        return
+    partial = out.with_name(f".{out.name}.partial")
+    try:
+        with gzip.open(partial, "wb") if out.suffix == ".gz" else partial.open("wb") as file:
+            yield cast(BinaryIO, file)
+        partial.replace(out)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,97 @@
+"""Writing the event log out as JSON Lines or Parquet, one event to a row."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from adbandit import events
+from adbandit.errors import FormatError
+from adbandit.events import Event
+from adbandit.stores import EventLog, replay
+
+_TIME = pa.timestamp("us", tz="UTC")
+# Features have no fixed schema, so they stay JSON text.
+_CANDIDATE = [("id", pa.string()), ("bid", pa.float64()), ("features", pa.string())]
+_AD = [
+    *_CANDIDATE,
+    ("position", pa.int32()),
+    *((name, pa.float64()) for name in ("ctr", "uncertainty", "score", "propensity", "price")),
+    ("new", pa.bool_()),
+]
+SCHEMA = pa.schema(
+    [
+        ("type", pa.string()),
+        ("format", pa.int32()),
+        ("time", _TIME),
+        ("request_id", pa.string()),
+        ("user_id", pa.string()),
+        ("arm", pa.string()),
+        ("model_version", pa.int64()),
+        ("randomized", pa.bool_()),
+        ("context", pa.string()),
+        ("ads", pa.list_(pa.struct(_AD))),
+        ("candidates", pa.list_(pa.struct(_CANDIDATE))),
+        ("ad_id", pa.string()),
+        ("event", pa.string()),
+        ("timestamp", _TIME),
+        ("position", pa.int32()),
+    ]
+)
+
+
+class LoggedEvents:
+    """What the log holds now, a page at a time, with counts of what went by."""
+
+    def __init__(self, log: EventLog) -> None:
+        self._log = log
+        self.read = self.malformed = self.expired = 0
+
+    def __iter__(self) -> Iterator[list[Event]]:
+        for page in replay(self._log):
+            found = []
+            for record in page.records:
+                try:
+                    record.value.decode()  # raw features are not checked when they are read
+                    found.append(events.decode(record))
+                except (FormatError, UnicodeDecodeError):
+                    self.malformed += 1
+            self.read += len(found)
+            self.expired += page.expired
+            yield found
+
+
+def write_jsonl(pages: Iterable[list[Event]], file: BinaryIO) -> None:
+    for page in pages:
+        # Features are logged as the caller sent them, line breaks included.
+        file.writelines(_compact(msgspec.json.encode(event)) + b"\n" for event in page)
+
+
+def write_parquet(pages: Iterable[list[Event]], file: BinaryIO) -> None:
+    with pq.ParquetWriter(file, SCHEMA, compression="zstd") as writer:
+        for page in filter(None, pages):
+            writer.write_table(pa.Table.from_pylist([_row(event) for event in page], SCHEMA))
+
+
+def _row(event: Event) -> dict[str, Any]:
+    row = _fields(event) | {"type": event.__struct_config__.tag}
+    for name in ("time", "timestamp"):
+        if row.get(name) is not None:
+            row[name] = round(max(row[name], -6e10) * 1e6)  # the year 68; earlier would overflow
+    for name in ("ads", "candidates"):
+        if row.get(name) is not None:
+            row[name] = [_fields(ad) for ad in row[name]]
+    return row
+
+
+def _fields(struct: msgspec.Struct) -> dict[str, Any]:
+    return {
+        name: _compact(bytes(value)).decode() if isinstance(value, msgspec.Raw) else value
+        for name, value in msgspec.structs.asdict(struct).items()
+    }
+
+
+def _compact(json: bytes) -> bytes:
+    return msgspec.json.format(json, indent=-1)

@@ -1,0 +1,103 @@
+import json
+from contextlib import closing
+
+import pytest
+from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
+
+from adbandit import events
+from adbandit.config import make_settings
+from adbandit.events import Message
+from adbandit.stores import open_log
+from tests.support.processes import eventually
+from tests.support.servers import back_end
+from tests.support.stores import numbered, values
+
+pytestmark = pytest.mark.servers
+
+
+@pytest.fixture
+def settings(tmp_path):
+    with back_end("kafka+redis") as stores:
+        yield make_settings({"data_dir": tmp_path, "storage": {"retention": "2h"}, **stores})
+
+
+@pytest.fixture
+def brokers(settings):
+    return settings.log.get_secret_value().removeprefix("kafka://")
+
+
+@pytest.fixture
+def admin(brokers):
+    with closing(KafkaAdminClient(bootstrap_servers=brokers)) as admin:
+        yield admin
+
+
+def test_missing_topics_are_created(log, admin, settings):
+    log.bounds()
+    names = [f"{settings.kafka.topic_prefix}.{topic}" for topic in ("events", "feedback")]
+    assert [len(topic["partitions"]) for topic in admin.describe_topics(names)] == [3, 3]
+
+
+@pytest.mark.parametrize("codec", [None, "gzip", "snappy", "lz4", "zstd"])
+def test_an_ad_server_writes_feedback_to_its_topic(log, settings, brokers, codec):
+    log.bounds()
+    click = {"request_id": "r1" * 100, "ad_id": "a", "event": "click"}
+    with closing(KafkaProducer(bootstrap_servers=brokers, compression_type=codec)) as producer:
+        producer.send(f"{settings.kafka.topic_prefix}.feedback", json.dumps(click).encode()).get(30)
+    (record,) = log.read({}).records
+    event = events.decode(record)
+    assert (event.request_id, event.event, event.time) == ("r1" * 100, "click", record.time)
+
+
+def test_only_committed_transactions_are_read(log, settings, brokers):
+    log.bounds()
+    topic = f"{settings.kafka.topic_prefix}.feedback"
+    with closing(KafkaProducer(bootstrap_servers=brokers, transactional_id=topic)) as producer:
+        producer.init_transactions()
+        for value, end in [
+            (b"no", producer.abort_transaction),
+            (b"1", producer.commit_transaction),
+        ]:
+            producer.begin_transaction()
+            producer.send(topic, value, partition=0).get(30)
+            end()
+    eventually(lambda: sum(map(len, log.bounds().values())) == 4)
+    page = log.read({})
+    assert ([record.value for record in page.records], page.behind) == ([b"1"], frozenset())
+
+
+def test_a_reader_is_told_what_retention_took(log, admin, settings):
+    log.append(numbered(10, keys=1))
+    page = log.read({}, limit=2)
+    topic, index = page.records[0].partition.partition("@")[0].rsplit("-", 1)
+    admin.delete_records({TopicPartition(topic, int(index)): 7})
+    page = log.read(page.offsets)
+    assert (page.expired, [record.offset for record in page.records]) == (5, [7, 8, 9])
+
+
+def test_a_topic_made_anew_is_read_from_its_start(log, admin, settings):
+    log.append(numbered(5, keys=1))
+    offsets = log.read({}).offsets
+    topic = f"{settings.kafka.topic_prefix}.events"
+    admin.delete_topics([topic])
+    eventually(lambda: topic not in admin.list_topics())
+    with closing(open_log(settings)) as writer:
+        writer.append(numbered(8, keys=1))
+    assert len(values(log, offsets)) == 8
+
+
+def test_added_partitions_are_read(log, admin, settings, brokers):
+    offsets = log.read({}).offsets
+    topic = f"{settings.kafka.topic_prefix}.feedback"
+    admin.create_partitions({topic: 4})
+    eventually(lambda: len(admin.describe_topics([topic])[0]["partitions"]) == 4)
+    with closing(KafkaProducer(bootstrap_servers=brokers)) as producer:
+        producer.send(topic, b"new", partition=3).get(30)
+    assert values(log, offsets) == [b"new"]
+
+
+def test_an_oversized_event_loses_its_candidates_and_blocks_nothing(log):
+    filler = "x" * 9_000_000
+    sent = [{"ads": 1, "candidates": filler}, {"ads": filler}, {"ads": 3}]
+    assert log.append([Message("key", json.dumps(event).encode()) for event in sent]) == 1
+    assert sorted(json.loads(value)["ads"] for value in values(log)) == [1, 3]

@@ -1,0 +1,143 @@
+import pytest
+import redis
+
+from adbandit.config import make_settings
+from adbandit.errors import ConfigError, FormatError, Unavailable
+from adbandit.stores import LeaseHeld, LeaseLost, Publisher, open_registry
+from tests.support.daemons import Redis, free_port
+from tests.support.servers import back_end, need_servers
+from tests.support.stores import publish
+
+
+@pytest.fixture
+def settings(tmp_path):
+    with back_end("kafka+redis") as stores:
+        yield make_settings({"data_dir": tmp_path / "first", **stores})
+
+
+@pytest.fixture
+def elsewhere(settings, tmp_path):
+    return settings.model_copy(update={"data_dir": tmp_path / "second"})
+
+
+@pytest.fixture
+def server(settings):
+    with redis.Redis.from_url(settings.registry.get_secret_value()) as server:
+        yield server
+
+
+@pytest.mark.servers
+def test_an_emptied_redis_gets_back_checkpoint_counter_and_pin(settings, registry, server):
+    with Publisher(settings, "default") as publisher:
+        for _ in range(3):
+            publish(publisher)
+        registry.serve("default", 2, pin=True)
+        publisher.copy_to_disk()
+        server.flushdb()
+        with pytest.raises(LeaseLost):
+            publish(publisher)
+    with Publisher(settings, "default") as publisher:
+        assert registry.checkpoint("default") == b"checkpoint 3"
+        assert publish(publisher) > 3
+    catalog = registry.catalog("default")
+    assert (catalog.serving, catalog.pinned) == (2, True)
+    assert registry.snapshot("default", 2) == b"model 2"
+
+
+@pytest.mark.servers
+def test_a_standby_keeps_a_copy_too(settings, elsewhere, server):
+    standby = Publisher(elsewhere, "default")
+    with Publisher(settings, "default") as active:
+        publish(active)
+        with pytest.raises(LeaseHeld):
+            standby.__enter__()
+        standby.copy_to_disk()
+    server.flushdb()
+    with standby:
+        assert (standby.restore(bytes), standby.next_version()) == (b"checkpoint 1", 2)
+
+
+@pytest.mark.servers
+def test_an_old_disk_does_not_undo_later_work(settings, elsewhere):
+    for where in (settings, elsewhere):
+        with Publisher(where, "default") as publisher:
+            publish(publisher)
+    with Publisher(settings, "default") as publisher:
+        assert publisher.restore(bytes) == b"checkpoint 2"
+
+
+@pytest.mark.servers
+def test_a_damaged_checkpoint_gives_way_to_the_copy(settings, server):
+    def load(data):
+        if data == b"damaged":
+            raise FormatError("damaged")
+        return data
+
+    with Publisher(settings, "default") as publisher:
+        publish(publisher)
+        server.set("adbandit:{default}:checkpoint", b"damaged")
+        assert publisher.restore(load) == b"checkpoint 1"
+
+
+@pytest.mark.servers
+def test_models_made_on_the_embedded_registry_move_to_redis(settings, registry):
+    with Publisher(settings.model_copy(update={"registry": None}), "default") as publisher:
+        publish(publisher)
+    with Publisher(settings, "default"):
+        assert registry.snapshot("default", registry.catalog("default").serving) == b"model 1"
+
+
+@pytest.mark.servers
+@pytest.mark.slow
+def test_keys_and_memory_level_off_over_a_thousand_publishes(settings, server):
+    def footprint():
+        keys = server.keys()
+        return len(keys), sum(map(server.memory_usage, keys))
+
+    with Publisher(settings, "default") as publisher:
+        for count in range(1000):
+            publish(publisher, b"x" * 20_000)
+            if count == 100:
+                keys, memory = footprint()
+        assert footprint() == (keys, pytest.approx(memory, rel=0.05))
+    assert (settings.data_dir / "models.db").stat().st_size < 200_000
+
+
+@pytest.mark.servers
+def test_a_full_redis_changes_nothing(tmp_path):
+    need_servers()
+    with Redis(tmp_path / "redis") as own, redis.Redis.from_url(own.url) as server:
+        stores = {"data_dir": tmp_path, "registry": own.url, "storage": {"versions": 1}}
+        with Publisher(make_settings(stores), "default") as publisher:
+            publish(publisher)
+            server.config_set("maxmemory", server.info()["used_memory"] + 1_000_000)
+            with pytest.raises(Unavailable, match="maxmemory"):
+                publish(publisher, b"x" * 5_000_000)
+            assert publisher.registry.catalog("default").serving == 1
+            assert publisher.registry.snapshot("default", 1) == b"model 1"
+
+
+def test_an_absent_redis_is_named_without_its_password():
+    port = free_port()
+    registry = open_registry(make_settings({"registry": f"redis://:s3cret@127.0.0.1:{port}/0"}))
+    with pytest.raises(Unavailable, match=f"Redis at 127.0.0.1:{port}") as error:
+        registry.catalog("default")
+    assert "s3cret" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"registry": "redis://:s3cret/x@127.0.0.1/0"},
+        {"registry": "redis://:s3cret#x@127.0.0.1/0"},
+        {"registry": "redis://:s3cret@127.0.0.1/zero"},
+        {"registry": "redis://:s3cret@127.0.0.1/0?colour=red"},
+        {"registry": "http://:s3cret@127.0.0.1"},
+        {"log": "kafka://me:s3cret@127.0.0.1:9092"},
+        {"kafka": {"password": "s3cret"}},
+    ],
+)
+def test_a_bad_address_is_refused_without_being_quoted(values):
+    with pytest.raises(ConfigError, match=next(iter(values))) as error:
+        open_registry(make_settings(values))
+    assert "s3cret" not in str(error.value)

@@ -1,0 +1,123 @@
+"""SASL and TLS, against a broker and a Redis that demand them."""
+
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from adbandit.config import make_settings
+from adbandit.errors import Unavailable
+from adbandit.stores import Publisher, open_log, open_registry
+from tests.support.daemons import Kafka, Redis, free_port
+from tests.support.servers import need_servers
+from tests.support.stores import numbered, publish, values
+
+pytestmark = [pytest.mark.servers, pytest.mark.slow]
+PASSWORD = "correct-horse"
+PROTOCOLS = ("SSL", "SASL_PLAINTEXT", "SASL_SSL")
+
+
+@pytest.fixture(scope="module")
+def pem(tmp_path_factory):
+    """One self-signed certificate, which is the servers', the client's and their authority."""
+    need_servers()
+    folder = tmp_path_factory.mktemp("pem")
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=test"
+    command += " -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
+    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    both = (folder / "key.pem").read_text() + (folder / "cert.pem").read_text()
+    (folder / "both.pem").write_text(both)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def listeners(pem):
+    broker = Kafka(pem / "kafka")
+    found = {protocol: f"127.0.0.1:{free_port()}" for protocol in PROTOCOLS}
+    broker.properties["listeners"] += "".join(f",{p}://{where}" for p, where in found.items())
+    named = ["CONTROLLER:PLAINTEXT", *(f"{name}:{name}" for name in ("PLAINTEXT", *PROTOCOLS))]
+    broker.properties |= {
+        "listener.security.protocol.map": ",".join(named),
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": pem / "both.pem",
+        "ssl.truststore.type": "PEM",
+        "ssl.truststore.location": pem / "cert.pem",
+        "listener.name.ssl.ssl.client.auth": "required",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+    }
+    plain = f'plain.PlainLoginModule required user_me="{PASSWORD}";'
+    scram = "scram.ScramLoginModule required;"
+    for listener in ("sasl_plaintext", "sasl_ssl"):
+        for name, module in {
+            "plain": plain,
+            "scram-sha-256": scram,
+            "scram-sha-512": scram,
+        }.items():
+            key = f"listener.name.{listener}.{name}.sasl.jaas.config"
+            broker.properties[key] = f"org.apache.kafka.common.security.{module}"
+    for bits in (256, 512):
+        broker.format_options += ["--add-scram", f"SCRAM-SHA-{bits}=[name=me,password={PASSWORD}]"]
+    with broker:
+        yield found
+
+
+def kafka_log(listeners, protocol, **kafka):
+    prefix = f"{protocol}-{kafka.get('sasl_mechanism')}".replace("_", "-")
+    kafka |= {"topic_prefix": prefix, "partitions": 1, "tls": protocol.endswith("SSL")}
+    settings = make_settings({"log": f"kafka://{listeners[protocol]}", "kafka": kafka})
+    return closing(open_log(settings))
+
+
+@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"])
+@pytest.mark.parametrize("protocol", ["SASL_PLAINTEXT", "SASL_SSL"])
+def test_kafka_with_sasl(listeners, pem, protocol, mechanism):
+    sasl = {"sasl_mechanism": mechanism, "username": "me", "password": PASSWORD}
+    trust = {"ca_file": pem / "cert.pem"} if protocol == "SASL_SSL" else {}
+    with kafka_log(listeners, protocol, **sasl, **trust) as log:
+        log.append(numbered(3))
+        assert values(log) == [b"0", b"1", b"2"]
+
+
+def test_kafka_with_a_client_certificate(listeners, pem):
+    files = {"ca_file": "cert.pem", "cert_file": "cert.pem", "key_file": "key.pem"}
+    with kafka_log(listeners, "SSL", **{key: pem / name for key, name in files.items()}) as log:
+        log.append(numbered(2))
+        assert values(log) == [b"0", b"1"]
+
+
+def test_a_wrong_kafka_password_is_named_as_the_cause_and_not_quoted(listeners):
+    sasl = {"sasl_mechanism": "PLAIN", "username": "me", "password": "s3cret"}
+    with (
+        kafka_log(listeners, "SASL_PLAINTEXT", **sasl) as log,
+        pytest.raises(Unavailable, match=r"(?i)authentication") as error,
+    ):
+        log.bounds()
+    assert "s3cret" not in str(error.value)
+
+
+def test_an_unknown_kafka_certificate_is_refused(listeners):
+    sasl = {"sasl_mechanism": "PLAIN", "username": "me", "password": PASSWORD}
+    with (
+        kafka_log(listeners, "SASL_SSL", **sasl) as log,
+        pytest.raises(Unavailable, match=r"(?i)certificate"),
+    ):
+        log.bounds()
+
+
+def test_redis_with_tls_and_a_password(pem, tmp_path):
+    port = free_port()
+    options = ["--tls-port", str(port), "--tls-auth-clients", "no", "--requirepass", PASSWORD]
+    options += ["--tls-cert-file", pem / "cert.pem", "--tls-key-file", pem / "key.pem"]
+
+    def settings(password, query=f"?ssl_ca_certs={pem / 'cert.pem'}"):
+        url = f"rediss://:{password}@127.0.0.1:{port}/0{query}"
+        return make_settings({"data_dir": tmp_path, "registry": url})
+
+    with Redis(tmp_path / "redis", *options):
+        with Publisher(settings(PASSWORD), "default") as publisher:
+            assert publish(publisher) == publisher.registry.catalog("default").serving
+        with pytest.raises(Unavailable, match="password") as error:
+            open_registry(settings("s3cret")).catalog("default")
+        assert "s3cret" not in str(error.value)
+        with pytest.raises(Unavailable, match="certificate"):
+            open_registry(settings(PASSWORD, query="")).catalog("default")
