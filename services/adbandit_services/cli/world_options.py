@@ -1,4 +1,4 @@
-"""Flags that choose and change a world, for `simulate` and `traffic`."""
+"""Flags that the commands which play a world share."""
 
 import tomllib
 from pathlib import Path
@@ -29,3 +29,14 @@ def parse_keys(pairs: list[str] | None) -> dict[str, object]:
         except tomllib.TOMLDecodeError:
             keys[key.strip()] = value
     return keys
+
+
+def parse_seconds(text: str) -> float:
+    from pydantic import TypeAdapter, ValidationError
+
+    from adbandit.config.base import Duration
+
+    try:
+        return float(TypeAdapter(Duration).validate_python(text))
+    except ValidationError:
+        raise ConfigError("--duration should be above 0, such as 90, 90s or 10m") from None

@@ -72,7 +72,7 @@ class OneHot:
         ones = np.ones(len(columns), np.float32)
         return csr_array((ones, columns, ends), shape=(len(rows), self.width))
 
-    def _tokens(self, row: Features) -> Iterator[str]:
+    def _tokens(self, row: Features) -> Iterator[bytes]:
         for name, value in self._bins.apply(row).items():
             for item in [value] if isinstance(value, str) else value:
-                yield f"{name}={item}"
+                yield f"{name}={item}".encode()

@@ -43,9 +43,9 @@ class Game:
                 self.update()
                 counted = 0
             response = self._rank(visit, f"r{number}")
-            shown = self._show(visit, response, number) if response else []
+            shown = self._show(visit, response, number)
             counted += bool(shown)
-            yield Turn(visit, response or _UNMATCHED, shown)
+            yield Turn(visit, response, shown)
 
     def deliver(self, until: float = math.inf) -> None:
         while self._pending and self._pending[0][0] <= until:
@@ -57,7 +57,7 @@ class Game:
         self.agent.update()
         self.learn_seconds += process_time() - start
 
-    def _rank(self, visit: Visit, request_id: str) -> RankResponse | None:
+    def _rank(self, visit: Visit, request_id: str) -> RankResponse:
         request = {"request_id": request_id, **visit.request}
         if visit.logged is not None:
             request["shadow"] = True
@@ -68,7 +68,7 @@ class Game:
             return response
         # Replay (Li et al. 2011): the event happens only if the agent picks the logged ad.
         if not response.ads or response.ads[0].id != visit.logged:
-            return None
+            return response.model_copy(update={"ads": []})
         only = [request["candidates"][visit.ids.index(visit.logged)]]
         return self.agent.rank(request | {"shadow": False, "candidates": only})
 
@@ -91,9 +91,6 @@ class Game:
         if events:
             heapq.heappush(self._pending, (visit.time + visit.delay, number, events))
         return shown
-
-
-_UNMATCHED = RankResponse(request_id="", arm="", model_version=0, randomized=False, ads=[])
 
 
 def play(world: World, agent: Agent) -> Trace:

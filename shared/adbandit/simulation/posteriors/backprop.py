@@ -10,14 +10,15 @@ from adbandit.simulation.posteriors.base import Network
 from adbandit.simulation.posteriors.layers import Layers, feed
 from adbandit.simulation.posteriors.settings import ResearchSettings
 
-_MIXTURE = ((0.75, 1.0), (0.25, math.exp(-6)))  # (share, standard deviation)
+_WIDE_SHARE, _NARROW = 0.75, math.exp(-6)  # the prior is 0.75 N(0, 1) + 0.25 N(0, _NARROW^2)
 _FIRST_RHO = -3.0  # a standard deviation of 0.05
 
 
 def log_prior(weights: Tensor) -> Tensor:
     """Of each weight, up to a constant."""
-    wide, narrow = (math.log(share / sd) - (weights / sd).square() / 2 for share, sd in _MIXTURE)
-    return torch.logaddexp(wide, narrow)
+    half = weights.square() / 2
+    odds = math.log((1 - _WIDE_SHARE) / _WIDE_SHARE / _NARROW) - half * (_NARROW**-2 - 1)
+    return softplus(odds.clamp(min=-20)) - half  # unclamped, exp underflows, which is slow
 
 
 class BayesByBackprop(Network):

@@ -1,6 +1,7 @@
 """The protocol of a posterior, and the training loop that the networks share."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Protocol
 
@@ -24,6 +25,16 @@ class Posterior(Protocol):
 
     def sample(self, rows: csr_array) -> Floats:
         """(heads, rows) click probabilities. A head is one model, the same for every row."""
+
+
+@contextmanager
+def _flushed() -> Iterator[None]:
+    """The optimiser's averages for rare inputs decay into denormal numbers, which are slow."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 class Network(nn.Module):
@@ -54,17 +65,18 @@ class Network(nn.Module):
         """The prior's cost for each row seen."""
         return 0.0
 
+    @_flushed()
     def learn(self, rows: csr_array, clicks: Floats, epochs: int) -> None:
         self.seen += len(clicks)
         labels = torch.as_tensor(clicks, dtype=torch.float32)
         members = self.membership(len(clicks))
-        for _ in range(epochs):
-            for x, chosen in self._batches(rows):
-                logits = self.noisy(x)
-                losses = binary_cross_entropy_with_logits(
-                    logits, labels[chosen].expand_as(logits), members[:, chosen], reduction="sum"
-                )
-                self._step(losses / len(x) + self.penalty())
+        for x, chosen in self._batches(rows, epochs):
+            logits = self.noisy(x)
+            weights = members[:, chosen] / len(x)
+            loss = binary_cross_entropy_with_logits(
+                logits, labels[chosen].expand_as(logits), weights, reduction="sum"
+            )
+            self._step(loss + self.penalty())
 
     @torch.no_grad()
     def predict(self, rows: csr_array) -> Floats:
@@ -74,23 +86,27 @@ class Network(nn.Module):
     def sample(self, rows: csr_array) -> Floats:
         return self.draw(_dense(rows)).sigmoid().numpy()
 
-    def _batches(self, rows: csr_array) -> Iterator[tuple[Tensor, Tensor]]:
-        size = self.settings.batch_size
-        for part in torch.randperm(rows.shape[0], generator=self.rng).split(size * _DENSE_BATCHES):
-            yield from zip(_dense(rows[part.numpy()]).split(size), part.split(size), strict=True)
+    def _batches(self, rows: csr_array, epochs: int) -> Iterator[tuple[Tensor, Tensor]]:
+        size, count = self.settings.batch_size, rows.shape[0]
+        whole = _dense(rows) if count <= size * _DENSE_BATCHES else None
+        for _ in range(epochs):
+            for part in torch.randperm(count, generator=self.rng).split(size * _DENSE_BATCHES):
+                x = _dense(rows[part.numpy()]) if whole is None else whole.index_select(0, part)
+                yield from zip(x.split(size), part.split(size), strict=True)
 
     @cached_property
     def _optimizer(self) -> torch.optim.Optimizer:
-        if self.settings.optimizer == "adam":
-            return torch.optim.Adam(self.parameters(), fused=True)
-        if self.settings.optimizer == "rmsprop":
-            return torch.optim.RMSprop(self.parameters(), alpha=0.9, eps=1e-7)
-        return torch.optim.SGD(self.parameters())
+        if self.settings.optimizer == "sgd":
+            return torch.optim.SGD(self.parameters())
+        # Adam without momentum is RMSProp with its start corrected, and has a far quicker kernel.
+        betas = (0.9, 0.999) if self.settings.optimizer == "adam" else (0.0, 0.9)
+        return torch.optim.Adam(self.parameters(), betas=betas, fused=True)
 
     def _step(self, loss: Tensor) -> None:
         rate = self.settings.learning_rate / (1 + self.settings.decay * self._steps)
         self._optimizer.param_groups[0]["lr"] = rate
-        self._optimizer.zero_grad()
+        for parameter in self._optimizer.param_groups[0]["params"]:
+            parameter.grad = None
         loss.backward()
         self._optimizer.step()
         self._steps += 1

@@ -19,11 +19,17 @@ def feed(
     x: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor], noise: Noise | None = None
 ) -> Tensor:
     """(rows, inputs) to (members x outputs, rows) logits, with ReLU between the layers."""
+    x = x[None]
     for layer, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
         if layer:
             x = noise(layer - 1, x.relu()) if noise else x.relu()
-        x = x @ weight + bias
+        members = max(len(x), len(weight))
+        x = torch.baddbmm(bias, _repeat(x, members), _repeat(weight, members))
     return x.transpose(1, 2).flatten(0, 1)
+
+
+def _repeat(x: Tensor, members: int) -> Tensor:
+    return x if len(x) == members else x.expand(members, -1, -1)
 
 
 class Layers(nn.Module):

@@ -42,18 +42,17 @@ class PoolSpec(ClickFileSpec):
         return PoolWorld(self, seed)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Rows:
     names: list[str]
     values: list[tuple[object, ...]]
     """Binned, so that the agents and the truth see the same; tuples, as there may be millions."""
     truth: Floats
 
-    def card(self, row: int) -> dict[str, Any]:
-        return {
-            "id": f"row-{row}",
-            "features": dict(zip(self.names, self.values[row], strict=True)),
-        }
+
+@lru_cache(maxsize=_SAMPLE)
+def _card(rows: _Rows, row: int) -> dict[str, Any]:
+    return {"id": f"row-{row}", "features": dict(zip(rows.names, rows.values[row], strict=True))}
 
 
 def _features(example: Example) -> Features:
@@ -101,7 +100,7 @@ class PoolWorld(World):
         for step in count():
             offered = rng.choice(len(self._rows.truth), self._pool, replace=False)
             truth = self._rows.truth[offered]
-            cards = [self._rows.card(row) for row in offered.tolist()]
+            cards = [_card(self._rows, row) for row in offered.tolist()]
             yield Visit(
                 START + step / self.rate,
                 {"k": len(self.visibility), "candidates": cards},
