@@ -102,6 +102,13 @@ def test_a_header_is_found_though_a_value_equals_its_name(tmp_path):
     assert log.rows == 2
 
 
+def test_quotation_marks_in_tsv_may_be_text_or_quoting(tmp_path):
+    cells = ['"Best" deal', '"open', '5" disk', '"say ""hi"""', '"a\tb"', '"a\nb"']
+    log = opened(tmp_path, "title\tclick\n" + "".join(f"{cell}\t1\n" for cell in cells))
+    titles = [example.context["title"] for example in examples(log)]
+    assert titles == [*cells[:3], 'say "hi"', "a\tb", "a\nb"]
+
+
 def test_several_files_are_one_log(tmp_path):
     paths = [
         write(tmp_path, HEADER + ROWS[0], "a.csv"),

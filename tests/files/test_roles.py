@@ -54,6 +54,7 @@ def test_the_rarer_of_two_unknown_labels_is_the_click(tmp_path):
     ("text", "options", "message"),
     [
         (LOG + "2,,1,1,maybe,1,a,b\n", {}, "line 4, column 'click': 'maybe' is no label"),
+        ("a,click\n1,0\n2,0\n3,maybe\n", {}, "line 4, column 'click': 'maybe' is no label"),
         (LOG + "2,,1,1,2,1,a,b\n", {}, "line 4, column 'click': '2' is no label"),
         (LOG + "2,,1,1,,1,a,b\n", {}, "line 4, column 'click': the label is missing"),
         ('{"a": 1}\n{"a": 1, "click": 1}\n', {}, "line 1, column 'click': the label is missing"),

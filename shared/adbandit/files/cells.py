@@ -3,6 +3,7 @@
 import ast
 import math
 import re
+import sys
 from enum import Enum, auto
 
 from adbandit.files.source import Cell
@@ -32,7 +33,7 @@ _POWER = r"(?:e[-+]?\d{1,3})?"
 _TIME = r"(?:\d{4}[-/]\d\d[-/]\d\d|\d\d?[./]\d\d?[./]\d{4})(?:[t ]\d\d?:\d\d.*)?"
 _PATTERNS = {
     Shape.CODE: r"[-+]?(?:0\d+|\d{16,})",
-    Shape.WHOLE: rf"{_SIGN}(?:\d+|[1-9]\d{{0,2}}(?:[{_SPACES}]\d{{3}})+)(?:[.,]00?)?",
+    Shape.WHOLE: rf"{_SIGN}(?:\d+|[1-9]\d{{0,2}}(?:[{_SPACES}]\d{{3}})+)(?:[.,]00?|\.)?",
     Shape.EITHER: rf"{_SIGN}[1-9]\d{{0,2}}[.,]\d{{3}}",
     Shape.POINT: rf"{_SIGN}(?:\d*\.?\d+{_POWER}|\d{{1,3}}(?:[,{_SPACES}]\d{{3}})+(?:\.\d+)?)",
     Shape.COMMA: rf"{_SIGN}(?:\d*,\d+{_POWER}|\d{{1,3}}(?:[.{_SPACES}]\d{{3}})+(?:,\d+)?)",
@@ -59,11 +60,11 @@ def shape_of(cell: Cell, typed: bool = False) -> Shape:
         return Shape.MISSING
     if isinstance(cell, tuple):
         return Shape.LIST
+    if not isinstance(cell, str) and abs(cell) > sys.float_info.max:
+        return Shape.INFINITE
     if isinstance(cell, int):
         return Shape.WHOLE if abs(cell) < 10**15 else Shape.CODE
     if isinstance(cell, float):
-        if math.isinf(cell):
-            return Shape.INFINITE
         return Shape.WHOLE if cell.is_integer() else Shape.POINT
     shape = _spelt(cell.strip())
     if not typed or shape is Shape.TIME or cell in ("true", "false"):
@@ -106,4 +107,4 @@ def to_id(cell: Cell, typed: bool = False) -> str | None:
     shape = _spelt(text)
     if shape is Shape.MISSING:
         return None
-    return re.sub(r"[.,]0+$", "", text) if shape is Shape.WHOLE else text
+    return re.sub(r"[.,]0*$", "", text) if shape is Shape.WHOLE else text

@@ -14,6 +14,7 @@ from adbandit.files.source import BLOCK_ROWS, Block, FileError, Source, fold, op
 
 CRITEO = ("label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27)))
 _SAMPLE_LINES = 300
+_QUOTED = re.compile(r' *"(?:[^"]|"")*"')
 
 
 class Row(NamedTuple):
@@ -127,12 +128,23 @@ def _names(header: Row, source: Source) -> list[str]:
 
 def read_delimited(source: Source, layout: Layout) -> Iterator[Block]:
     with open_stream(source.path) as stream:
-        text = stream.text()
-        rows = _rows(islice(text, layout.start - 1, None), source, layout)
+        text: Iterable[str] = islice(stream.text(), layout.start - 1, None)
+        if layout.separator == "\t":
+            text = (_quote(line, len(layout.names)) if '"' in line else line for line in text)
+        rows = _rows(text, source, layout)
         while batch := list(islice(rows, BLOCK_ROWS)):
             lines, cells = zip(*batch, strict=True)
             columns = dict(zip(layout.names, zip(*cells, strict=True), strict=True))
             yield Block(source, lines, columns, stream.done())
+
+
+def _quote(line: str, width: int) -> str:
+    """Databases write TSV without quoting, so in a whole row `"Best" deal` is just that text."""
+    cells = line.rstrip("\n").split("\t")
+    if len(cells) != width or (cells[-1].startswith('"') and cells[-1].count('"') == 1):
+        return line
+    quoted = (c if _QUOTED.fullmatch(c) else '"' + c.replace('"', '""') + '"' for c in cells)
+    return "\t".join(quoted) + "\n"
 
 
 def _rows(text: Iterable[str], source: Source, layout: Layout) -> Iterator[tuple[int, list[str]]]:

@@ -49,7 +49,7 @@ def label_likeness(column: Profile) -> int:
 
 def read_labels(column: Profile, click_value: str | None) -> Labels:
     words = _words(column)
-    _check(column, words)
+    _check(column, words, click_value is not None)
     guess = None
     if click_value is not None:
         yes = {_word(click_value)}
@@ -72,10 +72,12 @@ def read_labels(column: Profile, click_value: str | None) -> Labels:
     return Labels({cell: _word(cell) in yes for cell in column.values}, clicks, guess)
 
 
-def _check(column: Profile, words: Counter[str]) -> None:
-    """Refuse a missing label or a third value, at the first line that has one."""
+def _check(column: Profile, words: Counter[str], explained: bool) -> None:
+    """Refuse a missing label or a stray value, at the first line that has one."""
     common = [word for word, _ in words.most_common() if word][:2]
-    usual = any(map(is_usual, common)) and len(words.keys() - {""}) > 2
+    # 1/2 and click/view are pairs, but a word among zeros is a stray.
+    pair = explained or all(map(str.isdigit, common)) or not {"0", "1"} & set(common)
+    usual = any(map(is_usual, common)) and (len(words.keys() - {""}) > 2 or not pair)
     for cell, place in column.places.items():
         word = _word(cell)
         if not word:

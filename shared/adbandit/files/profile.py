@@ -105,7 +105,8 @@ class Profile:
         if isinstance(cell, tuple):
             return list(cell)
         shape = shape_of(cell, source.typed)
-        if shape is Shape.MISSING or (shape is Shape.INFINITE and self.kind != "category"):
+        word = isinstance(cell, str) and self.kind == "category"
+        if shape is Shape.MISSING or (shape is Shape.INFINITE and not word):
             return None
         if not isinstance(cell, str):
             return to_id(cell) if self.coded else cell

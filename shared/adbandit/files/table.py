@@ -11,7 +11,7 @@ from adbandit.files.delimited import CRITEO, Layout, find_layout, read_delimited
 from adbandit.files.options import FileOptions
 from adbandit.files.profile import Profile
 from adbandit.files.records import read_json_lines, read_parquet
-from adbandit.files.source import Block, FileError, Source, fold, open_stream
+from adbandit.files.source import Block, Cell, FileError, Source, fold, open_stream
 
 Progress: TypeAlias = Callable[[float], None]
 """Is told the share of a pass that is done, from 0 to 1."""
@@ -94,7 +94,7 @@ class Table:
     def _respell(self, block: Block) -> Block:
         """Each column keeps the spelling that it was first seen in."""
         spelt = {key: column.name for key, column in self.columns.items()}
-        columns = {}
+        columns: dict[str, Sequence[Cell]] = {}
         for found, cells in block.columns.items():
             name = spelt.setdefault(fold(found), found)
             if name in columns:

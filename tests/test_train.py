@@ -1,0 +1,201 @@
+"""`adbandit train`, from the command line to the model that ranks."""
+
+import json
+import random
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from adbandit.config import make_settings
+from adbandit.errors import AdbanditError
+from adbandit.ranking import Ranker
+from adbandit.snapshot import Snapshot
+from adbandit.stores import LeaseHeld, Publisher, open_registry
+from adbandit_services.cli import app
+from tests.support.click_files import write
+from tests.support.processes import System, eventually
+
+DATA = Path(__file__).parents[2] / "shared" / "data"
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the public data sets are absent")
+
+
+def true_rate(ad, site, age):
+    odds = 1 / 9 * (3 if ad == "007" else 1) * (7 if site == 2 else 1) * (1 if age else 0.25)
+    return odds / (1 + odds)
+
+
+def impressions(count):
+    rng = random.Random(0)
+    text = "ad_id,site_id,age,click\n"
+    for _ in range(count):
+        ad, site = rng.choice(["007", "7"]), rng.choice([1, 2, 3])
+        age = rng.choice(["", rng.randrange(18, 70)])
+        click = rng.random() < true_rate(ad, site, age)
+        text += f"{ad},{site},{age},{int(click)}\n"
+    return text
+
+
+@pytest.fixture
+def settings(tmp_path):
+    return make_settings({"data_dir": tmp_path / "data", "random_share": 0})
+
+
+@pytest.fixture
+def train(settings, capsys):
+    def run(*args):
+        flags = ["--json", "--data-dir", settings.data_dir]
+        app(["train", *map(str, [*args, *flags])], standalone_mode=False)
+        out, run.said = capsys.readouterr()
+        return json.loads(out)
+
+    return run
+
+
+def served(settings):
+    with closing(open_registry(settings)) as registry:
+        version = registry.catalog("default").serving
+        return version and Snapshot.from_bytes(registry.snapshot("default", version))
+
+
+def ctr(settings, ad, **context):
+    ranker = Ranker(settings)
+    ranker.load("default", served(settings))
+    return ranker.rank({"context": context, "candidates": [{"id": ad}]}).response.ads[0].ctr
+
+
+def test_requests_get_the_rates_that_the_file_taught(tmp_path, settings, train):
+    text = impressions(8_000)
+    result = train(write(tmp_path, text))
+    assert (result["rows"], result["clicks"]) == (8_000, text.count(",1\n"))
+    assert result["auc"] > 0.75 and result["rce"] > 15 and result["model_version"] == 1
+    assert "context (code): site_id" in train.said and "100%" in train.said
+    assert served(settings).encoder.categorical == ["site_id"]
+    for ad, site, age in [("007", 2, 40), (7, 2, 40), (7, 1, 40), ("007", 2, None)]:
+        rate = ctr(settings, ad, site_id=site, age=age)
+        assert rate == pytest.approx(true_rate(ad, site, age), abs=0.06)
+    assert ctr(settings, 7, site_id="2", age=40.0) == ctr(settings, 7, site_id=2, age=40)
+
+
+@pytest.mark.xfail(strict=True, reason="the learner overfits non-clicks of a large weight")
+def test_subsampled_non_clicks_come_out_calibrated(tmp_path, settings, train):
+    rng = random.Random(0)
+    clicks = [rng.random() < 0.02 for _ in range(150_000)]
+    kept = [click for click in clicks if click or rng.random() < 0.05]
+    text = "".join(f"a{rng.randrange(20)},u{rng.randrange(2_000)},{click}\n" for click in kept)
+    result = train(write(tmp_path, f"ad_id,user,click\n{text}"), "--negative-rate", 0.05)
+    assert result["calibration"] == pytest.approx(1, abs=0.15)
+    assert ctr(settings, "a1", user="new") == pytest.approx(0.02, rel=0.2)
+
+
+def test_the_holdout_is_the_last_rows_and_is_learnt_only_once_scored(tmp_path, settings, train):
+    rows = [f"old,{int(n % 20 == 0)}\n" for n in range(900)] + ["new,1\n", "new,0\n"] * 150
+    result = train(write(tmp_path, "ad_id,click\n" + "".join(rows)), "--holdout", 0.25)
+    assert result["holdout_rows"] == 300 and result["calibration"] < 0.3
+    assert ctr(settings, "new") == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_second_run_goes_on_from_the_first(tmp_path, settings, train):
+    train(write(tmp_path, impressions(2_000)))
+    result = train(write(tmp_path, "ad_id,click\n" + "other,0\nother,1\n" * 20), "--holdout", 0)
+    assert result["model_version"] == 2 and result["auc"] is None
+    assert served(settings).encoder.categorical == ["site_id"]
+    assert ctr(settings, "007", site_id=2, age=40) > 2 * ctr(settings, 7, site_id=1, age=40)
+
+
+def test_a_held_arm_is_refused_before_the_file_is_read_unless_nothing_is_stored(
+    tmp_path, settings, train
+):
+    with Publisher(settings, "default") as trainer:
+        with pytest.raises(LeaseHeld, match="stop that trainer"):
+            train(tmp_path / "absent.csv")
+        assert train(write(tmp_path, impressions(200)), "--no-publish")["model_version"] is None
+        assert trainer.registry.checkpoint("default") is None
+    assert served(settings) is None
+
+
+@pytest.mark.parametrize("model", ["blr", "hybrid", "wide-deep"])
+def test_any_arm_can_be_trained(tmp_path, train, model):
+    config = write(tmp_path, f'[arms.a]\n[arms.b]\nmodel = "{model}"\npolicy = "greedy"', "c.toml")
+    result = train(write(tmp_path, impressions(2_000)), "--config", config, "--arm=b", "--epochs=2")
+    assert result["arm"] == "b" and result["auc"] > 0.7
+
+
+def test_a_column_that_leaks_is_named(tmp_path, train):
+    text = "os,paid,click\n" + "ios,0,0\nweb,0,0\nios,1.5,1\n" * 50
+    train(write(tmp_path, text), "--no-publish")
+    assert "column 'paid' may leak the label" in train.said
+
+
+def test_criteo_files_are_read(tmp_path, train):
+    rng = random.Random(0)
+    marks = [rng.random() < 0.25 for _ in range(600)]
+    rows = [
+        [int(mark), -1, *[""] * 12, "1e345678" if mark else "12345678", *[""] * rng.randrange(26)]
+        for mark in marks
+    ]
+    text = "".join("\t".join(map(str, row)) + "\n" for row in rows)
+    result = train(write(tmp_path, text), "--format", "criteo", "--no-publish")
+    assert (result["rows"], result["clicks"], result["auc"]) == (600, sum(marks), 1)
+
+
+@pytest.mark.parametrize("flag", ["--holdout=20", "--negative-rate=0", "--arm=b", "--format=xls"])
+def test_a_bad_flag_is_named(tmp_path, train, flag):
+    with pytest.raises(AdbanditError, match=flag.partition("=")[0]):
+        train(write(tmp_path, impressions(10)), flag)
+
+
+def test_a_bad_file_ends_in_one_message(tmp_path):
+    write(tmp_path, impressions(5) + "7,1,30,perhaps\n")
+    command = [sys.executable, "-m", "adbandit_services", "train", "log.csv", "--json"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (run.returncode, run.stdout) == (1, "") and "Traceback" not in run.stderr
+    assert run.stderr.splitlines()[-1].startswith("adbandit: log.csv, line 7, column 'click'")
+
+
+@pytest.mark.slow
+def test_serve_ranks_with_the_warm_start_and_goes_on_learning(tmp_path, settings, train):
+    train(write(tmp_path, impressions(2_000)))
+    request = {"context": {"site_id": 2, "age": 40}, "candidates": [{"id": "007"}]}
+    with closing(System(tmp_path)) as system:
+        server = system.start("serve")
+        eventually(lambda: server.arm()["model_version"] == 1)
+        before = server.rank("before", shadow=True, **request)["ads"][0]["ctr"]
+        assert before == pytest.approx(0.7, abs=0.1)
+        server.says("arm default: training")
+        with pytest.raises(LeaseHeld):
+            train(tmp_path / "log.csv")
+
+        server.play("live", 300, **request)
+        assert server.wait_trained(300, 60) > 1
+        assert server.rank("after", shadow=True, **request)["ads"][0]["ctr"] != before
+        assert server.stop() == 0
+
+        train(tmp_path / "log.csv")
+        server = system.start("serve")
+        server.play("later", 5, **request)
+        server.wait_trained(305, 61)
+
+
+@pytest.mark.slow
+@needs_data
+def test_adult_needs_no_flags(train):
+    result = train(DATA / "adult/adult.data.gz", DATA / "adult/adult.test.gz", "--no-publish")
+    assert (result["rows"], result["clicks"]) == (48_842, 11_687)
+    # The tuned logistic regression of benchmarks/warm_start.py.
+    assert result["auc"] >= 0.927 and result["log_loss"] <= 0.2761
+    assert result["calibration"] == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.slow
+@needs_data
+def test_open_bandit_needs_only_its_item_file(settings, train):
+    folder = DATA / "open-bandit/bts/all"
+    result = train(folder / "all.csv.gz", "--ads", folder / "item_context.csv")
+    assert (result["rows"], result["clicks"]) == (10_000, 42)
+    encoder = served(settings).encoder
+    assert sorted(encoder.ad.names) == [f"item_feature_{n}" for n in range(4)]
+    assert all(name.startswith("user") for name in encoder.context.names)
+    assert 0.001 < ctr(settings, 79) < 0.02
