@@ -50,12 +50,16 @@ def listen(settings: Settings, port: int) -> socket.socket:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     host, port = listener.getsockname()[:2]
     logger.info("listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+    warn_if_exposed(host, settings)
+    return listener
+
+
+def warn_if_exposed(host: str, settings: Settings) -> None:
     if settings.api_key is None and not ipaddress.ip_address(host).is_loopback:
         logger.warning(
             "listening beyond this machine without an API key: anyone who can reach the port "
             "can use it; set ADBANDIT_API_KEY"
         )
-    return listener
 
 
 class Trouble:

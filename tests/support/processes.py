@@ -4,10 +4,12 @@ import itertools
 import os
 import re
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
 from contextlib import closing, suppress
+from pathlib import Path
 
 import httpx
 import psutil
@@ -18,6 +20,7 @@ from adbandit.config import load_settings
 from adbandit.stores import open_log, open_registry, replay
 
 CANDIDATES = [{"id": f"ad-{i}", "features": {"topic": f"topic-{i % 2}"}} for i in range(4)]
+SMALL_ARMS = {"default": {"hash_bits": 12, "hidden": [8], "replay_rows": 500}}
 
 
 def eventually(check, timeout=90):
@@ -120,6 +123,14 @@ class Process:
     def stop(self, how=signal.SIGTERM):
         self.popen.send_signal(how)
         return self.popen.wait(60)
+
+    def freeze(self):
+        """SIGSTOP, but not inside a write to the embedded registry, which would block it."""
+        database = Path(self.popen.environ()["ADBANDIT_DATA_DIR"], "models.db")
+        with closing(sqlite3.connect(database, timeout=60)) as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            self.popen.suspend()
+            eventually(lambda: self.popen.status() == psutil.STATUS_STOPPED)
 
     def kill(self):
         with suppress(psutil.NoSuchProcess):

@@ -10,15 +10,12 @@ class Schedule:
     A young model gains much from each update, and an old one little.
     """
 
-    def __init__(self, longest: float) -> None:
+    def __init__(self, longest: float, now: float) -> None:
         self._longest = longest
         self._interval = min(FIRST_SECONDS, longest)
-        self._last: float | None = None
+        self._last = now
 
     def due(self, now: float) -> bool:
-        """Ask only while there is something to publish; the first asking starts the clock."""
-        if self._last is None:
-            self._last = now
         return now - self._last >= self._interval
 
     def done(self, now: float) -> None:

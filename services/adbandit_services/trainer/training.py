@@ -10,6 +10,7 @@ from adbandit.learning import Learner
 from adbandit.schema import Trained
 from adbandit.snapshot import Snapshot
 from adbandit.stores import EventLog, Page, Publisher, replay
+from adbandit.stores.log import PAGE_RECORDS
 from adbandit_services.trainer import metrics
 from adbandit_services.trainer.rejects import set_aside
 from adbandit_services.trainer.schedule import Schedule
@@ -33,8 +34,8 @@ class Training:
         self._outcomes = Counter(learner.outcomes)
         self._published = versions[-1].trained if versions else Trained()
         self._unsaved = False
-        self._publishes = Schedule(settings.trainer.publish_every)
-        self._checkpoints = Schedule(settings.trainer.publish_every)
+        self._publishes = Schedule(settings.trainer.publish_every, time.monotonic())
+        self._checkpoints = Schedule(settings.trainer.publish_every, time.monotonic())
 
     def step(self) -> bool:
         """Returns whether more is waiting."""
@@ -42,7 +43,7 @@ class Training:
         if self.learner.unindexed:
             logger.info("arm %s: rebuilding the click index from the log", self._arm)
             self.learner.reindex(replay(self._log, *self.learner.unindexed))
-        page = self._log.read(self._offsets)
+        page = self._log.read(self._offsets, limit=PAGE_RECORDS)
         self._learn(page)
         return bool(page.behind)
 
@@ -97,13 +98,6 @@ class Training:
 
     def _learn(self, page: Page) -> None:
         arm = self._arm
-        if page.expired:
-            metrics.EXPIRED.labels(arm).inc(page.expired)
-            logger.error(
-                "arm %s: %d events were LOST: retention deleted them before they were read. "
-                "Training resumes at the oldest event that is left",
-                *(arm, page.expired),
-            )
         if page.records:
             if rejects := self.learner.consume(page):
                 metrics.MALFORMED.labels(arm).inc(len(rejects))
@@ -112,6 +106,13 @@ class Training:
             for outcome, count in (self.learner.outcomes - self._outcomes).items():
                 metrics.OUTCOMES.labels(arm, outcome).inc(count)
             self._outcomes = Counter(self.learner.outcomes)
+        if page.expired:
+            metrics.EXPIRED.labels(arm).inc(page.expired)
+            logger.error(
+                "arm %s: %d events were LOST: retention deleted them before they were read. "
+                "Training resumes at the oldest event that is left",
+                *(arm, page.expired),
+            )
         self._offsets = page.offsets
         metrics.EVENTS.labels(arm).inc(len(page.records))
         metrics.LAG.labels(arm).set(page.lag)

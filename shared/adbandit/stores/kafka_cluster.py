@@ -17,7 +17,7 @@ MAX_MESSAGE_BYTES = 8 * 2**20
 
 
 class _LastFault(logging.Handler):
-    """kafka-python raises a bare timeout for a wrong password or certificate, and logs the cause."""
+    """For a wrong password or certificate kafka-python raises a timeout, and logs the cause."""
 
     message, when = "", 0.0
 

@@ -1,0 +1,11 @@
+global:
+  scrape_interval: 5s
+  evaluation_interval: 5s
+
+scrape_configs:
+  - job_name: ranker
+    static_configs:
+      - targets: ["ranker:8000"]
+  - job_name: trainer
+    static_configs:
+      - targets: ["trainer:8001"]

@@ -1,0 +1,117 @@
+# The production layout on one machine, playing a simulated A/B test: docker compose up
+# Ranker http://localhost:8000, Grafana http://localhost:3000, Prometheus http://localhost:9090
+name: adbandit
+
+x-adbandit: &adbandit
+  build: .
+  init: true
+  restart: unless-stopped
+  stop_grace_period: 30s
+
+x-stores: &stores
+  ADBANDIT_CONFIG: /etc/adbandit/adbandit.toml
+  ADBANDIT_LOG: kafka://kafka:19092
+  ADBANDIT_REGISTRY: redis://redis:6379/0
+
+x-check: &check
+  interval: 10s
+  timeout: 10s
+  retries: 5
+  start_period: 60s
+
+services:
+  kafka:
+    image: apache/kafka:4.3.1
+    restart: unless-stopped
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_LISTENERS: INSIDE://0.0.0.0:19092,OUTSIDE://0.0.0.0:9092,CONTROLLER://localhost:19093
+      KAFKA_ADVERTISED_LISTENERS: INSIDE://kafka:19092,OUTSIDE://127.0.0.1:9092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: INSIDE:PLAINTEXT,OUTSIDE:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: INSIDE
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:19093
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+    ports: ["127.0.0.1:9092:9092"]
+    volumes: ["kafka:/var/lib/kafka/data"]
+    healthcheck:
+      <<: *check
+      test: [CMD, /opt/kafka/bin/kafka-broker-api-versions.sh, --bootstrap-server, "kafka:19092"]
+
+  redis:
+    image: redis:8.8.3-alpine
+    restart: unless-stopped
+    command: [redis-server, --port, "6379", --save, "60", "1", --maxmemory-policy, noeviction]
+    ports: ["127.0.0.1:6379:6379"]
+    volumes: ["redis:/data"]
+    healthcheck:
+      <<: *check
+      test: [CMD, redis-cli, -p, "6379", ping]
+
+  ranker:
+    <<: *adbandit
+    command: [ranker, --port, "8000"]
+    environment: *stores
+    ports: ["127.0.0.1:8000:8000"]
+    volumes: ["ranker:/data", "./deploy/adbandit.toml:/etc/adbandit/adbandit.toml:ro"]
+    depends_on:
+      kafka: {condition: service_healthy}
+      redis: {condition: service_healthy}
+    healthcheck:
+      <<: *check
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
+
+  trainer:
+    <<: *adbandit
+    command: [trainer, --port, "8001"]
+    environment: *stores
+    volumes: ["trainer:/data", "./deploy/adbandit.toml:/etc/adbandit/adbandit.toml:ro"]
+    depends_on:
+      kafka: {condition: service_healthy}
+      redis: {condition: service_healthy}
+    healthcheck:
+      <<: *check
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8001/healthz')"]
+
+  simulator:
+    <<: *adbandit
+    command: [traffic, --url, "http://ranker:8000", --world, demo, --forever]
+    depends_on:
+      ranker: {condition: service_healthy}
+
+  prometheus:
+    image: prom/prometheus:v3.13.2
+    restart: unless-stopped
+    ports: ["127.0.0.1:9090:9090"]
+    volumes: ["prometheus:/prometheus", "./deploy/prometheus:/etc/prometheus:ro"]
+    healthcheck:
+      <<: *check
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
+
+  grafana:
+    image: grafana/grafana:13.1.0
+    restart: unless-stopped
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_ANONYMOUS_ORG_ROLE: Viewer
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+    ports: ["127.0.0.1:3000:3000"]
+    volumes: ["grafana:/var/lib/grafana", "./deploy/grafana/provisioning:/etc/grafana/provisioning:ro"]
+    depends_on:
+      prometheus: {condition: service_healthy}
+    healthcheck:
+      <<: *check
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
+
+volumes:
+  kafka:
+  redis:
+  ranker:
+  trainer:
+  prometheus:
+  grafana:

@@ -1,0 +1,18 @@
+from contextlib import closing
+
+import pytest
+
+from tests.support.processes import SMALL_ARMS, System
+
+
+@pytest.fixture
+def system(tmp_path):
+    with closing(System(tmp_path, arms=SMALL_ARMS)) as system:
+        yield system
+
+
+@pytest.fixture(scope="module")
+def shared_system(tmp_path_factory):
+    """For the tests of one module that can use the same process."""
+    with closing(System(tmp_path_factory.mktemp("system"), arms=SMALL_ARMS)) as system:
+        yield system
