@@ -46,13 +46,12 @@ def simulate(
     chosen = _seeds(seeds)
     overrides = parse_keys(keys) | ({"requests": requests} if requests else {})
     data = Path(str(overrides.pop("data"))) if "data" in overrides else data
-    if paper and (world or agents or preset):
-        raise ConfigError("--paper chooses the world, the agents and the preset itself")
+    if paper and (world or preset):
+        raise ConfigError("--paper chooses the world and the preset itself")
     if full and not paper:
         raise ConfigError("--full goes with --paper; --requests sets the length of other runs")
 
     from adbandit.simulation.agents import agent_factory
-    from adbandit.simulation.papers import PAPERS
     from adbandit.simulation.study import Experiment, save
     from adbandit.simulation.worlds import load_world
 
@@ -60,17 +59,30 @@ def simulate(
         spec = load_world(world or _WORLD, data=data, **overrides)
         factories = {name: agent_factory(name, preset) for name in _names(agents or [_AGENTS])}
         experiments = [Experiment(f"World {world or _WORLD}", spec, factories)]
-    elif paper in PAPERS:
-        experiments = PAPERS[paper](data, full, overrides)
     else:
-        raise ConfigError(f"--paper is {' or '.join(PAPERS)}")
+        experiments = _of_paper(paper, data, full, overrides, agents)
     out.mkdir(parents=True, exist_ok=True)
     title, sections = f"adbandit simulate{f': {paper.title()}' if paper else ''}", []
     for experiment in experiments:
         sections.append(_run(experiment, chosen, jobs))
         _print(sections[-1])
-    save(title, sections, out)
+    save(title, sections, out, nested=paper is not None)
     typer.echo(f"Wrote {out / 'report.html'} and {out / 'results.json'}")
+
+
+def _of_paper(
+    paper: str, data: Path | None, full: bool, keys: dict[str, object], agents: list[str] | None
+) -> list["Experiment"]:
+    from adbandit.simulation.papers import PAPERS
+
+    if paper not in PAPERS:
+        raise ConfigError(f"--paper is {' or '.join(PAPERS)}")
+    experiments = PAPERS[paper](data, full, keys)
+    for name in (names := _names(agents) if agents else []):
+        if not any(experiment.only([name]).agents for experiment in experiments):
+            raise ConfigError(f"--paper {paper} runs no agent {name}")
+    kept = [experiment.only(names) for experiment in experiments] if names else experiments
+    return [experiment for experiment in kept if experiment.agents]
 
 
 def _names(lists: list[str]) -> list[str]:

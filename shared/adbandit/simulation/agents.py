@@ -20,14 +20,13 @@ from adbandit.simulation.runner import AgentFactory
 from adbandit.simulation.world import World
 
 MODELS = (*get_args(ModelName), *POSTERIORS)
-_ALL_ROWS = 2_000_000  # more than the thesis's longest run
+_REPLAY_ROWS = {"online": 0, "reset": 2_000_000}  # none, or more than the thesis's longest run
 
 S = TypeVar("S", bound=BaseModel)
 
 
 class _Served(ArmSettings):
     training: Literal["online", "reset"] | None = None
-    """Online keeps no rows to refit on, and reset keeps them all; the default is the arm's."""
     warm_epochs: NonNegativeInt = 0
 
 
@@ -45,7 +44,10 @@ def agent_factory(name: str, preset: str | None = None) -> AgentFactory:
     chosen = PRESETS[preset] if preset else Preset({}, {}, {})
     given = chosen.by_model.get(model, {}) | given
     if model not in POSTERIORS:
-        return partial(_served, _check(name, _Served, chosen.served | given | {"model": model}))
+        values = chosen.served | given | {"model": model}
+        if values.get("training") in _REPLAY_ROWS:
+            values.setdefault("replay_rows", _REPLAY_ROWS[values["training"]])
+        return partial(_served, _check(name, _Served, values))
     settings = _check(name, _Research, chosen.research | given)
     if model == "network" and settings.policy in ("ucb", "thompson"):
         raise ConfigError(f"agent {name}: a plain network has no heads; use greedy or epsilon")
@@ -84,8 +86,6 @@ def _research(model: str, settings: _Research, world: World) -> Agent:
 
 def _served(settings: _Served, world: World) -> Agent:
     arm = settings.model_dump(include=set(ArmSettings.model_fields), exclude_unset=True)
-    if settings.training:
-        arm.setdefault("replay_rows", _ALL_ROWS if settings.training == "reset" else 0)
     bandit = Bandit(
         seed=world.seed, clock=world.clock, random_share=0.0, click_window=world.click_window, **arm
     )

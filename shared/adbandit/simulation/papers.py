@@ -36,6 +36,7 @@ _THESIS = (
     "backprop:thompson",
     "dropout:thompson",
 )
+_SERVED = ("blr:greedy", "blr:thompson")
 _THESIS_LINEAR = (
     ("0.075", "1,351"),
     ("0.202", "2,185"),
@@ -96,13 +97,13 @@ def guo(data: Path | None, full: bool, keys: Mapping[str, object]) -> list[Exper
 
 def antonelli(data: Path | None, full: bool, keys: Mapping[str, object]) -> list[Experiment]:
     columns = ["final_regret", "regret"]
-    online = [f"{name}:training=online" for name in _THESIS[:2]]
+    online = [f"{name}:training=online" for name in (*_THESIS[:2], *_SERVED)]
     figure = Experiment(
         "Figure 5.1",
         load_world(
             "pool",
             data=data,
-            **{"truth": "linear", "update_every": 1, "requests": 10_000 if full else 1000, **keys},
+            **{"truth": "linear", "update_every": 1, "requests": 10_000 if full else 400, **keys},
         ),
         _agents(online, "antonelli"),
         columns,
@@ -112,9 +113,9 @@ def antonelli(data: Path | None, full: bool, keys: Mapping[str, object]) -> list
         Experiment(
             title,
             load_world(
-                "pool", data=data, **{"requests": 2000 if full else 200, **keys, "truth": truth}
+                "pool", data=data, **{"requests": 2000 if full else 150, **keys, "truth": truth}
             ),
-            _agents(_THESIS, "antonelli"),
+            _agents([*_THESIS, *_SERVED], "antonelli"),
             columns,
             f"The truth is {truth}. The thesis's figures are for 2,000 steps on Criteo.",
             _by_column(columns, dict(zip(_THESIS, published, strict=True))),

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from adbandit.simulation.results.page import render
@@ -22,6 +22,7 @@ class Experiment:
         "lift",
         "regret",
         "revenue",
+        "found",
         "found_after",
         "calibration",
         "pr_auc",
@@ -29,13 +30,19 @@ class Experiment:
     note: str = ""
     published: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
+    def only(self, names: Sequence[str]) -> "Experiment":
+        """With the agents that begin with one of `names`, such as `blr` or `hybrid:ucb`."""
+        starts = tuple(f"{name}:" for name in names)
+        kept = {name: make for name, make in self.agents.items() if f"{name}:".startswith(starts)}
+        return replace(self, agents=kept)
+
     def run(self, seeds: Sequence[int], jobs: int, ran: Callable[[], object]) -> Section:
         results = compare(self.world, self.agents, seeds, jobs, ran)
         return Section(self.title, results, self.columns, self.note, self.published)
 
 
-def save(title: str, sections: Sequence[Section], folder: Path) -> None:
+def save(title: str, sections: Sequence[Section], folder: Path, nested: bool) -> None:
     several = {"format": FORMAT, "experiments": {part.title: part.results for part in sections}}
-    results = sections[0].results if len(sections) == 1 else several
+    results = several if nested else sections[0].results
     (folder / "results.json").write_text(json.dumps(results, indent=1, allow_nan=False) + "\n")
     (folder / "report.html").write_text(render(title, sections), encoding="utf-8")
