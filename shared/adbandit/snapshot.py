@@ -66,6 +66,8 @@ class Snapshot:
         return cls(0, model, 0.0, state, wide)
 
     def check(self) -> None:
+        if self.wide.scales.shape != (self.encoder.ad.fields, self.encoder.context.fields):
+            raise FormatError("the model's parts do not fit together: its fields differ")
         for name, tensor in self._tensors().items():
             if not np.isfinite(tensor).all():
                 raise FormatError(f"the model has a non-finite weight in {name}")

@@ -27,7 +27,7 @@ from adbandit.schema import Features
 _MOST_REMEMBERED = 100_000
 _LONGEST_REMEMBERED = 100
 _SAMPLE = 100
-_COARSE_BIN, _FINE_BIN = 1.0, 0.25
+_FINE_BINS = 5  # in a coarse bin, which is one standard deviation wide
 _LAST_POSITION = 63
 
 
@@ -63,20 +63,20 @@ class Side:
         self._prefix = prefix
         self._categorical = frozenset(categorical)
         self._known: dict[tuple[str, object], bytes] = {}
+        self._bins: dict[tuple[str, int], tuple[int, bytes]] = {}
 
     def encode(self, features: Features) -> bytes:
         known = self._known
         parts = []
-        for item in sorted(features.items()):
-            name, value = item
+        for name, value in sorted(features.items()):
             if value is None:
                 continue
             if value is True or value is False:  # as keys they would equal 1 and 0
-                item = (name, "true" if value else "false")
+                value = "true" if value else "false"
             elif isinstance(value, list):
                 parts.append(self._encode_set(name, value))
                 continue
-            parts.append(known.get(item) or self._encode_one(*item))
+            parts.append(known.get((name, value)) or self._encode_one(name, value))
         return b"".join(parts)
 
     def adapt(self, rows: Iterable[Features]) -> None:
@@ -91,7 +91,7 @@ class Side:
                     new_names.add(name)
                 if name in state.numbers or name in self._categorical:
                     continue
-                if isinstance(value, int | float) and not isinstance(value, bool):
+                if isinstance(value, (int, float)) and not isinstance(value, bool):
                     if name not in self.samples:
                         self.samples[name] = Counter()
                     self.samples[name][as_float(value)] += 1
@@ -106,10 +106,10 @@ class Side:
         if state.fields != fields_before:
             self._known.clear()
 
-    def _encode_one(self, name: str, value: object) -> bytes:
+    def _encode_one(self, name: str, value: str | float) -> bytes:
         number = self.state.numbers.get(name)
-        if not isinstance(value, int | float):
-            tokens = self._category(name, str(value), crossed=True)
+        if isinstance(value, str):
+            tokens = self._category(name, value, crossed=True)
         elif name in self._categorical:
             tokens = self._category(name, spell(value, exact=True), crossed=True)
         elif number is None or number.scale.repeats:
@@ -135,13 +135,14 @@ class Side:
         return pack(key, field, crossed and field != OTHER, weight)
 
     def _quantity(self, name: str, number: NumberState, value: float) -> bytes:
-        score = number.scale.score(as_float(value))
-        stem, field = f"{self._prefix}{name}\0", number.field
-        return (
-            pack(_key(stem), field, True, score)
-            + pack(_key(f"{stem}c{round(score / _COARSE_BIN)}"), field + 1, True, 1.0)
-            + pack(_key(f"{stem}f{round(score / _FINE_BIN)}"), field + 2, False, 1.0)
-        )
+        score = number.scale.score(value)
+        fine = round(score * _FINE_BINS)
+        if (found := self._bins.get((name, fine))) is None:
+            stem, coarse = f"{self._prefix}{name}\0", round(fine / _FINE_BINS)
+            bins = pack(_key(f"{stem}c{coarse}"), number.field + 1, True, 1.0)
+            bins += pack(_key(f"{stem}f{fine}"), number.field + 2, False, 1.0)
+            found = self._bins[name, fine] = _key(stem), bins
+        return pack(found[0], number.field, True, score) + found[1]
 
 
 class Encoder:

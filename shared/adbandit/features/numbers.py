@@ -30,6 +30,8 @@ class Scale(BaseModel, frozen=True):
         ranks = (mass.cumsum() - mass / 2) / mass.sum()
         wanted = np.searchsorted(ranks, np.linspace(0.02, 0.98, _KNOTS))
         picks = np.unique(np.minimum(wanted, len(values) - 1))
+        if len(picks) < 2:
+            picks = np.array([0, len(values) - 1])
         return cls(
             knots=tuple(values[i] for i in picks),
             scores=tuple(NormalDist().inv_cdf(ranks[i]) for i in picks),
@@ -38,7 +40,7 @@ class Scale(BaseModel, frozen=True):
 
     def score(self, value: float) -> float:
         knots, scores = self.knots, self.scores
-        right = min(max(bisect_right(knots, value), 1), len(knots) - 1)
+        right = bisect_right(knots, value, 1, len(knots) - 1)
         share = (value - knots[right - 1]) / (knots[right] - knots[right - 1])
         # Past the outer knots the scale turns logarithmic, so an outlier stays harmless.
         if share > 1:
@@ -46,7 +48,7 @@ class Scale(BaseModel, frozen=True):
         elif share < 0:
             share = -math.log1p(-share)
         score = scores[right - 1] + share * (scores[right] - scores[right - 1])
-        return min(max(score, -_LIMIT), _LIMIT)
+        return score if -_LIMIT < score < _LIMIT else math.copysign(_LIMIT, score)
 
 
 def as_float(value: float) -> float:

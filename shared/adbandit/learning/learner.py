@@ -171,7 +171,9 @@ class Learner:
 
     def _flush(self) -> None:
         if self._waiting:
-            rows, self._waiting = self._waiting, []
+            # The join gives late clicks in a run of their own, which would look like a trend.
+            rows = [self._waiting[i] for i in self._rng.permutation(len(self._waiting))]
+            self._waiting = []
             self._model.learn(self._encode(rows, adapt=True), self._join.progress.now)
 
     def _encode(self, rows: Sequence[Row], adapt: bool) -> Rows:

@@ -7,14 +7,14 @@ from adbandit.ranking.scorer import Scores
 
 _COUNTERS = 1 << 16
 _LEAST_INFORMATION = 0.02  # an impression's worth where clicks are rare, so that the bound holds
-_ENOUGH = 20.0
+_ENOUGH = 10.0
 
 
 class Budget:
     """Counts what this ranker has shown since its model was published.
 
     Those impressions will narrow the posterior whatever their outcome, so an ad's bonus shrinks
-    as if they already had. Once they outweigh what the model knows about twenty times, more of
+    as if they already had. Once they outweigh what the model knows about six times, more of
     them teach little, and the bonus turns into a small penalty: traffic goes to the ads that are
     known to be good until the next version says how the uncertain one did.
     """
@@ -25,7 +25,7 @@ class Budget:
     def restrain(self, scores: Scores, bounds: Floats) -> Floats:
         """Move upper bounds, in logits, towards the mean."""
         gain = self._information.take(scores.id_keys & (_COUNTERS - 1)) * scores.own_variance
-        share = (gain + 1) ** -0.5 - 0.5 * gain / (gain + _ENOUGH)
+        share = (gain + 1) ** -0.5 - gain / (gain + _ENOUGH)
         restrained: Floats = scores.logit + (bounds - scores.logit) * share
         return restrained
 

@@ -4,6 +4,7 @@ The quick parser accepts nothing that pydantic would refuse. Whatever it cannot 
 pydantic, which either names the fault or hands back a tidied body.
 """
 
+import json
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -56,11 +57,10 @@ def _as_json(body: object) -> bytes:
         body = body.model_dump()
     try:
         data = msgspec.json.encode(body, enc_hook=_plain)
-        if b"null" not in data:  # NaN is written as null, and must not pass for a missing value
-            return data
+        # msgspec writes NaN as null, and it must not pass for a missing value.
+        return json.dumps(body, default=_plain).encode() if b"null" in data else data
     except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
-        pass
-    return _tidied(body)
+        return _tidied(body)
 
 
 def _tidied(body: object) -> bytes:

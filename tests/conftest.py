@@ -1,0 +1,23 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+# Tests run side by side, and their arrays are too small to gain from threads.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=100
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Where the servers were started on purpose, a test that cannot find them has failed."""
+    report = yield
+    if report.skipped and os.environ.get("REQUIRE_SERVERS") and item.get_closest_marker("servers"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped although REQUIRE_SERVERS is set: {report.longrepr}"
+    return report

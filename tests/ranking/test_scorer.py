@@ -1,0 +1,108 @@
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+
+from adbandit.arrays import sigmoid
+from adbandit.features import Encoder, Example
+from adbandit.learning import Learner
+from adbandit.learning.network import DeepNetwork
+from adbandit.learning.rows import Row, Rows
+from adbandit.ranking import ad_cache
+from adbandit.ranking.scorer import Ads, Scorer
+from adbandit.snapshot import Snapshot
+from tests.support.loop import MODELS, arm_settings, examples, trained
+
+
+@cache
+def fitted(model):
+    settings = arm_settings(model=model)
+    learner = trained(settings, 8000)
+    return learner, learner.snapshot(1, 0.0), settings.arms["default"]
+
+
+def score(scorer, context, cards, position=0):
+    ids = [ad_id for ad_id, _ in cards]
+    found = Ads(ids, [repr(card) for card in cards], lambda rows: [cards[i][1] for i in rows])
+    return scorer.score(context, found, True, position)
+
+
+def new_ads(count):
+    return [(f"new{i}", {"topic": "c1"}) for i in range(count)]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_numpy_gives_the_trainers_rates(model):
+    learner, snapshot, arm = fitted(model)
+    assert model == "blr" or snapshot.deep.weights[-1].any()
+    scorer, rows = Scorer(snapshot, arm), examples(20, seed=1)
+    cards = [(row.ad_id, row.ad) for row in rows[:3]] + [("unseen", {"other": 2, "price": 1e30})]
+    for row in rows:
+        wanted = learner.predict([Example(row.context, *card, False) for card in cards])
+        assert score(scorer, row.context, cards).ctr == pytest.approx(wanted, rel=1e-4)
+
+
+def test_they_also_agree_when_a_row_has_too_many_features_to_cross():
+    rng, settings = np.random.default_rng(0), arm_settings(model="blr")
+
+    def many(count):
+        return {f"f{i}": str(rng.integers(2)) if i % 3 else rng.normal() for i in range(count)}
+
+    rows = [Example(many(40), "a", many(20), rng.random() < 0.3, i % 2) for i in range(300)]
+    learner = Learner("default", settings)
+    learner.warm_start(lambda: [rows])
+    scorer = Scorer(learner.snapshot(1, 0.0), settings.arms["default"])
+    found = [score(scorer, r.context, [("a", r.ad)], r.position).ctr[0] for r in rows[:10]]
+    assert found == pytest.approx(learner.predict(rows[:10]), rel=1e-4)
+
+
+def test_each_head_is_the_torch_network_under_one_mask():
+    arm = arm_settings(model="hybrid", exploration=1).arms["default"]
+    network = DeepNetwork(arm, np.random.default_rng(0), torch.device("cpu"))
+    blank = Snapshot.untrained("hybrid")
+    deep = network.export()
+    cards = new_ads(60)
+    scores = score(Scorer(replace(blank, deep=deep), arm), {"os": "ios"}, cards)
+    rows = Rows.encode(Encoder(blank.encoder), [Row({"os": "ios"}, *c, 0, 1, 0) for c in cards])
+    with torch.no_grad():
+        parts = network.units(rows).numpy() * deep.weights[-1][:, 0] / (1 - arm.dropout)
+    alive = (parts != 0).sum(axis=0) > 30
+    masks = np.linalg.lstsq(parts[:, parts.any(axis=0)], scores.heads + 3, rcond=None)[0]
+    masks = masks[alive[parts.any(axis=0)]]
+    assert masks == pytest.approx(masks.round().clip(0, 1), abs=0.02)
+    assert masks.mean() == pytest.approx(1 - arm.dropout, abs=0.06)
+
+
+def test_an_ads_heads_do_not_depend_on_its_rivals():
+    _, snapshot, arm = fitted("hybrid-bayes")
+    a, b, c = new_ads(3)
+    one, other = (score(Scorer(snapshot, arm), {"age": 3}, cards) for cards in ([a, b], [b, c]))
+    assert one.heads[1] == pytest.approx(other.heads[0], abs=1e-5)
+    assert one.ctr[1] == pytest.approx(other.ctr[0], rel=1e-5)
+
+
+def test_wide_noise_is_independent_between_ads():
+    _, snapshot, arm = fitted("blr")
+    heads = score(Scorer(snapshot, arm), {}, new_ads(40)).heads
+    assert np.abs(np.corrcoef(heads)[np.triu_indices(40, 1)]).mean() < 0.1
+
+
+def test_uncertainty_is_the_deviation_of_the_rate():
+    _, snapshot, arm = fitted("blr")
+    scores = score(Scorer(snapshot, arm), {}, new_ads(1))
+    draws = np.random.default_rng(0).normal(scores.logit[0], np.sqrt(scores.variance[0]), 50_000)
+    assert scores.uncertainty(np.array([0])) == pytest.approx(sigmoid(draws).std(), rel=0.03)
+
+
+def test_a_full_cache_changes_no_score(monkeypatch):
+    _, snapshot, arm = fitted("hybrid-bayes")
+    cards = [(f"ad{i}", {"price": i / 50}) for i in range(700)]
+    wanted = score(Scorer(snapshot, arm), {}, cards).ctr
+    monkeypatch.setattr(ad_cache, "CAPACITY", 300)
+    scorer = Scorer(snapshot, arm)
+    for start in (0, 100, 90, 400, 0):
+        found = score(scorer, {}, cards[start : start + 280]).ctr
+        assert found == pytest.approx(wanted[start : start + 280], rel=1e-5)
+        assert len(scorer._cache) <= 300

@@ -1,0 +1,93 @@
+import asyncio
+import socket
+import threading
+
+import pytest
+
+from adbandit import AdbanditError, AsyncClient, Client
+from adbandit import client as client_module
+from adbandit.errors import InvalidRequest, Unavailable
+from tests.support.loop import click
+
+BODY = {
+    "k": 2,
+    "reserve_price": 0.2,
+    "candidates": [{"id": "a", "bid": 0.5}, {"id": "b", "bid": 0.9}, {"id": "c", "bid": 0.1}],
+}
+
+
+class Blocking:
+    """Lets the same tests drive an AsyncClient."""
+
+    def __init__(self, *args, **options):
+        self._arguments = args, options
+
+    def __getattr__(self, method):
+        async def call(*body):
+            async with AsyncClient(*self._arguments[0], **self._arguments[1]) as client:
+                return await getattr(client, method)(*body)
+
+        return lambda *body: asyncio.run(call(*body))
+
+
+@pytest.fixture(params=[Client, Blocking])
+def connect(request):
+    return request.param
+
+
+@pytest.fixture(params=["refusing", "silent", "dripping"])
+def broken(request):
+    """The address of a ranker that is down, stuck, or sending one byte at a time."""
+    stop = threading.Event()
+
+    def drip():
+        with listener.accept()[0] as connection:
+            connection.sendall(b"HTTP/1.1 200 OK\r\ncontent-length: 100000\r\n\r\n")
+            while not stop.wait(0.02):
+                try:
+                    connection.sendall(b" ")
+                except OSError:
+                    return
+
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        if request.param != "refusing":
+            listener.listen()
+        if request.param == "dripping":
+            threading.Thread(target=drip, daemon=True).start()
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        stop.set()
+
+
+@pytest.fixture
+def down():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{unused.getsockname()[1]}"
+
+
+def test_a_broken_ranker_gives_the_order_of_bids(connect, broken):
+    response = connect(broken, timeout=0.1).rank(BODY)
+    assert response.arm == "fallback"
+    assert [(ad.id, ad.position, ad.price) for ad in response.ads] == [("b", 0, 0.5), ("a", 1, 0.2)]
+
+
+def test_without_the_fallback_it_raises(connect, down):
+    with pytest.raises(Unavailable, match="cannot reach the ranker"):
+        connect(down, fallback=False).rank(BODY)
+
+
+def test_the_fallback_does_not_hide_a_bad_request(connect, down):
+    with pytest.raises(InvalidRequest, match=r"candidates\.0\.bid"):
+        connect(down).rank({"candidates": [{"id": "a", "bid": -1}]})
+
+
+def test_feedback_that_was_not_stored_raises(connect, down, monkeypatch):
+    monkeypatch.setattr(client_module, "_PAUSES", (0, 0))
+    with pytest.raises(Unavailable, match="feedback was not stored"):
+        connect(down).feedback(click("r", "a"))
+
+
+def test_an_address_needs_its_scheme():
+    with pytest.raises(AdbanditError, match="http://"):
+        Client("localhost:8000")

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from adbandit.features import Encoder, EncoderState, Tokens
+from adbandit.features.numbers import Scale
+from adbandit.features.tokens import MOST_FIELDS
+
+
+@pytest.fixture
+def encoder():
+    encoder = Encoder(EncoderState(categorical=["zip"]))
+    rows = [{"age": 18 + i % 50, "zip": i, "os": "ios", "tags": ["a"]} for i in range(200)]
+    encoder.contexts.adapt(rows)
+    return encoder
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ({"age": 30, "os": "ios"}, {"os": "ios", "age": 30}),
+        ({"age": 30}, {"age": 30.0}),
+        ({"os": None}, {}),
+        ({"tags": []}, {}),
+        ({"tags": ["a", "b", "a"]}, {"tags": ["b", "a"]}),
+        ({"tags": ["a"]}, {"tags": "a"}),
+        ({"zip": 7.0}, {"zip": "7"}),
+        ({"os": True}, {"os": "true"}),
+    ],
+)
+def test_these_mean_the_same(encoder, one, other):
+    assert encoder.context(one) == encoder.context(other)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ({"age": 30}, {"age": "30"}),
+        ({"age": 1}, {"age": True}),
+        ({"age": 0}, {}),
+        ({"zip": "007"}, {"zip": 7}),
+        ({"zip": 2**70}, {"zip": 2**70 + 1}),
+        ({"os": "a"}, {"tags": "a"}),
+    ],
+)
+def test_these_differ(encoder, one, other):
+    assert encoder.context(one) != encoder.context(other)
+
+
+@pytest.mark.parametrize(("centre", "spread"), [(0, 1), (40.7, 0.01), (1e9, 1e6), (-5, 1e-6)])
+def test_a_scale_finds_the_unit_of_a_number(centre, spread):
+    values = np.random.default_rng(0).normal(size=500)
+    scale = Scale.fit(dict.fromkeys((centre + spread * values).tolist(), 1))
+    scores = [scale.score(centre + spread * z) for z in (-1.5, 0, 1.5)]
+    assert scores == pytest.approx([-1.5, 0, 1.5], abs=0.25)
+
+
+finite = st.floats(allow_nan=False, allow_infinity=False)
+
+
+@given(st.dictionaries(st.floats(-1e300, 1e300), st.integers(1, 10**6), min_size=2), finite, finite)
+def test_any_scale_is_bounded_and_keeps_order(counts, one, other):
+    scale = Scale.fit(counts)
+    assert -4 <= scale.score(min(one, other)) <= scale.score(max(one, other)) + 1e-9 <= 4.001
+
+
+def test_endless_names_do_not_grow_the_model():
+    encoder = Encoder(EncoderState())
+    rows = [{f"name{i}": j} for i in range(400) for j in range(100)]
+    encoder.contexts.adapt(rows)
+    assert Tokens.from_rows([encoder.context(r) for r in rows]).items["field"].max() < MOST_FIELDS
+    assert encoder.context({"name399": "a"}) != encoder.context({"name399": "b"})
