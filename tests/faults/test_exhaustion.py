@@ -89,8 +89,8 @@ def peak_memory(process):
 
 @pytest.mark.parametrize(
     ("body", "connections", "each"),
-    [(body_of(800), 400, 10), (body_of(9000) + b" " * 9_000_000, 60, 2)],
-    ids=["many requests", "huge requests"],
+    [(body_of(800), 400, 10), (body_of(800), 800, 1), (body_of(9000) + b" " * 9_000_000, 60, 2)],
+    ids=["many requests", "many connections", "huge requests"],
 )
 def test_overload_gives_503s_in_bounded_memory_and_then_passes(embedded, body, connections, each):
     ranker = embedded.start("ranker", limits={"queue_time": "100ms"})

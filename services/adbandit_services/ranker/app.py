@@ -18,6 +18,10 @@ from adbandit_services.ranker import openapi, status
 from adbandit_services.ranker.gate import STATIC, Gate
 from adbandit_services.ranker.service import Service
 
+# uvloop accepts one connection for each listening socket in each turn of the loop. With one
+# socket, an overload of new connections would queue in the kernel, unseen and never refused.
+_ACCEPTORS = 8
+
 
 def create_app(service: Service) -> ASGIApp:
     app = FastAPIOffline(  # /docs then needs no CDN
@@ -55,4 +59,4 @@ def run_worker(settings: Settings, listener: socket.socket) -> None:
         config.load()
         gc.freeze()  # a full collection would otherwise walk every imported module
         if not stop.is_set():
-            uvicorn.Server(config).run([listener])
+            uvicorn.Server(config).run([listener.dup() for _ in range(_ACCEPTORS)])

@@ -76,7 +76,7 @@ def write_parquet(pages: Iterable[list[Event]], file: BinaryIO) -> None:
 
 
 def _row(event: Event) -> dict[str, Any]:
-    row = _fields(event) | {"type": event.__struct_config__.tag}
+    row: dict[str, Any] = _fields(event) | {"type": event.__struct_config__.tag}
     for name in ("time", "timestamp"):
         if row.get(name) is not None:
             row[name] = round(max(row[name], -6e10) * 1e6)  # the year 68; earlier would overflow
