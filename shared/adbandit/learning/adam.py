@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from adbandit.arrays import Floats
 from adbandit.learning.state import State
 
 _MOMENTUM, _MEMORY = 0.9, 0.999
@@ -28,6 +29,12 @@ class Adam:
         self._square.lerp_(gradient.square(), 1 - _MEMORY)
         size = self._rate * np.sqrt(1 - _MEMORY**self._steps) / (1 - _MOMENTUM**self._steps)
         self.weights.addcdiv_(self._mean, self._square.sqrt().add_(1e-6), value=-size)
+
+    def adopt(self, weights: Floats) -> None:
+        self.weights.copy_(torch.from_numpy(weights))
+        self._mean.zero_()
+        self._square.zero_()
+        self._steps = 0
 
     def state(self) -> State:
         return {name: t.cpu().numpy() for name, t in self._tensors().items()} | {

@@ -156,7 +156,7 @@ class Learner:
 
     def _take(self, change: Change) -> None:
         impression = change.impression
-        # The Bayesian models wait for clicks that are still to come; the others' loss allows for it.
+        # The Bayesian models wait for clicks still to come; the others' loss allows for them.
         exposure = change.released if self._arm.bayesian else change.shown
         if exposure or change.clicked:
             try:

@@ -30,6 +30,9 @@ class Model(Protocol):
 
     def export(self) -> tuple[WideWeights, DeepWeights | None]: ...
 
+    def adopt(self, wide: WideWeights, deep: DeepWeights | None) -> None:
+        """Go on from a snapshot of the same shape, forgetting all that was learnt besides."""
+
     def state(self) -> State: ...
 
     def restore(self, state: State) -> None: ...

@@ -83,6 +83,10 @@ class DeepNetwork:
         biases[-1] = biases[-1] * np.float32(gain) + np.float32(shift)
         return DeepWeights(_array(self._embed.weights).copy(), weights, biases, self._dropout)
 
+    def adopt(self, deep: DeepWeights) -> None:
+        self._embed.adopt(deep.embeddings)
+        self._optimiser.adopt(np.concatenate([part.ravel() for part in deep.weights + deep.biases]))
+
     def state(self) -> State:
         return {"embeddings": self._embed.state(), "layers": self._optimiser.state()}
 

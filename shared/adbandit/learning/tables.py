@@ -46,6 +46,10 @@ class Table:
             self.weights.index_add_(0, index, steps, alpha=-self._rate)
         self._in_use.clear()
 
+    def adopt(self, weights: Floats) -> None:
+        self.weights.copy_(torch.tensor(weights))
+        self._squares.nan_to_num_(posinf=0.0)  # the step sizes carry over, unless they are broken
+
     def state(self) -> State:
         return {"weights": self.weights.cpu().numpy(), "squares": self._squares.cpu().numpy()}
 

@@ -50,6 +50,13 @@ class WideDeepModel:
         wide = WideWeights(self._bits, False, scales, slots, means, np.zeros_like(means))
         return wide, self._deep.export()
 
+    def adopt(self, wide: WideWeights, deep: DeepWeights | None) -> None:
+        assert deep is not None
+        weights = np.zeros((1 << self._bits, 1), np.float32)
+        weights[wide.slots, 0] = wide.means
+        self._wide.adopt(weights)
+        self._deep.adopt(deep)
+
     def state(self) -> State:
         return {"wide": self._wide.state(), "deep": self._deep.state()}
 

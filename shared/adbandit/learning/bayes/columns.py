@@ -6,6 +6,7 @@ import numpy as np
 
 from adbandit.arrays import Floats, Ints
 from adbandit.learning.bayes.design import Design
+from adbandit.learning.bayes.priors import NO_GROUP
 from adbandit.learning.state import State
 
 _FLOATS = ("means", "precisions", "old_precisions", "old_shifts", "anchors")
@@ -52,7 +53,7 @@ class Columns:
                 setattr(self, name, np.concatenate([old, np.zeros(len(new), old.dtype)]))
             columns = self.find(design.columns)
         # A slot belongs to the group that found it empty.
-        empty = np.flatnonzero((self.precisions < 0.01).take(columns))
+        empty = np.flatnonzero(((self.precisions < 0.01) | (self.groups == NO_GROUP)).take(columns))
         self.groups[columns[empty]] = design.groups[empty]
         return replace(design, columns=columns)
 
@@ -68,6 +69,19 @@ class Columns:
         """Forget part of the old rows, which moves weights back towards the prior."""
         self.old_precisions *= kept
         self.old_shifts *= kept
+
+    def adopt(self, slots: Ints, means: Floats, precisions: Floats) -> None:
+        self.restore(
+            {
+                "slots": slots.copy(),
+                "groups": np.full(len(slots), NO_GROUP, np.int32),
+                "means": means.copy(),
+                "precisions": precisions,
+                "old_precisions": precisions.copy(),
+                "old_shifts": means * (1 + precisions),
+                "anchors": np.zeros_like(means),
+            }
+        )
 
     def state(self) -> State:
         return {name: getattr(self, name) for name in ("slots", "groups", *_FLOATS)}

@@ -51,6 +51,12 @@ class BayesModel:
     def export(self) -> tuple[WideWeights, DeepWeights | None]:
         return self._wide.export(), self._deep.export() if self._deep else None
 
+    def adopt(self, wide: WideWeights, deep: DeepWeights | None) -> None:
+        self._wide.adopt(wide)
+        if self._deep and deep:
+            self._deep.adopt(deep)
+        self._fresh = 0
+
     def state(self) -> State:
         deep = self._deep.state() if self._deep else {}
         return {"wide": self._wide.state(), "deep": deep, "fresh": self._fresh, "time": self._time}

@@ -4,12 +4,14 @@ import numpy as np
 
 from adbandit.arrays import Floats, Ints
 from adbandit.config import ArmSettings
-from adbandit.features.tokens import CONSTANT, ID, MOST_FIELDS, POSITION
+from adbandit.features.tokens import CONSTANT, ID, MOST_FIELDS, OTHER, POSITION
 from adbandit.learning.state import State
 from adbandit.tune import T
 
 BIAS_GROUP = CONSTANT
 ID_GROUP = ID * MOST_FIELDS
+NO_GROUP = OTHER * MOST_FIELDS + OTHER
+"""For weights adopted from a snapshot, until a row claims them. No real cross has it."""
 
 
 class Priors:
@@ -35,10 +37,10 @@ class Priors:
         """
         if not self._adaptive:
             return
-        order = np.argsort(self._groups)
-        index = order[np.searchsorted(self._groups, groups, sorter=order)]
-        excess = np.bincount(index, means**2 - exact, len(order))
-        evidence = np.bincount(index, learnt**2, len(order))
+        excess, evidence = (
+            np.bincount(groups, terms, self._groups.max() + 1)[self._groups]
+            for terms in (means**2 - exact, learnt**2)
+        )
         logs = 2 * np.log(self.scales[self._groups], dtype=np.float64)
         # The hyperprior is normal in the log variance, around what we would expect.
         pull = np.where(self._groups == ID_GROUP, T("idpull", 1.0), T("pull", 0.25))
@@ -50,11 +52,16 @@ class Priors:
         variances = np.where(fixed, self._expected(), np.clip(fitted, least, 9.0))
         self._next = np.sqrt(variances).astype(np.float32)
 
-    def adopt(self, groups: Ints) -> Floats:
+    def advance(self, groups: Ints) -> Floats:
         """Switch to the proposed scales; returns the factor by which each of `groups` grew."""
         before = self.scales.take(groups)
         self.scales[self._groups] = self._next
-        return self.scales.take(groups) / before
+        return np.divide(self.scales.take(groups), before, np.ones_like(before), where=before > 0)
+
+    def adopt(self, scales: Floats) -> None:
+        ad, context = np.nonzero(scales)
+        groups = (ad * MOST_FIELDS + context).astype(np.int32)
+        self.restore({"groups": groups, "scales": scales[ad, context], "next": scales[ad, context]})
 
     def state(self) -> State:
         return {"groups": self._groups, "scales": self.scales[self._groups], "next": self._next}

@@ -29,6 +29,7 @@ _HALF_LIFE = 14 * 86400.0  # of what has left the memory
 
 class Regression:
     def __init__(self, arm: ArmSettings, rng: np.random.Generator) -> None:
+        self._arm = arm
         self._bits, self._adaptive, self._rng = arm.hash_bits, arm.learn_priors, rng
         self._columns = Columns(arm.hash_bits)
         self._priors = Priors(arm)
@@ -62,7 +63,7 @@ class Regression:
         """Returns, for each row left in the memory, its logit had it been left out of the fit."""
         columns, priors = self._columns, self._priors
         rows, design, drifts = self.memory.whole()
-        columns.rescale(priors.adopt(columns.groups))
+        columns.rescale(priors.advance(columns.groups))
         matrix = design.matrix(priors.scales, len(columns))
         data = Likelihood(matrix, START_LOGIT + drifts.sum(axis=0), rows.exposures, rows.clicks)
         walks = []
@@ -111,6 +112,12 @@ class Regression:
         scales = self._priors.scales.reshape(MOST_FIELDS, MOST_FIELDS)
         variances = 1 / (1 + columns.precisions)
         return WideWeights(self._bits, True, scales, columns.slots, columns.means.copy(), variances)
+
+    def adopt(self, wide: WideWeights) -> None:
+        self._columns, self._priors = Columns(self._bits), Priors(self._arm)
+        self._columns.adopt(wide.slots, wide.means, 1 / wide.variances - 1)
+        self._priors.adopt(wide.scales)
+        self.memory = Memory(self._arm.replay_rows)
 
     def state(self) -> State:
         return {
@@ -170,6 +177,8 @@ class Regression:
         columns.old_precisions += precisions
         columns.old_shifts += precisions * (columns.means + columns.anchors) + slope
         if self._adaptive:
-            most = _MOST_PRECISION * self._priors.scales.take(columns.groups) ** 2
-            columns.fade(most / np.maximum(columns.old_precisions, most))
+            in_logits = columns.old_precisions / _MOST_PRECISION
+            squares = self._priors.scales.take(columns.groups) ** 2
+            capped = (in_logits > squares) & (squares > 0)
+            columns.fade(np.divide(squares, in_logits, np.ones_like(squares), where=capped))
         self.memory.drop(len(design))

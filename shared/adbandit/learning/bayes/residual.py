@@ -85,6 +85,12 @@ class Residual:
     def export(self) -> DeepWeights:
         return self._network.export(self._applied, self._shift)
 
+    def adopt(self, deep: DeepWeights) -> None:
+        """A snapshot's weights include their gain, so they start out trusted in full."""
+        self._network.adopt(deep)
+        self._applied, self._shift = float(deep.weights[-1].any()), 0.0
+        self._slope, self._curvature = 65 * self._applied, 50 * self._applied
+
     def state(self) -> State:
         gate = [self._slope, self._curvature, self._applied, self._shift]
         return {"network": self._network.state(), "gate": gate}
