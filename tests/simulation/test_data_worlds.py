@@ -10,7 +10,7 @@ from adbandit.simulation.agents import agent_factory
 from adbandit.simulation.datasets.ratings import read_ratings
 from adbandit.simulation.onehot import Bins, OneHot
 from adbandit.simulation.play import play
-from adbandit.simulation.results.measures import measure
+from adbandit.simulation.reporting.measures import measure
 from adbandit.simulation.worlds import load_world
 from tests.support.agents import Listener
 

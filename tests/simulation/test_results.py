@@ -10,9 +10,9 @@ from adbandit.errors import ConfigError
 from adbandit.simulation.agents import agent_factory
 from adbandit.simulation.papers import PAPERS
 from adbandit.simulation.play import play
-from adbandit.simulation.results.measures import measure
-from adbandit.simulation.results.summary import compare, estimate
-from adbandit.simulation.results.tables import Section
+from adbandit.simulation.reporting.measures import measure
+from adbandit.simulation.reporting.summary import compare, estimate
+from adbandit.simulation.reporting.tables import Section
 from adbandit.simulation.worlds import load_world
 from adbandit.simulation.worlds.synthetic import SyntheticSpec
 from adbandit_services.cli import app

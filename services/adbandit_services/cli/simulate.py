@@ -9,7 +9,7 @@ from adbandit.errors import ConfigError
 from adbandit_services.cli.world_options import Data, Keys, parse_keys
 
 if TYPE_CHECKING:
-    from adbandit.simulation.results.tables import Section
+    from adbandit.simulation.reporting.tables import Section
     from adbandit.simulation.study import Experiment
 
 _WORLD = "turnover"

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from adbandit.simulation.results.page import render
-from adbandit.simulation.results.summary import FORMAT, compare
-from adbandit.simulation.results.tables import Section
+from adbandit.simulation.reporting.page import render
+from adbandit.simulation.reporting.summary import FORMAT, compare
+from adbandit.simulation.reporting.tables import Section
 from adbandit.simulation.runner import AgentFactory
 from adbandit.simulation.world import WorldSpec
 

@@ -1,5 +1,6 @@
 """Invented users and ads: visible features, and the hidden traits that follow from them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -92,5 +93,5 @@ def _quantity(level: Floats, skewed: bool) -> list[Value]:
     return values
 
 
-def _unit_sum(terms: list[Floats], shape: tuple[int, int]) -> Floats:
+def _unit_sum(terms: Sequence[Floats], shape: tuple[int, int]) -> Floats:
     return np.asarray(np.sum(terms, axis=0) / np.sqrt(len(terms))) if terms else np.zeros(shape)

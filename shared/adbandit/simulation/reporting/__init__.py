@@ -1,0 +1,1 @@
+"""From traces to figures: `results.json`, terminal tables and `report.html`."""

@@ -1,0 +1,133 @@
+"""The report's charts, as SVG. An agent has one colour throughout a section."""
+
+import base64
+import io
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
+
+from adbandit.simulation.reporting.tables import COLUMNS, Section
+
+_COMMAS = FuncFormatter(lambda value, _: f"{value:,g}")
+
+
+class Chart(NamedTuple):
+    title: str
+    address: str
+    """A `data:` URL."""
+
+
+def colours(section: Section) -> dict[str, str]:
+    pairs = mpl.colormaps["tab20"]  # ten strong colours, each followed by a pale one
+    order = [*range(0, 20, 2), *range(1, 20, 2)]
+    return {name: to_hex(pairs(order[i % 20])) for i, name in enumerate(section.results["agents"])}
+
+
+def charts(section: Section) -> list[Chart]:
+    """Those that this world has figures for."""
+    drawings: dict[str, Callable[[Section, Axes], bool]] = {
+        "Regret a request": partial(_lines, "regret"),
+        "Cumulative regret": partial(_lines, "cumulative_regret"),
+        "CTR so far": _ctr,
+        "Revenue so far, a thousand requests": partial(_lines, "revenue"),
+        "How often a new ad is shown when it is the best": _found,
+        "Calibration, in the run's second half": _calibration,
+        f"{COLUMNS[section.decisive].heading} less that of {section.results['baseline']}": _paired,
+        "CPU time a request: ranking, and learning (pale)": _cost,
+    }
+    made = []
+    for title, draw in drawings.items():
+        figure = Figure(figsize=(5.6, 3.5), layout="constrained")
+        axes = figure.subplots()
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+        axes.set_axisbelow(True)
+        if draw(section, axes):
+            svg = io.BytesIO()
+            figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+            made.append(
+                Chart(
+                    title, f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+                )
+            )
+    return made
+
+
+def _lines(curve: str, section: Section, axes: Axes, marker: str = "") -> bool:
+    drawn, alpha = False, min(0.15, 0.4 / len(section.results["agents"]))
+    for name, colour in colours(section).items():
+        points = section.results["agents"][name]["curves"][curve]
+        x, y, margin = (np.array(points[key], float) for key in ("x", "y", "margin"))
+        axes.plot(x, y, color=colour, linewidth=1.4, marker=marker, markersize=3)
+        axes.fill_between(x, y - margin, y + margin, color=colour, alpha=alpha, linewidth=0)
+        drawn |= bool(np.isfinite(y).any())
+    axes.set(xlabel="Requests", ylim=(0, None))
+    axes.xaxis.set_major_formatter(_COMMAS)
+    return drawn
+
+
+def _ctr(section: Section, axes: Axes) -> bool:
+    figures = section.results["agents"][section.results["baseline"]]
+    levels = {k: level for k in ("random", "oracle") if (level := figures[f"{k}_ctr"]) is not None}
+    for name, level in levels.items():
+        axes.axhline(level, color="0.4", linestyle=":", linewidth=1)
+        axes.annotate(name, (1, level), xycoords=("axes fraction", "data"), ha="right", va="bottom")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return _lines("ctr", section, axes)
+
+
+def _found(section: Section, axes: Axes) -> bool:
+    if not _lines("found", section, axes, "o"):
+        return False
+    axes.set(xscale="log", xlabel="Requests since its launch", ylim=(0, 1))
+    axes.xaxis.set_major_formatter(_COMMAS)
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return True
+
+
+def _calibration(section: Section, axes: Axes) -> bool:
+    drawn = _lines("calibration", section, axes, "o")
+    axes.axline((0, 0), slope=1, color="0.4", linestyle=":", linewidth=1)
+    axes.set(xlabel="Predicted CTR", ylabel="True CTR", xlim=(0, None))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    return drawn
+
+
+def _paired(section: Section, axes: Axes) -> bool:
+    others = list(colours(section).items())[1:]
+    for row, (name, colour) in enumerate(others):
+        paired = section.results["agents"][name]["paired"][section.decisive]
+        difference, margin = np.array(list(paired.values()), float)
+        axes.errorbar(difference, row, xerr=np.nan_to_num(margin), color=colour, fmt="o", capsize=3)
+    axes.axvline(0, color="0.4", linewidth=1)
+    if "%" in COLUMNS[section.decisive].style:
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    _name_rows(axes, [name for name, _ in others])
+    return bool(others)
+
+
+def _cost(section: Section, axes: Axes) -> bool:
+    for row, (name, colour) in enumerate(colours(section).items()):
+        ranking, learning = (section.results["agents"][name][k] for k in ("rank_us", "learn_us"))
+        axes.barh(row, ranking, height=0.6, color=colour)
+        axes.barh(row, learning, height=0.6, left=ranking, color=colour, alpha=0.35)
+    axes.set(xlabel="Microseconds")
+    axes.xaxis.set_major_formatter(_COMMAS)
+    _name_rows(axes, list(section.results["agents"]))
+    return True
+
+
+def _name_rows(axes: Axes, names: list[str]) -> None:
+    short = [name if len(name) < 40 else f"{name[:18]}…{name[-18:]}" for name in names]
+    axes.set_yticks(range(len(names)), short, fontsize=8, parse_math=False)
+    axes.set_ylim(len(names) - 0.4, -0.6)

@@ -1,0 +1,16 @@
+"""`report.html`: one file, with no script and nothing to fetch."""
+
+from collections.abc import Sequence
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from adbandit.simulation.reporting.charts import charts, colours
+from adbandit.simulation.reporting.tables import COLUMNS, Section
+
+
+def render(title: str, sections: Sequence[Section]) -> str:
+    loader = PackageLoader("adbandit.simulation.reporting", ".")
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    return environment.get_template("report.html").render(
+        title=title, sections=sections, charts=charts, colours=colours, columns=COLUMNS
+    )

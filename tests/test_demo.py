@@ -1,0 +1,63 @@
+import re
+import signal
+from contextlib import closing
+
+import httpx
+import pytest
+
+from tests.support.processes import System, alive, eventually
+
+
+@pytest.fixture
+def system(tmp_path):
+    (tmp_path / "temp").mkdir()
+    with closing(System(tmp_path)) as system:
+        system.env["TMPDIR"] = str(tmp_path / "temp")
+        yield system
+
+
+def start(system, seconds):
+    demo = system.start("demo", "--duration", seconds)
+    url = demo.says(r"Watch at (\S+)/ ")[1]
+    return demo, url, demo.popen.children(recursive=True)
+
+
+def rows(output):
+    found = re.findall(r"(\w+) +([\d,]+) +\S+% +(\S+)% +(\S+)% +(\S+)% +(\d+)", output)
+    return {arm: [float(cell.replace(",", "")) for cell in cells] for arm, *cells in found}
+
+
+def test_ctrl_c_gives_the_result_so_far_and_leaves_nothing_behind(system):
+    demo, url, children = start(system, "10m")
+
+    def published():
+        arms = httpx.get(f"{url}/status", timeout=60).json()["arms"].values()
+        return all(arm["model_version"] for arm in arms)
+
+    eventually(published)
+    assert demo.stop(signal.SIGINT) == 0
+    assert set(rows(demo.output)) == {"control", "hybrid", "default"}
+    assert len(children) == 2
+    assert not any(map(alive, children))
+    assert not list((system.folder / "temp").glob("adbandit-*"))
+    assert not (system.folder / "data").exists()  # the user's own settings were left alone
+
+
+@pytest.mark.slow
+def test_it_ends_by_itself_with_the_default_arm_between_random_and_oracle(system):
+    demo, _, children = start(system, 45)
+    assert demo.popen.wait(180) == 0
+    _, expected, random, oracle, version = rows(demo.output)["default"]
+    assert version > 0
+    assert random < expected < oracle
+    assert "\x1b" not in demo.output
+    assert not any(map(alive, children))
+
+
+@pytest.mark.slow
+def test_a_service_that_dies_ends_the_demo_with_a_reason(system):
+    demo, _, children = start(system, "10m")
+    demo.children("trainer")[0].kill()
+    assert demo.popen.wait(90) == 1
+    assert "the trainer has stopped" in demo.output
+    assert not any(map(alive, children))
