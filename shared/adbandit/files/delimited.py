@@ -14,7 +14,7 @@ from adbandit.files.source import BLOCK_ROWS, Block, FileError, Source, fold, op
 
 CRITEO = ("label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27)))
 _SAMPLE_LINES = 300
-_QUOTED = re.compile(r' *"(?:[^"]|"")*"')
+_VALID_CELL = re.compile(r' *(?:"(?:[^"]|"")*"|[^" ].*)?')
 
 
 class Row(NamedTuple):
@@ -33,8 +33,8 @@ class Layout(NamedTuple):
 
 def find_layout(source: Source, columns: Sequence[str], hints: Iterable[str]) -> Layout:
     """`columns` names a file without a header; `hints` are names that a header would hold."""
-    with open_stream(source.path) as stream:
-        sample = "".join(islice(stream.text(), _SAMPLE_LINES))
+    with open_stream(source.path) as stream, stream.text() as text:
+        sample = "".join(islice(text, _SAMPLE_LINES))
     separators = "\t" if source.format == "criteo" else "\t;,|"
     separator = max(separators, key=lambda mark: _regularity(_sample_rows(sample, mark)))
     rows = _sample_rows(sample, separator)
@@ -127,8 +127,8 @@ def _names(header: Row, source: Source) -> list[str]:
 
 
 def read_delimited(source: Source, layout: Layout) -> Iterator[Block]:
-    with open_stream(source.path) as stream:
-        text: Iterable[str] = islice(stream.text(), layout.start - 1, None)
+    with open_stream(source.path) as stream, stream.text() as file:
+        text: Iterable[str] = islice(file, layout.start - 1, None)
         if layout.separator == "\t":
             text = (_quote(line, len(layout.names)) if '"' in line else line for line in text)
         rows = _rows(text, source, layout)
@@ -143,7 +143,7 @@ def _quote(line: str, width: int) -> str:
     cells = line.rstrip("\n").split("\t")
     if len(cells) != width or (cells[-1].startswith('"') and cells[-1].count('"') == 1):
         return line
-    quoted = (c if _QUOTED.fullmatch(c) else '"' + c.replace('"', '""') + '"' for c in cells)
+    quoted = (c if _VALID_CELL.fullmatch(c) else '"' + c.replace('"', '""') + '"' for c in cells)
     return "\t".join(quoted) + "\n"
 
 

@@ -16,8 +16,7 @@ _MOST_KEYS = 2_000
 
 
 def read_json_lines(source: Source) -> Iterator[Block]:
-    with open_stream(source.path) as stream:
-        text = stream.text()
+    with open_stream(source.path) as stream, stream.text() as text:
         numbered = ((line, row) for line, row in enumerate(text, 1) if row.strip())
         while batch := list(islice(numbered, BLOCK_ROWS)):
             rows = [_object(row, source, line) for line, row in batch]

@@ -166,7 +166,8 @@ def _format_of(path: Path, given: str | None) -> str:
             raise FileError(f"{path} is {_FOREIGN[magic]}")
         if given or magic == b"PAR1":
             return (given or "parquet").lower()
-        start = stream.text().read(4096).lstrip()
+        with stream.text() as text:
+            start = text.read(4096).lstrip()
     if re.match(r"\[\s*\{", start):
         raise FileError(f"{path} is a JSON array; write one object a line, as `jq -c '.[]'` does")
     if start.count("\0") > 4:
