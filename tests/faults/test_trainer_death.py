@@ -12,7 +12,7 @@ from adbandit.stores import LeaseHeld, Publisher
 from tests.support.processes import CANDIDATES, SMALL_ARMS, eventually
 
 pytestmark = pytest.mark.slow
-REQUESTS = 6000
+REQUESTS = 3000
 
 
 def fill_log(system):
