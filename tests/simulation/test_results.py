@@ -1,12 +1,13 @@
 import json
 import re
+import sys
 
 import numpy as np
 import pytest
 from scipy import stats
 from typer.testing import CliRunner
 
-from adbandit.errors import ConfigError
+from adbandit.errors import AdbanditError, ConfigError
 from adbandit.simulation.agents import agent_factory
 from adbandit.simulation.papers import PAPERS
 from adbandit.simulation.play import play
@@ -71,6 +72,12 @@ def test_a_verdict_needs_an_interval_that_leaves_out_zero(figure, difference, ma
     assert section.paired().rows[0][2] == verdict
 
 
+@pytest.mark.slow
+def test_a_worker_that_dies_is_an_error_and_no_hang():
+    with pytest.raises(AdbanditError, match="a worker process died"):
+        compare(load_world("drift", **SMALL), {"doomed": sys.exit}, [0, 1], jobs=2)
+
+
 def test_intervals_are_student_s_and_skip_seeds_without_a_value():
     mean, margin = estimate([1.0, 2.0, 6.0, np.nan])
     low, high = stats.t.interval(0.95, 2, 3.0, stats.sem([1, 2, 6]))
@@ -122,6 +129,7 @@ def test_each_published_figure_stands_beside_an_agent_that_is_run(paper, tmp_pat
         ("--seeds five", "--seeds is a count"),
         ("--set ctr", "should be KEY=VALUE"),
         ("--set context.tag=3", "unknown key context.tag"),
+        ("--data clicks.csv", "reads no data"),
         ("--preset best", "no preset best"),
         ("--paper guo", "needs --data"),
         ("--paper guo --world drift", "chooses the world"),

@@ -120,6 +120,11 @@ def test_a_returning_user_has_the_same_context_and_updates_keep_their_interval()
     assert "user_id" not in next(build(users=0).visits()).request
 
 
+def test_a_dotted_key_changes_one_entry_of_a_table():
+    plain, tagged = load_world("drift").context, load_world("drift", **{"context.tags": 4}).context
+    assert (tagged.tags, tagged.categories) == (4, plain.categories)
+
+
 @pytest.mark.parametrize(
     "text, message",
     [

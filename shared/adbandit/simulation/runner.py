@@ -4,10 +4,14 @@ import multiprocessing
 import os
 import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from multiprocessing.pool import IMapIterator
+from multiprocessing.process import BaseProcess
 from typing import NamedTuple
 
 from threadpoolctl import threadpool_limits
 
+from adbandit.errors import AdbanditError
 from adbandit.simulation.play import Agent, play
 from adbandit.simulation.trace import Trace
 from adbandit.simulation.world import World, WorldSpec
@@ -33,8 +37,20 @@ def play_all(
         return
     # Ctrl-C goes to the parent alone, and leaving the pool ends its workers.
     deaf = signal.SIGINT, signal.SIG_IGN
+    others = set(multiprocessing.active_children())
     with multiprocessing.get_context("spawn").Pool(jobs, signal.signal, deaf) as pool:
-        yield from pool.imap_unordered(_run, tasks)
+        workers = set(multiprocessing.active_children()) - others
+        runs = pool.imap_unordered(_run, tasks)
+        for _ in tasks:
+            yield _next(runs, workers)
+
+
+def _next(runs: "IMapIterator[Run]", workers: set[BaseProcess]) -> Run:
+    """A pool would wait for ever for the run of a worker that was killed."""
+    while all(worker.is_alive() for worker in workers):
+        with suppress(multiprocessing.TimeoutError):
+            return runs.next(timeout=1)
+    raise AdbanditError("a worker process died, perhaps for want of memory; try fewer --jobs")
 
 
 def cores() -> int:

@@ -1,6 +1,7 @@
 """The keys that tell a world how to read a click file. They mean what `train`'s flags mean."""
 
 import logging
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from pydantic import ConfigDict, Field
 from adbandit.config.base import Listed
 from adbandit.files.log import ClickLog
 from adbandit.files.options import FileOptions
+from adbandit.files.source import FileError
 from adbandit.simulation.world import WorldSpec
 
 Names = Annotated[tuple[str, ...], Listed]
@@ -19,9 +21,12 @@ class ClickFileSpec(WorldSpec):
 
     data: Path = Field(description="The click file.")
     format: str | None = None
+    columns: Names = ()
+    decimal: str | None = None
     label: str | None = None
     click_value: str | None = None
     ad_id: str | None = None
+    position: str | None = None
     propensity: str | None = None
     ad_features: Names = ()
     ads: Path | None = Field(default=None, description="A file of ad features, joined by id.")
@@ -35,7 +40,17 @@ class ClickFileSpec(WorldSpec):
 
 
 def open_log(data: Path, options: FileOptions) -> ClickLog:
-    log = ClickLog([data], options)
+    try:
+        log = ClickLog([data], options)
+    except FileError as error:
+        raise FileError(_with_keys(str(error))) from None
     for warning in log.warnings:
-        logging.getLogger(__name__).warning(warning)
+        logging.getLogger(__name__).warning(_with_keys(warning))
     return log
+
+
+def _with_keys(message: str) -> str:
+    """The readers' messages name `train`'s flags, which are keys here."""
+    for key in ClickFileSpec.model_fields:
+        message = re.sub(rf"--{key.replace('_', '-')}\b", f"--set {key}=...", message)
+    return message

@@ -1,8 +1,9 @@
 """World files: the built-in ones by name, or the user's own by path."""
 
 from pathlib import Path
+from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from adbandit.config.loading import read_toml
 from adbandit.errors import ConfigError
@@ -29,7 +30,30 @@ def built_in() -> list[str]:
 
 
 def load_world(name: str | Path, /, **overrides: object) -> WorldSpec:
-    """`overrides` replace the file's keys; None means not given."""
+    """`overrides` replace the file's keys, dotted ones inside a table; None means not given."""
+    values = _read(name)
+    kind = KINDS.get(str(values.pop("kind", "synthetic")))
+    if kind is None:
+        raise ConfigError(f"world {name}: kind should be one of {', '.join(KINDS)}")
+    fields = kind.model_fields
+    for key, value in overrides.items():
+        table, dot, inner = key.partition(".")
+        if dot and table in fields and isinstance(default := fields[table].default, BaseModel):
+            given = values.get(table, default.model_dump())
+            values[table] = given | {inner: value} if isinstance(given, dict) else given
+        elif value is not None:
+            values[key] = value
+    if "data" in fields and "data" not in values:
+        raise ConfigError(f"world {name} needs --data. {fields['data'].description}")
+    if "data" in values and "data" not in fields:
+        raise ConfigError(f"world {name} reads no data; fitted, pool, ratings and logged do")
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise ConfigError(f"world {name}: {explain(error, fields)}") from None
+
+
+def _read(name: str | Path) -> dict[str, Any]:
     path = _BUILT_IN / f"{name}.toml" if name in built_in() else Path(name)
     if not path.is_file():
         raise ConfigError(f"no world {name}: give a TOML file or one of {', '.join(built_in())}")
@@ -37,19 +61,4 @@ def load_world(name: str | Path, /, **overrides: object) -> WorldSpec:
     for key in ("data", "ads"):  # a path in a file is relative to that file
         if isinstance(values.get(key), str):
             values[key] = path.parent / Path(values[key]).expanduser()
-    for key, value in overrides.items():
-        table, dot, inner = key.partition(".")
-        if dot and isinstance(values.setdefault(table, {}), dict):
-            values[table][inner] = value
-        elif value is not None:
-            values[key] = value
-    kind = str(values.pop("kind", "synthetic"))
-    if kind not in KINDS:
-        raise ConfigError(f"world {name}: kind should be one of {', '.join(KINDS)}")
-    if "data" in KINDS[kind].model_fields and "data" not in values:
-        about = KINDS[kind].model_fields["data"].description
-        raise ConfigError(f"world {name} needs --data. {about}")
-    try:
-        return KINDS[kind].model_validate(values)
-    except ValidationError as error:
-        raise ConfigError(f"world {name}: {explain(error, KINDS[kind].model_fields)}") from None
+    return values
