@@ -52,13 +52,13 @@ def simulate(
         raise ConfigError("--full goes with --paper; --requests sets the length of other runs")
 
     from adbandit.simulation.agents import agent_factory
-    from adbandit.simulation.study import Experiment, save
+    from adbandit.simulation.study import plain_experiment, save
     from adbandit.simulation.worlds import load_world
 
     if paper is None:
         spec = load_world(world or _WORLD, data=data, **overrides)
         factories = {name: agent_factory(name, preset) for name in _names(agents or [_AGENTS])}
-        experiments = [Experiment(f"World {world or _WORLD}", spec, factories)]
+        experiments = [plain_experiment(world or _WORLD, spec, factories)]
     else:
         experiments = _of_paper(paper, data, full, overrides, agents)
     out.mkdir(parents=True, exist_ok=True)
@@ -128,7 +128,8 @@ def _print(section: "Section") -> None:
     from rich.table import Column, Table
 
     console = Console(markup=False, highlight=False, emoji=False, width=1000)
-    console.print(f"{section.title}: mean ± 95% interval of {len(section.results['seeds'])} seeds")
+    seeds = ", ".join(map(str, section.results["seeds"]))
+    console.print(f"{section.title}: means ± 95% intervals; seeds {seeds}\n{section.note}".strip())
     for headings, rows in filter(lambda table: table.rows, (section.table(), section.paired())):
         figures = (Column(heading, justify="right") for heading in headings[1:])
         table = Table(headings[0], *figures, box=box.MARKDOWN)

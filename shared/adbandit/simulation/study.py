@@ -10,6 +10,7 @@ from adbandit.simulation.reporting.summary import FORMAT, compare
 from adbandit.simulation.reporting.tables import Section
 from adbandit.simulation.runner import AgentFactory
 from adbandit.simulation.world import WorldSpec
+from adbandit.simulation.worlds.logged import LoggedSpec
 
 
 @dataclass(frozen=True)
@@ -17,16 +18,7 @@ class Experiment:
     title: str
     world: WorldSpec
     agents: Mapping[str, AgentFactory]
-    columns: Sequence[str] = (
-        "ctr",
-        "lift",
-        "regret",
-        "revenue",
-        "found",
-        "found_after",
-        "calibration",
-        "pr_auc",
-    )
+    columns: Sequence[str]
     note: str = ""
     published: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
@@ -39,6 +31,16 @@ class Experiment:
     def run(self, seeds: Sequence[int], jobs: int, ran: Callable[[], object]) -> Section:
         results = compare(self.world, self.agents, seeds, jobs, ran)
         return Section(self.title, results, self.columns, self.note, self.published)
+
+
+def plain_experiment(name: str, world: WorldSpec, agents: Mapping[str, AgentFactory]) -> Experiment:
+    if isinstance(world, LoggedSpec):
+        note = "All seeds replay the same rows: with few clicks, trust no difference."
+        return Experiment(
+            f"World {name}", world, agents, ["ctr", "lift", "impressions", "clicks"], note
+        )
+    columns = ["ctr", "lift", "regret", "revenue", "found", "found_after", "calibration", "pr_auc"]
+    return Experiment(f"World {name}", world, agents, columns)
 
 
 def save(title: str, sections: Sequence[Section], folder: Path, nested: bool) -> None:

@@ -74,10 +74,8 @@ class Section:
     def decisive(self) -> str:
         """The figure that agents are compared on."""
         known = self.results["agents"][self.results["baseline"]]
-        order = [
-            name for name in ("regret", *self.columns, "ctr") if name in (*self.columns, "ctr")
-        ]
-        return next(name for name in order if name in known["paired"] and known[name] is not None)
+        names = [n for n in self.columns if n in known["paired"] and known[n] is not None]
+        return "regret" if "regret" in names else next(iter(names), "ctr")
 
     def paired(self) -> Table:
         name, baseline = self.decisive, self.results["baseline"]
