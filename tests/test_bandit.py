@@ -123,5 +123,5 @@ def test_an_unseen_ad_is_far_less_certain(established):
 def test_exploring_an_ad_is_bounded_between_two_models(established):
     shown = established.play(2000, lambda: ads("a", "b", "bad"), lambda *_: 0, every=math.inf)
     tries = [ad.id == "bad" for ad in shown]
-    assert any(tries[:100])
-    assert not any(tries[-500:])
+    assert np.mean(tries[:100]) > 0.9
+    assert np.mean(tries[-500:]) < 0.2

@@ -21,6 +21,7 @@ def encoder():
     [
         ({"age": 30, "os": "ios"}, {"os": "ios", "age": 30}),
         ({"age": 30}, {"age": 30.0}),
+        ({"OS ": "ios", "Zip": 7}, {"os": "ios", "zip": "7"}),
         ({"os": None}, {}),
         ({"tags": []}, {}),
         ({"tags": ["a", "b", "a"]}, {"tags": ["b", "a"]}),

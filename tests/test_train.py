@@ -79,7 +79,6 @@ def test_requests_get_the_rates_that_the_file_taught(tmp_path, settings, train):
     assert ctr(settings, 7, site_id="2", age=40.0) == ctr(settings, 7, site_id=2, age=40)
 
 
-@pytest.mark.xfail(strict=True, reason="the learner overfits non-clicks of a large weight")
 def test_subsampled_non_clicks_come_out_calibrated(tmp_path, settings, train):
     rng = random.Random(0)
     clicks = [rng.random() < 0.02 for _ in range(150_000)]

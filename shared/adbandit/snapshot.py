@@ -45,6 +45,9 @@ class DeepWeights:
     dropout: float
     """The rate on the last layer's inputs, whose masks are the heads."""
 
+    def is_silent(self) -> bool:
+        return not self.weights[-1].any() and not self.biases[-1].any()
+
 
 @dataclass(frozen=True)
 class Snapshot:

@@ -93,7 +93,7 @@ def test_uncertainty_is_the_deviation_of_the_rate():
     _, snapshot, arm = fitted("blr")
     scores = score(Scorer(snapshot, arm), {}, new_ads(1))
     draws = np.random.default_rng(0).normal(scores.logit[0], np.sqrt(scores.variance[0]), 50_000)
-    assert scores.uncertainty(np.array([0])) == pytest.approx(sigmoid(draws).std(), rel=0.03)
+    assert scores.uncertainty(0) == pytest.approx(sigmoid(draws).std(), rel=0.03)
 
 
 def test_a_full_cache_changes_no_score(monkeypatch):

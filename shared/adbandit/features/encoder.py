@@ -55,13 +55,18 @@ def _key(text: str) -> int:
     return xxh3_64_intdigest(text.encode()) & 0xFFFFFFFF
 
 
+def _fold(name: str) -> str:
+    """A column headed "Device " and the request key "device" are one feature."""
+    return name.strip().casefold()
+
+
 class Side:
     def __init__(self, prefix: str, state: SideState, categorical: Iterable[str]) -> None:
         self.state = state
         self.samples: dict[str, Counter[float]] = {}
         """Values of the numbers that have no scale yet."""
         self._prefix = prefix
-        self._categorical = frozenset(categorical)
+        self._categorical = frozenset(map(_fold, categorical))
         self._known: dict[tuple[str, object], bytes] = {}
         self._bins: dict[tuple[str, int], tuple[int, bytes]] = {}
 
@@ -74,7 +79,7 @@ class Side:
             if value is True or value is False:  # as keys they would equal 1 and 0
                 value = "true" if value else "false"
             elif isinstance(value, list):
-                parts.append(self._encode_set(name, value))
+                parts.append(self._encode_set(_fold(name), value))
                 continue
             parts.append(known.get((name, value)) or self._encode_one(name, value))
         return b"".join(parts)
@@ -84,7 +89,8 @@ class Side:
         state, fields_before = self.state, self.state.fields
         new_names: set[str] = set()
         for row in rows:
-            for name, value in row.items():
+            for spelt, value in row.items():
+                name = _fold(spelt)
                 if name not in state.names and name not in new_names:
                     if value is None or len(state.names) + len(new_names) >= MOST_NAMES:
                         continue
@@ -106,7 +112,8 @@ class Side:
         if state.fields != fields_before:
             self._known.clear()
 
-    def _encode_one(self, name: str, value: str | float) -> bytes:
+    def _encode_one(self, spelt: str, value: str | float) -> bytes:
+        name = _fold(spelt)
         number = self.state.numbers.get(name)
         if isinstance(value, str):
             tokens = self._category(name, value, crossed=True)
@@ -120,7 +127,7 @@ class Side:
         if len(self._known) >= _MOST_REMEMBERED:
             self._known.clear()
         if len(name) + (len(value) if isinstance(value, str) else 0) <= _LONGEST_REMEMBERED:
-            self._known[name, value] = tokens
+            self._known[spelt, value] = tokens
         return tokens
 
     def _encode_set(self, name: str, values: Sequence[str]) -> bytes:

@@ -33,8 +33,9 @@ class Adam:
     def adopt(self, weights: Floats) -> None:
         self.weights.copy_(torch.from_numpy(weights))
         self._mean.zero_()
-        self._square.zero_()
-        self._steps = 0
+        # Nothing is known of the gradients, so assume large ones: steps start small and grow.
+        self._square.fill_(1.0)
+        self._steps = 1000
 
     def state(self) -> State:
         return {name: t.cpu().numpy() for name, t in self._tensors().items()} | {

@@ -1,5 +1,6 @@
 """The learner: events in, snapshots and checkpoints out. It does no input or output of its own."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -188,10 +189,9 @@ def _features(raw: msgspec.Raw) -> Features:
 
 
 def _row(example: Example, negative_rate: float) -> Row:
-    exposure = 1.0 if example.click else 1 / negative_rate
-    return Row(
-        example.context, example.ad_id, example.ad, example.position, exposure, example.click
-    )
+    offset = -math.log(negative_rate)  # dropping non-clicks multiplies the odds by 1 / rate
+    context, ad_id, ad, click, position = example
+    return Row(context, ad_id, ad, position, 1.0, click, offset)
 
 
 def _shape(arm: ArmSettings) -> dict[str, object]:

@@ -13,6 +13,7 @@ from adbandit.learning.rows import Rows
 from adbandit.learning.state import State
 from adbandit.learning.tables import Table
 from adbandit.snapshot import DeepWeights
+from adbandit.tune import T
 
 _EMBEDDINGS, _WIDTH = 1 << 16, 32
 _LAYER_RATE = 1 / 25  # Adam's step for the layers, over Adagrad's for the tables
@@ -30,12 +31,17 @@ class DeepNetwork:
         self.device = device
         self._rng = rng
         self._dropout = arm.dropout if arm.has_dropout else 0.0
-        self._embed = Table(glorot(rng, _EMBEDDINGS, _WIDTH), arm.learning_rate, 1e-4, device)
+        self._embed = Table(
+            glorot(rng, _EMBEDDINGS, _WIDTH) * T("init", 1),
+            arm.learning_rate * T("elr", 1),
+            T("damp", 1e-4),
+            device,
+        )
         sizes = [2 * _WIDTH, *arm.hidden, *([arm.head_units] if arm.has_dropout else []), 1]
         arrays = [glorot(rng, *shape) for shape in pairwise(sizes)]
         arrays += [np.zeros(size, np.float32) for size in sizes[1:]]
         flat = torch.tensor(np.concatenate([array.ravel() for array in arrays]), device=device)
-        self._optimiser = Adam(flat, arm.learning_rate * _LAYER_RATE)
+        self._optimiser = Adam(flat, arm.learning_rate * _LAYER_RATE * T("llr", 1))
         self._parameters = [
             part.view(array.shape).detach().requires_grad_()  # shares its memory with `flat`
             for part, array in zip(flat.split([a.size for a in arrays]), arrays, strict=True)

@@ -22,6 +22,8 @@ class Row(NamedTuple):
     position: int
     exposure: float
     click: float
+    offset: float = 0.0
+    """Known to be part of the row's logit, as when non-clicks were subsampled."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Rows:
     ads: Tokens
     exposures: Floats
     clicks: Floats
+    offsets: Floats
 
     @classmethod
     def encode(cls, encoder: Encoder, rows: Sequence[Row]) -> "Rows":
@@ -38,6 +41,7 @@ class Rows:
             Tokens.from_rows([encoder.ad(row.ad_id, row.ad) for row in rows]),
             np.array([row.exposure for row in rows], np.float32),
             np.array([row.click for row in rows], np.float32),
+            np.array([row.offset for row in rows], np.float32),
         )
 
     @classmethod
@@ -47,19 +51,19 @@ class Rows:
             Tokens.join([part.ads for part in parts]),
             np.concatenate([part.exposures for part in parts]),
             np.concatenate([part.clicks for part in parts]),
+            np.concatenate([part.offsets for part in parts]),
         )
 
     def __len__(self) -> int:
         return len(self.clicks)
 
     def take(self, rows: Ints) -> "Rows":
-        return Rows(
-            self.contexts.take(rows), self.ads.take(rows), self.exposures[rows], self.clicks[rows]
-        )
+        labels = self.exposures[rows], self.clicks[rows], self.offsets[rows]
+        return Rows(self.contexts.take(rows), self.ads.take(rows), *labels)
 
     def state(self) -> State:
         sides = {"contexts": self.contexts, "ads": self.ads}
-        return {"exposures": self.exposures, "clicks": self.clicks} | {
+        return {"exposures": self.exposures, "clicks": self.clicks, "offsets": self.offsets} | {
             name: {"items": tokens.items.view(np.uint8), "starts": tokens.starts}
             for name, tokens in sides.items()
         }
@@ -70,4 +74,4 @@ class Rows:
             Tokens(state[name]["items"].view(TOKEN), state[name]["starts"])
             for name in ("contexts", "ads")
         )
-        return cls(contexts, ads, state["exposures"], state["clicks"])
+        return cls(contexts, ads, state["exposures"], state["clicks"], state["offsets"])

@@ -10,6 +10,7 @@ from adbandit.features import Tokens
 from adbandit.learning.state import State
 
 _MEMORY = 0.999  # Adagrad's sum fades, or a busy feature could never move again
+_UNTRAINED = 0.01  # no weight starts out larger
 
 
 class Table:
@@ -48,7 +49,9 @@ class Table:
 
     def adopt(self, weights: Floats) -> None:
         self.weights.copy_(torch.tensor(weights))
-        self._squares.nan_to_num_(posinf=0.0)  # the step sizes carry over, unless they are broken
+        # A snapshot has no step sizes. Rows that were trained must not jump as new ones do.
+        trained = self.weights.abs().amax(dim=1) > _UNTRAINED
+        self._squares = trained * (1000 * self._damping)
 
     def state(self) -> State:
         return {"weights": self.weights.cpu().numpy(), "squares": self._squares.cpu().numpy()}

@@ -66,7 +66,9 @@ class WideDeepModel:
 
     def _logits(self, rows: Rows, dropout: bool) -> Tensor:
         wide = (self._wide(rows.contexts) + self._wide(rows.ads))[:, 0]
-        return wide + self._deep.logits(rows, dropout) + START_LOGIT
+        return (
+            wide + self._deep.logits(rows, dropout) + self._deep.tensor(rows.offsets + START_LOGIT)
+        )
 
     def _descend(self, rows: Rows, loss: Callable[[Tensor, Tensor, Tensor], Tensor]) -> None:
         size = min(max(len(rows) // 16, _SMALLEST_BATCH), _LARGEST_BATCH)

@@ -49,13 +49,19 @@ def choose(
     values = _values(arm, scorings, bids)
     uniform = _uniform_share(arm, random_share)
     draw = rng.random()
-    ads = rng.permutation(count)
-    if draw >= uniform:
-        ads = ads[(-values[view, ads]).argsort(kind="stable")]
+    ads = values[view].argsort()[: -k - 2 : -1]  # one more than the slate, to notice a tie
+    tied = len(set(values[view].take(ads).tolist())) < len(ads)
+    if draw < uniform:
+        ads = rng.permutation(count)
+    elif tied:
+        ads = np.lexsort((rng.random(count), -values[view]))
     ads = ads[:k]
-    chances = _chances(values, ads, np.arange(len(ads)))
-    mixed = np.minimum((1 - uniform) * chances + uniform / count, 1.0)
-    return Slate(ads, scorings[view, ads], mixed, draw < random_share)
+    if len(values) == 1 and draw >= uniform and not tied:
+        mixed = np.array([min(1 - uniform + uniform / count, 1.0)] * len(ads))
+    else:
+        chances = _chances(values, ads, np.arange(len(ads)))
+        mixed = np.minimum((1 - uniform) * chances + uniform / count, 1.0)
+    return Slate(ads, scorings[view].take(ads), mixed, draw < random_share)
 
 
 def propensities(

@@ -127,7 +127,6 @@ class Ranker:
         if arm.policy == "ucb" and not raw.shadow and not slate.randomized:
             serving.budget.spend(scores, slate.ads)
         prices = second_prices(slate.ads, bids, scores.ctr, reserve)
-        uncertainty = scores.uncertainty(slate.ads)
         decision.randomized = slate.randomized
         decision.ads = [
             ServedAd(
@@ -135,7 +134,7 @@ class Ranker:
                 position=position,
                 bid=candidates[ad].bid,
                 ctr=scores.ctr.item(ad),
-                uncertainty=uncertainty.item(position),
+                uncertainty=scores.uncertainty(ad),
                 score=slate.scores.item(position),
                 propensity=slate.propensities.item(position),
                 price=prices[position],

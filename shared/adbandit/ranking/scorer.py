@@ -1,7 +1,9 @@
 """One snapshot's posterior over the click rate of each candidate."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
+from operator import mul
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -19,8 +21,9 @@ from adbandit.schema import Features
 from adbandit.snapshot import START_LOGIT, Snapshot
 
 _CHUNK = 256  # keeps the work in the processor's cache, and lets other requests in between
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
-_WEIGHTS /= _WEIGHTS.sum()
+_HERMITE = np.polynomial.hermite_e.hermegauss(7)  # quadrature for a standard normal
+_NODES: list[float] = _HERMITE[0].tolist()
+_WEIGHTS: list[float] = (_HERMITE[1] / _HERMITE[1].sum()).tolist()
 
 
 class Ads(NamedTuple):
@@ -48,21 +51,20 @@ class Scores(NamedTuple):
     def take(self, rows: Ints) -> "Scores":
         return Scores(*[column[rows] for column in self])
 
-    def uncertainty(self, rows: Ints) -> Floats:
-        """The posterior standard deviation of the click rate."""
-        rates = _rates(self.logit[rows], self.variance[rows])
-        rates -= (rates @ _WEIGHTS)[:, None]
-        return np.sqrt((rates * rates) @ _WEIGHTS)
+    def uncertainty(self, row: int) -> float:
+        """The posterior standard deviation of the click rate. NumPy is slower on so few numbers."""
+        logit, deviation = self.logit.item(row), math.sqrt(self.variance.item(row))
+        if not deviation:
+            return 0.0
+        rates = [0.5 + 0.5 * math.tanh((logit + deviation * node) / 2) for node in _NODES]
+        mean = sum(map(mul, rates, _WEIGHTS))
+        return math.sqrt(sum(map(mul, [(rate - mean) ** 2 for rate in rates], _WEIGHTS)))
 
 
 def mean_rate(logit: Floats, variance: Floats) -> Floats:
-    rates: Floats = _rates(logit, variance) @ _WEIGHTS
+    """The mean click rate under a normal logit."""
+    rates: Floats = sigmoid(logit[:, None] + np.sqrt(variance)[:, None] * _NODES) @ _WEIGHTS
     return rates
-
-
-def _rates(logit: Floats, variance: Floats) -> Floats:
-    """Click rates at the Gauss-Hermite nodes of a normal logit."""
-    return sigmoid(logit[:, None] + np.sqrt(variance)[:, None] * _NODES)
 
 
 @cache
@@ -85,9 +87,11 @@ class Scorer:
         self._encoder, self._tokens = Encoder(snapshot.encoder), TokenCache()
         if before and before._encoder.state == snapshot.encoder:
             self._encoder, self._tokens = before._encoder, before._tokens
+        # `hybrid-bayes` switches its network off for as long as that predicts nothing.
+        deep = snapshot.deep if snapshot.deep and not snapshot.deep.is_silent() else None
         try:
             self._wide = WideScorer(snapshot.wide)
-            self._deep = snapshot.deep and DeepScorer(snapshot.deep, arm.heads, rng)
+            self._deep = DeepScorer(deep, arm.heads, rng) if deep else None
             self.score({}, Ads([""], [None], lambda _: [{}]), heads=True)
         except (ValueError, IndexError) as error:
             raise FormatError(f"the model's parts do not fit together: {error}") from None

@@ -50,7 +50,7 @@ class WideScorer:
             items = items[np.argsort(items["field"], kind="stable")[:MOST_CROSSED_CONTEXT]]
         count, width = len(ads.widths), ads.widths.max()
         slots = ads.halves[:, :width, None] ^ single_slots(items, self._bits)
-        found = self._table.take(slots.reshape(count, -1), mode="wrap")
+        found = self._table.take(slots.reshape(count, -1))
         by_field = self._scales.take(items["field"], axis=1) * items["value"]
         size = by_field.take(ads.fields[:, :width], axis=0)
         size *= ads.values[:, :width, None]

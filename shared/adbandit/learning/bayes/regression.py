@@ -39,8 +39,8 @@ class Regression:
         design = Design.of(rows, self._bits)
         design = replace(design, columns=self._columns.find(design.columns) + 1)
         means = np.concatenate([np.zeros(1, np.float32), self._columns.means])
-        logits: Floats = design.matrix(self._priors.scales, len(means)) @ means + START_LOGIT
-        return logits
+        logits: Floats = design.matrix(self._priors.scales, len(means)) @ means
+        return logits + rows.offsets + START_LOGIT
 
     def absorb(self, rows: Rows) -> Floats:
         """Returns the rows' logits from before they were learnt."""
@@ -52,8 +52,7 @@ class Regression:
         local = replace(design, columns=(used.cumsum(dtype=np.int32) - 1).take(design.columns))
         means, precisions = columns.means[used], columns.precisions[used]
         matrix = local.matrix(self._priors.scales, len(means))
-        offsets = np.full(len(rows), START_LOGIT, np.float32)
-        data = Likelihood(matrix, offsets, rows.exposures, rows.clicks)
+        data = Likelihood(matrix, rows.offsets + START_LOGIT, rows.exposures, rows.clicks)
         columns.means[used], logits = find_mode(data, 1 + precisions, means, means)
         columns.precisions[used] += data.precisions(data.derivatives(logits)[1])
         self.memory.add(rows, design)
@@ -65,7 +64,8 @@ class Regression:
         rows, design, drifts = self.memory.whole()
         columns.rescale(priors.advance(columns.groups))
         matrix = design.matrix(priors.scales, len(columns))
-        data = Likelihood(matrix, START_LOGIT + drifts.sum(axis=0), rows.exposures, rows.clicks)
+        offsets = rows.offsets + START_LOGIT + drifts.sum(axis=0)
+        data = Likelihood(matrix, offsets, rows.exposures, rows.clicks)
         walks = []
         if self._adaptive and T("drift", 1):
             firsts = design.starts[:-1]
