@@ -73,6 +73,10 @@ class DecisionEvent(msgspec.Struct, tag="decision", kw_only=True, gc=False):
     arm: str
     model_version: int
     randomized: bool = False
+    split: str = ""
+    """Names the arms and shares that were in force. An A/B verdict covers one split."""
+    assigned: bool = False
+    """The caller named the arm."""
     context: msgspec.Raw = NO_FEATURES
     ads: list[ServedAd]
     candidates: list[LoggedCandidate] | None = None

@@ -1,7 +1,28 @@
-"""How users are split between arms."""
+"""How users are split between arms, and how the arms are compared."""
+
+from typing import Literal
+
+from pydantic import Field
 
 from adbandit.config.base import Section
 
 
 class ExperimentSettings(Section):
-    salt: str = "adbandit"
+    salt: str = Field(
+        default="adbandit", description="A new one deals the users afresh, and starts a new test."
+    )
+    control: str | None = Field(
+        default=None, description="The arm to beat; default: one named control, or the first."
+    )
+    metric: Literal["ctr", "revenue"] = Field(default="ctr", description="What the verdict is on.")
+    alpha: float = Field(
+        default=0.05, gt=0, lt=0.5, description="The chance of a false verdict, over all arms."
+    )
+    planned_requests: int = Field(
+        default=50_000,
+        ge=100,
+        description="Intervals are tightest near this many requests in two arms. Fix it first.",
+    )
+    new_ad_impressions: int = Field(
+        default=100, ge=1, description="An ad is new until all arms have ranked it this often."
+    )

@@ -31,6 +31,8 @@ SCHEMA = pa.schema(
         ("arm", pa.string()),
         ("model_version", pa.int64()),
         ("randomized", pa.bool_()),
+        ("split", pa.string()),
+        ("assigned", pa.bool_()),
         ("context", pa.string()),
         ("ads", pa.list_(pa.struct(_AD))),
         ("candidates", pa.list_(pa.struct(_CANDIDATE))),

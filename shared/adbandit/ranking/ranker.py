@@ -85,6 +85,8 @@ class Ranker:
             user_id=user_id,
             arm=arm,
             model_version=serving.scorer.version,
+            split=self._split.name,
+            assigned=raw.arm is not None,
             context=raw.context,
             ads=[],
         )

@@ -15,6 +15,10 @@ class Split:
 
     def __init__(self, settings: Settings) -> None:
         salt = settings.experiment.salt
+        total = sum(arm.share for arm in settings.arms.values())
+        plan = [(n, f"{a.share / total:.6g}", a.model, a.policy) for n, a in settings.arms.items()]
+        self.name = f"{xxh3_64_intdigest(repr((salt, sorted(plan))).encode()) >> 32:08x}"
+        """Changes with the salt, the arms, their shares, models and policies."""
         self._arms = [
             (name, arm.share, xxh3_64_intdigest(f"{salt}\0{name}".encode()))
             for name, arm in settings.arms.items()
