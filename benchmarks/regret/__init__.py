@@ -1,0 +1,1 @@
+"""Regret against greedy ranking and open peers: `make bench-regret`."""

@@ -1,0 +1,1 @@
+"""Open contextual bandits, behind the simulator's agent protocol."""

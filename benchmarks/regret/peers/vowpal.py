@@ -1,0 +1,50 @@
+"""Vowpal Wabbit's `--cb_explore_adf`, with context x ad interactions."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+from vowpalwabbit import Example, Workspace
+
+from adbandit.simulation.world import World
+from benchmarks.regret.peers.base import Peer, Shown
+
+_RESERVED = re.compile(r"[\s:|]")
+
+
+class Vowpal(Peer):
+    """The cost is -bid x click. Lower slots are drawn from the same distribution."""
+
+    def __init__(self, world: World, options: str, wait: float = 0.0) -> None:
+        super().__init__(world, wait)
+        self._vw = Workspace(f"--cb_explore_adf -q UA -b 22 --quiet {options}")
+        self._lines: dict[str, str] = {}
+        self._actions: dict[str, Example] = {}
+
+    def prepare(self, context: dict[str, Any]) -> str:
+        return f"shared |U {self._text(context)}"
+
+    def choose(self, context: str, cards: list[dict[str, Any]], k: int) -> list[tuple[int, float]]:
+        chances = np.array(self._vw.predict(self._examples(context, cards))) + 1e-12
+        order = np.argsort(self.rng.exponential(size=len(cards)) / chances)[:k].tolist()
+        return [(i, min(chances.item(i) * (1 + position), 1.0)) for position, i in enumerate(order)]
+
+    def learn(self, shown: list[Shown]) -> None:
+        for one in shown:
+            card, examples = one.cards[one.chosen], self._examples(one.context, one.cards)
+            cost = -self.reward(one) * card.get("bid", 1.0)
+            line = f"0:{cost:.5g}:{max(one.chance, 1e-6):.5g} {self._lines[card['id']]}"
+            examples[1 + one.chosen] = self._vw.example(line)
+            self._vw.learn(examples)
+
+    def _examples(self, context: str, cards: list[dict[str, Any]]) -> list[Example]:
+        for card in cards:
+            if (name := card["id"]) not in self._actions:
+                bid = f"bid:{math.log(card.get('bid', 1.0)):.4g}"
+                self._lines[name] = f"|A {self._text({'id': name} | card['features'])} {bid}"
+                self._actions[name] = self._vw.example(self._lines[name])
+        return [self._vw.example(context), *[self._actions[card["id"]] for card in cards]]
+
+    def _text(self, features: dict[str, Any]) -> str:
+        return " ".join(f"{_RESERVED.sub('_', name)}:{x:.3g}" for name, x in self.terms(features))

@@ -1,0 +1,58 @@
+"""Playing agents on the benchmark's worlds. Each result is kept, so a run can be resumed."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, logit
+
+from adbandit.arrays import Array
+from adbandit.simulation.runner import play_all
+from adbandit.simulation.trace import Trace
+from adbandit.simulation.world import WorldSpec
+from adbandit.simulation.worlds import load_world
+from benchmarks.regret.agents import ENTRANTS
+
+WORLDS = ("turnover", "drift", "nonlinear", "late-clicks", "slots", "fitted")
+
+
+class Bench:
+    def __init__(self, folder: Path, coat: Path | None) -> None:
+        self._folder, self._coat = folder, coat
+
+    def spec(self, world: str) -> WorldSpec:
+        return load_world(world, data=self._coat if world == "fitted" else None)
+
+    def result(self, world: str, agent: str, settings: Mapping[str, Any], seed: int) -> Any:
+        label = "".join(f",{key}={value}" for key, value in sorted(settings.items()))
+        path = self._folder / world / f"{agent.replace(':', '+')}{label},seed={seed}.json"
+        if not path.exists():
+            spec = self.spec(world)
+            (run,) = play_all(spec, {agent: ENTRANTS[agent].make(**settings)}, [seed], jobs=1)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(json.dumps(_measure(run.trace, getattr(spec, "click_delay", 0.0))))
+        return json.loads(path.read_text())
+
+
+def _measure(trace: Trace, click_delay: float) -> dict[str, Any]:
+    """Calibration and coverage leave out the first fifth, when there is hardly a model."""
+    shown = trace.impressions[trace.impressions["request"] >= len(trace.requests) // 5]
+    _, ad = np.unique(shown["ad"].astype(str), return_inverse=True)
+    mostly_low = np.bincount(ad, shown["position"] > 0) > 0.75 * np.bincount(ad)
+    spread = 1.645 * shown["uncertainty"] / (shown["ctr"] * (1 - shown["ctr"]))
+    low, high = (expit(logit(shown["ctr"]) + sign * spread) for sign in (-1, 1))
+    return {
+        "regret": trace.regret,
+        "ctr": float(trace.impressions["chance"].mean()),
+        "seconds": trace.rank_seconds + trace.learn_seconds,
+        "calibration": _sums(shown),
+        "young": _sums(shown[shown["age"] < click_delay]),
+        "low": _sums(shown[mostly_low[ad]]),
+        "coverage": float(((low < shown["truth"]) & (shown["truth"] < high)).mean()),
+    }
+
+
+def _sums(shown: Array) -> list[float]:
+    return [float(shown["ctr"].sum()), float(shown["truth"].sum())]

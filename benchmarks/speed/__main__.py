@@ -1,0 +1,26 @@
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks.speed import requests, soak, trainer
+from benchmarks.table import HEADER
+
+parser = argparse.ArgumentParser(description="Print the speed table. Run it on an idle machine.")
+parser.add_argument("parts", nargs="*", help="requests, trainer or soak; default: the first two")
+parser.add_argument("--kafka", help="also measure the trainer on this kafka:// address")
+parser.add_argument("--redis", help="with --kafka: an empty redis:// database for the models")
+parser.add_argument("--minutes", type=float, default=30, help="the length of the soak")
+args = parser.parse_args()
+
+with tempfile.TemporaryDirectory() as name:
+    parts = {
+        "requests": requests.measure(Path(name)),
+        "trainer": trainer.measure(Path(name), args.kafka, args.redis),
+        "soak": soak.measure(Path(name, "soak"), args.minutes),
+    }
+    if unknown := set(args.parts) - parts.keys():
+        parser.error(f"no part named {unknown.pop()}")
+    print(HEADER)
+    for part in args.parts or ["requests", "trainer"]:
+        for line in parts[part]:
+            print(line, flush=True)

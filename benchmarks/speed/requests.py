@@ -1,0 +1,142 @@
+"""The ranker's CPU time and latency."""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import cycle, islice
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from adbandit.ranking.deep import DeepScorer
+from adbandit.snapshot import Snapshot
+from benchmarks.speed import models
+from benchmarks.speed.baselines import MODELS
+from benchmarks.speed.load import closed_loop, open_loop
+from benchmarks.speed.servers import Server, environment, running, serving
+from benchmarks.speed.workload import Workload, settings
+from benchmarks.table import Line
+
+_ROUNDS = 5
+_ROUND_SECONDS = 1.2
+
+
+def measure(folder: Path) -> Iterator[Line]:
+    snapshot, workload = models.train(), Workload(2)
+    bodies = workload.bodies(1000)
+    with ExitStack() as stack:
+        servers = {}
+        for policy in ("ucb", "thompson", "greedy"):
+            models.publish(snapshot, settings(data_dir=folder / policy))
+            env = environment(folder / policy, arms__default__policy=policy)
+            command = ["adbandit_services", "ranker", "--port"]
+            servers[policy] = stack.enter_context(serving(command, env))
+        for name in MODELS:
+            servers[name] = stack.enter_context(serving(["benchmarks.speed.baselines", name]))
+        ours = servers["ucb"]
+        yield from _against_baselines(servers, bodies)
+        yield _deep_part(snapshot)
+        yield from _tails(ours, bodies, snapshot, folder / "ucb")
+        yield from _sizes(ours, bodies, workload)
+        worker = max(process.memory_info().rss for process in ours.family()) / 1e6
+        yield Line("ranker worker's memory after all this", worker, " MB", most=400)
+        yield Line("ranker ready", ours.ready_seconds, " s", most=3)
+    command = [sys.executable, "-m", "adbandit_services", "--help"]
+    seconds = _median_time(lambda: subprocess.run(command, check=True, capture_output=True), 5)
+    yield Line("`adbandit --help`", seconds, " s", most=0.5)
+
+
+def _cpu(server: Server, bodies: list[bytes]) -> float:
+    """Milliseconds a request, over all of the server's processes and threads."""
+    before = server.cpu_seconds()
+    closed_loop(server.port, bodies)
+    return (server.cpu_seconds() - before) / len(bodies) * 1000
+
+
+def _against_baselines(servers: dict[str, Server], bodies: list[bytes]) -> Iterator[Line]:
+    """Servers take turns, so that a noisy moment falls on all alike."""
+    counts = {
+        name: int(_ROUND_SECONDS * 300 / closed_loop(server.port, bodies[:300]))
+        for name, server in servers.items()
+    }
+    rounds = [
+        {name: _cpu(servers[name], list(islice(cycle(bodies), n))) for name, n in counts.items()}
+        for _ in range(_ROUNDS)
+    ]
+    for name in servers:
+        yield Line(f"CPU a request: {name}", statistics.median(r[name] for r in rounds), " ms")
+    for one, other, most in (
+        ("ucb", "torch-hybrid", 1 / 6),
+        ("ucb", "torch-greedy", 1 / 2),
+        ("ucb", "vowpal", 1),
+        ("ucb", "greedy", 1.1),
+        ("thompson", "greedy", 1.1),
+    ):
+        ratio = statistics.median(r[one] / r[other] for r in rounds)
+        yield Line(f"{one} over {other}", ratio, most=most)
+
+
+def _deep_part(snapshot: Snapshot) -> Line:
+    """Against the same number of operations at the speed of one large square product."""
+    deep, rng = snapshot.deep, np.random.default_rng(0)
+    assert deep is not None
+    scorer = DeepScorer(deep, 100, rng)
+    ads = rng.standard_normal((100, deep.weights[0].shape[1]), np.float32)
+    square = rng.standard_normal((768, 768), np.float32)
+
+    def whole() -> None:
+        units = scorer.bottom(ads[0], ads.copy())
+        scorer.moments(units)
+        units @ scorer.strays
+
+    products = 100 * (sum(w.size for w in deep.weights[1:]) + scorer.strays.size)
+    with threadpool_limits(1):
+        peak = 768**3 / _median_time(lambda: square @ square, 20)
+        ratio = _median_time(whole, 500) / (products / peak)
+    return Line(f"deep part over its products at peak ({2e-9 * peak:.0f} GFLOP/s)", ratio, most=1.3)
+
+
+def _tails(server: Server, bodies: list[bytes], model: Snapshot, folder: Path) -> Iterator[Line]:
+    capacity = 2 * len(bodies) / closed_loop(server.port, bodies * 2, connections=4)
+    arrivals = list(islice(cycle(bodies), int(capacity / 2 * 15)))
+    median, tail = np.quantile(open_loop(server.port, arrivals, capacity / 2), [0.5, 0.99])
+    (folder / "model").write_bytes(model.to_bytes())
+    with running(["benchmarks.speed.models"], environment(folder)):
+        time.sleep(2)
+        busy = np.quantile(open_loop(server.port, arrivals, capacity / 2), 0.99)
+    yield Line("capacity of one worker", capacity, " requests/s")
+    yield Line("median latency at half of that", median * 1000, " ms")
+    yield Line("p99 over the median", tail / median, most=3)
+    yield Line("p99 with a publish every second, over p99 without", busy / tail, most=2)
+
+
+def _sizes(server: Server, bodies: list[bytes], workload: Workload) -> Iterator[Line]:
+    closed_loop(server.port, bodies[:300])
+    warm = _cpu(server, bodies)
+    cold = _cpu(server, workload.bodies(600, unseen=True))
+    yield Line("every ad unseen, over warm", cold / warm, most=2)
+    for size in (1000, 10_000):
+        large = workload.bodies(5, size) * (20_000 // size)
+        closed_loop(server.port, large[:10])
+        each = _cpu(server, large) / size * 100
+        yield Line(f"CPU a candidate at {size:,}, over that at 100", each / warm, most=1)
+    with ThreadPoolExecutor(1) as pool:
+        stream = pool.submit(closed_loop, server.port, large * 3)
+        small = open_loop(server.port, bodies[:150], 50)
+        each = stream.result() / len(large * 3)
+    yield Line("latency of 10,000 candidates", each * 1000, " ms")
+    yield Line("p99 of small requests beside them", np.quantile(small, 0.99) * 1000, " ms")
+
+
+def _median_time(work: Callable[[], object], times: int) -> float:
+    seconds = []
+    for _ in range(times):
+        start = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds)

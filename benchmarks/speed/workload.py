@@ -1,0 +1,66 @@
+"""100 of 3,000 ads a request, 12 context and 8 ad features, changing bids, three slots."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from adbandit.config import Settings, make_settings
+from adbandit.features import Example
+
+HIDDEN = [400, 300, 200, 100]
+_CONTEXT_VALUES = [2, 3, 5, 7, 12, 24, 40, 100, 300]
+_AD_VALUES = [3, 6, 20, 50, 200, 600]
+
+
+def settings(policy: str = "ucb", **top: object) -> Settings:
+    return make_settings({"arms": {"default": {"hidden": HIDDEN, "policy": policy}}, **top})
+
+
+class Workload:
+    def __init__(self, seed: int = 0) -> None:
+        self.rng = np.random.default_rng(seed)
+        catalogue = np.random.default_rng(0)
+        self._ads = [self._features("a", _AD_VALUES, 2, catalogue) for _ in range(3000)]
+        self._serial = seed * 10**9
+
+    def request(self, candidates: int = 100, unseen: bool = False) -> dict[str, Any]:
+        rng = self.rng
+        picks = rng.permutation(max(candidates, len(self._ads)))[:candidates].tolist()
+        cards = [
+            {"id": f"ad-{pick}", "bid": bid, "features": self._ads[pick % len(self._ads)]}
+            for pick, bid in zip(picks, rng.uniform(0.2, 2, candidates).round(3), strict=True)
+        ]
+        self._serial += 1
+        for card in cards if unseen else ():
+            card["id"] += f"-{self._serial}"
+            card["features"] = self._features("a", _AD_VALUES, 2, rng)
+        return {
+            "request_id": f"r{self._serial}",
+            "user_id": f"u{rng.integers(10**6)}",
+            "k": 3,
+            "context": self._features("c", _CONTEXT_VALUES, 3, rng),
+            "candidates": cards,
+        }
+
+    def bodies(self, count: int, candidates: int = 100, unseen: bool = False) -> list[bytes]:
+        return [json.dumps(self.request(candidates, unseen)).encode() for _ in range(count)]
+
+    def clicked(self, context: dict[str, Any], ad: dict[str, Any]) -> bool:
+        """The truth is not linear, so the deep part is at work."""
+        match = (context["c0"] == "v0") == (context["c1"] == "v0")
+        return bool(self.rng.random() < (0.08 if match else 0.02) * (1 + (ad["a0"] == "v1")))
+
+    def examples(self, count: int) -> Iterator[Example]:
+        for pick in self.rng.integers(len(self._ads), size=count).tolist():
+            context, ad = self._features("c", _CONTEXT_VALUES, 3, self.rng), self._ads[pick]
+            yield Example(context, f"ad-{pick}", ad, self.clicked(context, ad))
+
+    @staticmethod
+    def _features(
+        prefix: str, sizes: list[int], numbers: int, rng: np.random.Generator
+    ) -> dict[str, Any]:
+        values: list[Any] = [f"v{value}" for value in rng.integers(sizes).tolist()]
+        values += rng.lognormal(2, 1, numbers).round(2).tolist()
+        return {f"{prefix}{i}": value for i, value in enumerate(values)}

@@ -1,0 +1,25 @@
+"""One line of the table that a benchmark prints."""
+
+import math
+from typing import NamedTuple
+
+HEADER = "| Measure | Figure | Target | |\n|---|---|---|---|"
+
+
+class Line(NamedTuple):
+    measure: str
+    figure: float
+    unit: str = ""
+    most: float | None = None
+    least: float | None = None
+
+    def __str__(self) -> str:
+        limits = {"at least": self.least, "at most": self.most}
+        target = ", ".join(f"{word} {_number(limit)}" for word, limit in limits.items() if limit)
+        met = (self.least or -math.inf) <= self.figure <= (self.most or math.inf)
+        verdict = target and ("met" if met else "**missed**")
+        return f"| {self.measure} | {_number(self.figure)}{self.unit} | {target} | {verdict} |"
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
