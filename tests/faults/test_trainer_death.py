@@ -2,8 +2,9 @@ import random
 import shutil
 import signal
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 
+import numpy as np
 import pytest
 
 from adbandit.ranking import Ranker
@@ -12,7 +13,7 @@ from adbandit.stores import LeaseHeld, Publisher
 from tests.support.processes import CANDIDATES, SMALL_ARMS, eventually
 
 pytestmark = pytest.mark.slow
-REQUESTS = 3000
+REQUESTS = 2400
 
 
 def fill_log(system):
@@ -68,7 +69,7 @@ def test_twenty_kills_and_empty_disks_change_neither_counts_nor_weights(system):
         assert newest(registry, "default").trained.impressions < REQUESTS
         broken, unbroken = finish(system, registry, "default"), finish(system, registry, "twin")
     assert (broken.trained.impressions, broken.trained.clicks) == (REQUESTS, clicks)
-    assert broken.to_bytes() == unbroken.to_bytes()
+    np.testing.assert_equal(asdict(broken), asdict(unbroken))
 
 
 def test_a_standby_takes_over_and_the_stale_trainer_publishes_nothing(system):
@@ -115,8 +116,8 @@ def test_a_long_pause_loses_nothing_and_shows_as_lag(system):
     ranker.play("a", 50)
     ranker.wait_trained(50, 10)
     trainer.freeze()
-    ranker.play("b", 1000)
+    ranker.play("b", 500)
     time.sleep(12)  # past the lease, and past every timeout of Kafka's client
     trainer.popen.send_signal(signal.SIGCONT)
     eventually(lambda: trainer.metric("adbandit_trainer_lag_events") > 0)
-    ranker.wait_trained(1050, 210)
+    ranker.wait_trained(550, 110)

@@ -1,4 +1,5 @@
 import json
+import time
 from contextlib import closing
 
 import pytest
@@ -18,7 +19,7 @@ pytestmark = pytest.mark.servers
 @pytest.fixture
 def settings(tmp_path):
     with back_end("kafka+redis") as stores:
-        yield make_settings({"data_dir": tmp_path, "storage": {"retention": "2h"}, **stores})
+        yield make_settings({"data_dir": tmp_path, **stores})
 
 
 @pytest.fixture
@@ -47,6 +48,13 @@ def test_an_ad_server_writes_feedback_to_its_topic(log, settings, brokers, codec
     (record,) = log.read({}).records
     event = events.decode(record)
     assert (event.request_id, event.event, event.time) == ("r1" * 100, "click", record.time)
+
+
+def test_a_writer_with_a_wrong_clock_gets_the_broker_s_time(log, settings, brokers):
+    log.bounds()
+    with closing(KafkaProducer(bootstrap_servers=brokers)) as producer:
+        producer.send(f"{settings.kafka.topic_prefix}.feedback", b"{}", timestamp_ms=1).get(30)
+    assert log.read({}).records[0].time == pytest.approx(time.time(), abs=600)
 
 
 def test_only_committed_transactions_are_read(log, settings, brokers):

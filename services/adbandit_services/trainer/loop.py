@@ -15,6 +15,6 @@ def run_trainer(settings: Settings, arms: Sequence[str], stop: threading.Event) 
     with ExitStack() as stack:
         running = [stack.enter_context(closing(Arm(name, settings))) for name in arms]
         while not stop.is_set():
-            busy = [arm.step() for arm in running]
+            busy = [arm.step() for arm in running if not stop.is_set()]
             if not any(busy):
                 stop.wait(_IDLE_SECONDS)

@@ -104,6 +104,8 @@ class Cluster:
             "configs": {
                 "retention.ms": str(int(1000 * self._settings.storage.retention)),
                 "max.message.bytes": str(MAX_MESSAGE_BYTES),
+                # One ad server with a wrong clock must not move the click window.
+                "message.timestamp.type": "LogAppendTime",
             },
         }
         for topic in topics:

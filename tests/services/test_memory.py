@@ -1,0 +1,37 @@
+import gc
+from contextlib import closing
+
+import psutil
+import pytest
+
+from adbandit.ranking import Ranker
+from adbandit_services.ranker.models import Models
+from adbandit_services.trainer.arm import Arm
+from tests.support.processes import CANDIDATES
+
+
+@pytest.mark.slow
+def test_memory_levels_off_over_a_thousand_publishes(system):
+    """A trainer's arm and a ranker's poller in this process, so that every version is loaded."""
+    system.configure(
+        trainer={"publish_every": "0.001ms", "lease": "1m"},
+        arms={"default": {"model": "blr", "replay_rows": 50}},
+    )
+    settings, used = system.settings, {}
+    ranker = Ranker(settings, seed=0)
+    with (
+        system.log() as log,
+        closing(Arm("default", settings)) as arm,
+        closing(Models(settings, ranker)) as models,
+    ):
+        arm.step()
+        for version in range(1, 1001):
+            log.append([ranker.rank({"candidates": CANDIDATES}).message])
+            arm.step()
+            models.poll()
+            assert ranker.status()["default"].model_version == version
+            if version in (300, 1000):
+                gc.collect()
+                used[version] = len(gc.get_objects()), psutil.Process().memory_info().rss
+    assert used[1000][0] - used[300][0] < 700
+    assert used[1000][1] - used[300][1] < 10 * 2**20
