@@ -139,6 +139,8 @@ def test_the_openapi_examples_work_and_every_reference_resolves(ranker):
         assert operation["responses"].keys() == {success, "401", "408", "413", "422", "503"}
         example = operation["requestBody"]["content"]["application/json"]["example"]
         assert ranker.http.post(path, json=example).status_code == int(success)
+    arm = spec["components"]["schemas"]["RankRequest"]["properties"]["arm"]
+    assert arm["anyOf"][0]["enum"] == ["default"]
     named = set(re.findall(r'"#/components/schemas/(\w+)"', answer.text))
     assert {"RankRequest", "RankResponse"} <= named <= spec["components"]["schemas"].keys()
 

@@ -69,14 +69,13 @@ def _output(out: Path | None) -> Iterator[BinaryIO]:
         return
     if not out.parent.is_dir():
         raise AdbanditError(f"cannot write {out}: there is no folder {out.parent}")
-    if out.is_symlink() or (out.exists() and not out.is_file()):  # such as /dev/stdout
-        with out.open("wb") as direct:
-            yield direct
-        return
-    partial = out.with_name(f".{out.name}.partial")
+    direct = out.is_symlink() or (out.exists() and not out.is_file())  # such as /dev/stdout
+    path = out if direct else out.with_name(f".{out.name}.partial")
     try:
-        with gzip.open(partial, "wb") if out.suffix == ".gz" else partial.open("wb") as file:
+        with gzip.open(path, "wb") if out.suffix == ".gz" else path.open("wb") as file:
             yield cast(BinaryIO, file)
-        partial.replace(out)
+        if not direct:
+            path.replace(out)
     finally:
-        partial.unlink(missing_ok=True)
+        if not direct:
+            path.unlink(missing_ok=True)

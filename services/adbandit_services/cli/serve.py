@@ -66,7 +66,9 @@ def trainer(
         list[str] | None, typer.Option(help="Train only this arm; may be repeated. [default: all]")
     ] = None,
     host: Host = None,
-    port: Annotated[int | None, typer.Option(help="For /metrics. [default: 8001]")] = None,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="For /metrics. [default: 8001]")
+    ] = None,
     listen: Annotated[bool, typer.Option(hidden=True)] = True,
 ) -> None:
     """Run the trainer alone: learn from the log and publish models.

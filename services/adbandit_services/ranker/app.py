@@ -33,7 +33,7 @@ def create_app(service: Service) -> ASGIApp:
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.include_router(status.router(service))
-    describe = cache(lambda: openapi.document(app, service.settings.api_key is not None))
+    describe = cache(lambda: openapi.document(app, service.settings))
     app.openapi = describe  # type: ignore[method-assign]
     return Gate(service, app)
 

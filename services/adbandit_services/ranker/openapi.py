@@ -7,6 +7,7 @@ from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel, Field
 from pydantic.json_schema import models_json_schema
 
+from adbandit.config import Settings
 from adbandit.schema import Feedback, RankRequest, RankResponse
 from adbandit_services.ranker.gate import OPEN_PATHS
 
@@ -53,7 +54,8 @@ _KEYS = {
 }
 
 
-def document(app: FastAPI, key_required: bool) -> dict[str, Any]:
+def document(app: FastAPI, settings: Settings) -> dict[str, Any]:
+    key_required = settings.api_key is not None
     spec = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
     spec["paths"] = {"/rank": {"post": _rank()}, "/feedback": {"post": _feedback()}} | spec["paths"]
     models = (RankRequest, RankResponse, Feedback, Accepted, Error)
@@ -61,6 +63,8 @@ def document(app: FastAPI, key_required: bool) -> dict[str, Any]:
         [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
     )
     spec["components"]["schemas"] |= schemas["$defs"]
+    arm = spec["components"]["schemas"]["RankRequest"]["properties"]["arm"]
+    arm["anyOf"] = [{"type": "string", "enum": list(settings.arms)}, {"type": "null"}]
     if key_required:
         spec["components"]["securitySchemes"] = _KEYS
     for path in spec["paths"].keys() - OPEN_PATHS:
