@@ -6,21 +6,22 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
 import numpy as np
 from pydantic import ValidationError
 
 from adbandit.arrays import Floats
 from adbandit.config import ArmSettings, Settings
 from adbandit.errors import ConfigError, FormatError
+from adbandit.evaluation.scoring import read_features
 from adbandit.events import Batch, Offsets, Record
 from adbandit.features import Encoder, EncoderState, Example
 from adbandit.learning import state
 from adbandit.learning.join import Change, Join
 from adbandit.learning.model import make_model
 from adbandit.learning.rows import Row, Rows
-from adbandit.schema import FEATURES, Features, Trained
-from adbandit.snapshot import Snapshot
+from adbandit.learning.watch import Watch
+from adbandit.schema import Trained
+from adbandit.snapshot import DeepWeights, Snapshot, WideWeights
 
 _GATHERED = 4096  # rows wait for this many, or for a snapshot: tiny batches learn poorly
 
@@ -33,12 +34,17 @@ class Learner:
     ):
         """`index` is the join's SQLite file; without one the click window is kept in memory."""
         self._name, self._arm = arm, settings.arms[arm]
+        self._settings = settings
         self._rng = np.random.default_rng(seed)
         self._encoder = Encoder(EncoderState(categorical=sorted(settings.features.categorical)))
         self._model = make_model(self._arm, self._rng, settings.trainer.device)
         self._join = Join(arm, settings, index)
         self._waiting: list[Row] = []
+        self._watch: Watch | None = None
+        self._inherited_until = -1e12
         self.trained = Trained()
+        self.rolled_back = 0
+        """Impressions that were learnt, and then undone by `roll_back`."""
         self.unindexed: tuple[Offsets, Offsets] | None = None
         """After a restore: the range of the log to pass through `reindex` before going on."""
 
@@ -52,6 +58,7 @@ class Learner:
             learner._restore_model(saved)
             learner._join.restore(saved["join"])
             learner.trained = Trained.model_validate(saved["trained"])
+            learner._restore_extras(saved)
         except BaseException:
             learner.close()
             raise
@@ -68,6 +75,11 @@ class Learner:
         """What became of the feedback, by kind."""
         return self._join.outcomes
 
+    def watch(self) -> Watch:
+        """From the first call on, keep the arm's figures and wait out silences in the feedback."""
+        self._watch = self._watch or Watch(self._name, self._settings, self._join)
+        return self._watch
+
     def reindex(self, batches: Iterable[Batch]) -> None:
         self._join.reindex(batches)
         self.unindexed = None
@@ -75,7 +87,7 @@ class Learner:
     def consume(self, batch: Batch) -> list[tuple[Record, str]]:
         """Join and learn. Returns the malformed records, each with the reason."""
         changes, malformed = self._join.consume(batch)
-        for change in changes:
+        for change in self._watch.sift(changes) if self._watch else changes:
             if change.learnt:
                 self._take(change)
         if len(self._waiting) >= _GATHERED:
@@ -101,7 +113,18 @@ class Learner:
             return np.zeros(0)
         return self._model.predict(self._encode([_row(one, 1.0) for one in examples], adapt=False))
 
-    def snapshot(self, version: int, created: float) -> Snapshot:
+    def roll_back(self, snapshot: Snapshot | None) -> None:
+        """Go on from these weights, or from none. What was read since is not read again."""
+        before = self.trained.impressions
+        self._adopt(snapshot)
+        self.rolled_back += max(before - self.trained.impressions, 0)
+
+    def start_from(self, snapshot: Snapshot) -> None:
+        """Begin as another arm's model, which stands for other arms' traffic up to its date."""
+        self._adopt(snapshot)
+        self._inherited_until = snapshot.created
+
+    def snapshot(self, version: int, created: float, check: bool = True) -> Snapshot:
         self._flush()
         self._model.settle()
         wide, deep = self._model.export()
@@ -111,7 +134,8 @@ class Learner:
         )
         trained = self.trained.model_copy()
         snapshot = Snapshot(version, self._arm.model, created, encoder, wide, deep, trained)
-        snapshot.check()
+        if check:
+            snapshot.check()
         return snapshot
 
     def checkpoint(self) -> bytes:
@@ -126,6 +150,9 @@ class Learner:
                 "rng": self._rng.bit_generator.state,
                 "join": self._join.state(),
                 "trained": self.trained.model_dump(),
+                "rolled_back": self.rolled_back,
+                "inherited_until": self._inherited_until,
+                "watch": self._watch and self._watch.state(),
             }
         )
 
@@ -155,13 +182,35 @@ class Learner:
         except (KeyError, ValueError, RuntimeError) as error:
             raise FormatError(f"the checkpoint is incomplete: {error!r}") from None
 
+    def _restore_extras(self, saved: state.State) -> None:
+        self.rolled_back = saved.get("rolled_back", 0)
+        self._inherited_until = saved.get("inherited_until", self._inherited_until)
+        if saved.get("watch"):
+            self.watch().restore(saved["watch"])
+
+    def _adopt(self, snapshot: Snapshot | None) -> None:
+        model = make_model(self._arm, self._rng, self._settings.trainer.device)
+        encoder = EncoderState()
+        if snapshot:
+            wanted = _outline(self._arm.model, *model.export())
+            if (found := _outline(snapshot.model, snapshot.wide, snapshot.deep)) != wanted:
+                raise ConfigError(f"arm {self._name} is {wanted}, and cannot start from {found}")
+            model.adopt(snapshot.wide, snapshot.deep)
+            encoder = snapshot.encoder.model_copy(deep=True)
+        encoder.categorical = sorted({*encoder.categorical, *self._settings.features.categorical})
+        self._model, self._encoder, self._waiting = model, Encoder(encoder), []
+        self.trained = snapshot.trained.model_copy() if snapshot else Trained()
+
     def _take(self, change: Change) -> None:
         impression = change.impression
+        if impression.time <= self._inherited_until and impression.arm != self._name:
+            return
         # The Bayesian models wait for clicks still to come; the others' loss allows for them.
         exposure = change.released if self._arm.bayesian else change.shown
         if exposure or change.clicked:
             try:
-                context, ad = _features(impression.context), _features(impression.ad.features)
+                context = read_features(impression.context)
+                ad = read_features(impression.ad.features)
             except ValidationError:
                 self.outcomes["malformed"] += 1
                 return
@@ -184,10 +233,6 @@ class Learner:
         return Rows.encode(self._encoder, rows)
 
 
-def _features(raw: msgspec.Raw) -> Features:
-    return FEATURES.validator.validate_json(bytes(raw)) or {}
-
-
 def _row(example: Example, negative_rate: float) -> Row:
     offset = -math.log(negative_rate)  # dropping non-clicks multiplies the odds by 1 / rate
     context, ad_id, ad, click, position = example
@@ -202,3 +247,8 @@ def _shape(arm: ArmSettings) -> dict[str, object]:
     if arm.has_dropout:
         shape["head_units"] = arm.head_units
     return shape
+
+
+def _outline(model: str, wide: WideWeights, deep: DeepWeights | None) -> str:
+    layers = f" and layers {[len(bias) for bias in deep.biases[:-1]]}" if deep else ""
+    return f"{model} with hash_bits = {wide.bits}{layers}"

@@ -10,6 +10,7 @@ import msgspec
 from xxhash import xxh3_64_intdigest
 
 from adbandit import events
+from adbandit.arrays import Floats
 from adbandit.config import Settings
 from adbandit.errors import FormatError
 from adbandit.events import Batch, DecisionEvent, Offsets, Record, ServedAd
@@ -28,6 +29,8 @@ class Impression(msgspec.Struct, array_like=True, gc=False):
     randomized: bool
     context: msgspec.Raw
     ad: ServedAd
+    split: str = ""
+    assigned: bool = False
 
 
 class Change(NamedTuple):
@@ -79,6 +82,10 @@ class Join:
         self._schedule = Schedule(self._window)
         self.progress = Progress(self._window)
         self.outcomes: Counter[str] = Counter()
+        self.ranked: list[Impression] = []
+        """What the last batch ranked for the first time, in any arm."""
+        self.click_times: list[float] = []
+        """When the last batch's clicks on any arm's impressions were received."""
         self._lineage = os.urandom(8).hex()
         self._opened = False
 
@@ -99,6 +106,10 @@ class Join:
         changes += self._match(parsed, stored, earlier)
         self.outcomes += Counter(malformed=len(parsed.malformed))
         return changes, parsed.malformed
+
+    def arrived(self, times: Floats) -> Floats:
+        """For impressions made at these times, the share of their clicks that is in by now."""
+        return self._schedule.arrived(self.progress.now - times)
 
     def unindexed(self) -> tuple[Offsets, Offsets] | None:
         """The range of the log that the index lacks after a restore."""
@@ -180,6 +191,8 @@ class Join:
             event.randomized,
             event.context,
             ad,
+            event.split,
+            event.assigned,
         )
         key = _key(event.request_id, ad.id)
         learnt = event.arm in self._sources and not event.randomized
@@ -217,13 +230,15 @@ class Join:
         self, parsed: _Parsed, stored: Mapping[int, ImpressionRow], earlier: Mapping[int, _ByKind]
     ) -> list[Change]:
         touched: dict[int, tuple[ImpressionRow, Impression]] = {}
+        self.click_times = []
         for row, impression in parsed.impressions:
             if row.key not in stored and row.key not in touched:
                 touched[row.key] = row, impression
-                if row.payload and row.key in earlier:
-                    self.outcomes["early"] += len(earlier[row.key])
+                if row.key in earlier:
+                    self._note_early(row, impression, earlier[row.key])
             elif row.payload:
                 self.outcomes["repeated_decision"] += 1
+        self.ranked = [impression for _, impression in touched.values()]
 
         later: dict[int, dict[str, FeedbackRow]] = {}
         for one in parsed.feedback:
@@ -240,7 +255,9 @@ class Join:
                 on_time = self._on_time(touched[one.key][1], one)
                 outcome = "duplicate" if one.kind in kinds else "joined" if on_time else "late"
                 self.outcomes[outcome] += 1
-            kinds.setdefault(one.kind, one)
+            known = one.key in touched or one.key in stored
+            if kinds.setdefault(one.kind, one) is one and one.kind == "click" and known:
+                self.click_times.append(one.time)
 
         changes = []
         for key, (row, impression) in touched.items():
@@ -252,6 +269,12 @@ class Join:
             ):
                 changes.append(change)
         return changes
+
+    def _note_early(self, row: ImpressionRow, impression: Impression, feedback: _ByKind) -> None:
+        if row.payload:
+            self.outcomes["early"] += len(feedback)
+        if "click" in feedback:
+            self.click_times.append(impression.time)
 
     def _change(
         self, row: ImpressionRow, impression: Impression, known: bool, was: _ByKind, now: _ByKind

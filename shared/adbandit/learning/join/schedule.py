@@ -40,6 +40,11 @@ class Schedule:
             self._levels[bucket] = int(self._due[max(self._now - bucket, 0)])
         return lot < self._levels[bucket]
 
+    def arrived(self, ages: Floats) -> Floats:
+        """The share of clicks that comes within each of these delays."""
+        shares: Floats = self._due[np.clip(ages // self._width, 0, _BUCKETS).astype(int)] / _LEVELS
+        return shares
+
     def saw_impression(self, slot: int) -> None:
         self._counts[slot // _LEVELS] = self._counts.get(slot // _LEVELS, 0) + 1
 

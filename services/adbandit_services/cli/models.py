@@ -1,0 +1,127 @@
+"""`adbandit models`: seeing an arm's versions, and choosing the one that serves."""
+
+import json
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from adbandit.errors import AdbanditError
+from adbandit_services.cli.options import Config, DataDir, Json
+
+if TYPE_CHECKING:
+    from adbandit.stores import Catalog, ModelRegistry
+
+Arm = Annotated[str | None, typer.Option(help="Needed where there are several.")]
+
+
+def register(app: typer.Typer) -> None:
+    models = typer.Typer(
+        help="List model versions, roll back, pin and unpin.",
+        no_args_is_help=True,
+        rich_markup_mode=None,
+    )
+    models.command("list")(list_versions)
+    for command in (rollback, pin, unpin):
+        models.command()(command)
+    app.add_typer(models, name="models")
+
+
+def list_versions(
+    arm: Annotated[str | None, typer.Option(help="[default: all]")] = None,
+    config: Config = None,
+    data_dir: DataDir = None,
+    as_json: Json = False,
+) -> None:
+    """Each arm's versions: which one serves, and why any is held back."""
+    from adbandit_services.cli.registry import choose_arm, opened
+
+    with opened(config, data_dir) as (settings, registry):
+        arms = [choose_arm(arm, settings)] if arm else settings.arms
+        catalogs = {name: registry.catalog(name) for name in arms}
+    if as_json:
+        shown = {"serving", "pinned", "versions"}
+        listed = {name: one.model_dump(include=shown) for name, one in catalogs.items()}
+        typer.echo(json.dumps({"arms": listed}))
+    else:
+        typer.echo("\n\n".join(_listing(name, catalog) for name, catalog in catalogs.items()))
+
+
+def rollback(
+    version: Annotated[
+        int | None, typer.Argument(help="[default: the last good one before the serving one]")
+    ] = None,
+    arm: Arm = None,
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Serve an earlier version, and have the trainer go on from its weights."""
+    from adbandit_services.cli.registry import choose_arm, opened
+
+    with opened(config, data_dir) as (settings, registry):
+        name = choose_arm(arm, settings)
+        wanted = _previous(name, registry.catalog(name)) if version is None else version
+        _check_usable(registry, name, wanted)
+        catalog = registry.amend(name, lambda catalog: catalog.rolling_back(wanted))
+    state = "is pinned to" if catalog.pinned else "serves"
+    typer.echo(f"Arm {name} {state} version {wanted}. Its trainer forgets what it learnt since.")
+
+
+def pin(
+    version: Annotated[int | None, typer.Argument(help="[default: the serving one]")] = None,
+    arm: Arm = None,
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Serve one version until `unpin`, even one that is held back. Learning goes on."""
+    from adbandit_services.cli.registry import choose_arm, opened
+
+    with opened(config, data_dir) as (settings, registry):
+        name = choose_arm(arm, settings)
+        if (wanted := registry.catalog(name).serving if version is None else version) is None:
+            raise AdbanditError(f"arm {name} has no version to pin yet")
+        _check_usable(registry, name, wanted)
+        registry.serve(name, wanted, pin=True)
+    typer.echo(f"Arm {name} is pinned to version {wanted}.")
+
+
+def unpin(arm: Arm = None, config: Config = None, data_dir: DataDir = None) -> None:
+    """Serve the newest version that is not held back, and each good one after it."""
+    from adbandit_services.cli.registry import choose_arm, opened
+
+    with opened(config, data_dir) as (settings, registry):
+        name = choose_arm(arm, settings)
+        catalog = registry.unpin(name)
+    typer.echo(f"Arm {name} is not pinned, and serves version {catalog.serving or 0}.")
+
+
+def _previous(arm: str, catalog: "Catalog") -> int:
+    good = [v.version for v in catalog.versions if not v.held]
+    if not (earlier := [version for version in good if version < (catalog.serving or 0)]):
+        raise AdbanditError(f"arm {arm} has no earlier version to roll back to")
+    return earlier[-1]
+
+
+def _check_usable(registry: "ModelRegistry", arm: str, version: int) -> None:
+    from adbandit.errors import FormatError
+    from adbandit.snapshot import Snapshot
+
+    registry.catalog(arm).find(version)
+    try:
+        Snapshot.from_bytes(registry.snapshot(arm, version) or b"")
+    except FormatError as error:
+        raise AdbanditError(f"version {version} of arm {arm} cannot serve: {error}") from None
+
+
+def _listing(arm: str, catalog: "Catalog") -> str:
+    from adbandit.report import wording
+    from adbandit.report.model import ModelVersion
+
+    if not catalog.versions:
+        return f"Arm {arm} has no versions yet."
+    lines = [f"Arm {arm}", f"{'version':>9}  {'made':<23} {'impressions':>13} {'clicks':>10}"]
+    for one in catalog.versions:
+        known = ModelVersion.model_validate(one, from_attributes=True)
+        state = wording.version_state(known, catalog.serving, catalog.pinned)
+        counts = f"{one.trained.impressions:>13,} {one.trained.clicks:>10,}"
+        lines.append(f"{one.version:>9}  {wording.moment(one.created)} {counts}  {state}".rstrip())
+    return "\n".join(lines)

@@ -1,0 +1,128 @@
+"""The work of `adbandit evaluate`: find the target and the traffic, and word the result."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from adbandit.config import Settings, load_settings, make_settings
+from adbandit.errors import AdbanditError
+from adbandit.evaluation.estimators import Estimate, Evaluation
+from adbandit.evaluation.from_file import evaluate_column, evaluate_rows
+from adbandit.evaluation.from_log import Reward, evaluate_log
+from adbandit.evaluation.target import MODEL_FREE, Target
+from adbandit.events import Event
+from adbandit.features import Example
+from adbandit.files.export import LoggedEvents
+from adbandit.files.log import ClickLog
+from adbandit.files.options import FileOptions
+from adbandit.schema import Value
+from adbandit.snapshot import Snapshot
+from adbandit.stores import ModelRegistry
+from adbandit.stores.opening import open_existing_log
+from adbandit_services.cli.click_files import open_log, progress_bar, tell
+from adbandit_services.cli.registry import choose_arm, opened
+
+_NAMES = {"replay": "replay", "ips": "IPS", "snips": "self-normalised IPS", "dr": "doubly robust"}
+
+
+class Choice(NamedTuple):
+    config: Path | None
+    data_dir: Path | None
+    arm: str | None
+    version: int | None
+    policy: str | None
+
+
+def on_log(choice: Choice, reward: Reward) -> Evaluation:
+    settings, target = _find_target(choice)
+    with closing(open_existing_log(settings)) as log, progress_bar("Reading") as progress:
+        size, passes = max(sum(map(len, log.bounds().values())), 1), []
+
+        def events() -> Iterator[Event]:
+            passes.append(logged := LoggedEvents(log))
+            for page in logged:
+                yield from page
+                progress(sum(one.read for one in passes) / (2 * size))
+
+        return evaluate_log(events, settings, target, reward, time.time())
+
+
+def on_files(paths: Sequence[Path], options: FileOptions, choice: Choice) -> Evaluation:
+    if options.extra:
+        return evaluate_column(_rows(open_log(paths, options), "Weighing"), options.extra[0])
+    settings, target = _find_target(choice)
+    known = target.snapshot.encoder.categorical if target.snapshot else []
+    known = [*known, *settings.features.categorical]
+    log = open_log(paths, replace(options, known_categorical=known))
+    tasks = iter(["Listing", "Weighing"])
+    if target.snapshot:
+        tell("If the model has learnt these rows, the estimates are too high.")
+    return evaluate_rows(lambda: _rows(log, next(tasks)), target)
+
+
+def summary(result: Evaluation) -> str:
+    unit = "CTR" if result.reward == "ctr" else "revenue / 1,000 impressions"
+
+    def line(name: str, estimate: Estimate | None, missing: str) -> str:
+        if estimate is None:
+            return f"  {name:<21}{'-':>9}   {missing}"
+        value, low, high = (
+            f"{number:.3%}" if result.reward == "ctr" else f"{1000 * number:,.2f}"
+            for number in (estimate.value, estimate.low, estimate.high)
+        )
+        return f"  {name:<21}{value:>9}   {low} to {high}"
+
+    lines = [
+        f"Target: {result.target}.",
+        f"{result.impressions:,} impressions with {result.clicks:,} clicks; "
+        f"effective sample size {result.effective_sample_size:,.0f}.",
+        f"{unit}, with {result.confidence:.0%} intervals:",
+        line("as logged", result.logged, ""),
+    ]
+    for key, estimate in result.estimates.items():
+        missing = "needs uniformly random traffic" if key == "replay" else "no support"
+        lines.append(line(_NAMES[key], estimate, missing))
+    return "\n".join(lines)
+
+
+def _rows(log: ClickLog, task: str) -> Iterator[tuple[Example, float, Value]]:
+    with progress_bar(task) as progress:
+        for chunk in log.chunks(propensities=True, progress=progress):
+            assert chunk.propensities is not None
+            extra = next(iter(chunk.extra.values()), [None] * len(chunk.examples))
+            yield from zip(chunk.examples, chunk.propensities, extra, strict=True)
+
+
+def _find_target(choice: Choice) -> tuple[Settings, Target]:
+    settings = load_settings(choice.config, data_dir=choice.data_dir)
+    if settings.registry is None and not (settings.data_dir / "models.db").exists():
+        return settings, _target(settings, None, choice)
+    with opened(choice.config, choice.data_dir) as (settings, registry):
+        return settings, _target(settings, registry, choice)
+
+
+def _target(settings: Settings, registry: ModelRegistry | None, choice: Choice) -> Target:
+    if choice.arm is None and choice.version is None and choice.policy in MODEL_FREE:
+        name, snapshot = next(iter(settings.arms)), None
+    else:
+        name = choose_arm(choice.arm, settings)
+        snapshot = _snapshot(registry, name, choice.version)
+    arm = settings.arms[name]
+    policy = choice.policy or (arm.policy if snapshot or choice.arm else "random")
+    values = arm.model_dump(exclude={"learn_from", "start_from"}) | {"policy": policy, "share": 1}
+    values["model"] = snapshot.model if snapshot else arm.model
+    return Target(name, make_settings({"arms": {name: values}}).arms[name], snapshot)
+
+
+def _snapshot(registry: ModelRegistry | None, arm: str, version: int | None) -> Snapshot | None:
+    if registry is None:
+        if version is not None:
+            raise AdbanditError(f"there is no version {version}, nor any model; check --data-dir")
+        return None
+    catalog = registry.catalog(arm)
+    if (version := catalog.serving if version is None else version) is None:
+        return None
+    return Snapshot.from_bytes(registry.snapshot(arm, catalog.find(version).version) or b"")

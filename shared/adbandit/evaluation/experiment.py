@@ -1,0 +1,161 @@
+"""From each arm's figures to the report and its verdict."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from adbandit.config import Settings
+from adbandit.errors import ConfigError
+from adbandit.evaluation import sequential
+from adbandit.ranking.split import Split
+from adbandit.report import wording
+from adbandit.report.figures import Figures, Period
+from adbandit.report.model import ArmReport, Lift, ModelVersion, Outcome, Report, SampleRatio
+from adbandit.stores import Catalog
+
+# Below these, the normal approximation raises false alarms.
+_FEWEST_UNITS = 30
+_FEWEST_EVENTS = 30
+_LAG_SECONDS, _LAG_SHARE = 30.0, 0.02
+_STALE_SECONDS = 120.0
+
+
+def control_of(settings: Settings) -> str:
+    arms, named = settings.arms, settings.experiment.control
+    if named is not None and named not in arms:
+        raise ConfigError(f"experiment.control names {named!r}; the arms are {', '.join(arms)}")
+    obvious = [name for name in arms if name == "control"]
+    obvious += [name for name, arm in arms.items() if arm.policy == "passthrough"]
+    return named or [*obvious, *(name for name, arm in arms.items() if arm.share)][0]
+
+
+def read_figures(stored: Mapping[str, Any]) -> Figures:
+    """Figures that cannot be read count as none: the trainer replaces them within a second."""
+    try:
+        return Figures.model_validate(stored)
+    except ValidationError:
+        return Figures()
+
+
+def build_report(
+    settings: Settings, figures: Mapping[str, Figures], catalogs: Mapping[str, Catalog], now: float
+) -> Report:
+    split, control = Split(settings).name, control_of(settings)
+    periods = {arm: figures[arm].periods.get(split, Period()) for arm in settings.arms}
+    arms = {arm: _arm(settings, arm, periods[arm], figures[arm], catalogs[arm]) for arm in periods}
+    arms[control].standing = "control"
+    newest = max(periods.values(), key=lambda period: period.until)
+    ratio = sequential.sample_ratio(newest.dealt, {name: arm.share for name, arm in arms.items()})
+    allowed = max(_LAG_SECONDS, _LAG_SHARE * (newest.until - newest.since))
+    behind = [arm for arm in arms if max(periods[arm].until, newest.since) + allowed < newest.until]
+    if not behind and not ratio.mismatch:
+        _compare(settings, arms, periods, control)
+    outcome = _outcome(arms, behind, ratio)
+    untils = [period.until for period in periods.values() if period.until]
+    return Report(
+        verdict=wording.verdict(outcome, arms, control, settings.experiment.metric, behind),
+        outcome=outcome,
+        control=control,
+        metric=settings.experiment.metric,
+        confidence=1 - settings.experiment.alpha,
+        since=newest.since if untils else None,
+        until=min(untils, default=None),
+        sample_ratio=ratio,
+        warnings=list(_warnings(arms, periods, figures, now)),
+        arms=arms,
+    )
+
+
+def _arm(
+    settings: Settings, name: str, period: Period, figures: Figures, catalog: Catalog
+) -> ArmReport:
+    arm, revenue = settings.arms[name], period.revenue.value
+    return ArmReport(
+        model=arm.model,
+        policy=arm.policy,
+        share=arm.share / sum(other.share for other in settings.arms.values()),
+        users=period.users,
+        requests=round(period.revenue.base),
+        impressions=round(period.ctr.base),
+        clicks=round(period.ctr.total),
+        ctr=period.ctr.value,
+        revenue_per_thousand=None if revenue is None else 1000 * revenue,
+        dismissal_rate=period.dismissals.value,
+        new_ad_share=period.new_ads.value,
+        quality=figures.quality,
+        timeline=period.timeline,
+        serving=catalog.serving,
+        pinned=catalog.pinned,
+        versions=[ModelVersion.model_validate(v, from_attributes=True) for v in catalog.versions],
+        silent_since=figures.silent_since,
+        set_aside=figures.set_aside,
+        rolled_back=figures.rolled_back,
+        updated=figures.time,
+    )
+
+
+def _compare(
+    settings: Settings, arms: Mapping[str, ArmReport], periods: Mapping[str, Period], control: str
+) -> None:
+    experiment = settings.experiment
+    for name in arms.keys() - {control}:
+        arm, alpha = arms[name], experiment.alpha / (len(arms) - 1)
+        arm.lift = dict(_lifts(periods[name], periods[control], experiment.planned_requests, alpha))
+        if (lift := arm.lift.get(experiment.metric)) is None:
+            continue
+        if lift.low > 0:
+            arm.standing = "better"
+        elif lift.high is not None and lift.high < 0:
+            arm.standing = "worse"
+
+
+def _lifts(arm: Period, control: Period, planned: int, alpha: float) -> Iterator[tuple[str, Lift]]:
+    if min(arm.units, control.units) < _FEWEST_UNITS:
+        return
+    # Requests are the clock: with returning users, evidence grows after their number has stopped.
+    errors = sequential.width(arm.revenue.base + control.revenue.base, planned, alpha)
+    clicks = arm.ctr.total + control.ctr.total
+    for metric, own, other, events in [
+        ("ctr", arm.ctr, control.ctr, clicks),
+        ("revenue", arm.revenue, control.revenue, clicks),
+        ("dismissals", arm.dismissals, control.dismissals, None),
+    ]:
+        total = own.total + other.total
+        events = total if events is None else events
+        if total and events * min(own.base, other.base) >= _FEWEST_EVENTS * (own.base + other.base):
+            yield metric, sequential.lift(own, other, errors, total / events)
+
+
+def _outcome(arms: Mapping[str, ArmReport], behind: list[str], ratio: SampleRatio) -> Outcome:
+    if len(arms) == 1:
+        return "one_arm"
+    if ratio.mismatch or behind:
+        return "mismatch" if ratio.mismatch else "behind"
+    decided = any(arm.standing in ("better", "worse") for arm in arms.values())
+    return "decided" if decided else "not_enough_data"
+
+
+def _warnings(
+    arms: Mapping[str, ArmReport],
+    periods: Mapping[str, Period],
+    figures: Mapping[str, Figures],
+    now: float,
+) -> Iterator[str]:
+    if silent := [arm.silent_since for arm in arms.values() if arm.silent_since]:
+        since = wording.moment(min(silent))
+        yield f"No click has arrived since {since}. That traffic is set aside, not learnt."
+    for name, arm in arms.items():
+        if arm.versions and (last := arm.versions[-1]).held:
+            yield f"Version {last.version} of {name} is held back: {last.held}."
+        if arm.pinned:
+            yield f"Arm {name} is pinned to version {arm.serving}."
+        if arm.updated and now - arm.updated > _STALE_SECONDS:
+            yield f"The trainer of {name} last reported at {wording.moment(arm.updated)}."
+    if len(arms) > 1 and (assigned := sum(period.assigned for period in periods.values())):
+        yield (
+            f"The caller named the arm in {assigned:,} requests. The verdict holds only if it "
+            "chose at random, and the sample-ratio check leaves them out."
+        )
+    if any(one.periods for one in figures.values()) and not any(p.until for p in periods.values()):
+        yield "All traffic so far ran under other arms or shares than these settings have."

@@ -1,0 +1,97 @@
+"""Off-policy evaluation on a click file with propensities."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from adbandit.errors import AdbanditError
+from adbandit.evaluation.estimators import Estimators, Evaluation, Sample
+from adbandit.evaluation.target import Target
+from adbandit.features import Example
+from adbandit.ranking.scorer import Ads, Scorer, Scores
+from adbandit.schema import Features, Value
+
+_MOST_ADS = 10_000
+_ROWS_AT_ONCE = 10_000
+
+
+def evaluate_column(rows: Iterable[tuple[Example, float, Value]], column: str) -> Evaluation:
+    """Each row has its propensity, and the target's chance of the same choice."""
+
+    def samples() -> Iterator[Sample]:
+        for number, (example, propensity, chance) in enumerate(rows):
+            if not isinstance(chance, int | float) or not 0 <= chance <= 1:
+                cause = f"{chance!r} is no probability from 0 to 1"
+                raise AdbanditError(f"row {number + 1:,} of column {column!r}: {cause}")
+            yield Sample(number, propensity, chance, True, example.click, example.click)
+
+    return _evaluate(samples(), f"the policy in column {column}")
+
+
+def evaluate_rows(
+    rows: Callable[[], Iterable[tuple[Example, float, Value]]], target: Target
+) -> Evaluation:
+    """The target chooses among all ads of the file, at equal bids. `rows` is read twice."""
+    if target.arm.policy == "passthrough":
+        raise AdbanditError("a file has no order of candidates for passthrough to keep")
+    features = _catalogue(example for example, _, _ in rows())
+    ids, listed = list(features), list(features.values())
+    ads = Ads(ids, ids, lambda wanted: [listed[i] for i in wanted])
+    places: dict[str | None, int] = {ad: place for place, ad in enumerate(ids)}
+    samples = (
+        _sample(number, example, propensity, target, ads, places[example.ad_id])
+        for number, (example, propensity, _) in enumerate(rows())
+    )
+    return _evaluate(samples, str(target))
+
+
+def _catalogue(examples: Iterable[Example]) -> dict[str, Features]:
+    features: dict[str, Features] = {}
+    for number, example in enumerate(examples):
+        if example.ad_id is None:
+            raise AdbanditError(
+                f"row {number + 1:,} names no ad: give the ad's column with --ad-id, or the "
+                "target's probabilities with --target"
+            )
+        features.setdefault(example.ad_id, example.ad)
+        if len(features) > _MOST_ADS:
+            raise AdbanditError(
+                f"the file has over {_MOST_ADS:,} ads, too many to be each row's candidates: "
+                "give the target's probabilities with --target"
+            )
+    return features
+
+
+def _sample(
+    number: int, example: Example, propensity: float, target: Target, ads: Ads, shown: int
+) -> Sample:
+    def score(scorer: Scorer, position: int, heads: bool) -> Scores:
+        return scorer.score(example.context, ads, heads, position)
+
+    click, count = float(example.click), len(ads.ids)
+    if target.snapshot is None:
+        return Sample(number, propensity, 1 / count, True, click, click)
+    chances, _, rates = target.choose(score, np.ones(count), example.position)
+    assert rates is not None
+    return Sample(
+        number, propensity, chances[shown], True, click, click, rates[shown], chances @ rates
+    )
+
+
+def _evaluate(samples: Iterable[Sample], target: str) -> Evaluation:
+    estimators, least, most = Estimators(), 1.0, 0.0
+    for chunk in _chunks(samples):
+        estimators.add(chunk)
+        propensities = [sample.propensity for sample in chunk]
+        least, most = min(least, *propensities), max(most, *propensities)
+    result = estimators.result(target, "ctr")
+    if most > 1.001 * least or least > 0.5:  # replay is biased on any log but a uniform one
+        result.estimates["replay"] = None
+    return result
+
+
+def _chunks(samples: Iterable[Sample]) -> Iterator[Sequence[Sample]]:
+    remaining = iter(samples)
+    while chunk := list(islice(remaining, _ROWS_AT_ONCE)):
+        yield chunk

@@ -1,0 +1,29 @@
+"""Scoring ads as the event log holds them."""
+
+from collections.abc import Sequence
+
+import msgspec
+from xxhash import xxh3_64_intdigest
+
+from adbandit.events import LoggedCandidate, ServedAd
+from adbandit.ranking.scorer import Ads, Scorer, Scores
+from adbandit.schema import FEATURES, Features
+
+
+def read_features(raw: msgspec.Raw) -> Features:
+    """Raises pydantic's ValidationError."""
+    return FEATURES.validator.validate_json(bytes(raw)) or {}
+
+
+def score_logged(
+    scorer: Scorer,
+    context: msgspec.Raw,
+    ads: Sequence[ServedAd | LoggedCandidate],
+    position: int = 0,
+    heads: bool = False,
+) -> Scores:
+    keys = [(ad.id, xxh3_64_intdigest(ad.features)) for ad in ads]
+    listed = Ads(
+        [ad.id for ad in ads], keys, lambda rows: [read_features(ads[i].features) for i in rows]
+    )
+    return scorer.score(read_features(context), listed, heads, position)

@@ -1,0 +1,78 @@
+"""Counting users and recognising new ads, in bounded memory."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from adbandit.learning.state import State
+
+_MOST_USERS = 100_000
+_MOST_ADS = 100_000
+
+
+class UserSample:
+    """The users whose hash is under a limit, which halves when there are too many.
+
+    That is a uniform sample, so a test on its counts is as valid as one on all users.
+    """
+
+    def __init__(self) -> None:
+        self._limit = 2**64
+        self._groups: dict[str, set[int]] = defaultdict(set)
+
+    def add(self, users: Iterable[tuple[str, int]]) -> None:
+        """Takes (group, hash) pairs."""
+        for group, user in users:
+            if user < self._limit:
+                self._groups[group].add(user)
+        while sum(map(len, self._groups.values())) > _MOST_USERS:
+            self._limit //= 2
+            for group, kept in self._groups.items():
+                self._groups[group] = {user for user in kept if user < self._limit}
+
+    def counts(self) -> dict[str, int]:
+        return {group: len(users) for group, users in self._groups.items()}
+
+    def estimate(self, *groups: str) -> int:
+        sampled = sum(len(self._groups.get(group, ())) for group in groups)
+        return sampled * (2**64 // self._limit)
+
+    def state(self) -> State:
+        groups = {name: np.fromiter(users, np.uint64) for name, users in self._groups.items()}
+        return {"limit": self._limit, "groups": groups}
+
+    def restore(self, state: State) -> None:
+        self._limit = state["limit"]
+        self._groups.update({name: set(users.tolist()) for name, users in state["groups"].items()})
+
+
+class AdCounts:
+    """How often each ad has been ranked. One that is long unseen is forgotten."""
+
+    def __init__(self) -> None:
+        self._recent: dict[int, int] = {}
+        self._older: dict[int, int] = {}
+
+    def count(self, ad_ids: Iterable[str]) -> list[int]:
+        """Counts each ad once more, and returns its count from before."""
+        recent, older, before = self._recent, self._older, []
+        for ad_id in ad_ids:
+            key = xxh3_64_intdigest(ad_id.encode())
+            before.append(seen := recent.get(key) or older.get(key, 0))
+            recent[key] = seen + 1
+        if len(recent) > _MOST_ADS:
+            self._recent, self._older = {}, recent
+        return before
+
+    def state(self) -> State:
+        return {
+            name: np.array([list(counts), list(counts.values())], np.uint64)
+            for name, counts in [("recent", self._recent), ("older", self._older)]
+        }
+
+    def restore(self, state: State) -> None:
+        self._recent, self._older = (
+            dict(zip(*state[name].tolist(), strict=True)) for name in ("recent", "older")
+        )

@@ -1,0 +1,5 @@
+"""The A/B result and the models' health: one `Report`, shown as text, JSON or HTML."""
+
+from adbandit.report.model import ArmReport, Lift, Report
+
+__all__ = ["ArmReport", "Lift", "Report"]

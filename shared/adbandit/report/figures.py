@@ -1,0 +1,73 @@
+"""What an arm's trainer leaves in the registry, for rankers and `adbandit report` to read."""
+
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from adbandit.schema import Trained
+
+
+class Rate(BaseModel):
+    """A ratio of two sums, with a variance that takes users as the unit."""
+
+    total: float = 0.0
+    base: float = 0.0
+    variance: float = 0.0
+
+    @property
+    def value(self) -> float | None:
+        return self.total / self.base if self.base else None
+
+
+class Point(BaseModel):
+    """An arm's traffic in one step of time."""
+
+    time: float = Field(description="The step's middle, in seconds since 1970.")
+    requests: int
+    impressions: int
+    clicks: int
+    revenue: float
+
+
+class Period(BaseModel):
+    """One arm's traffic under one split. Times and `dealt` cover all arms, at one log position."""
+
+    since: float = 0.0
+    until: float = 0.0
+    dealt: dict[str, int] = {}
+    """For each arm, the users that the hash sent there, in one uniform sample of users."""
+    users: int = 0
+    units: int = 0
+    """The buckets of users that are not empty."""
+    assigned: int = 0
+    """Requests whose caller named the arm."""
+    ctr: Rate = Rate()
+    revenue: Rate = Rate()
+    dismissals: Rate = Rate()
+    new_ads: Rate = Rate()
+    timeline: list[Point] = []
+
+
+class RandomQuality(BaseModel):
+    """The served models' predictions on recent random traffic of all arms, with final labels."""
+
+    impressions: int = 0
+    clicks: int = 0
+    rce: float | None = Field(default=None, description="Percent of log loss saved on the mean.")
+    auc: float | None = None
+    pr_auc: float | None = None
+    calibration: float | None = Field(default=None, description="Predicted over observed clicks.")
+
+
+class Figures(BaseModel):
+    time: float | None = None
+    trained: Trained = Trained()
+    outcomes: dict[str, int] = {}
+    setup: dict[str, Any] = {}
+    """The trainer's settings for the test, for a reader who was given none."""
+    periods: dict[str, Period] = {}
+    """By split."""
+    quality: RandomQuality = RandomQuality()
+    silent_since: float | None = None
+    set_aside: int = 0
+    rolled_back: int = 0

@@ -1,0 +1,80 @@
+"""The report, as `/status` and `adbandit report --json` give it."""
+
+from typing import Literal, TypeAlias
+
+from pydantic import BaseModel, Field
+
+from adbandit.report.figures import Point, RandomQuality
+from adbandit.schema import Trained
+
+Standing: TypeAlias = Literal["control", "better", "worse", "undecided"]
+Outcome: TypeAlias = Literal["one_arm", "not_enough_data", "decided", "behind", "mismatch"]
+
+
+class Lift(BaseModel):
+    """The change relative to the control: 0.1 is 10% more. Valid however often one looks."""
+
+    estimate: float | None = Field(description="Null where the control's figure is 0.")
+    low: float
+    high: float | None = Field(description="Null while there is no upper bound.")
+
+
+class ModelVersion(BaseModel):
+    """A version in the registry."""
+
+    version: int
+    created: float = Field(description="Seconds since 1970.")
+    trained: Trained
+    held: str | None = Field(description="Why it is held back.")
+
+
+class ArmReport(BaseModel):
+    """An arm's traffic in the period of the report, and the state of its model."""
+
+    model: str
+    policy: str
+    share: float = Field(description="Of users, from 0 to 1.")
+    users: int = Field(description="Estimated from a sample once there are many.")
+    requests: int
+    impressions: int
+    clicks: int
+    ctr: float | None
+    revenue_per_thousand: float | None = Field(description="Clicks' prices for 1,000 requests.")
+    dismissal_rate: float | None
+    new_ad_share: float | None = Field(description="The share of ranked ads that were new.")
+    lift: dict[str, Lift] = Field(
+        default={}, description="For ctr, revenue and dismissals, once each has enough data."
+    )
+    standing: Standing = "undecided"
+    quality: RandomQuality
+    timeline: list[Point]
+
+    serving: int | None = Field(description="The version that rankers are pointed at.")
+    pinned: bool
+    versions: list[ModelVersion] = Field(description="Oldest first.")
+    silent_since: float | None = Field(description="When clicks stopped arriving, if they have.")
+    set_aside: int = Field(description="Impressions left unlearnt because no feedback came.")
+    rolled_back: int = Field(description="Impressions whose lessons a rollback undid.")
+    updated: float | None = Field(description="When the arm's trainer last reported.")
+
+
+class SampleRatio(BaseModel):
+    """Whether users fell into the arms as the shares say they should."""
+
+    p_value: float | None = Field(default=None, description="Null with too few users.")
+    mismatch: bool = False
+
+
+class Report(BaseModel):
+    """The A/B test since the arms or their shares last changed."""
+
+    verdict: str = Field(description="In plain words.")
+    outcome: Outcome
+    control: str
+    metric: str = Field(description="What the verdict is on.")
+    confidence: float = Field(description="That all arms' intervals on one metric hold, always.")
+    since: float | None = Field(description="The first request, in seconds since 1970.")
+    until: float | None = Field(description="The last request that every arm has counted.")
+    sample_ratio: SampleRatio
+    warnings: list[str]
+    arms: dict[str, ArmReport]

@@ -1,0 +1,52 @@
+"""The report as one HTML page that needs no other file. A ranker's live page is the same one."""
+
+import base64
+import hashlib
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from adbandit.report import chart, wording
+from adbandit.report.model import Report
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("adbandit.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+
+
+def render(report: Report | None, service: Mapping[str, str] | None = None) -> str:
+    """With a `service`'s figures the page is live; with no report, it asks for the API key."""
+    return _TEMPLATES.get_template("page.html").render(
+        report=report,
+        service=service,
+        wording=wording,
+        chart=chart,
+        style=_asset("page.css"),
+        script=_asset("live.js"),
+        policy=_policy(),
+    )
+
+
+@cache
+def _asset(name: str) -> str:
+    return files("adbandit.report").joinpath("templates", name).read_text(encoding="utf-8")
+
+
+@cache
+def _policy() -> str:
+    """The browser runs only the page's own script and style, and talks only to the ranker."""
+    style, script = (
+        base64.b64encode(hashlib.sha256(_asset(name).encode()).digest()).decode()
+        for name in ("page.css", "live.js")
+    )
+    return (
+        f"default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; "
+        "connect-src 'self'; img-src data:"
+    )

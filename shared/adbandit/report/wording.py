@@ -1,0 +1,121 @@
+"""The report's sentences and tables as plain text, which the terminal and the page both show."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from adbandit.report.model import ArmReport, Lift, ModelVersion, Outcome, Report
+
+_METRICS = {"ctr": "CTR", "revenue": "revenue"}
+
+
+class Table(NamedTuple):
+    """A column for each arm."""
+
+    title: str
+    rows: dict[str, list[str]]
+
+
+def verdict(
+    outcome: Outcome, arms: Mapping[str, ArmReport], control: str, metric: str, behind: list[str]
+) -> str:
+    if outcome == "one_arm":
+        return "There is one arm, so there is nothing to compare."
+    if outcome == "mismatch":
+        return (
+            "No verdict: users are not split as the shares say (a sample-ratio mismatch). "
+            "Look for lost events, or for requests that fail in one arm."
+        )
+    if outcome == "behind":
+        return f"No verdict until the trainer of {_listed(behind)} has caught up with the log."
+    sentences = [
+        f"Arm {name} is {arm.standing} than {control}: {_METRICS[metric]} {lift(arm.lift[metric])}."
+        for name, arm in arms.items()
+        if arm.standing in ("better", "worse")
+    ]
+    if open_arms := [name for name, arm in arms.items() if arm.standing == "undecided"]:
+        sentences.append(f"Not enough data yet to tell {_listed(open_arms)} from {control}.")
+    return " ".join(sentences)
+
+
+def coverage(report: Report) -> str:
+    """What the verdict rests on."""
+    if report.since is None or report.until is None:
+        return "No traffic has been counted yet."
+    text = f"Covers {moment(report.since)} to {moment(report.until)}."
+    if len(report.arms) == 1:
+        return text
+    text += f" Intervals hold at {report.confidence * 100:g}% however often you look."
+    if (p_value := report.sample_ratio.p_value) is None:
+        return text
+    state = "mismatch" if report.sample_ratio.mismatch else "fine"
+    return f"{text} Sample ratio: {state} (p = {p_value:.2g})."
+
+
+def tables(report: Report) -> list[Table]:
+    traffic = [_traffic(arm, len(report.arms) > 1) for arm in report.arms.values()]
+    models = [_model(arm) for arm in report.arms.values()]
+    return [
+        Table(title, {row: [column[row] for column in columns] for row in columns[0]})
+        for title, columns in [("Traffic", traffic), ("Models", models)]
+    ]
+
+
+def lift(found: Lift | None) -> str:
+    if found is None:
+        return "-"
+    high = "any" if found.high is None else f"{found.high:+.1%}"
+    return f"{_number(found.estimate, '+.1%', 'up')} ({found.low:+.1%} to {high})"
+
+
+def version_state(version: ModelVersion, serving: int | None, pinned: bool) -> str:
+    states = []
+    if version.version == serving:
+        states.append("serving, pinned" if pinned else "serving")
+    if version.held:
+        states.append(f"held back: {version.held}")
+    return "; ".join(states)
+
+
+def moment(seconds: float, style: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
+    return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=max(seconds, 0))).strftime(style)
+
+
+def _traffic(arm: ArmReport, compared: bool) -> dict[str, str]:
+    rows = {
+        "Policy": f"{arm.model}:{arm.policy}",
+        "Users": f"{arm.users:,}",
+        "Impressions": f"{arm.impressions:,}",
+        "Clicks": f"{arm.clicks:,}",
+        "CTR": _number(arm.ctr, ".2%"),
+        "CTR lift": lift(arm.lift.get("ctr")),
+        "Revenue / 1,000 requests": _number(arm.revenue_per_thousand, ",.2f"),
+        "Revenue lift": lift(arm.lift.get("revenue")),
+        "Dismissal rate": _number(arm.dismissal_rate, ".2%"),
+        "Dismissal lift": lift(arm.lift.get("dismissals")),
+        "On new ads": _number(arm.new_ad_share, ".1%"),
+    }
+    return {row: text for row, text in rows.items() if compared or not row.endswith("lift")}
+
+
+def _model(arm: ArmReport) -> dict[str, str]:
+    quality = arm.quality
+    return {
+        "Serving version": f"{arm.serving or 0}{', pinned' if arm.pinned else ''}",
+        "Random impressions scored": f"{quality.impressions:,}",
+        "Clicks among them": f"{quality.clicks:,}",
+        "RCE": _number(quality.rce, ".2f"),
+        "ROC-AUC": _number(quality.auc, ".3f"),
+        "PR-AUC": _number(quality.pr_auc, ".3f"),
+        "Predicted / observed": _number(quality.calibration, ".2f"),
+        "Impressions set aside": f"{arm.set_aside:,}",
+        "Impressions rolled back": f"{arm.rolled_back:,}",
+    }
+
+
+def _number(value: float | None, style: str, missing: str = "-") -> str:
+    return missing if value is None else format(value, style)
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -1,0 +1,90 @@
+"""A ranker and watched learners in one process, for the A/B figures and the publish check."""
+
+import heapq
+
+import numpy as np
+
+from adbandit.config import make_settings
+from adbandit.evaluation.experiment import build_report
+from adbandit.learning import Learner
+from adbandit.ranking import Ranker
+from adbandit.report.figures import Figures
+from adbandit.stores import Catalog
+from tests.support.loop import Log, click
+
+SMALL = {"model": "blr", "hash_bits": 12, "replay_rows": 2000}
+CANDIDATES = [{"id": name} for name in ("poor", "fair", "good")]
+RATES = {"poor": 0.05, "fair": 0.15, "good": 0.4}
+
+
+def settings_of(arms, **top):
+    arms = {name: SMALL | arm for name, arm in arms.items()}
+    return make_settings({"random_share": 0, "candidate_sample": 0, "arms": arms} | top)
+
+
+class Experiment(Log):
+    def __init__(self, arms=None, seed=0, **top):
+        self.settings = settings_of(arms or {"default": {}}, **top)
+        super().__init__(self.settings)
+        self.rng = np.random.default_rng(seed)
+        self.learners, self.sent, self.version, self._due = {}, 0, 0, []
+        self._add_learners()
+
+    def change(self, arms, **top):
+        """Restart the ranker with other arms. A new arm reads the log from its start."""
+        self.settings = settings_of(arms, **top)
+        self.ranker = Ranker(self.settings, self.clock, seed=1)
+        self._add_learners()
+
+    def play(self, count, rates=RATES, send=None, delay=lambda: 0, **fields):
+        """`send` takes each click instead of the ranker. Returns the responses."""
+        responses = []
+        for _ in range(count):
+            self.sent += 1
+            self.clock.now += 0.1
+            body = {"request_id": self.sent, "candidates": CANDIDATES} | fields
+            responses.append(response := self.rank(body))
+            for ad in response.ads:
+                if self.rng.random() < rates[ad.id]:
+                    heapq.heappush(self._due, (self.clock.now + delay(), self.sent, ad.id))
+            while self._due and self._due[0][0] <= self.clock.now:
+                (send or self.feedback)(click(*heapq.heappop(self._due)[1:]))
+            if self.sent % 100 == 0:
+                self.read()
+        self.read()
+        return responses
+
+    def read(self):
+        batch = self.batch()
+        for learner in self.learners.values():
+            learner.consume(batch)
+
+    def snapshot(self, arm="default"):
+        self.version += 1
+        return self.learners[arm].snapshot(self.version, self.clock.now)
+
+    def publish(self, arm="default"):
+        """Serve a new version unless the check objects. Returns the objection."""
+        snapshot, watch = self.snapshot(arm), self.learners[arm].watch()
+        if not (objection := watch.judge(snapshot)):
+            self.ranker.load(arm, snapshot)
+            watch.trial.serve(snapshot)
+        return objection
+
+    def ctr(self, ad_id):
+        return self.rank({"candidates": [{"id": ad_id}], "shadow": True}).ads[0].ctr
+
+    def report(self):
+        watches = {arm: self.learners[arm].watch() for arm in self.settings.arms}
+        figures = {
+            arm: Figures(periods=watch.ledger.periods(), quality=watch.trial.quality())
+            for arm, watch in watches.items()
+        }
+        catalogs = dict.fromkeys(figures, Catalog())
+        return build_report(self.settings, figures, catalogs, self.clock.now)
+
+    def _add_learners(self):
+        for arm in self.settings.arms.keys() - self.learners.keys():
+            self.learners[arm] = Learner(arm, self.settings)
+            self.learners[arm].watch()
+            self._read = 0
