@@ -85,7 +85,11 @@ class Cluster:
 
     def explain(self, error: Exception, since: float) -> str:
         """`since` is the monotonic time at which the failed call began."""
-        cause = _LAST_FAULT.message if _LAST_FAULT.when >= since else error
+        cause = str(error)
+        if _LAST_FAULT.when >= since:
+            cause = _LAST_FAULT.message
+            if "disconnected" in cause:
+                cause += " (a broker hangs up when authentication fails, or if it expects TLS)"
         return f"cannot use Kafka at {self.brokers}: {cause}"
 
     def close(self) -> None:
