@@ -12,8 +12,8 @@ PolicyName: TypeAlias = Literal["ucb", "thompson", "greedy", "epsilon", "random"
 
 class ArmSettings(Section):
     share: float = Field(default=1.0, ge=0, description="Weight in the split of users.")
-    model: ModelName = "hybrid-bayes"
-    policy: PolicyName = "ucb"
+    model: ModelName = Field(default="hybrid-bayes", description="What predicts clicks.")
+    policy: PolicyName = Field(default="ucb", description="What turns predictions into a slate.")
     learn_from: Annotated[list[str], Listed] | None = Field(
         default=None, min_length=1, description="Arms whose traffic it learns; default: its own."
     )
@@ -23,13 +23,22 @@ class ArmSettings(Section):
 
     heads: int = Field(default=100, ge=2, le=1000, description="Posterior samples for each ad.")
     ucb_rank: int = Field(default=5, ge=1, description="`ucb` scores by the n-th largest head.")
-    exploration: float = Field(default=1.0, ge=0, description="Scales how far heads stray.")
+    exploration: float | None = Field(
+        default=None,
+        ge=0,
+        description="How far heads stray from the mean; 1 is the posterior itself. Default: 0.7 "
+        "for `ucb` and 0.4 for `thompson` with learnt priors, otherwise 1.",
+    )
     epsilon: Share = Field(default=0.1, description="The share of random slates under `epsilon`.")
 
-    hidden: Annotated[list[PositiveInt], Listed] = Field(default=[64, 32], min_length=1)
+    hidden: Annotated[list[PositiveInt], Listed] = Field(
+        default=[64, 32], min_length=1, description="The deep part's layers."
+    )
     head_units: int = Field(default=25, ge=1, description="Width of the dropout layer.")
-    dropout: float = Field(default=0.5, ge=0, lt=1)
-    learning_rate: float = Field(default=0.05, gt=0, description="Adagrad's step size.")
+    dropout: float = Field(default=0.5, ge=0, lt=1, description="That layer's dropout rate.")
+    learning_rate: float = Field(
+        default=0.05, gt=0, description="The step size of all that torch trains."
+    )
 
     hash_bits: int = Field(default=20, ge=8, le=26, description="The wide part has 2^n crosses.")
     prior_variance: float = Field(default=1.0, ge=0, description="Scales the wide part's priors.")
@@ -39,6 +48,15 @@ class ArmSettings(Section):
     @property
     def bayesian(self) -> bool:
         return self.model in ("hybrid-bayes", "blr")
+
+    @property
+    def strength(self) -> float:
+        """`exploration`, or its default."""
+        if self.exploration is not None:
+            return self.exploration
+        if self.bayesian and self.learn_priors:
+            return 0.4 if self.policy == "thompson" else 0.7
+        return 1.0
 
     @property
     def has_dropout(self) -> bool:

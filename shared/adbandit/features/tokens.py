@@ -61,12 +61,15 @@ class Tokens:
     def sum_rows(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self.starts[:-1], axis=0)
 
-    def crossed(self, most: int) -> "Tokens":
-        """The tokens that enter crosses; a row with too many keeps the longest-known fields."""
+    def crossed(self, most: int | None = None) -> "Tokens":
+        """The tokens that enter crosses and the deep part. Rows may be empty.
+
+        A row with more than `most` keeps those of the fields that have been known longest.
+        """
         chosen = self.items["crossed"].nonzero()[0]
         rows = self.rows[chosen]
         sizes = np.bincount(rows, minlength=len(self))
-        if sizes.max(initial=0) > most:
+        if most is not None and sizes.max(initial=0) > most:
             order = np.lexsort((self.items["field"][chosen], rows))
             chosen = chosen[order[spans(np.zeros_like(sizes), sizes) < most]]
             sizes = np.minimum(sizes, most)

@@ -21,14 +21,14 @@ class Adam:
         self._steps = 0
 
     @torch.no_grad()
-    def step(self, gradient: Tensor) -> None:
+    def step(self, gradient: Tensor, pace: float) -> None:
         self._steps += 1
         # The tiny term keeps the averages of idle units out of the slow denormal range.
         gradient = gradient + 1e-15
         self._mean.lerp_(gradient, 1 - _MOMENTUM)
         self._square.lerp_(gradient.square(), 1 - _MEMORY)
         size = self._rate * np.sqrt(1 - _MEMORY**self._steps) / (1 - _MOMENTUM**self._steps)
-        self.weights.addcdiv_(self._mean, self._square.sqrt().add_(1e-6), value=-size)
+        self.weights.addcdiv_(self._mean, self._square.sqrt().add_(1e-6), value=-size * pace)
 
     def adopt(self, weights: Floats) -> None:
         self.weights.copy_(torch.from_numpy(weights))

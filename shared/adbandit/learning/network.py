@@ -13,10 +13,10 @@ from adbandit.learning.rows import Rows
 from adbandit.learning.state import State
 from adbandit.learning.tables import Table
 from adbandit.snapshot import DeepWeights
-from adbandit.tune import T
 
 _EMBEDDINGS, _WIDTH = 1 << 16, 32
 _LAYER_RATE = 1 / 25  # Adam's step for the layers, over Adagrad's for the tables
+_DAMPING = 1e-4
 
 
 def glorot(rng: np.random.Generator, inputs: int, outputs: int) -> Floats:
@@ -29,19 +29,14 @@ class DeepNetwork:
 
     def __init__(self, arm: ArmSettings, rng: np.random.Generator, device: torch.device) -> None:
         self.device = device
-        self._rng = rng
+        self._rng, rate = rng, arm.learning_rate
         self._dropout = arm.dropout if arm.has_dropout else 0.0
-        self._embed = Table(
-            glorot(rng, _EMBEDDINGS, _WIDTH) * T("init", 1),
-            arm.learning_rate * T("elr", 1),
-            T("damp", 1e-4),
-            device,
-        )
+        self._embed = Table(glorot(rng, _EMBEDDINGS, _WIDTH), rate, _DAMPING, device)
         sizes = [2 * _WIDTH, *arm.hidden, *([arm.head_units] if arm.has_dropout else []), 1]
         arrays = [glorot(rng, *shape) for shape in pairwise(sizes)]
         arrays += [np.zeros(size, np.float32) for size in sizes[1:]]
         flat = torch.tensor(np.concatenate([array.ravel() for array in arrays]), device=device)
-        self._optimiser = Adam(flat, arm.learning_rate * _LAYER_RATE * T("llr", 1))
+        self._optimiser = Adam(flat, rate * _LAYER_RATE)
         self._parameters = [
             part.view(array.shape).detach().requires_grad_()  # shares its memory with `flat`
             for part, array in zip(flat.split([a.size for a in arrays]), arrays, strict=True)
@@ -51,7 +46,9 @@ class DeepNetwork:
 
     def units(self, rows: Rows) -> Tensor:
         """(rows, units): the inputs of the output layer."""
-        active = torch.cat([self._embed(rows.contexts), self._embed(rows.ads)], dim=1)
+        # Fine bins and exact values are left to the wide part: here they only fit noise.
+        sides = [self._embed(tokens.crossed()) for tokens in (rows.contexts, rows.ads)]
+        active = torch.cat(sides, dim=1)
         for weights, bias in zip(self._weights[:-1], self._biases[:-1], strict=True):
             active = torch.addmm(bias, active, weights).relu_()
         return active
@@ -69,13 +66,18 @@ class DeepNetwork:
         squares = self.units(rows).square() @ self._weights[-1].square()
         return _array(squares[:, 0] * (self._dropout / (1 - self._dropout)))
 
-    def step(self, loss: Tensor) -> None:
+    def step(self, loss: Tensor, pace: float = 1.0) -> None:
+        """`pace` multiplies the step sizes."""
         loss.backward()
         gradients = [p.grad.ravel() for p in self._parameters if p.grad is not None]
-        self._optimiser.step(torch.cat(gradients))
+        self._optimiser.step(torch.cat(gradients), pace)
         for parameter in self._parameters:
             parameter.grad = None
-        self._embed.step()
+        self._embed.step(pace)
+
+    def shrink(self, kept: float) -> None:
+        """Weight decay on the embeddings."""
+        self._embed.weights.mul_(kept)
 
     def tensor(self, values: Floats) -> Tensor:
         return torch.as_tensor(values, dtype=torch.float32, device=self.device)

@@ -38,13 +38,13 @@ class Table:
         return embedding_bag(indices, weights, starts, mode="sum", per_sample_weights=values)
 
     @torch.no_grad()
-    def step(self) -> None:
+    def step(self, pace: float = 1.0) -> None:
         for index, rows in self._in_use:
             assert rows.grad is not None
             squares = self._squares[index] * _MEMORY + rows.grad.square().mean(dim=1)
             self._squares[index] = squares
             steps = rows.grad * (squares + self._damping).rsqrt()[:, None]
-            self.weights.index_add_(0, index, steps, alpha=-self._rate)
+            self.weights.index_add_(0, index, steps, alpha=-self._rate * pace)
         self._in_use.clear()
 
     def adopt(self, weights: Floats) -> None:

@@ -23,12 +23,12 @@ class DeepScorer:
         self._variances = self._output**2 * np.float32(deep.dropout / keep)
 
     def context_part(self, items: Array) -> Floats:
-        part: Floats = items["value"] @ self._rows(items) @ self._context_weights
+        part: Floats = _values(items) @ self._rows(items) @ self._context_weights
         return part + self._first_bias
 
     def ad_parts(self, ads: Tokens) -> Floats:
         embedded = self._rows(ads.items)
-        embedded *= ads.items["value"][:, None]
+        embedded *= _values(ads.items)[:, None]
         return ads.sum_rows(embedded) @ self._ad_weights
 
     def bottom(self, context_part: Floats, ad_parts: Floats) -> Floats:
@@ -48,6 +48,11 @@ class DeepScorer:
     def _rows(self, items: Array) -> Floats:
         rows: Floats = self._embeddings.take(items["key"] & (len(self._embeddings) - 1), axis=0)
         return rows
+
+
+def _values(items: Array) -> Floats:
+    values: Floats = items["value"] * items["crossed"]
+    return values
 
 
 _ZEROS = np.zeros(1 << 18, np.float32)

@@ -82,7 +82,7 @@ class Scorer:
         rng = np.random.default_rng(snapshot.version)
         self._noise = _noise_table(arm.heads)
         self._noise_factor = int(rng.integers(2**29)) * 2 + 1
-        self._strength = arm.exploration
+        self._strength = arm.strength
         self._cache = AdCache()
         self._encoder, self._tokens = Encoder(snapshot.encoder), TokenCache()
         if before and before._encoder.state == snapshot.encoder:

@@ -1,5 +1,7 @@
 """Deciding when the regression is refitted and the network replays."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 
@@ -10,9 +12,20 @@ from adbandit.learning.bayes.residual import Residual
 from adbandit.learning.rows import Rows
 from adbandit.learning.state import State
 from adbandit.snapshot import DeepWeights, WideWeights
-from adbandit.tune import T
 
 _PIECE = 2048  # rows absorbed at once
+_MOST_DRAWS = 30_000  # rows that the network replays at a refit, unless more than that are new
+
+
+class _Effort(NamedTuple):
+    share: float
+    """A refit is due when this share of the memory is new."""
+    replays: float
+    """Rows that the network replays for each new one."""
+
+
+_CATCHING_UP, _FROM_FILE, _PUBLISHING = _Effort(0.5, 1), _Effort(0.15, 6), _Effort(0.08, 12)
+_LONGEST_WAIT = 2500  # new rows, after which a model is not published without a refit
 
 
 class BayesModel:
@@ -28,22 +41,22 @@ class BayesModel:
         if self._time is not None:
             self._wide.age(min(max(now - self._time, 0), 86400))
         self._time = now
-        self._absorb(rows, share=0.4, replays=1)
+        self._absorb(rows, _CATCHING_UP)
 
     def learn_final(self, rows: Rows, epoch: int) -> None:
         """Each row counts once in the posterior; further epochs only train the network."""
         if not epoch:
-            self._absorb(rows, share=0.1, replays=T("filereplay", 4))
+            self._absorb(rows, _FROM_FILE)
         elif self._deep:
             wide = self._wide.logits(rows)
             self._deep.train(rows, wide, len(rows))
             self._deep.centre(rows, wide)
 
     def settle(self, thoroughly: bool = False) -> None:
-        for _ in range(4 * thoroughly):
-            self._refit(T("replay", 6))
-        if self._fresh >= min(max(T("share", 0.08) * len(self._wide.memory), 20), T("every", 2500)):
-            self._refit(T("replay", 6))
+        for _ in range(4 * thoroughly):  # each refit moves the priors one step
+            self._refit(_PUBLISHING)
+        if self._fresh >= min(max(_PUBLISHING.share * len(self._wide.memory), 20), _LONGEST_WAIT):
+            self._refit(_PUBLISHING)
 
     def predict(self, rows: Rows) -> Floats:
         return sigmoid(self._wide.logits(rows) + (self._deep.logits(rows) if self._deep else 0))
@@ -67,22 +80,24 @@ class BayesModel:
             self._deep.restore(state["deep"])
         self._fresh, self._time = state["fresh"], state["time"]
 
-    def _absorb(self, rows: Rows, share: float, replays: float) -> None:
+    def _absorb(self, rows: Rows, effort: _Effort) -> None:
         for picks in np.array_split(np.arange(len(rows)), -(-len(rows) // _PIECE)):
             piece = rows.take(picks)
             before = self._wide.absorb(piece)
             if self._deep:
                 self._deep.judge(piece, before)
             self._fresh += len(piece)
-            if self._fresh >= max(share * len(self._wide.memory), _PIECE / 2):
-                self._refit(replays)
+            if self._fresh >= max(effort.share * len(self._wide.memory), _PIECE / 2):
+                self._refit(effort)
 
-    def _refit(self, replays: float) -> None:
+    def _refit(self, effort: _Effort) -> None:
         fresh, self._fresh = self._fresh, 0
         if not self._wide.memory:
             return
         logits = self._wide.refit()
         if self._deep:
             rows = self._wide.memory.whole()[0]
-            self._deep.train(rows, logits, int(min(replays * fresh, max(fresh, 40_000))))
+            self._deep.train(
+                rows, logits, int(min(effort.replays * fresh, max(fresh, _MOST_DRAWS)))
+            )
             self._deep.centre(rows, logits)

@@ -6,12 +6,14 @@ from adbandit.arrays import Floats, Ints
 from adbandit.config import ArmSettings
 from adbandit.features.tokens import CONSTANT, ID, MOST_FIELDS, OTHER, POSITION
 from adbandit.learning.state import State
-from adbandit.tune import T
 
 BIAS_GROUP = CONSTANT
 ID_GROUP = ID * MOST_FIELDS
 NO_GROUP = OTHER * MOST_FIELDS + OTHER
 """For weights adopted from a snapshot, until a row claims them. No real cross has it."""
+
+_DAMPING = 0.7  # groups that overlap would overshoot together
+_LEAST_ID_VARIANCE = 0.15
 
 
 class Priors:
@@ -29,25 +31,26 @@ class Priors:
             self.scales[new] = first
             self._next = np.concatenate([self._next, first])
 
-    def propose(self, groups: Ints, means: Floats, learnt: Floats, exact: Floats) -> None:
+    def propose(self, groups: Ints, means: Floats, learnt: Floats, alone: Floats) -> None:
         """One Fisher scoring step on the log variances, from weights at their posterior mode.
 
         `learnt` is the share of each weight's prior variance that the data have removed. Under
         the right prior, the squared means of a group add up to the same as these shares.
+        `alone` is that share if the other weights were known; it sizes the step.
         """
         if not self._adaptive:
             return
         excess, evidence = (
             np.bincount(groups, terms, self._groups.max() + 1)[self._groups]
-            for terms in (means**2 - exact, learnt**2)
+            for terms in (means**2 - learnt, alone**2)
         )
         logs = 2 * np.log(self.scales[self._groups], dtype=np.float64)
         # The hyperprior is normal in the log variance, around what we would expect.
-        pull = np.where(self._groups == ID_GROUP, T("idpull", 1.0), T("pull", 0.25))
+        pull = np.where(self._groups == ID_GROUP, 1.0, 0.25)
         step = (excess / 2 - pull * (logs - np.log(self._expected()))) / (evidence / 2 + pull)
-        fitted = np.exp(logs + np.clip(step * T("ardstep", 0.7), -1, 1))
+        fitted = np.exp(logs + np.clip(step * _DAMPING, -1, 1))
         # New ads must stay worth a try, however alike the known ones are.
-        least = np.where(self._groups == ID_GROUP, T("idmin", 0.15) * self._variance, 1e-6)
+        least = np.where(self._groups == ID_GROUP, _LEAST_ID_VARIANCE * self._variance, 1e-6)
         fixed = np.isin(self._groups, (BIAS_GROUP, POSITION))
         variances = np.where(fixed, self._expected(), np.clip(fitted, least, 9.0))
         self._next = np.sqrt(variances).astype(np.float32)
@@ -77,13 +80,13 @@ class Priors:
         ad, context = np.divmod(self._groups, MOST_FIELDS)
         variances = np.zeros(len(self._groups))
         for kind, total in (
-            (ad == 0, T("ctx", 0.5)),
-            (context == 0, T("ad", 0.3)),
-            ((ad == ID) & (context > 0), T("idx", 0.15)),
-            ((ad > ID) & (context > 0), T("adx", 0.3)),
+            (ad == 0, 0.5),
+            (context == 0, 0.3),
+            ((ad == ID) & (context > 0), 0.15),
+            ((ad > ID) & (context > 0), 0.3),
         ):
             variances[kind] = total / max(kind.sum(), 3)
-        variances[self._groups == ID_GROUP] = T("id", 0.3)
+        variances[self._groups == ID_GROUP] = 0.3
         variances *= self._variance
         variances[self._groups == POSITION] = 1.0
         variances[self._groups == BIAS_GROUP] = 4.0

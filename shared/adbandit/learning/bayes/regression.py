@@ -9,19 +9,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from adbandit.arrays import Floats, Ints
+from adbandit.arrays import Floats
 from adbandit.config import ArmSettings
 from adbandit.features.tokens import MOST_FIELDS
-from adbandit.learning.bayes import drift
 from adbandit.learning.bayes.columns import Columns
 from adbandit.learning.bayes.design import Design
+from adbandit.learning.bayes.drift import Drifted, follow
+from adbandit.learning.bayes.forgetting import forgetting_rate
 from adbandit.learning.bayes.memory import Memory
 from adbandit.learning.bayes.priors import BIAS_GROUP, ID_GROUP, Priors
-from adbandit.learning.bayes.solver import Likelihood, find_mode, solve
+from adbandit.learning.bayes.solver import Likelihood, find_mode, learnt_shares
 from adbandit.learning.rows import Rows
 from adbandit.learning.state import State
 from adbandit.snapshot import START_LOGIT, WideWeights
-from adbandit.tune import T
 
 _MOST_PRECISION = 2000.0  # of a weight in logits, so that no history is too long to outweigh
 _HALF_LIFE = 14 * 86400.0  # of what has left the memory
@@ -62,46 +62,30 @@ class Regression:
         """Returns, for each row left in the memory, its logit had it been left out of the fit."""
         columns, priors = self._columns, self._priors
         rows, design, drifts = self.memory.whole()
+        leaving = self.memory.excess()
         columns.rescale(priors.advance(columns.groups))
-        matrix = design.matrix(priors.scales, len(columns))
         offsets = rows.offsets + START_LOGIT + drifts.sum(axis=0)
+        matrix = design.matrix(priors.scales, len(columns))
         data = Likelihood(matrix, offsets, rows.exposures, rows.clicks)
-        walks = []
-        if self._adaptive and T("drift", 1):
-            firsts = design.starts[:-1]
-            for group, entries, past in (
-                (BIAS_GROUP, firsts, drifts[0]),
-                (ID_GROUP, firsts + rows.contexts.sizes, drifts[1]),
-            ):
-                if design.values[entries].any():
-                    walks.append(self._follow(data, group, design.columns[entries], past))
+        walks = self._allow_for_change(data, leaving) if self._adaptive else []
 
         old = 1 + columns.old_precisions
         centre = columns.old_shifts / old - columns.anchors
         columns.means, logits = find_mode(data, old, centre, columns.means)
         residuals, curvature = data.derivatives(logits)
         columns.precisions = columns.old_precisions + data.precisions(curvature)
-        learnt = columns.precisions / (1 + columns.precisions)
-        if T("probe", 0):
-            probe = (self._rng.integers(2, size=len(columns)) * 2 - 1).astype(np.float32)
-            own = (curvature * (data.matrix @ probe)) @ data.matrix + columns.old_precisions * probe
-            exact = probe * solve(data, curvature, old, own, int(T("probe", 0)))[0]
-            priors.propose(columns.groups, columns.means, learnt, exact)
-        else:
-            priors.propose(columns.groups, columns.means, learnt, learnt)
-        spread = data.variances(1 / (1 + columns.precisions))
-        held_out = logits - residuals * spread / (1 + np.abs(residuals) * spread * T("loo", 0.5))
+        if self._adaptive:
+            learnt = learnt_shares(data, curvature, old, self._rng)
+            alone = columns.precisions / (1 + columns.precisions)
+            priors.propose(columns.groups, columns.means, learnt, alone)
+        pull = residuals * data.variances(1 / (1 + columns.precisions))
+        held_out: Floats = logits - pull / (1 + np.abs(pull) / 2)
 
-        leaving = self.memory.excess()
         if leaving:
             self._retire(design.between(0, leaving), residuals[:leaving], curvature[:leaving])
-        for units, precisions, speed in walks:
-            columns.precisions[units] = np.minimum(columns.precisions[units], precisions)
-            loosened = 1 / (1 + columns.old_precisions[units] * speed * leaving)
-            columns.old_precisions[units] *= loosened
-            columns.old_shifts[units] *= loosened
-        left: Floats = held_out[leaving:]
-        return left
+        for walk in walks:
+            walk.loosen(columns, leaving)
+        return held_out[leaving:]
 
     def age(self, seconds: float) -> None:
         if self._adaptive:
@@ -136,36 +120,24 @@ class Regression:
         design = replace(design, columns=self._columns.find(design.columns))
         self.memory.restore(rows, design, state["memory"]["drifts"])
 
-    def _follow(
-        self, data: Likelihood, group: int, row_columns: Ints, past: Floats
-    ) -> tuple[Ints, Floats, float]:
-        """Let one group's weights drift: each row gets, as an offset, its weight then less now.
-
-        Updates `past` and the offsets. Returns the group's columns, their present precisions, and
-        the variance that they gain with each row.
-        """
-        columns, scale = self._columns, float(self._priors.scales[group])
-        used = np.bincount(row_columns, minlength=len(columns)) > 0
-        units, lengths = np.flatnonzero(used), drift.epochs(len(past))
-        cells = np.arange(len(lengths)).repeat(lengths) * len(units)
-        cells += (used.cumsum() - 1)[row_columns]
-        residuals, curvature = data.derivatives(data.logits(columns.means))
-        shifts, precisions = (
-            np.bincount(cells, weights, len(lengths) * len(units)).reshape(len(lengths), -1)
-            for weights in (residuals + curvature * past, curvature)
-        )
-        old = 1 + columns.old_precisions[units]
-        start = scale * (columns.old_shifts[units] / old - columns.means[units])
-        walk = drift.smooth(shifts, precisions, lengths, start, scale**2 / old, scale**2)
-        # The smoother trusts a quadratic loss, which overshoots when a rate jumps.
-        change = np.clip(walk.path.take(cells) - past, -1.5, 1.5)
-        now = np.clip(walk.path[-1], -1.5, 1.5)
-        change = (change - now.take(cells % len(units))).astype(np.float32)
-        past += change
-        data.offsets += change
-        columns.means[units] += now / scale
-        columns.anchors[units] = (walk.path[0] - now) / scale
-        return units, scale**2 / walk.variances - 1, walk.speed / scale**2
+    def _allow_for_change(self, data: Likelihood, leaving: int) -> list[Drifted]:
+        """The base rate and each ad's own rate may drift. If more moves, old rows lose weight."""
+        columns, (rows, design, drifts) = self._columns, self.memory.whole()
+        constants = design.starts[:-1]
+        walks = [
+            follow(data, columns, float(self._priors.scales[group]), design.columns[entries], past)
+            for group, entries, past in (
+                (BIAS_GROUP, constants, drifts[0]),
+                (ID_GROUP, constants + rows.contexts.sizes, drifts[1]),
+            )
+            if design.values[entries].any()
+        ]
+        of_ads = (columns.groups >= MOST_FIELDS) & (columns.groups != ID_GROUP)
+        if rate := forgetting_rate(data, data.logits(columns.means), of_ads):
+            weights = np.exp(np.linspace(-rate, 0, len(rows), dtype=np.float32))
+            data.exposures, data.clicks = rows.exposures * weights, rows.clicks * weights
+            columns.fade(float(np.exp(-rate * leaving / len(rows))))
+        return walks
 
     def _retire(self, design: Design, residuals: Floats, curvature: Floats) -> None:
         """Replace the oldest rows by a diagonal normal with the same slope at the mode."""

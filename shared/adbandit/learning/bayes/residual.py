@@ -11,8 +11,12 @@ from adbandit.learning.network import DeepNetwork
 from adbandit.learning.rows import Rows
 from adbandit.learning.state import State
 from adbandit.snapshot import DeepWeights
-from adbandit.tune import T
 
+_BATCH = 512
+_PACE = 2.0  # each spell of training starts at this pace and slows to 0, which averages noise out
+_DECAY = 0.5  # of the embeddings, for each pass over all the rows there have been
+_LEAST_CLICK_SHARE = 0.25
+_JUDGED_CLICKS = 1000  # the gain's evidence halves with about this many clicks
 _CENTRING_ROWS = 2000
 
 
@@ -27,47 +31,54 @@ class Residual:
         self._slope = self._curvature = 0.0
         """Derivatives of recent rows' log likelihood by the gain."""
         self._applied = self._shift = 0.0
+        self._seen = 0
 
     @property
     def gain(self) -> float:
-        doubt = T("doubt", 1.0) * np.sqrt(self._curvature)
-        return float(np.clip((self._slope - doubt) / (self._curvature + 5), 0, T("maxgain", 1.0)))
+        """The best fitting one, less a standard error."""
+        return float(
+            np.clip((self._slope - np.sqrt(self._curvature)) / (self._curvature + 5), 0, 1)
+        )
 
     def logits(self, rows: Rows) -> Floats:
-        return self._applied * (self._outputs(rows) if self._applied else 0) + self._shift
+        if not self._applied:
+            return np.zeros(len(rows), np.float32)
+        return self._applied * self._outputs(rows) + self._shift
 
     def judge(self, rows: Rows, wide: Floats) -> None:
         """`wide` holds the regression's logits; neither part has learnt these rows."""
+        self._seen += len(rows)
         rates = expit(wide.astype(np.float64))
         weights = rows.exposures * rates * (1 - rates)
         if (total := float(weights.sum())) <= 0:
             return
         outputs = self._outputs(rows)
         outputs = outputs - weights @ outputs / total
-        kept = 0.5 ** (total / T("judge", 1000))
+        kept = 0.5 ** (total / _JUDGED_CLICKS)
         self._slope = kept * self._slope + float((rows.clicks - rows.exposures * rates) @ outputs)
         self._curvature = kept * self._curvature + float(weights @ outputs**2)
 
     def train(self, rows: Rows, wide: Floats, draws: int) -> None:
         """Replay about `draws` rows. Clicks are rare, so they are drawn more and weigh less."""
-        network, size = self._network, int(T("batch", 256))
+        network, size = self._network, _BATCH
         clicked, others = np.flatnonzero(rows.clicks), np.flatnonzero(rows.clicks == 0)
-        boost = T("boost", 0.25)
         if not len(clicked) or not len(others):
             return
-        count = min(max(round(size * max(boost, len(clicked) / len(rows))), 1), size - 1)
+        count = min(round(size * max(_LEAST_CLICK_SHARE, len(clicked) / len(rows))), size - 1)
         weights = np.repeat(
             [len(clicked) / count, len(others) / (size - count)], [count, size - count]
         )
         weights *= size / len(rows)
-        for _ in range(-(-draws // size)):
+        steps = -(-draws // size)
+        network.shrink(float(np.exp(-_DECAY * min(draws / max(self._seen, len(rows)), 2))))
+        for step in range(steps):
             picks = np.concatenate(
                 [self._rng.choice(clicked, count), self._rng.choice(others, size - count)]
             )
             batch = rows.take(picks)
             logits = network.logits(batch, dropout=True) + network.tensor(wide[picks])
             labels = (network.tensor(weights * part) for part in (batch.exposures, batch.clicks))
-            network.step(log_loss(logits, *labels))
+            network.step(log_loss(logits, *labels), _PACE * (1 - step / steps))
 
     def centre(self, rows: Rows, wide: Floats) -> None:
         """Shift the output so that recent rows' expected clicks stay those of the regression."""
@@ -90,14 +101,16 @@ class Residual:
         self._network.adopt(deep)
         self._applied, self._shift = float(deep.weights[-1].any()), 0.0
         self._slope, self._curvature = 65 * self._applied, 50 * self._applied
+        self._seen = max(self._seen, 100_000)  # or the first decay would undo the embeddings
 
     def state(self) -> State:
         gate = [self._slope, self._curvature, self._applied, self._shift]
-        return {"network": self._network.state(), "gate": gate}
+        return {"network": self._network.state(), "gate": gate, "seen": self._seen}
 
     def restore(self, state: State) -> None:
         self._network.restore(state["network"])
         self._slope, self._curvature, self._applied, self._shift = state["gate"]
+        self._seen = state["seen"]
 
     @torch.no_grad()
     def _outputs(self, rows: Rows) -> Floats:

@@ -10,7 +10,7 @@ from scipy.special import expit
 from adbandit.arrays import Floats
 
 _NEWTON_STEPS = 12
-_CG_STEPS = 8
+_CG_STEPS = 9
 _CONVERGED = 0.3
 """A step that moves no logit further than this was within the quadratic region."""
 
@@ -67,7 +67,7 @@ def find_mode(
     for _ in range(_NEWTON_STEPS):
         residuals, curvature = data.derivatives(logits)
         descent = residuals @ data.matrix - precision * (weights - centre)
-        step, moves = solve(data, curvature, precision, descent, _CG_STEPS)
+        step, moves = _solve(data, curvature, precision, descent)
         for size in 0.5 ** np.arange(12, dtype=np.float32):
             if (value := objective(weights + size * step, logits + size * moves)) <= best:
                 break
@@ -79,8 +79,21 @@ def find_mode(
     return weights, logits
 
 
-def solve(
-    data: Likelihood, curvature: Floats, precision: Floats, target: Floats, steps: int
+def learnt_shares(
+    data: Likelihood, curvature: Floats, precision: Floats, rng: np.random.Generator
+) -> Floats:
+    """The share of each weight's unit prior variance that the data have removed.
+
+    The diagonal alone overstates it, because overlapping features each claim the same evidence.
+    This is Hutchinson's estimate from the full Hessian: noisy for one weight, good for a group.
+    """
+    probe = (rng.integers(2, size=len(precision)) * 2 - 1).astype(np.float32)
+    from_data = (curvature * (data.matrix @ probe)) @ data.matrix + (precision - 1) * probe
+    return probe * _solve(data, curvature, precision, from_data)[0]
+
+
+def _solve(
+    data: Likelihood, curvature: Floats, precision: Floats, target: Floats
 ) -> tuple[Floats, Floats]:
     """Approximately, x such that Hessian @ x = target; and matrix @ x."""
     matrix, transposed = data.matrix, data.matrix.T
@@ -89,7 +102,7 @@ def solve(
     residual = target.copy()
     direction = residual / diagonal
     size = first = float(residual @ direction)
-    for _ in range(steps):
+    for _ in range(_CG_STEPS):
         if size <= max(1e-4 * first, 1e-12):
             break
         along = matrix @ direction
