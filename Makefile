@@ -23,15 +23,16 @@ lint: $(INSTALLED)
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+	$(BIN)/python scripts/write-settings > .venv/reference.md && mv .venv/reference.md docs/reference.md
 
 bench: $(BENCH_INSTALLED)
-	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 bench-regret: $(BENCH_INSTALLED)
-	$(BIN)/python -m benchmarks.regret
+	$(BIN)/python -m benchmarks.regret $(ARGS)
 
 loadtest: $(INSTALLED)
-	$(BIN)/python -m loadtest
+	$(BIN)/python -m loadtest $(ARGS)
 
 install: $(INSTALLED)
 
