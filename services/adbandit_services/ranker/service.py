@@ -1,11 +1,14 @@
 """One worker's parts, and the threads that keep them in touch with the stores."""
 
 import threading
+import time
 from contextlib import ExitStack, closing, suppress
 
 from adbandit.config import Settings
 from adbandit.errors import Unavailable
+from adbandit.evaluation.experiment import build_report, control_of, read_figures
 from adbandit.ranking import Ranker
+from adbandit.report import Report
 from adbandit.stores import open_log
 from adbandit.stores.outbox import Outbox
 from adbandit_services.ranker.forwarder import Forwarder
@@ -17,6 +20,7 @@ POLL_SECONDS = 0.25
 
 class Service:
     def __init__(self, settings: Settings) -> None:
+        control_of(settings)  # a wrong name stops the start, not the first report
         self.settings = settings
         self.ranker = Ranker(settings)
         self._forwarder: Forwarder | None = None
@@ -26,6 +30,11 @@ class Service:
             self.models.start()
             self._start_polling(stack)
             self._parts = stack.pop_all()
+
+    def report(self) -> Report:
+        """From what was last read of the registry."""
+        figures = {arm: read_figures(stored) for arm, stored in self.models.figures.items()}
+        return build_report(self.settings, figures, self.models.catalogs, time.time())
 
     def close(self) -> None:
         """Writes every event that is still in memory."""

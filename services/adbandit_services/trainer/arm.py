@@ -46,7 +46,7 @@ class Arm:
     def close(self) -> None:
         self._not_before.clear()
         if self._training:
-            self._attempt("publishing", self._training.save)
+            self._attempt("publishing", self._training.finish)
         self._let_go()
         self._log.close()
 
@@ -103,7 +103,7 @@ class Arm:
             return
         self._training.save_if_due()
         if time.monotonic() >= self._not_before.get("reporting", 0):
-            self._publisher.put_figures(self._training.figures())
+            self._training.report()
             self._publisher.copy_to_disk()  # an operator may have moved the pointer
             self._not_before["reporting"] = time.monotonic() + _REPORT_SECONDS
 
@@ -111,4 +111,5 @@ class Arm:
         self._training = None
         metrics.ACTIVE.labels(self._name).set(0)
         metrics.LAG.labels(self._name).set(0)
+        metrics.SILENT.labels(self._name).set(0)
         self._held.close()

@@ -3,9 +3,11 @@
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import get_args
 
 from prometheus_client import Counter, Gauge
 
+from adbandit.evaluation.check import Cause
 from adbandit_services.access import ApiKey
 from adbandit_services.metrics import CONTENT_TYPE, exposition
 
@@ -21,20 +23,25 @@ def _counter(name: str, meaning: str, *labels: str) -> Counter:
 ACTIVE = _gauge("active", "1 while this trainer holds the arm's lease, 0 as a standby.")
 LAG = _gauge("lag_events", "Events in the log that the arm has not read.")
 LAST_READ = _gauge("last_read_timestamp_seconds", "When the arm last reached the log.")
+SILENT = _gauge("feedback_silent", "1 while ads are ranked and no clicks arrive.")
 
 EVENTS = _counter("events", "Events read.")
 OUTCOMES = _counter("join_outcomes", "What the join made of the events.", "outcome")
 MALFORMED = _counter("malformed_events", "Records that were set aside.")
 EXPIRED = _counter("expired_events", "Events that retention deleted before they were read.")
 PUBLISHED = _counter("published_models", "Versions published.")
-REFUSED = _counter("refused_models", "Models not published, for a non-finite weight.")
+HELD = _counter("held_models", "Versions that the check held back.", "cause")
 ERRORS = _counter("errors", "Steps that failed and will be tried again.")
 
 
 def begin(arm: str) -> None:
     """A counter that first appears above zero shows no increase."""
-    for series in (ACTIVE, LAG, EVENTS, MALFORMED, EXPIRED, PUBLISHED, REFUSED, ERRORS):
+    for series in (ACTIVE, LAG, SILENT, EVENTS, MALFORMED, EXPIRED, PUBLISHED, ERRORS):
         series.labels(arm)
+    for cause in get_args(Cause):
+        HELD.labels(arm, cause)
+    for outcome in ("joined", "early", "late", "unknown", "duplicate"):
+        OUTCOMES.labels(arm, outcome)
 
 
 def serve(listener: socket.socket, key: ApiKey) -> None:

@@ -5,13 +5,13 @@ import time
 from collections import Counter
 
 from adbandit.config import Settings
-from adbandit.errors import FormatError
 from adbandit.learning import Learner
 from adbandit.schema import Trained
-from adbandit.snapshot import Snapshot
 from adbandit.stores import EventLog, Page, Publisher, replay
 from adbandit.stores.log import PAGE_RECORDS
 from adbandit_services.trainer import metrics
+from adbandit_services.trainer.figures import Reporter
+from adbandit_services.trainer.guard import Guard
 from adbandit_services.trainer.rejects import set_aside
 from adbandit_services.trainer.schedule import Schedule
 
@@ -26,14 +26,21 @@ class Training:
         self._publisher = publisher
         self._log = log
         self._rejects = settings.data_dir / "arms" / arm / "malformed.jsonl"
-        versions = publisher.registry.catalog(arm).versions
+        catalog = publisher.registry.catalog(arm)
         index = publisher.folder / "join.db"
         restored = publisher.restore(lambda data: Learner.restore(data, arm, settings, index))
         self.learner = learner = restored or Learner(arm, settings, index)
         self._offsets = dict(learner.offsets)
         self._outcomes = Counter(learner.outcomes)
-        self._published = versions[-1].trained if versions else Trained()
-        self._unsaved = False
+        self._guard, self._reporter = Guard(publisher, learner), Reporter(settings, learner)
+        self._published: Trained | None = Trained()
+        """What the last version had learnt; None if one is owed whatever has been learnt."""
+        if any(known.trained == learner.trained for known in catalog.versions):
+            self._published = learner.trained.model_copy()
+        if not restored and self._guard.inherit(settings):
+            self._published = None
+        self._unsaved = self._silent = False
+        self._follow()
         self._publishes = Schedule(settings.trainer.publish_every, time.monotonic())
         self._checkpoints = Schedule(settings.trainer.publish_every, time.monotonic())
 
@@ -61,40 +68,60 @@ class Training:
 
     def save(self) -> None:
         """Write the checkpoint, with a new version if anything was learnt."""
-        trained = self.learner.trained.model_copy()
-        if trained == self._published and not self._unsaved:
+        self._follow()
+        if self.learner.trained != self._published:
+            self._publish()
+        elif self._unsaved:
+            self._publisher.save(self.learner.checkpoint(), resumed=self._guard.resumed)
+        else:
             return
-        try:
-            snapshot = None if trained == self._published else self._snapshot()
-            checkpoint = self.learner.checkpoint()
-        except FormatError as error:
-            # No checkpoint either: the last one is the way back.
-            logger.error("arm %s: not published: %s", self._arm, error)
-            metrics.REFUSED.labels(self._arm).inc()
-            return
-        self._publisher.save(checkpoint, snapshot)
-        self._published, self._unsaved = trained, False
+        self._published, self._unsaved = self.learner.trained.model_copy(), False
+        self._guard.resumed = None
         self.learner.committed()
-        if snapshot:
-            metrics.PUBLISHED.labels(self._arm).inc()
-            logger.info(
-                "arm %s: published version %d (%d impressions, %d clicks)",
-                *(self._arm, snapshot.version, trained.impressions, trained.clicks),
-            )
 
-    def figures(self) -> dict[str, object]:
-        """What rankers can show of this trainer."""
-        return {
-            "time": time.time(),
-            "trained": self.learner.trained.model_dump(),
-            "outcomes": dict(self.learner.outcomes),
-        }
+    def report(self) -> None:
+        """Obey the operator, and tell rankers the arm's figures."""
+        self._follow()
+        if self._guard.resumed is not None:
+            self.save()
+        self._publisher.put_figures(self._reporter.figures().model_dump())
+
+    def finish(self) -> None:
+        self.save()
+        self.report()
 
     def close(self) -> None:
         self.learner.close()
 
-    def _snapshot(self) -> Snapshot:
-        return self.learner.snapshot(self._publisher.next_version(), time.time())
+    def _follow(self) -> None:
+        if self._guard.follow():
+            self._published, self._unsaved = self.learner.trained.model_copy(), True
+
+    def _publish(self) -> None:
+        arm, version = self._arm, self._publisher.next_version()
+        snapshot = self.learner.snapshot(version, time.time(), check=False)
+        objection = self._guard.judge(snapshot)
+        held = objection.reason if objection else None
+        checkpoint = self.learner.checkpoint()
+        if self._publisher.save(checkpoint, snapshot, held, self._guard.resumed).serving == version:
+            self._guard.serve(snapshot)
+        if objection:
+            metrics.HELD.labels(arm, objection.cause).inc()
+            logger.error("arm %s: version %d is held back: %s", arm, version, held)
+            return
+        metrics.PUBLISHED.labels(arm).inc()
+        logger.info(
+            "arm %s: published version %d (%d impressions, %d clicks)",
+            *(arm, version, snapshot.trained.impressions, snapshot.trained.clicks),
+        )
+
+    def _note_silence(self) -> None:
+        silent = self.learner.watch().silence.since is not None
+        if silent != self._silent:
+            news = "no clicks arrive; traffic is set aside" if silent else "clicks arrive again"
+            logger.warning("arm %s: %s", self._arm, news)
+        self._silent = silent
+        metrics.SILENT.labels(self._arm).set(silent)
 
     def _learn(self, page: Page) -> None:
         arm = self._arm
@@ -114,6 +141,7 @@ class Training:
                 *(arm, page.expired),
             )
         self._offsets = page.offsets
+        self._note_silence()
         metrics.EVENTS.labels(arm).inc(len(page.records))
         metrics.LAG.labels(arm).set(page.lag)
         metrics.LAST_READ.labels(arm).set_to_current_time()

@@ -42,6 +42,8 @@ class Catalog(BaseModel):
     serving: int | None = None
     pinned: bool = False
     """New versions leave the pointer where it is."""
+    resume_from: int | None = None
+    """After a rollback: the version that the trainer has yet to go back to."""
 
     @classmethod
     def from_bytes(cls, data: bytes | None, arm: str) -> Self:
@@ -72,13 +74,25 @@ class Catalog(BaseModel):
 
     def adding(self, version: Version, keep: int) -> Self:
         """With a new version, served unless it is held or the pointer is pinned."""
+        if self.resume_from is not None:
+            reason = f"made before the trainer had rolled back to version {self.resume_from}"
+            version = version.model_copy(update={"held": reason})
         serving = self.serving if self.pinned or version.held else version.version
         versions = (*self.versions, version)
-        kept = [v for v in versions[:-keep] if v.version == serving] + list(versions[-keep:])
+        needed = [v for v in versions[:-keep] if v.version in (serving, self.resume_from)]
+        kept = needed + list(versions[-keep:])
         return self.changed(versions=tuple(kept), serving=serving)
 
     def pointing(self, version: int | None, pinned: bool) -> Self:
         return self.changed(serving=self.find(version).version, pinned=pinned)
+
+    def rolling_back(self, version: int) -> Self:
+        """Serving `version`, with all later ones held. A pin stays, and moves with the pointer."""
+        catalog = self.holding(version, None)
+        for later in self.versions:
+            if later.version > version and not later.held:
+                catalog = catalog.holding(later.version, f"rolled back to version {version}")
+        return catalog.changed(serving=version, resume_from=version)
 
     def unpinned(self) -> Self:
         """Serving the newest version that is not held."""

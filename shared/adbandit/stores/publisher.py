@@ -96,7 +96,11 @@ class Publisher:
         return version
 
     def save(
-        self, checkpoint: bytes, snapshot: Publishable | None = None, held: str | None = None
+        self,
+        checkpoint: bytes,
+        snapshot: Publishable | None = None,
+        held: str | None = None,
+        resumed: int | None = None,
     ) -> Catalog:
         """Store both at once. The snapshot is served, unless it is `held` or a pin is set."""
         written, model = {"checkpoint": checkpoint}, None
@@ -109,7 +113,7 @@ class Publisher:
             )
             model = version, snapshot.to_bytes()
             written[snapshot_record(version.version)] = model[1]
-        catalog = self.registry.save(self._lease, checkpoint, model)
+        catalog = self.registry.save(self._lease, checkpoint, model, resumed)
         try:
             self.copy_to_disk(written)
         except Unavailable as error:

@@ -130,11 +130,20 @@ class ModelRegistry:
         self._write(lease, {"figures": json.dumps(figures).encode()})
 
     def save(
-        self, lease: Lease, checkpoint: bytes, model: tuple[Version, bytes] | None = None
+        self,
+        lease: Lease,
+        checkpoint: bytes,
+        model: tuple[Version, bytes] | None = None,
+        resumed: int | None = None,
     ) -> Catalog:
-        """Write a checkpoint, and with it a snapshot, in one atomic step."""
+        """Write a checkpoint, and with it a snapshot, in one atomic step.
+
+        `resumed` is the version that the checkpoint was rolled back to, which ends that rollback.
+        """
 
         def change(catalog: Catalog) -> Catalog:
+            if catalog.resume_from == resumed:
+                catalog = catalog.model_copy(update={"resume_from": None})
             after = catalog.adding(model[0], self._keep) if model else catalog.changed()
             return after.model_copy(update={"checkpoint": after.revision})
 

@@ -1,0 +1,160 @@
+# After a change: promtool test rules alerts.test.yml
+groups:
+  - name: adbandit
+    rules:
+      - alert: AdbanditDown
+        expr: up{job=~"ranker|trainer"} == 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.job }} at {{ $labels.instance }} does not answer"
+          runbook: |-
+            Read the process's log; a bad setting is named in its last line.
+            With an API key set, Prometheus must send it too.
+            Rankers keep serving while a trainer is down, and the trainer catches up afterwards.
+
+      - alert: AdbanditCallsFailing
+        expr: |-
+          sum(rate(adbandit_http_requests_total{status=~"5.."}[5m]))
+          / sum(rate(adbandit_http_requests_total[5m])) > 0.01
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "Over 1% of calls fail"
+          runbook: |-
+            503 on /rank is overload: add workers or rankers.
+            503 on /feedback is a full disk or outbox.
+            500 is a bug, and the ranker's log has its traceback.
+
+      - alert: AdbanditRankSlow
+        expr: |-
+          histogram_quantile(0.99, sum by (le) (
+            rate(adbandit_http_request_duration_seconds_bucket{path="/rank"}[5m]))) > 0.05
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The 99th percentile of /rank is over 50 ms"
+          runbook: |-
+            Check that each worker has a core, and that no trainer shares it.
+            Then look for longer candidate lists, or ad features that change with every request.
+
+      - alert: AdbanditOutboxFilling
+        expr: max by (instance) (adbandit_outbox_fill_ratio) > 0.5
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "The outbox of {{ $labels.instance }} is over half full"
+          runbook: |-
+            The ranker cannot reach Kafka; its log says why. Nothing is lost yet.
+            If Kafka will be down for long, raise storage.outbox_bytes. Keep the ranker's disk.
+
+      - alert: AdbanditEventsDropped
+        expr: sum by (reason) (increase(adbandit_events_dropped_total[10m])) > 0
+        labels: {severity: page}
+        annotations:
+          summary: "Rankers drop events ({{ $labels.reason }})"
+          runbook: |-
+            store_failed, store_slow: the disk or the outbox is full or slow.
+            too_large: an event is over Kafka's limit; send fewer or smaller features.
+            Dropped decisions are neither learnt nor counted in the A/B test.
+
+      - alert: AdbanditNoActiveTrainer
+        expr: |-
+          max by (arm) (adbandit_model_version)
+          unless on (arm) (adbandit_trainer_active == 1)
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Nothing trains arm {{ $labels.arm }}"
+          runbook: |-
+            Start a trainer whose settings have this arm, and check that it reaches the registry.
+            The last model keeps serving. No event is lost within storage.retention.
+
+      - alert: AdbanditTrainerBehind
+        expr: |-
+          max by (arm) (adbandit_trainer_lag_events
+            > 600 * rate(adbandit_trainer_events_total[5m]))
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The trainer of {{ $labels.arm }} is over ten minutes behind"
+          runbook: |-
+            After a pause, or for a new arm, wait while the lag falls.
+            If it grows, give each arm a trainer of its own (--arm), or use a smaller model.
+
+      - alert: AdbanditEventsExpired
+        expr: sum by (arm) (increase(adbandit_trainer_expired_events_total[1h])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "Retention deleted events before {{ $labels.arm }} read them"
+          runbook: |-
+            Training has resumed at the oldest event left; those events are gone.
+            Raise storage.retention and storage.log_bytes, or the topics' retention.
+
+      - alert: AdbanditModelStale
+        expr: |-
+          time() - min by (arm) (adbandit_model_created_timestamp_seconds) > 3600
+          and sum by (arm) (rate(adbandit_slates_total[30m] offset 15m)) > 0
+          unless max by (arm) (adbandit_model_pinned) == 1
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Arm {{ $labels.arm }} has traffic and a model over an hour old"
+          runbook: |-
+            If `adbandit models list` shows newer versions, they are held back, or a ranker cannot
+            reach the registry. If it shows none, look at the trainer.
+            Raise the limit here if trainer.publish_every is an hour or more.
+
+      - alert: AdbanditVersionHeldBack
+        expr: sum by (arm, cause) (increase(adbandit_trainer_held_models_total[30m])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "A version of {{ $labels.arm }} was held back ({{ $labels.cause }})"
+          runbook: |-
+            The last good version keeps serving. `adbandit models list` gives the reason.
+            Look for a change in features or feedback at that time.
+            If later versions are held too, `adbandit models rollback VERSION` with the serving
+            version makes the trainer go on from it. `adbandit models pin VERSION` overrules the check.
+
+      - alert: AdbanditModelRefused
+        expr: sum by (arm) (increase(adbandit_models_refused_total[30m])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "A ranker refused a model of {{ $labels.arm }}"
+          runbook: |-
+            Its log says whether the model is damaged or from a newer release.
+            Upgrade rankers before trainers. The last good model keeps serving.
+
+      - alert: AdbanditFeedbackStopped
+        expr: max(adbandit_trainer_feedback_silent) == 1
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "Ads are ranked, and no clicks arrive"
+          runbook: |-
+            Check the ad server's calls to /feedback, and that they carry the ids that /rank gave.
+            The model is safe: this traffic is set aside. Clicks that are sent within
+            trainer.click_window are still learnt. If you send clicks in batches, lengthen `for`.
+
+      - alert: AdbanditFeedbackUnmatched
+        expr: |-
+          sum by (arm) (rate(adbandit_trainer_join_outcomes_total{outcome=~"unknown|late"}[15m]))
+          > sum by (arm) (rate(adbandit_trainer_join_outcomes_total{outcome=~"joined|early"}[15m]))
+          + sum by (arm) (rate(adbandit_trainer_join_outcomes_total{outcome="early"}[15m]))
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Most feedback that {{ $labels.arm }} reads matches no impression"
+          runbook: |-
+            unknown: request_id or ad_id differs from what /rank answered, or decisions were dropped.
+            late: raise trainer.click_window, or send each event's timestamp.
+
+      - alert: AdbanditSampleRatioMismatch
+        expr: min(adbandit_sample_ratio_p_value) < 0.001
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Users are not split as the shares say"
+          runbook: |-
+            The verdict is withheld. Look for dropped events, or for an ad server that treats one arm's
+            answers differently. Once it is mended, change experiment.salt to start the test afresh.

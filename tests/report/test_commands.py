@@ -1,0 +1,88 @@
+"""`adbandit report`, `models` and `evaluate`, given nothing but the data directory."""
+
+import json
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from adbandit.errors import AdbanditError
+from adbandit_services.cli import app
+
+OPEN_BANDIT = Path(__file__).parents[3] / "shared/data/open-bandit"
+
+
+def run(*args):
+    result = CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result
+
+
+@pytest.fixture
+def data(system):
+    return f"--data-dir={system.settings.data_dir}"
+
+
+def test_the_verdict_is_the_same_in_every_form(system, data, tmp_path):
+    status = system.server.http.get("/status").json()["experiment"]
+    verdict = status["verdict"]
+    assert verdict.startswith("Arm new is better than control")
+    assert json.loads(run("report", data, "--json").stdout)["verdict"] == verdict
+    assert verdict in run("report", data, "--html", tmp_path / "report.html").stdout
+    page = (tmp_path / "report.html").read_text()
+    assert verdict in page
+    assert ("<polyline" in page, "<script" in page, "http:" in page) == (True, False, False)
+    assert system.server.metric("adbandit_arm_verdict", arm="new") == 1
+    low = system.server.metric("adbandit_arm_lift_ratio", metric="ctr", bound="low")
+    assert low == status["arms"]["new"]["lift"]["ctr"]["low"]
+
+
+def test_models_are_listed_pinned_and_unpinned(data):
+    assert "pinned to version" in run("models", "pin", "--arm=new", data).stdout
+    assert "serving, pinned" in run("models", "list", data).stdout
+    run("models", "unpin", "--arm=new", data)
+    assert not json.loads(run("models", "list", "--json", data).stdout)["arms"]["new"]["pinned"]
+
+
+def test_a_model_is_evaluated_on_the_event_log(data):
+    result = json.loads(run("evaluate", data, "--arm=new", "--policy=greedy", "--json").stdout)
+    assert result["estimates"].keys() == {"replay", "ips", "snips", "dr"}
+    assert all(one["low"] < 0.4 < one["high"] for one in result["estimates"].values())
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ("models rollback", "several arms; give --arm one of: control, new"),
+        ("models pin 99 --arm=new", "there is no version 99"),
+        ("evaluate --arm=new --policy=best", "policy: Input should be 'ucb'"),
+        ("evaluate --target=p", "no file was named"),
+        ("report --data-dir=nowhere", "there are no models in nowhere"),
+    ],
+)
+def test_mistakes_are_named(data, args, message):
+    with pytest.raises(AdbanditError, match=message):
+        run(*args.split(), *([] if "data-dir" in args else [data]))
+
+
+def test_a_nearly_deterministic_file_gets_a_warning_with_the_effective_sample_size(tmp_path):
+    rows = [f"a,{int(i % 10 == 0)},0.999,0.5" for i in range(1999)] + ["b,0,0.001,0.5"]
+    (file := tmp_path / "log.csv").write_text("\n".join(["ad_id,click,propensity,mine", *rows]))
+    for flags in (["--target=mine"], ["--policy=random", f"--data-dir={tmp_path}"]):
+        result = run("evaluate", file, *flags)
+        assert "missing support" in result.stderr
+        assert "effective sample size is 9 of 2,000" in result.stderr
+    with pytest.raises(AdbanditError, match="row 1 of column 'ad_id'"):
+        run("evaluate", file, "--target=ad_id")
+
+
+@pytest.mark.skipif(not OPEN_BANDIT.exists(), reason="the Open Bandit files are absent")
+def test_open_bandits_thompson_log_predicts_what_its_random_policy_got(tmp_path):
+    thompson, random = (
+        json.loads(run("evaluate", file, "--json", f"--data-dir={tmp_path}").stdout)
+        for file in (OPEN_BANDIT / "bts/men/men.csv.gz", OPEN_BANDIT / "random/men/men.csv.gz")
+    )
+    truth = random["logged"]["value"]
+    assert random["estimates"]["replay"]["value"] == pytest.approx(truth)
+    assert thompson["estimates"].pop("replay") is None
+    assert all(one["low"] < truth < one["high"] for one in thompson["estimates"].values())
