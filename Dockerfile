@@ -1,13 +1,10 @@
 FROM python:3.11-slim AS build
-ENV PATH=/opt/adbandit/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
-RUN python -m venv /opt/adbandit
+RUN pip install --no-cache-dir uv && python -m venv --without-pip /opt/adbandit
 WORKDIR /source
-# PyTorch's own CPU build: the usual one for Linux brings gigabytes of CUDA.
-ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
-COPY constraints.txt .
-RUN pip install --no-deps --index-url "$TORCH_INDEX" --constraint constraints.txt torch
 COPY . .
-RUN pip install --constraint constraints.txt .
+# PyTorch's own CPU build: the usual one for Linux brings gigabytes of CUDA.
+RUN uv pip install --no-cache --compile-bytecode --python /opt/adbandit/bin/python \
+    --torch-backend cpu --constraint constraints.txt .
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --create-home adbandit && install -d -o adbandit -g adbandit /data

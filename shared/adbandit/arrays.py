@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.floating[Any]]
@@ -12,8 +12,8 @@ Ints: TypeAlias = NDArray[np.integer[Any]]
 _LARGEST_LOGIT = 30.0
 
 
-def sigmoid(logits: Floats) -> Floats:
-    """In double precision, and never quite 0 or 1, so that one can divide by it."""
-    bounded = np.minimum(np.maximum(logits, -_LARGEST_LOGIT, dtype=np.float64), _LARGEST_LOGIT)
+def sigmoid(logits: Floats, dtype: DTypeLike = np.float64) -> Floats:
+    """Never quite 0, so that one can divide by it."""
+    bounded = logits.astype(dtype, copy=False).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
     rates: Floats = 1 / (1 + np.exp(-bounded))
     return rates

@@ -1,12 +1,10 @@
 """The bodies of `/rank`, `/feedback` and `/status`. Pydantic owns their rules and errors."""
 
-import math
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -63,6 +61,8 @@ def _value_schema(*_: object) -> core_schema.CoreSchema:
 
 
 def _seconds(value: object) -> object:
+    if isinstance(value, int | float) and value > 1e11:
+        raise PydanticCustomError("timestamp", "Input should be in seconds, not milliseconds")
     if isinstance(value, str):
         try:
             value = datetime.fromisoformat(value)
@@ -71,12 +71,6 @@ def _seconds(value: object) -> object:
             raise PydanticCustomError("timestamp", message) from None
     if isinstance(value, datetime):
         return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
-    return value
-
-
-def _not_milliseconds(value: float) -> float:
-    if not math.isfinite(value) or value > 1e11:
-        raise PydanticCustomError("timestamp", "Input should be in seconds, not milliseconds")
     return value
 
 
@@ -101,7 +95,6 @@ Timestamp = Annotated[
     float,
     Field(strict=True, allow_inf_nan=False),
     BeforeValidator(_seconds),
-    AfterValidator(_not_milliseconds),
     WithJsonSchema(
         {"anyOf": [{"type": "number", "maximum": 1e11}, {"type": "string", "format": "date-time"}]}
     ),

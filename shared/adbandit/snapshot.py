@@ -98,7 +98,11 @@ class Snapshot:
                 created=about["created"],
                 trained=Trained.model_validate(about["trained"]),
                 encoder=EncoderState.model_validate(about["encoder"]),
-                wide=WideWeights(**about["wide"], **{n: tensors[f"wide.{n}"] for n in _WIDE}),
+                wide=WideWeights(
+                    about["wide"]["bits"],
+                    about["wide"]["bayesian"],
+                    *[tensors[f"wide.{name}"] for name in _WIDE],
+                ),
                 deep=about["deep"]
                 and DeepWeights(
                     tensors["deep.embeddings"],

@@ -23,7 +23,9 @@ class Settings(ServiceSettings):
     random_share: Share = Field(
         default=0.01, description="Requests that get a uniformly random slate, for evaluation."
     )
-    reserve_price: float = Field(default=0.0, ge=0, description="The least bid and price per click.")
+    reserve_price: float = Field(
+        default=0.0, ge=0, description="The least bid and price per click."
+    )
     impressions: Literal["ranked", "confirmed"] = Field(
         default="ranked", description="Whether an ad counts as shown only once feedback says so."
     )

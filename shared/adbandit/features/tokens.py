@@ -85,7 +85,9 @@ def starts_of(sizes: Ints) -> Ints:
 def spans(starts: Ints, sizes: Ints) -> Ints:
     """`range(start, start + size)` for each pair, end to end."""
     ends = sizes.cumsum()
-    return np.arange(ends[-1] if len(ends) else 0) + (starts + sizes - ends).repeat(sizes)
+    places: Ints = (starts + sizes - ends).repeat(sizes)
+    places += np.arange(len(places))
+    return places
 
 
 def single_slots(items: Array, bits: int) -> Ints:

@@ -14,7 +14,7 @@ from adbandit.learning.state import State
 from adbandit.learning.tables import Table
 from adbandit.snapshot import DeepWeights
 
-_EMBEDDINGS, _WIDTH = 1 << 16, 32
+_MOST_BITS, _WIDTH = 16, 32  # of the embedding table
 _LAYER_RATE = 1 / 25  # Adam's step for the layers, over Adagrad's for the tables
 _DAMPING = 1e-4
 
@@ -31,7 +31,8 @@ class DeepNetwork:
         self.device = device
         self._rng, rate = rng, arm.learning_rate
         self._dropout = arm.dropout if arm.has_dropout else 0.0
-        self._embed = Table(glorot(rng, _EMBEDDINGS, _WIDTH), rate, _DAMPING, device)
+        embeddings = glorot(rng, 1 << min(arm.hash_bits, _MOST_BITS), _WIDTH)
+        self._embed = Table(embeddings, rate, _DAMPING, device)
         sizes = [2 * _WIDTH, *arm.hidden, *([arm.head_units] if arm.has_dropout else []), 1]
         arrays = [glorot(rng, *shape) for shape in pairwise(sizes)]
         arrays += [np.zeros(size, np.float32) for size in sizes[1:]]

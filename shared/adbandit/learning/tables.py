@@ -10,7 +10,7 @@ from adbandit.features import Tokens
 from adbandit.learning.state import State
 
 _MEMORY = 0.999  # Adagrad's sum fades, or a busy feature could never move again
-_UNTRAINED = 0.01  # no weight starts out larger
+_UNTRAINED = 0.01  # at the default size, no weight starts out larger
 
 
 class Table:

@@ -70,14 +70,14 @@ class AdCache:
                 if len(missing) == len(keys):
                     return parts
             index = np.array(rows)
-            return AdParts(*[column.take(index, axis=0) for column in self._store])
+            return AdParts._make(column.take(index, axis=0) for column in self._store)
 
     def _add(self, parts: AdParts) -> AdParts:
         store, start = self._store, len(self._rows)
         end = start + len(parts.id_keys)
         if store is None or end > len(store.id_keys):
             size = min(4 * end, CAPACITY)
-            larger = AdParts(*[np.empty((size, *new.shape[1:]), new.dtype) for new in parts])
+            larger = AdParts._make(np.empty((size, *new.shape[1:]), new.dtype) for new in parts)
             for column, old in zip(larger, store or (), strict=False):
                 column[:start] = old[:start]
             store = larger

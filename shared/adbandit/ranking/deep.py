@@ -6,6 +6,8 @@ from adbandit.arrays import Array, Floats
 from adbandit.features import Tokens
 from adbandit.snapshot import DeepWeights
 
+_WORTH_SKIPPING = 1_500_000  # multiplications in a layer
+
 
 class DeepScorer:
     def __init__(self, deep: DeepWeights, heads: int, rng: np.random.Generator) -> None:
@@ -36,7 +38,7 @@ class DeepScorer:
         ad_parts += context_part
         active = _relu(ad_parts)
         for weights, bias in self._layers:
-            active = active @ weights
+            active = _product(active, weights)
             active += bias
             _relu(active)
         return active
@@ -48,6 +50,15 @@ class DeepScorer:
     def _rows(self, items: Array) -> Floats:
         rows: Floats = self._embeddings.take(items["key"] & (len(self._embeddings) - 1), axis=0)
         return rows
+
+
+def _product(active: Floats, weights: Floats) -> Floats:
+    """Candidates share their context, so many units are off for all of them, and can be skipped."""
+    if active.size * weights.shape[1] >= _WORTH_SKIPPING:
+        (on,) = (np.ones(len(active), np.float32) @ active).nonzero()
+        if len(on) < 0.8 * len(weights):
+            return active.take(on, axis=1) @ weights.take(on, axis=0)
+    return active @ weights
 
 
 def _values(items: Array) -> Floats:

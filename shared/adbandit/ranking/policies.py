@@ -1,6 +1,6 @@
 """From posterior samples to a slate, with the exact chance of each ad's position."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from adbandit.arrays import Floats, Ints, sigmoid
 from adbandit.config import ArmSettings
 
 SAMPLING_POLICIES = ("ucb", "thompson")
+_SIDES: tuple[Literal["right"], Literal["left"]] = ("right", "left")
 
 
 class Slate(NamedTuple):
@@ -22,7 +23,7 @@ class Slate(NamedTuple):
 def upper_bound(arm: ArmSettings, heads: Floats) -> Floats:
     """The `ucb_rank`-th largest head of each candidate."""
     place = heads.shape[1] - arm.ucb_rank
-    return np.partition(heads, place, axis=1)[:, place]
+    return np.sort(heads, axis=1)[:, place]  # on rows this short, quicker than partition
 
 
 def views(arm: ArmSettings, ctr: Floats, heads: Floats) -> Floats:
@@ -31,7 +32,7 @@ def views(arm: ArmSettings, ctr: Floats, heads: Floats) -> Floats:
     `heads` is (candidates, heads), in logits; only `SAMPLING_POLICIES` read it.
     """
     if arm.policy == "thompson":
-        return sigmoid(np.ascontiguousarray(heads.T))
+        return sigmoid(np.ascontiguousarray(heads.T), heads.dtype)
     return (sigmoid(upper_bound(arm, heads)) if arm.policy == "ucb" else ctr)[None]
 
 
@@ -57,10 +58,10 @@ def choose(
         ads = np.lexsort((rng.random(count), -values[view]))
     ads = ads[:k]
     if len(values) == 1 and draw >= uniform and not tied:
-        mixed = np.array([min(1 - uniform + uniform / count, 1.0)] * len(ads))
+        chances = [1.0] * len(ads)
     else:
-        chances = _chances(values, ads, np.arange(len(ads)))
-        mixed = np.minimum((1 - uniform) * chances + uniform / count, 1.0)
+        chances = _chances(values, ads, np.arange(len(ads))).tolist()
+    mixed = np.array([min((1 - uniform) * chance + uniform / count, 1.0) for chance in chances])
     return Slate(ads, scorings[view].take(ads), mixed, draw < random_share)
 
 
@@ -86,14 +87,16 @@ def _uniform_share(arm: ArmSettings, random_share: float) -> float:
 
 def _chances(values: Floats, ads: Ints, positions: Ints) -> Floats:
     """The share of views that put each ad in its position; tied ads split their positions."""
-    if len(ads) <= 4:  # comparing is quicker than sorting
-        own = values[:, ads, None]
-        above = (values[:, None] > own).sum(axis=2)
-        through = (values[:, None] >= own).sum(axis=2)
-    else:
-        pairs = list(zip(np.sort(-values, axis=1), -values[:, ads], strict=True))
-        above = np.array([row.searchsorted(own, "left") for row, own in pairs])
-        through = np.array([row.searchsorted(own, "right") for row, own in pairs])
+    ordered, own = np.sort(values, axis=1), values.take(ads, axis=1)
+    top = ordered[:, : -positions.max() - 3 : -1]
+    if (top[:, 1:] != top[:, :-1]).all():  # no tie reaches these positions
+        shares: Floats = (own == top.take(positions, axis=1)).sum(axis=0) / len(values)
+        return shares
+    pairs = list(zip(ordered, own, strict=True))
+    above, through = (
+        values.shape[1] - np.array([row.searchsorted(mine, side) for row, mine in pairs])
+        for side in _SIDES
+    )
     inside = (above <= positions) & (positions < through)
     chances: Floats = (inside / (through - above)).sum(axis=0) / len(values)
     return chances

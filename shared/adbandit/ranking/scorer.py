@@ -49,7 +49,7 @@ class Scores(NamedTuple):
     """(candidates, heads) logits; no columns unless they were asked for."""
 
     def take(self, rows: Ints) -> "Scores":
-        return Scores(*[column[rows] for column in self])
+        return Scores._make(column[rows] for column in self)
 
     def uncertainty(self, row: int) -> float:
         """The posterior standard deviation of the click rate. NumPy is slower on so few numbers."""

@@ -48,16 +48,17 @@ class WideScorer:
         items = context.compress(context["crossed"])
         if len(items) > MOST_CROSSED_CONTEXT:
             items = items[np.argsort(items["field"], kind="stable")[:MOST_CROSSED_CONTEXT]]
-        count, width = len(ads.widths), ads.widths.max()
-        slots = ads.halves[:, :width, None] ^ single_slots(items, self._bits)
-        found = self._table.take(slots.reshape(count, -1))
-        by_field = self._scales.take(items["field"], axis=1) * items["value"]
-        size = by_field.take(ads.fields[:, :width], axis=0)
-        size *= ads.values[:, :width, None]
-        size = size.reshape(count, -1)
-        mean = np.vecdot(size, found.real)
+        # (context tokens, all ads' tokens): NumPy is quick only along a long last axis.
+        width = ads.widths.max()
+        halves, fields = ads.halves[:, :width].ravel(), ads.fields[:, :width].ravel()
+        found = self._table.take(single_slots(items, self._bits)[:, None] ^ halves)
+        by_field = self._scales.T.take(items["field"], axis=0) * items["value"][:, None]
+        size = by_field.take(fields, axis=1)
+        values, ones = ads.values[:, :width], np.ones(len(items), np.float32)
+        means = (ones @ (size * found.real)).reshape(values.shape)
         size *= size
-        return mean, np.vecdot(size, found.imag)
+        size *= found.imag
+        return np.vecdot(means, values), np.vecdot((ones @ size).reshape(values.shape), values**2)
 
     def _singles(self, items: Array, scales: Floats) -> Array:
         size = scales.take(items["field"]) * items["value"]

@@ -55,7 +55,7 @@ def follow(
     cells = np.arange(len(lengths)).repeat(lengths) * len(units) + unit
     residuals, curvature = data.derivatives(data.logits(columns.means))
     shifts, precisions = (
-        np.bincount(cells, terms, len(lengths) * len(units)).reshape(len(lengths), -1)
+        np.bincount(cells, terms, len(lengths) * len(units)).reshape(len(lengths), -1).astype(float)
         for terms in (residuals + curvature * past, curvature)
     )
     old = 1 + columns.old_precisions[units]
@@ -74,7 +74,7 @@ def follow(
 def _epochs(rows: int) -> Ints:
     """How many rows each epoch has. Recent epochs are shorter, to catch a change early."""
     ends = rows - (rows * np.linspace(1, 0, _EPOCHS + 1) ** 2).astype(np.int64)
-    return np.diff(np.unique(ends))
+    return np.diff(np.unique(ends)).astype(np.int64)
 
 
 def _smooth(

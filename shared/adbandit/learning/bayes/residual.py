@@ -70,6 +70,8 @@ class Residual:
         )
         weights *= size / len(rows)
         steps = -(-draws // size)
+        # After a rollback the memory starts empty, and a few rows must not undo what many taught.
+        pace = _PACE * min(len(rows) / min(self._seen, 10_000), 1)
         network.shrink(float(np.exp(-_DECAY * min(draws / max(self._seen, len(rows)), 2))))
         for step in range(steps):
             picks = np.concatenate(
@@ -78,7 +80,7 @@ class Residual:
             batch = rows.take(picks)
             logits = network.logits(batch, dropout=True) + network.tensor(wide[picks])
             labels = (network.tensor(weights * part) for part in (batch.exposures, batch.clicks))
-            network.step(log_loss(logits, *labels), _PACE * (1 - step / steps))
+            network.step(log_loss(logits, *labels), pace * (1 - step / steps))
 
     def centre(self, rows: Rows, wide: Floats) -> None:
         """Shift the output so that recent rows' expected clicks stay those of the regression."""
