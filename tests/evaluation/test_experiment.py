@@ -105,6 +105,7 @@ def test_a_takeover_on_an_empty_disk_counts_nothing_twice():
     assert unbroken.arms["b"].quality.impressions > 50
 
 
+@pytest.mark.slow
 def test_every_arm_is_scored_on_all_random_traffic_once_its_labels_are_final():
     test = Experiment({"a": ANY, "b": ANY}, random_share=0.5, trainer={"click_window": "100s"})
     test.play(1500, delay=lambda: 60)
@@ -121,13 +122,13 @@ def test_every_arm_is_scored_on_all_random_traffic_once_its_labels_are_final():
 
 def test_memory_is_bounded_and_counts_stay_close():
     sample, counts = UserSample(), AdCounts()
-    users = np.random.default_rng(0).integers(2**64, size=400_000, dtype=np.uint64).tolist()
+    users = np.random.default_rng(0).integers(2**64, size=400_000, dtype=np.uint64)
     for start in range(0, len(users), 50_000):
-        sample.add(("a", user) for user in users[start : start + 50_000])
-        seen = counts.count(["evergreen", *map(str, range(start, start + 50_000))])
+        sample.add("a", users[start : start + 50_000])
+        new = counts.find_new(["evergreen", *map(str, range(start, start + 50_000))], 7)
     assert sample.counts()["a"] <= 100_000
     assert sample.estimate("a") == pytest.approx(400_000, rel=0.02)
-    assert seen[:2] == [7, 0]
+    assert new[:2] == [False, True]
     assert sum(part.shape[1] for part in counts.state().values()) < 250_000
 
 

@@ -63,6 +63,7 @@ def test_random_and_sampled_traffic_together_give_the_truth(policy, truth):
     assert not result.warnings
 
 
+@pytest.mark.slow
 def test_wrong_settings_fall_back_on_random_traffic():
     test, model = trained_then_logged(1500, random_share=0.3, candidate_sample=0.5)
     result = evaluate(test, settings_of({"default": {}}), "greedy", model)
@@ -70,6 +71,7 @@ def test_wrong_settings_fall_back_on_random_traffic():
     assert covers(result.estimates["ips"], RATES["good"])
 
 
+@pytest.mark.slow
 def test_revenue_is_at_the_prices_that_the_target_would_ask():
     bids = {"candidates": [{"id": "fair", "bid": 1}, {"id": "good", "bid": 2}]}
     test, model = trained_then_logged(1500, fields=bids, random_share=1)

@@ -6,7 +6,7 @@ from adbandit.evaluation.sequential import lift, rate, sample_ratio
 from adbandit.ranking.split import Split
 from adbandit.report.figures import Figures, Period, Rate
 from adbandit.stores import Catalog
-from tests.support.experiment import Experiment, settings_of
+from tests.support.experiment import RATES, Experiment, settings_of
 
 
 def looks(seed, users, shares, lifted=1.0, count=40):
@@ -52,7 +52,7 @@ def test_arms_that_share_one_model_give_few_false_alarms():
         keenness, outcomes = test.rng.uniform(0, 0.6, 300), set()
         for turn in range(1, 501):
             user = int(test.rng.integers(300))
-            test.play(4, dict.fromkeys(("poor", "fair", "good"), keenness[user]), user_id=user)
+            test.play(4, dict.fromkeys(RATES, keenness[user]), read=False, user_id=user)
             if turn % 25 == 0:
                 outcomes.add((report := test.report()).outcome)
         assert "ctr" in report.arms["b"].lift

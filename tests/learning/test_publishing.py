@@ -52,6 +52,7 @@ def test_an_inconclusive_check_passes():
         {"poor": 0.4, "fair": 0.15, "good": 0.05},
     ],
 )
+@pytest.mark.slow
 def test_a_sudden_change_in_the_world_holds_back_nothing_for_long(after):
     test, held = healthy(), []
     for _ in range(10):
@@ -61,6 +62,16 @@ def test_a_sudden_change_in_the_world_holds_back_nothing_for_long(after):
     assert test.ctr("good") == pytest.approx(after["good"], rel=0.5)
 
 
+@pytest.mark.slow
+def test_old_random_traffic_cannot_freeze_the_model():
+    test = healthy()
+    test.change({"default": {"policy": "random"}})
+    test.clock.now += 3600
+    test.play(1500, {"poor": 0.4, "fair": 0.15, "good": 0.05})
+    assert test.publish() is None
+
+
+@pytest.mark.slow
 def test_clicks_still_on_their_way_hold_back_nothing():
     test = Experiment({"default": {"policy": "random"}}, random_share=0.3)
     for _ in range(8):

@@ -20,8 +20,8 @@ def run(test, count, rate=0.2, **options):
     return test.learners["default"]
 
 
-@pytest.mark.parametrize("model", ["blr", "hybrid"])
-@pytest.mark.parametrize("late", [0, 0.5])
+@pytest.mark.parametrize("model", ["blr", pytest.param("hybrid", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("late", [0, pytest.param(0.5, marks=pytest.mark.slow)])
 def test_an_outage_is_set_aside_and_the_model_keeps_its_rate(model, late):
     test = Experiment({"default": {"model": model, "hidden": [8]}}, trainer=WINDOW)
 
@@ -32,10 +32,11 @@ def test_an_outage_is_set_aside_and_the_model_keeps_its_rate(model, late):
     before = test.ctr("ad")
     learner = run(test, 3000, send=lose, delay=delay)
     assert learner.watch().silence.since == pytest.approx(test.clock.now - 300, abs=5)
-    assert test.ctr("ad") == pytest.approx(before, rel=0.3)
+    assert test.ctr("ad") == pytest.approx(before, rel=0.2)
     run(test, 3000, delay=delay)
     assert learner.watch().silence.since is None
     assert learner.watch().silence.set_aside == pytest.approx(3000, abs=200)
+    learner.pause(10)
     assert learner.trained.impressions + learner.watch().silence.set_aside == 10_000
     assert test.ctr("ad") == pytest.approx(0.2, rel=0.3)
 
@@ -57,6 +58,7 @@ def test_clicks_sent_in_batches_are_all_learnt_also_across_a_restart():
     assert learner.watch().silence.set_aside == 0
 
 
+@pytest.mark.slow
 def test_a_tenfold_fall_is_no_outage():
     test = Experiment(trainer=WINDOW)
     run(test, 2000)
@@ -65,10 +67,22 @@ def test_a_tenfold_fall_is_no_outage():
     assert test.ctr("ad") == pytest.approx(0.02, rel=0.5)
 
 
+def test_a_short_silence_at_the_end_is_learnt_when_ranking_stops_and_a_long_one_is_not():
+    test = Experiment()
+    learner = run(test, 1000)
+    for count, learnt in [(50, 1050), (500, 1050)]:
+        test.play(count, {"ad": 0}, **ONE)
+        learner.pause(1)
+        assert learner.trained.impressions < 1000 + count
+        learner.pause(10)
+        assert learner.trained.impressions == learnt
+
+
 def test_traffic_that_never_had_a_click_is_learnt():
     assert run(Experiment(), 2000, rate=0).trained.impressions == 2000
 
 
+@pytest.mark.slow
 def test_a_long_wait_keeps_a_bounded_and_fair_sample(monkeypatch):
     monkeypatch.setattr(silence, "_MOST_WAITING", 1000)
     test, waiting = Experiment(), []

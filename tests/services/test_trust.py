@@ -114,8 +114,9 @@ def test_silence_raises_the_alarm_and_a_new_arm_starts_from_the_spared_model(sys
     server = system.start("serve")
     server.play("a", 500)
     server.wait_trained(500, 100)
+    before = ctr(server)
     for i in range(1500):
-        server.rank(f"unheard-{i}", candidates=CANDIDATES[:1])
+        server.rank(f"unheard-{i}")
     eventually(lambda: server.metric("adbandit_trainer_feedback_silent") == 1)
     eventually(lambda: reported(server)["set_aside"] > 1350)
     assert "No click has arrived since" in command(system, "report")
@@ -125,6 +126,6 @@ def test_silence_raises_the_alarm_and_a_new_arm_starts_from_the_spared_model(sys
     server = system.start("serve")
     eventually(lambda: server.arm("heir")["model_version"] == 1)
     assert ctr(server, arm="heir") == pytest.approx(ctr(server, arm="default"), rel=0.02)
-    assert ctr(server, arm="heir") > 0.08
+    assert ctr(server, arm="heir") > 0.5 * before
     server.play("b", 10)
     eventually(lambda: server.metric("adbandit_trainer_feedback_silent") == 0)

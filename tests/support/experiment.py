@@ -36,7 +36,7 @@ class Experiment(Log):
         self.ranker = Ranker(self.settings, self.clock, seed=1)
         self._add_learners()
 
-    def play(self, count, rates=RATES, send=None, delay=lambda: 0, **fields):
+    def play(self, count, rates=RATES, send=None, delay=lambda: 0, read=True, **fields):
         """`send` takes each click instead of the ranker. Returns the responses."""
         responses = []
         for _ in range(count):
@@ -51,7 +51,8 @@ class Experiment(Log):
                 (send or self.feedback)(click(*heapq.heappop(self._due)[1:]))
             if self.sent % 100 == 0:
                 self.read()
-        self.read()
+        if read:
+            self.read()
         return responses
 
     def read(self):

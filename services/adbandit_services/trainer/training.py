@@ -32,6 +32,7 @@ class Training:
         self.learner = learner = restored or Learner(arm, settings, index)
         self._offsets = dict(learner.offsets)
         self._outcomes = Counter(learner.outcomes)
+        self._last_event = time.monotonic()
         self._guard, self._reporter = Guard(publisher, learner), Reporter(settings, learner)
         self._published: Trained | None = Trained()
         """What the last version had learnt; None if one is owed whatever has been learnt."""
@@ -52,6 +53,10 @@ class Training:
             self.learner.reindex(replay(self._log, *self.learner.unindexed))
         page = self._log.read(self._offsets, limit=PAGE_RECORDS)
         self._learn(page)
+        if page.records:
+            self._last_event = time.monotonic()
+        else:
+            self.learner.pause(time.monotonic() - self._last_event)
         return bool(page.behind)
 
     def save_if_due(self) -> None:

@@ -74,9 +74,8 @@ def _sample(
         return Sample(number, propensity, 1 / count, True, click, click)
     chances, _, rates = target.choose(score, np.ones(count), example.position)
     assert rates is not None
-    return Sample(
-        number, propensity, chances[shown], True, click, click, rates[shown], chances @ rates
-    )
+    expected = float(chances @ rates)
+    return Sample(number, propensity, chances[shown], True, click, click, rates[shown], expected)
 
 
 def _evaluate(samples: Iterable[Sample], target: str) -> Evaluation:

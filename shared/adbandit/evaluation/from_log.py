@@ -163,7 +163,8 @@ def _prices(bids: Floats, ctr: Floats, position: int, reserve: float) -> Floats:
     values = bids * ctr
     best = np.append(np.sort(values)[::-1], 0.0)
     rivals = np.where(values >= best[position], best[position + 1], best[position])
-    return np.minimum(np.maximum(rivals / ctr, reserve), bids)
+    prices: Floats = np.minimum(np.maximum(rivals / ctr, reserve), bids)
+    return prices
 
 
 def _plausible(count: int, total: int, share: float) -> bool:

@@ -23,7 +23,7 @@ class Target:
                 f"the policy {arm.policy} needs a model, and arm {name} has none: check --arm and "
                 "--data-dir, or make one with `adbandit train`"
             )
-        self._scorer = snapshot and Scorer(snapshot, arm)
+        self._scorer = Scorer(snapshot, arm) if snapshot else None
 
     def __str__(self) -> str:
         if self.snapshot is None or not self.needs_model:
@@ -38,7 +38,7 @@ class Target:
         `score` takes a scorer, a position and whether heads are wanted.
         """
         if self._scorer is None:
-            views = np.ones((1, len(bids)))
+            views: Floats = np.ones((1, len(bids)))
             return policies.propensities(self.arm, views, bids, position), None, None
         top = score(self._scorer, 0, self.arm.policy in policies.SAMPLING_POLICIES)
         there = score(self._scorer, position, False) if position else top

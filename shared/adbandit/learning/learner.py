@@ -87,12 +87,12 @@ class Learner:
     def consume(self, batch: Batch) -> list[tuple[Record, str]]:
         """Join and learn. Returns the malformed records, each with the reason."""
         changes, malformed = self._join.consume(batch)
-        for change in self._watch.sift(changes) if self._watch else changes:
-            if change.learnt:
-                self._take(change)
-        if len(self._waiting) >= _GATHERED:
-            self._flush()
+        self._learn(self._watch.sift(changes) if self._watch else changes)
         return malformed
+
+    def pause(self, seconds: float) -> None:
+        """The log has been idle for this long, so a few non-clicks at its end are no outage."""
+        self._learn(self._watch.pause(seconds) if self._watch else [])
 
     def warm_start(
         self,
@@ -200,6 +200,13 @@ class Learner:
         encoder.categorical = sorted({*encoder.categorical, *self._settings.features.categorical})
         self._model, self._encoder, self._waiting = model, Encoder(encoder), []
         self.trained = snapshot.trained.model_copy() if snapshot else Trained()
+
+    def _learn(self, changes: Iterable[Change]) -> None:
+        for change in changes:
+            if change.learnt:
+                self._take(change)
+        if len(self._waiting) >= _GATHERED:
+            self._flush()
 
     def _take(self, change: Change) -> None:
         impression = change.impression

@@ -55,7 +55,8 @@ class Schedule:
         """The slots that have become due."""
         self._now = self._bucket(now)
         self._measure()
-        due, slots = self._due.astype(int).tolist(), []
+        due = self._due.astype(int).tolist()
+        slots: list[int] = []
         for bucket, level in list(self._levels.items()):
             age = self._now - bucket
             if (wanted := due[min(max(age, 0), _BUCKETS)]) > level:

@@ -1,12 +1,12 @@
 """An arm's A/B figures, for each split of the users that it has lived through."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from adbandit.arrays import Floats
+from adbandit.arrays import Array, Floats, Ints
 from adbandit.config import Settings
 from adbandit.evaluation.sequential import rate
 from adbandit.learning.join import Change, Impression
@@ -23,8 +23,19 @@ _REQUESTS, _ASSIGNED, _RANKED, _NEW, _SHOWN, _CLICKS, _DISMISSALS, _REVENUE = ra
 _NAMED = " named"  # ends the name of a group of users whose caller chose the arm
 
 
-def _user(impression: Impression) -> int:
-    return xxh3_64_intdigest((impression.user_id or impression.request_id).encode())
+def _users(impressions: Sequence[Impression]) -> Ints:
+    names = [(one.user_id or one.request_id).encode() for one in impressions]
+    return np.fromiter(map(xxh3_64_intdigest, names), np.uint64, len(names))
+
+
+def _groups(names: Sequence[str]) -> Iterator[tuple[str, Ints]]:
+    """Each name, with the places where it stands."""
+    if len(distinct := sorted(set(names))) == 1:
+        yield distinct[0], np.arange(len(names))
+        return
+    listed = np.array(names, object)
+    for name in distinct:
+        yield name, np.flatnonzero(listed == name)
 
 
 class _Book:
@@ -37,19 +48,17 @@ class _Book:
         self._step = 1.0
         self._steps: dict[int, Floats] = {}
 
-    def add(self, rows: Sequence[tuple[float, ...]], first: int) -> None:
-        """Each row is a time, a bucket, and the values of the columns from `first` on."""
-        if not rows:
-            return
-        table = np.array(rows, np.float64)
-        values = np.zeros((len(table), _COLUMNS))
-        values[:, first : first + table.shape[1] - 2] = table[:, 2:]
-        np.add.at(self._sums, table[:, 1].astype(int), values)
-        while len(self._steps.keys() | set(np.unique(table[:, 0] // self._step))) > _MOST_STEPS:
+    def add(self, times: Floats, users: Ints, columns: Mapping[int, Array]) -> None:
+        """Each array has an entry for each impression."""
+        steps, places = np.unique(times // self._step, return_inverse=True)
+        buckets, by_step = (users % _BUCKETS).astype(int), np.zeros((len(steps), _COLUMNS))
+        for column, values in columns.items():
+            self._sums[:, column] += np.bincount(buckets, values, _BUCKETS)
+            by_step[:, column] = np.bincount(places, values)
+        for step, sums in zip(map(int, steps), by_step, strict=True):
+            self._steps[step] = self._steps.get(step, 0) + sums
+        while len(self._steps) > _MOST_STEPS:
             self._widen()
-        steps = table[:, 0] // self._step
-        for step in np.unique(steps):
-            self._steps[int(step)] = self._steps.get(int(step), 0) + values[steps == step].sum(0)
 
     def period(self, arm: str) -> Period:
         sums = self._sums.T
@@ -108,25 +117,9 @@ class Ledger:
 
     def add(self, ranked: Sequence[Impression], changes: Sequence[Change]) -> None:
         """`ranked` is new in any arm. A click counts for the split that served its impression."""
-        seen = self._ads.count([one.ad.id for one in ranked])
-        for split in sorted({one.split for one in ranked}):
-            book = self._books.setdefault(split or self._unnamed, _Book())
-            pairs = zip(ranked, seen, strict=True)
-            self._add_ranked(book, [pair for pair in pairs if pair[0].split == split])
-        own = [
-            change
-            for change in changes
-            if change.impression.arm == self._arm
-            and (change.shown or change.clicked or change.dismissed)
-        ]
-        for split in {change.impression.split for change in own}:
-            if found := self._books.get(split or self._unnamed):
-                rows = [
-                    (one.time, _user(one) % _BUCKETS, shown, click, dismiss, click * one.ad.price)
-                    for one, _, _, shown, click, dismiss, _ in own
-                    if one.split == split
-                ]
-                found.add(rows, _SHOWN)
+        self._add_ranked(ranked)
+        news = (change for change in changes if change.shown or change.clicked or change.dismissed)
+        self._add_outcomes([change for change in news if change.impression.arm == self._arm])
         for split in sorted(self._books, key=lambda name: self._books[name].until)[:-_MOST_SPLITS]:
             del self._books[split]
 
@@ -142,15 +135,34 @@ class Ledger:
         for split, saved in state["books"].items():
             self._books.setdefault(split, _Book()).restore(saved)
 
-    def _add_ranked(self, book: _Book, ranked: Sequence[tuple[Impression, int]]) -> None:
-        times = [one.time for one, _ in ranked]
-        book.since, book.until = min(book.since, *times), max(book.until, *times)
-        users, rows = [], []
-        for one, seen in ranked:
-            user, first = _user(one), one.ad.position == 0
-            users.append((one.arm + _NAMED if one.assigned else one.arm, user))
-            if one.arm == self._arm:
-                named, new = first and one.assigned, seen < self._young
-                rows.append((one.time, user % _BUCKETS, first, named, 1, new))
-        book.users.add(users)
-        book.add(rows, _REQUESTS)
+    def _add_ranked(self, ranked: Sequence[Impression]) -> None:
+        times, users = np.array([one.time for one in ranked]), _users(ranked)
+        new = np.array(self._ads.find_new([one.ad.id for one in ranked], self._young))
+        first = np.array([not one.ad.position for one in ranked])
+        groups = [one.arm + _NAMED if one.assigned else one.arm for one in ranked]
+        for split, rows in _groups([one.split for one in ranked]):
+            if (name := split or self._unnamed) not in self._books:
+                self._books[name] = _Book()
+            book = self._books[name]
+            book.since = min(book.since, float(times[rows].min()))
+            book.until = max(book.until, float(times[rows].max()))
+            for group, among in _groups([groups[row] for row in rows.tolist()]):
+                own = rows[among]
+                book.users.add(group, users[own])
+                if group.removesuffix(_NAMED) == self._arm:
+                    named = first[own] & group.endswith(_NAMED)
+                    counts = {_REQUESTS: first[own], _ASSIGNED: named, _NEW: new[own]}
+                    book.add(times[own], users[own], counts | {_RANKED: np.ones(len(own))})
+
+    def _add_outcomes(self, changes: Sequence[Change]) -> None:
+        impressions = [change.impression for change in changes]
+        times, users = np.array([one.time for one in impressions]), _users(impressions)
+        columns = {
+            _SHOWN: np.array([change.shown for change in changes]),
+            _CLICKS: (clicks := np.array([change.clicked for change in changes])),
+            _DISMISSALS: np.array([change.dismissed for change in changes]),
+            _REVENUE: clicks * np.array([one.ad.price for one in impressions]),
+        }
+        for split, rows in _groups([one.split for one in impressions]):
+            if book := self._books.get(split or self._unnamed):
+                book.add(times[rows], users[rows], {n: one[rows] for n, one in columns.items()})

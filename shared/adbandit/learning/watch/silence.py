@@ -16,7 +16,10 @@ from adbandit.learning.join import Change
 
 _FEWEST_CLICKS = 50  # before there is a usual rate
 _HALF_LIFE = 200  # of the usual rate, in clicks
-_WAIT, _OUTAGE = 20, 60  # missing clicks; a tenfold fall in the rate seldom gives the second
+# In missing clicks. A model that follows drift would believe a mere twenty, so waiting starts
+# early. Even a tenfold fall in the rate seldom looks like an outage.
+_WAIT, _SUSPECT, _OUTAGE = 4, 20, 60
+_PAUSE_SECONDS, _PAUSE_REQUESTS = 2.0, 20
 _MOST_WAITING = 50_000
 
 
@@ -66,7 +69,8 @@ class Silence(msgspec.Struct):
     @property
     def set_aside(self) -> int:
         """Impressions that wait, or were dropped."""
-        return self.dropped + sum(_learnable(gap.waiting) for gap in self.gaps)
+        suspect = (gap for gap in self.gaps if gap.missing >= _SUSPECT)
+        return self.dropped + sum(_learnable(gap.waiting) for gap in suspect)
 
     def sift(
         self, changes: list[Change], ranked: Sequence[float], clicks: Sequence[float]
@@ -84,6 +88,17 @@ class Silence(msgspec.Struct):
         self.gaps = [gap for gap in self.gaps if gap.mask or not gap.redeemed]
         self._thin()
         return passed
+
+    def pause(self, seconds: float) -> list[Change]:
+        """Ranking has stopped for this long. Returns what waits, if the silence is a short one."""
+        if not _WAIT <= self.quiet < _SUSPECT:
+            return []
+        gap = self.gaps[-1]
+        spacing = (self.latest - gap.start) / max(gap.ranked, 1)
+        if seconds < max(_PAUSE_SECONDS, _PAUSE_REQUESTS * spacing):
+            return []
+        waiting, gap.waiting = gap.waiting, []
+        return waiting
 
     def expire(self, horizon: float) -> None:
         """No more clicks can come for impressions from before `horizon`."""

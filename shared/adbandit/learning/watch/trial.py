@@ -69,18 +69,22 @@ class Trial:
             self._admit(change)
         for change in random:
             if change.clicked:
-                key = _key(change.impression)
-                for found in filter(None, (self._cases.get(key), self._pending.get(key))):
-                    found.clicked = True
+                if case := self._cases.get(key := _key(change.impression)):
+                    case.clicked = True
+                if pending := self._pending.get(key):
+                    pending.clicked = True
         for key in list(islice(self._cases, max(len(self._cases) - _MOST_TRIED, 0))):
             del self._cases[key]
         self._finish(horizon)
 
-    def judge(self, candidate: Snapshot, arrived: Callable[[Floats], Floats]) -> Objection | None:
-        """Compare it with the serving model, on the traffic since that was made."""
-        if self._snapshot is None or len(self._cases) < _FEWEST_TRIED:
+    def judge(
+        self, candidate: Snapshot, since: float, arrived: Callable[[Floats], Floats]
+    ) -> Objection | None:
+        """Compare it with the serving model on recent traffic, none of it from before `since`."""
+        cases = [case for case in self._cases.values() if case.impression.time >= since]
+        if self._snapshot is None or len(cases) < _FEWEST_TRIED:
             return None
-        cases = sorted(self._cases.values(), key=lambda case: case.impression.time)
+        cases.sort(key=lambda case: case.impression.time)
         newer = sum(case.impression.time > self._snapshot.created for case in cases)
         cases = cases[-max(newer, _USUALLY_TRIED) :]
         scorer = Scorer(candidate, self._arm, self._scorer)

@@ -1,11 +1,13 @@
 """Counting users and recognising new ads, in bounded memory."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import repeat
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from adbandit.arrays import Ints
 from adbandit.learning.state import State
 
 _MOST_USERS = 100_000
@@ -22,15 +24,12 @@ class UserSample:
         self._limit = 2**64
         self._groups: dict[str, set[int]] = defaultdict(set)
 
-    def add(self, users: Iterable[tuple[str, int]]) -> None:
-        """Takes (group, hash) pairs."""
-        for group, user in users:
-            if user < self._limit:
-                self._groups[group].add(user)
+    def add(self, group: str, hashes: Ints) -> None:
+        self._groups[group].update(hashes[hashes <= self._limit - 1].tolist())
         while sum(map(len, self._groups.values())) > _MOST_USERS:
             self._limit //= 2
-            for group, kept in self._groups.items():
-                self._groups[group] = {user for user in kept if user < self._limit}
+            for name, kept in self._groups.items():
+                self._groups[name] = {user for user in kept if user < self._limit}
 
     def counts(self) -> dict[str, int]:
         return {group: len(users) for group, users in self._groups.items()}
@@ -55,16 +54,18 @@ class AdCounts:
         self._recent: dict[int, int] = {}
         self._older: dict[int, int] = {}
 
-    def count(self, ad_ids: Iterable[str]) -> list[int]:
-        """Counts each ad once more, and returns its count from before."""
-        recent, older, before = self._recent, self._older, []
-        for ad_id in ad_ids:
+    def find_new(self, ad_ids: Sequence[str], young: int) -> list[bool]:
+        """Counts each entry, and says whether its ad had been ranked fewer than `young` times."""
+        recent, left = self._recent, {}
+        for ad_id, count in Counter(ad_ids).items():
             key = xxh3_64_intdigest(ad_id.encode())
-            before.append(seen := recent.get(key) or older.get(key, 0))
-            recent[key] = seen + 1
+            seen = recent.get(key) or self._older.get(key, 0)
+            recent[key] = seen + count
+            if seen < young:
+                left[ad_id] = repeat(True, young - seen)
         if len(recent) > _MOST_ADS:
             self._recent, self._older = {}, recent
-        return before
+        return [ad_id in left and next(left[ad_id], False) for ad_id in ad_ids]
 
     def state(self) -> State:
         return {

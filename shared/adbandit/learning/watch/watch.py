@@ -14,6 +14,8 @@ from adbandit.snapshot import Snapshot
 class Watch:
     def __init__(self, arm: str, settings: Settings, join: Join) -> None:
         self._join, self._window = join, settings.trainer.click_window
+        # Older traffic would go on favouring the serving model after the world has changed.
+        self._memory = max(3600.0, 3 * settings.trainer.publish_every)
         self.ledger = Ledger(arm, settings)
         self.silence = Silence()
         self.trial = Trial(settings.arms[arm])
@@ -27,9 +29,17 @@ class Watch:
         self.trial.add(changes, horizon)
         return changes
 
+    def pause(self, seconds: float) -> list[Change]:
+        """The changes that need wait no longer, as the log has been idle for this long."""
+        changes = self.silence.pause(seconds)
+        self.trial.add(changes, self._join.progress.now - self._window)
+        return changes
+
     def judge(self, candidate: Snapshot) -> Objection | None:
         """Why it should not replace the serving model, if there is a reason."""
-        return self.trial.judge(candidate, self._join.arrived)
+        return self.trial.judge(
+            candidate, self._join.progress.now - self._memory, self._join.arrived
+        )
 
     def state(self) -> State:
         return {
