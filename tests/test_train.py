@@ -198,3 +198,15 @@ def test_open_bandit_needs_only_its_item_file(settings, train):
     assert sorted(encoder.ad.names) == [f"item_feature_{n}" for n in range(4)]
     assert all(name.startswith("user") for name in encoder.context.names)
     assert 0.001 < ctr(settings, 79) < 0.02
+
+
+def test_training_after_a_rollback_goes_on_from_that_version(tmp_path, settings, train):
+    good = write(tmp_path, impressions(600))
+    train(good)
+    wanted = ctr(settings, "007", site_id=2, age=40)
+    (tmp_path / "bad.csv").write_text("ad_id,click\n" + "007,0\n" * 3000 + "7,1\n" * 100)
+    train(tmp_path / "bad.csv")
+    app(["models", "rollback", "1", "--data-dir", str(settings.data_dir)], standalone_mode=False)
+    app(["train", str(good), "--data-dir", str(settings.data_dir)], standalone_mode=False)
+    assert served(settings).version == 3
+    assert ctr(settings, "007", site_id=2, age=40) == pytest.approx(wanted, rel=0.25)

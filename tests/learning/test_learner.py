@@ -1,5 +1,3 @@
-from functools import cache
-
 import numpy as np
 import pytest
 import torch
@@ -9,25 +7,9 @@ from adbandit.errors import ConfigError, FormatError
 from adbandit.events import Batch
 from adbandit.features import Example
 from adbandit.learning import Learner
-from tests.support.loop import MODELS, Log, ads, arm_settings, click, examples, trained
+from tests.support.loop import MODELS, Log, ads, arm_settings, batches, click, examples, trained
 
 SHORT_WINDOW = {"trainer": {"click_window": "10m"}}
-
-
-@cache
-def batches():
-    """Two partitions, late clicks, and several windows' worth of time."""
-    log, due, made = Log(arm_settings()), {}, []
-    for i, row in enumerate(examples(2400)):
-        log.clock.now += 1
-        card = {"id": row.ad_id, "features": row.ad}
-        log.rank({"request_id": i, "context": row.context, "candidates": [card]}, str(i % 2))
-        if row.click:
-            due.setdefault(i + 150 * (i % 3), []).append(click(i, row.ad_id))
-        log.feedback(due.pop(i, []), "feedback")
-        if i % 300 == 299:
-            made.append(log.batch())
-    return made
 
 
 def step(learner, batch):

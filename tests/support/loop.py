@@ -1,6 +1,7 @@
-"""Small hand-driven loops around Bandit, Ranker and Learner."""
+"""Small loops around Bandit, Ranker and Learner."""
 
 import heapq
+from functools import cache
 
 import numpy as np
 
@@ -119,3 +120,19 @@ def trained(settings, count=4000):
     learner, rows = Learner("default", settings), examples(count)
     learner.warm_start(lambda: [rows])
     return learner
+
+
+@cache
+def batches():
+    """Two partitions, late clicks, and several windows' worth of time."""
+    log, due, made = Log(arm_settings()), {}, []
+    for i, row in enumerate(examples(2400)):
+        log.clock.now += 1
+        card = {"id": row.ad_id, "features": row.ad}
+        log.rank({"request_id": i, "context": row.context, "candidates": [card]}, str(i % 2))
+        if row.click:
+            due.setdefault(i + 150 * (i % 3), []).append(click(i, row.ad_id))
+        log.feedback(due.pop(i, []), "feedback")
+        if i % 300 == 299:
+            made.append(log.batch())
+    return made

@@ -4,14 +4,21 @@ Each command module imports the library inside its function, which keeps `--help
 """
 
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
 from adbandit.errors import AdbanditError
-
-_COMMANDS = ("demo", "serve", "train", "simulate", "traffic", "evaluate", "report", "models", "export")
+from adbandit_services.cli import (
+    demo,
+    evaluate,
+    export,
+    models,
+    report,
+    serve,
+    simulate,
+    traffic,
+    train,
+)
 
 app = typer.Typer(
     help="An ad ranker that learns from its own traffic and explores on purpose.",
@@ -20,14 +27,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _name in _COMMANDS:
-    if find_spec(f"{__name__}.{_name}"):
-        import_module(f"{__name__}.{_name}").register(app)
-
-
-@app.callback()
-def _root() -> None:
-    pass
+for _module in (demo, serve, train, simulate, traffic, evaluate, report, models, export):
+    _module.register(app)
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from adbandit.errors import AdbanditError
+from adbandit.errors import AdbanditError, Unavailable
 from adbandit_services.cli.supervisor import Child, Supervisor
 from adbandit_services.cli.world_options import parse_seconds
 
@@ -55,6 +55,7 @@ def demo(
         board = run_traffic(url, None, plan, lambda: _check(supervisor, Path(log.name)))
         if board.requests and not any(arm.version for arm in board.arms.values()):
             typer.echo(f"No model was published in that time. {_ending(Path(log.name))}")
+        _tell_verdict(url)
         typer.echo("Next: `adbandit serve` for your own traffic, `adbandit simulate` to compare.")
 
 
@@ -72,6 +73,14 @@ def _introduce(url: str, seconds: float) -> None:
     for name, (model, policy, about) in _ARMS.items():
         typer.echo(f"  {name:<8} {f'{model}:{policy}':<17} {about}")
     typer.echo(f"Watch at {url}/ (the API is at {url}/docs). Ctrl-C stops everything.")
+
+
+def _tell_verdict(url: str) -> None:
+    from adbandit import Client
+
+    with suppress(Unavailable), Client(url) as client:
+        if report := client.status().get("experiment"):
+            typer.echo(f"From the clicks alone, as on real traffic: {report['verdict']}")
 
 
 def _check(supervisor: Supervisor, log: Path) -> None:

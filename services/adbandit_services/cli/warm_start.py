@@ -41,14 +41,15 @@ def warm_start(
         log = open_log(paths, options)
         _check_size(log, settings)
         split = max(log.rows - round(log.rows * plan.holdout), 1)
-        learner = stack.enter_context(closing(_learner(settings, publisher, log, plan)))
+        learner, resumed = _learner(settings, publisher, log, plan)
+        stack.enter_context(closing(learner))
 
         _learn(learner, log, range(split), plan, publisher.check)
         figures = _score(learner, log, split, plan.negative_rate)
         version = None
         if plan.publish:
             _learn(learner, log, range(split, log.rows), plan, publisher.check)
-            version = _publish(learner, publisher)
+            version = _publish(learner, publisher, resumed)
     return {
         "rows": log.rows,
         "clicks": log.clicks,
@@ -67,18 +68,24 @@ def _check_size(log: ClickLog, settings: Settings) -> None:
             warn(f"{count} {side} columns, but limits.features lets a request send fewer")
 
 
-def _learner(settings: Settings, publisher: Publisher, log: ClickLog, plan: Plan) -> "Learner":
+def _learner(
+    settings: Settings, publisher: Publisher, log: ClickLog, plan: Plan
+) -> tuple["Learner", int | None]:
+    """Where a trainer would go on from, and the version of a rollback that this takes up."""
     from adbandit.learning import Learner  # torch takes seconds, which a bad file need not wait for
+    from adbandit_services.trainer.guard import Guard
 
     names = sorted({*settings.features.categorical, *log.categorical})
     features = settings.features.model_copy(update={"categorical": names})
     settings = settings.model_copy(update={"features": features})
     index = publisher.folder / "join.db" if plan.publish else None
-    learner = publisher.restore(lambda data: Learner.restore(data, plan.arm, settings, index))
-    if learner is None:
-        return Learner(plan.arm, settings, index)
-    tell(f"Arm {plan.arm} has a model, which goes on learning; rows it has seen count again.")
-    return learner
+    restored = publisher.restore(lambda data: Learner.restore(data, plan.arm, settings, index))
+    learner = restored or Learner(plan.arm, settings, index)
+    guard = Guard(publisher, learner)
+    if restored or guard.inherit(settings):
+        tell(f"Arm {plan.arm} has a model, which goes on learning; rows it has seen count again.")
+    guard.follow()
+    return learner, guard.resumed
 
 
 def _learn(
@@ -119,9 +126,9 @@ def _score(learner: "Learner", log: ClickLog, start: int, negative_rate: float) 
     return tally.quality()
 
 
-def _publish(learner: "Learner", publisher: Publisher) -> int:
+def _publish(learner: "Learner", publisher: Publisher, resumed: int | None) -> int:
     snapshot = learner.snapshot(publisher.next_version(), time.time())
-    catalog = publisher.save(learner.checkpoint(), snapshot)
+    catalog = publisher.save(learner.checkpoint(), snapshot, resumed=resumed)
     learner.committed()
     if catalog.serving != snapshot.version:
         warn(f"version {catalog.serving} is pinned, and serves until `adbandit models unpin`")

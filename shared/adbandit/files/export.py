@@ -19,7 +19,6 @@ _AD = [
     *_CANDIDATE,
     ("position", pa.int32()),
     *((name, pa.float64()) for name in ("ctr", "uncertainty", "score", "propensity", "price")),
-    ("new", pa.bool_()),
 ]
 SCHEMA = pa.schema(
     [

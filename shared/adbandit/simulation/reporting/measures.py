@@ -65,7 +65,8 @@ def _over_time(trace: Trace) -> dict[str, tuple[Floats, Floats]]:
     ends = np.unique(np.linspace(0, count, _POINTS + 1).round().astype(int))[1:]
 
     def so_far(weights: Array | None) -> Floats:
-        return np.bincount(shown["request"], weights, count).cumsum().take(ends - 1).astype(float)
+        totals = np.bincount(shown["request"], weights, count).cumsum()
+        return np.asarray(totals[ends - 1], float)
 
     regret, x = trace.regrets.cumsum()[ends - 1], ends.astype(float)
     return {
