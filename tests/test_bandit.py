@@ -125,3 +125,11 @@ def test_exploring_an_ad_is_bounded_between_two_models(established):
     tries = [ad.id == "bad" for ad in shown]
     assert np.mean(tries[:100]) > 0.9
     assert np.mean(tries[-500:]) < 0.2
+
+
+def test_a_new_ad_is_tried_although_the_best_known_ones_are_far_above_average():
+    market, rates = Market(), {f"ad{i}": 0.04 + 0.01 * i for i in range(20)}
+    market.play(3000, lambda: ads(*rates), lambda _, ad: rates[ad.id], every=100)
+    rates["new"] = 0.4
+    shown = market.play(800, lambda: ads(*rates), lambda _, ad: rates[ad.id], every=100)
+    assert np.mean([ad.id == "new" for ad in shown[-200:]]) > 0.9

@@ -13,7 +13,7 @@ from adbandit.arrays import Array, Floats, Ints, sigmoid
 from adbandit.config import ArmSettings
 from adbandit.errors import FormatError
 from adbandit.features import Encoder
-from adbandit.features.tokens import TOKEN
+from adbandit.features.tokens import ID, TOKEN
 from adbandit.ranking.ad_cache import AdCache, AdParts, TokenCache
 from adbandit.ranking.deep import DeepScorer
 from adbandit.ranking.wide import WideScorer
@@ -21,6 +21,7 @@ from adbandit.schema import Features
 from adbandit.snapshot import START_LOGIT, Snapshot
 
 _CHUNK = 256  # keeps the work in the processor's cache, and lets other requests in between
+_NEW_AD_BOOST = 2.0  # an unseen ad's own variance counts this many times more in the heads
 _HERMITE = np.polynomial.hermite_e.hermegauss(7)  # quadrature for a standard normal
 _NODES: list[float] = _HERMITE[0].tolist()
 _WEIGHTS: list[float] = (_HERMITE[1] / _HERMITE[1].sum()).tolist()
@@ -91,6 +92,7 @@ class Scorer:
         deep = snapshot.deep if snapshot.deep and not snapshot.deep.is_silent() else None
         try:
             self._wide = WideScorer(snapshot.wide)
+            self._id_prior = float(snapshot.wide.scales[ID, 0]) ** 2 * arm.learn_priors
             self._deep = DeepScorer(deep, arm.heads, rng) if deep else None
             self.score({}, Ads([""], [None], lambda _: [{}]), heads=True)
         except (ValueError, IndexError) as error:
@@ -118,7 +120,7 @@ class Scorer:
             logit += mean
             wide_variance = wide_variance + variance
         variance = wide_variance + shared.imag
-        strays = self._wide_strays(ads.id_keys, wide_variance) if heads else None
+        strays = self._wide_strays(ads, wide_variance) if heads else None
         if self._deep and first is not None:
             units = self._deep.bottom(first, ads.first_layer)
             mean, dropout_variance = self._deep.moments(units)
@@ -136,9 +138,14 @@ class Scorer:
         ctr = sigmoid(logit) if self._wide.bayesian else mean_rate(logit, variance)
         return Scores(ctr, logit, variance, ads.singles.imag, ads.id_keys, strays)
 
-    def _wide_strays(self, id_keys: Ints, variance: Floats) -> Floats:
+    def _wide_strays(self, ads: AdParts, variance: Floats) -> Floats:
         """Noise that is an ad's own, and the same in any list. What all ads share is left out."""
-        rows = (id_keys * self._noise_factor >> 24) % len(self._noise)
+        if self._id_prior:
+            # A prior fitted to the known ads says that no new one will beat them all, and some do.
+            # So its tail is widened, by a term that fades quickly as an ad becomes known.
+            own = np.minimum(ads.singles.imag, self._id_prior)
+            variance = variance + own * own * (_NEW_AD_BOOST / self._id_prior)
+        rows = (ads.id_keys * self._noise_factor >> 24) % len(self._noise)
         strays: Floats = self._noise.take(rows, axis=0)
         strays *= np.sqrt(variance)[:, None]
         return strays
