@@ -59,8 +59,8 @@ def cores() -> int:
 
 def _run(task: tuple[WorldSpec, str, AgentFactory, int]) -> Run:
     spec, name, make, seed = task
-    world = spec.build(seed)
-    agent = make(world)
     # One thread, so that a result does not depend on how many processes share the work.
     with threadpool_limits(1):
+        world = spec.build(seed)
+        agent = make(world)
         return Run(name, seed, play(world, agent))
