@@ -3,8 +3,10 @@
 import logging
 import time
 from collections import Counter
+from contextlib import suppress
 
 from adbandit.config import Settings
+from adbandit.errors import Unavailable
 from adbandit.learning import Learner
 from adbandit.schema import Trained
 from adbandit.stores import EventLog, Page, Publisher, replay
@@ -40,7 +42,7 @@ class Training:
             self._published = learner.trained.model_copy()
         if not restored and self._guard.inherit(settings):
             self._published = None
-        self._unsaved = self._silent = False
+        self._unsaved = self._silent = self._registry_answers = False
         self._follow()
         self._publishes = Schedule(settings.trainer.publish_every, time.monotonic())
         self._checkpoints = Schedule(settings.trainer.publish_every, time.monotonic())
@@ -51,25 +53,22 @@ class Training:
         if self.learner.unindexed:
             logger.info("arm %s: rebuilding the click index from the log", self._arm)
             self.learner.reindex(replay(self._log, *self.learner.unindexed))
-        page = self._log.read(self._offsets, limit=PAGE_RECORDS)
-        self._learn(page)
-        if page.records:
-            self._last_event = time.monotonic()
-        else:
-            self.learner.pause(time.monotonic() - self._last_event)
-        return bool(page.behind)
+        began, behind = time.monotonic(), False
+        try:
+            behind = self._take_page()
+        finally:  # an arm that cannot read has time to publish
+            for schedule in (self._publishes, self._checkpoints):
+                schedule.worked(time.monotonic() - began, behind)
+        return behind
 
     def save_if_due(self) -> None:
-        now = time.monotonic()
-        if self.learner.trained != self._published:
-            if self._publishes.due(now):
-                self.save()
-                self._publishes.done(now)
-                self._checkpoints.done(now)
-        elif self._unsaved and self._checkpoints.due(now):
-            # Only other arms had traffic. The offsets must still keep ahead of retention.
+        # If only other arms had traffic, the offsets must still keep ahead of retention.
+        learnt, began = self.learner.trained != self._published, time.monotonic()
+        if self._publishes.due(began) if learnt else self._unsaved and self._checkpoints.due(began):
             self.save()
-            self._checkpoints.done(now)
+            self._checkpoints.done(began, time.monotonic())
+            if learnt:
+                self._publishes.done(began, time.monotonic())
 
     def save(self) -> None:
         """Write the checkpoint, with a new version if anything was learnt."""
@@ -98,9 +97,25 @@ class Training:
     def close(self) -> None:
         self.learner.close()
 
+    def _take_page(self) -> bool:
+        page = self._log.read(self._offsets, limit=PAGE_RECORDS)
+        if page.records and self._registry_answers:
+            # What was served after a rollback must not be undone by it. A registry that is down
+            # is left to publishing, which reports that and tries again at its own pace.
+            with suppress(Unavailable):
+                self._follow()
+        self._learn(page)
+        if page.records:
+            self._last_event = time.monotonic()
+        else:
+            self.learner.pause(time.monotonic() - self._last_event)
+        return bool(page.behind)
+
     def _follow(self) -> None:
+        self._registry_answers = False
         if self._guard.follow():
             self._published, self._unsaved = self.learner.trained.model_copy(), True
+        self._registry_answers = True
 
     def _publish(self) -> None:
         arm, version = self._arm, self._publisher.next_version()
