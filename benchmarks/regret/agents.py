@@ -35,7 +35,7 @@ def _peer(kind: type, **fixed: object) -> Callable[..., AgentFactory]:
     return lambda **settings: partial(kind, **fixed, **settings)
 
 
-_STEPS = {"rate": [0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.5], "decay": [0, 0.5]}
+_STEPS = {"rate": [0.001, 0.003, 0.01, 0.03, 0.1, 0.5, 2, 10], "decay": [0, 0.5]}
 _RIDGE = {"ridge": [3, 30, 100, 300, 1000, 10_000, 100_000]}
 
 ENTRANTS = {

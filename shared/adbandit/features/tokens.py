@@ -62,18 +62,21 @@ class Tokens:
         return np.add.reduceat(values, self.starts[:-1], axis=0)
 
     def crossed(self, most: int | None = None) -> "Tokens":
-        """The tokens that enter crosses and the deep part. Rows may be empty.
-
-        A row with more than `most` keeps those of the fields that have been known longest.
-        """
-        chosen = self.items["crossed"].nonzero()[0]
-        rows = self.rows[chosen]
-        sizes = np.bincount(rows, minlength=len(self))
-        if most is not None and sizes.max(initial=0) > most:
-            order = np.lexsort((self.items["field"][chosen], rows))
-            chosen = chosen[order[spans(np.zeros_like(sizes), sizes) < most]]
-            sizes = np.minimum(sizes, most)
+        """The tokens that enter crosses and the deep part. Rows may be empty."""
+        chosen = self.crossed_places(most)
+        sizes = np.bincount(self.rows.take(chosen), minlength=len(self))
         return Tokens(self.items.take(chosen), starts_of(sizes))
+
+    def crossed_places(self, most: int | None = None) -> Ints:
+        """A row with more than `most` keeps those of the fields that have been known longest."""
+        chosen = self.items["crossed"].nonzero()[0]
+        if most is not None and self.sizes.max(initial=0) > most:
+            rows = self.rows[chosen]
+            sizes = np.bincount(rows, minlength=len(self))
+            if sizes.max() > most:
+                order = np.lexsort((self.items["field"][chosen], rows))
+                return chosen.take(order[spans(np.zeros_like(sizes), sizes) < most])
+        return chosen
 
 
 def starts_of(sizes: Ints) -> Ints:

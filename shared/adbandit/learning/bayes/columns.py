@@ -1,7 +1,5 @@
 """The slots of the wide table that are in use, and what is known about the weight in each."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from adbandit.arrays import Floats, Ints
@@ -44,18 +42,19 @@ class Columns:
 
     def admit(self, design: Design) -> Design:
         """Give each slot a column, and number the design's entries by column."""
-        columns = self.find(design.columns)
-        if (new := np.unique(design.columns[columns < 0])).size:
+        slots, groups = design.terms.columns, design.terms.groups
+        columns = self.find(slots)
+        if (new := np.unique(slots[columns < 0])).size:
             self._column_of[new] = np.arange(len(self), len(self) + len(new))
             self.slots = np.concatenate([self.slots, new])
             for name in ("groups", *_FLOATS):
                 old = getattr(self, name)
                 setattr(self, name, np.concatenate([old, np.zeros(len(new), old.dtype)]))
-            columns = self.find(design.columns)
+            columns = self.find(slots)
         # A slot belongs to the group that found it empty.
         empty = np.flatnonzero(((self.precisions < 0.01) | (self.groups == NO_GROUP)).take(columns))
-        self.groups[columns[empty]] = design.groups[empty]
-        return replace(design, columns=columns)
+        self.groups[columns[empty]] = groups[empty]
+        return design.renumbered(columns)
 
     def rescale(self, ratios: Floats) -> None:
         """Keep what is known while each column's unit grows by its ratio."""

@@ -19,7 +19,8 @@ def forgetting_rate(data: Likelihood, logits: Floats, tested: Array) -> float:
     time = np.linspace(-0.5, 0.5, len(logits), dtype=np.float32)
     precision, first, second = (data.precisions(curvature * time**n)[tested] for n in range(3))
     middle = first / (precision + 1e-9)
-    scores = ((residuals * time) @ data.matrix)[tested] - (residuals @ data.matrix)[tested] * middle
+    level, trend = (data.matrix.by_column(residuals * time**n)[tested] for n in range(2))
+    scores = trend - level * middle
     variances = np.maximum(second - first * middle, 0)
     # Capped, so that a few busy weights, or one lucky click, cannot decide for all.
     weights = 1 / (1 + variances) ** 2

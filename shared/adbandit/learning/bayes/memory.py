@@ -7,7 +7,7 @@ from adbandit.learning.bayes.design import Design
 from adbandit.learning.rows import Rows
 from adbandit.learning.state import State
 
-_ENTRIES_A_ROW = 60  # wide rows fill the memory sooner, which bounds its size and a refit's cost
+_ENTRIES_A_ROW = 40  # wide rows fill the memory sooner, which bounds its size and a refit's cost
 
 
 class Memory:
@@ -36,9 +36,8 @@ class Memory:
 
     def excess(self) -> int:
         """How many of the oldest rows no longer fit."""
-        starts = self.whole()[1].starts
-        too_wide = np.searchsorted(starts, starts[-1] - self._capacity * _ENTRIES_A_ROW)
-        return min(max(len(self) - self._capacity, int(too_wide)), len(self) - 1)
+        room = self._capacity * _ENTRIES_A_ROW / self.whole()[1].size
+        return len(self) - max(min(self._capacity, int(len(self) * min(room, 1))), 1)
 
     def drop(self, count: int) -> None:
         rows, design, drifts = self.whole()

@@ -5,8 +5,6 @@ other, so recent rows stay in a memory, and `refit` finds the joint mode over th
 the memory live on as a diagonal normal.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from adbandit.arrays import Floats
@@ -37,19 +35,19 @@ class Regression:
 
     def logits(self, rows: Rows) -> Floats:
         design = Design.of(rows, self._bits)
-        design = replace(design, columns=self._columns.find(design.columns) + 1)
+        design = design.renumbered(self._columns.find(design.terms.columns) + 1)
         means = np.concatenate([np.zeros(1, np.float32), self._columns.means])
-        logits: Floats = design.matrix(self._priors.scales, len(means)) @ means
+        logits = design.matrix(self._priors.scales, len(means)).by_row(means)
         return logits + rows.offsets + START_LOGIT
 
     def absorb(self, rows: Rows) -> Floats:
         """Returns the rows' logits from before they were learnt."""
         columns, design = self._columns, Design.of(rows, self._bits)
-        self._priors.admit(design.groups)
+        self._priors.admit(design.terms.groups)
         design = columns.admit(design)
         used = np.zeros(len(columns), bool)
-        used[design.columns] = True
-        local = replace(design, columns=(used.cumsum(dtype=np.int32) - 1).take(design.columns))
+        used[design.terms.columns] = True
+        local = design.renumbered((used.cumsum(dtype=np.int32) - 1).take(design.terms.columns))
         means, precisions = columns.means[used], columns.precisions[used]
         matrix = local.matrix(self._priors.scales, len(means))
         data = Likelihood(matrix, rows.offsets + START_LOGIT, rows.exposures, rows.clicks)
@@ -117,20 +115,20 @@ class Regression:
             return
         rows = Rows.from_state(state["memory"]["rows"])
         design = Design.of(rows, self._bits)
-        design = replace(design, columns=self._columns.find(design.columns))
+        design = design.renumbered(self._columns.find(design.terms.columns))
         self.memory.restore(rows, design, state["memory"]["drifts"])
 
     def _allow_for_change(self, data: Likelihood, leaving: int) -> list[Drifted]:
         """The base rate and each ad's own rate may drift. If more moves, old rows lose weight."""
         columns, (rows, design, drifts) = self._columns, self.memory.whole()
-        constants = design.starts[:-1]
+        terms, constants = design.terms, design.constants()
         walks = [
-            follow(data, columns, float(self._priors.scales[group]), design.columns[entries], past)
+            follow(data, columns, float(self._priors.scales[group]), terms.columns[entries], past)
             for group, entries, past in (
                 (BIAS_GROUP, constants, drifts[0]),
-                (ID_GROUP, constants + rows.contexts.sizes, drifts[1]),
+                (ID_GROUP, constants + 1, drifts[1]),
             )
-            if design.values[entries].any()
+            if terms.values[entries].any()
         ]
         of_ads = (columns.groups >= MOST_FIELDS) & (columns.groups != ID_GROUP)
         if rate := forgetting_rate(data, data.logits(columns.means), of_ads):
@@ -143,9 +141,8 @@ class Regression:
         """Replace the oldest rows by a diagonal normal with the same slope at the mode."""
         columns = self._columns
         matrix = design.matrix(self._priors.scales, len(columns))
-        slope = residuals @ matrix
-        matrix.data **= 2
-        precisions = curvature @ matrix
+        slope = matrix.by_column(residuals)
+        precisions = matrix.squared.by_column(curvature)
         columns.old_precisions += precisions
         columns.old_shifts += precisions * (columns.means + columns.anchors) + slope
         if self._adaptive:

@@ -1,13 +1,12 @@
 """The mode of a logistic regression's posterior, by Newton's method with conjugate gradients."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.special import expit
 
 from adbandit.arrays import Floats
+from adbandit.learning.bayes.matrix import Matrix
 
 _NEWTON_STEPS = 12
 _CG_STEPS = 9
@@ -19,19 +18,13 @@ _CONVERGED = 0.3
 class Likelihood:
     """The loss is sum(exposures x softplus(z) - clicks x z), for z = matrix @ weights + offsets."""
 
-    matrix: csr_array
+    matrix: Matrix
     offsets: Floats
     exposures: Floats
     clicks: Floats
 
-    @cached_property
-    def _squared(self) -> csr_array:
-        matrix = self.matrix
-        return csr_array((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape)
-
     def logits(self, weights: Floats) -> Floats:
-        logits: Floats = self.matrix @ weights + self.offsets
-        return logits
+        return self.matrix.by_row(weights) + self.offsets
 
     def derivatives(self, logits: Floats) -> tuple[Floats, Floats]:
         """For each row: observed less expected clicks, and the loss's curvature."""
@@ -41,12 +34,10 @@ class Likelihood:
 
     def precisions(self, curvature: Floats) -> Floats:
         """The diagonal of the Hessian."""
-        diagonal: Floats = curvature @ self._squared
-        return diagonal
+        return self.matrix.squared.by_column(curvature)
 
     def variances(self, weight_variances: Floats) -> Floats:
-        variances: Floats = self._squared @ weight_variances
-        return variances
+        return self.matrix.squared.by_row(weight_variances)
 
     def loss(self, logits: Floats) -> float:
         softplus = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
@@ -66,7 +57,7 @@ def find_mode(
     best = objective(weights, logits)
     for _ in range(_NEWTON_STEPS):
         residuals, curvature = data.derivatives(logits)
-        descent = residuals @ data.matrix - precision * (weights - centre)
+        descent = data.matrix.by_column(residuals) - precision * (weights - centre)
         step, moves = _solve(data, curvature, precision, descent)
         for size in 0.5 ** np.arange(12, dtype=np.float32):
             if (value := objective(weights + size * step, logits + size * moves)) <= best:
@@ -88,7 +79,8 @@ def learnt_shares(
     This is Hutchinson's estimate from the full Hessian: noisy for one weight, good for a group.
     """
     probe = (rng.integers(2, size=len(precision)) * 2 - 1).astype(np.float32)
-    from_data = (curvature * (data.matrix @ probe)) @ data.matrix + (precision - 1) * probe
+    from_data = data.matrix.by_column(curvature * data.matrix.by_row(probe))
+    from_data += (precision - 1) * probe
     return probe * _solve(data, curvature, precision, from_data)[0]
 
 
@@ -96,7 +88,6 @@ def _solve(
     data: Likelihood, curvature: Floats, precision: Floats, target: Floats
 ) -> tuple[Floats, Floats]:
     """Approximately, x such that Hessian @ x = target; and matrix @ x."""
-    matrix, transposed = data.matrix, data.matrix.T
     diagonal = precision + data.precisions(curvature)
     solution, moves = np.zeros_like(target), np.zeros_like(curvature)
     residual = target.copy()
@@ -105,8 +96,8 @@ def _solve(
     for _ in range(_CG_STEPS):
         if size <= max(1e-4 * first, 1e-12):
             break
-        along = matrix @ direction
-        product = transposed @ (curvature * along) + precision * direction
+        along = data.matrix.by_row(direction)
+        product = data.matrix.by_column(curvature * along) + precision * direction
         length = size / float(direction @ product)
         solution += length * direction
         moves += length * along
