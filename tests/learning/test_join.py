@@ -86,6 +86,21 @@ def test_a_slow_partition_holds_the_window_open():
     assert case.totals() == (5, 1)
 
 
+@pytest.mark.parametrize("hours", [-5, 5], ids=["from an outbox", "from a wrong clock"])
+def test_an_event_of_another_time_does_not_end_the_window(hours):
+    case = Case()
+    case.show("r")
+    case.read()
+    event = json.loads(case.records[0].value)
+    stray = event | {"request_id": "stray", "time": event["time"] + 3600 * hours}
+    case.append(json.dumps(stray).encode())
+    case.read()
+    case.show("next")
+    case.read()
+    case.feedback(click("r", "a"))
+    assert case.totals() == (3, 1)
+
+
 def test_the_index_holds_about_one_window():
     case = Case()
     for minute in range(600):

@@ -1,5 +1,6 @@
 """Joining feedback to the decisions it belongs to."""
 
-from adbandit.learning.join.join import Change, Impression, Join
+from adbandit.learning.join.changes import Change, Impression
+from adbandit.learning.join.join import Join
 
 __all__ = ["Change", "Impression", "Join"]

@@ -97,8 +97,12 @@ class JoinIndex:
     def in_slots(self, slots: Sequence[int]) -> list[ImpressionRow]:
         return list(map(ImpressionRow._make, self._select("impressions", "slot", slots)))
 
-    def feedback(self, keys: Sequence[int]) -> list[FeedbackRow]:
-        return list(map(FeedbackRow._make, self._select("feedback", "key", keys)))
+    def feedback(self, keys: Sequence[int]) -> dict[int, dict[str, FeedbackRow]]:
+        """By key and kind."""
+        found: dict[int, dict[str, FeedbackRow]] = {}
+        for row in map(FeedbackRow._make, self._select("feedback", "key", keys)):
+            found.setdefault(row.key, {})[row.kind] = row
+        return found
 
     def close(self) -> None:
         self._db.close()

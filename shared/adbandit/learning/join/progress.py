@@ -6,7 +6,7 @@ from adbandit.events import Offsets
 from adbandit.learning.state import State
 
 _MARKS_A_WINDOW = 16
-_KEPT_WINDOWS = 1.25  # a little over one, to tell a late click from an unknown one
+SPARE_WINDOWS = 0.25  # kept beyond the one, to tell a late click from an unknown one
 
 
 class Progress:
@@ -21,18 +21,23 @@ class Progress:
         self._marks: list[tuple[float, Offsets]] = []
         """Every record before these offsets had happened by this time."""
 
-    def advance(self, end: Offsets, times: Mapping[str, float], behind: frozenset[str]) -> None:
+    def advance(
+        self, end: Offsets, times: Mapping[str, float], logged: float, behind: frozenset[str]
+    ) -> None:
+        """`times` are of each partition's last event, and `logged` is the log's own time."""
         self.end = self.end | end
         self._times.update(times)
         if not self._times:
             return
         latest = max(self._times.values())
         self.now = min((self._times.get(part, self.now) for part in behind), default=latest)
+        # Old events can come late, from an outbox. What lies before them is not old for that.
+        latest = max(latest, logged)
         if not self._marks or abs(latest - self._marks[-1][0]) >= self._window / _MARKS_A_WINDOW:
             self._marks.append((latest, self.end))
 
     def expire(self) -> None:
-        horizon = self.now - self._window * _KEPT_WINDOWS
+        horizon = self.now - self._window * (1 + SPARE_WINDOWS)
         passed = [i for i, (time, _) in enumerate(self._marks) if time < horizon]
         if passed:
             self.start = self._marks[passed[-1]][1]

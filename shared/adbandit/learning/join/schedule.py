@@ -14,6 +14,11 @@ _BUCKETS = 4096  # steps of time in a click window
 _LEVELS = 32  # the impressions of a bucket are released in this many lots
 
 
+def slot(time: float, key: int, window: float) -> int:
+    """An impression's bucket and lot, as one number."""
+    return int(time // (window / _BUCKETS)) * _LEVELS + key % _LEVELS
+
+
 class Schedule:
     def __init__(self, window: float, now: float | None = None) -> None:
         """Impressions from before `now` count as released."""
@@ -28,9 +33,6 @@ class Schedule:
         self._due: Floats = np.full(_BUCKETS + 1, _LEVELS)
         """The level that a bucket should have reached, by age."""
         self._now = 0
-
-    def slot(self, time: float, key: int) -> int:
-        return self._bucket(time) * _LEVELS + key % _LEVELS
 
     def released(self, slot: int) -> bool:
         bucket, lot = divmod(slot, _LEVELS)

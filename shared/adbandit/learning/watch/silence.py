@@ -155,10 +155,13 @@ class Silence(msgspec.Struct):
             else:
                 passed.append(change)
                 continue
-            if gap.keeps(change):
-                (passed if gap.redeemed else gap.waiting).append(change)
-            else:
+            if not gap.keeps(change):
                 self.dropped += change.shown and change.learnt
+            elif gap.redeemed:
+                passed.append(change)
+            else:
+                change.impression = change.impression.detached()
+                gap.waiting.append(change)
         return passed
 
     def _thin(self) -> None:

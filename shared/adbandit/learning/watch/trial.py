@@ -119,10 +119,7 @@ class Trial:
         impression = change.impression
         if len(impression.context) + len(impression.ad.features) > _LARGEST_BYTES:
             return
-        # Raw features are views, which would keep the whole event and its candidates alive.
-        ad = msgspec.structs.replace(impression.ad, features=impression.ad.features.copy())
-        impression = msgspec.structs.replace(impression, context=impression.context.copy(), ad=ad)
-        case = _Case(impression, change.position, False, None)
+        case = _Case(impression.detached(), change.position, False, None)
         try:
             predicted = self._serving(case)
         except ValidationError:
