@@ -57,7 +57,7 @@ def test_it_ends_by_itself_with_the_default_arm_between_random_and_oracle(system
 @pytest.mark.slow
 def test_a_service_that_dies_ends_the_demo_with_a_reason(system):
     demo, _, children = start(system, "10m")
-    demo.children("trainer")[0].kill()
+    eventually(lambda: demo.children("trainer"))[0].kill()
     assert demo.popen.wait(90) == 1
     assert "the trainer has stopped" in demo.output
     assert not any(map(alive, children))

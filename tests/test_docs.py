@@ -60,7 +60,9 @@ def system(tmp_path):
 def run(system, *command):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     env = os.environ | system.env | {"PATH": path}
-    result = subprocess.run(command, cwd=system.folder, env=env, capture_output=True, text=True)
+    result = subprocess.run(
+        command, cwd=system.folder, env=env, capture_output=True, text=True, timeout=600
+    )
     assert result.returncode == 0, f"{command}\n{result.stdout}{result.stderr}"
     return result.stdout
 

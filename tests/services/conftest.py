@@ -7,7 +7,8 @@ from tests.support.processes import SMALL_ARMS, System
 
 @pytest.fixture
 def system(tmp_path):
-    with closing(System(tmp_path, arms=SMALL_ARMS)) as system:
+    # No test here waits for a lease, and one lost in a stall would have events read twice.
+    with closing(System(tmp_path, arms=SMALL_ARMS, trainer={"lease": "1m"})) as system:
         yield system
 
 

@@ -72,12 +72,13 @@ def test_rollback_pin_and_unpin_reach_every_ranker_and_the_trainer(system):
     assert ranker.metric("adbandit_model_pinned") == 1
     command(system, "models", "unpin")
     all_serve(ranker.wait_trained(220, 44))
-    assert reported(ranker)["impressions"] == 520
+    eventually(lambda: reported(ranker)["impressions"] == 520)
 
 
 def test_bad_versions_are_held_back_with_their_reasons(system):
     system.configure(random_share=0.5, arms={"default": {"model": "hybrid"}})
     ranker, trainer = system.start("ranker"), system.start("trainer")
+    trainer.says("training, with")  # of a backlog it would keep barely enough for the check
     ranker.play("a", 600)
     eventually(lambda: reported(ranker)["impressions"] == 600)
     trainer.stop()

@@ -1,6 +1,5 @@
 import re
 import signal
-import socket
 import time
 from contextlib import closing
 
@@ -12,6 +11,7 @@ from adbandit.errors import AdbanditError
 from adbandit.simulation.worlds import load_world
 from adbandit.stores import replay
 from adbandit_services.simulator.traffic import Plan, run_traffic
+from tests.support.daemons import free_port
 from tests.support.processes import System, eventually
 
 KEY = "a-key-for-this-test"
@@ -21,7 +21,9 @@ KEY = "a-key-for-this-test"
 def system(tmp_path_factory):
     arms = {"a": {"model": "blr"}, "b": {"model": "blr"}}
     with closing(System(tmp_path_factory.mktemp("traffic"), api_key=KEY, arms=arms)) as system:
-        system.url = system.start("ranker").url
+        ranker = system.start("ranker")
+        ranker.http.get("/readyz").raise_for_status()
+        system.url = ranker.url
         yield system
 
 
@@ -41,14 +43,16 @@ def logged(system, since, decisions):
 
 def test_late_clicks_are_sent_late_and_none_is_lost_at_the_end(system, capsys):
     world = load_world("demo", users=99, ctr=0.5, late_share=1, click_delay=0.3, dismiss_rate=0)
-    since = time.time()
-    board = run_traffic(system.url, KEY, Plan(world, requests=300))
+    since, checks = time.time(), []  # the first check comes just before the first request
+    board = run_traffic(
+        system.url, KEY, Plan(world, requests=300), lambda: checks.append(time.time())
+    )
     ranked, clicks = logged(system, since, 300)
     assert len(clicks) == sum(arm.clicks for arm in board.arms.values()) > 50
     order = sorted(decision.time for decision in ranked.values())
     between = np.diff(np.searchsorted(order, [(ranked[c.request_id].time, c.time) for c in clicks]))
     assert np.median(between) > 20  # requests that were ranked before the click came
-    assert order[-1] - order[0] > 0.9  # and no faster than the world's 300 a second
+    assert order[-1] - checks[0] > 0.9  # and no faster than the world's 300 a second
     assert re.search(r"Random +Oracle[\s\S]* a .*%[\s\S]* b .*%", capsys.readouterr().out)
 
 
@@ -69,8 +73,7 @@ def test_a_wrong_key_is_an_error_at_once(system):
 
 @pytest.mark.slow
 def test_the_command_waits_for_a_ranker_and_outlives_it(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     with closing(System(tmp_path, api_key=KEY, port=port)) as system:
         url = f"http://127.0.0.1:{port}"
         traffic = system.start("traffic", "--url", url, "--forever", "--rate", 20)

@@ -3,29 +3,34 @@
 Standard library only, so that the script needs no virtual environment.
 """
 
+import atexit
 import base64
 import json
+import random
 import shutil
 import socket
 import subprocess
 import time
 import uuid
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 HOME = ROOT / ".servers"
 STATE = HOME / "state.json"
 KAFKA_LIBS = HOME / "kafka-libs"
-_GIVEN_OUT = set()
+_PORTS = range(10_000, 16_000)  # below those that the kernel gives to other sockets
 
 
 def free_port():
-    while True:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        if port not in _GIVEN_OUT:
-            _GIVEN_OUT.add(port)
+    """It stays free while its server is down: holding its UDP twin keeps other tests off it."""
+    for port in random.SystemRandom().sample(_PORTS, 100):
+        with suppress(OSError), ExitStack() as stack:
+            stack.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+            atexit.register(stack.pop_all().close)
             return port
+    raise RuntimeError(f"no free port was found in {_PORTS}")
 
 
 def listening(port):

@@ -149,6 +149,7 @@ class System:
         self.folder = folder
         self.env = variables({"data_dir": folder / "data", "port": 0, "random_share": 0})
         self.configure(trainer={"port": 0, "publish_every": "1s", "lease": "5s"})
+        self.configure(limits={"queue_time": "1m"})  # a stall of the machine is no overload
         self.configure(**values)
         self._processes = []
         self._numbers = itertools.count()
