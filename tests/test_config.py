@@ -1,3 +1,6 @@
+import tomllib
+from pathlib import Path
+
 import pytest
 
 from adbandit import Bandit
@@ -11,6 +14,7 @@ publish_every = "1m30s"
 [arms.new-one]
 model = "blr"
 """
+BLR = {"model": "blr", "hidden": [8]}
 
 
 @pytest.fixture
@@ -44,11 +48,73 @@ def test_a_variable_reaches_a_section_or_an_arm(path, joint):
     assert (settings.trainer.click_window, arm.hidden, arm.model) == (300, [8, 4], "blr")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_saved_on_windows_reads_the_same(path, encoding):
-    clean = load_settings(path, {})
-    path.write_bytes(FILE.replace("\n", "\r\n").encode(encoding))
-    assert load_settings(path, {}) == clean
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_a_file_reads_the_same_however_it_was_saved(path, encoding, end):
+    path.write_bytes(f'data_dir = "café"{FILE}'.replace("\n", end).encode(encoding))
+    assert load_settings(path, {}) == make_settings(tomllib.loads(FILE) | {"data_dir": "café"})
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ('[Arms.New]\nPolicy = " Thompson "', {"arms": {"New": {"policy": "thompson"}}}),
+        ('[arms.Model]\nmodel = "BLR"\nhidden = 8', {"arms": {"Model": BLR}}),
+        ('[TRAINER]\nclick-window = "1 Hour 30 min "', {"trainer": {"click_window": 5400}}),
+        ('trainer.device = "CPU"', {"trainer": {"device": "cpu"}}),
+        ('" Random Share" = "0.5"', {"random_share": 0.5}),
+        ('log = " kafka://k:9092 "', {"log": "kafka://k:9092"}),
+        ('features.categorical = [" site "]', {"features": {"categorical": ["site"]}}),
+    ],
+)
+def test_letter_case_and_stray_spaces_are_forgiven(path, typed, meant):
+    path.write_text(typed)
+    assert load_settings(path, {}) == make_settings(meant)
+
+
+def test_a_variable_beats_a_key_that_is_spelt_otherwise(path):
+    path.write_text("[Trainer]\nPort = 1\nLease = 3")
+    trainer = load_settings(path, {"ADBANDIT_TRAINER__PORT": "2\r"}).trainer
+    assert (trainer.port, trainer.lease) == (2, 3)
+
+
+def test_a_password_keeps_its_spaces_and_a_path_finds_the_home_folder():
+    sasl = {"sasl_mechanism": "plain", "username": "u", "password": " p "}
+    settings = make_settings({"kafka": sasl, "data_dir": "~/ads"})
+    assert settings.kafka.sasl_mechanism == "PLAIN"
+    assert settings.kafka.password.get_secret_value() == " p "
+    assert settings.data_dir == Path.home() / "ads"
+
+
+@pytest.mark.parametrize(
+    ("text", "environ", "flags", "message"),
+    [
+        ('arms.a.policy = "ubc"', {}, {}, r"a\.toml: arms\.a\.policy: .* \(got 'ubc'\)$"),
+        ("port = 1", {"ADBANDIT_PORT": "x"}, {}, r"^ADBANDIT_PORT: port: .* \(got 'x'\)$"),
+        ("port = 1", {}, {"port": -1}, r"^--port: Input .* \(got -1\)$"),
+        ("No-Such = 1", {}, {}, r"a\.toml: unknown key No-Such$"),
+        ("port = 1\nPort = 2", {}, {}, r"a\.toml: port is given twice"),
+        ("random_share = true", {}, {}, "random_share: takes no true or false"),
+        ('host = "localhost:80"', {}, {}, "host: should be a name or an address alone"),
+        ('[arms]\npolicy = "ucb"', {}, {}, r"as in \[arms\.NAME\]"),
+        ("port = 1\nlease = 10m", {}, {}, r"line 2.* in 'lease = 10m'; values are written"),
+    ],
+)
+def test_an_error_says_where_the_value_came_from(path, text, environ, flags, message):
+    path.write_text(text)
+    with pytest.raises(ConfigError, match=message):
+        load_settings(path, environ, **flags)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["API-Key = x1234", "api_key = 1234", "kafka.password = 1234", 'kafka = "kafka://u:1234@k"'],
+)
+def test_an_error_never_repeats_a_credential(path, text):
+    path.write_text(text)
+    with pytest.raises(ConfigError) as error:
+        load_settings(path, {})
+    assert "1234" not in str(error.value).replace(str(path), "")
 
 
 @pytest.mark.parametrize(
@@ -60,7 +126,7 @@ def test_a_file_saved_on_windows_reads_the_same(path, encoding):
         ({"trainer": {"publish_every": "soon"}}, "trainer.publish_every: should be a duration"),
         ({"arms": {"a": {"learn_from": ["b"]}}}, "names 'b', which is no arm"),
         ({"arms": {"a": {"share": 0}}}, "no arm would get traffic"),
-        ({"arms": {"../a": {}}}, "should match pattern"),
+        ({"arms": {"../a": {}}}, "an arm's name is a letter or digit"),
     ],
 )
 def test_a_bad_setting_is_named(values, message):
@@ -71,12 +137,6 @@ def test_a_bad_setting_is_named(values, message):
 def test_an_unknown_variable_is_named():
     with pytest.raises(ConfigError, match="unknown variable ADBANDIT_PROT"):
         load_settings(environ={"ADBANDIT_PROT": "1"})
-
-
-def test_bad_toml_gives_the_line(path):
-    path.write_text("port = 1\nhost = local")
-    with pytest.raises(ConfigError, match="line 2"):
-        load_settings(path, {})
 
 
 @pytest.mark.parametrize(

@@ -120,6 +120,12 @@ def test_a_returning_user_has_the_same_context_and_updates_keep_their_interval()
     assert "user_id" not in next(build(users=0).visits()).request
 
 
+def test_a_world_file_forgives_letter_case(tmp_path):
+    (tmp_path / "world.toml").write_text('Kind = "Synthetic"\nCTR = 0.5\n[Context]\nTags = 4')
+    world = load_world(tmp_path / "world.toml", **{"Late-Share": 0.1})
+    assert (world.ctr, world.context.tags, world.late_share) == (0.5, 4, 0.1)
+
+
 def test_a_dotted_key_changes_one_entry_of_a_table():
     plain, tagged = load_world("drift").context, load_world("drift", **{"context.tags": 4}).context
     assert (tagged.tags, tagged.categories) == (4, plain.categories)

@@ -12,7 +12,8 @@ class ExperimentSettings(Section):
         default="adbandit", description="A new one deals the users afresh, and starts a new test."
     )
     control: str | None = Field(
-        default=None, description="The arm to beat; default: one named control, or the first."
+        default=None,
+        description="The arm to beat; default: one named control, a passthrough arm, or the first.",
     )
     metric: Literal["ctr", "revenue"] = Field(default="ctr", description="What the verdict is on.")
     alpha: float = Field(

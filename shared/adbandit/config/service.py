@@ -4,11 +4,20 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import ByteSize, Field, FilePath, SecretStr, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    ByteSize,
+    Field,
+    FilePath,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 
 from adbandit.config.base import Duration, Section
 
 Size = Annotated[ByteSize, Field(ge=1)]
+_HOST = r"(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|(?:[0-9A-Fa-f]*:){2,}[0-9A-Fa-f.]*(?:%\w+)?"
 _BROKER = r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::\d{1,5})?"
 
 
@@ -70,6 +79,13 @@ class ServiceSettings(Section):
     kafka: KafkaSettings = KafkaSettings()
     storage: StorageSettings = StorageSettings()
 
+    @field_validator("host")
+    @classmethod
+    def _is_bare(cls, host: str) -> str:
+        if not re.fullmatch(_HOST, host := host.strip("[]"), re.ASCII):
+            raise ValueError("should be a name or an address alone, such as 127.0.0.1 or ::1")
+        return host
+
     @field_validator("log")
     @classmethod
     def _names_brokers(cls, url: SecretStr | None) -> SecretStr | None:
@@ -101,7 +117,9 @@ class TrainerSettings(Section):
         default=600.0, description="The longest that something learnt stays unpublished."
     )
     click_window: Duration = Field(default=3600.0, description="Later clicks are not learnt.")
-    device: str = Field(default="auto", description="auto (a GPU where there is one), cpu, cuda.")
+    device: Annotated[str, AfterValidator(str.lower)] = Field(
+        default="auto", description="auto (a GPU where there is one), cpu, cuda."
+    )
     lease: Duration = Field(
         default=15.0, description="A standby takes over after this much silence from a trainer."
     )

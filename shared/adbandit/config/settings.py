@@ -50,5 +50,8 @@ class Settings(ServiceSettings):
         for name in self.arms:
             for source in self.sources(name):
                 if source not in self.arms:
-                    raise ValueError(f"arms.{name}.learn_from names {source!r}, which is no arm")
+                    raise ValueError(
+                        f"arms.{name}.learn_from names {source!r}, which is no arm; "
+                        f"the arms are {', '.join(self.arms)}"
+                    )
         return self

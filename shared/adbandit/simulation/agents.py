@@ -7,13 +7,14 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 
 from adbandit.bandit import Bandit
 from adbandit.config.arm import ArmSettings, ModelName
+from adbandit.config.problems import explain
+from adbandit.config.text import fold
 from adbandit.errors import ConfigError
 from adbandit.features import Example
 from adbandit.simulation.play import Agent
 from adbandit.simulation.posteriors import POSTERIORS
 from adbandit.simulation.posteriors.settings import ResearchSettings
 from adbandit.simulation.presets import PRESETS, Preset
-from adbandit.simulation.problems import explain
 from adbandit.simulation.research import ResearchAgent
 from adbandit.simulation.respond import RandomAgent
 from adbandit.simulation.runner import AgentFactory
@@ -36,9 +37,10 @@ class _Research(ResearchSettings):
 
 def agent_factory(name: str, preset: str | None = None) -> AgentFactory:
     """As in `hybrid:ucb` or `dropout:thompson:hidden=100/50:dropout=0.3`."""
+    preset = None if preset is None else preset.strip().lower()
     if preset is not None and preset not in PRESETS:
         raise ConfigError(f"no preset {preset}; there are {', '.join(PRESETS)}")
-    if name == "random":
+    if name.lower() == "random":
         return RandomAgent
     model, given = _parse(name)
     chosen = PRESETS[preset] if preset else Preset({}, {}, {})
@@ -55,7 +57,7 @@ def agent_factory(name: str, preset: str | None = None) -> AgentFactory:
 
 
 def _parse(name: str) -> tuple[str, dict[str, Any]]:
-    model, *parts = name.split(":")
+    model, *parts = name.lower().split(":")
     if model not in MODELS:
         raise ConfigError(f"agent {name}: the model should be one of {', '.join(MODELS)}")
     if not parts or "=" in parts[0]:
@@ -65,7 +67,7 @@ def _parse(name: str) -> tuple[str, dict[str, Any]]:
         key, equals, value = part.partition("=")
         if not equals:
             raise ConfigError(f"agent {name}: {part!r} should be setting=value")
-        given[key] = value.replace("/", ",")  # a comma would end the agent's name
+        given[fold(key)] = value.replace("/", ",")  # a comma would end the agent's name
     return model, given
 
 

@@ -5,15 +5,17 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from adbandit.config.loading import read_toml
+from adbandit.config.problems import explain
+from adbandit.config.text import fold
+from adbandit.config.toml import read_toml
 from adbandit.errors import ConfigError
-from adbandit.simulation.problems import explain
 from adbandit.simulation.world import WorldSpec
 from adbandit.simulation.worlds.fitted import FittedSpec
 from adbandit.simulation.worlds.logged import LoggedSpec
 from adbandit.simulation.worlds.pool import PoolSpec
 from adbandit.simulation.worlds.ratings import RatingsSpec
 from adbandit.simulation.worlds.synthetic import SyntheticSpec
+from adbandit.simulation.worlds.traits import Side
 
 _BUILT_IN = Path(__file__).parent / "builtin"
 KINDS: dict[str, type[WorldSpec]] = {
@@ -23,6 +25,7 @@ KINDS: dict[str, type[WorldSpec]] = {
     "ratings": RatingsSpec,
     "logged": LoggedSpec,
 }
+_KEYS = {"kind", *Side.model_fields}.union(*(kind.model_fields for kind in KINDS.values()))
 
 
 def built_in() -> list[str]:
@@ -32,11 +35,12 @@ def built_in() -> list[str]:
 def load_world(name: str | Path, /, **overrides: object) -> WorldSpec:
     """`overrides` replace the file's keys, dotted ones inside a table; None means not given."""
     values = _read(name)
-    kind = KINDS.get(str(values.pop("kind", "synthetic")))
-    if kind is None:
-        raise ConfigError(f"world {name}: kind should be one of {', '.join(KINDS)}")
+    named = values.pop("kind", "synthetic")
+    if (kind := KINDS.get(fold(str(named)))) is None:
+        raise ConfigError(f"world {name}: kind should be one of {', '.join(KINDS)} (got {named!r})")
     fields = kind.model_fields
-    for key, value in overrides.items():
+    for typed, value in overrides.items():
+        key = fold(typed)
         table, dot, inner = key.partition(".")
         if dot and table in fields and isinstance(default := fields[table].default, BaseModel):
             given = values.get(table, default.model_dump())
@@ -54,11 +58,12 @@ def load_world(name: str | Path, /, **overrides: object) -> WorldSpec:
 
 
 def _read(name: str | Path) -> dict[str, Any]:
-    path = _BUILT_IN / f"{name}.toml" if name in built_in() else Path(name)
+    short = name.strip().lower() if isinstance(name, str) else None
+    path = _BUILT_IN / f"{short}.toml" if short in built_in() else Path(name)
     if not path.is_file():
         raise ConfigError(f"no world {name}: give a TOML file or one of {', '.join(built_in())}")
-    values = read_toml(path)
+    values = read_toml(path, _KEYS)
     for key in ("data", "ads"):  # a path in a file is relative to that file
         if isinstance(values.get(key), str):
-            values[key] = path.parent / Path(values[key]).expanduser()
+            values[key] = path.parent / Path(values[key].strip()).expanduser()
     return values
