@@ -1,6 +1,7 @@
 import asyncio
 import socket
 import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -88,6 +89,33 @@ def test_feedback_that_was_not_stored_raises(connect, down, monkeypatch):
         connect(down).feedback(click("r", "a"))
 
 
-def test_an_address_needs_its_scheme():
-    with pytest.raises(AdbanditError, match="http://"):
-        Client("localhost:8000")
+@pytest.mark.parametrize(
+    "url", ["localhost:8000", "http://", "http://127.0.0.1:port", "http://127.0.0.1:80000"]
+)
+def test_an_address_that_cannot_work_is_refused(url):
+    with pytest.raises(AdbanditError, match="http://HOST:PORT"):
+        Client(url)
+
+
+def test_a_timeout_that_would_always_fall_back_is_refused(down):
+    with pytest.raises(AdbanditError, match="timeout is in seconds"):
+        Client(down, timeout=0)
+
+
+class Stranger(BaseHTTPRequestHandler):
+    """A web server that is no ranker."""
+
+    def do_GET(self):
+        self.server.keys.append(self.headers["authorization"])
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b"[1]")
+
+
+def test_a_key_loses_its_line_break_and_another_server_is_told_from_a_ranker(connect):
+    with HTTPServer(("127.0.0.1", 0), Stranger) as server:
+        server.keys = []
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        with pytest.raises(AdbanditError, match="is this the ranker's address"):
+            connect(f"http://127.0.0.1:{server.server_port}", api_key="key\n").status()
+    assert server.keys == ["Bearer key"]

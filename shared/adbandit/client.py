@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, Self, TypeAlias
 
 import httpx
@@ -29,15 +30,17 @@ _logger = logging.getLogger(__name__)
 
 class _Base:
     def __init__(self, url: str, timeout: float, api_key: str | None, fallback: bool) -> None:
-        if not url.startswith(("http://", "https://")):
-            raise AdbanditError("the ranker's address should start with http:// or https://")
+        if not timeout > 0:
+            raise AdbanditError(f"timeout is in seconds and above 0, not {timeout!r}")
         self._timeout, self._fallback = timeout, fallback
         self._failing = False
-        headers = {"content-type": "application/json"}
-        if api_key:
-            headers["authorization"] = f"Bearer {api_key}"
+        headers = {b"content-type": b"application/json"}
+        if api_key := (api_key or "").strip():  # a key read from a file ends in a line break
+            if not api_key.isprintable():
+                raise AdbanditError("the API key has a line break or a control character in it")
+            headers[b"authorization"] = f"Bearer {api_key}".encode()
         self._options: dict[str, Any] = {
-            "base_url": url,
+            "base_url": _address(url),
             "headers": headers,
             "timeout": _PATIENCE,
             "limits": httpx.Limits(
@@ -83,7 +86,7 @@ class _Base:
             return "the ranker did not answer in time"
         if isinstance(error, Unavailable):
             return str(error)
-        return f"cannot reach the ranker: {error or type(error).__name__}"
+        return f"cannot reach the ranker: {str(error) or type(error).__name__}"
 
 
 class Client(_Base):
@@ -125,7 +128,7 @@ class Client(_Base):
 
     def status(self) -> dict[str, Any]:
         try:
-            return dict(_accepted(self._http.get("/status")).json())
+            return _status(self._http.get("/status"))
         except _FAILURES as error:
             raise Unavailable(self._cause(error)) from error
 
@@ -180,7 +183,7 @@ class AsyncClient(_Base):
 
     async def status(self) -> dict[str, Any]:
         try:
-            return dict(_accepted(await self._http.get("/status")).json())
+            return _status(await self._http.get("/status"))
         except _FAILURES as error:
             raise Unavailable(self._cause(error)) from error
 
@@ -197,6 +200,22 @@ class AsyncClient(_Base):
 _FAILURES = (httpx.RequestError, TimeoutError, Unavailable)
 _STALE = (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError)
 """The ranker closed a kept connection; a second try opens a new one."""
+
+
+def _address(url: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL):
+        address = httpx.URL(url.strip())
+        if address.scheme in ("http", "https") and address.host and (address.port or 0) < 2**16:
+            return address
+    raise AdbanditError("the ranker's address should be like http://HOST:PORT, or https://...")
+
+
+def _status(response: httpx.Response) -> dict[str, Any]:
+    content = _accepted(response).content
+    with suppress(ValueError):
+        if isinstance(status := json.loads(content), dict) and "arms" in status:
+            return status
+    raise AdbanditError("the answer is not a status; is this the ranker's address?")
 
 
 def _rank_json(request: RankBody) -> bytes:
@@ -224,7 +243,7 @@ def _accepted(response: httpx.Response) -> httpx.Response:
     code = response.status_code
     if response.is_success:
         return response
-    if code >= 500 or code == 429:
+    if code >= 500 or code in (408, 429):
         raise Unavailable(f"the ranker answered {code}")
     try:
         detail = response.json()["detail"]

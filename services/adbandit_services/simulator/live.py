@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from adbandit.client import FALLBACK_ARM, Client
-from adbandit.errors import AdbanditError, Unavailable
+from adbandit.errors import Unavailable
 from adbandit.schema import RankResponse
 from adbandit.simulation.world import World
 
@@ -22,8 +22,6 @@ def wait_until_ready(client: Client, patience: float, check: Callable[[], None])
         try:
             client.status()
             return
-        except ValueError:
-            raise AdbanditError("/status is not JSON; is this the ranker's address?") from None
         except Unavailable as error:
             if time.monotonic() > deadline:
                 raise Unavailable(f"gave up after {patience:.0f} seconds: {error}") from None
