@@ -11,6 +11,7 @@ import pytest
 
 from adbandit.config import make_settings
 from adbandit.errors import AdbanditError
+from adbandit.files.options import FileKeys
 from adbandit.ranking import Ranker
 from adbandit.snapshot import Snapshot
 from adbandit.stores import LeaseHeld, Publisher, open_registry
@@ -128,6 +129,20 @@ def test_a_column_that_leaks_is_named(tmp_path, train):
     assert "column 'paid' may leak the label" in train.said
 
 
+def test_a_user_id_that_requests_would_not_send_as_a_feature_is_named(tmp_path, train):
+    text = "User ID,cost [EUR],os,click\n" + "u1,1,ios,0\nu2,2,web,1\n"
+    train(write(tmp_path, text), "--no-publish", "--ignore", "cost [EUR]", "--ignore=os,")
+    assert "column 'User ID' is a feature here" in train.said
+    assert "ignored (as asked): cost [EUR], os" in train.said
+    assert not (tmp_path / "data").exists()
+
+
+def test_every_file_key_is_a_flag(capsys):
+    app(["train", "--help"], standalone_mode=False)
+    listed = capsys.readouterr().out
+    assert all(f"--{key.replace('_', '-')} " in listed for key in FileKeys.model_fields)
+
+
 def test_criteo_files_are_read(tmp_path, train):
     rng = random.Random(0)
     marks = [rng.random() < 0.25 for _ in range(600)]
@@ -150,8 +165,9 @@ def test_a_bad_file_ends_in_one_message(tmp_path):
     write(tmp_path, impressions(5) + "7,1,30,perhaps\n")
     command = [sys.executable, "-m", "adbandit_services", "train", "log.csv", "--json"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert (run.returncode, run.stdout) == (1, "") and "Traceback" not in run.stderr
-    assert run.stderr.splitlines()[-1].startswith("adbandit: log.csv, line 7, column 'click'")
+    assert (run.returncode, run.stdout) == (1, "")
+    [message] = run.stderr.splitlines()
+    assert message.startswith("adbandit: log.csv, line 7, column 'click'")
 
 
 @pytest.mark.slow

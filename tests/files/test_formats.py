@@ -118,6 +118,10 @@ def test_several_files_are_one_log(tmp_path):
     assert examples(ClickLog(paths)) == EXPECTED
 
 
+def test_a_file_that_is_given_twice_is_reported(tmp_path):
+    assert "is given 2 times" in ClickLog([write(tmp_path, CLEAN)] * 2).warnings[0]
+
+
 def test_a_column_that_one_file_lacks_is_reported(tmp_path):
     paths = [write(tmp_path, CLEAN), write(tmp_path, "ad_id,city,click\n1,Rome,0\n", "b.csv")]
     assert "lacks spend, member" in ClickLog(paths).warnings[0]
@@ -163,13 +167,15 @@ def test_parquet_types_become_request_values(tmp_path):
             "cost": [Decimal("1.50"), None],
             "os": pa.array(["ios", None]).dictionary_encode(),
             "seen": pa.array([1, 2], pa.timestamp("ns", "Asia/Tokyo")),
+            "day": pa.array([19_000, 19_001], pa.date32()),
+            "until": pa.array([None, 2**31 - 1], pa.date32()),  # a database's "infinity"
             "tags": [[1, 2], None],
             "__index_level_0__": [5, 6],
         }
     )
     first, second = examples(opened(tmp_path, parquet(table)))
     assert first.context == {"share": 0.1, "cost": 1.5, "os": "ios", "tags": ["1", "2"]}
-    assert second.context == {}
+    assert second.context.keys() <= {"until"}
 
 
 @pytest.mark.parametrize(
@@ -177,6 +183,7 @@ def test_parquet_types_become_request_values(tmp_path):
     [
         ("", "is empty"),
         (HEADER, "no rows of data"),
+        ("{}\n{}\n", "no rows of data"),
         (CLEAN + "1,Rome\n", r"line 5: expected 5 cells, found 2.*column 'spend'"),
         (CLEAN + "1,Rome,1,5,true,0\n", "line 5: expected 5 cells, found 6"),
         (CLEAN + '1,"Rome,2,true,0\n' + ROWS[0], "line 5: a quotation mark"),

@@ -34,6 +34,11 @@ def test_positions_count_from_zero_where_the_file_has_a_zero(tmp_path):
     assert [example.position for example in examples(log)] == [0, 2]
 
 
+def test_positions_may_be_json_strings(tmp_path):
+    text = "".join(f'{{"position": "{n}", "ad_id": "a", "click": "0"}}\n' for n in (1, 2))
+    assert [example.position for example in examples(opened(tmp_path, text))] == [0, 1]
+
+
 def test_a_bad_propensity_matters_only_to_those_who_ask_for_it(tmp_path):
     log = opened(tmp_path, LOG.replace("0.125", "0"))
     assert len(examples(log)) == 2
@@ -60,6 +65,8 @@ def test_the_rarer_of_two_unknown_labels_is_the_click(tmp_path):
         ('{"a": 1}\n{"a": 1, "click": 1}\n', {}, "line 1, column 'click': the label is missing"),
         (LOG + "2,,1,1.5,0,1,a,b\n", {"position": "3"}, "line 4, column 'position': '1.5'"),
         (LOG + "2,,1.2E+17,1,0,1,a,b\n", {}, "line 4, column 'item_id': a spreadsheet has"),
+        ('{"ad_id": ["a", "b"], "click": 1}\n', {}, "line 1, column 'ad_id': the ad id is a list"),
+        ('{"a": 1, "click": [0, 1]}\n', {}, "line 1, column 'click': the label is a list"),
         (LOG, {"label": "clik"}, "--label: .* no column 'clik'; did you mean 'click'"),
         (LOG, {"label": "8"}, "numbered 0 to 7"),
         (LOG, {"ignore": ["nothing"]}, "--ignore: .* no column 'nothing'"),

@@ -1,6 +1,7 @@
 """A value means the same in a file as in a /rank request."""
 
 import json
+from itertools import product
 
 import pytest
 from hypothesis import given, settings
@@ -34,6 +35,8 @@ def values(log):
         ("country", ["NA", "DE", ""], ["NA", "DE", None]),
         ("member", ["TRUE", "false", "NA"], [True, False, None]),
         ("tags", ["['a', 'b']", "[]", "[1]"], [["b", "a"], [], ["1"]]),
+        ("tags", [r'[""\ud83d\ude00"", null]', r'[""a\/b"", true]'], [["😀"], ["a/b", "true"]]),
+        ("tags", [r"['\ud83d']", "['a']", "['b']"], [r"['\ud83d']", ["a"], ["b"]]),
         ("age", [*range(40), *["unknown"] * 30], [*range(40), *["unknown"] * 30]),
     ],
 )
@@ -68,10 +71,20 @@ def test_any_float_is_read_back_exactly_with_either_decimal_mark(number):
         assert to_number(text, shape_of(text), mark) == number
 
 
+@pytest.mark.parametrize(("mark", "thousands"), [".,", ",.", ", ", ".'"])
+def test_a_number_is_read_back_at_any_size_and_precision(mark, thousands):
+    for number, places, grouped in product(
+        [0.875, -0.125, 12.375, 1234.5, 7e6], range(6), ["", ","]
+    ):
+        text = f"{number:{grouped}.{places}f}".translate(str.maketrans(".,", mark + thousands))
+        assert to_number(text, shape_of(text), mark) == round(number, places), text
+
+
 @pytest.mark.parametrize(
     ("cells", "separator", "options", "expected"),
     [
         (["1,234", "0,5"], ",", {}, 1.234),
+        (["0,875", "5"], ";", {}, 0.875),
         (["1,234", "0.5"], ",", {}, 1234),
         (["1.234", "0,5"], ";", {}, 1234),
         (["1.234", "5"], ",", {}, 1.234),

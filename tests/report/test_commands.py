@@ -55,7 +55,7 @@ def test_a_model_is_evaluated_on_the_event_log(data):
     [
         ("models rollback", "several arms; give --arm one of: control, new"),
         ("models pin 99 --arm=new", "there is no version 99"),
-        ("evaluate --arm=new --policy=best", "policy: Input should be 'ucb'"),
+        ("evaluate --arm=new --policy=best", "--policy: Input should be 'ucb'"),
         ("evaluate --target=p", "no file was named"),
         ("report --data-dir=nowhere", "there are no models in nowhere"),
     ],
@@ -74,6 +74,18 @@ def test_a_nearly_deterministic_file_gets_a_warning_with_the_effective_sample_si
         assert "effective sample size is 9 of 2,000" in result.stderr
     with pytest.raises(AdbanditError, match="row 1 of column 'ad_id'"):
         run("evaluate", file, "--target=ad_id")
+
+
+def test_a_file_with_more_positions_than_ads_is_refused(tmp_path):
+    (file := tmp_path / "log.csv").write_text("ad_id,position,propensity,click\na,0,1,0\nb,2,1,1")
+    with pytest.raises(AdbanditError, match="3 positions, and only 2 ads"):
+        run("evaluate", file, f"--data-dir={tmp_path}")
+
+
+def test_an_interval_of_ctr_ends_at_one(tmp_path):
+    (file := tmp_path / "log.csv").write_text("ad_id,propensity,click\na,0.5,1\nb,0.5,0\nb,0.5,1")
+    result = json.loads(run("evaluate", file, "--json", f"--data-dir={tmp_path}").stdout)
+    assert {one["high"] for one in [result["logged"], *result["estimates"].values()]} == {1}
 
 
 @pytest.mark.skipif(not OPEN_BANDIT.exists(), reason="the Open Bandit files are absent")

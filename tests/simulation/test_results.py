@@ -121,12 +121,22 @@ def test_each_published_figure_stands_beside_an_agent_that_is_run(paper, tmp_pat
             assert set(figures) <= set(experiment.agents)
 
 
+def test_a_click_file_is_described_once_with_its_leak(tmp_path):
+    (file := tmp_path / "log.csv").write_text("ad_id,paid,click\n" + "a,0,0\nb,1.5,1\n" * 30)
+    flags = ["--agents=Random", "--seeds=2", "--jobs=1", "--data", file, "--out", tmp_path]
+    said = simulate("--world=Logged", *flags).stderr
+    assert "context (number): paid" in said
+    assert said.count("add --set ignore=paid") == 1
+    assert "leak" not in simulate("--world=logged", "--set=ignore=paid", *flags).stderr
+
+
 @pytest.mark.parametrize(
     "args, message",
     [
         ("--world moon", "no world moon: give a TOML file or one of"),
         ("--seeds 0", "--seeds is a count"),
         ("--seeds five", "--seeds is a count"),
+        ("--seeds 100000000000000000000", "--seeds is a count"),
         ("--set ctr", "should be KEY=VALUE"),
         ("--set context.tag=3", "unknown key context.tag"),
         ("--data clicks.csv", "reads no data"),

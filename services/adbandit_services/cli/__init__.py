@@ -4,6 +4,7 @@ Each command module imports the library inside its function, which keeps `--help
 """
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -26,9 +27,27 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _module in (demo, serve, train, simulate, traffic, evaluate, report, models, export):
     _module.register(app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"adbandit {version('adbandit')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _flags(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the release.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
@@ -36,6 +55,8 @@ def main() -> None:
         app(prog_name="adbandit")
     except AdbanditError as error:
         sys.exit(f"adbandit: {error}")
+    except MemoryError:
+        sys.exit("adbandit: out of memory; is a size in the flags or the settings too large?")
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         sys.exit(f"adbandit: {where}{error.strerror or error}")

@@ -1,45 +1,63 @@
 """The flags that describe click files, and opening them, for every command that reads some."""
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from adbandit.files.options import FileOptions
-
 if TYPE_CHECKING:
     from adbandit.files.log import ClickLog
+    from adbandit.files.options import FileOptions
 
 _MOST_NAMED = 16
 _ROLES = ("label", "ad id", "position", "propensity", "ad feature", "context", "extra", "ignored")
+_FLAGS = {
+    "label": ("COL", "The label: a column's name, or its number from 0."),
+    "click_value": ("TEXT", "The label's value that means a click."),
+    "ad_id": ("COL", "The ad's id."),
+    "position": ("COL", "The slot, counted from 0 or from 1."),
+    "propensity": ("COL", "The logged chance of showing this ad here."),
+    "ad_features": ("A,B", "Ad features; the rest are context."),
+    "ads": ("FILE", "More ad features, a row for each ad id."),
+    "categorical": ("A,B", "Columns whose numbers are codes."),
+    "ignore": ("A,B", "Columns that are no features."),
+    "format": ("NAME", "csv, tsv, jsonl, parquet or criteo. [default: by content]"),
+    "columns": ("A,B", "Names for a file without a header."),
+    "decimal": ("MARK", "The decimal mark, where 1,234 could be either."),
+}
 
 
-def _option(metavar: str, text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(metavar=metavar, help=text, show_default=False)
-    return option
+def with_file_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Put the flags in the place of a command's first parameter, which gets their `FileOptions`."""
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        from adbandit.files.options import FileOptions
+
+        flags = {name: flag for name in _FLAGS if (flag := given.pop(name)) is not None}
+        # A list flag takes `a,b`, and may be repeated.
+        lists = {name: ",".join(flag) for name, flag in flags.items() if isinstance(flag, list)}
+        command(FileOptions(**flags | lists), **given)
+
+    _, *own = inspect.signature(command).parameters.values()
+    parameters = [*own, *map(_parameter, _FLAGS)]
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
 
 
-Label = Annotated[str | None, _option("COL", "The label: a column's name, or its number from 0.")]
-ClickValue = Annotated[str | None, _option("TEXT", "The label's value that means a click.")]
-AdId = Annotated[str | None, _option("COL", "The ad's id.")]
-Position = Annotated[str | None, _option("COL", "The slot, counted from 0 or from 1.")]
-Propensity = Annotated[str | None, _option("COL", "The logged chance of showing this ad here.")]
-AdFeatures = Annotated[list[str] | None, _option("A,B", "Ad features; the rest are context.")]
-Ads = Annotated[Path | None, _option("FILE", "More ad features, a row for each ad id.")]
-Categorical = Annotated[list[str] | None, _option("A,B", "Columns whose numbers are codes.")]
-Ignore = Annotated[list[str] | None, _option("A,B", "Columns that are no features.")]
-Columns = Annotated[list[str] | None, _option("A,B", "Names for a file without a header.")]
-Decimal = Annotated[str | None, _option("MARK", "The decimal mark, where 1,234 could be either.")]
-Format = Annotated[
-    str | None, _option("NAME", "csv, tsv, jsonl, parquet or criteo. [default: by content]")
-]
-
-
-def names(flags: Sequence[str] | None) -> list[str]:
-    """A list flag takes `a,b`, and may be repeated."""
-    return [name.strip() for flag in flags or () for name in flag.split(",") if name.strip()]
+def _parameter(name: str) -> inspect.Parameter:
+    metavar, text = _FLAGS[name]
+    kind = list[str] | None if metavar == "A,B" else str | None
+    option = typer.Option(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
+    annotation = Annotated[kind, option]  # type: ignore[valid-type]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
 
 
 @contextmanager
@@ -48,9 +66,15 @@ def progress_bar(task: str) -> Iterator[Callable[[float], None]]:
     from rich.console import Console
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), redirect_stdout=False) as bar:
+    console = Console(stderr=True)
+    with Progress(console=console, redirect_stdout=False) as bar:
         job = bar.add_task(f"{task:<9}", total=1)
-        yield lambda done: bar.update(job, completed=done)
+        try:
+            yield lambda done: bar.update(job, completed=done)
+        except BaseException:
+            # The error's message stands alone.
+            bar.live.transient, console.quiet = True, not console.is_terminal
+            raise
         bar.update(job, completed=1)
 
 
@@ -62,14 +86,20 @@ def warn(message: str) -> None:
     tell(f"warning: {message}")
 
 
-def open_log(paths: Sequence[Path], options: FileOptions) -> "ClickLog":
+def open_log(
+    paths: Sequence[Path], options: "FileOptions", reword: Callable[[str], str] = str
+) -> "ClickLog":
     """Check the files, and tell the user on stderr how they are read and what looks wrong."""
     from adbandit.files.leaks import find_leaks
     from adbandit.files.log import ClickLog
+    from adbandit.files.source import FileError
 
-    with progress_bar("Reading") as progress:
-        log = ClickLog(paths, options, progress)
-        leaks = list(find_leaks(chunk.examples for chunk in log.chunks()))
+    try:
+        with progress_bar("Reading") as progress:
+            log = ClickLog(paths, options, progress)
+            leaks = list(find_leaks(chunk.examples for chunk in log.chunks()))
+    except FileError as error:
+        raise FileError(reword(str(error))) from None
     groups: dict[str, list[str]] = {}
     for column, role, detail in sorted(log.roles, key=lambda told: _ROLES.index(told.role)):
         groups.setdefault(f"{role} ({detail})" if detail else role, []).append(column)
@@ -79,5 +109,5 @@ def open_log(paths: Sequence[Path], options: FileOptions) -> "ClickLog":
             columns = [*columns[: _MOST_NAMED - 2], more, columns[-1]]
         tell(f"  {role}: {', '.join(columns)}")
     for message in (*log.warnings, *leaks):
-        warn(message)
+        warn(reword(message))
     return log

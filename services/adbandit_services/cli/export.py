@@ -28,7 +28,8 @@ def export(
         Path | None, typer.Option(help="FILE.jsonl, .jsonl.gz or .parquet. [default: stdout]")
     ] = None,
     format: Annotated[
-        Format | None, typer.Option(help="[default: by the file's name, or else jsonl]")
+        Format | None,
+        typer.Option(case_sensitive=False, help="[default: by the file's name, or else jsonl]"),
     ] = None,
     config: Config = None,
     data_dir: DataDir = None,
@@ -69,10 +70,12 @@ def _output(out: Path | None) -> Iterator[BinaryIO]:
         return
     if not out.parent.is_dir():
         raise AdbanditError(f"cannot write {out}: there is no folder {out.parent}")
+    if out.is_dir():
+        raise AdbanditError(f"{out} is a folder; give --out a file, such as {out / 'events.jsonl'}")
     direct = out.is_symlink() or (out.exists() and not out.is_file())  # such as /dev/stdout
     path = out if direct else out.with_name(f".{out.name}.partial")
     try:
-        with gzip.open(path, "wb") if out.suffix == ".gz" else path.open("wb") as file:
+        with gzip.open(path, "wb") if out.suffix.lower() == ".gz" else path.open("wb") as file:
             yield cast(BinaryIO, file)
         if not direct:
             path.replace(out)

@@ -1,17 +1,18 @@
 """`adbandit models`: seeing an arm's versions, and choosing the one that serves."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adbandit.errors import AdbanditError
-from adbandit_services.cli.options import Config, DataDir, Json
+from adbandit.errors import AdbanditError, FormatError
+from adbandit_services.cli.options import Arm, Config, DataDir, Json
 
 if TYPE_CHECKING:
     from adbandit.stores import Catalog, ModelRegistry
-
-Arm = Annotated[str | None, typer.Option(help="Needed where there are several.")]
 
 
 def register(app: typer.Typer) -> None:
@@ -55,10 +56,7 @@ def rollback(
     data_dir: DataDir = None,
 ) -> None:
     """Serve an earlier version, and have the trainer go on from its weights."""
-    from adbandit_services.cli.registry import choose_arm, opened
-
-    with opened(config, data_dir) as (settings, registry):
-        name = choose_arm(arm, settings)
+    with _one_arm(arm, config, data_dir) as (name, registry):
         wanted = _previous(name, registry.catalog(name)) if version is None else version
         _check_usable(registry, name, wanted)
         catalog = registry.amend(name, lambda catalog: catalog.rolling_back(wanted))
@@ -73,10 +71,7 @@ def pin(
     data_dir: DataDir = None,
 ) -> None:
     """Serve one version until `unpin`, even one that is held back. Learning goes on."""
-    from adbandit_services.cli.registry import choose_arm, opened
-
-    with opened(config, data_dir) as (settings, registry):
-        name = choose_arm(arm, settings)
+    with _one_arm(arm, config, data_dir) as (name, registry):
         if (wanted := registry.catalog(name).serving if version is None else version) is None:
             raise AdbanditError(f"arm {name} has no version to pin yet")
         _check_usable(registry, name, wanted)
@@ -86,12 +81,19 @@ def pin(
 
 def unpin(arm: Arm = None, config: Config = None, data_dir: DataDir = None) -> None:
     """Serve the newest version that is not held back, and each good one after it."""
+    with _one_arm(arm, config, data_dir) as (name, registry):
+        catalog = registry.unpin(name)
+    typer.echo(f"Arm {name} is not pinned, and serves version {catalog.serving or 0}.")
+
+
+@contextmanager
+def _one_arm(
+    arm: str | None, config: Path | None, data_dir: Path | None
+) -> Iterator[tuple[str, "ModelRegistry"]]:
     from adbandit_services.cli.registry import choose_arm, opened
 
     with opened(config, data_dir) as (settings, registry):
-        name = choose_arm(arm, settings)
-        catalog = registry.unpin(name)
-    typer.echo(f"Arm {name} is not pinned, and serves version {catalog.serving or 0}.")
+        yield choose_arm(arm, settings), registry
 
 
 def _previous(arm: str, catalog: "Catalog") -> int:
@@ -102,7 +104,6 @@ def _previous(arm: str, catalog: "Catalog") -> int:
 
 
 def _check_usable(registry: "ModelRegistry", arm: str, version: int) -> None:
-    from adbandit.errors import FormatError
     from adbandit.snapshot import Snapshot
 
     registry.catalog(arm).find(version)

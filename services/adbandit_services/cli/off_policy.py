@@ -1,9 +1,8 @@
 """The work of `adbandit evaluate`: find the target and the traffic, and word the result."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,15 +51,16 @@ def on_log(choice: Choice, reward: Reward) -> Evaluation:
 
 def on_files(paths: Sequence[Path], options: FileOptions, choice: Choice) -> Evaluation:
     if options.extra:
-        return evaluate_column(_rows(open_log(paths, options), "Weighing"), options.extra[0])
+        with closing(_rows(open_log(paths, options), "Weighing")) as rows:
+            return evaluate_column(rows, options.extra[0])
     settings, target = _find_target(choice)
     known = target.snapshot.encoder.categorical if target.snapshot else []
     known = [*known, *settings.features.categorical]
-    log = open_log(paths, replace(options, known_categorical=known))
-    tasks = iter(["Listing", "Weighing"])
+    log = open_log(paths, options.but(known_categorical=known))
     if target.snapshot:
         tell("If the model has learnt these rows, the estimates are too high.")
-    return evaluate_rows(lambda: _rows(log, next(tasks)), target)
+    with closing(_rows(log, "Listing")) as first, closing(_rows(log, "Weighing")) as second:
+        return evaluate_rows(iter([first, second]).__next__, target)
 
 
 def summary(result: Evaluation) -> str:
@@ -88,7 +88,8 @@ def summary(result: Evaluation) -> str:
     return "\n".join(lines)
 
 
-def _rows(log: ClickLog, task: str) -> Iterator[tuple[Example, float, Value]]:
+def _rows(log: ClickLog, task: str) -> Generator[tuple[Example, float, Value], None, None]:
+    """Closing it takes its progress bar down, which must come before an error is printed."""
     with progress_bar(task) as progress:
         for chunk in log.chunks(propensities=True, progress=progress):
             assert chunk.propensities is not None
@@ -114,7 +115,8 @@ def _target(settings: Settings, registry: ModelRegistry | None, choice: Choice) 
     policy = choice.policy or (arm.policy if snapshot or choice.arm else "random")
     values = arm.model_dump(exclude={"learn_from", "start_from"}) | {"policy": policy, "share": 1}
     values["model"] = snapshot.model if snapshot else arm.model
-    return Target(name, make_settings({"arms": {name: values}}).arms[name], snapshot)
+    checked = make_settings({"arms": {name: values}}, {("arms", name, "policy"): "--policy"})
+    return Target(name, checked.arms[name], snapshot)
 
 
 def _snapshot(registry: ModelRegistry | None, arm: str, version: int | None) -> Snapshot | None:

@@ -9,4 +9,5 @@ Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.", sh
 DataDir = Annotated[
     Path | None, typer.Option(help="Where events and models are kept. [default: adbandit-data]")
 ]
+Arm = Annotated[str | None, typer.Option(help="Needed where there are several.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from adbandit.errors import ConfigError
-from adbandit_services.cli.world_options import Data, Keys, parse_keys
+from adbandit_services.cli.world_options import Data, Keys, check_click_files, parse_keys
 
 if TYPE_CHECKING:
     from adbandit.simulation.reporting.tables import Section
@@ -60,7 +60,10 @@ def simulate(
         factories = {name: agent_factory(name, preset) for name in _names(agents or [_AGENTS])}
         experiments = [plain_experiment(world or _WORLD, spec, factories)]
     else:
-        experiments = _of_paper(paper, data, full, overrides, agents)
+        experiments = _of_paper(paper.lower(), data, full, overrides, agents)
+    if out.is_file():
+        raise ConfigError(f"--out names a folder for two files, and {out} is a file")
+    check_click_files(experiment.world for experiment in experiments)
     out.mkdir(parents=True, exist_ok=True)
     title, sections = f"adbandit simulate{f': {paper.title()}' if paper else ''}", []
     for experiment in experiments:
@@ -98,10 +101,10 @@ def _seeds(text: str) -> list[int]:
             first, dash, last = part.partition("-")
             seeds += range(int(first), int(last if dash else first) + 1)
         seeds = list(range(seeds[0])) if text.strip().isdecimal() else seeds
-    except ValueError:
+    except (ValueError, OverflowError):
         seeds = []
     if not seeds:
-        raise ConfigError("--seeds is a count (5), a range (10-14) or a list (3,7)")
+        raise ConfigError(f"--seeds is a count (5), a range (10-14) or a list (3,7), not {text!r}")
     return list(dict.fromkeys(seeds))
 
 

@@ -8,7 +8,13 @@ from typing import Annotated
 import typer
 
 from adbandit.errors import ConfigError
-from adbandit_services.cli.world_options import Data, Keys, parse_keys, parse_seconds
+from adbandit_services.cli.world_options import (
+    Data,
+    Keys,
+    check_click_files,
+    parse_keys,
+    parse_seconds,
+)
 
 
 def register(app: typer.Typer) -> None:
@@ -42,4 +48,5 @@ def traffic(
     from adbandit_services.simulator.traffic import Plan, run_traffic
 
     spec = load_world(world, **{"data": data, **parse_keys(keys)})
+    check_click_files([spec])
     run_traffic(url, os.environ.get("ADBANDIT_API_KEY"), Plan(spec, seed, rate, requests, seconds))

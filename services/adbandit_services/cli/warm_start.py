@@ -4,11 +4,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from adbandit.config import Settings
+from adbandit.config.text import fold
 from adbandit.evaluation.quality import Quality, Tally
 from adbandit.features import Example
 from adbandit.files.log import ClickLog
@@ -34,12 +36,15 @@ def warm_start(
     settings: Settings, paths: Sequence[Path], options: FileOptions, plan: Plan
 ) -> dict[str, Any]:
     with ExitStack() as stack:
+        if not plan.publish and not settings.data_dir.exists():  # or opening it would create it
+            scratch = Path(stack.enter_context(TemporaryDirectory()))
+            settings = settings.model_copy(update={"data_dir": scratch})
         publisher = Publisher(settings, plan.arm)
         # The lease comes first, so that a running trainer refuses us before the long work.
         # A run that stores nothing needs none, and may go on beside that trainer.
         stack.enter_context(publisher if plan.publish else closing(publisher.registry))
         log = open_log(paths, options)
-        _check_size(log, settings)
+        _check_log(log, settings)
         split = max(log.rows - round(log.rows * plan.holdout), 1)
         learner, resumed = _learner(settings, publisher, log, plan)
         stack.enter_context(closing(learner))
@@ -60,12 +65,18 @@ def warm_start(
     }
 
 
-def _check_size(log: ClickLog, settings: Settings) -> None:
+def _check_log(log: ClickLog, settings: Settings) -> None:
     if log.clicks in (0, log.rows):
         warn(f"{'every' if log.clicks else 'no'} row is a click; is the label right?")
     for side in ("context", "ad feature"):
         if (count := sum(told.role == side for told in log.roles)) > settings.limits.features:
             warn(f"{count} {side} columns, but limits.features lets a request send fewer")
+    for told in log.roles:
+        if told.role == "context" and fold(told.column) == "user_id":
+            warn(
+                f"column {told.column!r} is a feature here, and a request's own user_id is none: "
+                f"send it in `context` too, or add --ignore {told.column}"
+            )
 
 
 def _learner(

@@ -1,12 +1,17 @@
 """Flags that the commands which play a world share."""
 
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from adbandit.errors import ConfigError
+from adbandit_services.cli.click_files import open_log
+
+if TYPE_CHECKING:
+    from adbandit.simulation.world import WorldSpec
 
 Data = Annotated[
     Path | None, typer.Option(help="The file or folder of a world that is made from real data.")
@@ -31,6 +36,16 @@ def parse_keys(pairs: list[str] | None) -> dict[str, object]:
     return keys
 
 
+def check_click_files(worlds: Iterable["WorldSpec"]) -> None:
+    """Say once for each file how it is read and what looks wrong, before any run begins."""
+    from adbandit.simulation.datasets.clicks import ClickFileSpec, with_keys
+
+    files = [(world.data, world.options) for world in worlds if isinstance(world, ClickFileSpec)]
+    for data, options in dict.fromkeys(files):
+        if not data.is_dir():
+            open_log([data], options, with_keys)
+
+
 def parse_seconds(text: str) -> float:
     from pydantic import TypeAdapter, ValidationError
 
@@ -39,4 +54,4 @@ def parse_seconds(text: str) -> float:
     try:
         return float(TypeAdapter(Duration).validate_python(text))
     except ValidationError:
-        raise ConfigError("--duration should be above 0, such as 90, 90s or 10m") from None
+        raise ConfigError(f"--duration is above 0, such as 90, 90s or 10m, not {text!r}") from None

@@ -97,7 +97,12 @@ class Estimators:
         size = sums["logged"].sum() / self._clicks if self._clicks else 1.0
 
         def estimate(totals: Floats, bases: Floats, count: float = effective) -> Estimate | None:
-            return _estimate(totals, bases, z, size / count) if count and bases.any() else None
+            if not count or not bases.any():
+                return None
+            found = _estimate(totals, bases, z, size / count)
+            if reward == "ctr":
+                found.high = min(found.high, max(found.value, 1.0))
+            return found
 
         return Evaluation(
             target=target,

@@ -48,7 +48,9 @@ def evaluate_rows(
 
 def _catalogue(examples: Iterable[Example]) -> dict[str, Features]:
     features: dict[str, Features] = {}
+    slots = 0
     for number, example in enumerate(examples):
+        slots = max(slots, example.position + 1)
         if example.ad_id is None:
             raise AdbanditError(
                 f"row {number + 1:,} names no ad: give the ad's column with --ad-id, or the "
@@ -60,6 +62,11 @@ def _catalogue(examples: Iterable[Example]) -> dict[str, Features]:
                 f"the file has over {_MOST_ADS:,} ads, too many to be each row's candidates: "
                 "give the target's probabilities with --target"
             )
+    if slots > len(features):
+        raise AdbanditError(
+            f"the file has {slots:,} positions, and only {len(features):,} ads to fill them: "
+            "check --ad-id and --position, or give the target's probabilities with --target"
+        )
     return features
 
 

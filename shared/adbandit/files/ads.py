@@ -1,6 +1,5 @@
 """Ad features from a second file, a row for each ad."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from adbandit.files.cells import to_id
@@ -17,8 +16,7 @@ class AdFile:
 
     def __init__(self, path: Path, id_name: str, options: FileOptions) -> None:
         # A column's number counts in the log, not here.
-        options = replace(
-            options,
+        options = options.but(
             format=None,
             columns=(),
             label=None,

@@ -4,7 +4,10 @@ import ast
 import math
 import re
 import sys
+from contextlib import suppress
 from enum import Enum, auto
+
+from pydantic_core import from_json
 
 from adbandit.files.source import Cell
 
@@ -29,14 +32,16 @@ NUMBERS = (Shape.WHOLE, Shape.POINT, Shape.COMMA, Shape.EITHER)
 
 _SPACES = " \u00a0\u202f'\u2019"
 _SIGN = "[-+\u2212]?"
+_LEAD = r"[1-9]\d{0,2}"  # before a thousands mark; 0,875 can only be a fraction
+_SPACED = rf"{_LEAD}(?:[{_SPACES}]\d{{3}})+"
 _POWER = r"(?:e[-+]?\d{1,3})?"
 _TIME = r"(?:\d{4}[-/]\d\d[-/]\d\d|\d\d?[./]\d\d?[./]\d{4})(?:[t ]\d\d?:\d\d.*)?"
 _PATTERNS = {
     Shape.CODE: r"[-+]?(?:0\d+|\d{16,})",
-    Shape.WHOLE: rf"{_SIGN}(?:\d+|[1-9]\d{{0,2}}(?:[{_SPACES}]\d{{3}})+)(?:[.,]00?|\.)?",
-    Shape.EITHER: rf"{_SIGN}[1-9]\d{{0,2}}[.,]\d{{3}}",
-    Shape.POINT: rf"{_SIGN}(?:\d*\.?\d+{_POWER}|\d{{1,3}}(?:[,{_SPACES}]\d{{3}})+(?:\.\d+)?)",
-    Shape.COMMA: rf"{_SIGN}(?:\d*,\d+{_POWER}|\d{{1,3}}(?:[.{_SPACES}]\d{{3}})+(?:,\d+)?)",
+    Shape.WHOLE: rf"{_SIGN}(?:\d+|{_SPACED})(?:[.,]00?|\.)?",
+    Shape.EITHER: rf"{_SIGN}{_LEAD}[.,]\d{{3}}",
+    Shape.POINT: rf"{_SIGN}(?:\d*\.?\d+{_POWER}|(?:{_SPACED}|{_LEAD}(?:,\d{{3}})+)(?:\.\d+)?)",
+    Shape.COMMA: rf"{_SIGN}(?:\d*,\d+{_POWER}|(?:{_SPACED}|{_LEAD}(?:\.\d{{3}})+)(?:,\d+)?)",
     Shape.MISSING: r"|\?|null|nan|\\n|<na>|#n/a",
     Shape.BLANK: r"na|n/a|none|nat|-|\.",
     Shape.BOOLEAN: "true|false",
@@ -90,11 +95,17 @@ def to_number(text: str, shape: Shape, decimal: str = ".") -> int | float | None
 
 def to_list(text: str) -> list[str] | None:
     """A list as JSON or Python writes it."""
-    try:
-        items = ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        return None
-    return [str(item) for item in items if item is not None] if isinstance(items, list) else None
+    for parse in (from_json, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            if isinstance(items := parse(text), list):
+                members = [_member(item) for item in items if item is not None]
+                "".join(members).encode()  # half a surrogate pair is no text
+                return members
+    return None
+
+
+def _member(item: object) -> str:
+    return str(item).lower() if isinstance(item, bool) else str(item)
 
 
 def to_id(cell: Cell, typed: bool = False) -> str | None:

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, zip_longest
 from typing import NamedTuple
 
+from adbandit.config.text import fold
 from adbandit.files.cells import NUMBERS, Shape, shape_of
 from adbandit.files.labels import LABEL_NAMES, is_usual
-from adbandit.files.source import BLOCK_ROWS, Block, FileError, Source, fold, open_stream
+from adbandit.files.source import BLOCK_ROWS, Block, FileError, Source, open_stream
 
 CRITEO = ("label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27)))
 _SAMPLE_LINES = 300
@@ -160,7 +161,8 @@ def _rows(text: Iterable[str], source: Source, layout: Layout) -> Iterator[tuple
                 yield line, cells if len(cells) == width else _fit(cells, source, layout, line)
             line = following
     except csv.Error as error:
-        cause = f"a quotation mark is out of place or never closed ({error})"
+        long = ", or a cell is too long" if "limit" in str(error) else ""
+        cause = f"a quotation mark is out of place or never closed{long} ({error})"
         raise FileError(f"{source.at(line)}: {cause}") from None
 
 

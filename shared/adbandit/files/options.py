@@ -1,17 +1,26 @@
 """What a user may say about their click files; all of it is worked out when left unsaid."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import ConfigDict
+
+from adbandit.config.base import Listed, Section
+
+Names = Annotated[tuple[str, ...], Listed]
 
 
-@dataclass(frozen=True, kw_only=True)
-class FileOptions:
-    """A column is given by its name, in any letter case, or by its number from 0."""
+class FileKeys(Section):
+    """The flags of `train`, and the keys of a world that is made from a click file.
+
+    A column is given by its name, in any letter case, or by its number from 0.
+    """
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
 
     format: str | None = None
     """csv, tsv, jsonl, parquet or criteo."""
-    columns: Sequence[str] = ()
+    columns: Names = ()
     """Names for the columns of a file without a header."""
     decimal: str | None = None
     """The decimal mark, for files where nothing shows what 1,234 means."""
@@ -21,12 +30,18 @@ class FileOptions:
     ad_id: str | None = None
     position: str | None = None
     propensity: str | None = None
-    ad_features: Sequence[str] = ()
+    ad_features: Names = ()
     ads: Path | None = None
     """A second file with a row of features for each ad id."""
-    categorical: Sequence[str] = ()
-    known_categorical: Sequence[str] = ()
+    categorical: Names = ()
+    ignore: Names = ()
+
+
+class FileOptions(FileKeys):
+    known_categorical: Names = ()
     """As `categorical`, but from the settings or a model, so the file need not have them."""
-    ignore: Sequence[str] = ()
-    extra: Sequence[str] = ()
+    extra: Names = ()
     """Columns to hand over beside the examples, in `Chunk.extra`; they are no features."""
+
+    def but(self, **changes: object) -> "FileOptions":
+        return FileOptions.model_validate(self.model_dump() | changes)

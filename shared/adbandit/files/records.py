@@ -53,7 +53,7 @@ def read_parquet(source: Source) -> Iterator[Block]:
                 lines = range(done + 1, done + len(batch) + 1)
                 done += len(batch)
                 yield Block(source, lines, columns, done / file.metadata.num_rows)
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, OverflowError) as error:
             raise FileError(f"{source.path} is no Parquet file, or is damaged: {error}") from None
 
 
@@ -68,6 +68,8 @@ def _from_arrow(name: str, array: Any, source: Source) -> Iterator[tuple[str, Se
         array = array.cast(pa.string()).cast(pa.float64())
     elif pa.types.is_timestamp(array.type):
         array = array.cast(pa.timestamp(array.type.unit)).cast(pa.string())
+    elif pa.types.is_date(array.type) or pa.types.is_time(array.type):
+        array = array.cast(pa.string())  # Python's own types cannot hold them all
     values = array.to_pylist()
     if pa.types.is_map(array.type):
         values = [dict(pairs or ()) for pairs in values]

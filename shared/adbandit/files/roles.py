@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from adbandit.config.text import fold
 from adbandit.files.cells import Shape
 from adbandit.files.labels import LABEL_NAMES, label_likeness
 from adbandit.files.options import FileOptions
 from adbandit.files.profile import Profile
-from adbandit.files.source import FileError, fold
+from adbandit.files.source import FileError
 from adbandit.files.table import Table
 
 AD_ID_NAMES = ("ad_id", "adid", "item_id", "itemid", "creative_id", "ad")
@@ -73,16 +74,24 @@ def assign_roles(table: Table, options: FileOptions) -> Roles:
     if given.get("label") in of_ad:
         raise FileError(f"the label {given['label'].name!r} cannot be an ad feature too")
     free = [c for c in table.columns.values() if c not in (*ignored, *of_ad, *given.values())]
-    slots = [column for column in free if column.kind == "number" and not column.count(Shape.POINT)]
     roles = Roles(
         label=given.get("label") or _named(free, LABEL_NAMES) or _guess_label(table, free),
         ad_id=given.get("ad id") or _named(free, AD_ID_NAMES),
-        position=given.get("position") or _named(slots, ["position"]),
+        position=given.get("position") or _named(list(filter(_may_be_slots, free)), ["position"]),
         propensity=given.get("propensity") or _named(free, _PROPENSITY_NAMES),
-        extra={name: table.find(name, "column") for name in options.extra},
+        extra={name: table.find(name, "--target") for name in options.extra},
     )
+    for role, column in [("label", roles.label), ("ad id", roles.ad_id)]:
+        if column and (seen := column.seen(Shape.LIST)) and column.kind == "set":
+            raise FileError(f"{seen.place}: the {role} is a list; give each impression its own row")
     _assign_features(roles, table, ignored, of_ad)
     return roles
+
+
+def _may_be_slots(column: Profile) -> bool:
+    """Warehouses export whole numbers to JSON as strings."""
+    quoted = column.count(Shape.QUOTED) == column.shapes.total()
+    return quoted or (column.kind == "number" and not column.count(Shape.POINT))
 
 
 def _check_distinct(given: Sequence[tuple[str, Profile]]) -> None:

@@ -1,15 +1,13 @@
 """What every format's reader shares: opening a file, and the blocks of cells that it yields."""
 
-import codecs
 import gzip
-import io
-import json
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple, TypeAlias, cast
 
+from adbandit.config.text import as_text
 from adbandit.errors import AdbanditError
 
 BLOCK_ROWS = 5_000
@@ -53,20 +51,6 @@ class Block(NamedTuple):
         return self.source.at(self.lines[self.cells(name).index(cell)], name)
 
 
-def fold(name: str) -> str:
-    """Names that differ only in case, spaces or hyphens are one column."""
-    return "_".join(name.casefold().replace("-", " ").split())
-
-
-def _windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-# The first byte that is not UTF-8 can lie gigabytes in, so no sample could choose the encoding.
-codecs.register_error("adbandit.cp1252", _windows_1252)
-
-
 class Stream(NamedTuple):
     data: IO[bytes]
     """Decompressed."""
@@ -76,13 +60,8 @@ class Stream(NamedTuple):
     def done(self) -> float:
         return self.disk.tell() / self.size
 
-    def head(self) -> bytes:
-        head = self.data.read(8)
-        self.data.seek(0)
-        return head
-
     def text(self) -> IO[str]:
-        return io.TextIOWrapper(self.data, json.detect_encoding(self.head()), "adbandit.cp1252")
+        return as_text(self.data)
 
 
 @contextmanager

@@ -2,16 +2,18 @@
 
 import difflib
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+from adbandit.config.text import fold
 from adbandit.files.cells import Shape
 from adbandit.files.delimited import CRITEO, Layout, find_layout, read_delimited
 from adbandit.files.options import FileOptions
 from adbandit.files.profile import Profile
 from adbandit.files.records import read_json_lines, read_parquet
-from adbandit.files.source import Block, Cell, FileError, Source, fold, open_stream
+from adbandit.files.source import Block, Cell, FileError, Source, open_stream
 
 Progress: TypeAlias = Callable[[float], None]
 """Is told the share of a pass that is done, from 0 to 1."""
@@ -34,13 +36,17 @@ class Table:
         self.columns: dict[str, Profile] = {}
         """By folded name, in the order of the file."""
         self.rows = 0
-        self.warnings: list[str] = []
+        self.warnings = [
+            f"{path} is given {count} times, and its rows count each time"
+            for path, count in Counter(path.resolve() for path in paths).items()
+            if count > 1
+        ]
         self._layouts: dict[Source, Layout] = {}
         for source in self.sources:
             if not source.typed:
                 self._layouts[source] = self._layout(source, options)
         self._scan(progress)
-        if not self.rows:
+        if not self.rows or not self.columns:
             raise FileError(f"{', '.join(map(str, paths))}: no rows of data")
 
     def _layout(self, source: Source, options: FileOptions) -> Layout:
@@ -161,11 +167,12 @@ def _format_of(path: Path, given: str | None) -> str:
     if given is not None and given.lower() not in FORMATS:
         raise FileError(f"--format is one of {', '.join(FORMATS)}, not {given!r}")
     with open_stream(path) as stream:
-        magic = stream.head()[:4]
+        magic = stream.data.read(4)
         if magic in _FOREIGN:
             raise FileError(f"{path} is {_FOREIGN[magic]}")
         if given or magic == b"PAR1":
             return (given or "parquet").lower()
+        stream.data.seek(0)
         with stream.text() as text:
             start = text.read(4096).lstrip()
     if re.match(r"\[\s*\{", start):

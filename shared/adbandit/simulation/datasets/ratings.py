@@ -2,7 +2,6 @@
 
 import csv
 import html
-import io
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from adbandit.arrays import Ints
+from adbandit.config.text import as_text
 from adbandit.errors import ConfigError
 from adbandit.schema import Value
 
@@ -69,13 +69,9 @@ def _ads16(files: list[Path]) -> Ratings:
 
 
 def _rows(path: Path) -> list[list[str]]:
-    data = path.read_bytes()
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=";")
-    rows = [[html.unescape(cell).strip() for cell in row] for row in reader if any(row)]
+    with path.open("rb") as file, as_text(file) as text:
+        reader = csv.reader(text, delimiter=";")
+        rows = [[html.unescape(cell).strip() for cell in row] for row in reader if any(row)]
     if len(rows) < 2:
         raise ConfigError(f"{path} should have a header and at least one row")
     return rows
