@@ -11,7 +11,7 @@ from adbandit.learning import Learner
 from adbandit.schema import Trained
 from adbandit.stores import EventLog, Page, Publisher, replay
 from adbandit.stores.log import PAGE_RECORDS
-from adbandit_services.trainer import metrics
+from adbandit_services.trainer import memory, metrics
 from adbandit_services.trainer.figures import Reporter
 from adbandit_services.trainer.guard import Guard
 from adbandit_services.trainer.rejects import set_aside
@@ -82,6 +82,7 @@ class Training:
         self._published, self._unsaved = self.learner.trained.model_copy(), False
         self._guard.resumed = None
         self.learner.committed()
+        memory.give_back()
 
     def report(self) -> None:
         """Obey the operator, and tell rankers the arm's figures."""

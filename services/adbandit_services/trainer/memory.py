@@ -1,0 +1,11 @@
+"""Giving freed memory back to the system."""
+
+import ctypes
+
+_TRIM = getattr(ctypes.CDLL(None), "malloc_trim", None)  # only glibc has it
+
+
+def give_back() -> None:
+    """Publishing needs hundreds of MB for a moment, which glibc would keep for good."""
+    if _TRIM:
+        _TRIM(ctypes.c_size_t(0))
