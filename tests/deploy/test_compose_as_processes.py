@@ -91,7 +91,7 @@ def test_the_stack_plays_the_demo_and_prometheus_sees_every_arm_learn(services, 
         assert {a: (ranker.arm(a)["model"], ranker.arm(a)["policy"]) for a in ARMS} == ARMS
         for series in ("adbandit_model_version", "adbandit_trainer_published_models_total"):
             eventually(lambda series=series: len(query(prometheus.url, f"{series} > 0")) == 3)
-        assert len(query(prometheus.url, "up == 1")) == 2
+        eventually(lambda: len(query(prometheus.url, "up == 1")) == 2)
         for name in ("simulator", "ranker", "trainer"):
             assert processes[name].stop() == 0
             assert "Traceback" not in processes[name].output

@@ -40,7 +40,7 @@ def play_until_signal(ranker, how):
 def after_restart(system):
     restarted = system.start("ranker")
     restarted.click(restarted.rank("last"))
-    eventually(lambda: restarted.metric("adbandit_outbox_events") == 0)
+    eventually(lambda: "last" in system.logged()[1])  # the outbox keeps the order
     assert restarted.stop() == 0
     return system.logged()
 

@@ -1,9 +1,10 @@
-import time
+from contextlib import closing
 
 import pytest
 import redis
 
 from adbandit.stores import Publisher
+from adbandit.stores.opening import open_local_copy
 from tests.support.processes import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.servers]
@@ -46,6 +47,7 @@ def test_down_and_emptied_under_a_live_trainer(system, own_redis):
     ranker, trainer = system.start("ranker"), system.start("trainer")
     ranker.play("a", 50)
     first = ranker.wait_trained(50, 10)
+    trainer.says(f"published version {first} ")  # it has its copy on disk by then
     forget_the_log(system)
     own_redis.kill()
     ranker.play("b", 50)
@@ -56,7 +58,8 @@ def test_down_and_emptied_under_a_live_trainer(system, own_redis):
     with system.registry() as registry, redis.Redis.from_url(own_redis.url) as server:
         registry.serve("default", first, pin=True)
         eventually(lambda: ranker.arm()["model_version"] == first)
-        time.sleep(3)  # the trainer copies a pin to its disk once a second
+        with closing(open_local_copy(system.settings)) as disk:
+            eventually(lambda: disk.catalog("default").pinned)
         server.flushall()
         ranker.play("c", 50)
         eventually(

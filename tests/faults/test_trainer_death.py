@@ -46,7 +46,10 @@ def finish(system, registry, arm):
     """Train to the end of the log, and return the last model without its number and date."""
     trainer = system.start("trainer", "--arm", arm, module="tests.faults.small_pages")
     read, lag = "adbandit_trainer_last_read_timestamp_seconds", "adbandit_trainer_lag_events"
-    eventually(lambda: trainer.metric(read) and not trainer.metric(lag), timeout=300)
+    # The lag also reads 0 for a moment after a lease is lost.
+    eventually(lambda: newest(registry, arm), timeout=300)
+    eventually(lambda: newest(registry, arm).trained.impressions >= REQUESTS, timeout=300)
+    eventually(lambda: trainer.metric(read) and not trainer.metric(lag))
     assert trainer.stop() == 0
     data = registry.snapshot(arm, newest(registry, arm).version)
     return replace(Snapshot.from_bytes(data), version=0, created=0.0)
@@ -57,6 +60,7 @@ def test_twenty_kills_and_empty_disks_change_neither_counts_nor_weights(system):
     twin = SMALL_ARMS["default"] | {"share": 0, "learn_from": "default"}
     system.configure(arms={"twin": twin}, trainer={"publish_every": "0.001ms", "lease": "2s"})
     clicks, rng, data = fill_log(system), random.Random(2), system.settings.data_dir
+    system.env["MOST_PAGES"] = "4"  # so that the log outlasts the kills
     with system.registry() as registry:
         for kill in range(1, 21):
             before = newest(registry, "default")
@@ -67,6 +71,7 @@ def test_twenty_kills_and_empty_disks_change_neither_counts_nor_weights(system):
             if kill % 5 == 0:
                 shutil.rmtree(data if system.settings.registry else data / "arms")
         assert newest(registry, "default").trained.impressions < REQUESTS
+        del system.env["MOST_PAGES"]
         broken, unbroken = finish(system, registry, "default"), finish(system, registry, "twin")
     assert (broken.trained.impressions, broken.trained.clicks) == (REQUESTS, clicks)
     np.testing.assert_equal(asdict(broken), asdict(unbroken))
@@ -111,13 +116,14 @@ def test_a_restart_on_the_same_disk_does_not_wait_for_the_lease(system):
 def test_a_long_pause_loses_nothing_and_shows_as_lag(system):
     """There is no consumer group, so no poll interval: only the lease runs out."""
     system.configure(trainer={"lease": "1s"})
+    system.env["PAGE_SECONDS"] = "0.1"  # or the lag could be gone between two looks
     ranker = system.start("ranker")
     trainer = system.start("trainer", module="tests.faults.small_pages")
     ranker.play("a", 50)
     ranker.wait_trained(50, 10)
     trainer.freeze()
     ranker.play("b", 500)
-    time.sleep(12)  # past the lease, and past every timeout of Kafka's client
+    time.sleep(12 if system.settings.log else 2)  # past the lease, and every timeout of Kafka's
     trainer.popen.send_signal(signal.SIGCONT)
     eventually(lambda: trainer.metric("adbandit_trainer_lag_events") > 0)
     ranker.wait_trained(550, 110)

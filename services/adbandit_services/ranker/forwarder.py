@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from contextlib import closing, suppress
 
 from adbandit.config import Settings
@@ -48,6 +49,10 @@ class Forwarder:
             pause = 0.0
             while not self._closing.wait(pause):
                 pause = _RETRY_SECONDS if self._drain(log) is None else _PAUSE_SECONDS
+            # The worker whose turn it is may have had its last look before our last events came.
+            with suppress(AdbanditError):
+                while self._outbox.waiting() and not self._outbox.take_turn():
+                    time.sleep(_PAUSE_SECONDS)
             while self._drain(log):
                 pass
 

@@ -64,12 +64,14 @@ class Tokens:
     def crossed(self, most: int | None = None) -> "Tokens":
         """The tokens that enter crosses and the deep part. Rows may be empty."""
         chosen = self.crossed_places(most)
+        if len(chosen) == len(self.items):
+            return self
         sizes = np.bincount(self.rows.take(chosen), minlength=len(self))
         return Tokens(self.items.take(chosen), starts_of(sizes))
 
     def crossed_places(self, most: int | None = None) -> Ints:
         """A row with more than `most` keeps those of the fields that have been known longest."""
-        chosen = self.items["crossed"].nonzero()[0]
+        chosen = (self.items["crossed"] != 0).nonzero()[0]
         if most is not None and self.sizes.max(initial=0) > most:
             rows = self.rows[chosen]
             sizes = np.bincount(rows, minlength=len(self))

@@ -2,10 +2,11 @@
 
 import numpy as np
 import torch
+from scipy.sparse import csc_array
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from adbandit.arrays import Floats
+from adbandit.arrays import Floats, Ints
 from adbandit.features import Tokens
 from adbandit.learning.state import State
 
@@ -20,31 +21,38 @@ class Table:
         self.weights = torch.tensor(weights, dtype=torch.float32, device=device)
         self._squares = torch.zeros(len(weights), device=device)
         self._rate, self._damping = rate, damping
-        self._in_use: list[tuple[Tensor, Tensor]] = []
+        self._in_use: list[tuple[Ints, Ints, Floats, Tensor]] = []
+        self._places = np.zeros(len(weights), np.int32)
 
     def __call__(self, tokens: Tokens) -> Tensor:
-        """(rows, width)"""
+        """(rows, width). Autograd stops at these sums, as its way into a table is slow."""
         slots = tokens.items["key"].astype(np.int64) & (len(self.weights) - 1)
-        weights = self.weights
-        if torch.is_grad_enabled():
-            touched, slots = np.unique(slots, return_inverse=True)
-            index = torch.from_numpy(touched).to(weights.device)
-            weights = weights.index_select(0, index).requires_grad_()
-            self._in_use.append((index, weights))
-        indices, starts, values = (
-            torch.from_numpy(array).to(weights.device)
-            for array in (slots, tokens.starts[:-1], tokens.items["value"].copy())
+        values, device = tokens.items["value"].copy(), self.weights.device
+        indices, starts, factors = (
+            torch.from_numpy(array).to(device) for array in (slots, tokens.starts[:-1], values)
         )
-        return embedding_bag(indices, weights, starts, mode="sum", per_sample_weights=values)
+        sums = embedding_bag(indices, self.weights, starts, mode="sum", per_sample_weights=factors)
+        if torch.is_grad_enabled():
+            self._in_use.append((slots, tokens.starts, values, sums.requires_grad_()))
+        return sums
 
     @torch.no_grad()
     def step(self, pace: float = 1.0) -> None:
-        for index, rows in self._in_use:
-            assert rows.grad is not None
-            squares = self._squares[index] * _MEMORY + rows.grad.square().mean(dim=1)
+        for slots, starts, values, sums in self._in_use:
+            assert sums.grad is not None
+            ordered = np.sort(slots)
+            touched = ordered[np.diff(ordered, prepend=-1) > 0]
+            self._places[touched] = np.arange(len(touched))
+            shape = len(touched), len(sums)
+            uses = csc_array((values, self._places.take(slots), starts.astype(np.int32)), shape)
+            index, gradient = (
+                torch.from_numpy(array).to(sums.device)
+                for array in (touched, uses @ sums.grad.cpu().numpy())
+            )
+            squares = self._squares[index] * _MEMORY + gradient.square().mean(dim=1)
             self._squares[index] = squares
-            steps = rows.grad * (squares + self._damping).rsqrt()[:, None]
-            self.weights.index_add_(0, index, steps, alpha=-self._rate * pace)
+            gradient *= (squares + self._damping).rsqrt()[:, None] * (-self._rate * pace)
+            self.weights.index_add_(0, index, gradient)
         self._in_use.clear()
 
     def adopt(self, weights: Floats) -> None:

@@ -1,5 +1,7 @@
 """The deep part of `hybrid-bayes`: a network that learns what the regression gets wrong."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from scipy.special import expit
@@ -73,6 +75,7 @@ class Residual:
         # After a rollback the memory starts empty, and a few rows must not undo what many taught.
         pace = _PACE * min(len(rows) / min(self._seen, 10_000), 1)
         network.shrink(float(np.exp(-_DECAY * min(draws / max(self._seen, len(rows)), 2))))
+        rows = replace(rows, contexts=rows.contexts.crossed(), ads=rows.ads.crossed())
         for step in range(steps):
             picks = np.concatenate(
                 [self._rng.choice(clicked, count), self._rng.choice(others, size - count)]
