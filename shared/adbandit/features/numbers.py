@@ -51,6 +51,12 @@ class Scale(BaseModel, frozen=True):
         return score if -_LIMIT < score < _LIMIT else math.copysign(_LIMIT, score)
 
 
+class NumberState(BaseModel):
+    scale: Scale
+    field: int
+    """The field of the score; those of the coarse and the fine bin follow it."""
+
+
 def as_float(value: float) -> float:
     return min(max(float(value), -_LARGEST), _LARGEST)
 

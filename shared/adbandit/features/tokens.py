@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from adbandit.arrays import Array, Floats, Ints
 
@@ -79,6 +80,10 @@ class Tokens:
                 order = np.lexsort((self.items["field"][chosen], rows))
                 return chosen.take(order[spans(np.zeros_like(sizes), sizes) < most])
         return chosen
+
+
+def key_of(text: str) -> int:
+    return xxh3_64_intdigest(text.encode()) & 0xFFFFFFFF
 
 
 def starts_of(sizes: Ints) -> Ints:

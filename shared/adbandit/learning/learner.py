@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 from pydantic import ValidationError
 
@@ -19,11 +20,13 @@ from adbandit.learning import state
 from adbandit.learning.join import Change, Join
 from adbandit.learning.model import make_model
 from adbandit.learning.rows import Row, Rows
+from adbandit.learning.thinning import thin
 from adbandit.learning.watch import Watch
-from adbandit.schema import Trained
+from adbandit.schema import Features, Trained
 from adbandit.snapshot import DeepWeights, Snapshot, WideWeights
 
 _GATHERED = 4096  # rows wait for this many, or for a snapshot: tiny batches learn poorly
+_FLOOD = 25_000  # rows since the last snapshot, after which non-clicks are sampled
 
 
 class Learner:
@@ -40,6 +43,9 @@ class Learner:
         self._model = make_model(self._arm, self._rng, settings.trainer.device)
         self._join = Join(arm, settings, index)
         self._waiting: list[Row] = []
+        self._features: dict[bytes, Features] = {}
+        """Those of the waiting rows, by their JSON."""
+        self._unpublished = 0
         self._watch: Watch | None = None
         self._inherited_until = -1e12
         self.trained = Trained()
@@ -127,6 +133,7 @@ class Learner:
     def snapshot(self, version: int, created: float, check: bool = True) -> Snapshot:
         self._flush()
         self._model.settle()
+        self._unpublished = 0
         wide, deep = self._model.export()
         encoder = self._encoder.state.model_copy(deep=True)
         wide = replace(
@@ -152,6 +159,7 @@ class Learner:
                 "trained": self.trained.model_dump(),
                 "rolled_back": self.rolled_back,
                 "inherited_until": self._inherited_until,
+                "unpublished": self._unpublished,
                 "watch": self._watch and self._watch.state(),
             }
         )
@@ -185,6 +193,7 @@ class Learner:
     def _restore_extras(self, saved: state.State) -> None:
         self.rolled_back = saved.get("rolled_back", 0)
         self._inherited_until = saved.get("inherited_until", self._inherited_until)
+        self._unpublished = saved.get("unpublished", 0)
         if saved.get("watch"):
             self.watch().restore(saved["watch"])
 
@@ -205,7 +214,7 @@ class Learner:
         for change in changes:
             if change.learnt:
                 self._take(change)
-        if len(self._waiting) >= _GATHERED:
+        if len(self._waiting) >= _GATHERED * (4 if self._unpublished > _FLOOD else 1):
             self._flush()
 
     def _take(self, change: Change) -> None:
@@ -216,8 +225,8 @@ class Learner:
         exposure = change.released if self._arm.bayesian else change.shown
         if exposure or change.clicked:
             try:
-                context = read_features(impression.context)
-                ad = read_features(impression.ad.features)
+                context = self._read(impression.context)
+                ad = self._read(impression.ad.features)
             except ValidationError:
                 self.outcomes["malformed"] += 1
                 return
@@ -226,11 +235,17 @@ class Learner:
         self.trained.impressions += change.shown
         self.trained.clicks += change.clicked
 
+    def _read(self, raw: msgspec.Raw) -> Features:
+        if (features := self._features.get(data := bytes(raw))) is None:
+            features = self._features[data] = read_features(raw)
+        return features
+
     def _flush(self) -> None:
-        if self._waiting:
+        rows, self._waiting, self._features = self._waiting, [], {}
+        flooded, self._unpublished = self._unpublished > _FLOOD, self._unpublished + len(rows)
+        if rows := thin(rows, self._rng) if flooded else rows:
             # The join gives late clicks in a run of their own, which would look like a trend.
-            rows = [self._waiting[i] for i in self._rng.permutation(len(self._waiting))]
-            self._waiting = []
+            rows = [rows[i] for i in self._rng.permutation(len(rows))]
             self._model.learn(self._encode(rows, adapt=True), self._join.progress.now)
 
     def _encode(self, rows: Sequence[Row], adapt: bool) -> Rows:

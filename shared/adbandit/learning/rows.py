@@ -8,6 +8,7 @@ import numpy as np
 
 from adbandit.arrays import Floats, Ints
 from adbandit.features import Encoder, Tokens
+from adbandit.features.encoder import Side, ad_row, context_row
 from adbandit.features.tokens import TOKEN
 from adbandit.learning.state import State
 from adbandit.schema import Features
@@ -36,9 +37,11 @@ class Rows:
 
     @classmethod
     def encode(cls, encoder: Encoder, rows: Sequence[Row]) -> "Rows":
+        contexts = _encoded(encoder.contexts, [row.context for row in rows])
+        ads = _encoded(encoder.ads, [row.ad for row in rows])
         return cls(
-            Tokens.from_rows([encoder.context(row.context, row.position) for row in rows]),
-            Tokens.from_rows([encoder.ad(row.ad_id, row.ad) for row in rows]),
+            Tokens.from_rows(list(map(context_row, contexts, [row.position for row in rows]))),
+            Tokens.from_rows(list(map(ad_row, [row.ad_id for row in rows], ads))),
             np.array([row.exposure for row in rows], np.float32),
             np.array([row.click for row in rows], np.float32),
             np.array([row.offset for row in rows], np.float32),
@@ -75,3 +78,9 @@ class Rows:
             for name in ("contexts", "ads")
         )
         return cls(contexts, ads, state["exposures"], state["clicks"], state["offsets"])
+
+
+def _encoded(side: Side, rows: Sequence[Features]) -> list[bytes]:
+    """Rows that are one object, as the contexts of a slate's impressions are, are encoded once."""
+    tokens = {key: side.encode(row) for key, row in {id(row): row for row in rows}.items()}
+    return [tokens[id(row)] for row in rows]

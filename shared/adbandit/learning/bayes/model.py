@@ -13,7 +13,7 @@ from adbandit.learning.rows import Rows
 from adbandit.learning.state import State
 from adbandit.snapshot import DeepWeights, WideWeights
 
-_PIECE = 2048  # rows absorbed at once
+_PIECE = 2048  # rows absorbed at once, unless a fifth of the memory is more
 _MOST_DRAWS = 30_000  # rows that the network replays at a refit, unless more than that are new
 
 
@@ -81,7 +81,8 @@ class BayesModel:
         self._fresh, self._time = state["fresh"], state["time"]
 
     def _absorb(self, rows: Rows, effort: _Effort) -> None:
-        for picks in np.array_split(np.arange(len(rows)), -(-len(rows) // _PIECE)):
+        size = max(_PIECE, len(self._wide.memory) // 5)
+        for picks in np.array_split(np.arange(len(rows)), -(-len(rows) // size)):
             piece = rows.take(picks)
             before = self._wide.absorb(piece)
             if self._deep:
