@@ -86,15 +86,18 @@ def _deep_part(snapshot: Snapshot) -> Line:
     deep, rng = snapshot.deep, np.random.default_rng(0)
     assert deep is not None
     scorer = DeepScorer(deep, 100, rng)
-    ads = rng.standard_normal((100, deep.weights[0].shape[1]), np.float32)
+    # Unlike real ones, these ads have nothing in common, so few units can be skipped.
+    ads = rng.standard_normal((100, deep.embeddings.shape[1]), np.float32)
+    context = np.zeros_like(deep.biases[0])
     square = rng.standard_normal((768, 768), np.float32)
 
     def whole() -> None:
-        units = scorer.bottom(ads[0], ads.copy())
+        units = scorer.bottom(context, ads)
         scorer.moments(units)
         units @ scorer.strays
 
-    products = 100 * (sum(w.size for w in deep.weights[1:]) + scorer.strays.size)
+    layers = deep.weights[0].size // 2 + sum(weights.size for weights in deep.weights[1:])
+    products = 100 * (layers + scorer.strays.size)
     with threadpool_limits(1):
         peak = 768**3 / _median_time(lambda: square @ square, 20)
         ratio = _median_time(whole, 500) / (products / peak)

@@ -44,6 +44,8 @@ class DeepWeights:
     biases: list[Floats]
     dropout: float
     """The rate on the last layer's inputs, whose masks are the heads."""
+    doubt: float = 0.0
+    """A variance of every logit, for what the network has yet to learn. Heads leave it out."""
 
     def is_silent(self) -> bool:
         return not self.weights[-1].any() and not self.biases[-1].any()
@@ -76,6 +78,7 @@ class Snapshot:
                 raise FormatError(f"the model has a non-finite weight in {name}")
 
     def to_bytes(self) -> bytes:
+        deep = self.deep
         description = {
             "version": self.version,
             "model": self.model,
@@ -83,7 +86,8 @@ class Snapshot:
             "trained": self.trained.model_dump(),
             "encoder": self.encoder.model_dump(),
             "wide": {"bits": self.wide.bits, "bayesian": self.wide.bayesian},
-            "deep": self.deep and {"layers": len(self.deep.weights), "dropout": self.deep.dropout},
+            "deep": deep
+            and {"layers": len(deep.weights), "dropout": deep.dropout, "doubt": deep.doubt},
         }
         return container.dump("model", FORMAT, description, self._tensors())
 
@@ -109,6 +113,7 @@ class Snapshot:
                     [tensors[f"deep.weights.{i}"] for i in layers],
                     [tensors[f"deep.biases.{i}"] for i in layers],
                     about["deep"]["dropout"],
+                    about["deep"]["doubt"],
                 ),
             )
         except (KeyError, TypeError, ValidationError) as error:

@@ -19,7 +19,7 @@ from tests.support.loop import arm_settings, batches
 SAMPLES = Path(__file__).parent / "samples"
 CONTEXT = {"left": "l1", "right": True, "age": 33.5, "tags": ["t1", "t4"]}
 AD = {"topic": "c1", "price": 10.5}
-RATES = {"hybrid-bayes-1": 0.218387, "hybrid-1": 0.226513}
+RATES = {"hybrid-bayes-1": 0.210765, "hybrid-1": 0.190984}
 
 
 def settings_of(name):

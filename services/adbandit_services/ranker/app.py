@@ -16,6 +16,7 @@ from adbandit.config import Settings
 from adbandit_services.process import stop_on_signals
 from adbandit_services.ranker import openapi, status
 from adbandit_services.ranker.gate import STATIC, Gate
+from adbandit_services.ranker.protocol import Protocol
 from adbandit_services.ranker.service import Service
 
 # uvloop accepts one connection for each listening socket in each turn of the loop. With one
@@ -46,6 +47,7 @@ def run_worker(settings: Settings, listener: socket.socket) -> None:
     with closing(Service(settings)) as service:
         config = uvicorn.Config(
             create_app(service),
+            http=Protocol,
             lifespan="off",
             ws="none",
             log_config=None,

@@ -26,8 +26,8 @@ class ArmSettings(Section):
     exploration: float | None = Field(
         default=None,
         ge=0,
-        description="How far heads stray from the mean; 1 is the posterior itself. Default: 0.7 "
-        "for `ucb` and 0.4 for `thompson` with learnt priors, otherwise 1.",
+        description="How far heads stray from the mean; 1 is the posterior itself. Default: 0.8 "
+        "for `ucb` and 0.35 for `thompson` with learnt priors, otherwise 1.",
     )
     epsilon: Share = Field(default=0.1, description="The share of random slates under `epsilon`.")
 
@@ -55,7 +55,7 @@ class ArmSettings(Section):
         if self.exploration is not None:
             return self.exploration
         if self.bayesian and self.learn_priors:
-            return 0.4 if self.policy == "thompson" else 0.7
+            return 0.35 if self.policy == "thompson" else 0.8
         return 1.0
 
     @property

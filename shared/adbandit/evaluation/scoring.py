@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import msgspec
-from xxhash import xxh3_64_intdigest
 
 from adbandit.events import LoggedCandidate, ServedAd
+from adbandit.ranking.ad_cache import ad_keys
 from adbandit.ranking.scorer import Ads, Scorer, Scores
 from adbandit.schema import FEATURES, Features
 
@@ -22,8 +22,8 @@ def score_logged(
     position: int = 0,
     heads: bool = False,
 ) -> Scores:
-    keys = [(ad.id, xxh3_64_intdigest(ad.features)) for ad in ads]
+    ids = [ad.id for ad in ads]
     listed = Ads(
-        [ad.id for ad in ads], keys, lambda rows: [read_features(ads[i].features) for i in rows]
+        ids, ad_keys(ids, ads), lambda rows: [read_features(ads[i].features) for i in rows]
     )
     return scorer.score(read_features(context), listed, heads, position)

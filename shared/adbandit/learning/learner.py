@@ -191,10 +191,9 @@ class Learner:
             raise FormatError(f"the checkpoint is incomplete: {error!r}") from None
 
     def _restore_extras(self, saved: state.State) -> None:
-        self.rolled_back = saved.get("rolled_back", 0)
-        self._inherited_until = saved.get("inherited_until", self._inherited_until)
-        self._unpublished = saved.get("unpublished", 0)
-        if saved.get("watch"):
+        self.rolled_back, self._unpublished = saved["rolled_back"], saved["unpublished"]
+        self._inherited_until = saved["inherited_until"]
+        if saved["watch"]:
             self.watch().restore(saved["watch"])
 
     def _adopt(self, snapshot: Snapshot | None) -> None:

@@ -2,15 +2,27 @@
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from itertools import repeat
+from typing import NamedTuple, Protocol
 
+import msgspec
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from adbandit.arrays import Array, Floats, Ints
 from adbandit.features import Tokens
 
 CAPACITY = 20_000
 _MOST_TOKEN_BYTES = 32 * 2**20
+
+
+class _Described(Protocol):
+    features: msgspec.Raw
+
+
+def ad_keys(ids: Sequence[str], ads: Sequence[_Described]) -> list[int]:
+    """One number for an id with its features' JSON: a pair would be slower to look up."""
+    return list(map(xxh3_64_intdigest, [ad.features for ad in ads], map(hash, ids)))
 
 
 class AdParts(NamedTuple):
@@ -23,7 +35,7 @@ class AdParts(NamedTuple):
     fields: Ints
     values: Floats
     widths: Ints
-    first_layer: Floats
+    embedded: Floats
 
 
 class TokenCache:
@@ -60,7 +72,7 @@ class AdCache:
         with self._lock:
             if len(self._rows) + len(keys) > CAPACITY:
                 self._rows.clear()
-            rows = [self._rows.get(key, -1) for key in keys]
+            rows = list(map(self._rows.get, keys, repeat(-1)))
             if self._store is None or -1 in rows:
                 missing = [i for i, row in enumerate(rows) if row < 0]
                 parts = compute(missing)
@@ -69,7 +81,7 @@ class AdCache:
                     rows[i] = self._rows[keys[i]] = len(self._rows)
                 if len(missing) == len(keys):
                     return parts
-            index = np.array(rows)
+            index = np.fromiter(rows, np.intp, len(rows))
             return AdParts._make(column.take(index, axis=0) for column in self._store)
 
     def _add(self, parts: AdParts) -> AdParts:

@@ -12,7 +12,8 @@ _WORTH_SKIPPING = 1_500_000  # multiplications in a layer
 class DeepScorer:
     def __init__(self, deep: DeepWeights, heads: int, rng: np.random.Generator) -> None:
         self._embeddings = deep.embeddings
-        # The first layer splits into a context part, once a request, and an ad part, cached.
+        # The first layer splits into a context part, once a request, and an ad part. Only the
+        # ad's embedding is cached: fetching its product would take longer than repeating it.
         self._context_weights, self._ad_weights = np.split(deep.weights[0], 2)
         self._first_bias = deep.biases[0]
         self._layers = list(zip(deep.weights[1:-1], deep.biases[1:-1], strict=True))
@@ -22,21 +23,23 @@ class DeepScorer:
         masks = rng.random((len(self._output), heads)) < keep
         self.strays: Floats = (self._output[:, None] * (masks / keep - 1)).astype(np.float32)
         """(units, heads): how each head's output weights differ from those without dropout."""
+        self.doubt = deep.doubt
         self._variances = self._output**2 * np.float32(deep.dropout / keep)
 
     def context_part(self, items: Array) -> Floats:
         part: Floats = _values(items) @ self._rows(items) @ self._context_weights
         return part + self._first_bias
 
-    def ad_parts(self, ads: Tokens) -> Floats:
+    def embed(self, ads: Tokens) -> Floats:
         embedded = self._rows(ads.items)
         embedded *= _values(ads.items)[:, None]
-        return ads.sum_rows(embedded) @ self._ad_weights
+        return ads.sum_rows(embedded)
 
-    def bottom(self, context_part: Floats, ad_parts: Floats) -> Floats:
-        """(ads, units). Overwrites `ad_parts`."""
-        ad_parts += context_part
-        active = _relu(ad_parts)
+    def bottom(self, context_part: Floats, embedded: Floats) -> Floats:
+        """(ads, units)"""
+        active = embedded @ self._ad_weights
+        active += context_part
+        _relu(active)
         for weights, bias in self._layers:
             active = _product(active, weights)
             active += bias

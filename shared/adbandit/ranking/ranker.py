@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from adbandit import events
 from adbandit.arrays import Floats, sigmoid
@@ -14,6 +13,7 @@ from adbandit.config import Settings
 from adbandit.errors import InvalidRequest, Problem
 from adbandit.events import DecisionEvent, FeedbackEvent, LoggedCandidate, Message, ServedAd
 from adbandit.ranking import policies
+from adbandit.ranking.ad_cache import ad_keys
 from adbandit.ranking.auction import second_prices
 from adbandit.ranking.budget import Budget
 from adbandit.ranking.parsing import Request
@@ -109,8 +109,7 @@ class Ranker:
         settings, raw = self._settings, request.raw
         arm, candidates = settings.arms[decision.arm], raw.candidates
         # Ineligible ads are scored too, since scoring is what checks their features.
-        hashes = [xxh3_64_intdigest(candidate.features) for candidate in candidates]
-        ads = Ads(request.ids, list(zip(request.ids, hashes, strict=True)), request.features)
+        ads = Ads(request.ids, ad_keys(request.ids, candidates), request.features)
         scores = serving.scorer.score(
             request.context, ads, arm.policy in policies.SAMPLING_POLICIES
         )

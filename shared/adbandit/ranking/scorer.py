@@ -21,7 +21,6 @@ from adbandit.schema import Features
 from adbandit.snapshot import START_LOGIT, Snapshot
 
 _CHUNK = 256  # keeps the work in the processor's cache, and lets other requests in between
-_NEW_AD_BOOST = 2.0  # an unseen ad's own variance counts this many times more in the heads
 _HERMITE = np.polynomial.hermite_e.hermegauss(7)  # quadrature for a standard normal
 _NODES: list[float] = _HERMITE[0].tolist()
 _WEIGHTS: list[float] = (_HERMITE[1] / _HERMITE[1].sum()).tolist()
@@ -122,10 +121,10 @@ class Scorer:
         variance = wide_variance + shared.imag
         strays = self._wide_strays(ads, wide_variance) if heads else None
         if self._deep and first is not None:
-            units = self._deep.bottom(first, ads.first_layer)
+            units = self._deep.bottom(first, ads.embedded)
             mean, dropout_variance = self._deep.moments(units)
             logit += mean
-            variance += dropout_variance
+            variance += dropout_variance + self._deep.doubt
             if strays is not None:
                 strays += units @ self._deep.strays
         if strays is None:
@@ -142,9 +141,10 @@ class Scorer:
         """Noise that is an ad's own, and the same in any list. What all ads share is left out."""
         if self._id_prior:
             # A prior fitted to the known ads says that no new one will beat them all, and some do.
-            # So its tail is widened, by a term that fades quickly as an ad becomes known.
+            # So it counts twice, by a term that fades quickly as an ad becomes known. Crosses
+            # count half: what is learnt about one of them pays in few requests.
             own = np.minimum(ads.singles.imag, self._id_prior)
-            variance = variance + own * own * (_NEW_AD_BOOST / self._id_prior)
+            variance = (variance + ads.singles.imag) / 2 + own * own / self._id_prior
         rows = (ads.id_keys * self._noise_factor >> 24) % len(self._noise)
         strays: Floats = self._noise.take(rows, axis=0)
         strays *= np.sqrt(variance)[:, None]
@@ -164,7 +164,7 @@ class Scorer:
                 tokens.items["key"][tokens.starts[:-1]].astype(np.int64),
                 self._wide.ad_singles(tokens),
                 *self._wide.crossed(tokens),
-                self._deep.ad_parts(tokens) if self._deep else nothing,
+                self._deep.embed(tokens) if self._deep else nothing,
             )
 
         return self._cache.get(keys, compute)

@@ -35,7 +35,7 @@ class WideScorer:
         """The `halves`, `fields`, `values` and `widths` of `AdParts`."""
         crossed = ads.crossed(MOST_CROSSED_AD)
         shape = (len(ads), MOST_CROSSED_AD)
-        halves, fields = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
+        halves, fields = np.zeros(shape, np.int32), np.zeros(shape, np.int16)
         values = np.zeros(shape, np.float32)
         places = spans(np.arange(len(ads)) * MOST_CROSSED_AD, crossed.sizes)
         halves.put(places, cross_halves(crossed.items, self._bits))
@@ -50,7 +50,9 @@ class WideScorer:
             items = items[np.argsort(items["field"], kind="stable")[:MOST_CROSSED_CONTEXT]]
         # (context tokens, all ads' tokens): NumPy is quick only along a long last axis.
         width = ads.widths.max()
-        halves, fields = ads.halves[:, :width].ravel(), ads.fields[:, :width].ravel()
+        halves, fields = (
+            part[:, :width].astype(np.intp).ravel() for part in (ads.halves, ads.fields)
+        )
         found = self._table.take(single_slots(items, self._bits)[:, None] ^ halves)
         by_field = self._scales.T.take(items["field"], axis=0) * items["value"][:, None]
         size = by_field.take(fields, axis=1)

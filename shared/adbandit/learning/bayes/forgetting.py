@@ -5,7 +5,7 @@ import numpy as np
 from adbandit.arrays import Array, Floats
 from adbandit.learning.bayes.solver import Likelihood
 
-_SIGNIFICANCE = 3.5  # standard errors; features overlap, which the test does not allow for
+_SIGNIFICANCE = 6.0  # standard errors; features overlap, which the test does not allow for
 _FASTEST = 12.0
 
 

@@ -13,7 +13,7 @@ NO_GROUP = OTHER * MOST_FIELDS + OTHER
 """For weights adopted from a snapshot, until a row claims them. No real cross has it."""
 
 _DAMPING = 0.7  # groups that overlap would overshoot together
-_LEAST_ID_VARIANCE = 0.15
+_LEAST_ID_VARIANCE = 0.35
 
 
 class Priors:
@@ -86,7 +86,7 @@ class Priors:
             ((ad > ID) & (context > 0), 0.3),
         ):
             variances[kind] = total / max(kind.sum(), 3)
-        variances[self._groups == ID_GROUP] = 0.3
+        variances[self._groups == ID_GROUP] = _LEAST_ID_VARIANCE
         variances *= self._variance
         variances[self._groups == POSITION] = 1.0
         variances[self._groups == BIAS_GROUP] = 4.0

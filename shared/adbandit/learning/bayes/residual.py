@@ -1,5 +1,6 @@
 """The deep part of `hybrid-bayes`: a network that learns what the regression gets wrong."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,8 @@ from adbandit.snapshot import DeepWeights
 _BATCH = 512
 _PACE = 2.0  # each spell of training starts at this pace and slows to 0, which averages noise out
 _DECAY = 0.5  # of the embeddings, for each pass over all the rows there have been
+_EARNED_RELIEF = 0.85  # the share of that decay which a gain of 1 lifts
+_STILL_MISSING = 0.8  # the variance not yet found, over that which the network has found
 _LEAST_CLICK_SHARE = 0.25
 _JUDGED_CLICKS = 1000  # the gain's evidence halves with about this many clicks
 _CENTRING_ROWS = 2000
@@ -29,18 +32,19 @@ class Residual:
     """
 
     def __init__(self, arm: ArmSettings, rng: np.random.Generator, device: torch.device) -> None:
-        self._network, self._rng = DeepNetwork(arm, rng, device), rng
+        # A stream of its own: for as long as the gain is 0, the model is exactly `blr`.
+        self._rng = np.random.default_rng(deepcopy(rng).integers(2**63))
+        self._network = DeepNetwork(arm, self._rng, device)
         self._slope = self._curvature = 0.0
         """Derivatives of recent rows' log likelihood by the gain."""
-        self._applied = self._shift = 0.0
+        self._applied = self._shift = self._doubt = 0.0
         self._seen = 0
 
     @property
     def gain(self) -> float:
-        """The best fitting one, less a standard error."""
-        return float(
-            np.clip((self._slope - np.sqrt(self._curvature)) / (self._curvature + 5), 0, 1)
-        )
+        """The best fitting one, shrunk so that it is 0 within two standard errors."""
+        proven = max(self._slope, 0) ** 2 - 4 * self._curvature
+        return min(proven / (self._slope * (self._curvature + 5)), 1.0) if proven > 0 else 0.0
 
     def logits(self, rows: Rows) -> Floats:
         if not self._applied:
@@ -74,7 +78,8 @@ class Residual:
         steps = -(-draws // size)
         # After a rollback the memory starts empty, and a few rows must not undo what many taught.
         pace = _PACE * min(len(rows) / min(self._seen, 10_000), 1)
-        network.shrink(float(np.exp(-_DECAY * min(draws / max(self._seen, len(rows)), 2))))
+        decay = _DECAY * (1 - _EARNED_RELIEF * self.gain)
+        network.shrink(float(np.exp(-decay * min(draws / max(self._seen, len(rows)), 2))))
         rows = replace(rows, contexts=rows.contexts.crossed(), ads=rows.ads.crossed())
         for step in range(steps):
             picks = np.concatenate(
@@ -87,35 +92,39 @@ class Residual:
 
     def centre(self, rows: Rows, wide: Floats) -> None:
         """Shift the output so that recent rows' expected clicks stay those of the regression."""
-        self._applied, self._shift = self.gain, 0.0
+        self._applied, self._shift, self._doubt = self.gain, 0.0, 0.0
         if not self._applied:
             return
         recent = np.arange(max(len(rows) - _CENTRING_ROWS, 0), len(rows))
         rows, wide = rows.take(recent), wide[recent].astype(np.float64)
         wanted, logits = rows.exposures @ expit(wide), wide + self.logits(rows)
+        self._doubt = _STILL_MISSING * float(np.var(logits - wide))
         for _ in range(4):
             rates = expit(logits + self._shift)
             slope = rows.exposures @ (rates * (1 - rates)) + 1e-9
             self._shift += float(np.clip((wanted - rows.exposures @ rates) / slope, -2, 2))
 
     def export(self) -> DeepWeights:
-        return self._network.export(self._applied, self._shift)
+        return replace(self._network.export(self._applied, self._shift), doubt=self._doubt)
 
     def adopt(self, deep: DeepWeights) -> None:
         """A snapshot's weights include their gain, so they start out trusted in full."""
         self._network.adopt(deep)
         self._applied, self._shift = float(deep.weights[-1].any()), 0.0
         self._slope, self._curvature = 65 * self._applied, 50 * self._applied
+        self._doubt = deep.doubt
         self._seen = max(self._seen, 100_000)  # or the first decay would undo the embeddings
 
     def state(self) -> State:
         gate = [self._slope, self._curvature, self._applied, self._shift]
-        return {"network": self._network.state(), "gate": gate, "seen": self._seen}
+        own = {"seen": self._seen, "doubt": self._doubt, "rng": self._rng.bit_generator.state}
+        return {"network": self._network.state(), "gate": gate, **own}
 
     def restore(self, state: State) -> None:
         self._network.restore(state["network"])
         self._slope, self._curvature, self._applied, self._shift = state["gate"]
-        self._seen = state["seen"]
+        self._seen, self._doubt = state["seen"], state["doubt"]
+        self._rng.bit_generator.state = state["rng"]
 
     @torch.no_grad()
     def _outputs(self, rows: Rows) -> Floats:
