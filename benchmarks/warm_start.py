@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 ADBANDIT = [sys.executable, "-m", "adbandit_services"]
 READ = """
@@ -25,7 +26,7 @@ CS = (0.01, 0.03, 0.1, 0.2, 0.3, 1.0, 3.0, 10.0, 30.0)
 HOLDOUT = 0.2
 
 
-def write_long_tail(path, seed, rows=100_000):
+def write_long_tail(path: Path, seed: int, rows: int = 100_000) -> None:
     """Zipf categories, most seen once or twice, with additive effects: the baseline's own model."""
     import numpy as np
 
@@ -52,7 +53,7 @@ def write_long_tail(path, seed, rows=100_000):
         csv.writer(file).writerows([list(columns), *zip(*columns.values(), strict=True)])
 
 
-def read_rows(paths):
+def read_rows(paths: list[Path]) -> tuple[list[list[str]], list[bool]]:
     """The baseline reads for itself, so that a fault of the product's reader cannot hide."""
     rows = []
     for path in paths:
@@ -62,7 +63,7 @@ def read_rows(paths):
     return [row[:-1] for row in rows], [row[-1] in ("1", ">50K", ">50K.") for row in rows]
 
 
-def hashed(rows, known, bins):
+def hashed(rows: list[list[str]], known: int, bins: int) -> Any:
     """One-hot hashed features; numbers by the quantile bins of the first `known` rows."""
     import numpy as np
     from sklearn.feature_extraction import FeatureHasher
@@ -80,7 +81,7 @@ def hashed(rows, known, bins):
     return matrix[:, np.unique(matrix.indices)]  # empty columns would only slow the solver
 
 
-def baseline(paths):
+def baseline(paths: list[Path]) -> tuple[str, dict[str, Any]]:
     """Bins and C by log loss on the last fifth of the training rows, then a fit on all of them."""
     from sklearn.linear_model import LogisticRegression
 
@@ -90,7 +91,7 @@ def baseline(paths):
     train = len(rows) - round(len(rows) * HOLDOUT)
     inner = train - round(train * HOLDOUT)
 
-    def score(matrix, c, start, stop):
+    def score(matrix: Any, c: float, start: int, stop: int) -> Any:
         model = LogisticRegression(C=c, solver="newton-cg", tol=1e-6, max_iter=200)
         model.fit(matrix[:start], labels[:start])
         return quality(labels[start:stop], model.predict_proba(matrix[start:stop])[:, 1])
@@ -104,7 +105,7 @@ def baseline(paths):
     return f"logistic regression, {bins} bins, C = {c:g}", result._asdict()
 
 
-def run(command):
+def run(command: list[str | Path]) -> tuple[str, float, float]:
     """Stdout, peak resident megabytes and CPU seconds."""
     with tempfile.TemporaryFile() as errors:
         child = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True)
@@ -116,14 +117,14 @@ def run(command):
     return output, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime
 
 
-def compare(name, paths, folder):
+def compare(name: str, paths: list[Path], folder: Path) -> None:
     output, _, _ = run([*ADBANDIT, "train", *paths, "--no-publish", "--json", "--data-dir", folder])
     for model, result in [("adbandit train", json.loads(output)), baseline(paths)]:
         figures = f"{result['auc']:.4f} | {result['log_loss']:.4f} | {result['calibration']:.3f}"
         print(f"| {name} | {model} | {figures} |", flush=True)
 
 
-def measure_quality(args, folder):
+def measure_quality(args: argparse.Namespace, folder: Path) -> None:
     print("| Data | Model | AUC | Log loss | Predicted / observed |\n|---|---|---|---|---|")
     if args.adult:
         compare("Adult", [args.adult / "adult.data.gz", args.adult / "adult.test.gz"], folder)
@@ -132,7 +133,7 @@ def measure_quality(args, folder):
         compare(f"Long tail, seed {seed}", [folder / "tail.csv"], folder)
 
 
-def measure_memory(args, folder):
+def measure_memory(args: argparse.Namespace, folder: Path) -> None:
     """This process stays small, since a child's peak starts from its parent's."""
     path = folder / "narrow.csv"
     train = [*ADBANDIT, "train", "--data-dir", folder / "data", "--no-publish"]
@@ -146,7 +147,7 @@ def measure_memory(args, folder):
         print(f"| {rows:,} | {peak:.0f} | {seconds:.0f} |", flush=True)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("what", choices=["quality", "memory"])
     parser.add_argument("--adult", type=Path, help="a folder with adult.{data,test}.gz")

@@ -22,6 +22,7 @@ def encoder():
         ({"age": 30, "os": "ios"}, {"os": "ios", "age": 30}),
         ({"age": 30}, {"age": 30.0}),
         ({"OS ": "ios", "Zip": 7}, {"os": "ios", "zip": "7"}),
+        ({"Site Id": "a", "Top-Slot": 2}, {"site_id": "a", "top_slot": 2}),
         ({"os": None}, {}),
         ({"tags": []}, {}),
         ({"tags": ["a", "b", "a"]}, {"tags": ["b", "a"]}),
@@ -72,3 +73,15 @@ def test_endless_names_do_not_grow_the_model():
     encoder.contexts.adapt(rows)
     assert Tokens.from_rows([encoder.context(r) for r in rows]).items["field"].max() < MOST_FIELDS
     assert encoder.context({"name399": "a"}) != encoder.context({"name399": "b"})
+
+
+def test_endless_names_and_values_fill_no_memory_and_change_no_token(encoder, monkeypatch):
+    monkeypatch.setattr("adbandit.features.encoder._MOST_REMEMBERED", 1000)
+    side, wanted = encoder.contexts, encoder.context({"os": "ios", "age": 30})
+    for i in range(2500):
+        encoder.context({"os": f"v{i}"})
+    assert sum(len(feature.known) for feature in side._features.values()) <= 1000
+    for i in range(2500):
+        encoder.context({f"name{i}": None})
+    assert len(side._features) <= 600
+    assert encoder.context({"os": "ios", "age": 30}) == wanted

@@ -85,6 +85,12 @@ def test_the_deep_part_learns_what_crosses_cannot():
     assert losses["hybrid-bayes"] < 0.9 * losses["blr"]
 
 
+def test_a_network_that_finds_nothing_leaves_the_regression_as_it_is():
+    rows = [Example({}, row.ad_id, {}, row.click) for row in examples(4000)]
+    alone, joined = (warm(rows, model).predict(rows[:50]) for model in ("blr", "hybrid-bayes"))
+    assert (alone == joined).all()
+
+
 def warm(rows, model="hybrid-bayes", **options):
     learner = Learner("default", arm_settings(model=model, replay_rows=5000))
     learner.warm_start(lambda: [rows], **options)

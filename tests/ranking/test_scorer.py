@@ -96,6 +96,16 @@ def test_uncertainty_is_the_deviation_of_the_rate():
     assert scores.uncertainty(0) == pytest.approx(sigmoid(draws).std(), rel=0.03)
 
 
+def test_a_network_that_has_found_something_widens_the_uncertainty_and_no_head():
+    _, snapshot, arm = fitted("hybrid-bayes")
+    stored, sure = Snapshot.from_bytes(snapshot.to_bytes()), replace(snapshot.deep, doubt=0.0)
+    doubting, plain = (
+        score(Scorer(one, arm), {}, new_ads(1)) for one in (stored, replace(snapshot, deep=sure))
+    )
+    assert doubting.uncertainty(0) > 1.1 * plain.uncertainty(0)
+    assert doubting.heads == pytest.approx(plain.heads)
+
+
 def test_a_full_cache_changes_no_score(monkeypatch):
     _, snapshot, arm = fitted("hybrid-bayes")
     cards = [(f"ad{i}", {"price": i / 50}) for i in range(700)]

@@ -25,6 +25,7 @@ class _Effort(NamedTuple):
 
 
 _CATCHING_UP, _FROM_FILE, _PUBLISHING = _Effort(0.5, 1), _Effort(0.15, 6), _Effort(0.08, 12)
+_LONG_FILE = 300_000  # rows, after which new ones are plenty and need no replaying
 _LONGEST_WAIT = 2500  # new rows, after which a model is not published without a refit
 
 
@@ -34,7 +35,7 @@ class BayesModel:
     def __init__(self, arm: ArmSettings, rng: np.random.Generator, device: torch.device) -> None:
         self._wide = Regression(arm, rng)
         self._deep = Residual(arm, rng, device) if arm.has_dropout else None
-        self._fresh = 0
+        self._fresh = self._from_files = 0
         self._time: float | None = None
 
     def learn(self, rows: Rows, now: float) -> None:
@@ -46,7 +47,8 @@ class BayesModel:
     def learn_final(self, rows: Rows, epoch: int) -> None:
         """Each row counts once in the posterior; further epochs only train the network."""
         if not epoch:
-            self._absorb(rows, _FROM_FILE)
+            self._absorb(rows, _FROM_FILE if self._from_files < _LONG_FILE else _CATCHING_UP)
+            self._from_files += len(rows)
         elif self._deep:
             wide = self._wide.logits(rows)
             self._deep.train(rows, wide, len(rows))
