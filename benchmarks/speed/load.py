@@ -1,6 +1,7 @@
 """A load generator that costs far less than the server it measures."""
 
 import asyncio
+import gc
 import re
 import time
 from collections.abc import Iterable, Sequence
@@ -71,6 +72,7 @@ def open_loop(port: int, bodies: Sequence[bytes], rate: float) -> list[float]:
         sender.close()
         return latencies
 
+    gc.freeze()  # or a collection that walks all of torch stalls the sender, and counts as latency
     # The usual selector rounds timers up to a millisecond; this one does not.
     with asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(SelectSelector())) as runner:
         return runner.run(run())

@@ -82,11 +82,10 @@ def _against_baselines(servers: dict[str, Server], bodies: list[bytes]) -> Itera
 
 
 def _deep_part(snapshot: Snapshot) -> Line:
-    """Against the same number of operations at the speed of one large square product."""
+    """Against all of its products at the speed of one large square one. It skips idle units."""
     deep, rng = snapshot.deep, np.random.default_rng(0)
     assert deep is not None
-    scorer = DeepScorer(deep, 100, rng)
-    # Unlike real ones, these ads have nothing in common, so few units can be skipped.
+    scorer = DeepScorer(deep, 100, 1.0, rng)
     ads = rng.standard_normal((100, deep.embeddings.shape[1]), np.float32)
     context = np.zeros_like(deep.biases[0])
     square = rng.standard_normal((768, 768), np.float32)

@@ -59,10 +59,10 @@ class Side:
         known, parts = self._features, []
         for name in sorted(features):
             feature, value = known.get(name) or self._feature(name), features[name]
-            if value is True or value is False:
-                value = "true" if value else "false"
             if isinstance(value, str):
                 parts.append(feature.known.get(value) or feature.text(value))
+            elif value is True or value is False:
+                parts.append(feature.flags[value])
             elif isinstance(value, list):
                 parts.append(feature.members(value))
             elif value is not None:

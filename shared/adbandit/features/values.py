@@ -6,7 +6,7 @@ its exact value where values recur.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, cached_property
 
 from adbandit.features.numbers import NumberState, spell
 from adbandit.features.tokens import OTHER, key_of, pack
@@ -30,17 +30,12 @@ class Feature:
         self.known: dict[str | float, bytes] = {}
         self._stem, self._field, self._code, self._tally = stem, field, code, tally
         self._quantity = _quantity(stem, number) if number else None
-        self._continuous = number is not None and not number.scale.repeats and not code
+        continuous = number is not None and not number.scale.repeats and not code
+        self.number = self._quantity if self._quantity and continuous else self._recurring
 
-    def number(self, value: float) -> bytes:
-        if self._quantity and self._continuous:
-            return self._quantity(value)
-        if tokens := self.known.get(value):
-            return tokens
-        tokens = self._category(spell(value, exact=self._code), crossed=self._code)
-        if self._quantity and not self._code:
-            tokens += self._quantity(value)
-        return self._remember(value, tokens)
+    @cached_property
+    def flags(self) -> tuple[bytes, bytes]:
+        return self._category("false", crossed=True), self._category("true", crossed=True)
 
     def text(self, value: str) -> bytes:
         tokens = self._category(value, crossed=True)
@@ -51,6 +46,14 @@ class Feature:
         # A long list must not outweigh the other features.
         weight = 1 / math.sqrt(max(len(members) / 4, 1))
         return b"".join(self._category(member, True, weight) for member in members)
+
+    def _recurring(self, value: float) -> bytes:
+        if tokens := self.known.get(value):
+            return tokens
+        tokens = self._category(spell(value, exact=self._code), crossed=self._code)
+        if self._quantity and not self._code:
+            tokens += self._quantity(value)
+        return self._remember(value, tokens)
 
     def _category(self, value: str, crossed: bool, weight: float = 1.0) -> bytes:
         key = key_of(f"{self._stem}={value}")

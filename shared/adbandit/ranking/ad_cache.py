@@ -31,6 +31,8 @@ class AdParts(NamedTuple):
     id_keys: Ints
     singles: Array
     """The ad's own wide features: mean + variance x 1j."""
+    noise_rows: Ints
+    noise_variances: Floats
     halves: Ints
     fields: Ints
     values: Floats

@@ -22,12 +22,11 @@ class Budget:
     def __init__(self) -> None:
         self._information = np.zeros(_COUNTERS, np.float32)
 
-    def restrain(self, scores: Scores, bounds: Floats) -> Floats:
-        """Move upper bounds, in logits, towards the mean."""
+    def shares(self, scores: Scores) -> Floats:
+        """How much of its bonus each ad keeps."""
         gain = self._information.take(scores.id_keys & (_COUNTERS - 1)) * scores.own_variance
-        share = (gain + 1) ** -0.5 - gain / (gain + _ENOUGH)
-        restrained: Floats = scores.logit + (bounds - scores.logit) * share
-        return restrained
+        shares: Floats = 1 / np.sqrt(gain + 1) - gain / (gain + _ENOUGH)
+        return shares
 
     def spend(self, scores: Scores, shown: Ints) -> None:
         for ad in shown.tolist():

@@ -10,7 +10,9 @@ _WORTH_SKIPPING = 1_500_000  # multiplications in a layer
 
 
 class DeepScorer:
-    def __init__(self, deep: DeepWeights, heads: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, deep: DeepWeights, heads: int, strength: float, rng: np.random.Generator
+    ) -> None:
         self._embeddings = deep.embeddings
         # The first layer splits into a context part, once a request, and an ad part. Only the
         # ad's embedding is cached: fetching its product would take longer than repeating it.
@@ -21,7 +23,9 @@ class DeepScorer:
 
         keep = 1 - deep.dropout
         masks = rng.random((len(self._output), heads)) < keep
-        self.strays: Floats = (self._output[:, None] * (masks / keep - 1)).astype(np.float32)
+        self.strays: Floats = (self._output[:, None] * (masks / keep - 1) * strength).astype(
+            np.float32
+        )
         """(units, heads): how each head's output weights differ from those without dropout."""
         self.doubt = deep.doubt
         self._variances = self._output**2 * np.float32(deep.dropout / keep)

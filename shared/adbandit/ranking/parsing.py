@@ -19,7 +19,8 @@ from adbandit.events import NO_FEATURES
 from adbandit.schema import FeatureMap, Features
 
 _Text = Annotated[str, msgspec.Meta(min_length=1, max_length=schema.MAX_ID_LENGTH)]
-_Id = _Text | Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+_Whole = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+_Id = _Text | _Whole
 _Money = Annotated[float, msgspec.Meta(ge=0, le=schema.MAX_MONEY)]
 
 
@@ -41,6 +42,15 @@ class RawRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     ext: msgspec.Raw = NO_FEATURES
 
 
+_Value = (
+    str
+    | bool
+    | _Whole
+    | float
+    | Annotated[list[str], msgspec.Meta(max_length=schema.MAX_LIST_LENGTH)]
+    | None
+)
+_QUICK_FEATURES = msgspec.json.Decoder(list[dict[str, _Value]])
 _DECODER = msgspec.json.Decoder(RawRequest)
 _FEATURE_MAPS = TypeAdapter(list[FeatureMap | None])
 _EXT: TypeAdapter[dict[str, Any] | None] = TypeAdapter(dict[str, Any] | None)
@@ -103,8 +113,14 @@ class Request:
         return raw
 
     def _checked(self, raws: Sequence[msgspec.Raw]) -> list[Features]:
+        listed = b"[%b]" % b",".join(raws)
         try:
-            found = _FEATURE_MAPS.validate_json(b"[%b]" % b",".join(raws))
+            quick: list[Features] = _QUICK_FEATURES.decode(listed)
+            return quick
+        except (msgspec.MsgspecError, ValueError):
+            pass
+        try:
+            found = _FEATURE_MAPS.validate_json(listed)
         except ValidationError:
             raise self._fault() from None
         return [features or {} for features in found]

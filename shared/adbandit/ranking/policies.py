@@ -77,7 +77,7 @@ def propensities(
 def _values(arm: ArmSettings, scorings: Floats, bids: Floats) -> Floats:
     if arm.policy == "passthrough":
         return -np.arange(len(bids), dtype=np.float64)[None]
-    return scorings * bids
+    return scorings * bids.astype(scorings.dtype, copy=False)  # heads are quicker in float32
 
 
 def _uniform_share(arm: ArmSettings, random_share: float) -> float:

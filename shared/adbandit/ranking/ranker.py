@@ -152,5 +152,5 @@ class Ranker:
         arm = self._settings.arms[name]
         if arm.policy != "ucb":
             return policies.views(arm, scores.ctr, scores.heads)
-        bounds = policies.upper_bound(arm, scores.heads)
-        return sigmoid(serving.budget.restrain(scores, bounds))[None]
+        bonuses = policies.upper_bound(arm, scores.strays)
+        return sigmoid(scores.logit + bonuses * serving.budget.shares(scores))[None]

@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache
 from operator import mul
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +11,16 @@ from adbandit.arrays import Array, Floats, Ints, sigmoid
 from adbandit.config import ArmSettings
 from adbandit.errors import FormatError
 from adbandit.features import Encoder
-from adbandit.features.tokens import ID, TOKEN
+from adbandit.features.tokens import TOKEN
 from adbandit.ranking.ad_cache import AdCache, AdParts, TokenCache
 from adbandit.ranking.deep import DeepScorer
+from adbandit.ranking.noise import WideNoise
 from adbandit.ranking.wide import WideScorer
 from adbandit.schema import Features
 from adbandit.snapshot import START_LOGIT, Snapshot
 
 _CHUNK = 256  # keeps the work in the processor's cache, and lets other requests in between
+_NO_HEADS = np.zeros((_CHUNK, 0), np.float32)
 _HERMITE = np.polynomial.hermite_e.hermegauss(7)  # quadrature for a standard normal
 _NODES: list[float] = _HERMITE[0].tolist()
 _WEIGHTS: list[float] = (_HERMITE[1] / _HERMITE[1].sum()).tolist()
@@ -45,8 +45,12 @@ class Scores(NamedTuple):
     own_variance: Floats
     """The part of it that comes from the ad's own features, whatever the context."""
     id_keys: Ints
-    heads: Floats
-    """(candidates, heads) logits; no columns unless they were asked for."""
+    strays: Floats
+    """(candidates, heads): each head less `logit`; no columns unless heads were asked for."""
+
+    @property
+    def heads(self) -> Floats:
+        return self.strays + self.logit[:, None]
 
     def take(self, rows: Ints) -> "Scores":
         return Scores._make(column[rows] for column in self)
@@ -67,22 +71,11 @@ def mean_rate(logit: Floats, variance: Floats) -> Floats:
     return rates
 
 
-@cache
-def _noise_table(heads: int) -> Floats:
-    """Rows of the same normal quantiles in different orders, so that no ad draws luckier heads."""
-    quantiles = [NormalDist().inv_cdf((i + 0.5) / heads) for i in range(heads)]
-    rows = np.tile(np.array(quantiles, np.float32), (min(2**21 // heads, 2**14), 1))
-    return np.random.default_rng(0).permuted(rows, axis=1)
-
-
 class Scorer:
     def __init__(self, snapshot: Snapshot, arm: ArmSettings, before: "Scorer | None" = None):
         self.version, self.model, self.trained = snapshot.version, snapshot.model, snapshot.trained
         # Seeded by the version, so that all rankers hold the same heads.
         rng = np.random.default_rng(snapshot.version)
-        self._noise = _noise_table(arm.heads)
-        self._noise_factor = int(rng.integers(2**29)) * 2 + 1
-        self._strength = arm.strength
         self._cache = AdCache()
         self._encoder, self._tokens = Encoder(snapshot.encoder), TokenCache()
         if before and before._encoder.state == snapshot.encoder:
@@ -91,8 +84,8 @@ class Scorer:
         deep = snapshot.deep if snapshot.deep and not snapshot.deep.is_silent() else None
         try:
             self._wide = WideScorer(snapshot.wide)
-            self._id_prior = float(snapshot.wide.scales[ID, 0]) ** 2 * arm.learn_priors
-            self._deep = DeepScorer(deep, arm.heads, rng) if deep else None
+            self._noise = WideNoise(snapshot.wide, arm, rng)
+            self._deep = DeepScorer(deep, arm.heads, arm.strength, rng) if deep else None
             self.score({}, Ads([""], [None], lambda _: [{}]), heads=True)
         except (ValueError, IndexError) as error:
             raise FormatError(f"the model's parts do not fit together: {error}") from None
@@ -113,42 +106,24 @@ class Scorer:
     def _score_chunk(
         self, context: Array, shared: complex, first: Floats | None, ads: AdParts, heads: bool
     ) -> Scores:
-        logit, wide_variance = ads.singles.real + shared.real, ads.singles.imag
+        logit, variance = ads.singles.real + shared.real, ads.singles.imag + shared.imag
+        cross_variance: Floats | float = 0.0
         if self._wide.bayesian:
-            mean, variance = self._wide.crosses(context, ads)
+            mean, cross_variance = self._wide.crosses(context, ads)
             logit += mean
-            wide_variance = wide_variance + variance
-        variance = wide_variance + shared.imag
-        strays = self._wide_strays(ads, wide_variance) if heads else None
+            variance += cross_variance
+        strays = self._noise.strays(ads, cross_variance) if heads else _NO_HEADS[: len(logit)]
         if self._deep and first is not None:
             units = self._deep.bottom(first, ads.embedded)
             mean, dropout_variance = self._deep.moments(units)
             logit += mean
             variance += dropout_variance + self._deep.doubt
-            if strays is not None:
+            if heads:
                 strays += units @ self._deep.strays
-        if strays is None:
-            strays = np.zeros((len(logit), 0), np.float32)
-        else:
-            strays *= self._strength
-            strays += logit[:, None]
         # A network trained under dropout is calibrated as the mean of its heads; the Bayesian
         # models are calibrated at their mode.
         ctr = sigmoid(logit) if self._wide.bayesian else mean_rate(logit, variance)
         return Scores(ctr, logit, variance, ads.singles.imag, ads.id_keys, strays)
-
-    def _wide_strays(self, ads: AdParts, variance: Floats) -> Floats:
-        """Noise that is an ad's own, and the same in any list. What all ads share is left out."""
-        if self._id_prior:
-            # A prior fitted to the known ads says that no new one will beat them all, and some do.
-            # So it counts twice, by a term that fades quickly as an ad becomes known. Crosses
-            # count half: what is learnt about one of them pays in few requests.
-            own = np.minimum(ads.singles.imag, self._id_prior)
-            variance = (variance + ads.singles.imag) / 2 + own * own / self._id_prior
-        rows = (ads.id_keys * self._noise_factor >> 24) % len(self._noise)
-        strays: Floats = self._noise.take(rows, axis=0)
-        strays *= np.sqrt(variance)[:, None]
-        return strays
 
     def _parts(self, ads: Ads, start: int) -> AdParts:
         keys = ads.keys[start : start + _CHUNK]
@@ -160,9 +135,12 @@ class Scorer:
 
             tokens = self._tokens.get([keys[i] for i in missing], encode)
             nothing = np.zeros((len(tokens), 0), np.float32)
+            id_keys = tokens.items["key"][tokens.starts[:-1]].astype(np.int64)
+            singles = self._wide.ad_singles(tokens)
             return AdParts(
-                tokens.items["key"][tokens.starts[:-1]].astype(np.int64),
-                self._wide.ad_singles(tokens),
+                id_keys,
+                singles,
+                *self._noise.ad_parts(id_keys, singles.imag),
                 *self._wide.crossed(tokens),
                 self._deep.embed(tokens) if self._deep else nothing,
             )
