@@ -118,10 +118,15 @@ def _tails(server: Server, bodies: list[bytes], model: Snapshot, folder: Path) -
 
 
 def _sizes(server: Server, bodies: list[bytes], workload: Workload) -> Iterator[Line]:
-    closed_loop(server.port, bodies[:300])
-    warm = _cpu(server, bodies)
-    cold = _cpu(server, workload.bodies(600, unseen=True))
-    yield Line("every ad unseen, over warm", cold / warm, most=2)
+    rounds = []
+    for _ in range(_ROUNDS):
+        closed_loop(server.port, bodies[:200])
+        rounds.append(
+            [_cpu(server, some) for some in (bodies[:400], workload.bodies(200, unseen=True))]
+        )
+    warm = statistics.median(warm for warm, _ in rounds)
+    ratio = statistics.median(cold / warm for warm, cold in rounds)
+    yield Line("every ad unseen, over warm", ratio, most=2)
     for size in (1000, 10_000):
         large = workload.bodies(5, size) * (20_000 // size)
         closed_loop(server.port, large[:10])

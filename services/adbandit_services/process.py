@@ -1,5 +1,6 @@
 """What every service process does alike: logging, signals, listening, reporting a fault."""
 
+import gc
 import ipaddress
 import logging
 import os
@@ -22,6 +23,12 @@ def start_logging(role: str) -> None:
         logging.getLogger(name).setLevel(logging.INFO)
     # It logs every failed connection attempt; the services say once what is wrong.
     logging.getLogger("kafka").propagate = False
+
+
+def calm_collector() -> None:
+    """Call once the imports are done, so that no collection walks them."""
+    gc.freeze()
+    gc.set_threshold(20_000)  # a request or a page of the log frees its objects by itself
 
 
 def stop_on_signals() -> threading.Event:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import safetensors
 import safetensors.numpy
 from xxhash import xxh3_64
 
@@ -23,17 +22,26 @@ def dump(kind: str, version: int, description: object, tensors: Mapping[str, Arr
 
 def load(kind: str, newest: int, data: bytes) -> tuple[Any, dict[str, Array]]:
     try:
-        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
+        start = 8 + int.from_bytes(data[:8], "little")
+        layout = dict(json.loads(data[8:start]))
+        header = layout.pop("__metadata__")
         if header["kind"] != kind:
             raise FormatError(f"expected a {kind} but found a {header['kind']}")
         if (version := int(header["format"])) > newest:
             raise FormatError(f"the {kind} has format {version}; this release reads up to {newest}")
-        tensors = safetensors.numpy.load(data)
+        tensors = {name: _tensor(memoryview(data)[start:], at) for name, at in layout.items()}
         if header["xxh3"] != _checksum(header["json"], tensors):
             raise FormatError(f"the {kind} is damaged: its checksum is wrong")
         return json.loads(header["json"]), tensors
-    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError) as error:
         raise FormatError(f"the {kind} is damaged: {str(error)[:200]}") from None
+
+
+def _tensor(data: memoryview, at: Mapping[str, Any]) -> Array:
+    """NumPy lets other threads run while it copies; the library's own reader does not."""
+    (begin, end), code = at["data_offsets"], str(at["dtype"])
+    dtype = "?" if code == "BOOL" else f"<{code[:1].lower()}{int(code[1:]) // 8}"
+    return np.frombuffer(data[begin:end], dtype).reshape(at["shape"]).copy()
 
 
 def _checksum(text: str, tensors: Mapping[str, Array]) -> str:

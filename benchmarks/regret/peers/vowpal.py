@@ -14,7 +14,7 @@ _RESERVED = re.compile(r"[\s:|]")
 
 
 class Vowpal(Peer):
-    """The cost is -bid x click. Lower slots are drawn from the same distribution."""
+    """The cost is -bid x click. Each slot is a choice of its own, among the ads that are left."""
 
     def __init__(self, world: World, options: str, wait: float = 0.0) -> None:
         super().__init__(world, wait)
@@ -26,9 +26,13 @@ class Vowpal(Peer):
         return f"shared |U {self._text(context)}"
 
     def choose(self, context: str, cards: list[dict[str, Any]], k: int) -> list[tuple[int, float]]:
-        chances = np.array(self._vw.predict(self._examples(context, cards))) + 1e-12
-        order = np.argsort(self.rng.exponential(size=len(cards)) / chances)[:k].tolist()
-        return [(i, min(chances.item(i) * (1 + position), 1.0)) for position, i in enumerate(order)]
+        shared, *actions = self._examples(context, cards)
+        left, slate = list(range(len(cards))), []
+        for _ in range(k):
+            chances = np.array(self._vw.predict([shared, *[actions[i] for i in left]])) + 1e-12
+            pick = int(np.argmin(self.rng.exponential(size=len(left)) / chances))
+            slate.append((left.pop(pick), min(chances.item(pick), 1.0)))
+        return slate
 
     def learn(self, shown: list[Shown]) -> None:
         for one in shown:

@@ -1,6 +1,5 @@
 """The ranker's web application, and one worker that serves it."""
 
-import gc
 import socket
 import sys
 from contextlib import closing
@@ -13,7 +12,7 @@ from starlette.types import ASGIApp
 from threadpoolctl import threadpool_limits
 
 from adbandit.config import Settings
-from adbandit_services.process import stop_on_signals
+from adbandit_services.process import calm_collector, stop_on_signals
 from adbandit_services.ranker import openapi, status
 from adbandit_services.ranker.gate import STATIC, Gate
 from adbandit_services.ranker.protocol import Protocol
@@ -59,6 +58,6 @@ def run_worker(settings: Settings, listener: socket.socket) -> None:
             timeout_graceful_shutdown=5,
         )
         config.load()
-        gc.freeze()  # a full collection would otherwise walk every imported module
+        calm_collector()
         if not stop.is_set():
             uvicorn.Server(config).run([listener.dup() for _ in range(_ACCEPTORS)])

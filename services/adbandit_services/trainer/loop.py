@@ -1,11 +1,11 @@
 """The trainer's main loop: its arms take turns in one thread."""
 
-import gc
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
 from adbandit.config import Settings
+from adbandit_services.process import calm_collector
 from adbandit_services.trainer.arm import Arm
 
 _IDLE_SECONDS = 0.2
@@ -13,7 +13,7 @@ _IDLE_SECONDS = 0.2
 
 def run_trainer(settings: Settings, arms: Sequence[str], stop: threading.Event) -> None:
     """Train until `stop` is set, then save."""
-    gc.freeze()  # each full collection would otherwise walk all of torch
+    calm_collector()
     with ExitStack() as stack:
         running = [stack.enter_context(closing(Arm(name, settings))) for name in arms]
         while not stop.is_set():

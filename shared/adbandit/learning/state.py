@@ -32,7 +32,7 @@ def load(data: bytes) -> State:
         if not isinstance(node, dict):
             return node
         if _TENSOR in node:
-            return tensors[node[_TENSOR]].copy()
+            return tensors[node[_TENSOR]]
         return {key: fill(item) for key, item in node.items()}
 
     return dict(fill(tree))

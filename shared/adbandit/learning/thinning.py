@@ -6,7 +6,7 @@ import numpy as np
 
 from adbandit.learning.rows import Row
 
-_ADDED_VARIANCE = 0.2  # of an estimated rate, at most
+_ADDED_VARIANCE = 0.25  # of an estimated rate, at most
 _MOST_STRIDE = 8
 
 

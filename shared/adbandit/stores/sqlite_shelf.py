@@ -41,7 +41,11 @@ class SqliteShelf:
 
 def _get(db: sqlite3.Connection, arm: str, name: str) -> bytes | None:
     row = db.execute(
-        "SELECT value FROM records WHERE arm = ? AND name = ? AND (expires IS NULL OR expires > ?)",
+        "SELECT rowid FROM records WHERE arm = ? AND name = ? AND (expires IS NULL OR expires > ?)",
         (arm, name, time.time()),
     ).fetchone()
-    return bytes(row[0]) if row else None
+    if row is None:
+        return None
+    # Selecting the value would hold the GIL, and so every request, while a model is copied.
+    with db.blobopen("records", "value", row[0], readonly=True) as blob:
+        return blob.read()
