@@ -72,13 +72,13 @@ class Tokens:
 
     def crossed_places(self, most: int | None = None) -> Ints:
         """A row with more than `most` keeps those of the fields that have been known longest."""
-        chosen = (self.items["crossed"] != 0).nonzero()[0]
+        chosen: Ints = (self.items["crossed"] != 0).nonzero()[0]
         if most is not None and self.sizes.max(initial=0) > most:
             rows = self.rows[chosen]
             sizes = np.bincount(rows, minlength=len(self))
             if sizes.max() > most:
                 order = np.lexsort((self.items["field"][chosen], rows))
-                return chosen.take(order[spans(np.zeros_like(sizes), sizes) < most])
+                chosen = chosen[order[spans(np.zeros_like(sizes), sizes) < most]]
         return chosen
 
 

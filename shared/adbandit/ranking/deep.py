@@ -41,7 +41,7 @@ class DeepScorer:
 
     def bottom(self, context_part: Floats, embedded: Floats) -> Floats:
         """(ads, units)"""
-        active = embedded @ self._ad_weights
+        active: Floats = embedded @ self._ad_weights
         active += context_part
         _relu(active)
         for weights, bias in self._layers:

@@ -6,6 +6,7 @@ pydantic, which either names the fault or hands back a tidied body.
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
@@ -114,11 +115,8 @@ class Request:
 
     def _checked(self, raws: Sequence[msgspec.Raw]) -> list[Features]:
         listed = b"[%b]" % b",".join(raws)
-        try:
-            quick: list[Features] = _QUICK_FEATURES.decode(listed)
-            return quick
-        except (msgspec.MsgspecError, ValueError):
-            pass
+        with suppress(msgspec.MsgspecError, ValueError):
+            return [*_QUICK_FEATURES.decode(listed)]
         try:
             found = _FEATURE_MAPS.validate_json(listed)
         except ValidationError:

@@ -137,10 +137,12 @@ class Scorer:
             nothing = np.zeros((len(tokens), 0), np.float32)
             id_keys = tokens.items["key"][tokens.starts[:-1]].astype(np.int64)
             singles = self._wide.ad_singles(tokens)
+            rows, variances = self._noise.ad_parts(id_keys, singles.imag)
             return AdParts(
                 id_keys,
                 singles,
-                *self._noise.ad_parts(id_keys, singles.imag),
+                rows,
+                variances,
                 *self._wide.crossed(tokens),
                 self._deep.embed(tokens) if self._deep else nothing,
             )

@@ -45,7 +45,7 @@ class Terms:
     def take(self, terms: Ints) -> "Terms":
         sizes = np.diff(self.starts).take(terms)
         entries = spans(self.starts.take(terms), sizes)
-        parts = (part.take(entries) for part in (self.columns, self.groups, self.values))
+        parts = self.columns.take(entries), self.groups.take(entries), self.values.take(entries)
         return Terms(self.keys.take(terms), starts_of(sizes), *parts)
 
 
@@ -161,7 +161,7 @@ def _terms(keys: Array, tokens: Array, singles: _Partners, crosses: _Partners, b
 
 
 def _hashes(ads: Tokens) -> Array:
-    data, ends = memoryview(ads.items.view(np.uint8)), (ads.starts * TOKEN.itemsize).tolist()
+    data, ends = ads.items.view(np.uint8).data, (ads.starts * TOKEN.itemsize).tolist()
     return np.array([xxh3_64_intdigest(data[a:b]) for a, b in pairwise(ends)], np.uint64)
 
 
