@@ -14,6 +14,8 @@ _SCHEMA = (
         PRIMARY KEY (arm, name))""",
 )
 
+_LARGE = 2**20
+
 
 class SqliteShelf:
     def __init__(self, path: Path) -> None:
@@ -41,11 +43,13 @@ class SqliteShelf:
 
 def _get(db: sqlite3.Connection, arm: str, name: str) -> bytes | None:
     row = db.execute(
-        "SELECT rowid FROM records WHERE arm = ? AND name = ? AND (expires IS NULL OR expires > ?)",
-        (arm, name, time.time()),
+        "SELECT rowid, CASE WHEN length(value) < ? THEN value END FROM records "
+        "WHERE arm = ? AND name = ? AND (expires IS NULL OR expires > ?)",
+        (_LARGE, arm, name, time.time()),
     ).fetchone()
-    if row is None:
-        return None
-    # Selecting the value would hold the GIL, and so every request, while a model is copied.
+    if row is None or row[1] is not None:
+        return bytes(row[1]) if row else None
+    # Selecting a model would hold the GIL, and so every request, while it is copied. Small values
+    # do not come this way, as a connection keeps a few bytes for each blob that it has opened.
     with db.blobopen("records", "value", row[0], readonly=True) as blob:
         return blob.read()
