@@ -14,25 +14,27 @@ _TENSOR = "\0tensor"
 
 def dump(state: State) -> bytes:
     tensors: dict[str, Array] = {}
-
-    def strip(node: object) -> object:
-        if isinstance(node, np.ndarray):
-            name = str(len(tensors))
-            tensors[name] = node
-            return {_TENSOR: name}
-        return {key: strip(item) for key, item in node.items()} if isinstance(node, dict) else node
-
-    return container.dump("checkpoint", FORMAT, strip(state), tensors)
+    return container.dump("checkpoint", FORMAT, _strip(state, tensors), tensors)
 
 
 def load(data: bytes) -> State:
-    tree, tensors = container.load("checkpoint", FORMAT, data)
+    return dict(_fill(*container.load("checkpoint", FORMAT, data)))
 
-    def fill(node: Any) -> Any:
-        if not isinstance(node, dict):
-            return node
-        if _TENSOR in node:
-            return tensors[node[_TENSOR]]
-        return {key: fill(item) for key, item in node.items()}
 
-    return dict(fill(tree))
+# Not nested in their callers: a recursive closure is a cycle, which would keep the tensors alive.
+def _strip(node: object, tensors: dict[str, Array]) -> object:
+    if isinstance(node, np.ndarray):
+        name = str(len(tensors))
+        tensors[name] = node
+        return {_TENSOR: name}
+    if isinstance(node, dict):
+        return {key: _strip(item, tensors) for key, item in node.items()}
+    return node
+
+
+def _fill(node: Any, tensors: dict[str, Array]) -> Any:
+    if not isinstance(node, dict):
+        return node
+    if _TENSOR in node:
+        return tensors[node[_TENSOR]]
+    return {key: _fill(item, tensors) for key, item in node.items()}
