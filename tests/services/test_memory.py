@@ -10,8 +10,16 @@ from adbandit_services.trainer.arm import Arm
 from tests.support.processes import CANDIDATES
 
 
+@pytest.fixture
+def frozen():
+    """As in a service. Otherwise each publish would walk the objects of every other test."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 @pytest.mark.slow
-def test_memory_levels_off_over_a_thousand_publishes(system):
+def test_memory_levels_off_over_a_thousand_publishes(system, frozen):
     """A trainer's arm and a ranker's poller in this process, so that every version is loaded."""
     system.configure(
         trainer={"publish_every": "0.001ms", "lease": "1m"},
