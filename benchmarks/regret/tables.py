@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from adbandit.arrays import Floats
-from benchmarks.regret.agents import CONTROL, DEFAULT, ENTRANTS, GREEDY, LINEAR, THOMPSON
+from benchmarks.regret.agents import CONTROL, DEFAULT, ENTRANTS, GREEDY, LINEAR
 from benchmarks.table import Line
 
 Runs = Mapping[str, Mapping[str, Sequence[Mapping[str, Any]]]]
@@ -50,7 +50,7 @@ def _logs(runs: Runs, rival: str | None) -> dict[str, Floats]:
 
 def ratios(runs: Runs) -> Iterator[str]:
     yield f"| The default's regret over | {' | '.join(runs)} | all |\n|---|{'---|' * len(runs)}---|"
-    for rival in (CONTROL, None, GREEDY, LINEAR, THOMPSON):
+    for rival in (CONTROL, None, GREEDY, LINEAR):
         logs = list(_logs(runs, rival).values())
         cells = []
         for values in [*logs, np.mean(logs, axis=0)]:
