@@ -8,12 +8,16 @@ from adbandit.features.numbers import Scale
 from adbandit.features.tokens import MOST_FIELDS
 
 
-@pytest.fixture
-def encoder():
+def adapted():
     encoder = Encoder(EncoderState(categorical=["zip"]))
     rows = [{"age": 18 + i % 50, "zip": i, "os": "ios", "tags": ["a"]} for i in range(200)]
     encoder.contexts.adapt(rows)
     return encoder
+
+
+@pytest.fixture
+def encoder():
+    return adapted()
 
 
 @pytest.mark.parametrize(
@@ -50,6 +54,21 @@ def test_these_differ(encoder, one, other):
     assert encoder.context(one) != encoder.context(other)
 
 
+values = st.one_of(
+    st.sampled_from([None, True, False, 0, 1, 1.0, 30, 30.5, 2**70, "1", "true", "", ["a"], []]),
+    st.floats(-100, 100),
+)
+
+
+@given(
+    st.lists(st.dictionaries(st.sampled_from(["age", "Age", "zip", "os", "new"]), values)),
+    st.integers(1, 8),
+)
+def test_rows_encoded_together_are_as_if_encoded_alone(rows, times):
+    together, alone = adapted().contexts, adapted().contexts
+    assert together.encode_all(rows * times) == [alone.encode(row) for row in rows] * times
+
+
 @pytest.mark.parametrize(("centre", "spread"), [(0, 1), (40.7, 0.01), (1e9, 1e6), (-5, 1e-6)])
 def test_a_scale_finds_the_unit_of_a_number(centre, spread):
     values = np.random.default_rng(0).normal(size=500)
@@ -80,7 +99,7 @@ def test_endless_names_and_values_fill_no_memory_and_change_no_token(encoder, mo
     side, wanted = encoder.contexts, encoder.context({"os": "ios", "age": 30})
     for i in range(2500):
         encoder.context({"os": f"v{i}"})
-    assert sum(len(feature.known) for feature in side._features.values()) <= 1000
+    assert sum(len(feature._known) for feature in side._features.values()) <= 1000
     for i in range(2500):
         encoder.context({f"name{i}": None})
     assert len(side._features) <= 600

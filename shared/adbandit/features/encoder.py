@@ -4,7 +4,7 @@ Each token belongs to a field, and each field has its own prior.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from types import NoneType
 from typing import Any
 
@@ -27,6 +27,7 @@ from adbandit.schema import Features, Value
 
 _MOST_REMEMBERED = 100_000
 _SAMPLE = 100
+_FEWEST_FOR_COLUMNS = 8
 _LAST_POSITION = 63
 _CONSTANT = pack(0, CONSTANT, False, 1.0)
 
@@ -56,18 +57,18 @@ class Side:
         self._remembered = 0
 
     def encode(self, features: Features) -> bytes:
-        known, parts = self._features, []
-        for name in sorted(features):
-            feature, value = known.get(name) or self._feature(name), features[name]
-            if isinstance(value, str):
-                parts.append(feature.known.get(value) or feature.text(value))
-            elif value is True or value is False:
-                parts.append(feature.flags[value])
-            elif isinstance(value, list):
-                parts.append(feature.members(value))
-            elif value is not None:
-                parts.append(feature.number(value))
-        return b"".join(parts)
+        return b"".join([self._feature(name).encode(features[name]) for name in sorted(features)])
+
+    def encode_all(self, rows: Sequence[Features]) -> list[bytes]:
+        """As `encode`, but a column at a time where rows share their names, which is quicker."""
+        names = sorted(set().union(*rows))
+        cells = len(names) * len(rows)
+        if len(rows) < _FEWEST_FOR_COLUMNS or not 0 < cells <= 3 * sum(map(len, rows)):
+            return list(map(self.encode, rows))
+        columns = [
+            self._feature(name).encode_all([row.get(name) for row in rows]) for name in names
+        ]
+        return list(map(b"".join, zip(*columns, strict=True)))
 
     def adapt(self, rows: Iterable[Features]) -> None:
         """Give new features a field, and numbers a scale once enough of them have been seen."""
@@ -100,6 +101,8 @@ class Side:
             self._features.clear()
 
     def _feature(self, spelt: str) -> Feature:
+        if feature := self._features.get(spelt):
+            return feature
         # A column headed "Site Id" and the request key "site_id" are one feature.
         name, state = fold(spelt), self.state
         field, code = state.names.get(name, OTHER), name in self._categorical
@@ -144,9 +147,6 @@ class Encoder:
 
     def context(self, features: Features, position: int = 0) -> bytes:
         return context_row(self.contexts.encode(features), position)
-
-    def ad(self, ad_id: str | None, features: Features) -> bytes:
-        return ad_row(ad_id, self.ads.encode(features))
 
 
 def context_row(tokens: bytes, position: int) -> bytes:

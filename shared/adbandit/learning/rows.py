@@ -82,5 +82,6 @@ class Rows:
 
 def _encoded(side: Side, rows: Sequence[Features]) -> list[bytes]:
     """Rows that are one object, as the contexts of a slate's impressions are, are encoded once."""
-    tokens = {key: side.encode(row) for key, row in {id(row): row for row in rows}.items()}
+    distinct = {id(row): row for row in rows}
+    tokens = dict(zip(distinct, side.encode_all(list(distinct.values())), strict=True))
     return [tokens[id(row)] for row in rows]

@@ -35,8 +35,14 @@ class DeepScorer:
         return part + self._first_bias
 
     def embed(self, ads: Tokens) -> Floats:
-        embedded = self._rows(ads.items)
-        embedded *= _values(ads.items)[:, None]
+        embedded, values, sizes = self._rows(ads.items), _values(ads.items), ads.sizes
+        if (
+            sizes.min() == sizes.max()
+        ):  # as when all ads have the same features; three times quicker
+            shape = (len(ads), sizes[0], -1)
+            sums: Floats = (values.reshape(len(ads), 1, -1) @ embedded.reshape(shape))[:, 0]
+            return sums
+        embedded *= values[:, None]
         return ads.sum_rows(embedded)
 
     def bottom(self, context_part: Floats, embedded: Floats) -> Floats:

@@ -11,6 +11,7 @@ from adbandit.arrays import Array, Floats, Ints, sigmoid
 from adbandit.config import ArmSettings
 from adbandit.errors import FormatError
 from adbandit.features import Encoder
+from adbandit.features.encoder import ad_row
 from adbandit.features.tokens import TOKEN
 from adbandit.ranking.ad_cache import AdCache, AdParts, TokenCache
 from adbandit.ranking.deep import DeepScorer
@@ -131,7 +132,8 @@ class Scorer:
         def compute(missing: list[int]) -> AdParts:
             def encode(unknown: list[int]) -> list[bytes]:
                 rows = [start + missing[i] for i in unknown]
-                return list(map(self._encoder.ad, [ads.ids[i] for i in rows], ads.features(rows)))
+                tokens = self._encoder.ads.encode_all(ads.features(rows))
+                return list(map(ad_row, [ads.ids[i] for i in rows], tokens))
 
             tokens = self._tokens.get([keys[i] for i in missing], encode)
             nothing = np.zeros((len(tokens), 0), np.float32)

@@ -9,7 +9,6 @@ from adbandit.features.tokens import (
     MOST_CROSSED_CONTEXT,
     cross_halves,
     single_slots,
-    spans,
 )
 from adbandit.ranking.ad_cache import AdParts
 from adbandit.snapshot import WideWeights
@@ -33,15 +32,14 @@ class WideScorer:
 
     def crossed(self, ads: Tokens) -> tuple[Ints, Ints, Floats, Ints]:
         """The `halves`, `fields`, `values` and `widths` of `AdParts`."""
-        crossed = ads.crossed(MOST_CROSSED_AD)
-        shape = (len(ads), MOST_CROSSED_AD)
-        halves, fields = np.zeros(shape, np.int32), np.zeros(shape, np.int16)
-        values = np.zeros(shape, np.float32)
-        places = spans(np.arange(len(ads)) * MOST_CROSSED_AD, crossed.sizes)
-        halves.put(places, cross_halves(crossed.items, self._bits))
-        fields.put(places, crossed.items["field"])
-        values.put(places, crossed.items["value"])
-        return halves, fields, values, crossed.sizes
+        chosen = ads.crossed_places(MOST_CROSSED_AD)
+        items, widths = ads.items.take(chosen), np.bincount(ads.rows[chosen], minlength=len(ads))
+        used = np.arange(MOST_CROSSED_AD) < widths[:, None]
+        halves, fields = np.zeros(used.shape, np.int32), np.zeros(used.shape, np.int16)
+        values = np.zeros(used.shape, np.float32)
+        halves[used] = cross_halves(items, self._bits)
+        fields[used], values[used] = items["field"], items["value"]
+        return halves, fields, values, widths
 
     def crosses(self, context: Array, ads: AdParts) -> tuple[Floats, Floats]:
         """The mean and variance of each ad's crosses with the context's tokens."""
