@@ -24,6 +24,7 @@ from benchmarks.table import Line
 
 _ROUNDS = 5
 _ROUND_SECONDS = 1.2
+_TAIL_SECONDS = 8
 
 
 def measure(folder: Path) -> Iterator[Line]:
@@ -104,17 +105,26 @@ def _deep_part(snapshot: Snapshot) -> Line:
 
 
 def _tails(server: Server, bodies: list[bytes], model: Snapshot, folder: Path) -> Iterator[Line]:
+    """In rounds, since one stall of the host is enough to set the p99 of a whole run."""
     capacity = 2 * len(bodies) / closed_loop(server.port, bodies * 2, connections=4)
-    arrivals = list(islice(cycle(bodies), int(capacity / 2 * 15)))
-    median, tail = np.quantile(open_loop(server.port, arrivals, capacity / 2), [0.5, 0.99])
+    arrivals = list(islice(cycle(bodies), int(capacity / 2 * _TAIL_SECONDS)))
     (folder / "model").write_bytes(model.to_bytes())
-    with running(["benchmarks.speed.models"], environment(folder)):
-        time.sleep(2)
-        busy = np.quantile(open_loop(server.port, arrivals, capacity / 2), 0.99)
+    rounds = []
+    for _ in range(_ROUNDS):
+        median, tail = np.quantile(open_loop(server.port, arrivals, capacity / 2), [0.5, 0.99])
+        with running(["benchmarks.speed.models"], environment(folder)):
+            time.sleep(1.5)
+            busy = np.quantile(open_loop(server.port, arrivals, capacity / 2), 0.99)
+        closed_loop(server.port, bodies[:300])  # until the last version is loaded and warm
+        rounds.append((median * 1000, tail / median, busy / tail))
+    medians, tails, slowdowns = zip(*rounds, strict=True)
     yield Line("capacity of one worker", capacity, " requests/s")
-    yield Line("median latency at half of that", median * 1000, " ms")
-    yield Line("p99 over the median", tail / median, most=3)
-    yield Line("p99 with a publish every second, over p99 without", busy / tail, most=2)
+    yield Line("median latency at half of that", statistics.median(medians), " ms")
+    yield Line("p99 over the median", statistics.median(tails), most=3)
+    yield Line("the same, worst round", max(tails))
+    name = "p99 with a publish every second, over p99 without"
+    yield Line(name, statistics.median(slowdowns), most=2)
+    yield Line("the same, worst round", max(slowdowns))
 
 
 def _sizes(server: Server, bodies: list[bytes], workload: Workload) -> Iterator[Line]:
