@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from adbandit.errors import ConfigError, FormatError
 from adbandit.events import Batch
 from adbandit.features import Example
 from adbandit.learning import Learner
+from adbandit.learning.background import Background
 from tests.support.loop import MODELS, Log, ads, arm_settings, batches, click, examples, trained
 
 SHORT_WINDOW = {"trainer": {"click_window": "10m"}}
@@ -49,6 +52,25 @@ def test_a_restart_changes_no_weight(model, disk, tmp_path):
     assert weights(found) == weights(wanted)
     assert (learner.trained, learner.outcomes) == (unbroken.trained, unbroken.outcomes)
     assert learner.trained.impressions == 2400
+
+
+def test_a_second_thread_changes_no_weight():
+    found = []
+    for threaded in (False, True):
+        settings = arm_settings(SHORT_WINDOW, replay_rows=3000)
+        with closing(Learner("default", settings, threaded=threaded)) as learner:
+            learner.warm_start(lambda: [examples(8000)], epochs=2)
+            models = [step(learner, batch)[0] for batch in batches()]
+            assert learner.snapshot(1, 0.0).deep.weights[-1].any()
+            found.append(list(map(weights, models)))
+    assert found[0] == found[1]
+
+
+def test_an_error_in_the_second_thread_is_raised_in_the_first():
+    with closing(Background(threaded=True)) as beside:
+        beside.run(int, "not a number")
+        with pytest.raises(ValueError, match="not a number"):
+            beside.wait()
 
 
 def test_a_damaged_index_is_rebuilt(tmp_path):

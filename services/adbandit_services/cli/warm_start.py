@@ -83,15 +83,13 @@ def _learner(
     settings: Settings, publisher: Publisher, log: ClickLog, plan: Plan
 ) -> tuple["Learner", int | None]:
     """Where a trainer would go on from, and the version of a rollback that this takes up."""
-    from adbandit.learning import Learner  # torch takes seconds, which a bad file need not wait for
-    from adbandit_services.trainer.guard import Guard
+    # torch takes seconds, which a bad file need not wait for.
+    from adbandit.learning.guard import Guard, resume
 
     names = sorted({*settings.features.categorical, *log.categorical})
     features = settings.features.model_copy(update={"categorical": names})
     settings = settings.model_copy(update={"features": features})
-    index = publisher.folder / "join.db" if plan.publish else None
-    restored = publisher.restore(lambda data: Learner.restore(data, plan.arm, settings, index))
-    learner = restored or Learner(plan.arm, settings, index)
+    learner, restored = resume(publisher, settings, on_disk=plan.publish)
     guard = Guard(publisher, learner)
     if restored or guard.inherit(settings):
         tell(f"Arm {plan.arm} has a model, which goes on learning; rows it has seen count again.")

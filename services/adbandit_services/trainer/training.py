@@ -7,13 +7,12 @@ from contextlib import suppress
 
 from adbandit.config import Settings
 from adbandit.errors import Unavailable
-from adbandit.learning import Learner
+from adbandit.learning.guard import Guard, resume
 from adbandit.schema import Trained
 from adbandit.stores import EventLog, Page, Publisher, replay
 from adbandit.stores.log import PAGE_RECORDS
 from adbandit_services.trainer import memory, metrics
 from adbandit_services.trainer.figures import Reporter
-from adbandit_services.trainer.guard import Guard
 from adbandit_services.trainer.rejects import set_aside
 from adbandit_services.trainer.schedule import Schedule
 
@@ -29,9 +28,8 @@ class Training:
         self._log = log
         self._rejects = settings.data_dir / "arms" / arm / "malformed.jsonl"
         catalog = publisher.registry.catalog(arm)
-        index = publisher.folder / "join.db"
-        restored = publisher.restore(lambda data: Learner.restore(data, arm, settings, index))
-        self.learner = learner = restored or Learner(arm, settings, index)
+        learner, restored = resume(publisher, settings)
+        self.learner = learner
         self._offsets = dict(learner.offsets)
         self._outcomes = Counter(learner.outcomes)
         self._last_event = time.monotonic()

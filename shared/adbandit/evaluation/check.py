@@ -19,17 +19,17 @@ class Objection(NamedTuple):
 
 
 def object_to(
-    candidate: Floats, serving: Floats, clicks: Floats, arrived: Floats
+    challenger: Floats, serving: Floats, clicks: Floats, arrived: Floats
 ) -> Objection | None:
     """Compare two models' predictions for the same impressions, oldest first.
 
     `arrived` is the share of an impression's clicks that can have come by now. Only a version that
     loses to the serving one is objected to, so a change in the world that both miss holds nothing.
     """
-    if not np.isfinite(candidate).all():
+    if not np.isfinite(challenger).all():
         return Objection("non_finite", "it predicts non-finite click rates")
     arrived = np.maximum(arrived, 1e-3)
-    new, old = (np.clip(rates * arrived, 1e-9, 1 - 1e-9) for rates in (candidate, serving))
+    new, old = (np.clip(rates * arrived, 1e-9, 1 - 1e-9) for rates in (challenger, serving))
     old_losses = _losses(old, clicks)
     excess = _losses(new, clicks) - old_losses
     # Just after a change, the new version is right about the newest traffic only.

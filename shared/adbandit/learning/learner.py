@@ -17,35 +17,42 @@ from adbandit.evaluation.scoring import read_features
 from adbandit.events import Batch, Offsets, Record
 from adbandit.features import Encoder, EncoderState, Example
 from adbandit.learning import state
+from adbandit.learning.background import Background
 from adbandit.learning.join import Change, Join
 from adbandit.learning.model import make_model
 from adbandit.learning.rows import Row, Rows
-from adbandit.learning.thinning import thin
 from adbandit.learning.watch import Watch
 from adbandit.schema import Features, Trained
 from adbandit.snapshot import DeepWeights, Snapshot, WideWeights
 
 _GATHERED = 4096  # rows wait for this many, or for a snapshot: tiny batches learn poorly
-_FLOOD = 25_000  # rows since the last snapshot, after which non-clicks are sampled
 
 
 class Learner:
     """Trains one arm's model. The same calls give the same weights, with or without a restore."""
 
     def __init__(
-        self, arm: str, settings: Settings, index: Path | None = None, seed: int | None = 0
+        self,
+        arm: str,
+        settings: Settings,
+        index: Path | None = None,
+        seed: int | None = 0,
+        threaded: bool = False,
     ):
-        """`index` is the join's SQLite file; without one the click window is kept in memory."""
+        """`index` is the join's SQLite file; without one the click window is kept in memory.
+
+        With `threaded` the network of `hybrid-bayes` learns in a second thread.
+        """
         self._name, self._arm = arm, settings.arms[arm]
         self._settings = settings
         self._rng = np.random.default_rng(seed)
         self._encoder = Encoder(EncoderState(categorical=sorted(settings.features.categorical)))
-        self._model = make_model(self._arm, self._rng, settings.trainer.device)
+        self._beside = Background(threaded)
+        self._model = make_model(self._arm, self._rng, settings.trainer.device, self._beside)
         self._join = Join(arm, settings, index)
         self._waiting: list[Row] = []
         self._features: dict[bytes, Features] = {}
         """Those of the waiting rows, by their JSON."""
-        self._unpublished = 0
         self._watch: Watch | None = None
         self._inherited_until = -1e12
         self.trained = Trained()
@@ -56,10 +63,15 @@ class Learner:
 
     @classmethod
     def restore(
-        cls, checkpoint: bytes, arm: str, settings: Settings, index: Path | None = None
+        cls,
+        checkpoint: bytes,
+        arm: str,
+        settings: Settings,
+        index: Path | None = None,
+        threaded: bool = False,
     ) -> "Learner":
         saved = state.load(checkpoint)
-        learner = cls(arm, settings, index)
+        learner = cls(arm, settings, index, threaded=threaded)
         try:
             learner._restore_model(saved)
             learner._join.restore(saved["join"])
@@ -133,7 +145,6 @@ class Learner:
     def snapshot(self, version: int, created: float, check: bool = True) -> Snapshot:
         self._flush()
         self._model.settle()
-        self._unpublished = 0
         wide, deep = self._model.export()
         encoder = self._encoder.state.model_copy(deep=True)
         wide = replace(
@@ -159,7 +170,6 @@ class Learner:
                 "trained": self.trained.model_dump(),
                 "rolled_back": self.rolled_back,
                 "inherited_until": self._inherited_until,
-                "unpublished": self._unpublished,
                 "watch": self._watch and self._watch.state(),
             }
         )
@@ -174,6 +184,7 @@ class Learner:
         self._join.prune()
 
     def close(self) -> None:
+        self._beside.close()
         self._join.close()
 
     def _restore_model(self, saved: state.State) -> None:
@@ -191,13 +202,13 @@ class Learner:
             raise FormatError(f"the checkpoint is incomplete: {error!r}") from None
 
     def _restore_extras(self, saved: state.State) -> None:
-        self.rolled_back, self._unpublished = saved["rolled_back"], saved["unpublished"]
+        self.rolled_back = saved["rolled_back"]
         self._inherited_until = saved["inherited_until"]
         if saved["watch"]:
             self.watch().restore(saved["watch"])
 
     def _adopt(self, snapshot: Snapshot | None) -> None:
-        model = make_model(self._arm, self._rng, self._settings.trainer.device)
+        model = make_model(self._arm, self._rng, self._settings.trainer.device, self._beside)
         encoder = EncoderState()
         if snapshot:
             wanted = _outline(self._arm.model, *model.export())
@@ -213,7 +224,7 @@ class Learner:
         for change in changes:
             if change.learnt:
                 self._take(change)
-        if len(self._waiting) >= _GATHERED * (4 if self._unpublished > _FLOOD else 1):
+        if len(self._waiting) >= _GATHERED:
             self._flush()
 
     def _take(self, change: Change) -> None:
@@ -241,8 +252,7 @@ class Learner:
 
     def _flush(self) -> None:
         rows, self._waiting, self._features = self._waiting, [], {}
-        flooded, self._unpublished = self._unpublished > _FLOOD, self._unpublished + len(rows)
-        if rows := thin(rows, self._rng) if flooded else rows:
+        if rows:
             # The join gives late clicks in a run of their own, which would look like a trend.
             rows = [rows[i] for i in self._rng.permutation(len(rows))]
             self._model.learn(self._encode(rows, adapt=True), self._join.progress.now)

@@ -8,6 +8,7 @@ import torch
 from adbandit.arrays import Floats
 from adbandit.config import ArmSettings
 from adbandit.errors import ConfigError
+from adbandit.learning.background import Background
 from adbandit.learning.bayes import BayesModel
 from adbandit.learning.rows import Rows
 from adbandit.learning.state import State
@@ -38,8 +39,12 @@ class Model(Protocol):
     def restore(self, state: State) -> None: ...
 
 
-def make_model(arm: ArmSettings, rng: np.random.Generator, device: str) -> Model:
-    return (BayesModel if arm.bayesian else WideDeepModel)(arm, rng, _device(device))
+def make_model(
+    arm: ArmSettings, rng: np.random.Generator, device: str, beside: Background
+) -> Model:
+    if arm.bayesian:
+        return BayesModel(arm, rng, _device(device), beside)
+    return WideDeepModel(arm, rng, _device(device))
 
 
 def _device(name: str) -> torch.device:

@@ -7,6 +7,7 @@ import torch
 
 from adbandit.arrays import Floats, sigmoid
 from adbandit.config import ArmSettings
+from adbandit.learning.background import Background
 from adbandit.learning.bayes.regression import Regression
 from adbandit.learning.bayes.residual import Residual
 from adbandit.learning.rows import Rows
@@ -32,7 +33,11 @@ _LONGEST_WAIT = 2500  # new rows, after which a model is not published without a
 class BayesModel:
     """A refit costs a pass over the memory, so it waits until enough of the memory is new."""
 
-    def __init__(self, arm: ArmSettings, rng: np.random.Generator, device: torch.device) -> None:
+    def __init__(
+        self, arm: ArmSettings, rng: np.random.Generator, device: torch.device, beside: Background
+    ) -> None:
+        """The regression does not depend on the network, which can so learn `beside` it."""
+        self._beside = beside
         self._wide = Regression(arm, rng)
         self._deep = Residual(arm, rng, device) if arm.has_dropout else None
         self._fresh = self._from_files = 0
@@ -50,9 +55,7 @@ class BayesModel:
             self._absorb(rows, _FROM_FILE if self._from_files < _LONG_FILE else _CATCHING_UP)
             self._from_files += len(rows)
         elif self._deep:
-            wide = self._wide.logits(rows)
-            self._deep.train(rows, wide, len(rows))
-            self._deep.centre(rows, wide)
+            self._replay(rows, self._wide.logits(rows), len(rows))
 
     def settle(self, thoroughly: bool = False) -> None:
         for _ in range(4 * thoroughly):  # each refit moves the priors one step
@@ -61,9 +64,11 @@ class BayesModel:
             self._refit(_PUBLISHING)
 
     def predict(self, rows: Rows) -> Floats:
+        self._beside.wait()
         return sigmoid(self._wide.logits(rows) + (self._deep.logits(rows) if self._deep else 0))
 
     def export(self) -> tuple[WideWeights, DeepWeights | None]:
+        self._beside.wait()
         return self._wide.export(), self._deep.export() if self._deep else None
 
     def adopt(self, wide: WideWeights, deep: DeepWeights | None) -> None:
@@ -73,6 +78,7 @@ class BayesModel:
         self._fresh = 0
 
     def state(self) -> State:
+        self._beside.wait()
         deep = self._deep.state() if self._deep else {}
         return {"wide": self._wide.state(), "deep": deep, "fresh": self._fresh, "time": self._time}
 
@@ -88,7 +94,7 @@ class BayesModel:
             piece = rows.take(picks)
             before = self._wide.absorb(piece)
             if self._deep:
-                self._deep.judge(piece, before)
+                self._beside.run(self._deep.judge, piece, before)
             self._fresh += len(piece)
             if self._fresh >= max(effort.share * len(self._wide.memory), _PIECE / 2):
                 self._refit(effort)
@@ -98,9 +104,10 @@ class BayesModel:
         if not self._wide.memory:
             return
         logits = self._wide.refit()
+        draws = int(min(effort.replays * fresh, max(fresh, _MOST_DRAWS)))
+        self._replay(self._wide.memory.whole()[0], logits, draws)
+
+    def _replay(self, rows: Rows, logits: Floats, draws: int) -> None:
         if self._deep:
-            rows = self._wide.memory.whole()[0]
-            self._deep.train(
-                rows, logits, int(min(effort.replays * fresh, max(fresh, _MOST_DRAWS)))
-            )
-            self._deep.centre(rows, logits)
+            self._beside.wait()  # or copies of the memory would pile up behind a slow network
+            self._beside.run(self._deep.learn, rows, logits, draws)

@@ -64,7 +64,33 @@ class Residual:
         self._slope = kept * self._slope + float((rows.clicks - rows.exposures * rates) @ outputs)
         self._curvature = kept * self._curvature + float(weights @ outputs**2)
 
-    def train(self, rows: Rows, wide: Floats, draws: int) -> None:
+    def learn(self, rows: Rows, wide: Floats, draws: int) -> None:
+        self._replay(rows, wide, draws)
+        self._centre(rows, wide)
+
+    def export(self) -> DeepWeights:
+        return replace(self._network.export(self._applied, self._shift), doubt=self._doubt)
+
+    def adopt(self, deep: DeepWeights) -> None:
+        """A snapshot's weights include their gain, so they start out trusted in full."""
+        self._network.adopt(deep)
+        self._applied, self._shift = float(deep.weights[-1].any()), 0.0
+        self._slope, self._curvature = 65 * self._applied, 50 * self._applied
+        self._doubt = deep.doubt
+        self._seen = max(self._seen, 100_000)  # or the first decay would undo the embeddings
+
+    def state(self) -> State:
+        gate = [self._slope, self._curvature, self._applied, self._shift]
+        own = {"seen": self._seen, "doubt": self._doubt, "rng": self._rng.bit_generator.state}
+        return {"network": self._network.state(), "gate": gate, **own}
+
+    def restore(self, state: State) -> None:
+        self._network.restore(state["network"])
+        self._slope, self._curvature, self._applied, self._shift = state["gate"]
+        self._seen, self._doubt = state["seen"], state["doubt"]
+        self._rng.bit_generator.state = state["rng"]
+
+    def _replay(self, rows: Rows, wide: Floats, draws: int) -> None:
         """Replay about `draws` rows. Clicks are rare, so they are drawn more and weigh less."""
         network, size = self._network, _BATCH
         clicked, others = np.flatnonzero(rows.clicks), np.flatnonzero(rows.clicks == 0)
@@ -90,7 +116,7 @@ class Residual:
             labels = (network.tensor(weights * part) for part in (batch.exposures, batch.clicks))
             network.step(log_loss(logits, *labels), pace * (1 - step / steps))
 
-    def centre(self, rows: Rows, wide: Floats) -> None:
+    def _centre(self, rows: Rows, wide: Floats) -> None:
         """Shift the output so that recent rows' expected clicks stay those of the regression."""
         self._applied, self._shift, self._doubt = self.gain, 0.0, 0.0
         if not self._applied:
@@ -103,28 +129,6 @@ class Residual:
             rates = expit(logits + self._shift)
             slope = rows.exposures @ (rates * (1 - rates)) + 1e-9
             self._shift += float(np.clip((wanted - rows.exposures @ rates) / slope, -2, 2))
-
-    def export(self) -> DeepWeights:
-        return replace(self._network.export(self._applied, self._shift), doubt=self._doubt)
-
-    def adopt(self, deep: DeepWeights) -> None:
-        """A snapshot's weights include their gain, so they start out trusted in full."""
-        self._network.adopt(deep)
-        self._applied, self._shift = float(deep.weights[-1].any()), 0.0
-        self._slope, self._curvature = 65 * self._applied, 50 * self._applied
-        self._doubt = deep.doubt
-        self._seen = max(self._seen, 100_000)  # or the first decay would undo the embeddings
-
-    def state(self) -> State:
-        gate = [self._slope, self._curvature, self._applied, self._shift]
-        own = {"seen": self._seen, "doubt": self._doubt, "rng": self._rng.bit_generator.state}
-        return {"network": self._network.state(), "gate": gate, **own}
-
-    def restore(self, state: State) -> None:
-        self._network.restore(state["network"])
-        self._slope, self._curvature, self._applied, self._shift = state["gate"]
-        self._seen, self._doubt = state["seen"], state["doubt"]
-        self._rng.bit_generator.state = state["rng"]
 
     @torch.no_grad()
     def _outputs(self, rows: Rows) -> Floats:

@@ -78,7 +78,7 @@ class Trial:
         self._finish(horizon)
 
     def judge(
-        self, candidate: Snapshot, since: float, arrived: Callable[[Floats], Floats]
+        self, challenger: Snapshot, since: float, arrived: Callable[[Floats], Floats]
     ) -> Objection | None:
         """Compare it with the serving model on recent traffic, none of it from before `since`."""
         cases = [case for case in self._cases.values() if case.impression.time >= since]
@@ -87,10 +87,10 @@ class Trial:
         cases.sort(key=lambda case: case.impression.time)
         newer = sum(case.impression.time > self._snapshot.created for case in cases)
         cases = cases[-max(newer, _USUALLY_TRIED) :]
-        scorer = Scorer(candidate, self._arm, self._scorer)
+        scorer = Scorer(challenger, self._arm, self._scorer)
         predicted = [_predict(scorer, case) for case in cases]
         keys = [_key(case.impression) for case in cases]
-        self._tried = candidate, scorer, dict(zip(keys, predicted, strict=True))
+        self._tried = challenger, scorer, dict(zip(keys, predicted, strict=True))
         return object_to(
             np.array(predicted),
             np.array([self._serving(case) for case in cases]),

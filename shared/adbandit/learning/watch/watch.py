@@ -35,10 +35,10 @@ class Watch:
         self.trial.add(changes, self._join.progress.now - self._window)
         return changes
 
-    def judge(self, candidate: Snapshot) -> Objection | None:
+    def judge(self, challenger: Snapshot) -> Objection | None:
         """Why it should not replace the serving model, if there is a reason."""
         return self.trial.judge(
-            candidate, self._join.progress.now - self._memory, self._join.arrived
+            challenger, self._join.progress.now - self._memory, self._join.arrived
         )
 
     def state(self) -> State:

@@ -5,12 +5,21 @@ import logging
 from adbandit.config import Settings
 from adbandit.errors import ConfigError, FormatError
 from adbandit.evaluation.check import Objection
-from adbandit.learning import Learner
+from adbandit.learning.learner import Learner
 from adbandit.snapshot import Snapshot
 from adbandit.stores import Publisher
 from adbandit.stores.catalog import Identity
 
 logger = logging.getLogger(__name__)
+
+
+def resume(publisher: Publisher, settings: Settings, on_disk: bool = True) -> tuple[Learner, bool]:
+    """The arm's learner, and whether it comes from a checkpoint. `on_disk` needs the lease."""
+    arm, index = publisher.arm, publisher.folder / "join.db" if on_disk else None
+    found = publisher.restore(
+        lambda data: Learner.restore(data, arm, settings, index, threaded=True)
+    )
+    return found or Learner(arm, settings, index, threaded=True), found is not None
 
 
 class Guard:
@@ -40,11 +49,11 @@ class Guard:
         self._serving, self._identity = snapshot, (snapshot.version, snapshot.created)
         self._watch.trial.serve(snapshot)
 
-    def judge(self, candidate: Snapshot) -> Objection | None:
+    def judge(self, challenger: Snapshot) -> Objection | None:
         """A merely worse model learns on, and may recover. A non-finite one cannot."""
         try:
-            candidate.check()
-            objection = self._watch.judge(candidate)
+            challenger.check()
+            objection = self._watch.judge(challenger)
         except FormatError as error:
             objection = Objection("non_finite", str(error))
         if objection and objection.cause == "non_finite":
