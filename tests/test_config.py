@@ -31,6 +31,11 @@ def test_every_key_has_a_default():
     }
 
 
+def test_a_file_in_an_unknown_users_home_is_named():
+    with pytest.raises(ConfigError, match="cannot read ~no-such-user"):
+        load_settings(Path("~no-such-user/adbandit.toml"), {})
+
+
 def test_flags_beat_variables_which_beat_the_file(path):
     environ = {"ADBANDIT_RANDOM_SHARE": "0.2", "ADBANDIT_PORT": "1"}
     settings = load_settings(path, environ, port=2, host=None)

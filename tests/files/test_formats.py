@@ -58,6 +58,10 @@ SAVED = {
     "header case": CLEAN.replace("ad_id", "Ad ID").replace("click", "CLICK"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "repeated header": HEADER + ROWS[0] + HEADER + ROWS[1] + ROWS[2],
+    "two exports joined": "".join(
+        "\ufeff" + part
+        for part in [HEADER + ROWS[0], '"Ad ID",City ,SPEND,member,Click,\n' + ROWS[1], ROWS[2]]
+    ),
     "yes and no": CLEAN.replace(",1\n", ",Yes\n").replace(",0\n", ",no\n"),
     "TRUE and FALSE": CLEAN.replace(",1\n", ",TRUE\n").replace(",0\n", ",FALSE\n"),
     "floats": CLEAN.replace(",1\n", ",1.0\n").replace(",0\n", ",0.0\n").replace("12,", "12.0,"),
@@ -91,6 +95,11 @@ def test_a_file_without_a_header_keeps_its_first_row(tmp_path):
     assert examples(opened(tmp_path, text, columns=HEADER.strip().split(","))) == EXPECTED
     first = examples(opened(tmp_path, text, label="4", ad_id="c0"))[0]
     assert first == Example({"c1": "Köln", "c2": 1250.5, "c3": True}, "007", {}, True)
+
+
+def test_a_name_given_to_two_columns_is_refused(tmp_path):
+    with pytest.raises(FileError, match="--columns gives the name 'age' to several"):
+        opened(tmp_path, "1,2,0\n3,4,1\n", columns=["age", "Age", "click"])
 
 
 def test_a_sparse_first_row_is_no_title(tmp_path):
@@ -188,7 +197,7 @@ def test_parquet_types_become_request_values(tmp_path):
         (CLEAN + "1,Rome,1,5,true,0\n", "line 5: expected 5 cells, found 6"),
         (CLEAN + '1,"Rome,2,true,0\n' + ROWS[0], "line 5: a quotation mark"),
         (CLEAN + '1,"Rome,2,true,0\n2,Pisa",2,true,0\n', "line 5, column 'city': a quotation"),
-        ("a,A,click\n1,2,0\n", "line 1, column 'a': 2 columns have this name"),
+        ("a,A,click\n1,2,0\n", "line 1, column 'a': several columns have this name"),
         ("a b click\n1 2 0\n", "no columns separated by"),
         ('{"click": 1}\n\n{"click": \n', "line 3: not one JSON object"),
         ('{"click": 1}\n[1]\n', "line 2: should be a JSON object"),

@@ -57,6 +57,23 @@ def test_only_columns_that_look_like_codes_are_stored_as_categorical(tmp_path):
     assert log.categorical == ["age", "hour", "site_id", "zip"]
 
 
+@pytest.mark.parametrize("spell", [str, str.lower, str.upper])
+def test_a_codes_name_is_known_in_any_letter_case(tmp_path, spell):
+    codes, others = ["siteId", "userID", "countryCode", "Zip"], ["prepaid", "maxBid", "isValid"]
+    header = spell(",".join([*codes, *others, "click"]))
+    log = opened(tmp_path, f"{header}\n7,7,7,7,7,7,7,1\n")
+    assert log.categorical == sorted(map(spell, codes))
+
+
+@pytest.mark.parametrize(("separator", "mark"), [",.", ";,"])
+def test_codes_with_fractions_keep_their_digits_and_say_so(tmp_path, separator, mark):
+    versions = ["2.0", "2.1", "2.10", "1.125"]
+    cells = [version.replace(".", mark) for version in versions]
+    log = column(tmp_path, cells, separator=separator, categorical=["x"])
+    assert values(log) == versions
+    assert "send them as strings" in log.warnings[0]
+
+
 def test_json_values_are_kept_as_they_are(tmp_path):
     context = {"a": "?", "b": " NA", "c": "31", "d": 31, "e": True, "f": "TRUE", "g": ""}
     [example] = examples(opened(tmp_path, json.dumps({"click": 1, "context": context})))

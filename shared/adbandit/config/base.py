@@ -1,6 +1,5 @@
 """What every section of the settings is made of."""
 
-import os
 import re
 from pathlib import Path
 from types import UnionType
@@ -8,7 +7,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 
-from adbandit.config.text import fold
+from adbandit.config.text import as_path, fold
 
 _UNITS = {
     "ms": 0.001,
@@ -63,7 +62,7 @@ class Section(BaseModel):
         if isinstance(value, list | tuple):
             return [item.strip() if isinstance(item, str) else item for item in value]
         if isinstance(value, str | Path) and Path in kinds:
-            return os.path.expanduser(str(value).strip())  # noqa: PTH111 (it never raises)
+            return as_path(value)
         if not isinstance(value, str) or info.field_name in _VERBATIM:
             return value
         keywords = {fold(word): word for word in kinds if isinstance(word, str)}

@@ -3,12 +3,18 @@
 import codecs
 import io
 import json
+import os
+from pathlib import Path
 from typing import IO
 
 
 def fold(name: str) -> str:
     """Names that differ only in case, spaces or hyphens are one name."""
     return "_".join(name.casefold().replace("-", " ").split())
+
+
+def as_path(typed: str | Path) -> Path:
+    return Path(os.path.expanduser(str(typed).strip()))  # noqa: PTH111 (that one can raise)
 
 
 def as_text(data: IO[bytes]) -> IO[str]:

@@ -35,7 +35,7 @@ class Layout(NamedTuple):
 def find_layout(source: Source, columns: Sequence[str], hints: Iterable[str]) -> Layout:
     """`columns` names a file without a header; `hints` are names that a header would hold."""
     with open_stream(source.path) as stream, stream.text() as text:
-        sample = "".join(islice(text, _SAMPLE_LINES))
+        sample = "".join(islice(_unmarked(text), _SAMPLE_LINES))
     separators = "\t" if source.format == "criteo" else "\t;,|"
     separator = max(separators, key=lambda mark: _regularity(_sample_rows(sample, mark)))
     rows = _sample_rows(sample, separator)
@@ -57,7 +57,23 @@ def find_layout(source: Source, columns: Sequence[str], hints: Iterable[str]) ->
         raise FileError(
             f"--columns has {len(columns)} names, and {source.path} {len(names)} columns"
         )
+    if twice := _repeated(columns):
+        raise FileError(f"--columns gives the name {twice!r} to several columns")
     return Layout(separator, columns or names, None, rows[top].line, rows[:top])
+
+
+def _unmarked(lines: Iterable[str]) -> Iterator[str]:
+    """Files joined with `cat` keep their byte-order marks."""
+    return (line.lstrip("\ufeff") for line in lines)
+
+
+def _repeats(cells: Sequence[str], header: Sequence[str]) -> bool:
+    """They also repeat their header, which need not be spelt alike."""
+    return all(fold(cell) == fold(name) for cell, name in zip_longest(cells, header, fillvalue=""))
+
+
+def _repeated(names: Iterable[str]) -> str | None:
+    return next((name for name, count in Counter(map(fold, names)).items() if count > 1), None)
 
 
 def _sample_rows(sample: str, separator: str) -> list[Row]:
@@ -99,7 +115,7 @@ def _is_header(row: Row, below: Sequence[Row], known: set[str]) -> bool:
     filled = _filled(row)
     if len(filled) > 2 and filled == [str(n) for n in range(len(filled))]:
         return True  # as a data frame numbers its columns
-    others = [other.cells for other in below if _filled(other) != filled]
+    others = [other.cells for other in below if not _repeats(other.cells, row.cells)]
     columns = list(zip(row.cells, zip_longest(*others, fillvalue=""), strict=False))
     wordy = not any(map(_is_datum, filled))
     named = any(fold(cell) in known and shape_of(cell) is Shape.TEXT for cell in filled)
@@ -121,15 +137,14 @@ def _is_datum(cell: str) -> bool:
 def _names(header: Row, source: Source) -> list[str]:
     cells = [re.sub(r"^#\s+", "", header.cells[0]), *header.cells[1:]]
     names = [cell.strip() or f"Unnamed: {n}" for n, cell in enumerate(cells)]
-    for name, count in Counter(map(fold, names)).items():
-        if count > 1:
-            raise FileError(f"{source.at(header.line, name)}: {count} columns have this name")
+    if twice := _repeated(names):
+        raise FileError(f"{source.at(header.line, twice)}: several columns have this name")
     return names
 
 
 def read_delimited(source: Source, layout: Layout) -> Iterator[Block]:
     with open_stream(source.path) as stream, stream.text() as file:
-        text: Iterable[str] = islice(file, layout.start - 1, None)
+        text: Iterable[str] = islice(_unmarked(file), layout.start - 1, None)
         if layout.separator == "\t":
             text = (_quote(line, len(layout.names)) if '"' in line else line for line in text)
         rows = _rows(text, source, layout)
@@ -150,14 +165,14 @@ def _quote(line: str, width: int) -> str:
 
 def _rows(text: Iterable[str], source: Source, layout: Layout) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(text, delimiter=layout.separator, skipinitialspace=True, strict=True)
-    width, line = len(layout.names), layout.start
+    width, line, header = len(layout.names), layout.start, layout.header or ()
+    first = fold(header[0]) if header else None
     try:
         for cells in reader:
             following = layout.start + reader.line_num
             if following > line + 1:
                 _check_quotes(cells, source, layout, line)
-            # Files joined with `cat` repeat their header.
-            if "".join(cells).strip() and cells != layout.header:
+            if "".join(cells).strip() and not (fold(cells[0]) == first and _repeats(cells, header)):
                 yield line, cells if len(cells) == width else _fit(cells, source, layout, line)
             line = following
     except csv.Error as error:

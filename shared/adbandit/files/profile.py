@@ -13,7 +13,11 @@ Kind: TypeAlias = Literal["number", "code", "category", "boolean", "set", "time"
 
 _FEW = 32
 _PLACEHOLDERS = 2  # words such as "unknown" that a column of numbers may hold in any quantity
-_CODE_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|code|zip|zipcode|postcode))$|[a-z](?:Id|ID|Code)$")
+_CODE_ENDING = re.compile(r"(?i:id|code|(?:^|[\W_])zip)$")
+_PLAIN_WORD = re.compile(
+    r"(?i:paid|valid|bid|grid|hybrid|android|liquid|rapid|humid|solid|void|(?:^|[\W_])[km]id)$"
+)
+_FRACTIONS = (Shape.POINT, Shape.COMMA, Shape.EITHER)
 _STRAYS = (Shape.TEXT, Shape.QUOTED, Shape.BOOLEAN, Shape.TIME, Shape.LIST)
 
 
@@ -83,12 +87,10 @@ class Profile:
             present -= self.count(Shape.TEXT)
         if self.count(Shape.CODE, Shape.QUOTED, *NUMBERS) < max(0.9 * present, 1):
             return "category"
-        if self.count(Shape.POINT, Shape.COMMA, Shape.EITHER) > self.count(
-            Shape.CODE, Shape.QUOTED
-        ):
+        if self.count(*_FRACTIONS) > self.count(Shape.CODE, Shape.QUOTED):
             return "number"
         coded = self.count(Shape.CODE) or self.count(Shape.QUOTED) > present / 2
-        return "code" if coded or _CODE_NAME.search(self.name) else "number"
+        return "code" if coded or _names_a_code(self.name) else "number"
 
     @property
     def coded(self) -> bool:
@@ -121,9 +123,15 @@ class Profile:
             return None
         if self.kind == "number" and (shape in NUMBERS or shape is Shape.CODE):
             return to_number(text, shape, self.decimal.get(source, "."))
-        if self.kind == "code" and not self.count(Shape.POINT, Shape.COMMA):
+        return self._code(text, shape, source) if self.kind == "code" else text
+
+    def _code(self, text: str, shape: Shape, source: Source) -> str | None:
+        """Fractions keep their digits, since version 2.10 is not version 2.1."""
+        if shape is Shape.EITHER and (mark := self.decimal.get(source, ".")) not in text:
+            return str(to_number(text, shape, mark) or 0).removesuffix(".0")
+        if shape is Shape.WHOLE and not self.count(Shape.POINT, Shape.COMMA):
             return to_id(text)
-        return text.replace(",", ".") if self.kind == "code" and shape is Shape.COMMA else text
+        return text.replace(",", ".") if shape in NUMBERS else text
 
     def doubts(self) -> Iterator[str]:
         """Cells that may not mean what their writer meant."""
@@ -141,9 +149,20 @@ class Profile:
             seen = self.seen(*_STRAYS)
             assert seen
             yield f"{seen.place}: {seen.cell!r} and its like make a column of numbers a category"
+        if self.coded and (seen := self.seen(*_FRACTIONS)) and isinstance(seen.cell, str):
+            yield (
+                f"{seen.place}: codes such as {seen.cell!r} keep their digits, so 2.50 is not 2.5; "
+                "send them as strings in a request"
+            )
         quoted = self.seen(Shape.QUOTED)
-        if self.kind == "code" and quoted and self.many and not _CODE_NAME.search(self.name):
+        if self.kind == "code" and quoted and self.many and not _names_a_code(self.name):
             yield f"{quoted.place}: numbers in quotes are categories, as they are in a request"
+
+
+def _names_a_code(name: str) -> bool:
+    """`siteid` does and `prepaid` does not; `jobId` shows where its last word begins."""
+    camel = re.search("[a-z]I[dD]$", name)
+    return bool(camel or (_CODE_ENDING.search(name) and not _PLAIN_WORD.search(name)))
 
 
 def feature_rows(columns: Mapping[str, Profile], block: Block) -> list[Features]:

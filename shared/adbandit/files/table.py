@@ -140,7 +140,7 @@ class Table:
         """Is 1,234 a thousand? Ask the rest of its column, then the rest of its file."""
         numbers = [other for other in self.columns.values() if other.kind == "number"]
         for (source, shape), seen in column.first.items():
-            if shape is not Shape.EITHER or column.kind != "number":
+            if shape is not Shape.EITHER or column.kind not in ("number", "code"):
                 continue
             marks = {decimal} if decimal else _marks([column], source) or _marks(numbers, source)
             usual = "," if self._layouts[source].separator == ";" else "."

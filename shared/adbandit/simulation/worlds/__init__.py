@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from adbandit.config.problems import explain
-from adbandit.config.text import fold
+from adbandit.config.text import as_path, fold
 from adbandit.config.toml import read_toml
 from adbandit.errors import ConfigError
 from adbandit.simulation.world import WorldSpec
@@ -65,5 +65,5 @@ def _read(name: str | Path) -> dict[str, Any]:
     values = read_toml(path, _KEYS)
     for key in ("data", "ads"):  # a path in a file is relative to that file
         if isinstance(values.get(key), str):
-            values[key] = path.parent / Path(values[key].strip()).expanduser()
+            values[key] = path.parent / as_path(values[key])
     return values
