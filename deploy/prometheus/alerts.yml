@@ -123,7 +123,7 @@ groups:
           summary: "A ranker refused a model of {{ $labels.arm }}"
           runbook: |-
             Its log says whether the model is damaged or from a newer release.
-            Upgrade rankers before trainers. The last good model keeps serving.
+            If it is newer, upgrade the ranker. The last good model keeps serving.
 
       - alert: AdbanditFeedbackStopped
         expr: max(adbandit_trainer_feedback_silent) == 1
