@@ -13,14 +13,14 @@ pytestmark = pytest.mark.slow
 
 
 def play_until_signal(ranker, how):
-    """Returns when each answered request came back, the acknowledged clicks, and when it ended."""
-    answered, acknowledged = {}, set()
+    """Returns the answered requests in order, and the acknowledged clicks."""
+    answered, acknowledged = [], set()
 
     def play(name):
         with suppress(httpx.TransportError):
             for i in itertools.count():
                 slate = ranker.rank(f"{name}-{i}")
-                answered[slate["request_id"]] = time.monotonic()
+                answered.append(slate["request_id"])
                 # Clicks end early: each flushes the decisions before it, which would hide a loss.
                 if (name == "a" and i < 50) and ranker.click(slate).status_code == 202:
                     acknowledged.add(slate["request_id"])
@@ -30,11 +30,10 @@ def play_until_signal(ranker, how):
         players = [pool.submit(play, name) for name in "ab"]
         eventually(lambda: len(acknowledged) == 50)
         time.sleep(1)
-        ended = time.monotonic()
         ranker.stop(how)
         for player in players:
             player.result()
-    return answered, acknowledged, ended
+    return answered, acknowledged
 
 
 def after_restart(system):
@@ -45,11 +44,21 @@ def after_restart(system):
     return system.logged()
 
 
-def test_a_kill_loses_at_most_the_last_moments_of_decisions(system):
-    answered, acknowledged, ended = play_until_signal(system.start("ranker"), signal.SIGKILL)
+def test_decisions_reach_the_disk_unasked_so_a_kill_spares_them(system):
+    ranker = system.start("ranker")
+    ranker.rank("r1")
+    eventually(lambda: "r1" in system.logged()[0])
+    ranker.kill()
+    assert "r1" in after_restart(system)[0]
+
+
+def test_a_kill_under_load_loses_only_the_last_decisions(system):
+    answered, acknowledged = play_until_signal(system.start("ranker"), signal.SIGKILL)
     decisions, clicks = after_restart(system)
-    assert clicks >= acknowledged
-    assert decisions >= {request for request, when in answered.items() if when < ended - 0.2}
+    assert decisions >= clicks >= acknowledged
+    for name in "ab":
+        kept = [request in decisions for request in answered if request.startswith(name)]
+        assert kept == sorted(kept, reverse=True)
 
 
 def test_a_kill_right_after_the_acknowledgement_loses_no_feedback(system):
@@ -62,7 +71,7 @@ def test_a_kill_right_after_the_acknowledgement_loses_no_feedback(system):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_sigterm_loses_nothing(system, workers):
     ranker = system.start("ranker", "--workers", workers)
-    answered, acknowledged, _ = play_until_signal(ranker, signal.SIGTERM)
+    answered, acknowledged = play_until_signal(ranker, signal.SIGTERM)
     assert ranker.popen.returncode == 0
     assert system.logged() == (set(answered), acknowledged)
 
