@@ -45,8 +45,6 @@ def _measure(trace: Trace, click_delay: float) -> dict[str, Any]:
     low, high = (expit(logit(shown["ctr"]) + sign * spread) for sign in (-1, 1))
     return {
         "regret": trace.regret,
-        "ctr": float(trace.impressions["chance"].mean()),
-        "seconds": trace.rank_seconds + trace.learn_seconds,
         "calibration": _sums(shown),
         "young": _sums(shown[shown["age"] < click_delay]),
         "low": _sums(shown[mostly_low[ad]]),

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import stats
 
 from adbandit.arrays import Floats
+from adbandit.simulation.reporting.summary import estimate
 from benchmarks.regret.agents import CONTROL, DEFAULT, ENTRANTS, GREEDY, LINEAR
 from benchmarks.table import Line
 
@@ -18,7 +19,7 @@ _NON_LINEAR = ("nonlinear", "fitted")
 
 
 def _half_width(values: Floats) -> float:
-    return float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
+    return float(estimate(values)[1])
 
 
 def _regrets(runs: Runs, world: str, agent: str) -> Floats:

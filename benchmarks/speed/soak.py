@@ -34,7 +34,7 @@ async def _load(server: Server, seconds: float) -> dict[str, list[float]]:
         await asyncio.sleep(start + i / _RATE - time.monotonic())
         request = workload.request(unseen=i % 20 == 0)
         slate = json.loads(await sender.post(json.dumps(request).encode()))
-        features = {card["id"]: card["features"] for card in request["candidates"]}
+        features = {candidate["id"]: candidate["features"] for candidate in request["candidates"]}
         for ad in slate["ads"]:
             if workload.clicked(request["context"], features[ad["id"]]):
                 click = {"request_id": slate["request_id"], "ad_id": ad["id"], "event": "click"}

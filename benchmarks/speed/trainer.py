@@ -38,9 +38,13 @@ def _traffic() -> Iterator[Message]:
         response, message = ranker.rank(request)
         assert message is not None
         yield message
-        for card in request["candidates"]:
-            if workload.clicked(request["context"], card["features"]):
-                click = {"request_id": response.request_id, "ad_id": card["id"], "event": "click"}
+        for candidate in request["candidates"]:
+            if workload.clicked(request["context"], candidate["features"]):
+                click = {
+                    "request_id": response.request_id,
+                    "ad_id": candidate["id"],
+                    "event": "click",
+                }
                 yield from ranker.feedback(click)
 
 

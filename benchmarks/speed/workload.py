@@ -25,27 +25,27 @@ class Workload:
         self._ads = [self._features("a", _AD_VALUES, 2, catalogue) for _ in range(3000)]
         self._serial = seed * 10**9
 
-    def request(self, candidates: int = 100, unseen: bool = False) -> dict[str, Any]:
+    def request(self, size: int = 100, unseen: bool = False) -> dict[str, Any]:
         rng = self.rng
-        picks = rng.permutation(max(candidates, len(self._ads)))[:candidates].tolist()
-        cards = [
+        picks = rng.permutation(max(size, len(self._ads)))[:size].tolist()
+        candidates = [
             {"id": f"ad-{pick}", "bid": bid, "features": self._ads[pick % len(self._ads)]}
-            for pick, bid in zip(picks, rng.uniform(0.2, 2, candidates).round(3), strict=True)
+            for pick, bid in zip(picks, rng.uniform(0.2, 2, size).round(3), strict=True)
         ]
         self._serial += 1
-        for card in cards if unseen else ():
-            card["id"] += f"-{self._serial}"
-            card["features"] = self._features("a", _AD_VALUES, 2, rng)
+        for candidate in candidates if unseen else ():
+            candidate["id"] += f"-{self._serial}"
+            candidate["features"] = self._features("a", _AD_VALUES, 2, rng)
         return {
             "request_id": f"r{self._serial}",
             "user_id": f"u{rng.integers(10**6)}",
             "k": 3,
             "context": self._features("c", _CONTEXT_VALUES, 3, rng),
-            "candidates": cards,
+            "candidates": candidates,
         }
 
-    def bodies(self, count: int, candidates: int = 100, unseen: bool = False) -> list[bytes]:
-        return [json.dumps(self.request(candidates, unseen)).encode() for _ in range(count)]
+    def bodies(self, count: int, size: int = 100, unseen: bool = False) -> list[bytes]:
+        return [json.dumps(self.request(size, unseen)).encode() for _ in range(count)]
 
     def clicked(self, context: dict[str, Any], ad: dict[str, Any]) -> bool:
         """The truth is not linear, so the deep part is at work."""

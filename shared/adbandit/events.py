@@ -94,6 +94,10 @@ class FeedbackEvent(msgspec.Struct, tag="feedback", kw_only=True, gc=False):
     timestamp: float | None = None
     position: _Position | None = None
 
+    @property
+    def happened(self) -> float:
+        return self.time if self.timestamp is None else self.timestamp
+
     @classmethod
     def received(cls, feedback: Feedback, time: float) -> "FeedbackEvent":
         return cls(time=time, **feedback.model_dump())

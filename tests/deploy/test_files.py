@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from adbandit.config import load_settings
+from adbandit_services.cli import demo
 from tests.support.daemons import ROOT
 from tests.support.servers import need_servers
 
@@ -36,6 +38,12 @@ def test_prometheus_accepts_its_configuration():
     command = ["promtool", "check", "config", ROOT / "deploy/prometheus/prometheus.yml"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_compose_runs_the_demos_arms():
+    arms = load_settings(ROOT / "deploy/adbandit.toml", {}).arms
+    wanted = {name: (model, policy) for name, (model, policy, _) in demo._ARMS.items()}
+    assert {name: (arm.model, arm.policy) for name, arm in arms.items()} == wanted
 
 
 def test_the_image_is_given_the_files_it_copies_and_does_not_run_as_root():

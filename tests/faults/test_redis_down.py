@@ -56,7 +56,7 @@ def test_down_and_emptied_under_a_live_trainer(system, own_redis):
     second = ranker.wait_trained(100, 20)
 
     with system.registry() as registry, redis.Redis.from_url(own_redis.url) as server:
-        registry.serve("default", first, pin=True)
+        registry.pin("default", first)
         eventually(lambda: ranker.arm()["model_version"] == first)
         with closing(open_local_copy(system.settings)) as disk:
             eventually(lambda: disk.catalog("default").pinned)

@@ -43,7 +43,8 @@ def test_propensities_follow_their_definition(case, k, seed):
     assert len(slate.ads) == len(set(slate.ads)) == min(k, len(bids))
     assert slate.propensities == pytest.approx(wanted[slate.ads, range(len(slate.ads))])
     assert ((slate.propensities > 0) & (slate.propensities <= 1)).all()
-    assert policies.propensities(arm, views, bids, 0, share) == pytest.approx(wanted[:, 0])
+    own = policies.propensities(arm, views, bids, 0)
+    assert (1 - share) * own + share / len(bids) == pytest.approx(wanted[:, 0])
 
 
 @pytest.mark.parametrize("policy", POLICIES)

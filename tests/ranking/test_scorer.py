@@ -23,9 +23,13 @@ def fitted(model):
     return learner, learner.snapshot(1, 0.0), settings.arms["default"]
 
 
-def score(scorer, context, cards, position=0):
-    ids = [ad_id for ad_id, _ in cards]
-    found = Ads(ids, [repr(card) for card in cards], lambda rows: [cards[i][1] for i in rows])
+def score(scorer, context, candidates, position=0):
+    ids = [ad_id for ad_id, _ in candidates]
+    found = Ads(
+        ids,
+        [repr(candidate) for candidate in candidates],
+        lambda rows: [candidates[i][1] for i in rows],
+    )
     return scorer.score(context, found, True, position)
 
 
@@ -38,10 +42,14 @@ def test_numpy_gives_the_trainers_rates(model):
     learner, snapshot, arm = fitted(model)
     assert model == "blr" or snapshot.deep.weights[-1].any()
     scorer, rows = Scorer(snapshot, arm), examples(20, seed=1)
-    cards = [(row.ad_id, row.ad) for row in rows[:3]] + [("unseen", {"other": 2, "price": 1e30})]
+    candidates = [(row.ad_id, row.ad) for row in rows[:3]] + [
+        ("unseen", {"other": 2, "price": 1e30})
+    ]
     for row in rows:
-        wanted = learner.predict([Example(row.context, *card, False) for card in cards])
-        assert score(scorer, row.context, cards).ctr == pytest.approx(wanted, rel=1e-4)
+        wanted = learner.predict(
+            [Example(row.context, *candidate, False) for candidate in candidates]
+        )
+        assert score(scorer, row.context, candidates).ctr == pytest.approx(wanted, rel=1e-4)
 
 
 def test_they_also_agree_when_a_row_has_too_many_features_to_cross():
@@ -63,9 +71,11 @@ def test_each_head_is_the_torch_network_under_one_mask():
     network = DeepNetwork(arm, np.random.default_rng(0), torch.device("cpu"))
     blank = Snapshot.untrained("hybrid")
     deep = network.export()
-    cards = new_ads(60)
-    scores = score(Scorer(replace(blank, deep=deep), arm), {"os": "ios"}, cards)
-    rows = Rows.encode(Encoder(blank.encoder), [Row({"os": "ios"}, *c, 0, 1, 0) for c in cards])
+    candidates = new_ads(60)
+    scores = score(Scorer(replace(blank, deep=deep), arm), {"os": "ios"}, candidates)
+    rows = Rows.encode(
+        Encoder(blank.encoder), [Row({"os": "ios"}, *c, 0, 1, 0) for c in candidates]
+    )
     with torch.no_grad():
         parts = network.units(rows).numpy() * deep.weights[-1][:, 0] / (1 - arm.dropout)
     alive = (parts != 0).sum(axis=0) > 30
@@ -78,7 +88,9 @@ def test_each_head_is_the_torch_network_under_one_mask():
 def test_an_ads_heads_do_not_depend_on_its_rivals():
     _, snapshot, arm = fitted("hybrid-bayes")
     a, b, c = new_ads(3)
-    one, other = (score(Scorer(snapshot, arm), {"age": 3}, cards) for cards in ([a, b], [b, c]))
+    one, other = (
+        score(Scorer(snapshot, arm), {"age": 3}, candidates) for candidates in ([a, b], [b, c])
+    )
     assert one.heads[1] == pytest.approx(other.heads[0], abs=1e-5)
     assert one.ctr[1] == pytest.approx(other.ctr[0], rel=1e-5)
 
@@ -108,11 +120,11 @@ def test_a_network_that_has_found_something_widens_the_uncertainty_and_no_head()
 
 def test_a_full_cache_changes_no_score(monkeypatch):
     _, snapshot, arm = fitted("hybrid-bayes")
-    cards = [(f"ad{i}", {"price": i / 50}) for i in range(700)]
-    wanted = score(Scorer(snapshot, arm), {}, cards).ctr
+    candidates = [(f"ad{i}", {"price": i / 50}) for i in range(700)]
+    wanted = score(Scorer(snapshot, arm), {}, candidates).ctr
     monkeypatch.setattr(ad_cache, "CAPACITY", 300)
     scorer = Scorer(snapshot, arm)
     for start in (0, 100, 90, 400, 0):
-        found = score(scorer, {}, cards[start : start + 280]).ctr
+        found = score(scorer, {}, candidates[start : start + 280]).ctr
         assert found == pytest.approx(wanted[start : start + 280], rel=1e-5)
         assert len(scorer._cache) <= 300

@@ -57,6 +57,7 @@ def test_a_model_is_evaluated_on_the_event_log(data):
         ("models pin 99 --arm=new", "there is no version 99"),
         ("evaluate --arm=new --policy=best", "--policy: Input should be 'ucb'"),
         ("evaluate --target=p", "no file was named"),
+        ("evaluate log.csv --negative-rate=0", "--negative-rate is above 0"),
         ("report --data-dir=nowhere", "there are no models in nowhere"),
     ],
 )
@@ -74,6 +75,19 @@ def test_a_nearly_deterministic_file_gets_a_warning_with_the_effective_sample_si
         assert "effective sample size is 9 of 2,000" in result.stderr
     with pytest.raises(AdbanditError, match="row 1 of column 'ad_id'"):
         run("evaluate", file, "--target=ad_id")
+
+
+def test_a_file_with_a_share_of_its_non_clicks_gives_the_full_files_estimates(tmp_path):
+    found = []
+    for step in (1, 10):
+        rows = ["a,1,0.8,0.5"] * 40 + ["b,1,0.2,0.5"] * 30
+        rows += ["a,0,0.8,0.5"] * (1560 // step) + ["b,0,0.2,0.5"] * (370 // step)
+        (file := tmp_path / "log.csv").write_text("\n".join(["ad_id,click,propensity,p", *rows]))
+        flags = "--json", "--target=p", f"--negative-rate={1 / step}"
+        result = json.loads(run("evaluate", file, *flags).stdout)
+        values = [result["estimates"][name]["value"] for name in ("ips", "snips", "dr")]
+        found.append([result["impressions"], result["logged"]["value"], *values])
+    assert found == [pytest.approx([2000, 0.035, 0.05, 0.05, 0.05])] * 2
 
 
 def test_a_file_with_more_positions_than_ads_is_refused(tmp_path):

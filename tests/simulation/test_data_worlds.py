@@ -12,6 +12,7 @@ from adbandit.simulation.onehot import Bins, OneHot
 from adbandit.simulation.play import play
 from adbandit.simulation.reporting.measures import measure
 from adbandit.simulation.worlds import load_world
+from adbandit_services.cli.world_options import check_click_files
 from tests.support.agents import Listener
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
@@ -71,9 +72,11 @@ def test_the_first_users_get_random_ads_and_held_out_ads_are_never_offered(ads16
     played = [r for r in agent.requests if not r.get("shadow")]
     assert [len(r["candidates"]) for r in played] == [7] * 4 + [295] * 8
     assert (len(trace.impressions), len(trace.holdout), agent.updates) == (84, 60, [4, 8, 12])
-    offered = {(r["user_id"], card["id"]) for r in played for card in r["candidates"]}
+    offered = {(r["user_id"], candidate["id"]) for r in played for candidate in r["candidates"]}
     tested = [case.request for case in world.holdout()]
-    assert not offered & {(r["user_id"], card["id"]) for r in tested for card in r["candidates"]}
+    assert not offered & {
+        (r["user_id"], candidate["id"]) for r in tested for candidate in r["candidates"]
+    }
 
 
 @pytest.mark.parametrize("name", ["network:greedy:warm_epochs=60", "blr:greedy:warm_epochs=1"])
@@ -96,7 +99,7 @@ def test_a_pool_of_criteo_rows_is_binned_and_its_truth_follows_the_file(tmp_path
     keys = {"format": "criteo", "truth": "linear", "pool": 200, "select": 20, "requests": 30}
     world = load_world("pool", data=tmp_path / "day.gz", **keys).build(0)
     visit = next(world.visits())
-    values = [list(card["features"].values()) for card in visit.request["candidates"]]
+    values = [list(candidate["features"].values()) for candidate in visit.request["candidates"]]
     good = np.array(["1e345678" in row for row in values])
     assert len({value for row in values for value in row if value.startswith("q")}) == 10
     assert [visit.truth[good].mean(), visit.truth[~good].mean()] == pytest.approx(
@@ -115,6 +118,19 @@ def test_only_the_deep_truth_knows_that_ads_suit_different_devices(tmp_path, tru
     )
     a0 = {v.request["context"]["device"]: v.truth[v.ids.index("a0")] for v in drawn}
     assert a0["d0"] - a0["d1"] == pytest.approx(gap, abs=0.08)
+
+
+@pytest.mark.parametrize("name", ["pool", "fitted"])
+def test_a_truth_from_a_share_of_the_non_clicks_has_the_full_traffics_rate(tmp_path, name):
+    data = write_log(tmp_path / "log.csv", lambda *_: 0.5)
+    world = load_world(name, data=data, truth="linear", negative_rate=0.1).build(0)
+    assert next(world.visits()).truth.mean() == pytest.approx(1 / 11, rel=0.1)
+
+
+def test_rows_that_a_world_leaves_out_are_reported(tmp_path, capsys):
+    data = write_log(tmp_path / "log.csv", lambda *_: 0.5, rows=300)
+    check_click_files([load_world("fitted", data=data, rows=200)])
+    assert "only the first 200 rows are used; --set rows=300" in capsys.readouterr().err
 
 
 def test_replay_estimates_a_policy_s_ctr_and_teaches_only_matched_rows(tmp_path):

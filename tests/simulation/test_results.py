@@ -92,9 +92,9 @@ def test_an_agent_that_waits_to_try_new_ads_is_measured_as_finding_them_later():
     def found_after(wait):
         known = world.visits()
 
-        def best_of_the_old(cards):
+        def best_of_the_old(candidates):
             visit = next(known)
-            return [cards[i] for i in np.argsort(-visit.truth * (visit.ages >= wait))]
+            return [candidates[i] for i in np.argsort(-visit.truth * (visit.ages >= wait))]
 
         return measure(play(world, Listener(world, best_of_the_old))).figures["found_after"]
 

@@ -37,7 +37,7 @@ def test_built_in_worlds_make_valid_requests_at_their_click_rate(name):
 
 def test_agents_meet_the_same_requests_and_the_same_luck():
     world = build(candidates=2, slots=[1, 1], ctr=0.3, ad_lifetime="5m", drift=0.3)
-    one, other = Listener(world), Listener(world, lambda cards: cards[::-1])
+    one, other = Listener(world), Listener(world, lambda candidates: candidates[::-1])
     play(world, one), play(world, other)
     assert one.requests == other.requests
     assert sorted(map(str, one.events)) == sorted(map(str, other.events)) != []
@@ -52,9 +52,9 @@ def test_the_oracle_has_no_regret_and_a_random_order_has_the_stated_one():
     world = build(slots=[1, 0.5, 0.2], bid_spread=0.5)
     known = iter(visits(world))
 
-    def by_value(cards):
-        values = next(known).truth * [card["bid"] for card in cards]
-        return [cards[i] for i in np.argsort(-values)]
+    def by_value(candidates):
+        values = next(known).truth * [candidate["bid"] for candidate in candidates]
+        return [candidates[i] for i in np.argsort(-values)]
 
     assert play(world, Listener(world, by_value)).regret == pytest.approx(0, abs=1e-9)
     requests = play(world, Listener(world)).requests

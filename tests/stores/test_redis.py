@@ -31,7 +31,7 @@ def test_an_emptied_redis_gets_back_checkpoint_counter_and_pin(settings, registr
     with Publisher(settings, "default") as publisher:
         for _ in range(3):
             publish(publisher)
-        registry.serve("default", 2, pin=True)
+        registry.pin("default", 2)
         publisher.copy_to_disk()
         server.flushdb()
         with pytest.raises(LeaseLost):

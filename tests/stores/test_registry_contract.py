@@ -56,7 +56,7 @@ def test_a_held_version_is_listed_and_not_served(registry, publisher):
 
 def test_a_pin_outlasts_publishing_and_retention(registry, publisher):
     publish(publisher)
-    registry.serve("default", 1, pin=True)
+    registry.pin("default", 1)
     for _ in range(6):
         publish(publisher)
     assert (registry.catalog("default").serving, listed(registry)) == (1, [1, 5, 6, 7])
@@ -64,23 +64,15 @@ def test_a_pin_outlasts_publishing_and_retention(registry, publisher):
     assert registry.unpin("default").serving == 7
 
 
-def test_an_unpinned_pointer_moves_on_at_the_next_publish(registry, publisher):
-    publish(publisher)
-    publish(publisher)
-    assert registry.serve("default", 1).serving == 1
-    publish(publisher)
-    assert registry.catalog("default").serving == 3
-
-
-def test_serving_an_unknown_version_names_those_that_exist(registry, publisher):
+def test_pinning_an_unknown_version_names_those_that_exist(registry, publisher):
     publish(publisher)
     with pytest.raises(AdbanditError, match="no version 9; the versions kept are: 1"):
-        registry.serve("default", 9)
+        registry.pin("default", 9)
 
 
 def test_an_operator_and_a_trainer_do_not_undo_each_other(registry, publisher):
     publish(publisher)
-    registry.serve("default", 1, pin=True)
+    registry.pin("default", 1)
     with ThreadPoolExecutor(1) as pool:
         publishing = pool.submit(lambda: [publish(publisher) for _ in range(20)])
         for n in range(20):

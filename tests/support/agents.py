@@ -4,7 +4,7 @@ from adbandit.schema import RankedAd, RankResponse
 
 
 class Listener:
-    def __init__(self, world, order=lambda cards: cards):
+    def __init__(self, world, order=lambda candidates: candidates):
         self.clock, self.order = world.clock, order
         self.requests, self.events, self.updates = [], [], []
 
@@ -12,7 +12,9 @@ class Listener:
         self.requests.append(body | {"time": self.clock()})
         same = {"ctr": 0.1, "uncertainty": 0.0, "score": 0.1, "propensity": 1.0, "price": 0.5}
         chosen = self.order(body["candidates"])[: body["k"]]
-        ads = [RankedAd(id=card["id"], position=i, **same) for i, card in enumerate(chosen)]
+        ads = [
+            RankedAd(id=candidate["id"], position=i, **same) for i, candidate in enumerate(chosen)
+        ]
         return RankResponse(
             request_id=body["request_id"], arm="a", model_version=0, randomized=False, ads=ads
         )

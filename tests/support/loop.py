@@ -128,8 +128,8 @@ def batches():
     log, due, made = Log(arm_settings()), {}, []
     for i, row in enumerate(examples(2400)):
         log.clock.now += 1
-        card = {"id": row.ad_id, "features": row.ad}
-        log.rank({"request_id": i, "context": row.context, "candidates": [card]}, str(i % 2))
+        candidate = {"id": row.ad_id, "features": row.ad}
+        log.rank({"request_id": i, "context": row.context, "candidates": [candidate]}, str(i % 2))
         if row.click:
             due.setdefault(i + 150 * (i % 3), []).append(click(i, row.ad_id))
         log.feedback(due.pop(i, []), "feedback")

@@ -20,7 +20,7 @@ class Shown:
     time: float
     context: Any
     """As `Peer.prepare` made it."""
-    cards: list[dict[str, Any]]
+    candidates: list[dict[str, Any]]
     chosen: int
     position: int
     chance: float
@@ -41,7 +41,9 @@ class Peer(ABC):
         self._by_key: dict[tuple[str, str], Shown] = {}
         self.sample = [visit.request for visit in islice(world.visits(), 1000)]
         sides = [one["context"] for one in self.sample]
-        sides += [card["features"] for one in self.sample[:50] for card in one["candidates"]]
+        sides += [
+            candidate["features"] for one in self.sample[:50] for candidate in one["candidates"]
+        ]
         numbers: dict[str, list[float]] = {}
         for name, value in (item for side in sides for item in side.items()):
             if isinstance(value, float):
@@ -52,7 +54,9 @@ class Peer(ABC):
     def prepare(self, context: dict[str, Any]) -> Any: ...
 
     @abstractmethod
-    def choose(self, context: Any, cards: list[dict[str, Any]], k: int) -> list[tuple[int, float]]:
+    def choose(
+        self, context: Any, candidates: list[dict[str, Any]], k: int
+    ) -> list[tuple[int, float]]:
         """The index of each slot's ad, and the chance that it had."""
 
     @abstractmethod
@@ -73,16 +77,20 @@ class Peer(ABC):
         """An unbiased estimate of the click rate in the first slot."""
         return shown.clicked / self.world.visibility[shown.position]
 
-    def best(self, rates: Floats, cards: list[dict[str, Any]], k: int) -> list[tuple[int, float]]:
+    def best(
+        self, rates: Floats, candidates: list[dict[str, Any]], k: int
+    ) -> list[tuple[int, float]]:
         # Candidates come in random order, so ties break at random.
-        values = rates * [card.get("bid", 1.0) for card in cards]
+        values = rates * [candidate.get("bid", 1.0) for candidate in candidates]
         return [(i, 1.0) for i in np.argsort(-values, kind="stable")[:k].tolist()]
 
     def rank(self, body: dict[str, Any]) -> RankResponse:
-        context, cards, ads = self.prepare(body["context"]), body["candidates"], []
-        for position, (i, chance) in enumerate(self.choose(context, cards, body["k"])):
-            key = body["request_id"], cards[i]["id"]
-            self._by_key[key] = shown = Shown(self.world.now, context, cards, i, position, chance)
+        context, candidates, ads = self.prepare(body["context"]), body["candidates"], []
+        for position, (i, chance) in enumerate(self.choose(context, candidates, body["k"])):
+            key = body["request_id"], candidates[i]["id"]
+            self._by_key[key] = shown = Shown(
+                self.world.now, context, candidates, i, position, chance
+            )
             self._waiting.append((key, shown))
             unknown = {"ctr": 0.5, "uncertainty": 0.0, "score": 0.0, "price": 0.0}
             ads.append(RankedAd(id=key[1], position=position, propensity=chance, **unknown))

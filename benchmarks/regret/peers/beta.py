@@ -25,15 +25,20 @@ class Beta(Peer):
     def prepare(self, context: dict[str, Any]) -> None:
         return None
 
-    def choose(self, context: None, cards: list[dict[str, Any]], k: int) -> list[tuple[int, float]]:
-        counts = np.array([self._counts[card["id"]] for card in cards]).clip(0) + self._prior
-        return self.best(self.rng.beta(counts[:, 0], counts[:, 1]), cards, k)
+    def choose(
+        self, context: None, candidates: list[dict[str, Any]], k: int
+    ) -> list[tuple[int, float]]:
+        counts = (
+            np.array([self._counts[candidate["id"]] for candidate in candidates]).clip(0)
+            + self._prior
+        )
+        return self.best(self.rng.beta(counts[:, 0], counts[:, 1]), candidates, k)
 
     def learn(self, shown: list[Shown]) -> None:
         for counts in self._counts.values():
             counts[:] = counts[0] * self._memory, counts[1] * self._memory
         for one in shown:
-            counts = self._counts[one.cards[one.chosen]["id"]]
+            counts = self._counts[one.candidates[one.chosen]["id"]]
             counts[0] += one.clicked
             counts[1] += self.world.visibility[one.position] - one.clicked
         if self._strength:

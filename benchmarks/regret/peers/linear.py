@@ -42,16 +42,18 @@ class Linear(Peer):
         return inputs
 
     def choose(
-        self, inputs: Floats, cards: list[dict[str, Any]], k: int
+        self, inputs: Floats, candidates: list[dict[str, Any]], k: int
     ) -> list[tuple[int, float]]:
-        rows = [self._rows.get(card["id"], 0) for card in cards]
+        rows = [self._rows.get(candidate["id"], 0) for candidate in candidates]
         spread = np.sqrt(self._covariances[rows] @ inputs @ inputs * self._clicks / self._count)
         # Drawing the weights and multiplying by the inputs gives this same normal.
         factor = self.rng.standard_normal(len(rows)) if self._thompson else 1.0
-        return self.best(self._weights[rows] @ inputs + self._alpha * spread * factor, cards, k)
+        return self.best(
+            self._weights[rows] @ inputs + self._alpha * spread * factor, candidates, k
+        )
 
     def learn(self, shown: list[Shown]) -> None:
-        ids = [one.cards[one.chosen]["id"] for one in shown]
+        ids = [one.candidates[one.chosen]["id"] for one in shown]
         rewards = [self.reward(one) for one in shown]
         self._clicks += sum(rewards)
         self._count += len(rewards)

@@ -25,9 +25,11 @@ class Vowpal(Peer):
     def prepare(self, context: dict[str, Any]) -> str:
         return f"shared |U {self._text(context)}"
 
-    def choose(self, context: str, cards: list[dict[str, Any]], k: int) -> list[tuple[int, float]]:
-        shared, *actions = self._examples(context, cards)
-        left, slate = list(range(len(cards))), []
+    def choose(
+        self, context: str, candidates: list[dict[str, Any]], k: int
+    ) -> list[tuple[int, float]]:
+        shared, *actions = self._examples(context, candidates)
+        left, slate = list(range(len(candidates))), []
         for _ in range(k):
             chances = np.array(self._vw.predict([shared, *[actions[i] for i in left]])) + 1e-12
             pick = int(np.argmin(self.rng.exponential(size=len(left)) / chances))
@@ -36,19 +38,25 @@ class Vowpal(Peer):
 
     def learn(self, shown: list[Shown]) -> None:
         for one in shown:
-            card, examples = one.cards[one.chosen], self._examples(one.context, one.cards)
-            cost = -self.reward(one) * card.get("bid", 1.0)
-            line = f"0:{cost:.5g}:{max(one.chance, 1e-6):.5g} {self._lines[card['id']]}"
+            candidate, examples = (
+                one.candidates[one.chosen],
+                self._examples(one.context, one.candidates),
+            )
+            cost = -self.reward(one) * candidate.get("bid", 1.0)
+            line = f"0:{cost:.5g}:{max(one.chance, 1e-6):.5g} {self._lines[candidate['id']]}"
             examples[1 + one.chosen] = self._vw.example(line)
             self._vw.learn(examples)
 
-    def _examples(self, context: str, cards: list[dict[str, Any]]) -> list[Example]:
-        for card in cards:
-            if (name := card["id"]) not in self._actions:
-                bid = f"bid:{math.log(card.get('bid', 1.0)):.4g}"
-                self._lines[name] = f"|A {self._text({'id': name} | card['features'])} {bid}"
+    def _examples(self, context: str, candidates: list[dict[str, Any]]) -> list[Example]:
+        for candidate in candidates:
+            if (name := candidate["id"]) not in self._actions:
+                bid = f"bid:{math.log(candidate.get('bid', 1.0)):.4g}"
+                self._lines[name] = f"|A {self._text({'id': name} | candidate['features'])} {bid}"
                 self._actions[name] = self._vw.example(self._lines[name])
-        return [self._vw.example(context), *[self._actions[card["id"]] for card in cards]]
+        return [
+            self._vw.example(context),
+            *[self._actions[candidate["id"]] for candidate in candidates],
+        ]
 
     def _text(self, features: dict[str, Any]) -> str:
         return " ".join(f"{_RESERVED.sub('_', name)}:{x:.3g}" for name, x in self.terms(features))

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from adbandit.errors import ConfigError
+
 if TYPE_CHECKING:
     from adbandit.files.log import ClickLog
     from adbandit.files.options import FileOptions
@@ -29,6 +31,17 @@ _FLAGS = {
     "columns": ("A,B", "Names for a file without a header."),
     "decimal": ("MARK", "The decimal mark, where 1,234 could be either."),
 }
+
+
+def _check_rate(rate: float) -> float:
+    if not 0 < rate <= 1:
+        raise ConfigError(f"--negative-rate is above 0 and at most 1, not {rate:g}")
+    return rate
+
+
+NegativeRate = Annotated[
+    float, typer.Option(help="The share of non-clicks that the log kept.", callback=_check_rate)
+]
 
 
 def with_file_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -86,7 +99,7 @@ def warn(message: str) -> None:
     tell(f"warning: {message}")
 
 
-def open_log(
+def open_and_tell(
     paths: Sequence[Path], options: "FileOptions", reword: Callable[[str], str] = str
 ) -> "ClickLog":
     """Check the files, and tell the user on stderr how they are read and what looks wrong."""

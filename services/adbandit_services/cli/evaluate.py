@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from adbandit.errors import ConfigError
-from adbandit_services.cli.click_files import warn, with_file_flags
+from adbandit_services.cli.click_files import NegativeRate, warn, with_file_flags
 from adbandit_services.cli.options import Config, DataDir, Json
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ def evaluate(
     reward: Annotated[
         Reward, typer.Option(case_sensitive=False, help="Per impression.")
     ] = Reward.ctr,
+    negative_rate: NegativeRate = 1.0,
     config: Config = None,
     data_dir: DataDir = None,
     as_json: Json = False,
@@ -55,13 +56,16 @@ def evaluate(
 
     if not files and (target or options.model_fields_set):
         raise ConfigError("column flags describe a file, and no file was named")
+    if not files and negative_rate < 1:
+        raise ConfigError("--negative-rate describes a file; the event log keeps every impression")
     if files and reward != Reward.ctr:
         raise ConfigError("a file has no prices: --reward revenue needs the event log")
     if target and (policy or arm or version is not None):
         raise ConfigError("--target is the whole policy: leave out --policy, --arm and --version")
     choice = off_policy.Choice(config, data_dir, arm, version, policy)
     if files:
-        result = off_policy.on_files(files, options.but(extra=[target] if target else []), choice)
+        options = options.but(extra=[target] if target else [])
+        result = off_policy.on_files(files, options, choice, negative_rate)
     else:
         result = off_policy.on_log(choice, "ctr" if reward == Reward.ctr else "revenue")
     typer.echo(result.model_dump_json() if as_json else off_policy.summary(result))

@@ -75,7 +75,7 @@ def pin(
         if (wanted := registry.catalog(name).serving if version is None else version) is None:
             raise AdbanditError(f"arm {name} has no version to pin yet")
         _check_usable(registry, name, wanted)
-        registry.serve(name, wanted, pin=True)
+        registry.pin(name, wanted)
     typer.echo(f"Arm {name} is pinned to version {wanted}.")
 
 

@@ -20,8 +20,8 @@ from adbandit.files.options import FileOptions
 from adbandit.schema import Value
 from adbandit.snapshot import Snapshot
 from adbandit.stores import ModelRegistry
-from adbandit.stores.opening import open_existing_log
-from adbandit_services.cli.click_files import open_log, progress_bar, tell
+from adbandit.stores.opening import has_registry, open_existing_log
+from adbandit_services.cli.click_files import open_and_tell, progress_bar, tell
 from adbandit_services.cli.registry import choose_arm, opened
 
 _NAMES = {"replay": "replay", "ips": "IPS", "snips": "self-normalised IPS", "dr": "doubly robust"}
@@ -49,18 +49,20 @@ def on_log(choice: Choice, reward: Reward) -> Evaluation:
         return evaluate_log(events, settings, target, reward, time.time())
 
 
-def on_files(paths: Sequence[Path], options: FileOptions, choice: Choice) -> Evaluation:
+def on_files(
+    paths: Sequence[Path], options: FileOptions, choice: Choice, negative_rate: float
+) -> Evaluation:
     if options.extra:
-        with closing(_rows(open_log(paths, options), "Weighing")) as rows:
-            return evaluate_column(rows, options.extra[0])
+        with closing(_rows(open_and_tell(paths, options), "Weighing")) as rows:
+            return evaluate_column(rows, options.extra[0], negative_rate)
     settings, target = _find_target(choice)
     known = target.snapshot.encoder.categorical if target.snapshot else []
     known = [*known, *settings.features.categorical]
-    log = open_log(paths, options.but(known_categorical=known))
+    log = open_and_tell(paths, options.but(known_categorical=known))
     if target.snapshot:
         tell("If the model has learnt these rows, the estimates are too high.")
     with closing(_rows(log, "Listing")) as first, closing(_rows(log, "Weighing")) as second:
-        return evaluate_rows(iter([first, second]).__next__, target)
+        return evaluate_rows(iter([first, second]).__next__, target, negative_rate)
 
 
 def summary(result: Evaluation) -> str:
@@ -99,7 +101,7 @@ def _rows(log: ClickLog, task: str) -> Generator[tuple[Example, float, Value], N
 
 def _find_target(choice: Choice) -> tuple[Settings, Target]:
     settings = load_settings(choice.config, data_dir=choice.data_dir)
-    if settings.registry is None and not (settings.data_dir / "models.db").exists():
+    if not has_registry(settings):
         return settings, _target(settings, None, choice)
     with opened(choice.config, choice.data_dir) as (settings, registry):
         return settings, _target(settings, registry, choice)

@@ -8,13 +8,14 @@ from adbandit.config import Settings, load_settings, make_settings
 from adbandit.errors import AdbanditError, ConfigError
 from adbandit.evaluation.experiment import read_figures
 from adbandit.stores import ModelRegistry, open_registry
+from adbandit.stores.opening import has_registry
 
 
 @contextmanager
 def opened(config: Path | None, data_dir: Path | None) -> Iterator[tuple[Settings, ModelRegistry]]:
     """Where the settings name no arms, those that the trainer last ran with are used."""
     settings = load_settings(config, data_dir=data_dir)
-    if settings.registry is None and not (settings.data_dir / "models.db").exists():
+    if not has_registry(settings):
         raise AdbanditError(f"there are no models in {settings.data_dir}; check --data-dir")
     with closing(open_registry(settings)) as registry:
         yield _as_trained(settings, registry), registry

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from adbandit.errors import ConfigError
-from adbandit_services.cli.click_files import with_file_flags
+from adbandit_services.cli.click_files import NegativeRate, with_file_flags
 from adbandit_services.cli.options import Arm, Config, DataDir, Json
 
 if TYPE_CHECKING:
@@ -38,9 +38,7 @@ def train(
         int | None, typer.Option(min=1, help="Passes over the rows. [default: the model's]")
     ] = None,
     holdout: Annotated[float, typer.Option(help="The last share of rows, scored first.")] = 0.2,
-    negative_rate: Annotated[
-        float, typer.Option(help="The share of non-clicks that the log kept.")
-    ] = 1.0,
+    negative_rate: NegativeRate = 1.0,
     no_publish: Annotated[bool, typer.Option("--no-publish", help="Score; store nothing.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -51,8 +49,6 @@ def train(
 
     if not 0 <= holdout < 1:
         raise ConfigError(f"--holdout is a share from 0 to below 1, such as 0.2, not {holdout:g}")
-    if not 0 < negative_rate <= 1:
-        raise ConfigError(f"--negative-rate is above 0 and at most 1, not {negative_rate:g}")
     settings = load_settings(config, data_dir=data_dir)
     options = options.but(known_categorical=settings.features.categorical)
     arm = choose_arm(arm or ("default" if "default" in settings.arms else None), settings)

@@ -16,7 +16,7 @@ from adbandit.features import Example
 from adbandit.files.log import ClickLog
 from adbandit.files.options import FileOptions
 from adbandit.stores import Publisher
-from adbandit_services.cli.click_files import open_log, progress_bar, tell, warn
+from adbandit_services.cli.click_files import open_and_tell, progress_bar, tell, warn
 
 if TYPE_CHECKING:
     from adbandit.learning import Learner
@@ -43,7 +43,7 @@ def warm_start(
         # The lease comes first, so that a running trainer refuses us before the long work.
         # A run that stores nothing needs none, and may go on beside that trainer.
         stack.enter_context(publisher if plan.publish else closing(publisher.registry))
-        log = open_log(paths, options)
+        log = open_and_tell(paths, options)
         _check_log(log, settings)
         split = max(log.rows - round(log.rows * plan.holdout), 1)
         learner, resumed = _learner(settings, publisher, log, plan)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from adbandit.errors import ConfigError
-from adbandit_services.cli.click_files import open_log
+from adbandit_services.cli.click_files import open_and_tell, warn
 
 if TYPE_CHECKING:
     from adbandit.simulation.world import WorldSpec
@@ -38,12 +38,15 @@ def parse_keys(pairs: list[str] | None) -> dict[str, object]:
 
 def check_click_files(worlds: Iterable["WorldSpec"]) -> None:
     """Say once for each file how it is read and what looks wrong, before any run begins."""
-    from adbandit.simulation.datasets.clicks import ClickFileSpec, with_keys
+    from adbandit.simulation.datasets.clicks import ClickFileSpec, TruthSpec, with_keys
 
-    files = [(world.data, world.options) for world in worlds if isinstance(world, ClickFileSpec)]
-    for data, options in dict.fromkeys(files):
-        if not data.is_dir():
-            open_log([data], options, with_keys)
+    files = {(w.data, w.options): w for w in worlds if isinstance(w, ClickFileSpec)}
+    for (data, options), world in files.items():
+        if data.is_dir():
+            continue
+        rows = open_and_tell([data], options, with_keys).rows
+        if isinstance(world, TruthSpec) and rows > world.rows:
+            warn(f"only the first {world.rows:,} rows are used; --set rows={rows} takes them all")
 
 
 def parse_seconds(text: str) -> float:

@@ -24,8 +24,6 @@ class Reporter:
             self._due = time.monotonic() + _QUALITY_SECONDS
         return Figures(
             time=time.time(),
-            trained=learner.trained,
-            outcomes=learner.outcomes,
             setup=self._setup,
             periods=watch.ledger.periods(),
             quality=self._quality,

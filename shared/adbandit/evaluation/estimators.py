@@ -15,9 +15,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from adbandit.arrays import Floats
-from adbandit.evaluation.sequential import rate
+from adbandit.evaluation.sequential import BUCKETS, rate
 
-BUCKETS = 4096
+_CONFIDENCE = 0.95
 _FEWEST_EFFECTIVE_CLICKS = 10
 _LEAST_EFFECTIVE_SHARE = 0.01
 _LEAST_SUPPORT = 0.9
@@ -66,14 +66,16 @@ _SUMS = ("rows", "logged", "w", "wr", "agreed", "agreed_r", "robust", "unmodelle
 
 
 class Estimators:
-    def __init__(self) -> None:
+    def __init__(self, negative_rate: float = 1.0) -> None:
+        """If only this share of the non-clicks was logged, each stands for those that were not."""
+        self._negative_rate = negative_rate
         self._sums = {name: np.zeros(BUCKETS) for name in _SUMS}
         self._squares = self._agreed_squares = 0.0
         self._clicks = 0
 
     @property
     def rows(self) -> int:
-        return int(self._sums["rows"].sum())
+        return round(float(self._sums["rows"].sum()))
 
     def add(self, samples: Sequence[Sample]) -> None:
         if not samples:
@@ -82,14 +84,15 @@ class Estimators:
         w, agreed, known = target / propensity, target * uniform, np.isfinite(q)
         robust = w * reward + np.where(known, expected - w * q, 0)
         columns = (1, logged, w, w * reward, agreed, agreed * reward, robust, ~known * (1 - w))
+        counts = np.where(logged, 1, 1 / self._negative_rate)
         for name, values in zip(_SUMS, columns, strict=True):
-            np.add.at(self._sums[name], unit.astype(int) % BUCKETS, values)
-        self._squares += float(w @ w)
-        self._agreed_squares += float(agreed @ agreed)
+            np.add.at(self._sums[name], unit.astype(int) % BUCKETS, counts * values)
+        self._squares += float(counts @ w**2)
+        self._agreed_squares += float(counts @ agreed**2)
         self._clicks += int(np.count_nonzero(logged))
 
-    def result(self, target: str, reward: str, confidence: float = 0.95) -> Evaluation:
-        sums, z = self._sums, NormalDist().inv_cdf(0.5 + confidence / 2)
+    def result(self, target: str, reward: str) -> Evaluation:
+        sums, z = self._sums, NormalDist().inv_cdf(0.5 + _CONFIDENCE / 2)
         rows, weight = sums["rows"], float(sums["w"].sum())
         effective = weight**2 / self._squares if self._squares else 0.0
         replayed = sums["agreed"].sum() ** 2 / (self._agreed_squares or 1)
@@ -109,7 +112,7 @@ class Estimators:
             reward=reward,
             impressions=self.rows,
             clicks=self._clicks,
-            confidence=confidence,
+            confidence=_CONFIDENCE,
             effective_sample_size=effective,
             support=weight / self.rows,
             logged=estimate(sums["logged"], rows, self.rows),

@@ -16,7 +16,9 @@ _MOST_ADS = 10_000
 _ROWS_AT_ONCE = 10_000
 
 
-def evaluate_column(rows: Iterable[tuple[Example, float, Value]], column: str) -> Evaluation:
+def evaluate_column(
+    rows: Iterable[tuple[Example, float, Value]], column: str, negative_rate: float = 1.0
+) -> Evaluation:
     """Each row has its propensity, and the target's chance of the same choice."""
 
     def samples() -> Iterator[Sample]:
@@ -26,11 +28,13 @@ def evaluate_column(rows: Iterable[tuple[Example, float, Value]], column: str) -
                 raise AdbanditError(f"row {number + 1:,} of column {column!r}: {cause}")
             yield Sample(number, propensity, chance, True, example.click, example.click)
 
-    return _evaluate(samples(), f"the policy in column {column}")
+    return _evaluate(samples(), f"the policy in column {column}", negative_rate)
 
 
 def evaluate_rows(
-    rows: Callable[[], Iterable[tuple[Example, float, Value]]], target: Target
+    rows: Callable[[], Iterable[tuple[Example, float, Value]]],
+    target: Target,
+    negative_rate: float = 1.0,
 ) -> Evaluation:
     """The target chooses among all ads of the file, at equal bids. `rows` is read twice."""
     if target.arm.policy == "passthrough":
@@ -43,7 +47,7 @@ def evaluate_rows(
         _sample(number, example, propensity, target, ads, places[example.ad_id])
         for number, (example, propensity, _) in enumerate(rows())
     )
-    return _evaluate(samples, str(target))
+    return _evaluate(samples, str(target), negative_rate)
 
 
 def _catalogue(examples: Iterable[Example]) -> dict[str, Features]:
@@ -85,8 +89,8 @@ def _sample(
     return Sample(number, propensity, chances[shown], True, click, click, rates[shown], expected)
 
 
-def _evaluate(samples: Iterable[Sample], target: str) -> Evaluation:
-    estimators, least, most = Estimators(), 1.0, 0.0
+def _evaluate(samples: Iterable[Sample], target: str, negative_rate: float) -> Evaluation:
+    estimators, least, most = Estimators(negative_rate), 1.0, 0.0
     for chunk in _chunks(samples):
         estimators.add(chunk)
         propensities = [sample.propensity for sample in chunk]

@@ -8,13 +8,13 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 from pydantic import ValidationError
-from xxhash import xxh3_64_intdigest
 
 from adbandit.arrays import Floats
 from adbandit.config import Settings
 from adbandit.errors import AdbanditError
-from adbandit.evaluation.estimators import BUCKETS, Estimators, Evaluation, Sample
+from adbandit.evaluation.estimators import Estimators, Evaluation, Sample
 from adbandit.evaluation.scoring import score_logged
+from adbandit.evaluation.sequential import BUCKETS, user_hash
 from adbandit.evaluation.target import Target
 from adbandit.events import DecisionEvent, Event, FeedbackEvent, ServedAd
 from adbandit.ranking.scorer import Scorer, Scores
@@ -87,8 +87,7 @@ class _Reader:
 
     def take_click(self, event: FeedbackEvent) -> None:
         if row := self._rows.get((event.request_id, event.ad_id)):
-            happened = event.time if event.timestamp is None else event.timestamp
-            row.clicked |= happened - row.time <= self._settings.trainer.click_window
+            row.clicked |= event.happened - row.time <= self._settings.trainer.click_window
 
     def samples(self, now: float) -> Iterator[Sample]:
         r, c = self._shares()
@@ -146,7 +145,7 @@ class _Reader:
             rates = worth if top is None else top
             worth = _prices(bids, rates, ad.position, self._settings.reserve_price)
             logged = ad.price
-        unit = xxh3_64_intdigest((event.user_id or event.request_id).encode()) % BUCKETS
+        unit = user_hash(event.user_id, event.request_id) % BUCKETS
         uniform = event.randomized * len(candidates)
         sample = Sample(unit, ad.propensity, chances[shown], uniform, logged, worth[shown])
         if not 0 < ad.propensity <= 1:

@@ -65,11 +65,9 @@ def choose(
     return Slate(ads, scorings[view].take(ads), mixed, draw < random_share)
 
 
-def propensities(
-    arm: ArmSettings, scorings: Floats, bids: Floats, position: int, random_share: float = 0.0
-) -> Floats:
-    """For each candidate, the chance that `choose` puts it in `position`."""
-    count, uniform = len(bids), _uniform_share(arm, random_share)
+def propensities(arm: ArmSettings, scorings: Floats, bids: Floats, position: int) -> Floats:
+    """For each candidate, the chance that the policy itself puts it in `position`."""
+    count, uniform = len(bids), _uniform_share(arm, 0.0)
     chances = _chances(_values(arm, scorings, bids), np.arange(count), np.full(count, position))
     return (1 - uniform) * chances + uniform / count
 

@@ -4,8 +4,6 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from adbandit.schema import Trained
-
 
 class Rate(BaseModel):
     """A ratio of two sums, with a variance that takes users as the unit."""
@@ -61,8 +59,6 @@ class RandomQuality(BaseModel):
 
 class Figures(BaseModel):
     time: float | None = None
-    trained: Trained = Trained()
-    outcomes: dict[str, int] = {}
     setup: dict[str, Any] = {}
     """The trainer's settings for the test, for a reader who was given none."""
     periods: dict[str, Period] = {}

@@ -83,7 +83,7 @@ def moment(seconds: float, style: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
 
 def _traffic(arm: ArmReport, compared: bool) -> dict[str, str]:
     rows = {
-        "Policy": f"{arm.model}:{arm.policy}",
+        "Model and policy": f"{arm.model}:{arm.policy}",
         "Users": f"{arm.users:,}",
         "Impressions": f"{arm.impressions:,}",
         "Clicks": f"{arm.clicks:,}",

@@ -94,9 +94,9 @@ def _served(settings: _Served, world: World) -> Agent:
     if settings.warm_epochs:
         _need_history(world)
         examples = [
-            Example(case.request["context"], card["id"], card["features"], click)
+            Example(case.request["context"], candidate["id"], candidate["features"], click)
             for case in world.history
-            for card, click in zip(case.request["candidates"], case.clicks, strict=True)
+            for candidate, click in zip(case.request["candidates"], case.clicks, strict=True)
         ]
         bandit._warm_start(examples, settings.warm_epochs)
     return bandit

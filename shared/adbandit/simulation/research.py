@@ -51,7 +51,10 @@ class ResearchAgent:
         heads = self._posterior.sample(matrix) if sampling else ctr[None]
         response = respond(self._arm, body, ctr, heads, self._rng)
         if not body.get("shadow"):
-            by_id = {card["id"]: row for card, row in zip(body["candidates"], rows, strict=True)}
+            by_id = {
+                candidate["id"]: row
+                for candidate, row in zip(body["candidates"], rows, strict=True)
+            }
             for ad in response.ads:
                 self._places[response.request_id, ad.id] = len(self._rows)
                 self._add(by_id[ad.id], False)
@@ -88,13 +91,16 @@ class ResearchAgent:
 
     def _encode(self, body: dict[str, Any]) -> list[list[int]]:
         context = self._encoder.columns(_context(body))
-        for card in body["candidates"]:  # in every world an id keeps its features
-            if card["id"] not in self._ads:
-                self._ads[card["id"]] = self._encoder.columns(self._ad(card))
-        return [context + self._ads[card["id"]] for card in body["candidates"]]
+        for candidate in body["candidates"]:  # in every world an id keeps its features
+            if candidate["id"] not in self._ads:
+                self._ads[candidate["id"]] = self._encoder.columns(self._ad(candidate))
+        return [context + self._ads[candidate["id"]] for candidate in body["candidates"]]
 
-    def _ad(self, card: dict[str, Any]) -> Features:
-        return {**(card.get("features") or {}), "": None if self._world.anonymous else card["id"]}
+    def _ad(self, candidate: dict[str, Any]) -> Features:
+        return {
+            **(candidate.get("features") or {}),
+            "": None if self._world.anonymous else candidate["id"],
+        }
 
     def _survey(self) -> list[Features]:
         contexts: list[Features] = []

@@ -19,14 +19,14 @@ def respond(
     arm: ArmSettings, body: dict[str, Any], ctr: Floats, heads: Floats, rng: np.random.Generator
 ) -> RankResponse:
     """`ctr` is (candidates,) and `heads` is (heads, candidates), both click probabilities."""
-    cards = body["candidates"]
+    candidates = body["candidates"]
     ctr, heads = (x.astype(float).clip(_EDGE, 1 - _EDGE) for x in (ctr, heads.T))
-    bids = np.array([card.get("bid", 1.0) for card in cards])
+    bids = np.array([candidate.get("bid", 1.0) for candidate in candidates])
     slate = policies.choose(arm, policies.views(arm, ctr, logit(heads)), bids, body["k"], rng)
     prices, spreads = second_prices(slate.ads, bids, ctr, 0.0), heads[slate.ads].std(axis=1)
     ads = [
         RankedAd(
-            id=cards[i]["id"],
+            id=candidates[i]["id"],
             position=position,
             ctr=ctr[i],
             uncertainty=spreads[position],

@@ -83,8 +83,8 @@ class Catalog(BaseModel):
         kept = needed + list(versions[-keep:])
         return self.changed(versions=tuple(kept), serving=serving)
 
-    def pointing(self, version: int | None, pinned: bool) -> Self:
-        return self.changed(serving=self.find(version).version, pinned=pinned)
+    def pinning(self, version: int) -> Self:
+        return self.changed(serving=self.find(version).version, pinned=True)
 
     def rolling_back(self, version: int) -> Self:
         """Serving `version`, with all later ones held. A pin stays, and moves with the pointer."""

@@ -7,7 +7,7 @@ from adbandit.stores.registry import ModelRegistry
 from adbandit.stores.sqlite_log import SqliteLog
 from adbandit.stores.sqlite_shelf import SqliteShelf
 
-_EVENTS = "events.db"
+_EVENTS, _MODELS = "events.db", "models.db"
 
 
 def open_log(settings: Settings) -> EventLog:
@@ -26,6 +26,11 @@ def open_existing_log(settings: Settings) -> EventLog:
     return open_log(settings)
 
 
+def has_registry(settings: Settings) -> bool:
+    """For a reader, as opening the embedded one would create it."""
+    return settings.registry is not None or (settings.data_dir / _MODELS).exists()
+
+
 def open_registry(settings: Settings) -> ModelRegistry:
     if settings.registry is None:
         return _on_disk(settings)
@@ -41,4 +46,4 @@ def open_local_copy(settings: Settings) -> ModelRegistry | None:
 
 
 def _on_disk(settings: Settings) -> ModelRegistry:
-    return ModelRegistry(SqliteShelf(settings.data_dir / "models.db"), settings.storage.versions)
+    return ModelRegistry(SqliteShelf(settings.data_dir / _MODELS), settings.storage.versions)

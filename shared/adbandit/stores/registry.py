@@ -73,9 +73,8 @@ class ModelRegistry:
 
     # An operator moves the pointer without the lease.
 
-    def serve(self, arm: str, version: int, pin: bool = False) -> Catalog:
-        """Point rankers at a version: until the next publish, or with `pin` until `unpin`."""
-        return self.amend(arm, lambda catalog: catalog.pointing(version, pin))
+    def pin(self, arm: str, version: int) -> Catalog:
+        return self.amend(arm, lambda catalog: catalog.pinning(version))
 
     def unpin(self, arm: str) -> Catalog:
         return self.amend(arm, Catalog.unpinned)

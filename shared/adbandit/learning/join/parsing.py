@@ -86,9 +86,8 @@ def read_payload(payload: bytes) -> Impression:
 
 def _feedback_row(event: FeedbackEvent, received: float, record: Record) -> FeedbackRow:
     key = _key(event.request_id, event.ad_id)
-    happened = event.time if event.timestamp is None else event.timestamp
     place = record.partition, record.offset
-    return FeedbackRow(key, event.event, received, happened, event.position, *place)
+    return FeedbackRow(key, event.event, received, event.happened, event.position, *place)
 
 
 def _key(request_id: str, ad_id: str) -> int:

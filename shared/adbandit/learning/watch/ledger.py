@@ -4,19 +4,16 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from adbandit.arrays import Array, Floats, Ints
 from adbandit.config import Settings
-from adbandit.evaluation.sequential import rate
+from adbandit.evaluation.sequential import BUCKETS, rate, user_hash
 from adbandit.learning.join import Change, Impression
 from adbandit.learning.state import State
 from adbandit.learning.watch.users import AdCounts, UserSample
 from adbandit.ranking.split import Split
 from adbandit.report.figures import Period, Point
 
-# A user's events all fall into one bucket, so buckets are independent, as users are.
-_BUCKETS = 4096
 _MOST_STEPS = 48
 _MOST_SPLITS = 3  # two overlap while rankers are restarted one by one
 _REQUESTS, _ASSIGNED, _RANKED, _NEW, _SHOWN, _CLICKS, _DISMISSALS, _REVENUE = range(_COLUMNS := 8)
@@ -24,8 +21,7 @@ _NAMED = " named"  # ends the name of a group of users whose caller chose the ar
 
 
 def _users(impressions: Sequence[Impression]) -> Ints:
-    names = [(one.user_id or one.request_id).encode() for one in impressions]
-    return np.fromiter(map(xxh3_64_intdigest, names), np.uint64, len(names))
+    return np.array([user_hash(one.user_id, one.request_id) for one in impressions], np.uint64)
 
 
 def _groups(names: Sequence[str]) -> Iterator[tuple[str, Ints]]:
@@ -44,16 +40,16 @@ class _Book:
     def __init__(self) -> None:
         self.since, self.until = math.inf, -math.inf
         self.users = UserSample()
-        self._sums: Floats = np.zeros((_BUCKETS, _COLUMNS))
+        self._sums: Floats = np.zeros((BUCKETS, _COLUMNS))
         self._step = 1.0
         self._steps: dict[int, Floats] = {}
 
     def add(self, times: Floats, users: Ints, columns: Mapping[int, Array]) -> None:
         """Each array has an entry for each impression."""
         steps, places = np.unique(times // self._step, return_inverse=True)
-        buckets, by_step = (users % _BUCKETS).astype(int), np.zeros((len(steps), _COLUMNS))
+        buckets, by_step = (users % BUCKETS).astype(int), np.zeros((len(steps), _COLUMNS))
         for column, values in columns.items():
-            self._sums[:, column] += np.bincount(buckets, values, _BUCKETS)
+            self._sums[:, column] += np.bincount(buckets, values, BUCKETS)
             by_step[:, column] = np.bincount(places, values)
         for step, sums in zip(map(int, steps), by_step, strict=True):
             self._steps[step] = self._steps.get(step, 0) + sums

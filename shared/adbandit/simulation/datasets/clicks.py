@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
+from adbandit.arrays import Floats
 from adbandit.files.log import ClickLog
 from adbandit.files.options import FileKeys, FileOptions
 from adbandit.files.source import FileError
@@ -19,7 +20,22 @@ class ClickFileSpec(FileKeys, WorldSpec):
         return FileOptions(**self.model_dump(include=set(FileKeys.model_fields)))
 
 
-def open_log(data: Path, options: FileOptions) -> ClickLog:
+class TruthSpec(ClickFileSpec):
+    """For a world whose truth is fitted to the file."""
+
+    negative_rate: float = Field(
+        default=1.0, gt=0, le=1, description="The share of non-clicks that the file kept."
+    )
+    rows: PositiveInt = Field(default=1_000_000, description="Only the first are used.")
+
+    def calibrated(self, fitted: Floats) -> Floats:
+        """Dropping non-clicks has multiplied the odds by 1 / `negative_rate`."""
+        if self.negative_rate == 1:
+            return fitted
+        return fitted / (fitted + (1 - fitted) / self.negative_rate)
+
+
+def open_clicks(data: Path, options: FileOptions) -> ClickLog:
     """Every run opens the file, so its warnings are left for the command to give once."""
     try:
         return ClickLog([data], options)

@@ -17,19 +17,20 @@ from adbandit.errors import ConfigError
 from adbandit.features import Example
 from adbandit.files.options import FileOptions
 from adbandit.schema import Features
-from adbandit.simulation.datasets.clicks import ClickFileSpec, open_log
+from adbandit.simulation.datasets.clicks import TruthSpec, open_clicks
 from adbandit.simulation.datasets.ratings import read_ratings
 from adbandit.simulation.onehot import OneHot
 from adbandit.simulation.world import START, TruthKind, Visit, World
 from adbandit.simulation.worlds.slates import level, offer, yardsticks
 
 _BLOCK = 100
-_MOST_ROWS, _MOST_CONTEXTS, _MOST_ADS = 200_000, 1000, 300
+_MOST_CONTEXTS, _MOST_ADS = 1000, 300
 
 
-class FittedSpec(ClickFileSpec):
+class FittedSpec(TruthSpec):
     data: Path = Field(description="A click file with ad ids, or a Coat or ADS-16 folder.")
     truth: TruthKind = "deep"
+    rows: PositiveInt = 200_000
     candidates: PositiveInt = 20
     ctr: float | None = Field(default=None, gt=0, lt=1, description="Default: as in the data.")
 
@@ -40,12 +41,12 @@ class FittedSpec(ClickFileSpec):
 @dataclass(frozen=True)
 class _Grid:
     contexts: list[Features]
-    cards: list[dict[str, Any]]
+    candidates: list[dict[str, Any]]
     truth: Floats
     """(contexts, ads)"""
 
 
-def _read(data: Path, options: FileOptions) -> tuple[list[Example], list[Features]]:
+def _read(data: Path, options: FileOptions, most: int) -> tuple[list[Example], list[Features]]:
     """Impressions to fit to, and the contexts that will visit."""
     if data.is_dir():
         rated = read_ratings(data)
@@ -53,24 +54,25 @@ def _read(data: Path, options: FileOptions) -> tuple[list[Example], list[Feature
             Example(rated.users[user], f"ad-{ad}", rated.ads[ad], rated.stars[user, ad] >= 4)
             for user, ad in np.argwhere(rated.stars).tolist()
         ], list(rated.users)
-    chunks = open_log(data, options).chunks(0, _MOST_ROWS)
-    examples = [e for chunk in chunks for e in chunk.examples if e.ad_id is not None]
-    if not examples:
+    chunks = open_clicks(data, options).chunks(0, most)
+    examples = [e for chunk in chunks for e in chunk.examples]
+    if all(e.ad_id is None for e in examples):
         raise ConfigError(f"{data} has no ad ids: set the key ad_id, or use the world pool")
     return examples, [e.context for e in examples[:: -(-len(examples) // _MOST_CONTEXTS)]]
 
 
 @lru_cache(maxsize=1)
-def _fit(data: Path, options: FileOptions, kind: TruthKind) -> _Grid:
+def _fit(data: Path, options: FileOptions, kind: TruthKind, most: int) -> _Grid:
     from adbandit.simulation import truth  # loads torch
 
-    examples, contexts = _read(data, options)
+    examples, contexts = _read(data, options, most)
     rows = [{**e.context, **e.ad, "ad_id": e.ad_id} for e in examples]
     encoder = OneHot(rows, truth.INPUTS)
     clicks = np.array([example.click for example in examples], float)
     model = truth.fit_truth(kind, encoder.matrix([encoder.columns(row) for row in rows]), clicks)
     features = {example.ad_id: example.ad for example in examples}
-    ads = [ad for ad, _ in Counter(e.ad_id for e in examples).most_common(_MOST_ADS)]
+    shown = Counter(e.ad_id for e in examples if e.ad_id is not None)
+    ads = [ad for ad, _ in shown.most_common(_MOST_ADS)]
     of_ads = [encoder.columns({**features[ad], "ad_id": ad}) for ad in ads]
     grid = [
         truth.probabilities(model, encoder.matrix([own + of_ad for of_ad in of_ads]))
@@ -83,9 +85,9 @@ class FittedWorld(World):
     def __init__(self, spec: FittedSpec, seed: int) -> None:
         super().__init__(spec, seed)
         self.requests = spec.requests or 50_000
-        self._grid = _fit(spec.data, spec.options, spec.truth)
-        self._candidates = min(spec.candidates, len(self._grid.cards))
-        self._truth = self._grid.truth
+        self._grid = _fit(spec.data, spec.options, spec.truth, spec.rows)
+        self._offered = min(spec.candidates, len(self._grid.candidates))
+        self._truth = spec.calibrated(self._grid.truth)
         if spec.ctr:
             logits = logit(self._truth.clip(1e-7, 1 - 1e-7))
             self._truth = expit(logits + level(logits, spec.ctr))
@@ -94,11 +96,14 @@ class FittedWorld(World):
         rng, grid = np.random.default_rng(self.seed), self._grid
         for first in count(0, _BLOCK):
             users = rng.integers(len(grid.contexts), size=_BLOCK)
-            offered = offer(rng, _BLOCK, len(grid.cards), self._candidates)
+            offered = offer(rng, _BLOCK, len(grid.candidates), self._offered)
             truth, coins = self._truth[users[:, None], offered], rng.random(offered.shape)
-            marks = yardsticks(truth, np.ones(self._candidates), self.visibility)
+            marks = yardsticks(truth, np.ones(self._offered), self.visibility)
             for i, (user, ads) in enumerate(zip(users.tolist(), offered.tolist(), strict=True)):
-                cards = [grid.cards[ad] for ad in ads]
-                request = {"k": 1, "context": grid.contexts[user], "candidates": cards}
-                ids, time = [card["id"] for card in cards], START + (first + i) / self.rate
+                candidates = [grid.candidates[ad] for ad in ads]
+                request = {"k": 1, "context": grid.contexts[user], "candidates": candidates}
+                ids, time = (
+                    [candidate["id"] for candidate in candidates],
+                    START + (first + i) / self.rate,
+                )
                 yield Visit(time, request, ids, truth[i], coins[i], *next(marks))

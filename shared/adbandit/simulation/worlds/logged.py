@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from adbandit.errors import ConfigError
-from adbandit.simulation.datasets.clicks import ClickFileSpec, open_log
+from adbandit.simulation.datasets.clicks import ClickFileSpec, open_clicks
 from adbandit.simulation.world import START, Visit, World
 
 
@@ -24,9 +24,9 @@ class LoggedWorld(World):
 
     def __init__(self, spec: LoggedSpec, seed: int) -> None:
         super().__init__(spec, seed)
-        self._log = log = open_log(spec.data, spec.options)
+        self._log = log = open_clicks(spec.data, spec.options)
         self.requests = min(spec.requests or log.rows, log.rows)
-        self._cards: dict[str, dict[str, Any]] = {}
+        self._candidates: dict[str, dict[str, Any]] = {}
         chances: set[float] = set()
         for chunk in log.chunks(propensities=log.has_propensities):
             chances |= {round(chance, 6) for chance in chunk.propensities or ()}
@@ -38,17 +38,19 @@ class LoggedWorld(World):
             for example in chunk.examples:
                 if example.ad_id is None:
                     raise ConfigError(f"{spec.data}: each row needs an ad id; set the key ad_id")
-                self._cards.setdefault(example.ad_id, {"id": example.ad_id, "features": example.ad})
+                self._candidates.setdefault(
+                    example.ad_id, {"id": example.ad_id, "features": example.ad}
+                )
 
     def visits(self) -> Iterator[Visit]:
-        ids = sorted(self._cards)
-        cards, coins = [self._cards[ad] for ad in ids], np.full(len(ids), 0.5)
+        ids = sorted(self._candidates)
+        candidates, coins = [self._candidates[ad] for ad in ids], np.full(len(ids), 0.5)
         examples = (example for chunk in self._log.chunks() for example in chunk.examples)
         for row, example in enumerate(examples):
             click = float(example.click)
             yield Visit(
                 START + row / self.rate,
-                {"k": 1, "context": example.context, "candidates": cards},
+                {"k": 1, "context": example.context, "candidates": candidates},
                 ids,
                 truth=np.full(len(ids), click),  # only the logged ad's is ever read
                 coins=coins,

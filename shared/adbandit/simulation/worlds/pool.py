@@ -17,7 +17,7 @@ from adbandit.errors import ConfigError
 from adbandit.features import Example
 from adbandit.files.options import FileOptions
 from adbandit.schema import Features
-from adbandit.simulation.datasets.clicks import ClickFileSpec, open_log
+from adbandit.simulation.datasets.clicks import TruthSpec, open_clicks
 from adbandit.simulation.onehot import Bins, OneHot
 from adbandit.simulation.world import START, TruthKind, Visit, World
 from adbandit.simulation.worlds.slates import yardsticks
@@ -25,9 +25,8 @@ from adbandit.simulation.worlds.slates import yardsticks
 _SAMPLE = 50_000  # the first rows, which settle the bins and the common values
 
 
-class PoolSpec(ClickFileSpec):
+class PoolSpec(TruthSpec):
     truth: TruthKind = Field(default="deep", description="linear, or one hidden layer of 130.")
-    rows: PositiveInt = Field(default=1_000_000, description="Only the first are used.")
     pool: PositiveInt = Field(default=1000, description="Rows offered in each step.")
     select: PositiveInt = Field(default=100, description="Rows taken in each step.")
     update_every: PositiveInt = 10
@@ -51,7 +50,7 @@ class _Rows:
 
 
 @lru_cache(maxsize=_SAMPLE)
-def _card(rows: _Rows, row: int) -> dict[str, Any]:
+def _candidate(rows: _Rows, row: int) -> dict[str, Any]:
     return {"id": f"row-{row}", "features": dict(zip(rows.names, rows.values[row], strict=True))}
 
 
@@ -63,7 +62,7 @@ def _features(example: Example) -> Features:
 def _fit(data: Path, options: FileOptions, kind: TruthKind, most: int) -> _Rows:
     from adbandit.simulation import truth  # loads torch
 
-    log = open_log(data, options)
+    log = open_clicks(data, options)
     sample = [_features(e) for chunk in log.chunks(0, min(most, _SAMPLE)) for e in chunk.examples]
     bins, encoder = Bins(sample), OneHot(sample, truth.INPUTS)
     names = sorted({name for row in sample for name, value in row.items() if value is not None})
@@ -92,19 +91,20 @@ class PoolWorld(World):
         self._rows = _fit(spec.data, spec.options, spec.truth, spec.rows)
         if (size := len(self._rows.truth)) < spec.pool:
             raise ConfigError(f"{spec.data} gives {size} rows, too few for a pool of {spec.pool}")
+        self._truth = spec.calibrated(self._rows.truth)
         self.requests = spec.requests or 200
         self.visibility = [1.0] * spec.select
 
     def visits(self) -> Iterator[Visit]:
         rng = np.random.default_rng(self.seed)
         for step in count():
-            offered = rng.choice(len(self._rows.truth), self._pool, replace=False)
-            truth = self._rows.truth[offered]
-            cards = [_card(self._rows, row) for row in offered.tolist()]
+            offered = rng.choice(len(self._truth), self._pool, replace=False)
+            truth = self._truth[offered]
+            candidates = [_candidate(self._rows, row) for row in offered.tolist()]
             yield Visit(
                 START + step / self.rate,
-                {"k": len(self.visibility), "candidates": cards},
-                [card["id"] for card in cards],
+                {"k": len(self.visibility), "candidates": candidates},
+                [candidate["id"] for candidate in candidates],
                 truth,
                 rng.random(self._pool),
                 *next(yardsticks(truth[None], np.ones(self._pool), self.visibility)),

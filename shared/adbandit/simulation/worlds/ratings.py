@@ -43,8 +43,8 @@ def _greedy_log(world: World) -> list[Labelled]:
 
     log = []
     for visit, _, shown in Game(world, agent_factory("network:greedy", "guo")(world)).turns():
-        cards = [visit.request["candidates"][visit.ids.index(ad.ad)] for ad in shown]
-        log.append(Labelled(visit.request | {"candidates": cards}, [ad.click for ad in shown]))
+        candidates = [visit.request["candidates"][visit.ids.index(ad.ad)] for ad in shown]
+        log.append(Labelled(visit.request | {"candidates": candidates}, [ad.click for ad in shown]))
     return log
 
 
@@ -77,7 +77,7 @@ class RatingsWorld(World):
             if number < self._random_users:  # they are in random order; leave the agent no choice
                 ads, truth = ads[: len(self.visibility)], truth[: len(self.visibility)]
             request = self._request(user, ads)
-            ids = [card["id"] for card in request["candidates"]]
+            ids = [candidate["id"] for candidate in request["candidates"]]
             time, coins = START + number / self.rate, np.full(len(ads), 0.5)
             yield Visit(time, request, ids, truth, coins, int(truth.argmax()), oracle, random)
 

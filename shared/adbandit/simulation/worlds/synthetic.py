@@ -29,7 +29,7 @@ class _Market:
     ) -> None:
         self._spec, self._makers, self._rng = spec, makers, rng
         self._serial = count()
-        self.cards = np.empty(size, object)
+        self.candidates = np.empty(size, object)
         self.ids = np.empty(size, object)
         self.traits = np.zeros((size, WIDTH))
         self.bids, self.born, self.wander, self.phase = np.zeros((4, size))
@@ -58,7 +58,11 @@ class _Market:
         self.born[places] = now
         for place, features in zip(places.tolist(), group.features, strict=True):
             self.ids[place] = name = f"ad-{next(self._serial)}"
-            self.cards[place] = {"id": name, "bid": float(self.bids[place]), "features": features}
+            self.candidates[place] = {
+                "id": name,
+                "bid": float(self.bids[place]),
+                "features": features,
+            }
 
 
 class SyntheticWorld(World):
@@ -131,10 +135,14 @@ class SyntheticWorld(World):
         dismissals: Any = [None] * _BLOCK
         if self._dismiss_level is not None:
             dismissals = expit(self._dismiss_level - logits)
-        cards, ids = market.cards[offered].tolist(), market.ids[offered].tolist()
+        candidates, ids = market.candidates[offered].tolist(), market.ids[offered].tolist()
         marks = yardsticks(truth, market.bids[offered], spec.slots)
         for i, (time, delay) in enumerate(zip(times.tolist(), delays.tolist(), strict=True)):
-            request = {"k": len(spec.slots), "context": users.features[i], "candidates": cards[i]}
+            request = {
+                "k": len(spec.slots),
+                "context": users.features[i],
+                "candidates": candidates[i],
+            }
             if names:
                 request["user_id"] = names[i]
             yield Visit(
