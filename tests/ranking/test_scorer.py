@@ -7,10 +7,12 @@ import torch
 
 from adbandit.arrays import sigmoid
 from adbandit.features import Encoder, Example
+from adbandit.features.tokens import TOKEN
 from adbandit.learning import Learner
 from adbandit.learning.network import DeepNetwork
 from adbandit.learning.rows import Row, Rows
 from adbandit.ranking import ad_cache
+from adbandit.ranking.deep import DeepScorer
 from adbandit.ranking.scorer import Ads, Scorer
 from adbandit.snapshot import Snapshot
 from tests.support.loop import MODELS, arm_settings, examples, trained
@@ -83,6 +85,21 @@ def test_each_head_is_the_torch_network_under_one_mask():
     masks = masks[alive[parts.any(axis=0)]]
     assert masks == pytest.approx(masks.round().clip(0, 1), abs=0.02)
     assert masks.mean() == pytest.approx(1 - arm.dropout, abs=0.06)
+
+
+def test_skipping_the_units_that_are_off_changes_no_other():
+    arm = arm_settings(model="hybrid", hidden=[200, 150, 40]).arms["default"]
+    rng = np.random.default_rng(0)
+    deep = DeepNetwork(arm, rng, torch.device("cpu")).export()
+    biases = [rng.normal(0, 1, len(bias)).astype(np.float32) for bias in deep.biases]
+    ads = rng.normal(0, 0.3, (100, deep.embeddings.shape[1])).astype(np.float32)
+    wanted = np.hstack([np.zeros_like(ads), ads])
+    for weights, bias in zip(deep.weights[:-1], biases, strict=False):
+        wanted = np.maximum(wanted @ weights + bias, 0)
+        assert 0.1 < wanted.any(axis=0).mean() < 0.8
+    scorer = DeepScorer(replace(deep, biases=biases), 10, 1.0, rng)
+    found = scorer.bottom(scorer.context_part(np.zeros(0, TOKEN)), ads)
+    assert found == pytest.approx(wanted, abs=1e-4)
 
 
 def test_an_ads_heads_do_not_depend_on_its_rivals():

@@ -33,8 +33,8 @@ class AdParts(NamedTuple):
     """The ad's own wide features: mean + variance x 1j."""
     noise_rows: Ints
     noise_variances: Floats
-    halves: Ints
-    fields: Ints
+    tokens: Ints
+    """Each crossed token's `cross_halves`, with its field in 16 further bits."""
     values: Floats
     widths: Ints
     embedded: Floats

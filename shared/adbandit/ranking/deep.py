@@ -6,19 +6,24 @@ from adbandit.arrays import Array, Floats
 from adbandit.features import Tokens
 from adbandit.snapshot import DeepWeights
 
-_WORTH_SKIPPING = 1_500_000  # multiplications in a layer
+_WORTH_SKIPPING = 400_000  # multiplications in a layer
 
 
 class DeepScorer:
+    """Activations are (units, ads), so that a unit is a row, which is quick to leave out.
+
+    Each layer has one more unit, always 1, whose weights are the next layer's biases.
+    """
+
     def __init__(
         self, deep: DeepWeights, heads: int, strength: float, rng: np.random.Generator
     ) -> None:
         self._embeddings = deep.embeddings
+        first, *self._layers = map(_with_bias, deep.weights[:-1], deep.biases[:-1])
         # The first layer splits into a context part, once a request, and an ad part. Only the
         # ad's embedding is cached: fetching its product would take longer than repeating it.
-        self._context_weights, self._ad_weights = np.split(deep.weights[0], 2)
-        self._first_bias = deep.biases[0]
-        self._layers = list(zip(deep.weights[1:-1], deep.biases[1:-1], strict=True))
+        self._context_weights, self._ad_weights = np.split(first[:-1], 2)
+        self._first_bias: Floats = first[-1]
         self._output, self._output_bias = deep.weights[-1][:, 0], deep.biases[-1][0]
 
         keep = 1 - deep.dropout
@@ -36,9 +41,8 @@ class DeepScorer:
 
     def embed(self, ads: Tokens) -> Floats:
         embedded, values, sizes = self._rows(ads.items), _values(ads.items), ads.sizes
-        if (
-            sizes.min() == sizes.max()
-        ):  # as when all ads have the same features; three times quicker
+        # Three times quicker, in the usual case that all ads have the same features.
+        if sizes.min() == sizes.max():
             shape = (len(ads), sizes[0], -1)
             sums: Floats = (values.reshape(len(ads), 1, -1) @ embedded.reshape(shape))[:, 0]
             return sums
@@ -47,14 +51,12 @@ class DeepScorer:
 
     def bottom(self, context_part: Floats, embedded: Floats) -> Floats:
         """(ads, units)"""
-        active: Floats = embedded @ self._ad_weights
-        active += context_part
-        _relu(active)
-        for weights, bias in self._layers:
-            active = _product(active, weights)
-            active += bias
-            _relu(active)
-        return active
+        inputs = np.ones((embedded.shape[1] + 1, len(embedded)), np.float32)
+        inputs[:-1] = embedded.T
+        active = _relu(np.concatenate([self._ad_weights, context_part[None]]).T @ inputs)
+        for weights in self._layers:
+            active = _relu(_product(active, weights, ones=inputs[-1]))
+        return active[:-1].T
 
     def moments(self, units: Floats) -> tuple[Floats, Floats]:
         """The mean and variance of the logit over all possible masks."""
@@ -65,13 +67,19 @@ class DeepScorer:
         return rows
 
 
-def _product(active: Floats, weights: Floats) -> Floats:
+def _with_bias(weights: Floats, bias: Floats) -> Floats:
+    joined = np.zeros((len(weights) + 1, len(bias) + 1), np.float32)
+    joined[:-1, :-1], joined[-1, :-1], joined[-1, -1] = weights, bias, 1
+    return joined
+
+
+def _product(active: Floats, weights: Floats, ones: Floats) -> Floats:
     """Candidates share their context, so many units are off for all of them, and can be skipped."""
     if active.size * weights.shape[1] >= _WORTH_SKIPPING:
-        (on,) = (np.ones(len(active), np.float32) @ active).nonzero()
+        (on,) = (active @ ones).nonzero()
         if len(on) < 0.8 * len(weights):
-            return active.take(on, axis=1) @ weights.take(on, axis=0)
-    return active @ weights
+            return weights.take(on, axis=0).T @ active.take(on, axis=0)
+    return weights.T @ active
 
 
 def _values(items: Array) -> Floats:

@@ -30,35 +30,33 @@ class WideScorer:
     def ad_singles(self, ads: Tokens) -> Array:
         return ads.sum_rows(self._singles(ads.items, self._scales[:, 0]))
 
-    def crossed(self, ads: Tokens) -> tuple[Ints, Ints, Floats, Ints]:
-        """The `halves`, `fields`, `values` and `widths` of `AdParts`."""
+    def crossed(self, ads: Tokens) -> tuple[Ints, Floats, Ints]:
+        """The `tokens`, `values` and `widths` of `AdParts`."""
         chosen = ads.crossed_places(MOST_CROSSED_AD)
         items, widths = ads.items.take(chosen), np.bincount(ads.rows[chosen], minlength=len(ads))
         used = np.arange(MOST_CROSSED_AD) < widths[:, None]
-        halves, fields = np.zeros(used.shape, np.int32), np.zeros(used.shape, np.int16)
-        values = np.zeros(used.shape, np.float32)
-        halves[used] = cross_halves(items, self._bits)
-        fields[used], values[used] = items["field"], items["value"]
-        return halves, fields, values, widths
+        tokens, values = np.zeros(used.shape, np.int64), np.zeros(used.shape, np.float32)
+        tokens[used] = cross_halves(items, self._bits) << 16 | items["field"]
+        values[used] = items["value"]
+        return tokens, values, widths
 
     def crosses(self, context: Array, ads: AdParts) -> tuple[Floats, Floats]:
         """The mean and variance of each ad's crosses with the context's tokens."""
         items = context.compress(context["crossed"])
         if len(items) > MOST_CROSSED_CONTEXT:
             items = items[np.argsort(items["field"], kind="stable")[:MOST_CROSSED_CONTEXT]]
-        # (context tokens, all ads' tokens): NumPy is quick only along a long last axis.
         width = ads.widths.max()
-        halves, fields = (
-            part[:, :width].astype(np.intp).ravel() for part in (ads.halves, ads.fields)
-        )
-        found = self._table.take(single_slots(items, self._bits)[:, None] ^ halves)
+        # Ads share most of their tokens, so each is crossed once.
+        tokens, places = _distinct(ads.tokens[:, :width])
+        # (context tokens, ads' tokens): NumPy is quick only along a long last axis.
+        found = self._table.take(single_slots(items, self._bits)[:, None] ^ (tokens >> 16))
         by_field = self._scales.T.take(items["field"], axis=0) * items["value"][:, None]
-        size = by_field.take(fields, axis=1)
+        size = by_field.take(tokens & 0xFFFF, axis=1)
         values, ones = ads.values[:, :width], np.ones(len(items), np.float32)
-        means = (ones @ (size * found.real)).reshape(values.shape)
+        means = (ones @ (size * found.real)).take(places)
         size *= size
         size *= found.imag
-        return np.vecdot(means, values), np.vecdot((ones @ size).reshape(values.shape), values**2)
+        return np.vecdot(means, values), np.vecdot((ones @ size).take(places), values**2)
 
     def _singles(self, items: Array, scales: Floats) -> Array:
         size = scales.take(items["field"]) * items["value"]
@@ -66,3 +64,15 @@ class WideScorer:
         found *= size
         found.imag *= size
         return found
+
+
+def _distinct(tokens: Ints) -> tuple[Ints, Ints]:
+    """As `np.unique` with its inverse, and several times quicker, for fewer than 2^16 tokens."""
+    packed = (tokens << 16).ravel()
+    packed |= np.arange(len(packed))
+    packed.sort()
+    ordered, first = packed >> 16, np.ones(len(packed), bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=first[1:])
+    places = np.empty(len(packed), np.intp)
+    places[packed & 0xFFFF] = first.cumsum() - 1
+    return ordered.compress(first), places.reshape(tokens.shape)
