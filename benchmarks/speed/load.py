@@ -8,7 +8,12 @@ from collections.abc import Iterable, Sequence
 from selectors import SelectSelector
 
 _LENGTH = re.compile(rb"content-length: (\d+)", re.IGNORECASE)
+_REFUSED_SECONDS = 1.0  # what its Retry-After asks the caller to wait
 _Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+
+class Refused(Exception):
+    """The ranker shed the request as overload."""
 
 
 class Sender:
@@ -27,9 +32,11 @@ class Sender:
         headers = await reader.readuntil(b"\r\n\r\n")
         length = _LENGTH.search(headers)
         answer = await reader.readexactly(int(length[1]) if length else 0)
+        self._idle.append((reader, writer))
+        if headers.startswith(b"HTTP/1.1 503"):
+            raise Refused(answer[:200])
         if not headers.startswith(b"HTTP/1.1 20"):
             raise RuntimeError(f"a request failed: {headers[:30]!r} {answer[:200]!r}")
-        self._idle.append((reader, writer))
         return answer
 
     def close(self) -> None:
@@ -61,7 +68,10 @@ def open_loop(port: int, bodies: Sequence[bytes], rate: float) -> list[float]:
         sender, start, calls = Sender(port), time.perf_counter(), []
 
         async def send(body: bytes, due: float) -> float:
-            await sender.post(body)
+            try:
+                await sender.post(body)
+            except Refused:
+                return time.perf_counter() - due + _REFUSED_SECONDS
             return time.perf_counter() - due
 
         for i, body in enumerate(bodies):

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from adbandit.features.tokens import TOKEN
 from adbandit.ranking.deep import DeepScorer
 from adbandit.snapshot import Snapshot
 from benchmarks.speed import models
@@ -23,7 +24,7 @@ from benchmarks.speed.workload import Workload, settings
 from benchmarks.table import Line
 
 _ROUNDS = 5
-_ROUND_SECONDS = 1.2
+_TURNS, _TURN_SECONDS = 21, 0.4
 _TAIL_SECONDS = 8
 
 
@@ -60,15 +61,19 @@ def _cpu(server: Server, bodies: list[bytes]) -> float:
 
 
 def _against_baselines(servers: dict[str, Server], bodies: list[bytes]) -> Iterator[Line]:
-    """Servers take turns, so that a noisy moment falls on all alike."""
+    """Servers take short turns, so that a noisy moment falls on all alike."""
     counts = {
-        name: int(_ROUND_SECONDS * 300 / closed_loop(server.port, bodies[:300]))
+        name: int(_TURN_SECONDS * 300 / closed_loop(server.port, bodies[:300]))
         for name, server in servers.items()
     }
-    rounds = [
-        {name: _cpu(servers[name], list(islice(cycle(bodies), n))) for name, n in counts.items()}
-        for _ in range(_ROUNDS)
-    ]
+
+    def turn(name: str) -> float:
+        some = list(islice(stream, 2 * counts[name]))
+        closed_loop(servers[name].port, some[::2])  # the others have emptied the processor's caches
+        return _cpu(servers[name], some[1::2])
+
+    stream = cycle(bodies)
+    rounds = [{name: turn(name) for name in servers} for _ in range(_TURNS)]
     for name in servers:
         yield Line(f"CPU a request: {name}", statistics.median(r[name] for r in rounds), " ms")
     for one, other, most in (
@@ -88,7 +93,7 @@ def _deep_part(snapshot: Snapshot) -> Line:
     assert deep is not None
     scorer = DeepScorer(deep, 100, 1.0, rng)
     ads = rng.standard_normal((100, deep.embeddings.shape[1]), np.float32)
-    context = np.zeros_like(deep.biases[0])
+    context = np.zeros_like(scorer.context_part(np.zeros(1, TOKEN)))
     square = rng.standard_normal((768, 768), np.float32)
 
     def whole() -> None:
@@ -99,8 +104,12 @@ def _deep_part(snapshot: Snapshot) -> Line:
     layers = deep.weights[0].size // 2 + sum(weights.size for weights in deep.weights[1:])
     products = 100 * (layers + scorer.strays.size)
     with threadpool_limits(1):
-        peak = 768**3 / _median_time(lambda: square @ square, 20)
-        ratio = _median_time(whole, 500) / (products / peak)
+        turns = [
+            (768**3 / _median_time(lambda: square @ square, 3), _median_time(whole, 50))
+            for _ in range(_TURNS)
+        ]
+    peak = statistics.median(speed for speed, _ in turns)
+    ratio = statistics.median(seconds * speed / products for speed, seconds in turns)
     return Line(f"deep part over its products at peak ({2e-9 * peak:.0f} GFLOP/s)", ratio, most=1.3)
 
 
