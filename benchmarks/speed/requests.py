@@ -11,6 +11,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
+import psutil
 from threadpoolctl import threadpool_limits
 
 from adbandit.features.tokens import TOKEN
@@ -118,6 +119,7 @@ def _tails(server: Server, bodies: list[bytes], model: Snapshot, folder: Path) -
     capacity = 2 * len(bodies) / closed_loop(server.port, bodies * 2, connections=4)
     arrivals = list(islice(cycle(bodies), int(capacity / 2 * _TAIL_SECONDS)))
     (folder / "model").write_bytes(model.to_bytes())
+    psutil.cpu_times_percent()
     rounds = []
     for _ in range(_ROUNDS):
         median, tail = np.quantile(open_loop(server.port, arrivals, capacity / 2), [0.5, 0.99])
@@ -134,6 +136,8 @@ def _tails(server: Server, bodies: list[bytes], model: Snapshot, folder: Path) -
     name = "p99 with a publish every second, over p99 without"
     yield Line(name, statistics.median(slowdowns), most=2)
     yield Line("the same, worst round", max(slowdowns))
+    stolen = getattr(psutil.cpu_times_percent(), "steal", 0.0)
+    yield Line("CPU time that the host withheld in these rounds", stolen, "%")
 
 
 def _sizes(server: Server, bodies: list[bytes], workload: Workload) -> Iterator[Line]:

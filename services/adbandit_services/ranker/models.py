@@ -17,6 +17,7 @@ from adbandit_services.ranker import metrics
 
 logger = logging.getLogger(__name__)
 _RETRY_REFUSED_SECONDS = 30
+_PAUSE_SECONDS = 0.015  # between the steps of a load, for the requests they delay to catch up
 _SERVED = "served"  # the record, on this disk, of the last model loaded from Redis
 
 
@@ -101,7 +102,9 @@ class Models:
         return True
 
     def _load(self, arm: str, data: bytes) -> None:
+        time.sleep(_PAUSE_SECONDS)
         snapshot = Snapshot.from_bytes(data)
+        time.sleep(_PAUSE_SECONDS)
         try:
             self._ranker.load(arm, snapshot)
         except (ValueError, IndexError) as error:

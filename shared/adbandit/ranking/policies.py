@@ -86,9 +86,10 @@ def _uniform_share(arm: ArmSettings, random_share: float) -> float:
 def _chances(values: Floats, ads: Ints, positions: Ints) -> Floats:
     """The share of views that put each ad in its position; tied ads split their positions."""
     ordered, own = np.sort(values, axis=1), values.take(ads, axis=1)
-    top = ordered[:, : -positions.max() - 3 : -1]
-    if (top[:, 1:] != top[:, :-1]).all():  # no tie reaches these positions
-        shares: Floats = (own == top.take(positions, axis=1)).sum(axis=0) / len(values)
+    # (positions, views): NumPy is quick only along a long last axis.
+    top = ordered.T[: -max(positions.tolist()) - 3 : -1].copy()
+    if not np.count_nonzero(top[1:] == top[:-1]):  # no tie reaches these positions
+        shares: Floats = (top.take(positions, axis=0) == own.T).sum(axis=1) / len(values)
         return shares
     pairs = list(zip(ordered, own, strict=True))
     above, through = (
