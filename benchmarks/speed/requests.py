@@ -116,20 +116,26 @@ def _deep_part(snapshot: Snapshot) -> Line:
 
 def _tails(server: Server, bodies: list[bytes], model: Snapshot, folder: Path) -> Iterator[Line]:
     """In rounds, since one stall of the host is enough to set the p99 of a whole run."""
-    capacity = 2 * len(bodies) / closed_loop(server.port, bodies * 2, connections=4)
-    arrivals = list(islice(cycle(bodies), int(capacity / 2 * _TAIL_SECONDS)))
+
+    def capacity() -> float:
+        """Measured for each round: on a host that has slowed, half of an older figure is all."""
+        return len(bodies) / closed_loop(server.port, bodies, connections=4)
+
     (folder / "model").write_bytes(model.to_bytes())
+    closed_loop(server.port, bodies)
     psutil.cpu_times_percent()
     rounds = []
     for _ in range(_ROUNDS):
-        median, tail = np.quantile(open_loop(server.port, arrivals, capacity / 2), [0.5, 0.99])
+        rate = capacity() / 2
+        arrivals = list(islice(cycle(bodies), int(rate * _TAIL_SECONDS)))
+        median, tail = np.quantile(open_loop(server.port, arrivals, rate), [0.5, 0.99])
         with running(["benchmarks.speed.models"], environment(folder)):
             time.sleep(1.5)
-            busy = np.quantile(open_loop(server.port, arrivals, capacity / 2), 0.99)
+            busy = np.quantile(open_loop(server.port, arrivals, rate), 0.99)
         closed_loop(server.port, bodies[:300])  # until the last version is loaded and warm
-        rounds.append((median * 1000, tail / median, busy / tail))
-    medians, tails, slowdowns = zip(*rounds, strict=True)
-    yield Line("capacity of one worker", capacity, " requests/s")
+        rounds.append((2 * rate, median * 1000, tail / median, busy / tail))
+    capacities, medians, tails, slowdowns = zip(*rounds, strict=True)
+    yield Line("capacity of one worker", statistics.median(capacities), " requests/s")
     yield Line("median latency at half of that", statistics.median(medians), " ms")
     yield Line("p99 over the median", statistics.median(tails), most=3)
     yield Line("the same, worst round", max(tails))
