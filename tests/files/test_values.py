@@ -124,3 +124,15 @@ def test_a_stray_cell_is_reported_and_leaves_the_column_numbers(tmp_path, cell, 
     log = column(tmp_path, [*range(20), cell])
     assert values(log) == [*range(20), read]
     assert "line 22, column 'x'" in log.warnings[0]
+
+
+@pytest.mark.parametrize("form", ["${}.50", "-£{}", "{},50\N{NO-BREAK SPACE}€", "{}%"])
+def test_amounts_with_a_unit_stay_text_and_say_so(tmp_path, form):
+    cells = [form.format(n) for n in range(50)]
+    log = column(tmp_path, cells)
+    assert values(log) == cells
+    assert "line 2, column 'x': amounts such as" in log.warnings[0]
+
+
+def test_price_bands_are_plain_categories(tmp_path):
+    assert not column(tmp_path, ["$", "$$", "$0-$10", "under $5"]).warnings

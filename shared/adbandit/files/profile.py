@@ -17,6 +17,7 @@ _CODE_ENDING = re.compile(r"(?i:id|code|(?:^|[\W_])zip)$")
 _PLAIN_WORD = re.compile(
     r"(?i:paid|valid|bid|grid|hybrid|android|liquid|rapid|humid|solid|void|(?:^|[\W_])[km]id)$"
 )
+_AMOUNT = re.compile(r"[-+(]?(?:[$€£¥₹]\s?-?\d[\d.,\s]*|\d[\d.,\s]*[$€£¥₹%])\)?")
 _FRACTIONS = (Shape.POINT, Shape.COMMA, Shape.EITHER)
 _STRAYS = (Shape.TEXT, Shape.QUOTED, Shape.BOOLEAN, Shape.TIME, Shape.LIST)
 
@@ -149,6 +150,12 @@ class Profile:
             seen = self.seen(*_STRAYS)
             assert seen
             yield f"{seen.place}: {seen.cell!r} and its like make a column of numbers a category"
+        amounts = [cell for cell in self.places if _AMOUNT.fullmatch(str(cell).strip())]
+        if self.kind == "category" and len(amounts) > len(self.places) / 2:
+            yield (
+                f"{self.places[amounts[0]]}: amounts such as {amounts[0]!r} are categories, as "
+                "strings are in a request; remove the unit if requests send numbers"
+            )
         if self.coded and (seen := self.seen(*_FRACTIONS)) and isinstance(seen.cell, str):
             yield (
                 f"{seen.place}: codes such as {seen.cell!r} keep their digits, so 2.50 is not 2.5; "
