@@ -11,7 +11,7 @@ import pytest
 
 from adbandit.events import Batch
 from adbandit.features import Example
-from adbandit.learning import Learner
+from adbandit.learning import Learner, state
 from adbandit.ranking import Ranker
 from adbandit.snapshot import Snapshot
 from tests.support.loop import arm_settings, batches
@@ -48,3 +48,11 @@ def test_a_stored_checkpoint_predicts_as_it_did_and_learns_on(name, rate):
         learner.reindex([Batch([record for batch in batches() for record in batch.records])])
         learner.consume(batches()[4])
         assert learner.snapshot(2, 0.0).trained.impressions == 1500
+
+
+@pytest.mark.parametrize("name", RATES)
+def test_a_checkpoint_keeps_the_fields_that_its_formats_first_release_reads(name):
+    """Or an older standby would crash on it, in the middle of an upgrade."""
+    first = state.load(read(f"{name}.checkpoint"))
+    with closing(Learner("default", settings_of(name))) as learner:
+        assert state.load(learner.checkpoint()).keys() >= first.keys()

@@ -170,6 +170,7 @@ class Learner:
                 "trained": self.trained.model_dump(),
                 "rolled_back": self.rolled_back,
                 "inherited_until": self._inherited_until,
+                "unpublished": 0,  # unused, but format 1 has it, and older trainers read it
                 "watch": self._watch and self._watch.state(),
             }
         )
