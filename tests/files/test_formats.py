@@ -100,6 +100,12 @@ def test_a_file_without_a_header_keeps_its_first_row(tmp_path):
 def test_a_name_given_to_two_columns_is_refused(tmp_path):
     with pytest.raises(FileError, match="--columns gives the name 'age' to several"):
         opened(tmp_path, "1,2,0\n3,4,1\n", columns=["age", "Age", "click"])
+    log = opened(tmp_path, "1,2,3,0\n3,4,5,1\n", columns=["a", "x", "x", "click"], ignore=["x"])
+    assert [example.context for example in examples(log)] == [{"a": 1}, {"a": 3}]
+
+
+def test_a_row_that_differs_from_a_numbered_header_by_a_sign_is_kept(tmp_path):
+    assert opened(tmp_path, "0,1,2\n0,-1,2\n1,5,2\n0,3,4\n", label="0").rows == 3
 
 
 def test_a_sparse_first_row_is_no_title(tmp_path):

@@ -57,12 +57,25 @@ def test_only_columns_that_look_like_codes_are_stored_as_categorical(tmp_path):
     assert log.categorical == ["age", "hour", "site_id", "zip"]
 
 
-@pytest.mark.parametrize("spell", [str, str.lower, str.upper])
-def test_a_codes_name_is_known_in_any_letter_case(tmp_path, spell):
-    codes, others = ["siteId", "userID", "countryCode", "Zip"], ["prepaid", "maxBid", "isValid"]
-    header = spell(",".join([*codes, *others, "click"]))
-    log = opened(tmp_path, f"{header}\n7,7,7,7,7,7,7,1\n")
-    assert log.categorical == sorted(map(spell, codes))
+@pytest.mark.parametrize("name", ["siteid", "USERID", "pubid", "countrycode", "homeZip"])
+def test_a_name_that_may_be_a_codes_gets_a_warning(tmp_path, name):
+    log = column(tmp_path, [7, 8], name)
+    assert values(log) == [7, 8]
+    assert f"--categorical {name}" in log.warnings[0]
+    assert not column(tmp_path, [7, 8], name, categorical=[name]).warnings
+
+
+@pytest.mark.parametrize("name", ["financial_aid", "prepaid", "maxBid", "centroid"])
+def test_a_word_that_ends_in_id_is_a_plain_number(tmp_path, name):
+    log = column(tmp_path, [7, 8], name)
+    assert (values(log), log.categorical, log.warnings) == ([7, 8], [], [])
+
+
+@pytest.mark.parametrize("cells", [["1,234", "1,234,567", "999"], ["1.125", "2.100"]])
+def test_codes_keep_marks_that_could_be_thousands(tmp_path, cells):
+    log = column(tmp_path, cells, separator=";", categorical=["x"])
+    assert values(log) == cells
+    assert repr(cells[0]) in log.warnings[0]
 
 
 @pytest.mark.parametrize(("separator", "mark"), [",.", ";,"])
@@ -71,7 +84,7 @@ def test_codes_with_fractions_keep_their_digits_and_say_so(tmp_path, separator, 
     cells = [version.replace(".", mark) for version in versions]
     log = column(tmp_path, cells, separator=separator, categorical=["x"])
     assert values(log) == versions
-    assert "send them as strings" in log.warnings[0]
+    assert "as the string '2.1'" in log.warnings[0]
 
 
 def test_json_values_are_kept_as_they_are(tmp_path):

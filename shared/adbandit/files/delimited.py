@@ -57,8 +57,6 @@ def find_layout(source: Source, columns: Sequence[str], hints: Iterable[str]) ->
         raise FileError(
             f"--columns has {len(columns)} names, and {source.path} {len(names)} columns"
         )
-    if twice := _repeated(columns):
-        raise FileError(f"--columns gives the name {twice!r} to several columns")
     return Layout(separator, columns or names, None, rows[top].line, rows[:top])
 
 
@@ -69,10 +67,11 @@ def _unmarked(lines: Iterable[str]) -> Iterator[str]:
 
 def _repeats(cells: Sequence[str], header: Sequence[str]) -> bool:
     """They also repeat their header, which need not be spelt alike."""
-    return all(fold(cell) == fold(name) for cell, name in zip_longest(cells, header, fillvalue=""))
+    pairs = zip_longest(cells, header, fillvalue="")
+    return all(a == b or (fold(a) == fold(b) and not _is_datum(a)) for a, b in pairs)
 
 
-def _repeated(names: Iterable[str]) -> str | None:
+def repeated(names: Iterable[str]) -> str | None:
     return next((name for name, count in Counter(map(fold, names)).items() if count > 1), None)
 
 
@@ -137,7 +136,7 @@ def _is_datum(cell: str) -> bool:
 def _names(header: Row, source: Source) -> list[str]:
     cells = [re.sub(r"^#\s+", "", header.cells[0]), *header.cells[1:]]
     names = [cell.strip() or f"Unnamed: {n}" for n, cell in enumerate(cells)]
-    if twice := _repeated(names):
+    if twice := repeated(names):
         raise FileError(f"{source.at(header.line, twice)}: several columns have this name")
     return names
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from adbandit.features import Example
 from adbandit.files.ads import AdFile
 from adbandit.files.cells import NUMBERS, Shape, shape_of, to_id, to_number
+from adbandit.files.doubts import doubts
 from adbandit.files.labels import read_labels
 from adbandit.files.options import FileOptions
 from adbandit.files.profile import Profile, feature_rows
@@ -64,7 +65,7 @@ class ClickLog:
         self.categorical = sorted({name for name, column in features if column.coded})
         self.roles = [self._detailed(role) for role in roles.told]
         self.warnings = [*table.warnings, *filter(None, [labels.guess]), *self._id_doubts()]
-        self.warnings += [doubt for _, column in features for doubt in column.doubts()]
+        self.warnings += [doubt for _, column in features for doubt in doubts(column)]
         if self._ads:
             self.roles += self._ads.told
             self.warnings += [*self._ads.table.warnings, *self._unlisted(self._ads, progress)]

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
 from adbandit.files.cells import NUMBERS, Shape, shape_of, to_id, to_list, to_number
@@ -13,13 +13,8 @@ Kind: TypeAlias = Literal["number", "code", "category", "boolean", "set", "time"
 
 _FEW = 32
 _PLACEHOLDERS = 2  # words such as "unknown" that a column of numbers may hold in any quantity
-_CODE_ENDING = re.compile(r"(?i:id|code|(?:^|[\W_])zip)$")
-_PLAIN_WORD = re.compile(
-    r"(?i:paid|valid|bid|grid|hybrid|android|liquid|rapid|humid|solid|void|(?:^|[\W_])[km]id)$"
-)
-_AMOUNT = re.compile(r"[-+(]?(?:[$€£¥₹]\s?-?\d[\d.,\s]*|\d[\d.,\s]*[$€£¥₹%])\)?")
-_FRACTIONS = (Shape.POINT, Shape.COMMA, Shape.EITHER)
-_STRAYS = (Shape.TEXT, Shape.QUOTED, Shape.BOOLEAN, Shape.TIME, Shape.LIST)
+CODE_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|code|zip|zipcode|postcode))$|[a-z](?:Id|ID|Code)$")
+FRACTIONS = (Shape.POINT, Shape.COMMA, Shape.EITHER)
 
 
 class Sighting(NamedTuple):
@@ -88,10 +83,10 @@ class Profile:
             present -= self.count(Shape.TEXT)
         if self.count(Shape.CODE, Shape.QUOTED, *NUMBERS) < max(0.9 * present, 1):
             return "category"
-        if self.count(*_FRACTIONS) > self.count(Shape.CODE, Shape.QUOTED):
+        if self.count(*FRACTIONS) > self.count(Shape.CODE, Shape.QUOTED):
             return "number"
         coded = self.count(Shape.CODE) or self.count(Shape.QUOTED) > present / 2
-        return "code" if coded or _names_a_code(self.name) else "number"
+        return "code" if coded or CODE_NAME.search(self.name) else "number"
 
     @property
     def coded(self) -> bool:
@@ -124,52 +119,13 @@ class Profile:
             return None
         if self.kind == "number" and (shape in NUMBERS or shape is Shape.CODE):
             return to_number(text, shape, self.decimal.get(source, "."))
-        return self._code(text, shape, source) if self.kind == "code" else text
-
-    def _code(self, text: str, shape: Shape, source: Source) -> str | None:
-        """Fractions keep their digits, since version 2.10 is not version 2.1."""
-        if shape is Shape.EITHER and (mark := self.decimal.get(source, ".")) not in text:
-            return str(to_number(text, shape, mark) or 0).removesuffix(".0")
-        if shape is Shape.WHOLE and not self.count(Shape.POINT, Shape.COMMA):
+        if self.kind != "code":
+            return text
+        if not self.count(Shape.POINT, Shape.COMMA):
             return to_id(text)
-        return text.replace(",", ".") if shape in NUMBERS else text
-
-    def doubts(self) -> Iterator[str]:
-        """Cells that may not mean what their writer meant."""
-        if self.kind == "number" and (seen := self.seen(*_STRAYS)):
-            yield (
-                f"{seen.place}: {seen.cell!r} is no number, unlike the rest of the column; "
-                f"such cells ({self.count(*_STRAYS):,}) are categories, as strings are in a request"
-            )
-        if self.kind == "number" and (seen := self.seen(Shape.INFINITE)):
-            count = self.count(Shape.INFINITE)
-            yield f"{seen.place}: infinite numbers ({count:,}) are read as missing"
-        if self.kind == "category" and (seen := self.seen(Shape.BLANK)):
-            yield f"{seen.place}: {seen.cell!r} is read as a category; empty the cell if missing"
-        if self.kind == "category" and self.many and self.count(*NUMBERS) > self.count(*_STRAYS):
-            seen = self.seen(*_STRAYS)
-            assert seen
-            yield f"{seen.place}: {seen.cell!r} and its like make a column of numbers a category"
-        amounts = [cell for cell in self.places if _AMOUNT.fullmatch(str(cell).strip())]
-        if self.kind == "category" and len(amounts) > len(self.places) / 2:
-            yield (
-                f"{self.places[amounts[0]]}: amounts such as {amounts[0]!r} are categories, as "
-                "strings are in a request; remove the unit if requests send numbers"
-            )
-        if self.coded and (seen := self.seen(*_FRACTIONS)) and isinstance(seen.cell, str):
-            yield (
-                f"{seen.place}: codes such as {seen.cell!r} keep their digits, so 2.50 is not 2.5; "
-                "send them as strings in a request"
-            )
-        quoted = self.seen(Shape.QUOTED)
-        if self.kind == "code" and quoted and self.many and not _names_a_code(self.name):
-            yield f"{quoted.place}: numbers in quotes are categories, as they are in a request"
-
-
-def _names_a_code(name: str) -> bool:
-    """`siteid` does and `prepaid` does not; `jobId` shows where its last word begins."""
-    camel = re.search("[a-z]I[dD]$", name)
-    return bool(camel or (_CODE_ENDING.search(name) and not _PLAIN_WORD.search(name)))
+        # Fractions keep their digits, since version 2.10 is not version 2.1.
+        commas = self.count(Shape.COMMA) and shape in NUMBERS and shape is not Shape.POINT
+        return text.replace(",", ".") if commas else text
 
 
 def feature_rows(columns: Mapping[str, Profile], block: Block) -> list[Features]:

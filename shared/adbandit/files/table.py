@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from adbandit.config.text import fold
 from adbandit.files.cells import Shape
-from adbandit.files.delimited import CRITEO, Layout, find_layout, read_delimited
+from adbandit.files.delimited import CRITEO, Layout, find_layout, read_delimited, repeated
 from adbandit.files.options import FileOptions
 from adbandit.files.profile import Profile
 from adbandit.files.records import read_json_lines, read_parquet
@@ -56,6 +56,9 @@ class Table:
             self.warnings.append(f"{source.at(line)}: skipped as a title: {title!r}")
         if layout.header and options.columns and not self._same(layout.names, options.columns):
             raise FileError(f"--columns is for files without a header, and {source.path} has one")
+        ignored = set(map(fold, options.ignore))
+        if twice := repeated(name for name in options.columns if fold(name) not in ignored):
+            raise FileError(f"--columns gives the name {twice!r} to several columns")
         first = next(iter(self._layouts.values()), layout)
         if layout.header is None and len(layout.names) == len(first.names):
             return layout._replace(names=first.names)  # a later part of a file that was split
@@ -140,7 +143,7 @@ class Table:
         """Is 1,234 a thousand? Ask the rest of its column, then the rest of its file."""
         numbers = [other for other in self.columns.values() if other.kind == "number"]
         for (source, shape), seen in column.first.items():
-            if shape is not Shape.EITHER or column.kind not in ("number", "code"):
+            if shape is not Shape.EITHER or column.kind != "number":
                 continue
             marks = {decimal} if decimal else _marks([column], source) or _marks(numbers, source)
             usual = "," if self._layouts[source].separator == ";" else "."

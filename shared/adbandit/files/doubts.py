@@ -1,0 +1,60 @@
+"""Warnings of cells that may not mean what their writer meant."""
+
+import re
+from collections.abc import Iterator
+
+from adbandit.files.cells import NUMBERS, Shape
+from adbandit.files.profile import CODE_NAME, FRACTIONS, Profile
+
+_CODE_ENDING = re.compile(r"(?i)(?:id|code|zip)$")  # `siteid` is a code, and `centroid` is not
+_PLAIN_ENDING = re.compile(r"(?i)(?:aid|valid|grid|oid|(?:^|[\W_]|max|min)bid)$")
+_AMOUNT = re.compile(r"[-+(]?(?:[$€£¥₹]\s?-?\d[\d.,\s]*|\d[\d.,\s]*[$€£¥₹%])\)?")
+_STRAYS = (Shape.TEXT, Shape.QUOTED, Shape.BOOLEAN, Shape.TIME, Shape.LIST)
+
+
+def doubts(column: Profile) -> Iterator[str]:
+    if column.kind == "number" and (seen := column.seen(*_STRAYS)):
+        yield (
+            f"{seen.place}: {seen.cell!r} is no number, unlike the rest of the column; "
+            f"such cells ({column.count(*_STRAYS):,}) are categories, as strings are in a request"
+        )
+    if column.kind == "number" and (seen := column.seen(Shape.INFINITE)):
+        count = column.count(Shape.INFINITE)
+        yield f"{seen.place}: infinite numbers ({count:,}) are read as missing"
+    if column.kind == "category" and (seen := column.seen(Shape.BLANK)):
+        yield f"{seen.place}: {seen.cell!r} is read as a category; empty the cell if missing"
+    if (
+        column.kind == "category"
+        and column.many
+        and column.count(*NUMBERS) > column.count(*_STRAYS)
+    ):
+        seen = column.seen(*_STRAYS)
+        assert seen
+        yield f"{seen.place}: {seen.cell!r} and its like make a column of numbers a category"
+    amounts = [cell for cell in column.places if _AMOUNT.fullmatch(str(cell).strip())]
+    if column.kind == "category" and len(amounts) > len(column.places) / 2:
+        yield (
+            f"{column.places[amounts[0]]}: amounts such as {amounts[0]!r} are categories, as "
+            "strings are in a request; remove the unit if requests send numbers"
+        )
+    yield from _code_doubts(column)
+
+
+def _code_doubts(column: Profile) -> Iterator[str]:
+    unsure = _CODE_ENDING.search(column.name) and not _PLAIN_ENDING.search(column.name)
+    whole = None if column.count(*FRACTIONS) else column.seen(Shape.WHOLE)
+    if column.kind == "number" and unsure and whole:
+        yield (
+            f"{whole.place}: {whole.cell!r} is read as a quantity; "
+            f"if it is a code, add --categorical {column.name}"
+        )
+    for (source, shape), (place, cell) in column.first.items():
+        if column.coded and shape in FRACTIONS and isinstance(cell, str):
+            yield (
+                f"{place}: codes keep their digits, so 2.50 is not 2.5; a request must send "
+                f"this one as the string {column.value(cell, source)!r}"
+            )
+            break
+    quoted = column.seen(Shape.QUOTED)
+    if column.kind == "code" and quoted and column.many and not CODE_NAME.search(column.name):
+        yield f"{quoted.place}: numbers in quotes are categories, as they are in a request"
