@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple, TypeAlias
 import msgspec
 
 from adbandit.errors import FormatError, InvalidRequest
-from adbandit.schema import FEEDBACK, MAX_POSITION, Feedback, FeedbackKind, validate
+from adbandit.schema import FEEDBACK, MAX_MONEY, MAX_POSITION, Feedback, FeedbackKind, validate
 
 FORMAT = 1
 NO_FEATURES = msgspec.Raw(b"{}")
@@ -17,6 +17,7 @@ Offsets: TypeAlias = dict[str, int]
 
 _Time = Annotated[float, msgspec.Meta(ge=-1e11, le=1e11)]
 _Position = Annotated[int, msgspec.Meta(ge=0, le=MAX_POSITION)]
+_Money = Annotated[float, msgspec.Meta(ge=0, le=MAX_MONEY)]
 
 
 class Message(NamedTuple):
@@ -93,6 +94,7 @@ class FeedbackEvent(msgspec.Struct, tag="feedback", kw_only=True, gc=False):
     event: FeedbackKind
     timestamp: float | None = None
     position: _Position | None = None
+    price: _Money | None = None
 
     @property
     def happened(self) -> float:

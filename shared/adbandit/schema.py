@@ -195,6 +195,9 @@ class Feedback(_Body):
         default=None, description="When it happened: seconds since 1970, or ISO 8601."
     )
     position: Position | None = Field(default=None, description="Where the ad was really shown.")
+    price: Money | None = Field(
+        default=None, description="What you charged for this event; revenue uses it, not ours."
+    )
 
 
 class Trained(BaseModel):

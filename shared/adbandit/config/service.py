@@ -75,7 +75,9 @@ class ServiceSettings(Section):
         default=None, min_length=1, description="Callers send it as `Authorization: Bearer KEY`."
     )
     log: SecretStr | None = Field(default=None, description="kafka://...; default: embedded.")
-    registry: SecretStr | None = Field(default=None, description="redis://...; default: embedded.")
+    registry: SecretStr | None = Field(
+        default=None, description="redis://... or redis+sentinel://...; default: embedded."
+    )
     kafka: KafkaSettings = KafkaSettings()
     storage: StorageSettings = StorageSettings()
 
@@ -98,8 +100,11 @@ class ServiceSettings(Section):
     @field_validator("registry")
     @classmethod
     def _names_redis(cls, url: SecretStr | None) -> SecretStr | None:
-        if url and not url.get_secret_value().startswith(("redis://", "rediss://")):
-            raise ValueError("should be redis://HOST:PORT/DB, or rediss://... for TLS")
+        if url and not re.match(r"rediss?(\+sentinel)?://", url.get_secret_value()):
+            raise ValueError(
+                "should be redis://HOST:PORT/DB or redis+sentinel://HOST:PORT,.../MASTER/DB, "
+                "with rediss for TLS"
+            )
         return url or None
 
 

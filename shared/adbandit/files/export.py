@@ -39,6 +39,7 @@ SCHEMA = pa.schema(
         ("event", pa.string()),
         ("timestamp", _TIME),
         ("position", pa.int32()),
+        ("price", pa.float64()),
     ]
 )
 
