@@ -2,7 +2,6 @@
 
 import logging
 import time
-from contextlib import suppress
 from typing import Any
 
 from adbandit.config import Settings
@@ -11,24 +10,26 @@ from adbandit.ranking import Ranker
 from adbandit.snapshot import Snapshot
 from adbandit.stores import Catalog, Version
 from adbandit.stores.catalog import Identity
-from adbandit.stores.opening import open_local_copy, open_registry
+from adbandit.stores.opening import open_registry
+from adbandit.stores.registry import snapshot_record
 from adbandit_services.process import Trouble
 from adbandit_services.ranker import metrics
+from adbandit_services.ranker.last_served import LastServed
 
 logger = logging.getLogger(__name__)
 _RETRY_REFUSED_SECONDS = 30
 _PAUSE_SECONDS = 0.015  # between the steps of a load, for the requests they delay to catch up
-_SERVED = "served"  # the record, on this disk, of the last model loaded from Redis
 
 
 class Models:
-    """A model is replaced only by a good one: an empty or absent registry changes nothing."""
+    """Only a good model replaces one. A registry that is absent or set back changes nothing."""
 
     def __init__(self, settings: Settings, ranker: Ranker) -> None:
-        self.catalogs = dict.fromkeys(settings.arms, Catalog())
+        self._disk = LastServed(settings)
+        self.catalogs = {arm: self._disk.catalog(arm) for arm in settings.arms}
+        """The newest that this ranker has seen."""
         self.figures: dict[str, dict[str, Any]] = {arm: {} for arm in settings.arms}
         self.registry = open_registry(settings)
-        self._local = open_local_copy(settings)
         self._ranker = ranker
         self._loaded: dict[str, Identity] = {}
         self._refused: dict[str, dict[Identity, float]] = {arm: {} for arm in settings.arms}
@@ -60,19 +61,33 @@ class Models:
             self._trouble.clear()
 
     def close(self) -> None:
-        for registry in filter(None, (self.registry, self._local)):
-            registry.close()
+        self.registry.close()
+        self._disk.close()
 
     def _follow(self, arm: str) -> None:
-        catalog = self.catalogs[arm] = self.registry.catalog(arm)
+        found, seen = self.registry.catalog(arm), self.catalogs[arm]
+        # The numbers must agree with the dates, or one wrong clock would hold a ranker for good.
+        set_back = seen.checkpoint > found.checkpoint and seen.newest >= found.newest
+        obeying = found.obeying(seen)
+        catalog = self.catalogs[arm] = found.merged(seen) if set_back else obeying
         for gone in self._refused[arm].keys() - {known.identity for known in catalog.versions}:
             del self._refused[arm][gone]
         if catalog.serving is not None:
             self._switch(arm, catalog)
-        elif arm in self._loaded:
-            # The registry was emptied. A trainer on a new disk must not reuse our number.
-            self.registry.reserve(arm, self._loaded[arm][0])
+        self._disk.keep_catalog(arm, catalog)
         self.figures[arm] = self.registry.figures(arm)
+        # A trainer on a new disk must neither reuse our numbers nor undo the operator's orders.
+        if (newest := max(seen.newest, self._loaded.get(arm, (0, 0))[0])) > found.newest:
+            self.registry.reserve(arm, newest)
+        if obeying is not found:
+            self._give_back_orders(arm, found, obeying)
+
+    def _give_back_orders(self, arm: str, found: Catalog, wanted: Catalog) -> None:
+        listed = {known.identity for known in found.versions}
+        lost = [known for known in wanted.versions if known.identity not in listed]
+        records = {snapshot_record(one.version): self._disk.model(arm, one) for one in lost}
+        if all(records.values()) and self.registry.replace(arm, found, wanted, records):
+            logger.warning("arm %s: the registry had lost a pin or a rollback; it is back", arm)
 
     def _switch(self, arm: str, catalog: Catalog) -> None:
         wanted = catalog.find(catalog.serving)
@@ -87,6 +102,7 @@ class Models:
         if time.monotonic() < refused.get(version.identity, 0):
             return False
         data = self.registry.snapshot(arm, version.version)
+        data = self._disk.model(arm, version) if data is None else data
         try:
             if data is None:
                 raise FormatError("the registry lists it and does not hold it")
@@ -98,7 +114,7 @@ class Models:
             refused[version.identity] = time.monotonic() + _RETRY_REFUSED_SECONDS
             return False
         self._loaded[arm] = version.identity
-        self._keep_on_disk(arm, version, data)
+        self._disk.keep_model(arm, version, data)
         return True
 
     def _load(self, arm: str, data: bytes) -> None:
@@ -113,17 +129,9 @@ class Models:
         metrics.MODEL_VERSION.labels(arm).set(snapshot.version)
         metrics.MODEL_CREATED.labels(arm).set(snapshot.created)
 
-    def _keep_on_disk(self, arm: str, version: Version, data: bytes) -> None:
-        # Workers share the disk, and the first one writes for all. A full disk is reported by
-        # the recorder, and is no reason not to serve.
-        label, name = version.model_dump_json().encode(), f"{_SERVED}:version"
-        with suppress(AdbanditError):
-            if self._local and (found := self._local.shelf.get(arm, name)) != label:
-                self._local.shelf.swap(arm, {name: found}, {name: label, _SERVED: data})
-
     def _load_from_disk(self, arm: str) -> None:
         try:
-            if self._local and (data := self._local.shelf.get(arm, _SERVED)):
+            if data := self._disk.model(arm):
                 self._load(arm, data)
                 logger.info("arm %s: serving version %d from this disk", arm, self._loaded[arm][0])
         except AdbanditError as error:

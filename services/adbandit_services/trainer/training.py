@@ -27,7 +27,7 @@ class Training:
         self._publisher = publisher
         self._log = log
         self._rejects = settings.data_dir / "arms" / arm / "malformed.jsonl"
-        catalog = publisher.registry.catalog(arm)
+        catalog = publisher.catalog()
         learner, restored = resume(publisher, settings)
         self.learner = learner
         self._offsets = dict(learner.offsets)

@@ -24,7 +24,7 @@ def resume(publisher: Publisher, settings: Settings, on_disk: bool = True) -> tu
 
 class Guard:
     def __init__(self, publisher: Publisher, learner: Learner) -> None:
-        self._arm, self._registry = publisher.arm, publisher.registry
+        self._publisher, self._arm, self._registry = publisher, publisher.arm, publisher.registry
         self._learner, self._watch = learner, learner.watch()
         self._serving: Snapshot | None = None
         self._identity: Identity | None = None
@@ -33,7 +33,7 @@ class Guard:
 
     def follow(self) -> bool:
         """Catch up with the pointer. Returns whether the learner was rolled back."""
-        catalog = self._registry.catalog(self._arm)
+        catalog = self._publisher.catalog()
         if catalog.serving is not None:
             identity = catalog.find(catalog.serving).identity
             if identity != self._identity and (snapshot := self._load(self._arm, catalog.serving)):

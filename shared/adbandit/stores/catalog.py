@@ -29,6 +29,16 @@ class Version(BaseModel):
         return self.version, self.created
 
 
+class Order(BaseModel):
+    """An operator's command. Its own date lets it outlive a registry that is set back."""
+
+    model_config = ConfigDict(frozen=True)
+
+    at: int = 0
+    """The revision that it made."""
+    version: int | None = None
+
+
 class Catalog(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -44,6 +54,9 @@ class Catalog(BaseModel):
     """New versions leave the pointer where it is."""
     resume_from: int | None = None
     """After a rollback: the version that the trainer has yet to go back to."""
+    pin: Order = Order()
+    """The last pin; with no version, the last unpin."""
+    rollback: Order = Order()
 
     @classmethod
     def from_bytes(cls, data: bytes | None, arm: str) -> Self:
@@ -56,7 +69,12 @@ class Catalog(BaseModel):
                 f"the list of versions of arm {arm} has format {catalog.format}; "
                 f"this release reads up to {FORMAT}"
             )
-        return catalog
+        if "pin" in catalog.model_fields_set:
+            return catalog
+        # Its writer kept no dates, so its state counts as ordered when it was written.
+        pin = Order(at=catalog.revision, version=catalog.serving if catalog.pinned else None)
+        rollback = Order(at=catalog.revision, version=catalog.resume_from)
+        return catalog.model_copy(update={"pin": pin, "rollback": rollback})
 
     def to_bytes(self) -> bytes:
         return self.model_dump_json().encode()
@@ -68,8 +86,9 @@ class Catalog(BaseModel):
         kept = ", ".join(str(known.version) for known in self.versions) or "none"
         raise AdbanditError(f"there is no version {version}; the versions kept are: {kept}")
 
-    def changed(self, **fields: object) -> Self:
-        revision = max(self.revision + 1, time.time_ns() // 1000)
+    def changed(self, revision: int = 0, **fields: object) -> Self:
+        """`revision` is a further one that the new one must follow."""
+        revision = max(self.revision + 1, revision + 1, time.time_ns() // 1000)
         return self.model_copy(update={**fields, "revision": revision})
 
     def adding(self, version: Version, keep: int) -> Self:
@@ -84,7 +103,8 @@ class Catalog(BaseModel):
         return self.changed(versions=tuple(kept), serving=serving)
 
     def pinning(self, version: int) -> Self:
-        return self.changed(serving=self.find(version).version, pinned=True)
+        catalog = self.changed(serving=self.find(version).version, pinned=True)
+        return catalog.model_copy(update={"pin": Order(at=catalog.revision, version=version)})
 
     def rolling_back(self, version: int) -> Self:
         """Serving `version`, with all later ones held. A pin stays, and moves with the pointer."""
@@ -92,14 +112,62 @@ class Catalog(BaseModel):
         for later in self.versions:
             if later.version > version and not later.held:
                 catalog = catalog.holding(later.version, f"rolled back to version {version}")
-        return catalog.changed(serving=version, resume_from=version)
+        order = Order(at=catalog.revision, version=version)
+        return catalog.changed(serving=version, resume_from=version, rollback=order)
 
     def unpinned(self) -> Self:
         """Serving the newest version that is not held."""
         good = [known.version for known in self.versions if not known.held]
-        return self.changed(serving=good[-1] if good else self.serving, pinned=False)
+        catalog = self.changed(serving=good[-1] if good else self.serving, pinned=False)
+        return catalog.model_copy(update={"pin": Order(at=catalog.revision)})
 
     def holding(self, version: int, reason: str | None) -> Self:
         marked = self.find(version).model_copy(update={"held": reason})
         versions = tuple(marked if v.version == version else v for v in self.versions)
         return self.changed(versions=versions)
+
+    @property
+    def newest(self) -> int:
+        return self.versions[-1].version if self.versions else 0
+
+    def obeying(self, copy: "Catalog") -> Self:
+        """With the orders that only `copy` has; itself if there are none.
+
+        Of the versions that only `copy` lists, this can take on the serving one and no other.
+        """
+        pin = max(self.pin, copy.pin, key=_date)
+        # With no checkpoint there is nothing to undo.
+        rollback = max(self.rollback, copy.rollback if self.checkpoint else Order(), key=_date)
+        if (pin, rollback) == (self.pin, self.rollback):
+            return self
+        catalog = self.changed(max(pin.at, rollback.at))
+        if rollback != self.rollback and rollback.version is not None:
+            catalog, version = catalog._listing(rollback.version, copy)
+            catalog = catalog.rolling_back(version)
+        if pin.version is not None:
+            moved = rollback.version if rollback.at > pin.at else None
+            catalog, version = catalog._listing(moved or pin.version, copy)
+            catalog = catalog.pinning(version)
+        elif catalog.pinned:
+            catalog = catalog.unpinned()
+        return catalog.changed(pin=pin, rollback=rollback)
+
+    def merged(self, copy: "Catalog") -> Self:
+        """The later checkpoint of the two with its pointer, under the later orders."""
+        if copy.checkpoint <= self.checkpoint:
+            return self.obeying(copy)
+        both = {known.version: known for known in (*self.obeying(copy).versions, *copy.versions)}
+        fields = dict(copy) | {"versions": tuple(both[number] for number in sorted(both))}
+        return self.changed(**fields).obeying(self)
+
+    def _listing(self, version: int, copy: "Catalog") -> tuple[Self, int]:
+        """Where `version` is not to be had, the one that serves stands in for it."""
+        listed = {known.version: known for known in self.versions}
+        if version not in listed and copy.serving is not None:
+            listed.setdefault(version := copy.serving, copy.find(copy.serving))
+        versions = tuple(listed[number] for number in sorted(listed))
+        return self.changed(versions=versions), version if version in listed else self.newest
+
+
+def _date(order: Order) -> int:
+    return order.at

@@ -1,118 +1,158 @@
-"""Reaching Kafka: connection options, the two topics, and their partitions."""
+"""The two topics: creating them, and which of their partitions can be used now."""
 
 import logging
 import time
-from contextlib import suppress
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-from kafka import KafkaAdminClient, TopicPartition
+from kafka import KafkaAdminClient, TopicPartition, errors
 from kafka.admin import OffsetSpec
-from kafka.errors import TopicAlreadyExistsError, UnknownTopicOrPartitionError, for_code
 from kafka.protocol.consumer import IsolationLevel
 
 from adbandit.config import Settings
+from adbandit.errors import AdbanditError
+from adbandit.stores.kafka_clients import ANSWER_MS, FAULTS, TRANSFER_MS, Clients, close
 
-TIMEOUT_MS = 10_000
+logger = logging.getLogger(__name__)
 MAX_MESSAGE_BYTES = 8 * 2**20
+_REPLICAS = (3, 2, 1, -1)  # tried in turn; -1 is the cluster's default, which its policy may demand
+_AVOID_SECONDS = 20.0
 
 
-class _LastFault(logging.Handler):
-    """For a wrong password or certificate kafka-python raises a timeout, and logs the cause."""
-
-    message, when = "", 0.0
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if str(record.msg).startswith("Bootstrap connection") and isinstance(record.args, tuple):
-            self.message, self.when = str(record.args[1]), time.monotonic()
+class Partition(NamedTuple):
+    id: TopicPartition
+    leader: int
+    """-1 while it has none."""
 
 
-_LAST_FAULT = _LastFault()
-logging.getLogger("kafka.net.manager").addHandler(_LAST_FAULT)
+class Extent(NamedTuple):
+    readable: range
+    """It ends where a transaction is still open."""
+    end: int
 
 
 class Cluster:
-    def __init__(self, settings: Settings) -> None:
-        assert settings.log is not None
-        self.brokers = settings.log.get_secret_value().removeprefix("kafka://").rstrip("/")
+    def __init__(self, settings: Settings, clients: Clients, create: bool) -> None:
+        """`create`: whether a missing topic is made, or reported."""
         self.events_topic = f"{settings.kafka.topic_prefix}.events"
         self._topics = [self.events_topic, f"{settings.kafka.topic_prefix}.feedback"]
-        self._settings = settings
+        self._settings, self._clients, self._creates = settings, clients, create
         self._admin: KafkaAdminClient | None = None
+        self._avoided: dict[int, float] = {}
 
-    def options(self) -> dict[str, Any]:
-        """What every client is built with."""
-        kafka = self._settings.kafka
-        transport = "SSL" if kafka.tls else "PLAINTEXT"
-        return {
-            "bootstrap_servers": self.brokers.split(","),
-            "client_id": "adbandit",
-            "bootstrap_timeout_ms": 3000,
-            "request_timeout_ms": TIMEOUT_MS,
-            "reconnect_backoff_max_ms": 1000,
-            "security_protocol": f"SASL_{transport}" if kafka.sasl_mechanism else transport,
-            "ssl_cafile": kafka.ca_file and str(kafka.ca_file),
-            "ssl_certfile": kafka.cert_file and str(kafka.cert_file),
-            "ssl_keyfile": kafka.key_file and str(kafka.key_file),
-            "sasl_mechanism": kafka.sasl_mechanism,
-            "sasl_plain_username": kafka.username,
-            "sasl_plain_password": kafka.password and kafka.password.get_secret_value(),
-        }
-
-    def partitions(self) -> dict[str, TopicPartition]:
-        """By name, which includes the topic's id. Creates a topic that is missing."""
-        topics = self._client().describe_topics(self._topics)
-        unknown = UnknownTopicOrPartitionError.errno
-        if missing := [topic["name"] for topic in topics if topic["error_code"] == unknown]:
-            self._create(missing)
-            topics = self._client().describe_topics(self._topics)
+    def partitions(self) -> dict[str, Partition]:
+        """By name, which includes the topic's id."""
         found = {}
-        for topic in sorted(topics, key=lambda topic: topic["name"]):
+        for topic in sorted(self._describe(), key=lambda topic: topic["name"]):
             if topic["error_code"]:
-                raise for_code(topic["error_code"])(topic["name"])
-            for index in sorted(part["partition_index"] for part in topic["partitions"]):
-                name = f"{topic['name']}-{index}@{str(topic.get('topic_id'))[:8]}"
-                found[name] = TopicPartition(topic["name"], index)
+                raise errors.for_code(topic["error_code"])(topic["name"])
+            for part in sorted(topic["partitions"], key=lambda part: part["partition_index"]):
+                id = TopicPartition(topic["name"], part["partition_index"])
+                name = f"{id.topic}-{id.partition}@{str(topic.get('topic_id'))[:8]}"
+                found[name] = Partition(id, part["leader_id"])
         return found
 
-    def bounds(self, partitions: dict[str, TopicPartition]) -> dict[str, range]:
-        first, last = (
-            self._client().list_partition_offsets(
-                dict.fromkeys(partitions.values(), end), IsolationLevel.READ_COMMITTED, TIMEOUT_MS
-            )
-            for end in (OffsetSpec.EARLIEST, OffsetSpec.LATEST)
-        )
-        return {name: range(first[p].offset, last[p].offset) for name, p in partitions.items()}
+    def usable(self, partitions: Mapping[str, Partition]) -> dict[str, Partition]:
+        """Those whose leader has not failed lately. If all have, all are worth another try."""
+        led = {name: part for name, part in partitions.items() if part.leader >= 0}
+        if not led:
+            raise errors.LeaderNotAvailableError("no partition has a leader")
+        now = time.monotonic()
+        return {n: p for n, p in led.items() if self._avoided.get(p.leader, 0) < now} or led
 
-    def explain(self, error: Exception, since: float) -> str:
-        """`since` is the monotonic time at which the failed call began."""
-        cause = str(error)
-        if _LAST_FAULT.when >= since:
-            cause = _LAST_FAULT.message
-            if "disconnected" in cause:
-                cause += " (a broker hangs up when authentication fails, or if it expects TLS)"
-        return f"cannot use Kafka at {self.brokers}: {cause}"
+    def avoid(self, leader: int) -> None:
+        """The cluster takes some seconds to notice a dead broker, and may never see our trouble."""
+        self._avoided[leader] = time.monotonic() + _AVOID_SECONDS
+
+    def extents(self, partitions: Mapping[str, Partition]) -> dict[str, Extent]:
+        """Raises if any of them cannot say, and avoids the brokers at fault from then on."""
+        try:
+            return self._extents(partitions)
+        except FAULTS:
+            leaders = {part.leader for part in partitions.values()}
+            for leader in leaders if len(leaders) > 1 else ():
+                own = {part.id for part in partitions.values() if part.leader == leader}
+                admin = self._client(fresh=True)
+                try:
+                    admin.list_partition_offsets(dict.fromkeys(own, OffsetSpec.LATEST))
+                except FAULTS:
+                    self.avoid(leader)
+            raise
 
     def close(self) -> None:
         admin, self._admin = self._admin, None
         if admin:
-            admin.close()
+            close(admin)
 
-    def _client(self) -> KafkaAdminClient:
-        self._admin = self._admin or KafkaAdminClient(**self.options())
+    def _client(self, fresh: bool = False) -> KafkaAdminClient:
+        if fresh:
+            self.close()
+        if self._admin is None:
+            self._admin = self._clients.open(KafkaAdminClient, request_timeout_ms=ANSWER_MS)
         return self._admin
 
-    def _create(self, topics: list[str]) -> None:
-        # The replication factor is the broker's default.
-        shape = {
-            "num_partitions": self._settings.kafka.partitions,
-            "configs": {
-                "retention.ms": str(int(1000 * self._settings.storage.retention)),
-                "max.message.bytes": str(MAX_MESSAGE_BYTES),
-                # One ad server with a wrong clock must not move the click window.
-                "message.timestamp.type": "LogAppendTime",
-            },
+    def _extents(self, partitions: Mapping[str, Partition]) -> dict[str, Extent]:
+        ids = [part.id for part in partitions.values()]
+        first, committed, last = (
+            self._client().list_partition_offsets(dict.fromkeys(ids, end), level)
+            for end, level in [
+                (OffsetSpec.EARLIEST, IsolationLevel.READ_UNCOMMITTED),
+                (OffsetSpec.LATEST, IsolationLevel.READ_COMMITTED),
+                (OffsetSpec.LATEST, IsolationLevel.READ_UNCOMMITTED),
+            ]
+        )
+        return {
+            name: Extent(range(first[id].offset, committed[id].offset), last[id].offset)
+            for name, id in zip(partitions, ids, strict=True)
         }
-        for topic in topics:
-            with suppress(TopicAlreadyExistsError):
-                self._client().create_topics({topic: shape}, TIMEOUT_MS)
-        self._client().wait_for_topics(topics, TIMEOUT_MS)
+
+    def _describe(self) -> list[dict[str, Any]]:
+        topics: list[dict[str, Any]] = self._client().describe_topics(self._topics)
+        unknown = errors.UnknownTopicOrPartitionError.errno
+        missing = [topic["name"] for topic in topics if topic["error_code"] == unknown]
+        if missing and self._creates:
+            self._create(missing)
+            topics = self._client().describe_topics(self._topics)
+            return topics
+        if self.events_topic in missing:
+            raise AdbanditError(
+                f"Kafka at {self._clients.brokers} has no topic {self.events_topic}; "
+                "check kafka.topic_prefix"
+            )
+        return [topic for topic in topics if topic["name"] not in missing]
+
+    def _create(self, topics: list[str]) -> None:
+        admin = self._clients.open(KafkaAdminClient)  # with the longer timeout
+        try:
+            for topic in topics:
+                self._create_replicated(admin, topic)
+            admin.wait_for_topics(topics, TRANSFER_MS)
+        finally:
+            close(admin)
+
+    def _create_replicated(self, admin: KafkaAdminClient, topic: str) -> None:
+        configs = {
+            "retention.ms": str(int(1000 * self._settings.storage.retention)),
+            "max.message.bytes": str(MAX_MESSAGE_BYTES),
+            # One ad server with a wrong clock must not move the click window.
+            "message.timestamp.type": "LogAppendTime",
+        }
+        for replicas in _REPLICAS:
+            # What is acknowledged outlives any one broker, and any one may be down.
+            in_sync = {"min.insync.replicas": str(max(replicas - 1, 1))} if replicas > 0 else {}
+            shape = {
+                "num_partitions": self._settings.kafka.partitions,
+                "replication_factor": replicas,
+                "configs": configs | in_sync,
+            }
+            try:
+                admin.create_topics({topic: shape})
+            except errors.TopicAlreadyExistsError:
+                return
+            except (errors.InvalidReplicationFactorError, errors.PolicyViolationError):
+                if replicas == _REPLICAS[-1]:
+                    raise
+            else:
+                copies = replicas if replicas > 0 else "the default number of"
+                logger.info("created the topic %s, with %s replica(s)", topic, copies)
+                return

@@ -1,58 +1,75 @@
 """The event log on Kafka. Rankers write PREFIX.events; ad servers may write PREFIX.feedback."""
 
+import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import msgspec
-from kafka import KafkaProducer
-from kafka.errors import KafkaError, MessageSizeTooLargeError, RecordListTooLargeError
+from kafka.errors import LeaderNotAvailableError
 
 from adbandit.config import Settings
 from adbandit.errors import Unavailable
 from adbandit.events import Message, Offsets
-from adbandit.stores.kafka_cluster import MAX_MESSAGE_BYTES, TIMEOUT_MS, Cluster
+from adbandit.stores.kafka_clients import FAULTS, Clients
+from adbandit.stores.kafka_cluster import Cluster, Partition
 from adbandit.stores.kafka_reader import Reader
+from adbandit.stores.kafka_writer import Writer
 from adbandit.stores.log import PAGE_RECORDS, Page, unread
+from adbandit.stores.rejects import set_aside
 
-_TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
+logger = logging.getLogger(__name__)
 
 
 class KafkaLog:
     """For one thread at a time. After any failure it starts again with new connections."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._cluster = Cluster(settings)
-        self._producer: KafkaProducer | None = None
+    def __init__(self, settings: Settings, create: bool = True) -> None:
+        self._clients = Clients(settings)
+        self._cluster = Cluster(settings, self._clients, create)
+        self._writer = Writer(self._cluster, self._clients)
         self._reader: Reader | None = None
+        self._rejects = settings.data_dir / "too-large.jsonl"
 
     def append(self, messages: Sequence[Message]) -> int:
         with self._talking():
-            refused = self._send(messages)
-            return len(self._send([_without_candidates(m) for m in refused])) if refused else 0
+            if refused := self._writer.write(messages):
+                refused = self._writer.write([_without_candidates(one) for one in refused])
+        if refused:
+            logger.warning(
+                "%d event(s) over the size limit of %s are set aside in %s",
+                *(len(refused), self._cluster.events_topic, self._rejects),
+            )
+            set_aside(self._rejects, (message.value for message in refused))
+        return len(refused)
 
     def bounds(self) -> dict[str, range]:
         with self._talking():
-            return self._cluster.bounds(self._cluster.partitions())
+            extents = self._cluster.extents(_all_led(self._cluster.partitions()))
+        return {name: extent.readable for name, extent in extents.items()}
 
     def read(
         self, offsets: Offsets, until: Offsets | None = None, limit: int = PAGE_RECORDS
     ) -> Page:
         with self._talking():
-            partitions = self._cluster.partitions()
-            spans, expired = unread(self._cluster.bounds(partitions), offsets, until)
-            if self._reader is None or self._reader.partitions != partitions:
+            every = self._cluster.partitions()
+            # Whoever asks for a range wants all of it. A follower of the log takes what there is.
+            usable = self._cluster.usable(every) if until is None else _all_led(every)
+            extents = self._cluster.extents(usable)
+            spans, expired = unread({n: e.readable for n, e in extents.items()}, offsets, until)
+            if self._reader is None or self._reader.partitions != usable:
                 self._close_reader()
-                self._reader = Reader(self._cluster.options(), partitions)
+                self._reader = Reader(self._clients, usable)
             records, reached = self._reader.read(spans, limit)
-        lags = {name: span.stop - reached[name] for name, span in spans.items()}
-        behind = frozenset(name for name, lag in lags.items() if lag)
-        return Page(records, behind, reached, sum(lags.values()), expired)
+        behind = frozenset(name for name, span in spans.items() if span.stop > reached[name])
+        ends = {name: extents[name].end if until is None else s.stop for name, s in spans.items()}
+        lag = sum(max(end - reached[name], 0) for name, end in ends.items())
+        down = frozenset(every.keys() - usable.keys())
+        waiting = {name: offsets[name] for name in down if name in offsets}
+        return Page(records, behind, reached | waiting, lag, expired, down)
 
     def close(self) -> None:
-        producer, self._producer = self._producer, None
-        if producer:
-            producer.close(timeout=0)
+        self._writer.close()
         self._close_reader()
         self._cluster.close()
 
@@ -61,49 +78,24 @@ class KafkaLog:
         if reader:
             reader.close()
 
-    def _send(self, messages: Sequence[Message]) -> list[Message]:
-        """Returns those that are too large for the topic."""
-        producer, sent, refused = self._connected_producer(), [], []
-        for message in messages:
-            try:
-                key = message.key.encode()
-                sent.append(
-                    (message, producer.send(self._cluster.events_topic, message.value, key))
-                )
-            except _TOO_LARGE:
-                refused.append(message)
-        producer.flush(2 * TIMEOUT_MS / 1000)
-        for message, future in sent:
-            try:
-                future.get(TIMEOUT_MS / 1000)
-            except _TOO_LARGE:
-                refused.append(message)
-        return refused
-
-    def _connected_producer(self) -> KafkaProducer:
-        if self._producer is None:
-            self._cluster.partitions()
-            self._cluster.close()
-            self._producer = KafkaProducer(
-                **self._cluster.options(),
-                linger_ms=50,
-                batch_size=256 * 1024,
-                max_request_size=MAX_MESSAGE_BYTES,
-                max_block_ms=TIMEOUT_MS,
-                delivery_timeout_ms=TIMEOUT_MS + 1000,
-                allow_auto_create_topics=False,
-                metrics_enabled=False,
-            )
-        return self._producer
-
     @contextmanager
     def _talking(self) -> Iterator[None]:
         began = time.monotonic()
         try:
             yield
-        except (KafkaError, OSError) as error:
+        except Exception as error:
             self.close()
-            raise Unavailable(self._cluster.explain(error, began)) from None
+            # The library also raises RuntimeError and ValueError while a cluster changes.
+            if isinstance(error, (*FAULTS, RuntimeError, ValueError)):
+                raise Unavailable(self._clients.explain(error, began)) from None
+            raise
+
+
+def _all_led(partitions: dict[str, Partition]) -> dict[str, Partition]:
+    for part in partitions.values():
+        if part.leader < 0:
+            raise LeaderNotAvailableError(f"partition {part.id.partition} of {part.id.topic}")
+    return partitions
 
 
 def _without_candidates(message: Message) -> Message:

@@ -4,17 +4,17 @@ import math
 import time
 from collections import deque
 from collections.abc import Mapping
-from typing import Any
 
 from kafka import KafkaConsumer, TopicPartition
 from kafka.errors import KafkaTimeoutError
 
 from adbandit.events import Offsets, Record
-from adbandit.stores.kafka_cluster import TIMEOUT_MS
+from adbandit.stores.kafka_clients import TRANSFER_MS, Clients, close
+from adbandit.stores.kafka_cluster import Partition
 from adbandit.stores.log import PAGE_BYTES
 
 
-class _Partition:
+class _Buffer:
     """Records fetched and not yet handed out, which begin at the offset `start`."""
 
     def __init__(self, id: TopicPartition) -> None:
@@ -50,11 +50,11 @@ class _Partition:
 
 
 class Reader:
-    def __init__(self, options: Mapping[str, Any], partitions: dict[str, TopicPartition]) -> None:
+    def __init__(self, clients: Clients, partitions: dict[str, Partition]) -> None:
         self.partitions = partitions
-        self._parts = {name: _Partition(id) for name, id in partitions.items()}
-        self._consumer = KafkaConsumer(
-            **options,
+        self._parts = {name: _Buffer(part.id) for name, part in partitions.items()}
+        self._consumer = clients.open(
+            KafkaConsumer,
             enable_auto_commit=False,
             auto_offset_reset="none",
             allow_auto_create_topics=False,
@@ -63,7 +63,7 @@ class Reader:
             max_poll_records=10_000,
             metrics_enabled=False,
         )
-        self._consumer.assign(list(partitions.values()))
+        self._consumer.assign([part.id for part in partitions.values()])
 
     def read(self, spans: Mapping[str, range], limit: int) -> tuple[list[Record], Offsets]:
         """From each partition in proportion to its backlog, so that all move through time alike."""
@@ -77,10 +77,10 @@ class Reader:
             if span:
                 share = len(span) / total
                 wants[name] = (math.ceil(limit * share), PAGE_BYTES * share, span.stop)
-        deadline = time.monotonic() + TIMEOUT_MS / 1000
+        deadline = time.monotonic() + TRANSFER_MS / 1000
         while short := [name for name, want in wants.items() if not self._parts[name].has(*want)]:
             if self._fetch(short):
-                deadline = time.monotonic() + TIMEOUT_MS / 1000
+                deadline = time.monotonic() + TRANSFER_MS / 1000
             elif time.monotonic() > deadline:
                 raise KafkaTimeoutError(f"no records came from {short[0]}")
         records = [r for name, want in wants.items() for r in self._parts[name].take(*want)]
@@ -89,7 +89,7 @@ class Reader:
         return records, {name: part.start for name, part in self._parts.items()}
 
     def close(self) -> None:
-        self._consumer.close(autocommit=False, timeout_ms=1000)
+        close(self._consumer)
 
     def _fetch(self, names: list[str]) -> bool:
         self._consumer.pause(*(p.id for name, p in self._parts.items() if name not in names))
@@ -99,5 +99,5 @@ class Reader:
             part = self._parts[name]
             for record in polled.get(part.id, ()):
                 part.add(Record(name, record.offset, record.value or b"", record.timestamp / 1000))
-            part.fetched_to = self._consumer.position(part.id, TIMEOUT_MS) or part.fetched_to
+            part.fetched_to = self._consumer.position(part.id, TRANSFER_MS) or part.fetched_to
         return bool(polled)

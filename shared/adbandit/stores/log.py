@@ -17,9 +17,11 @@ class Page(Batch):
     offsets: Offsets = field(default_factory=dict)
     """Where to read next."""
     lag: int = 0
-    """Records still unread."""
+    """Records still unread, those behind an open transaction included."""
     expired: int = 0
     """Records that retention deleted before this read could reach them."""
+    down: frozenset[str] = frozenset()
+    """Partitions that could not be read. While there are any, the lag is unknown."""
 
 
 class EventLog(Protocol):
@@ -37,6 +39,7 @@ class EventLog(Protocol):
         """About `limit` records from `offsets` on, without waiting for new ones.
 
         `until` ends each partition before that offset, and leaves out those it does not name.
+        Without it, partitions that are down are passed over.
         The same arguments on the same log give the same page.
         """
 

@@ -20,8 +20,12 @@ def open_log(settings: Settings) -> EventLog:
 
 
 def open_existing_log(settings: Settings) -> EventLog:
-    """For a reader, to whom a mistyped --data-dir must not look like an empty log."""
-    if settings.log is None and not (settings.data_dir / _EVENTS).exists():
+    """For a reader, to whom a mistyped name must not look like an empty log."""
+    if settings.log is not None:
+        from adbandit.stores.kafka_log import KafkaLog
+
+        return KafkaLog(settings, create=False)
+    if not (settings.data_dir / _EVENTS).exists():
         raise AdbanditError(f"there is no event log in {settings.data_dir}; check --data-dir")
     return open_log(settings)
 

@@ -11,9 +11,9 @@ from typing import Any, BinaryIO, Protocol, Self, TypeVar
 from adbandit.config import Settings
 from adbandit.errors import AdbanditError, FormatError, Unavailable
 from adbandit.schema import Trained
+from adbandit.stores import mirror
 from adbandit.stores.catalog import Catalog, Version
 from adbandit.stores.locks import try_lock
-from adbandit.stores.mirror import mirror
 from adbandit.stores.opening import open_local_copy, open_registry
 from adbandit.stores.registry import Lease, LeaseLost, snapshot_record
 
@@ -42,7 +42,7 @@ class Publisher:
             snapshot = learner.snapshot(publisher.next_version(), time.time())
             publisher.save(learner.checkpoint(), snapshot)
 
-    Beside Redis it keeps a copy on this machine's disk, and puts that back if Redis has lost it.
+    Beside Redis it keeps a copy on this machine's disk, and puts back what Redis has lost.
     """
 
     folder: Path
@@ -55,6 +55,7 @@ class Publisher:
         self._local = open_local_copy(settings)
         self._held = ExitStack()
         self._lost = threading.Event()
+        self._holding = False
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -64,20 +65,30 @@ class Publisher:
             self._acquire(stack.enter_context(self._lock_folder()))
             stack.callback(self._release)
             self._keep_renewing(stack)
-            if self._local and mirror(self.arm, self._local, self.registry, self._lease):
-                logger.warning("arm %s: Redis was behind this disk, and is restored", self.arm)
+            self._holding = True
+            stack.callback(setattr, self, "_holding", False)
+            self._repair()
             self._held = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._held.close()
 
+    def catalog(self) -> Catalog:
+        """The registry's; for the holder, with whatever the registry has lost put back."""
+        if self._holding:
+            self._repair()
+        return self.registry.catalog(self.arm)
+
     def restore(self, load: Callable[[bytes], T]) -> T | None:
         """`load` applied to the checkpoint, or to the disk's copy if that one is unusable."""
         failure: FormatError | None = None
         for registry in filter(None, (self.registry, self._local)):
             try:
-                if (data := registry.checkpoint(self.arm)) is not None:
+                data = registry.checkpoint(self.arm)
+                if self._holding and self._repair():
+                    data = registry.checkpoint(self.arm)
+                if data is not None:
                     return load(data)
             except FormatError as error:
                 logger.warning("arm %s: a checkpoint was refused: %s", self.arm, error)
@@ -89,7 +100,7 @@ class Publisher:
     def next_version(self) -> int:
         """A number that was never used. It is spent even if nothing is published under it."""
         registries = list(filter(None, (self._local, self.registry)))
-        listed = [known.version for known in self.registry.catalog(self.arm).versions]
+        listed = [known.version for known in self.catalog().versions]
         version = 1 + max(listed + [registry.last_version(self.arm) for registry in registries])
         for registry in registries:
             registry.reserve(self.arm, version)
@@ -113,6 +124,7 @@ class Publisher:
             )
             model = version, snapshot.to_bytes()
             written[snapshot_record(version.version)] = model[1]
+        self._repair()
         catalog = self.registry.save(self._lease, checkpoint, model, resumed)
         try:
             self.copy_to_disk(written)
@@ -126,11 +138,19 @@ class Publisher:
     def copy_to_disk(self, at_hand: Mapping[str, bytes] | None = None) -> None:
         """Bring the disk's copy up to date. It needs no lease: a standby does it too."""
         if self._local:
-            mirror(self.arm, self.registry, self._local, at_hand=at_hand)
+            self._repair()
+            mirror.copy(self.arm, self.registry, self._local, at_hand)
 
     def check(self) -> None:
         if self._lost.is_set():
             raise LeaseLost(f"the lease of arm {self.arm} ran out")
+
+    def _repair(self) -> bool:
+        lease = self._lease if self._holding else None
+        if self._local is None or not mirror.repair(self.arm, self.registry, self._local, lease):
+            return False
+        logger.warning("arm %s: Redis was behind this disk, and is restored", self.arm)
+        return True
 
     def _lock_folder(self) -> BinaryIO:
         """The first folder that no live process has: a frozen trainer keeps its own."""

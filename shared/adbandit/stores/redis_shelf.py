@@ -1,82 +1,154 @@
-"""The registry's records in Redis, under the keys `adbandit:{ARM}:NAME`."""
+"""The registry's records in Redis, under the keys `adbandit:{ARM}:NAME`.
+
+A large value lies in parts, in the hash `KEY:parts`, and its key holds only their names.
+"""
 
 import math
-import re
+import secrets
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import cast
-from urllib.parse import urlsplit
+from contextlib import contextmanager, suppress
+from typing import Any, cast
 
 import redis
 
-from adbandit.errors import ConfigError, Unavailable
+from adbandit.errors import Unavailable
+from adbandit.stores.redis_connection import Primary
 from adbandit.stores.shelf import Values
 
-# ARGV: the number of expected keys, a lifetime in ms (0: for ever), then a flag (1: present)
-# and a value for each key. Redis refuses a script for lack of memory only at its first write,
-# so setting comes before deleting: a full Redis then changes nothing.
+# Redis takes 512 MiB, but stands still for it, and drops a replica that falls 256 MiB behind.
+_LARGEST_WHOLE = 64 * 2**20
+_PART = 2**19  # half of the lowest limit that Redis can be given
+_IN_PARTS = b"\0parts "
+_STAGED_MS = 600_000
+_REPLICATED = {"catalog", "last_version"}
+_REPLICA_MS = 1000
+_CONNECTION_SECONDS = 10.0  # so that a reader does not stay with a primary that was cut off
+
+# ARGV: the number of expected keys, a lifetime in ms (0: for ever), then for each key a count
+# (-1: absent; above 0: its parts are staged) and a value. Redis refuses a script for lack of
+# memory only at its first write, so setting comes before deleting: a full Redis changes nothing.
 _SWAP = """
 local expected, ttl = tonumber(ARGV[1]), tonumber(ARGV[2])
-local function value(i) return ARGV[2 * i + 1] == '1' and ARGV[2 * i + 2] end
-for i = 1, expected do
-  if redis.call('GET', KEYS[i]) ~= value(i) then return 0 end
+local function parts(i) return tonumber(ARGV[2 * i + 1]) end
+local function value(i) return parts(i) >= 0 and ARGV[2 * i + 2] end
+local count = #KEYS / 3
+local function stored(i) return KEYS[count + i] end
+local function staged(i) return KEYS[2 * count + i] end
+for i = 1, count do
+  if i <= expected and redis.call('GET', KEYS[i]) ~= value(i) then return 0 end
+  if parts(i) > 0 and (redis.call('HLEN', staged(i)) < parts(i)
+      or not redis.call('HGET', staged(i), value(i) .. ' 0')) then
+    return redis.error_reply('the parts of a large value were lost while it was written')
+  end
 end
-for i = expected + 1, #KEYS do
+for i = expected + 1, count do
   if value(i) then
     redis.call('SET', KEYS[i], value(i))
     if ttl > 0 then redis.call('PEXPIRE', KEYS[i], ttl) end
   end
 end
-for i = expected + 1, #KEYS do
+for i = expected + 1, count do
   if not value(i) then redis.call('DEL', KEYS[i]) end
+  if parts(i) > 0 then
+    redis.call('RENAME', staged(i), stored(i))
+    redis.call('PERSIST', stored(i))
+  else
+    redis.call('DEL', stored(i))
+  end
 end
 return 1
 """
-_BAD_URL = (
-    "registry: should be redis://[USER:PASSWORD@]HOST:PORT/DB with redis-py's options after a ?; "
-    "percent-encode any of @ : / ? # in the password"
-)
 
 
 class RedisShelf:
     def __init__(self, url: str) -> None:
-        try:
-            parts = urlsplit(url)
-            self._where = f"Redis at {parts.hostname}:{parts.port or 6379}"
-            self._redis = redis.Redis.from_url(url, socket_connect_timeout=1, socket_timeout=10)
-            # Builds a connection without opening it, which rejects unknown options now.
-            pool = self._redis.connection_pool
-            pool.connection_class(**pool.connection_kwargs)
-        except (ValueError, TypeError, redis.RedisError):
-            raise ConfigError(_BAD_URL) from None  # their messages may quote the password
-        if not parts.hostname or parts.fragment or not re.fullmatch(r"/?\d*", parts.path):
-            raise ConfigError(_BAD_URL)
+        self._primary = Primary(url)
+        self._connected = time.monotonic()
 
     def get(self, arm: str, name: str) -> bytes | None:
+        key = _key(arm, name)
         with self._talking():
-            return cast(bytes | None, self._redis.get(_key(arm, name)))
+            value = self._get(key)
+            while value and value.startswith(_IN_PARTS):
+                if (whole := self._gather(key, value)) is not None:
+                    return whole
+                value, before = self._get(key), value  # it may have been replaced meanwhile
+                if value == before:
+                    return b""  # which its reader takes for the damage that it is
+            return value
 
     def swap(self, arm: str, expected: Values, changes: Values, ttl: float | None = None) -> bool:
-        records = [*expected.items(), *changes.items()]
-        keys = [_key(arm, name) for name, _ in records]
-        values = [part for _, v in records for part in (int(v is not None), v or b"")]
-        lifetime = math.ceil(1000 * (ttl or 0))
         with self._talking():
-            return bool(
-                self._redis.execute_command(  # type: ignore[no-untyped-call]
-                    "EVAL", _SWAP, len(keys), *keys, len(expected), lifetime, *values
-                )
-            )
+            try:
+                return self._swap(arm, expected, changes, ttl)
+            except redis.ReadOnlyError:  # there was a failover, and nothing is written
+                self._primary.reconnect()
+                return self._swap(arm, expected, changes, ttl)
 
     def close(self) -> None:
-        self._redis.close()
+        self._primary.close()
+
+    def _get(self, key: str) -> bytes | None:
+        return cast(bytes | None, self._primary.quick.get(key))
+
+    def _gather(self, key: str, label: bytes) -> bytes | None:
+        client: Any = self._primary.quick
+        count = int(label.split()[-1])
+        parts = [client.hget(f"{key}:parts", b"%b %d" % (label, i)) for i in range(count)]
+        return None if None in parts else b"".join(parts)
+
+    def _swap(self, arm: str, expected: Values, changes: Values, ttl: float | None) -> bool:
+        large = any(len(value or b"") > _PART for value in changes.values())
+        client = self._primary.patient if large else self._primary.quick
+        room = self._largest_whole() if large else _LARGEST_WHOLE
+        keys: list[str] = []
+        values: list[int | bytes] = []
+        for name, value in [*expected.items(), *changes.items()]:
+            keys.append(_key(arm, name))
+            if value is not None and len(value) > room:
+                values += self._stage(keys[-1], value)
+            else:
+                values += [-1 if value is None else 0, value or b""]
+        keys += [f"{key}:{kind}" for kind in ("parts", "staged") for key in keys]
+        calls: Any = client.pipeline(transaction=False)  # WAIT must share the connection
+        calls.eval(_SWAP, len(keys), *keys, len(expected), math.ceil(1000 * (ttl or 0)), *values)
+        if self._primary.replicated and _REPLICATED & changes.keys():
+            calls.wait(1, _REPLICA_MS)
+        done, *replicas = calls.execute(raise_on_error=False)  # its own error would quote the call
+        if isinstance(done, Exception):
+            raise done
+        if replicas and replicas != [1] and self._primary.deposed(client):
+            raise redis.ConnectionError("it stopped being the primary during a write")
+        return bool(done)
+
+    def _largest_whole(self) -> int:
+        with suppress(redis.ResponseError, KeyError):  # hosted servers often forbid the question
+            found: Any = self._primary.quick.config_get("proto-max-bulk-len")
+            return min(int(found["proto-max-bulk-len"]), _LARGEST_WHOLE)
+        return _LARGEST_WHOLE
+
+    def _stage(self, key: str, value: bytes) -> list[int | bytes]:
+        """Returns the script's count and value. What is never swapped in expires."""
+        client: Any = self._primary.patient
+        count, staged = math.ceil(len(value) / _PART), f"{key}:staged"
+        label = b"%b%b %d" % (_IN_PARTS, secrets.token_hex(8).encode(), count)
+        client.delete(staged)
+        for i in range(count):
+            client.hset(staged, b"%b %d" % (label, i), value[i * _PART : (i + 1) * _PART])
+            client.pexpire(staged, _STAGED_MS)
+        return [count, label]
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
+        if time.monotonic() - self._connected > _CONNECTION_SECONDS:
+            self._connected = time.monotonic()
+            self._primary.reconnect()
         try:
             yield
         except (redis.RedisError, OSError) as error:
-            raise Unavailable(f"cannot use {self._where}: {error}") from None
+            self._primary.reconnect()
+            raise Unavailable(f"cannot use {self._primary.name}: {error}") from None
 
 
 def _key(arm: str, name: str) -> str:

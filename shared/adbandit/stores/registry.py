@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from adbandit.errors import AdbanditError, FormatError
-from adbandit.stores.catalog import Catalog, Version
+from adbandit.stores.catalog import Catalog, Order, Version
 from adbandit.stores.shelf import Shelf, Values
 
 
@@ -102,6 +102,12 @@ class ModelRegistry:
             if lease and self.shelf.get(arm, "lease") != lease.token:
                 raise _lost(lease)
 
+    def replace(
+        self, arm: str, old: Catalog, new: Catalog, records: Values, lease: Lease | None = None
+    ) -> bool:
+        """As `amend`, unless the catalog is no longer `old`."""
+        return self.amend(arm, lambda now: new if now == old else now, records, lease) is new
+
     def last_version(self, arm: str) -> int:
         """The highest number ever given out, whether or not it was then published."""
         return _number(self.shelf.get(arm, "last_version"))
@@ -144,7 +150,9 @@ class ModelRegistry:
             if catalog.resume_from == resumed:
                 catalog = catalog.model_copy(update={"resume_from": None})
             after = catalog.adding(model[0], self._keep) if model else catalog.changed()
-            return after.model_copy(update={"checkpoint": after.revision})
+            # An arm that begins afresh has nothing to undo, whatever rankers remember.
+            rollback = catalog.rollback if catalog.checkpoint else Order(at=after.revision)
+            return after.model_copy(update={"checkpoint": after.revision, "rollback": rollback})
 
         records = {snapshot_record(model[0].version): model[1]} if model else {}
         return self.amend(lease.arm, change, {**records, "checkpoint": checkpoint}, lease)

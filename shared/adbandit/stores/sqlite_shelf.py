@@ -15,6 +15,7 @@ _SCHEMA = (
 )
 
 _LARGE = 2**20
+_PART = 900 * 2**20  # SQLite refuses a row of 10^9 bytes; the rest follows as NAME#1, NAME#2...
 
 
 class SqliteShelf:
@@ -23,7 +24,10 @@ class SqliteShelf:
 
     def get(self, arm: str, name: str) -> bytes | None:
         with self._database.transaction() as db:
-            return _get(db, arm, name)
+            parts = [first] if (first := _get(db, arm, name)) is not None else []
+            while parts and len(parts[-1]) == _PART:
+                parts.append(_get(db, arm, f"{name}#{len(parts)}") or b"")
+        return b"".join(parts) if parts else None
 
     def swap(self, arm: str, expected: Values, changes: Values, ttl: float | None = None) -> bool:
         with self._database.transaction(write=True) as db:
@@ -31,9 +35,14 @@ class SqliteShelf:
                 return False
             expires = None if ttl is None else time.time() + ttl
             for name, value in changes.items():
-                db.execute("DELETE FROM records WHERE arm = ? AND name = ?", (arm, name))
-                if value is not None:
-                    row = (arm, name, expires, value)
+                # "$" is the character after "#".
+                where = "arm = ? AND (name = ? OR name > ? AND name < ?)"
+                db.execute(
+                    f"DELETE FROM records WHERE {where}", (arm, name, f"{name}#", f"{name}$")
+                )
+                for i, start in enumerate(range(0, 0 if value is None else len(value) + 1, _PART)):
+                    part = memoryview(value or b"")[start : start + _PART]
+                    row = (arm, f"{name}#{i}" if i else name, expires, part)
                     db.execute("INSERT INTO records VALUES (?, ?, ?, ?)", row)
         return True
 
