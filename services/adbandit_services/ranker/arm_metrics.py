@@ -34,6 +34,11 @@ _OF_AN_ARM: dict[str, tuple[str, Callable[[ArmReport], float | None]]] = {
         "Predicted over observed clicks on random traffic.",
         lambda arm: arm.quality.calibration,
     ),
+    "model_calibration_low_ratio": (
+        "The lower end of its 95% interval.",
+        lambda arm: arm.quality.calibration_low,
+    ),
+    "model_calibration_high_ratio": ("The upper end.", lambda arm: arm.quality.calibration_high),
     "model_pinned": ("1 while a version is pinned.", lambda arm: arm.pinned),
     "model_held_versions": (
         "The kept versions that are held back or rolled back.",

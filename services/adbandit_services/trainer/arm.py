@@ -1,13 +1,14 @@
 """One arm's place in a trainer: active or standby, and what to do when a step fails."""
 
 import logging
+import math
 import sqlite3
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 from adbandit.config import Settings
-from adbandit.errors import FormatError, Unavailable
+from adbandit.errors import AdbanditError, ConfigError, Unavailable
 from adbandit.stores import LeaseHeld, LeaseLost, Publisher, open_log
 from adbandit_services.process import Trouble
 from adbandit_services.trainer import metrics
@@ -33,6 +34,7 @@ class Arm:
             work: Trouble(f"arm {name}: {work}") for work in ("starting", "learning", "publishing")
         }
         metrics.begin(name)
+        metrics.LAG.labels(name).set(math.nan)
 
     def step(self) -> bool:
         """Do a little work. Returns whether more is waiting."""
@@ -60,11 +62,17 @@ class Arm:
             self._let_go()
         except Unavailable as error:
             self._failed(work, error, _RETRY_SECONDS)
-        except (FormatError, OSError, sqlite3.Error) as error:
-            # The learner may have stopped halfway through a batch.
+        except BaseException as error:
+            # The learner may have stopped halfway through a batch, so nothing of it is saved.
+            training = self._training
+            self._let_go()
+            if isinstance(error, ConfigError) or not isinstance(error, Exception):
+                raise
             self._failed(work, error, _RELOAD_SECONDS)
             self._not_before["starting"] = self._not_before[work]
-            self._let_go()
+            if training and not isinstance(error, AdbanditError | OSError | sqlite3.Error):
+                with suppress(AdbanditError):
+                    training.find_culprits()
         else:
             self._troubles[work].clear()
             return bool(result)
@@ -110,6 +118,6 @@ class Arm:
     def _let_go(self) -> None:
         self._training = None
         metrics.ACTIVE.labels(self._name).set(0)
-        metrics.LAG.labels(self._name).set(0)
+        metrics.LAG.labels(self._name).set(math.nan)
         metrics.SILENT.labels(self._name).set(0)
         self._held.close()

@@ -21,7 +21,7 @@ def _counter(name: str, meaning: str, *labels: str) -> Counter:
 
 
 ACTIVE = _gauge("active", "1 while this trainer holds the arm's lease, 0 as a standby.")
-LAG = _gauge("lag_events", "Events in the log that the arm has not read.")
+LAG = _gauge("lag_events", "Events in the log that the arm has not read; NaN if unknown.")
 LAST_READ = _gauge("last_read_timestamp_seconds", "When the arm last reached the log.")
 SILENT = _gauge("feedback_silent", "1 while ads are ranked and no clicks arrive.")
 
@@ -40,7 +40,7 @@ def begin(arm: str) -> None:
         series.labels(arm)
     for cause in get_args(Cause):
         HELD.labels(arm, cause)
-    for outcome in ("joined", "early", "late", "unknown", "duplicate"):
+    for outcome in ("joined", "early", "late", "unknown", "duplicate", "trimmed"):
         OUTCOMES.labels(arm, outcome)
 
 

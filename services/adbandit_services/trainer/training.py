@@ -1,6 +1,7 @@
 """Training one arm while holding its lease: read, learn, publish."""
 
 import logging
+import math
 import time
 from collections import Counter
 from contextlib import suppress
@@ -13,7 +14,8 @@ from adbandit.stores import EventLog, Page, Publisher, replay
 from adbandit.stores.log import PAGE_RECORDS
 from adbandit_services.trainer import memory, metrics
 from adbandit_services.trainer.figures import Reporter
-from adbandit_services.trainer.rejects import set_aside
+from adbandit_services.trainer.quarantine import Quarantine
+from adbandit_services.trainer.rejects import keep_rejects
 from adbandit_services.trainer.schedule import Schedule
 
 logger = logging.getLogger(__name__)
@@ -30,7 +32,8 @@ class Training:
         catalog = publisher.catalog()
         learner, restored = resume(publisher, settings)
         self.learner = learner
-        self._offsets = dict(learner.offsets)
+        self._quarantine = Quarantine(arm, settings)
+        self._offsets = self._saved_offsets = self._tried_offsets = dict(learner.offsets)
         self._outcomes = Counter(learner.outcomes)
         self._last_event = time.monotonic()
         self._guard, self._reporter = Guard(publisher, learner), Reporter(settings, learner)
@@ -41,6 +44,7 @@ class Training:
         if not restored and self._guard.inherit(settings):
             self._published = None
         self._unsaved = self._silent = self._registry_answers = False
+        self._down = frozenset[str]()
         self._follow()
         self._publishes = Schedule(settings.trainer.publish_every, time.monotonic())
         self._checkpoints = Schedule(settings.trainer.publish_every, time.monotonic())
@@ -50,7 +54,8 @@ class Training:
         self._publisher.check()
         if self.learner.unindexed:
             logger.info("arm %s: rebuilding the click index from the log", self._arm)
-            self.learner.reindex(replay(self._log, *self.learner.unindexed))
+            pages = replay(self._log, *self.learner.unindexed)
+            self.learner.reindex(map(self._quarantine.screen, pages))
         began, behind = time.monotonic(), False
         try:
             behind = self._take_page()
@@ -78,7 +83,7 @@ class Training:
         else:
             return
         self._published, self._unsaved = self.learner.trained.model_copy(), False
-        self._guard.resumed = None
+        self._guard.resumed, self._saved_offsets = None, self._offsets
         self.learner.committed()
         memory.give_back()
 
@@ -93,11 +98,20 @@ class Training:
         self.save()
         self.report()
 
+    def find_culprits(self) -> None:
+        """After an error, among the events that were read since the last checkpoint."""
+        self._quarantine.search(replay(self._log, self._saved_offsets, self._tried_offsets))
+
     def close(self) -> None:
         self.learner.close()
 
     def _take_page(self) -> bool:
-        page = self._log.read(self._offsets, limit=PAGE_RECORDS)
+        try:
+            page = self._log.read(self._offsets, limit=PAGE_RECORDS)
+        except Unavailable:
+            metrics.LAG.labels(self._arm).set(math.nan)
+            raise
+        self._tried_offsets = page.offsets
         if page.records and self._registry_answers:
             # What was served after a rollback must not be undone by it. A registry that is down
             # is left to publishing, which reports that and tries again at its own pace.
@@ -142,12 +156,28 @@ class Training:
         self._silent = silent
         metrics.SILENT.labels(self._arm).set(silent)
 
+    def _note_partitions(self, down: frozenset[str]) -> None:
+        if down != self._down:
+            news = f"going on without {', '.join(sorted(down))}" if down else "all can be read"
+            logger.warning("arm %s: partitions of the log: %s", self._arm, news)
+        self._down = down
+
+    def _consume(self, page: Page) -> None:
+        screened = self._quarantine.screen(page)
+        with self._quarantine.risking(screened) as large:
+            rejects = self.learner.consume(screened)
+            if large:
+                self.learner.flush()
+        if rejects:
+            metrics.MALFORMED.labels(self._arm).inc(len(rejects))
+            others = [pair for pair in rejects if pair[0] not in self._quarantine]
+            blamed = [(r, "it stopped the trainer") for r in page.records if r in self._quarantine]
+            keep_rejects(self._rejects, blamed + others)
+
     def _learn(self, page: Page) -> None:
         arm = self._arm
         if page.records:
-            if rejects := self.learner.consume(page):
-                metrics.MALFORMED.labels(arm).inc(len(rejects))
-                set_aside(self._rejects, rejects)
+            self._consume(page)
             self._unsaved = True
             for outcome, count in (self.learner.outcomes - self._outcomes).items():
                 metrics.OUTCOMES.labels(arm, outcome).inc(count)
@@ -161,6 +191,7 @@ class Training:
             )
         self._offsets = page.offsets
         self._note_silence()
+        self._note_partitions(page.down)
         metrics.EVENTS.labels(arm).inc(len(page.records))
-        metrics.LAG.labels(arm).set(page.lag)
+        metrics.LAG.labels(arm).set(math.nan if page.down else page.lag)
         metrics.LAST_READ.labels(arm).set_to_current_time()

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from adbandit.config import Settings
 from adbandit.errors import ConfigError
 from adbandit.evaluation import sequential
+from adbandit.evaluation.comparison import Comparison, comparable, left_out
 from adbandit.ranking.split import Split
 from adbandit.report import wording
 from adbandit.report.figures import Figures, Period
@@ -19,6 +20,7 @@ _FEWEST_UNITS = 30
 _FEWEST_EVENTS = 30
 _LAG_SECONDS, _LAG_SHARE = 30.0, 0.02
 _STALE_SECONDS = 120.0
+_FEW_UNPRICED = 0.01
 
 
 def control_of(settings: Settings) -> str:
@@ -49,12 +51,15 @@ def build_report(
     ratio = sequential.sample_ratio(newest.dealt, {name: arm.share for name, arm in arms.items()})
     allowed = max(_LAG_SECONDS, _LAG_SHARE * (newest.until - newest.since))
     behind = [arm for arm in arms if max(periods[arm].until, newest.since) + allowed < newest.until]
+    unpriced = [name for name, arm in arms.items() if _lacks_prices(arm, periods[name])]
     if not behind and not ratio.mismatch:
-        _compare(settings, arms, periods, control)
+        _compare(settings, arms, periods, control, unpriced)
     outcome = _outcome(arms, behind, ratio)
     untils = [period.until for period in periods.values() if period.until]
     return Report(
-        verdict=wording.verdict(outcome, arms, control, settings.experiment.metric, behind),
+        verdict=wording.verdict(
+            outcome, arms, control, settings.experiment.metric, behind, unpriced
+        ),
         outcome=outcome,
         control=control,
         metric=settings.experiment.metric,
@@ -62,7 +67,11 @@ def build_report(
         since=newest.since if untils else None,
         until=min(untils, default=None),
         sample_ratio=ratio,
-        warnings=list(_warnings(arms, periods, figures, now)),
+        left_out=list(_left_out(periods, control, figures, split)),
+        warnings=[
+            *_warnings(arms, periods, figures, now),
+            *_doubts(arms, periods, control, unpriced),
+        ],
         arms=arms,
     )
 
@@ -95,13 +104,25 @@ def _arm(
     )
 
 
+def _lacks_prices(arm: ArmReport, period: Period) -> bool:
+    """A team's own ranker charges its own prices, which ours say nothing about."""
+    return arm.policy == "passthrough" and period.priced < (1 - _FEW_UNPRICED) * arm.clicks
+
+
 def _compare(
-    settings: Settings, arms: Mapping[str, ArmReport], periods: Mapping[str, Period], control: str
+    settings: Settings,
+    arms: Mapping[str, ArmReport],
+    periods: Mapping[str, Period],
+    control: str,
+    unpriced: list[str],
 ) -> None:
     experiment = settings.experiment
     for name in arms.keys() - {control}:
         arm, alpha = arms[name], experiment.alpha / (len(arms) - 1)
-        arm.lift = dict(_lifts(periods[name], periods[control], experiment.planned_requests, alpha))
+        traffic = comparable(periods, name, control)
+        arm.lift = dict(_lifts(traffic, experiment.planned_requests, alpha))
+        if name in unpriced or control in unpriced:
+            arm.lift.pop("revenue", None)
         if (lift := arm.lift.get(experiment.metric)) is None:
             continue
         if lift.low > 0:
@@ -110,7 +131,8 @@ def _compare(
             arm.standing = "worse"
 
 
-def _lifts(arm: Period, control: Period, planned: int, alpha: float) -> Iterator[tuple[str, Lift]]:
+def _lifts(traffic: Comparison, planned: int, alpha: float) -> Iterator[tuple[str, Lift]]:
+    arm, control = traffic.arm, traffic.control
     if min(arm.units, control.units) < _FEWEST_UNITS:
         return
     # Requests are the clock: with returning users, evidence grows after their number has stopped.
@@ -152,10 +174,35 @@ def _warnings(
             yield f"Arm {name} is pinned to version {arm.serving}."
         if arm.updated and now - arm.updated > _STALE_SECONDS:
             yield f"The trainer of {name} last reported at {wording.moment(arm.updated)}."
-    if len(arms) > 1 and (assigned := sum(period.assigned for period in periods.values())):
+    if any(one.periods for one in figures.values()) and not any(p.until for p in periods.values()):
+        yield "All traffic so far ran under other arms or shares than these settings have."
+
+
+def _doubts(
+    arms: Mapping[str, ArmReport], periods: Mapping[str, Period], control: str, unpriced: list[str]
+) -> Iterator[str]:
+    """What a comparison has to take on trust, or cannot know."""
+    others = [name for name in arms if name != control]
+    if any(comparable(periods, name, control).named for name in others):
+        assigned = sum(period.assigned for period in periods.values())
         yield (
             f"The caller named the arm in {assigned:,} requests. The verdict holds only if it "
             "chose at random, and the sample-ratio check leaves them out."
         )
-    if any(one.periods for one in figures.values()) and not any(p.until for p in periods.values()):
-        yield "All traffic so far ran under other arms or shares than these settings have."
+    for name in unpriced if others else []:
+        yield (
+            f"The revenue of {name} cannot be known: {arms[name].clicks - periods[name].priced:,} "
+            f"of its {arms[name].clicks:,} clicks came with no `price`. Its figure has our "
+            "auction's prices for those, and is not compared. Send what you charged with each click."
+        )
+
+
+def _left_out(
+    periods: Mapping[str, Period], control: str, figures: Mapping[str, Figures], split: str
+) -> Iterator[str]:
+    for name in periods:
+        if name != control:
+            yield from left_out(periods, name, control)
+    earlier = (p for one in figures.values() for name, p in one.periods.items() if name != split)
+    if len(periods) > 1 and (count := round(sum(period.revenue.base for period in earlier))):
+        yield f"Left out: at least {count:,} requests that ran under other arms or shares."

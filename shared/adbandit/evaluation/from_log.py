@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -32,6 +32,8 @@ class _Row:
     sample: Sample
     """As if it was clicked."""
     clicked: bool = False
+    prices: dict[str, float | None] = field(default_factory=dict)
+    """What the caller charged, by the first feedback of each kind."""
 
 
 def evaluate_log(
@@ -47,8 +49,8 @@ def evaluate_log(
         if isinstance(event, DecisionEvent):
             reader.take_decision(event)
     for event in events():
-        if isinstance(event, FeedbackEvent) and event.event == "click":
-            reader.take_click(event)
+        if isinstance(event, FeedbackEvent):
+            reader.take_feedback(event)
     estimators = Estimators()
     estimators.add(list(reader.samples(now)))
     if not estimators.rows:
@@ -85,9 +87,11 @@ class _Reader:
                 continue  # not written by a ranker
             self._rows.setdefault((event.request_id, ad.id), row)
 
-    def take_click(self, event: FeedbackEvent) -> None:
-        if row := self._rows.get((event.request_id, event.ad_id)):
-            row.clicked |= event.happened - row.time <= self._settings.trainer.click_window
+    def take_feedback(self, event: FeedbackEvent) -> None:
+        row = self._rows.get((event.request_id, event.ad_id))
+        if row and event.happened - row.time <= self._settings.trainer.click_window:
+            row.clicked |= event.event == "click"
+            row.prices.setdefault(event.event, event.price)
 
     def samples(self, now: float) -> Iterator[Sample]:
         r, c = self._shares()
@@ -103,7 +107,12 @@ class _Reader:
                 sample = sample._replace(propensity=uniform)
             else:
                 continue
-            yield sample if row.clicked else sample._replace(logged=0.0, reward=0.0)
+            if not row.clicked:
+                sample = sample._replace(logged=0.0, reward=0.0)
+            charged = [price for price in row.prices.values() if price is not None]
+            if charged and self._reward == "revenue":
+                sample = sample._replace(logged=sum(charged))
+            yield sample
 
     def _shares(self) -> tuple[float, float]:
         """`random_share` and `candidate_sample`, unless the log shows that they were others."""

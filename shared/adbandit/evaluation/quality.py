@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import gammaincinv
 
 from adbandit.arrays import Floats
 
@@ -41,6 +42,12 @@ def quality(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None
         rce=100 * (1 - loss / baseline),
         calibration=calibration,
     )
+
+
+def calibration_interval(calibration: float, clicks: int) -> tuple[float, float]:
+    """At 95%, from the exact Poisson interval of the clicks, of which there is at least one."""
+    fewest, most = gammaincinv(clicks, 0.025), gammaincinv(clicks + 1, 0.975)
+    return float(calibration * clicks / most), float(calibration * clicks / fewest)
 
 
 def _log_loss(y: Floats, p: Floats, w: Floats) -> float:

@@ -74,11 +74,15 @@ class Guard:
         return snapshot is not None
 
     def _go_back(self, snapshot: Snapshot | None) -> None:
-        before = self._learner.rolled_back
+        before = self._learner.trained
         self._learner.roll_back(snapshot)
+        after = self._learner.trained
         logger.warning(
-            "arm %s: goes on from version %d; what %d impressions taught it is undone",
-            *(self._arm, snapshot.version if snapshot else 0, self._learner.rolled_back - before),
+            "arm %s: goes on from version %d; what %d impressions and %d clicks taught it is undone",
+            self._arm,
+            snapshot.version if snapshot else 0,
+            max(before.impressions - after.impressions, 0),
+            max(before.clicks - after.clicks, 0),
         )
 
     def _load(self, arm: str, version: int | None) -> Snapshot | None:

@@ -26,6 +26,7 @@ from adbandit.schema import Features, Trained
 from adbandit.snapshot import DeepWeights, Snapshot, WideWeights
 
 _GATHERED = 4096  # rows wait for this many, or for a snapshot: tiny batches learn poorly
+_MOST_BYTES = 8 * 2**20  # of the waiting rows' features
 
 
 class Learner:
@@ -51,13 +52,14 @@ class Learner:
         self._model = make_model(self._arm, self._rng, settings.trainer.device, self._beside)
         self._join = Join(arm, settings, index)
         self._waiting: list[Row] = []
+        self._waiting_bytes = 0
         self._features: dict[bytes, Features] = {}
         """Those of the waiting rows, by their JSON."""
         self._watch: Watch | None = None
         self._inherited_until = -1e12
         self.trained = Trained()
-        self.rolled_back = 0
-        """Impressions that were learnt, and then undone by `roll_back`."""
+        self.rolled_back = self.rolled_back_clicks = 0
+        """Impressions and clicks that were learnt, and then undone by `roll_back`."""
         self.unindexed: tuple[Offsets, Offsets] | None = None
         """After a restore: the range of the log to pass through `reindex` before going on."""
 
@@ -112,6 +114,14 @@ class Learner:
         """The log has been idle for this long, so a few non-clicks at its end are no outage."""
         self._learn(self._watch.pause(seconds) if self._watch else [])
 
+    def flush(self) -> None:
+        """Learn the rows that wait."""
+        rows, self._waiting, self._features, self._waiting_bytes = self._waiting, [], {}, 0
+        if rows:
+            # The join gives late clicks in a run of their own, which would look like a trend.
+            rows = [rows[i] for i in self._rng.permutation(len(rows))]
+            self._model.learn(self._encode(rows, adapt=True), self._join.progress.now)
+
     def warm_start(
         self,
         examples: Callable[[], Iterable[Sequence[Example]]],
@@ -133,9 +143,13 @@ class Learner:
 
     def roll_back(self, snapshot: Snapshot | None) -> None:
         """Go on from these weights, or from none. What was read since is not read again."""
-        before = self.trained.impressions
+        before = self.trained
         self._adopt(snapshot)
-        self.rolled_back += max(before - self.trained.impressions, 0)
+        # Going forward to a version that was rolled back makes its lessons count again.
+        self.rolled_back = max(self.rolled_back + before.impressions - self.trained.impressions, 0)
+        self.rolled_back_clicks = max(
+            self.rolled_back_clicks + before.clicks - self.trained.clicks, 0
+        )
 
     def start_from(self, snapshot: Snapshot) -> None:
         """Begin as another arm's model, which stands for other arms' traffic up to its date."""
@@ -143,7 +157,7 @@ class Learner:
         self._inherited_until = snapshot.created
 
     def snapshot(self, version: int, created: float, check: bool = True) -> Snapshot:
-        self._flush()
+        self.flush()
         self._model.settle()
         wide, deep = self._model.export()
         encoder = self._encoder.state.model_copy(deep=True)
@@ -158,7 +172,7 @@ class Learner:
 
     def checkpoint(self) -> bytes:
         """Weights, optimiser and offsets, to be stored in one write."""
-        self._flush()
+        self.flush()
         self._join.progress.expire()
         return state.dump(
             {
@@ -169,6 +183,7 @@ class Learner:
                 "join": self._join.state(),
                 "trained": self.trained.model_dump(),
                 "rolled_back": self.rolled_back,
+                "rolled_back_clicks": self.rolled_back_clicks,
                 "inherited_until": self._inherited_until,
                 "unpublished": 0,  # unused, but format 1 has it, and older trainers read it
                 "watch": self._watch and self._watch.state(),
@@ -204,6 +219,7 @@ class Learner:
 
     def _restore_extras(self, saved: state.State) -> None:
         self.rolled_back = saved["rolled_back"]
+        self.rolled_back_clicks = saved.get("rolled_back_clicks", 0)
         self._inherited_until = saved["inherited_until"]
         if saved["watch"]:
             self.watch().restore(saved["watch"])
@@ -225,8 +241,10 @@ class Learner:
         for change in changes:
             if change.learnt:
                 self._take(change)
+                if self._waiting_bytes > _MOST_BYTES:
+                    self.flush()
         if len(self._waiting) >= _GATHERED:
-            self._flush()
+            self.flush()
 
     def _take(self, change: Change) -> None:
         impression = change.impression
@@ -243,6 +261,7 @@ class Learner:
                 return
             row = Row(context, impression.ad.id, ad, change.position, exposure, change.clicked)
             self._waiting.append(row)
+            self._waiting_bytes += len(impression.context) + len(impression.ad.features)
         self.trained.impressions += change.shown
         self.trained.clicks += change.clicked
 
@@ -250,13 +269,6 @@ class Learner:
         if (features := self._features.get(data := bytes(raw))) is None:
             features = self._features[data] = read_features(raw)
         return features
-
-    def _flush(self) -> None:
-        rows, self._waiting, self._features = self._waiting, [], {}
-        if rows:
-            # The join gives late clicks in a run of their own, which would look like a trend.
-            rows = [rows[i] for i in self._rng.permutation(len(rows))]
-            self._model.learn(self._encode(rows, adapt=True), self._join.progress.now)
 
     def _encode(self, rows: Sequence[Row], adapt: bool) -> Rows:
         if adapt:

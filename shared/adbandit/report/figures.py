@@ -27,7 +27,18 @@ class Point(BaseModel):
     revenue: float
 
 
-class Period(BaseModel):
+class Sample(BaseModel):
+    """Some of an arm's traffic."""
+
+    requests: int = 0
+    units: int = 0
+    """The buckets of users that are not empty."""
+    ctr: Rate = Rate()
+    revenue: Rate = Rate()
+    dismissals: Rate = Rate()
+
+
+class Period(Sample):
     """One arm's traffic under one split. Times and `dealt` cover all arms, at one log position."""
 
     since: float = 0.0
@@ -35,15 +46,18 @@ class Period(BaseModel):
     dealt: dict[str, int] = {}
     """For each arm, the users that the hash sent there, in one uniform sample of users."""
     users: int = 0
-    units: int = 0
-    """The buckets of users that are not empty."""
     assigned: int = 0
     """Requests whose caller named the arm."""
-    ctr: Rate = Rate()
-    revenue: Rate = Rate()
-    dismissals: Rate = Rate()
+    priced: int = 0
+    """Clicks whose price is the caller's."""
     new_ads: Rate = Rate()
     timeline: list[Point] = []
+    hashed: Sample | None = None
+    """The part that the hash sent here."""
+    named: dict[str, Sample] = {}
+    """The part that the caller sent here, weighted for a comparison with each other arm."""
+    mixed: int = 0
+    """Requests of which a checkpoint did not say which part they were."""
 
 
 class RandomQuality(BaseModel):
@@ -55,6 +69,8 @@ class RandomQuality(BaseModel):
     auc: float | None = None
     pr_auc: float | None = None
     calibration: float | None = Field(default=None, description="Predicted over observed clicks.")
+    calibration_low: float | None = Field(default=None, description="Its 95% interval.")
+    calibration_high: float | None = None
 
 
 class Figures(BaseModel):

@@ -76,5 +76,6 @@ class Report(BaseModel):
     since: float | None = Field(description="The first request, in seconds since 1970.")
     until: float | None = Field(description="The last request that every arm has counted.")
     sample_ratio: SampleRatio
+    left_out: list[str] = Field(default=[], description="Traffic that no lift uses, and why.")
     warnings: list[str]
     arms: dict[str, ArmReport]

@@ -17,7 +17,12 @@ class Table(NamedTuple):
 
 
 def verdict(
-    outcome: Outcome, arms: Mapping[str, ArmReport], control: str, metric: str, behind: list[str]
+    outcome: Outcome,
+    arms: Mapping[str, ArmReport],
+    control: str,
+    metric: str,
+    behind: list[str],
+    unpriced: list[str],
 ) -> str:
     if outcome == "one_arm":
         return "There is one arm, so there is nothing to compare."
@@ -33,7 +38,11 @@ def verdict(
         for name, arm in arms.items()
         if arm.standing in ("better", "worse")
     ]
-    if open_arms := [name for name, arm in arms.items() if arm.standing == "undecided"]:
+    open_arms = [name for name, arm in arms.items() if arm.standing == "undecided"]
+    if metric == "revenue" and unpriced:
+        sentences.append(f"No verdict on the revenue of {_listed(unpriced)} without its prices.")
+        open_arms = [name for name in open_arms if not {name, control} & set(unpriced)]
+    if open_arms:
         sentences.append(f"Not enough data yet to tell {_listed(open_arms)} from {control}.")
     return " ".join(sentences)
 
@@ -66,6 +75,11 @@ def lift(found: Lift | None) -> str:
         return "-"
     high = "any" if found.high is None else f"{found.high:+.1%}"
     return f"{_number(found.estimate, '+.1%', 'up')} ({found.low:+.1%} to {high})"
+
+
+def calibration(value: float | None, low: float | None, high: float | None) -> str:
+    interval = "" if low is None or high is None else f" ({low:.2f} to {high:.2f})"
+    return _number(value, ".2f") + interval
 
 
 def version_state(version: ModelVersion, serving: int | None, pinned: bool) -> str:
@@ -107,7 +121,9 @@ def _model(arm: ArmReport) -> dict[str, str]:
         "RCE": _number(quality.rce, ".2f"),
         "ROC-AUC": _number(quality.auc, ".3f"),
         "PR-AUC": _number(quality.pr_auc, ".3f"),
-        "Predicted / observed": _number(quality.calibration, ".2f"),
+        "Predicted / observed": calibration(
+            quality.calibration, quality.calibration_low, quality.calibration_high
+        ),
         "Impressions set aside": f"{arm.set_aside:,}",
         "Impressions rolled back": f"{arm.rolled_back:,}",
     }

@@ -7,7 +7,7 @@ from typing import Protocol
 from adbandit.events import Batch, Message, Offsets
 
 PAGE_RECORDS = 4096
-PAGE_BYTES = 32 * 2**20
+PAGE_BYTES = 4 * 2**20
 
 
 @dataclass(frozen=True)

@@ -35,3 +35,7 @@ class Change(msgspec.Struct, array_like=True, gc=False):
     dismissed: bool = False
     released: bool = False
     """It now counts as an exposure, by the schedule for late clicks."""
+    priced: bool = False
+    """It is clicked, and the caller has said what it charged."""
+    revenue: float = 0.0
+    """The change in what it has earned."""

@@ -44,6 +44,7 @@ class FeedbackRow(NamedTuple):
     position: int | None
     partition: str
     offset: int
+    price: float | None
 
 
 class Span(NamedTuple):
@@ -77,7 +78,9 @@ class JoinIndex:
             self._db.executemany(
                 "INSERT OR IGNORE INTO impressions VALUES (?,?,?,?,?)", impressions
             )
-            self._db.executemany("INSERT OR IGNORE INTO feedback VALUES (?,?,?,?,?,?,?)", feedback)
+            self._db.executemany(
+                "INSERT OR IGNORE INTO feedback VALUES (?,?,?,?,?,?,?,?)", feedback
+            )
 
     def keep_only(self, span: Span) -> None:
         before = self.span()
@@ -130,4 +133,6 @@ def _connect(path: Path | None) -> sqlite3.Connection:
         "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA cache_size=-65536;"
         "PRAGMA wal_autocheckpoint=10000; PRAGMA journal_size_limit=67108864;" + _SCHEMA
     )
+    if "price" not in [column[1] for column in db.execute("PRAGMA table_info(feedback)")]:
+        db.execute("ALTER TABLE feedback ADD COLUMN price REAL")  # so that older files have it too
     return db

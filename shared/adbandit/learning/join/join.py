@@ -50,7 +50,9 @@ class Join:
         changes = self._release(read, earlier, set(keys))
         match = Match(self._rules, parsed, stored, earlier)
         self.ranked, self.click_times = match.ranked, match.click_times
-        self.outcomes += match.outcomes + Counter(malformed=len(parsed.malformed))
+        self.outcomes += match.outcomes + Counter(
+            malformed=len(parsed.malformed), trimmed=parsed.trimmed
+        )
         return changes + match.changes(), parsed.malformed
 
     def arrived(self, times: Floats) -> Floats:

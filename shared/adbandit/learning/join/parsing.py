@@ -13,6 +13,7 @@ from adbandit.learning.join.changes import Impression
 from adbandit.learning.join.index import FeedbackRow, ImpressionRow
 from adbandit.learning.join.progress import SPARE_WINDOWS
 from adbandit.learning.join.schedule import slot
+from adbandit.learning.join.trimming import trim
 
 _IMPRESSION = msgspec.json.Decoder(Impression)
 _ENCODER = msgspec.json.Encoder()
@@ -24,6 +25,8 @@ class Parsed(msgspec.Struct):
     """One for each of `rows`."""
     feedback: list[FeedbackRow] = []
     malformed: list[tuple[Record, str]] = []
+    trimmed: int = 0
+    """Decisions that lost their largest features."""
     end: Offsets = {}
     times: dict[str, float] = {}
     """Of each partition's last event."""
@@ -60,6 +63,8 @@ class Parser:
     def _add_decision(self, parsed: Parsed, event: DecisionEvent, record: Record) -> None:
         learnt = event.arm in self.sources and not event.randomized
         watched = event.randomized or event.arm in self._watched
+        if watched and event.ads:
+            parsed.trimmed += trim(event, len(record.value))
         for ad in event.ads:
             impression = Impression(
                 event.time,
@@ -87,7 +92,9 @@ def read_payload(payload: bytes) -> Impression:
 def _feedback_row(event: FeedbackEvent, received: float, record: Record) -> FeedbackRow:
     key = _key(event.request_id, event.ad_id)
     place = record.partition, record.offset
-    return FeedbackRow(key, event.event, received, event.happened, event.position, *place)
+    return FeedbackRow(
+        key, event.event, received, event.happened, event.position, *place, event.price
+    )
 
 
 def _key(request_id: str, ad_id: str) -> int:

@@ -17,6 +17,8 @@ class _Facts(NamedTuple):
     clicked: bool = False
     dismissed: bool = False
     released: bool = False
+    priced: bool = False
+    revenue: float = 0.0
 
 
 class Rules:
@@ -45,8 +47,9 @@ class Rules:
                 return None
             # A click must land on the position under which its impression was counted.
             position = _position(impression, (was or {}) if before.released else now)
-            raised = [new and not old for old, new in zip(before, after, strict=True)]
+            raised = [new and not old for old, new in zip(before[:-1], after[:-1], strict=True)]
             change = Change(impression, position, slot is not None, *raised)
+            change.revenue = after.revenue - before.revenue
         if slot is not None and change.shown:
             self.schedule.saw_impression(slot)
         if slot is not None and change.clicked:
@@ -65,7 +68,11 @@ class Rules:
         clicked = "click" in kinds
         shown = not self._confirmed or clicked or "impression" in kinds
         due = slot is not None and (self.schedule.released(slot) or clicked)
-        return _Facts(shown, clicked, "dismiss" in kinds, shown and due)
+        # A caller that charged for the impression did not charge our price for its click as well.
+        prices = [price for kind in kinds if (price := feedback[kind].price) is not None]
+        revenue = sum(prices) if prices else clicked * impression.ad.price
+        priced = clicked and bool(prices)
+        return _Facts(shown, clicked, "dismiss" in kinds, shown and due, priced, revenue)
 
 
 def _position(impression: Impression, feedback: ByKind) -> int:

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from adbandit.arrays import Floats
 from adbandit.config import ArmSettings
 from adbandit.evaluation.check import Objection, object_to
-from adbandit.evaluation.quality import quality
+from adbandit.evaluation.quality import calibration_interval, quality
 from adbandit.evaluation.scoring import score_logged
 from adbandit.learning.join import Change, Impression
 from adbandit.learning.state import State
@@ -103,6 +103,9 @@ class Trial:
             labels, predicted = self._final.T
             found = quality(labels, predicted)._asdict() if len(labels) else {}
             counts = {"impressions": len(labels), "clicks": int(labels.sum())}
+            if calibration := found.get("calibration"):
+                bounds = calibration_interval(calibration, counts["clicks"])
+                found["calibration_low"], found["calibration_high"] = bounds
             self._quality = RandomQuality.model_validate(found | counts)
         return self._quality
 

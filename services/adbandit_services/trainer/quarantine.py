@@ -1,0 +1,105 @@
+"""Finding an event that stopped an arm, so that it cannot do so again."""
+
+import json
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from itertools import islice
+
+from adbandit.config import Settings
+from adbandit.events import Record
+from adbandit.learning import Learner
+from adbandit.ranking import Ranker
+from adbandit.stores import Page
+
+logger = logging.getLogger(__name__)
+_LARGE_BYTES = 2**18
+_MOST_IN_A_PAGE = 32  # if more fail, the fault is ours, and a mended release should learn them
+_MOST_KEPT = 10_000
+
+
+class Quarantine:
+    """The places of such events, on this disk. To the learner they are malformed."""
+
+    def __init__(self, arm: str, settings: Settings) -> None:
+        self._arm, self._settings = arm, settings
+        self._path = settings.data_dir / "arms" / arm / "quarantine.json"
+        self._places: dict[str, None] = {}
+        with suppress(OSError, ValueError):
+            self._places = dict.fromkeys(json.loads(self._path.read_text()))
+
+    def __contains__(self, record: Record) -> bool:
+        return _place(record) in self._places
+
+    def screen(self, page: Page) -> Page:
+        if not self._places:
+            return page
+        records = [one._replace(value=b"") if one in self else one for one in page.records]
+        return replace(page, records=records)
+
+    @contextmanager
+    def risking(self, page: Page) -> Iterator[bool]:
+        """Yields whether the page has large events, which are blamed if the process dies.
+
+        One that runs out of memory is killed without a word, so the blame is written first.
+        """
+        large = [_place(record) for record in page.records if _is_large(record)]
+        if large:
+            self._write(large)
+        try:
+            yield bool(large)
+        finally:
+            if large:
+                self._write([])
+
+    def search(self, pages: Iterable[Page]) -> None:
+        """After an error: take in the events that also make a new learner fail, each alone."""
+        request = {"candidates": [{"id": "a"}], "arm": self._settings.sources(self._arm)[0]}
+        _, harmless = Ranker(self._settings).rank(request)
+        if harmless is None or self._fails([Record("", 0, harmless.value, 0.0)]):
+            return
+        for page in pages:
+            found = list(islice(self._culprits(self.screen(page).records), _MOST_IN_A_PAGE + 1))
+            if len(found) > _MOST_IN_A_PAGE:
+                logger.error("arm %s: too many events fail to set them aside", self._arm)
+                return
+            if found:
+                places = [*self._places, *map(_place, found)][-_MOST_KEPT:]
+                self._places = dict.fromkeys(places)
+                self._write([])
+
+    def _culprits(self, records: Sequence[Record]) -> Iterator[Record]:
+        if not records or not self._fails(records):
+            return
+        if len(records) == 1:
+            yield records[0]
+            return
+        yield from self._culprits(records[: len(records) // 2])
+        yield from self._culprits(records[len(records) // 2 :])
+
+    def _fails(self, records: Sequence[Record]) -> bool:
+        try:
+            with closing(Learner(self._arm, self._settings)) as learner:
+                learner.watch()
+                learner.consume(Page(records))
+                learner.checkpoint()
+        except Exception:
+            return True
+        return False
+
+    def _write(self, suspects: list[str]) -> None:
+        with suppress(OSError):  # a full disk shows elsewhere
+            draft = self._path.with_suffix(".new")
+            draft.write_text(json.dumps([*self._places, *suspects]))
+            draft.replace(self._path)
+
+
+def _place(record: Record) -> str:
+    return f"{record.partition} {record.offset}"
+
+
+def _is_large(record: Record) -> bool:
+    """Without the sampled candidates at its end, which learning passes over."""
+    value = record.value
+    return len(value) > _LARGE_BYTES and value.find(b'],"candidates":[', 0, _LARGE_BYTES) < 0

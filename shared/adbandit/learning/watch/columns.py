@@ -1,0 +1,21 @@
+"""What the A/B figures add up, and the rates that come of those sums."""
+
+import numpy as np
+
+from adbandit.arrays import Floats
+from adbandit.evaluation.sequential import rate
+from adbandit.report.figures import Sample
+
+REQUESTS, ASSIGNED, RANKED, NEW, SHOWN, CLICKS, DISMISSALS, REVENUE = range(COLUMNS := 8)
+
+
+def sample(sums: Floats, requests: float | None = None) -> Sample:
+    """`sums` is (buckets of users, columns). If they are weighted, give the plain `requests`."""
+    column = sums.T
+    return Sample(
+        requests=round(column[REQUESTS].sum() if requests is None else requests),
+        units=int(np.count_nonzero(column[SHOWN])),
+        ctr=rate(column[CLICKS], column[SHOWN]),
+        revenue=rate(column[REVENUE], column[REQUESTS]),
+        dismissals=rate(column[DISMISSALS], column[SHOWN]),
+    )
