@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
+import torch
 
+from adbandit.errors import ConfigError
 from adbandit.features import Encoder
 from adbandit.learning.background import Background
 from adbandit.learning.model import make_model
@@ -21,3 +23,25 @@ def test_a_model_goes_on_from_an_adopted_snapshot(name):
     model.learn(rows, 0.0)
     model.settle()
     assert 0 < np.abs(model.predict(rows) - wanted).mean() < 0.06
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine's GPU may well work")
+@pytest.mark.parametrize("name", ["hybrid-bayes", "wide-deep"])
+def test_auto_learns_on_the_cpu_where_an_available_gpu_cannot_compute(name, monkeypatch, caplog):
+    def predictions(device):
+        settings = arm_settings({"trainer": {"device": device}}, model=name, hash_bits=12)
+        return trained(settings, 300).predict(examples(20, seed=1))
+
+    assert predictions("auto") == pytest.approx(wanted := predictions("cpu"))
+    assert not caplog.records
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert predictions("auto") == pytest.approx(wanted)
+    assert "training on the CPU, as this build of torch cannot use the GPU" in caplog.text
+
+
+# "meta" allocates and cannot compute, as does a GPU that torch has no kernels for.
+@pytest.mark.parametrize("device", ["meta", "cuda:99", "gpu", "hpu", "xla", ""])
+def test_a_named_device_that_cannot_compute_is_refused_in_one_line(device):
+    arm = arm_settings(hash_bits=12).arms["default"]
+    with pytest.raises(ConfigError, match=rf"^trainer\.device: cannot use '{device}': .+\Z"):
+        make_model(arm, np.random.default_rng(1), device, Background(False))

@@ -1,5 +1,6 @@
 """What the learner needs of a model."""
 
+import logging
 from typing import Protocol
 
 import numpy as np
@@ -14,6 +15,8 @@ from adbandit.learning.rows import Rows
 from adbandit.learning.state import State
 from adbandit.learning.wide_deep import WideDeepModel
 from adbandit.snapshot import DeepWeights, WideWeights
+
+logger = logging.getLogger(__name__)
 
 
 class Model(Protocol):
@@ -48,10 +51,27 @@ def make_model(
 
 
 def _device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name != "auto":
+        if cause := _fault(name):
+            raise ConfigError(f"trainer.device: cannot use {name!r}: {cause}")
+        return torch.device(name)
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    if cause := _fault("cuda"):
+        logger.warning("training on the CPU, as this build of torch cannot use the GPU: %s", cause)
+        return torch.device("cpu")
+    return torch.device("cuda")
+
+
+def _fault(name: str) -> str | None:
+    """Why the device cannot compute, if it cannot.
+
+    torch calls a GPU available, and allocates on it, even where it has no kernels for it. Those
+    fail only when they run, and may report it only when a result is copied back.
+    """
     try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError) as error:
-        cause = str(error).splitlines()[0]
-        raise ConfigError(f"trainer.device: cannot use {name!r}: {cause}") from None
+        ones = torch.ones(2, 2, device=name)
+        (ones @ ones).relu().sum().item()
+    except Exception as error:  # its type depends on the device and on the release of torch
+        return str(error).strip().partition("\n")[0] or type(error).__name__
+    return None
