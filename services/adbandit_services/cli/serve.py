@@ -115,7 +115,7 @@ def _supervise(settings: "Settings", config: Path | None, trainer: bool) -> None
 def _show_metrics(settings: "Settings", port: int | None) -> None:
     from adbandit_services.access import ApiKey
     from adbandit_services.process import listen
-    from adbandit_services.trainer import metrics
+    from adbandit_services.trainer import server
 
     try:
         listener = listen(settings, settings.trainer.port if port is None else port)
@@ -125,7 +125,7 @@ def _show_metrics(settings: "Settings", port: int | None) -> None:
         # Nobody asked for this port, and most likely another trainer has it.
         logging.getLogger(__name__).warning("%s; give --port to have /metrics", error)
     else:
-        metrics.serve(listener, ApiKey(settings.api_key))
+        server.serve(listener, ApiKey(settings.api_key))
 
 
 def _limit_threads() -> None:

@@ -6,16 +6,15 @@ from contextlib import closing
 from functools import cache
 from importlib.metadata import version
 
-import uvicorn
 from fastapi_offline import FastAPIOffline
 from starlette.types import ASGIApp
 from threadpoolctl import threadpool_limits
 
 from adbandit.config import Settings
+from adbandit_services.http_server import acceptors, make_server
 from adbandit_services.process import calm_collector, stop_on_signals
 from adbandit_services.ranker import openapi, status
 from adbandit_services.ranker.gate import STATIC, Gate
-from adbandit_services.ranker.protocol import Protocol
 from adbandit_services.ranker.service import Service
 
 # uvloop accepts one connection for each listening socket in each turn of the loop. With one
@@ -44,20 +43,7 @@ def run_worker(settings: Settings, listener: socket.socket) -> None:
     threadpool_limits(1)  # more cores are used by more workers
     sys.setswitchinterval(0.001)  # how long a background thread can keep a request waiting
     with closing(Service(settings)) as service:
-        config = uvicorn.Config(
-            create_app(service),
-            http=Protocol,
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            backlog=4096,
-            timeout_keep_alive=75,  # longer than clients and proxies keep an idle connection
-            timeout_graceful_shutdown=5,
-        )
-        config.load()
+        server = make_server(create_app(service))
         calm_collector()
         if not stop.is_set():
-            uvicorn.Server(config).run([listener.dup() for _ in range(_ACCEPTORS)])
+            server.run(acceptors(listener, _ACCEPTORS))

@@ -1,15 +1,10 @@
-"""The trainer's series, and the small server that shows them when it runs alone."""
+"""The trainer's series."""
 
-import socket
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import get_args
 
 from prometheus_client import Counter, Gauge
 
 from adbandit.evaluation.check import Cause
-from adbandit_services.access import ApiKey
-from adbandit_services.metrics import CONTENT_TYPE, exposition
 
 
 def _gauge(name: str, meaning: str) -> Gauge:
@@ -42,37 +37,3 @@ def begin(arm: str) -> None:
         HELD.labels(arm, cause)
     for outcome in ("joined", "early", "late", "unknown", "duplicate"):
         OUTCOMES.labels(arm, outcome)
-
-
-def serve(listener: socket.socket, key: ApiKey) -> None:
-    """Answer `/metrics` and `/healthz` from a background thread."""
-
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 10
-
-        def do_GET(self) -> None:
-            keys = (self.headers.get(name, "").encode() for name in ("authorization", "x-api-key"))
-            path = self.path.partition("?")[0]
-            if path == "/healthz":
-                self._answer(200, b"ok\n")
-            elif path != "/metrics":
-                self._answer(404, b"The trainer has only /metrics and /healthz\n")
-            elif key.admits(*keys):
-                self._answer(200, exposition())
-            else:
-                self._answer(401, b"Send the API key as `Authorization: Bearer KEY`\n")
-
-        def log_message(self, format: str, *args: object) -> None:
-            """No access log."""
-
-        def _answer(self, status: int, body: bytes) -> None:
-            self.send_response(status)
-            self.send_header("Content-Type", CONTENT_TYPE)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-    server = ThreadingHTTPServer(listener.getsockname()[:2], Handler, bind_and_activate=False)
-    server.socket.close()
-    server.socket = listener
-    threading.Thread(target=server.serve_forever, name="metrics", daemon=True).start()

@@ -1,0 +1,34 @@
+"""The small server that shows the trainer's series when it runs alone."""
+
+import socket
+import threading
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from adbandit_services.access import ApiKey
+from adbandit_services.http_server import acceptors, make_server
+from adbandit_services.metrics import CONTENT_TYPE, exposition
+
+
+def serve(listener: socket.socket, key: ApiKey) -> None:
+    """Answer `/metrics` and `/healthz` from a background thread."""
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        status, body = _answer(scope["path"], dict(scope["headers"]), key)
+        await Response(body, status, {"content-type": CONTENT_TYPE})(scope, receive, send)
+
+    server = make_server(app)
+    with listener:
+        sockets = acceptors(listener, 1)
+    threading.Thread(target=server.run, args=[sockets], name="metrics", daemon=True).start()
+
+
+def _answer(path: str, headers: dict[bytes, bytes], key: ApiKey) -> tuple[int, bytes]:
+    if path == "/healthz":
+        return 200, b"ok\n"
+    if path != "/metrics":
+        return 404, b"The trainer has only /metrics and /healthz\n"
+    if key.admits(headers.get(b"authorization", b""), headers.get(b"x-api-key", b"")):
+        return 200, exposition()
+    return 401, b"Send the API key as `Authorization: Bearer KEY`\n"
