@@ -1,4 +1,5 @@
 import asyncio
+import os
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -119,3 +120,44 @@ def test_a_key_loses_its_line_break_and_another_server_is_told_from_a_ranker(con
         with pytest.raises(AdbanditError, match="is this the ranker's address"):
             connect(f"http://127.0.0.1:{server.server_port}", api_key="key\n").status()
     assert server.keys == ["Bearer key"]
+
+
+class Status(BaseHTTPRequestHandler):
+    """Tells what it was asked for. A proxy is asked for a whole address."""
+
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b'{"arms": {}, "asked": "%b"}' % self.path.encode())
+
+
+@pytest.fixture(params=["http_proxy", "HTTP_PROXY", "all_proxy"])
+def proxy(request, monkeypatch):
+    """The port of a server that the environment names as its proxy."""
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    with HTTPServer(("127.0.0.1", 0), Status) as server:
+        monkeypatch.setenv(request.param, f"http://127.0.0.1:{server.server_port}")
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server.server_port
+        server.shutdown()
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "LocalHost"])
+def test_loopback_skips_the_proxy(connect, proxy, host):
+    assert connect(f"http://{host}:{proxy}").status()["asked"] == "/status"
+
+
+def test_another_host_is_reached_through_the_proxy(connect, proxy):
+    assert connect("http://ranker.invalid").status()["asked"] == "http://ranker.invalid/status"
+
+
+def test_a_socks_proxy_that_httpx_cannot_use_does_not_matter_on_loopback(down, monkeypatch):
+    monkeypatch.setenv("all_proxy", down.replace("http", "socks4"))
+    assert Client(down).rank(BODY).arm == "fallback"
+
+
+def test_which_hosts_are_this_machine():
+    local = ["localhost.", "a.localhost", "127.8.9.1", "::1", "::ffff:127.0.0.1", "0.0.0.0"]
+    others = ["localhost.example.com", "notlocalhost", "127.0.0.1.example.com", "10.0.0.1", "::2"]
+    assert list(filter(client_module._is_local, local + others)) == local

@@ -1,5 +1,6 @@
 import re
 import signal
+import socket
 from contextlib import closing
 
 import httpx
@@ -11,7 +12,9 @@ from tests.support.processes import System, alive, eventually
 @pytest.fixture
 def system(tmp_path):
     (tmp_path / "temp").mkdir()
-    with closing(System(tmp_path)) as system:
+    with closing(System(tmp_path)) as system, socket.socket() as proxy:
+        proxy.bind(("127.0.0.1", 0))  # it refuses every call, so the demo must not use it
+        system.env |= {"http_proxy": f"http://127.0.0.1:{proxy.getsockname()[1]}", "no_proxy": ""}
         system.env["TMPDIR"] = str(tmp_path / "temp")
         yield system
 
@@ -31,7 +34,7 @@ def test_ctrl_c_gives_the_result_so_far_and_leaves_nothing_behind(system):
     demo, url, children = start(system, "10m")
 
     def published():
-        arms = httpx.get(f"{url}/status", timeout=60).json()["arms"].values()
+        arms = httpx.get(f"{url}/status", timeout=60, trust_env=False).json()["arms"].values()
         return all(arm["model_version"] for arm in arms)
 
     eventually(published)

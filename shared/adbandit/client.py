@@ -1,6 +1,7 @@
 """`/rank` and `/feedback` over HTTP, for an ad server that cannot afford to wait."""
 
 import asyncio
+import ipaddress
 import json
 import logging
 import os
@@ -25,6 +26,7 @@ FALLBACK_ARM = "fallback"
 _PAUSES = (0.1, 0.4, 1.5)  # before each further try of feedback
 _PATIENCE = 10.0
 _CONNECTIONS = 64
+_POOL = httpx.Limits(max_connections=_CONNECTIONS, max_keepalive_connections=_CONNECTIONS)
 _logger = logging.getLogger(__name__)
 
 
@@ -39,13 +41,15 @@ class _Base:
             if not api_key.isprintable():
                 raise AdbanditError("the API key has a line break or a control character in it")
             headers[b"authorization"] = f"Bearer {api_key}".encode()
+        address = _address(url)
+        # httpx ignores the proxy variables when it is given a transport. `trust_env=False` would
+        # make it ignore SSL_CERT_FILE too.
+        self._direct = _is_local(address.host)
         self._options: dict[str, Any] = {
-            "base_url": _address(url),
+            "base_url": address,
             "headers": headers,
             "timeout": _PATIENCE,
-            "limits": httpx.Limits(
-                max_connections=_CONNECTIONS, max_keepalive_connections=_CONNECTIONS
-            ),
+            "limits": _POOL,
         }
 
     def _slate(self, response: httpx.Response) -> RankResponse:
@@ -101,7 +105,8 @@ class Client(_Base):
         self, url: str, timeout: float = 0.5, api_key: str | None = None, fallback: bool = True
     ) -> None:
         super().__init__(url, timeout, api_key, fallback)
-        self._http = httpx.Client(**self._options)
+        transport = httpx.HTTPTransport(limits=_POOL) if self._direct else None
+        self._http = httpx.Client(transport=transport, **self._options)
         # httpx times each step of a call apart, so the deadline is kept from outside.
         self._calls = ThreadPoolExecutor(_CONNECTIONS, "adbandit-client")
 
@@ -156,7 +161,8 @@ class AsyncClient(_Base):
         self, url: str, timeout: float = 0.5, api_key: str | None = None, fallback: bool = True
     ) -> None:
         super().__init__(url, timeout, api_key, fallback)
-        self._http = httpx.AsyncClient(**self._options)
+        transport = httpx.AsyncHTTPTransport(limits=_POOL) if self._direct else None
+        self._http = httpx.AsyncClient(transport=transport, **self._options)
 
     async def rank(self, request: RankBody) -> RankResponse:
         body = _rank_json(request)
@@ -208,6 +214,16 @@ def _address(url: str) -> httpx.URL:
         if address.scheme in ("http", "https") and address.host and (address.port or 0) < 2**16:
             return address
     raise AdbanditError("the ranker's address should be like http://HOST:PORT, or https://...")
+
+
+def _is_local(host: str) -> bool:
+    """Whether it means this machine, which a proxy would take for its own."""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.rstrip(".").rpartition(".")[2] == "localhost"
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified
 
 
 def _status(response: httpx.Response) -> dict[str, Any]:

@@ -14,7 +14,7 @@ def test_serve_learns_from_its_traffic_and_then_publishes_nothing(system):
     version = serve.wait_trained(50, 10)
     for _ in range(30):  # a new connection each, which either worker may take
         body = {"candidates": CANDIDATES, "shadow": True}
-        httpx.post(f"{serve.url}/rank", json=body, verify=False, timeout=60)
+        httpx.post(f"{serve.url}/rank", json=body, verify=False, trust_env=False, timeout=60)
     time.sleep(1)
     assert serve.rank("b", shadow=True)["model_version"] == version
     eventually(lambda: serve.metric("adbandit_http_requests_total", path="/rank") == 81)
