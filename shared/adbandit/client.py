@@ -14,8 +14,9 @@ from typing import Any, Self, TypeAlias
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from adbandit import schema
+from adbandit.config.service import Limits
 from adbandit.errors import AdbanditError, InvalidRequest, RequestTooLarge, Unavailable
+from adbandit.request import Request
 from adbandit.schema import Feedback, RankedAd, RankRequest, RankResponse
 
 RankBody: TypeAlias = Mapping[str, Any] | RankRequest
@@ -27,6 +28,7 @@ _PAUSES = (0.1, 0.4, 1.5)  # before each further try of feedback
 _PATIENCE = 10.0
 _CONNECTIONS = 64
 _POOL = httpx.Limits(max_connections=_CONNECTIONS, max_keepalive_connections=_CONNECTIONS)
+_ANY_SIZE = Limits(candidates=2**31, features=2**31)  # only the ranker knows its limits
 _logger = logging.getLogger(__name__)
 
 
@@ -68,7 +70,10 @@ class _Base:
         if not self._failing:
             _logger.warning("ranking by bid until the ranker answers again: %s", cause)
         self._failing = True
-        request = schema.validate(schema.RANK_REQUEST, body)
+        checked = Request(body, _ANY_SIZE)
+        for group in checked.groups(len(checked.ids) or 1):
+            checked.features(group)
+        request = checked.raw
         reserve = request.reserve_price or 0.0
         order = sorted((c for c in request.candidates if c.bid >= reserve), key=lambda c: -c.bid)
         rivals = [candidate.bid for candidate in order[1:]] + [reserve]
@@ -80,7 +85,7 @@ class _Base:
             model_version=0,
             randomized=False,
             ads=[
-                RankedAd(id=candidate.id, position=i, price=rivals[i], **unknown)
+                RankedAd(id=str(candidate.id), position=i, price=rivals[i], **unknown)
                 for i, candidate in enumerate(order[: request.k])
             ],
         )

@@ -6,8 +6,9 @@ from typing import Annotated, NamedTuple, TypeAlias
 
 import msgspec
 
-from adbandit.errors import FormatError, InvalidRequest
-from adbandit.schema import FEEDBACK, MAX_MONEY, MAX_POSITION, Feedback, FeedbackKind, validate
+from adbandit.errors import FormatError
+from adbandit.schema import MAX_MONEY, MAX_POSITION, Feedback, FeedbackKind
+from adbandit.validation import UNREADABLE, parse_event
 
 FORMAT = 1
 NO_FEATURES = msgspec.Raw(b"{}")
@@ -102,7 +103,7 @@ class FeedbackEvent(msgspec.Struct, tag="feedback", kw_only=True, gc=False):
 
     @classmethod
     def received(cls, feedback: Feedback, time: float) -> "FeedbackEvent":
-        return cls(time=time, **feedback.model_dump())
+        return cls(time=time, **vars(feedback))
 
 
 Event: TypeAlias = DecisionEvent | FeedbackEvent
@@ -114,7 +115,7 @@ class _Header(msgspec.Struct):
 
 
 _DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
-_UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
+_LONGEST_CAUSE = 1000  # msgspec quotes a bad value whole
 
 
 def encode(event: Event) -> Message:
@@ -126,7 +127,7 @@ def decode(record: Record) -> Event:
     """Read an event, or a bare `/feedback` object that an ad server wrote to the log itself."""
     try:
         event = _DECODER.decode(record.value)
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         return _decode_bare(record, error)
     _check_format(event.format)
     return event
@@ -137,10 +138,10 @@ def _decode_bare(record: Record, cause: Exception) -> FeedbackEvent:
         header = msgspec.json.decode(record.value, type=_Header)
         _check_format(header.format)
         if header.type is None:
-            return FeedbackEvent.received(validate(FEEDBACK, record.value), record.time)
-    except (InvalidRequest, *_UNREADABLE) as error:
+            return FeedbackEvent.received(parse_event(record.value), record.time)
+    except UNREADABLE as error:
         cause = error
-    raise FormatError(f"not a valid event: {cause}")
+    raise FormatError(f"not a valid event: {str(cause)[:_LONGEST_CAUSE]}")
 
 
 def _check_format(version: int) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import (
     BaseModel,
@@ -11,15 +11,10 @@ from pydantic import (
     Field,
     GetPydanticSchema,
     TypeAdapter,
-    ValidationError,
     WithJsonSchema,
     field_validator,
 )
 from pydantic_core import PydanticCustomError, core_schema
-
-from adbandit.errors import InvalidRequest, Problem
-
-T = TypeVar("T")
 
 Value: TypeAlias = str | bool | int | float | list[str] | None
 """A number is a quantity, a string or boolean a category, a list a set of them, None missing."""
@@ -29,7 +24,8 @@ MAX_ID_LENGTH = 256
 MAX_LIST_LENGTH = 256
 MAX_MONEY = 1e15
 MAX_POSITION = 1_000_000
-_MOST_PROBLEMS = 20
+MAX_SECONDS = 1e11
+_EPOCH, _NAIVE_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
 
 
 def _digits(value: object) -> object:
@@ -60,18 +56,25 @@ def _value_schema(*_: object) -> core_schema.CoreSchema:
     )
 
 
+def _since_1970(moment: datetime) -> float:
+    return (moment - (_EPOCH if moment.tzinfo else _NAIVE_EPOCH)).total_seconds()
+
+
+def iso_seconds(text: str) -> float:
+    """A time without a zone is in UTC."""
+    return _since_1970(datetime.fromisoformat(text))
+
+
 def _seconds(value: object) -> object:
-    if isinstance(value, int | float) and value > 1e11:
+    if isinstance(value, int | float) and value > MAX_SECONDS:
         raise PydanticCustomError("timestamp", "Input should be in seconds, not milliseconds")
     if isinstance(value, str):
         try:
-            value = datetime.fromisoformat(value)
+            return iso_seconds(value)
         except ValueError:
             message = "Input should be seconds since 1970 or an ISO 8601 date and time"
             raise PydanticCustomError("timestamp", message) from None
-    if isinstance(value, datetime):
-        return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
-    return value
+    return _since_1970(value) if isinstance(value, datetime) else value
 
 
 Id = Annotated[
@@ -221,25 +224,3 @@ RANK_REQUEST = TypeAdapter(RankRequest)
 FEATURES: TypeAdapter[FeatureMap | None] = TypeAdapter(FeatureMap | None)
 FEEDBACK = TypeAdapter(Feedback)
 FEEDBACK_LIST = TypeAdapter(list[Feedback])
-
-
-def validate(adapter: TypeAdapter[T], body: object) -> T:
-    """Check JSON bytes or Python data, and name each bad field without echoing its value."""
-    try:
-        if isinstance(body, bytes):
-            return adapter.validate_json(body)
-        return adapter.validate_python(body)
-    except ValidationError as error:
-        found = error.errors(include_url=False, include_input=False, include_context=False)
-        raise InvalidRequest(
-            [
-                Problem(loc=["body", *item["loc"]], msg=item["msg"], type=item["type"])
-                for item in found[:_MOST_PROBLEMS]
-            ]
-        ) from None
-
-
-def parse_feedback(body: object) -> list[Feedback]:
-    """One event or an array of them, all or nothing."""
-    many = body.lstrip()[:1] == b"[" if isinstance(body, bytes) else isinstance(body, list | tuple)
-    return validate(FEEDBACK_LIST, body) if many else [validate(FEEDBACK, body)]

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from adbandit import schema
 from adbandit.errors import InvalidRequest, RequestTooLarge
 from adbandit.ranking import Ranker
-from adbandit.ranking.parsing import Request
+from adbandit.request import Request
+from adbandit.validation import validate
 from tests.support.loop import ads, arm_settings
 
 SETTINGS = arm_settings()
@@ -64,7 +65,7 @@ bodies = st.fixed_dictionaries(
 def test_the_quick_parser_agrees_with_pydantic(body, as_json):
     body = json.dumps(body).encode() if as_json else body
     try:
-        wanted = schema.validate(schema.RANK_REQUEST, body)
+        wanted = validate(schema.RANK_REQUEST, body)
     except InvalidRequest as error:
         with pytest.raises(InvalidRequest) as raised:
             RANKER.rank(body)

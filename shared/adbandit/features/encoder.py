@@ -3,6 +3,7 @@
 Each token belongs to a field, and each field has its own prior.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from types import NoneType
@@ -22,10 +23,12 @@ from adbandit.features.tokens import (
     key_of,
     pack,
 )
-from adbandit.features.values import LONGEST_REMEMBERED, Feature
+from adbandit.features.values import LONGEST_REMEMBERED, Feature, encode_unknown
 from adbandit.schema import Features, Value
 
 _MOST_REMEMBERED = 100_000
+_FOLDED_AT_ONCE = 2**16
+_NAME_PART = re.compile(rf"(?s).{{1,{_FOLDED_AT_ONCE}}}[^\s-]*")
 _SAMPLE = 100
 _FEWEST_FOR_COLUMNS = 8
 _LAST_POSITION = 63
@@ -57,16 +60,25 @@ class Side:
         self._remembered = 0
 
     def encode(self, features: Features) -> bytes:
-        return b"".join([self._feature(name).encode(features[name]) for name in sorted(features)])
+        known = self._features.get
+        return b"".join(
+            [
+                found.encode(features[name])
+                if (found := known(name))
+                else self._new(name, features[name])
+                for name in sorted(features)
+            ]
+        )
 
     def encode_all(self, rows: Sequence[Features]) -> list[bytes]:
         """As `encode`, but a column at a time where rows share their names, which is quicker."""
-        names = sorted(set().union(*rows))
+        names: set[str] = set().union(*rows)
         cells = len(names) * len(rows)
         if len(rows) < _FEWEST_FOR_COLUMNS or not 0 < cells <= 3 * sum(map(len, rows)):
             return list(map(self.encode, rows))
         columns = [
-            self._feature(name).encode_all([row.get(name) for row in rows]) for name in names
+            self._feature(name).encode_all([row.get(name) for row in rows])
+            for name in sorted(names)
         ]
         return list(map(b"".join, zip(*columns, strict=True)))
 
@@ -79,7 +91,7 @@ class Side:
                 columns[spelt].append(value)
         new_names: set[str] = set()
         for spelt, values in columns.items():
-            name, kinds = fold(spelt), set(map(type, values)) - {NoneType}
+            name, kinds = _folded(spelt), set(map(type, values)) - {NoneType}
             if name not in state.names and name not in new_names:
                 if not kinds or len(state.names) + len(new_names) >= MOST_NAMES:
                     continue
@@ -100,11 +112,20 @@ class Side:
         if state.fields != fields_before:
             self._features.clear()
 
+    def _new(self, spelt: str, value: Value) -> bytes:
+        """Where names keep changing, remembering each would cost more than encoding it."""
+        name = _folded(spelt)
+        if len(self._features) >= MOST_NAMES and type(value) in (str, int, float):
+            state = self.state
+            if not (name in state.names or name in state.numbers or name in self._categorical):
+                return encode_unknown(f"{self._prefix}{name}\0", value)  # type: ignore[arg-type]
+        return self._make(spelt, name).encode(value)
+
     def _feature(self, spelt: str) -> Feature:
-        if feature := self._features.get(spelt):
-            return feature
-        # A column headed "Site Id" and the request key "site_id" are one feature.
-        name, state = fold(spelt), self.state
+        return self._features.get(spelt) or self._make(spelt, _folded(spelt))
+
+    def _make(self, spelt: str, name: str) -> Feature:
+        state = self.state
         field, code = state.names.get(name, OTHER), name in self._categorical
         feature = Feature(
             f"{self._prefix}{name}\0", field, state.numbers.get(name), code, self._tally
@@ -115,10 +136,19 @@ class Side:
             self._features[spelt] = feature
         return feature
 
-    def _tally(self) -> None:
-        self._remembered = (self._remembered + 1) % _MOST_REMEMBERED
-        if not self._remembered:
+    def _tally(self, count: int) -> None:
+        self._remembered += count
+        if self._remembered >= _MOST_REMEMBERED:
+            self._remembered = 0
             self._features.clear()
+
+
+def _folded(spelt: str) -> str:
+    """A column headed "Site Id" and the request key "site_id" are one feature."""
+    if len(spelt) <= _FOLDED_AT_ONCE:
+        return fold(spelt)
+    # `fold` holds every word at once, so a huge name goes in parts that end between words.
+    return "_".join(filter(None, (fold(part[0]) for part in _NAME_PART.finditer(spelt))))
 
 
 class Encoder:

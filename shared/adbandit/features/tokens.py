@@ -15,6 +15,7 @@ from adbandit.arrays import Array, Floats, Ints
 
 TOKEN = np.dtype([("key", "<u4"), ("field", "<u2"), ("crossed", "<u2"), ("value", "<f4")])
 pack = struct.Struct("<IHHf").pack
+KEY_MASK = 0xFFFFFFFF
 
 # Every row starts with one token of field 0 or 1: a context with the constant, an ad with its id.
 CONSTANT, ID, POSITION, OTHER = 0, 1, 1, 2
@@ -83,7 +84,7 @@ class Tokens:
 
 
 def key_of(text: str) -> int:
-    return xxh3_64_intdigest(text.encode()) & 0xFFFFFFFF
+    return xxh3_64_intdigest(text.encode()) & KEY_MASK
 
 
 def starts_of(sizes: Ints) -> Ints:

@@ -5,15 +5,22 @@ its exact value where values recur.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from functools import cache, cached_property
+from itertools import repeat
 from types import NoneType
+from typing import Any
+
+from xxhash import xxh3_64, xxh3_64_intdigest
 
 from adbandit.features.numbers import NumberState, spell
-from adbandit.features.tokens import OTHER, key_of, pack
+from adbandit.features.tokens import KEY_MASK, OTHER, key_of, pack
 from adbandit.schema import Value
 
 LONGEST_REMEMBERED = 100
+_MANY = 8
+_LONG_NAME = 1000
 _FINE_BINS = 5  # in a coarse bin, which is one standard deviation wide
 _LOOKED_UP = frozenset({str, int, float, NoneType})
 
@@ -27,11 +34,11 @@ class Feature:
         field: int,
         number: NumberState | None,
         code: bool,
-        tally: Callable[[], None],
+        tally: Callable[[int], None],
     ) -> None:
-        """`code`: its numbers are categories. `tally` is called for each value remembered."""
-        self._known: dict[object, bytes] = {}
-        self._stem, self._field, self._code, self._tally = stem, field, code, tally
+        """`code`: its numbers are categories. `tally` counts the values remembered."""
+        self._known: dict[object, bytes] = {None: b""}
+        self._stem, self._field, self._code, self._tally = f"{stem}=", field, code, tally
         self._quantity = _quantity(stem, number) if number else None
         continuous = number is not None and not number.scale.repeats and not code
         self._number = self._quantity if self._quantity and continuous else self._recurring
@@ -49,6 +56,11 @@ class Feature:
         # A list cannot be looked up, and True would find the tokens of the number 1.
         if not _LOOKED_UP.issuperset(map(type, values)):
             return list(map(self.encode, values))
+        with suppress(KeyError):
+            return list(map(self._known.__getitem__, values))
+        fresh = set(values).difference(self._known)
+        if len(fresh) > _MANY:
+            self._remember_all(fresh)
         known, encode = self._known.get, self.encode
         return [known(value) or encode(value) for value in values]
 
@@ -61,10 +73,12 @@ class Feature:
         return self._remember(value, tokens) if len(value) <= LONGEST_REMEMBERED else tokens
 
     def _members(self, values: Sequence[str]) -> bytes:
+        if len(values) == 1:
+            return self.encode(values[0])
         members = sorted(set(values))
         # A long list must not outweigh the other features.
-        weight = 1 / math.sqrt(max(len(members) / 4, 1))
-        return b"".join(self._category(member, True, weight) for member in members)
+        weight = 1 / math.sqrt(len(members) / 4) if len(members) > 4 else 1.0
+        return b"".join(self._categories(members, True, weight))
 
     def _recurring(self, value: float) -> bytes:
         if tokens := self._known.get(value):
@@ -74,14 +88,50 @@ class Feature:
             tokens += self._quantity(value)
         return self._remember(value, tokens)
 
-    def _category(self, value: str, crossed: bool, weight: float = 1.0) -> bytes:
-        key = key_of(f"{self._stem}={value}")
-        return pack(key, self._field, crossed and self._field != OTHER, weight)
+    def _category(self, value: str, crossed: bool) -> bytes:
+        return pack(key_of(self._stem + value), self._field, crossed and self._field != OTHER, 1.0)
+
+    def _categories(self, values: Iterable[str], crossed: bool, weight: float = 1.0) -> list[bytes]:
+        """As `_category` for each, without a call for each."""
+        stem, field, digest = self._stem, self._field, xxh3_64_intdigest
+        if len(stem) > _LONG_NAME:
+            stem, digest = "", _after(stem)
+        crossed = crossed and field != OTHER
+        return [
+            pack(digest((stem + value).encode()) & KEY_MASK, field, crossed, weight)
+            for value in values
+        ]
+
+    def _remember_all(self, values: Collection[Any]) -> None:
+        texts = [v for v in values if type(v) is str and len(v) <= LONGEST_REMEMBERED]
+        numbers = [] if self._quantity else [v for v in values if type(v) is not str]
+        spelt = map(spell, numbers, repeat(self._code))
+        self._tally(len(texts) + len(numbers))
+        self._known.update(zip(texts, self._categories(texts, True), strict=True))
+        self._known.update(zip(numbers, self._categories(spelt, self._code), strict=True))
 
     def _remember(self, value: str | float, tokens: bytes) -> bytes:
-        self._tally()
+        self._tally(1)
         self._known[value] = tokens
         return tokens
+
+
+def encode_unknown(stem: str, value: str | float) -> bytes:
+    """What `Feature` gives for a name that has no field, without the cost of making one."""
+    text = value if isinstance(value, str) else spell(value, exact=False)
+    return pack(key_of(f"{stem}={text}"), OTHER, False, 1.0)
+
+
+def _after(stem: str) -> Callable[..., int]:
+    """The digest of the stem followed by other bytes, for which the stem is read only once."""
+    start = xxh3_64(stem.encode())
+
+    def digest(rest: bytes) -> int:
+        state = start.copy()
+        state.update(rest)
+        return state.intdigest()
+
+    return digest
 
 
 def _quantity(stem: str, number: NumberState) -> Callable[[float], bytes]:

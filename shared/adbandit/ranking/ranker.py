@@ -11,15 +11,16 @@ from adbandit import events
 from adbandit.arrays import Floats, sigmoid
 from adbandit.config import Settings
 from adbandit.errors import InvalidRequest, Problem
-from adbandit.events import DecisionEvent, FeedbackEvent, LoggedCandidate, Message, ServedAd
+from adbandit.events import DecisionEvent, LoggedCandidate, Message, ServedAd
+from adbandit.feedback import parse_feedback
 from adbandit.ranking import policies
 from adbandit.ranking.ad_cache import ad_keys
 from adbandit.ranking.auction import second_prices
 from adbandit.ranking.budget import Budget
-from adbandit.ranking.parsing import Request
 from adbandit.ranking.scorer import Ads, Scorer, Scores
 from adbandit.ranking.split import Split
-from adbandit.schema import ArmStatus, RankResponse, parse_feedback
+from adbandit.request import Request
+from adbandit.schema import ArmStatus, RankResponse
 from adbandit.snapshot import Snapshot
 
 
@@ -68,8 +69,8 @@ class Ranker:
         }
 
     def feedback(self, body: object) -> list[Message]:
-        now = self._clock()
-        return [events.encode(FeedbackEvent.received(one, now)) for one in parse_feedback(body)]
+        given = parse_feedback(body, self._clock(), self._settings.limits.events)
+        return list(map(events.encode, given))
 
     def rank(self, body: object) -> Ranked:
         """`body` is JSON bytes, a dict or a `RankRequest`."""
@@ -109,7 +110,7 @@ class Ranker:
         settings, raw = self._settings, request.raw
         arm, candidates = settings.arms[decision.arm], raw.candidates
         # Ineligible ads are scored too, since scoring is what checks their features.
-        ads = Ads(request.ids, ad_keys(request.ids, candidates), request.features)
+        ads = Ads(request.ids, ad_keys(request.ids, candidates), request.features, request.groups)
         scores = serving.scorer.score(
             request.context, ads, arm.policy in policies.SAMPLING_POLICIES
         )

@@ -1,7 +1,7 @@
 """One snapshot's posterior over the click rate of each candidate."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from operator import mul
 from typing import NamedTuple
 
@@ -34,6 +34,8 @@ class Ads(NamedTuple):
     keys: Sequence[Hashable]
     features: Callable[[list[int]], list[Features]]
     """Gives the features of the ads at these indices; called only for those not cached."""
+    groups: Callable[[int], Iterable[range]] | None = None
+    """Splits the indices into runs of at most that many, which are scored in turn."""
 
 
 class Scores(NamedTuple):
@@ -96,9 +98,10 @@ class Scorer:
         items = np.frombuffer(self._encoder.context(context, position), TOKEN)
         shared = self._wide.context_singles(items) + START_LOGIT
         first = self._deep.context_part(items) if self._deep else None
+        evenly = (range(start, start + _CHUNK) for start in range(0, len(ads.ids), _CHUNK))
         chunks = [
-            self._score_chunk(items, shared, first, self._parts(ads, start), heads)
-            for start in range(0, len(ads.ids), _CHUNK)
+            self._score_chunk(items, shared, first, self._parts(ads, group), heads)
+            for group in (ads.groups(_CHUNK) if ads.groups else evenly)
         ]
         if len(chunks) == 1:
             return chunks[0]
@@ -126,12 +129,12 @@ class Scorer:
         ctr = sigmoid(logit) if self._wide.bayesian else mean_rate(logit, variance)
         return Scores(ctr, logit, variance, ads.singles.imag, ads.id_keys, strays)
 
-    def _parts(self, ads: Ads, start: int) -> AdParts:
-        keys = ads.keys[start : start + _CHUNK]
+    def _parts(self, ads: Ads, group: range) -> AdParts:
+        keys = ads.keys[group.start : group.stop]
 
         def compute(missing: list[int]) -> AdParts:
             def encode(unknown: list[int]) -> list[bytes]:
-                rows = [start + missing[i] for i in unknown]
+                rows = [group[missing[i]] for i in unknown]
                 tokens = self._encoder.ads.encode_all(ads.features(rows))
                 return list(map(ad_row, [ads.ids[i] for i in rows], tokens))
 

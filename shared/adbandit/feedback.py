@@ -1,0 +1,83 @@
+"""Reading a `/feedback` body. As for `/rank`, a quick parser comes first and pydantic judges."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import msgspec
+
+from adbandit import schema
+from adbandit.errors import InvalidRequest
+from adbandit.events import FeedbackEvent
+from adbandit.pieces import PIECE_BYTES, items, pieces, well_formed
+from adbandit.validation import UNREADABLE, limit, outline, parse_event, reading_json, validate
+
+_AT_ONCE = 500
+_Id = Annotated[str, msgspec.Meta(min_length=1)] | int
+
+
+class _Quick(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    request_id: _Id
+    ad_id: _Id
+    event: schema.FeedbackKind
+    timestamp: Annotated[float, msgspec.Meta(ge=-1e308, le=schema.MAX_SECONDS)] | str | None = None
+    position: Annotated[float, msgspec.Meta(ge=0, le=schema.MAX_POSITION)] | None = None
+    price: Annotated[float, msgspec.Meta(ge=0, le=schema.MAX_MONEY)] | None = None
+
+    def received(self, now: float) -> FeedbackEvent:
+        request_id, ad_id, when = str(self.request_id), str(self.ad_id), self.timestamp
+        if len(request_id) > schema.MAX_ID_LENGTH or len(ad_id) > schema.MAX_ID_LENGTH:
+            raise ValueError("an id is too long")
+        if self.position and not self.position.is_integer():
+            raise ValueError("the position is not whole")
+        return FeedbackEvent(
+            time=now,
+            request_id=request_id,
+            ad_id=ad_id,
+            event=self.event,
+            timestamp=schema.iso_seconds(when) if isinstance(when, str) else when,
+            position=None if self.position is None else int(self.position),
+            price=self.price,
+        )
+
+
+_QUICK_LIST = list[_Quick]
+
+
+def parse_feedback(body: object, now: float, most: int) -> Iterator[FeedbackEvent]:
+    """One event or an array of them. Act on none before the last has come."""
+    if isinstance(body, list | tuple):
+        limit(len(body), most, "events", ())
+        for first in range(0, len(body), _AT_ONCE):
+            yield from _read(body[first : first + _AT_ONCE], first, now)
+    elif isinstance(body, bytes) and body.lstrip().startswith(b"["):
+        with reading_json():
+            done = 0
+            for piece in [body] if len(body) <= PIECE_BYTES else pieces(well_formed(body)):
+                events = _read(piece, done, now)
+                limit(done := done + len(events), most, "events", ())
+                yield from events
+    else:
+        yield FeedbackEvent.received(parse_event(body), now)
+
+
+def _read(piece: object, first: int, now: float) -> list[FeedbackEvent]:
+    """`first` is the place of the piece's first event in the whole array."""
+    if isinstance(piece, bytes) and len(piece) > PIECE_BYTES:
+        found = [outline(schema.Feedback, one, [i])[0] for i, one in enumerate(items(piece), first)]
+    else:
+        try:
+            # In two steps, so that only a repeated key's last value counts, as in pydantic.
+            data = msgspec.json.decode(piece) if isinstance(piece, bytes) else piece
+            return [one.received(now) for one in msgspec.convert(data, _QUICK_LIST)]
+        except UNREADABLE:
+            found = _validated(piece, first)
+    return [FeedbackEvent.received(one, now) for one in found]
+
+
+def _validated(piece: object, first: int) -> list[schema.Feedback]:
+    try:
+        return validate(schema.FEEDBACK_LIST, piece)
+    except InvalidRequest as error:
+        for problem in error.problems:
+            problem["loc"][1:2] = [int(index) + first for index in problem["loc"][1:2]]
+        raise
