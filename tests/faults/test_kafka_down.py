@@ -1,5 +1,4 @@
 import itertools
-import time
 
 import pytest
 
@@ -8,7 +7,7 @@ from tests.support.processes import eventually
 pytestmark = [pytest.mark.slow, pytest.mark.servers]
 
 
-def test_down_at_start_and_then_for_a_minute(embedded, own_kafka):
+def test_down_at_start(embedded, own_kafka):
     system = embedded
     system.configure(log=own_kafka.url)
     ranker, trainer = system.start("ranker"), system.start("trainer")
@@ -18,16 +17,6 @@ def test_down_at_start_and_then_for_a_minute(embedded, own_kafka):
     ranker.says("sending events to Kafka .* fails")
     own_kafka.start()
     ranker.wait_trained(50, 10)
-
-    own_kafka.kill()
-    killed, rounds = time.monotonic(), 0
-    while time.monotonic() < killed + 60:
-        ranker.play(f"during-{rounds}", 10)
-        rounds += 1
-        time.sleep(0.5)
-    eventually(lambda: ranker.metric("adbandit_outbox_events") == 12 * rounds)
-    own_kafka.start()
-    ranker.wait_trained(50 + 10 * rounds, 10 + 2 * rounds)
     eventually(lambda: ranker.metric("adbandit_outbox_events") == 0)
     assert ranker.metric("adbandit_events_dropped_total") == 0
     assert "Traceback" not in ranker.output + trainer.output

@@ -8,8 +8,10 @@ import base64
 import json
 import random
 import shutil
+import signal
 import socket
 import subprocess
+import sys
 import time
 import uuid
 from contextlib import ExitStack, suppress
@@ -31,6 +33,10 @@ def free_port():
             atexit.register(stack.pop_all().close)
             return port
     raise RuntimeError(f"no free port was found in {_PORTS}")
+
+
+def cluster_id():
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
 
 
 def listening(port):
@@ -76,6 +82,13 @@ class Daemon:
             self.process.kill()
             self.process.wait()
 
+    def freeze(self):
+        """The kernel still accepts its connections."""
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
     def __enter__(self):
         return self.start()
 
@@ -107,7 +120,8 @@ class Kafka(Daemon):
         super().__init__(folder)
         self.address = f"127.0.0.1:{self.port}"
         self.url = f"kafka://{self.address}"
-        controller = f"127.0.0.1:{free_port()}"
+        self.cluster = cluster_id()
+        self.controller = controller = f"127.0.0.1:{free_port()}"
         self.format_options = []
         self.properties = {
             "process.roles": "broker,controller",
@@ -131,8 +145,13 @@ class Kafka(Daemon):
         config = self.folder / "server.properties"
         if not config.exists():
             config.write_text("".join(f"{k}={v}\n" for k, v in self.properties.items()))
-            cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-            tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "-c", config]
+            tool = [
+                "kafka.tools.StorageTool",
+                "format",
+                f"--cluster-id={self.cluster}",
+                "-c",
+                config,
+            ]
             done = subprocess.run(
                 [*java, *tool, *self.format_options], capture_output=True, text=True
             )
@@ -175,7 +194,9 @@ def fetch_kafka():
         return
     shutil.rmtree(KAFKA_LIBS, ignore_errors=True)
     goal = ["dependency:copy-dependencies", f"-DoutputDirectory={KAFKA_LIBS}"]
-    subprocess.run(["mvn", "--quiet", "--batch-mode", "-f", pom, *goal], check=True)
+    subprocess.run(
+        ["mvn", "--quiet", "--batch-mode", "-f", pom, *goal], check=True, stdout=sys.stderr
+    )
     shutil.copy(pom, fetched)
 
 

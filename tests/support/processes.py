@@ -151,7 +151,8 @@ class System:
         self.configure(trainer={"port": 0, "publish_every": "1s", "lease": "5s"})
         self.configure(limits={"queue_time": "1m"})  # a stall of the machine is no overload
         self.configure(**values)
-        self._processes = []
+        self.processes = []
+        self.quiet = False
         self._numbers = itertools.count()
 
     def configure(self, **values):
@@ -165,8 +166,8 @@ class System:
     def start(self, *args, module="adbandit_services", **values):
         output = self.folder / f"{next(self._numbers)}.log"
         command = [sys.executable, "-m", module, *map(str, args)]
-        self._processes.append(Process(command, self.env | variables(values), output))
-        return self._processes[-1]
+        self.processes.append(Process(command, self.env | variables(values), output))
+        return self.processes[-1]
 
     def log(self):
         return closing(open_log(self.settings))
@@ -184,6 +185,7 @@ class System:
         )
 
     def close(self):
-        for process in self._processes:
+        for process in self.processes:
             process.kill()
-            print(f"--- {' '.join(process.popen.args[2:])}\n{process.output[-4000:]}")
+            if not self.quiet:
+                print(f"--- {' '.join(process.popen.args[2:])}\n{process.output[-4000:]}")

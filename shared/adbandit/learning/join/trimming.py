@@ -5,13 +5,14 @@ bounds every impression is still learnt, without the features that take the most
 """
 
 from contextlib import suppress
+from itertools import islice
 
 import msgspec
 
 from adbandit.events import DecisionEvent
 
 _GROWTH = 16  # bytes of contexts, over those of the event
-_MOST_VALUES = 250_000  # in all the impressions of one decision
+_MOST_VALUES = 100_000  # in all the impressions of one decision
 _FEATURES = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -40,12 +41,13 @@ def _values(raw: msgspec.Raw) -> int:
 
 
 def _within(features: msgspec.Raw, values: int, size: int) -> msgspec.Raw:
-    """The smallest features that fit."""
+    """The smallest features that fit, from among the first."""
     if len(features) <= size and _values(features) <= values:
         return features
     with suppress(msgspec.MsgspecError, ValueError, RecursionError):
         named, kept = _FEATURES.decode(features), {}
-        for name, raw in sorted(named.items(), key=lambda item: len(item[1])):
+        most = 2 * values  # sorting all of a million features would take seconds
+        for name, raw in sorted(islice(named.items(), most), key=lambda item: len(item[1])):
             values -= _values(raw) if memoryview(raw)[:1] == b"[" else 1
             size -= len(name) + len(raw) + 4
             if values < 0 or size < 0:
