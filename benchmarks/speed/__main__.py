@@ -2,11 +2,13 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import requests, soak, trainer
+from benchmarks.speed import bodies, requests, soak, trainer
 from benchmarks.table import HEADER
 
 parser = argparse.ArgumentParser(description="Print the speed table. Run it on an idle machine.")
-parser.add_argument("parts", nargs="*", help="requests, trainer or soak; default: the first two")
+parser.add_argument(
+    "parts", nargs="*", help="requests, trainer, bodies or soak; default: the first two"
+)
 parser.add_argument("--kafka", help="also measure the trainer on this kafka:// address")
 parser.add_argument("--redis", help="with --kafka: an empty redis:// database for the models")
 parser.add_argument("--minutes", type=float, default=30, help="the length of the soak")
@@ -16,6 +18,7 @@ with tempfile.TemporaryDirectory() as name:
     parts = {
         "requests": requests.measure(Path(name)),
         "trainer": trainer.measure(Path(name), args.kafka, args.redis),
+        "bodies": bodies.measure(Path(name, "bodies")),
         "soak": soak.measure(Path(name, "soak"), args.minutes),
     }
     if unknown := set(args.parts) - parts.keys():

@@ -2,8 +2,10 @@
 
 import string
 from collections.abc import Callable, Iterable, Iterator
-from itertools import count, cycle, islice, product, repeat
+from itertools import chain, count, cycle, islice, product, repeat
 from typing import NamedTuple
+
+from adbandit.config.service import Limits
 
 _SIGNS = (string.ascii_letters + string.digits).encode()
 _CLICK = b'{"request_id":"r","ad_id":"a","event":"click"%b}'
@@ -14,6 +16,7 @@ class Shape(NamedTuple):
     name: str
     path: str
     valid: bool
+    """It breaks no rule of the schema, though it may be over a limit."""
     build: Callable[[int], bytes]
     """Gives a body of at most that many bytes."""
 
@@ -73,6 +76,14 @@ def _plain() -> Iterator[bytes]:
     return _named(repeat(b'"a"'))
 
 
+def _differing_then_plain() -> Iterator[bytes]:
+    return _named(chain((b"%d.5" % n for n in range(Limits().values - 256)), repeat(b'"a"')))
+
+
+def _most_events() -> Iterator[bytes]:
+    return repeat(_TIMED, Limits().events)
+
+
 def _nested(size: int) -> bytes:
     return b"[" * (size // 2) + b"]" * (size // 2)
 
@@ -97,6 +108,7 @@ _VALID_RANK = {
     "ads with integers over 64 bits": _ads(lambda: _named(b"%d" % n for n in count(2**64))),
     "ads whose strings all differ": _ads(lambda: _named(b'"%b"' % word for word in _words(4))),
     "ads whose numbers all differ": _ads(lambda: _named(b"%d.5" % n for n in count())),
+    "ads whose numbers differ up to the limit, then repeat": _ads(_differing_then_plain),
     "ads whose names all differ": _ads(lambda: _fields(b"1")),
     "ads with lists of 1": _ads(lambda: _lists(1)),
     "ads with lists of 8": _ads(lambda: _lists(8)),
@@ -120,7 +132,7 @@ _INVALID_RANK = {
 }
 _VALID_FEEDBACK = {
     "clicks": _filled(b"[%b]", _CLICK % b""),
-    "clicks with dates": _filled(b"[%b]", _TIMED),
+    "as many clicks as allowed, with dates": _filled(b"[%b]", _most_events),
     "one field repeated": _filled(_CLICK % b",%b", b'"ad_id":1'),
 }
 _INVALID_FEEDBACK = {
@@ -128,7 +140,7 @@ _INVALID_FEEDBACK = {
     "unknown fields": _filled(b"{%b}", lambda: _fields(b"0")),
     "unknown fields in an array": _filled(b"[{%b}]", lambda: _fields(b"0")),
     "a list for an id": _filled(b'{"ad_id":[%b]}', b"[]"),
-    "one bad event at the end": _filled(b"[%b,{}]", _TIMED),
+    "one bad event at the end": _filled(b"[%b,{}]", _most_events),
     "deep nesting": _nested,
 }
 SHAPES = [

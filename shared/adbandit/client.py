@@ -28,7 +28,8 @@ _PAUSES = (0.1, 0.4, 1.5)  # before each further try of feedback
 _PATIENCE = 10.0
 _CONNECTIONS = 64
 _POOL = httpx.Limits(max_connections=_CONNECTIONS, max_keepalive_connections=_CONNECTIONS)
-_ANY_SIZE = Limits(candidates=2**31, features=2**31)  # only the ranker knows its limits
+# Only the ranker knows its limits.
+_ANY_SIZE = Limits(candidates=2**31, features=2**31, values=2**31)
 _logger = logging.getLogger(__name__)
 
 

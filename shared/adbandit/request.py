@@ -5,6 +5,7 @@ pydantic, which either names the fault or tidies the values; a large body goes i
 """
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -32,6 +33,8 @@ from adbandit.validation import (
 # Decoded and encoded, features take many times the memory of their JSON.
 _GROUP_BYTES = 2**19
 _QUICK_BYTES = 2 * _GROUP_BYTES
+_LEAST_VALUE_BYTES = 5
+_MEMBERS_A_VALUE = 3
 
 _Text = Annotated[str, msgspec.Meta(min_length=1, max_length=schema.MAX_ID_LENGTH)]
 _Whole = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
@@ -137,12 +140,35 @@ def _shortened(feature: bytes) -> bytes:
     return b"[%b]" % b",".join(map(emptied, islice(items(feature), schema.MAX_LIST_LENGTH + 1)))
 
 
+class _Values:
+    """Counts the encoder's work: it hashes a repeated value once, and a list every time."""
+
+    def __init__(self) -> None:
+        self._hashes: set[int] = set()
+        self._listed = 0
+
+    def __len__(self) -> int:
+        return len(self._hashes) + self._listed
+
+    def add(self, rows: Sequence[Features]) -> None:
+        for row in rows:
+            try:
+                self._hashes.update(map(hash, row.items()))
+            except TypeError:  # a list has no hash
+                for name, value in row.items():
+                    if isinstance(value, list):
+                        self._listed += math.ceil(len(set(value)) / _MEMBERS_A_VALUE) or 1
+                    else:
+                        self._hashes.add(hash((name, value)))
+
+
 class Request:
     """A checked request, except for the ads' features: `features` checks those when asked."""
 
     def __init__(self, body: object, limits: Limits) -> None:
         self._body = body if isinstance(body, bytes) else _as_json(body, limits)
-        self._most_features = limits.features
+        self._limits = limits
+        self._values = _Values()
         self.raw = _read_quickly(self._body, limits) or _read_slowly(self._body, limits)
         self.ids = [str(candidate.id) for candidate in self.raw.candidates]
         if len(set(self.ids)) < len(self.ids):
@@ -165,10 +191,14 @@ class Request:
     def features(self, indices: Sequence[int]) -> list[Features]:
         candidates = self.raw.candidates
         raws = [candidates[i].features for i in indices]
-        return self._checked_quickly(raws) or [
+        found = self._checked_quickly(raws) or [
             self._checked(raw, ["candidates", i, "features"])
             for i, raw in zip(indices, raws, strict=True)
         ]
+        if len(self._body) > _LEAST_VALUE_BYTES * self._limits.values:
+            self._values.add(found)
+            limit(len(self._values), self._limits.values, "values", ["candidates"])
+        return found
 
     def _checked(self, raw: msgspec.Raw, where: Where) -> Features:
         if found := self._checked_quickly([raw]):
@@ -185,7 +215,7 @@ class Request:
         if len(listed) <= _QUICK_BYTES:
             with suppress(*UNREADABLE):
                 found = _QUICK_FEATURES.decode(listed)
-                if max(map(len, found), default=0) <= self._most_features:
+                if max(map(len, found), default=0) <= self._limits.features:
                     return [*found]
         return None
 
@@ -198,7 +228,7 @@ class Request:
                 found |= _QUICK_FEATURES.decode(b"[%b]" % piece)[0]
             except UNREADABLE:
                 found |= validate(schema.FEATURES, piece, where) or {}
-            limit(len(found), self._most_features, "features", where)
+            limit(len(found), self._limits.features, "features", where)
         return found
 
     def _name_all_faults(self) -> None:

@@ -39,7 +39,7 @@ _SLATE = {
 _ERRORS: dict[int, tuple[str, list[str | int], str, str]] = {
     401: ("An API key is set, and was not sent.", ["header", "authorization"], "", "unauthorized"),
     408: ("The body took too long to arrive.", ["body"], "", "timeout"),
-    413: ("Too many bytes, candidates or features.", ["body", "candidates"], "", "too_large"),
+    413: ("The body is over one of `[limits]`.", ["body", "candidates"], "", "too_large"),
     422: (
         "The body breaks a rule.",
         ["body", "candidates", 0, "bid"],

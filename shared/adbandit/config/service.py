@@ -111,7 +111,13 @@ class ServiceSettings(Section):
 class Limits(Section):
     candidates: int = Field(default=10_000, ge=1, description="In one request.")
     features: int = Field(default=256, ge=1, description="In the context, and in each ad.")
-    events: int = Field(default=250_000, ge=1, description="In one array of feedback.")
+    values: int = Field(
+        default=400_000,
+        ge=1,
+        description="Different feature values in a request's uncached ads; a list counts once "
+        "for every three members.",
+    )
+    events: int = Field(default=150_000, ge=1, description="In one array of feedback.")
     body_bytes: Size = Field(default=ByteSize(16 * 2**20), description="The largest request.")
     queue_time: Duration = Field(
         default=0.5, description="A request that would wait longer for its turn gets a 503."

@@ -74,7 +74,7 @@ class Feature:
 
     def _members(self, values: Sequence[str]) -> bytes:
         if len(values) == 1:
-            return self.encode(values[0])
+            return self._category(values[0], crossed=True)
         members = sorted(set(values))
         # A long list must not outweigh the other features.
         weight = 1 / math.sqrt(len(members) / 4) if len(members) > 4 else 1.0
