@@ -3,9 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from adbandit.config.text import fold
 from adbandit.features import Encoder, EncoderState, Tokens
 from adbandit.features.numbers import Scale
-from adbandit.features.tokens import MOST_FIELDS
+from adbandit.features.tokens import MOST_FIELDS, OTHER, key_of, pack
 
 
 def adapted():
@@ -104,3 +105,13 @@ def test_endless_names_and_values_fill_no_memory_and_change_no_token(encoder, mo
         encoder.context({f"name{i}": None})
     assert len(side._features) <= 600
     assert encoder.context({"os": "ios", "age": 30}) == wanted
+
+
+@pytest.mark.parametrize("name", ["n{i}", "n", "N-" * 600, "Ab \t-" * 15_000], ids=len)
+@pytest.mark.parametrize("kind", [str, float, lambda i: [f"{i}"], lambda i: [f"{i}", "z"]])
+def test_many_or_long_names_and_values_hash_as_the_format_says(name, kind):
+    rows = [{name.format(i=i): kind(i)} for i in range(700 if "{" in name else 12)]
+    for i, row in enumerate(Encoder(EncoderState()).ads.encode_all(rows)):
+        texts = kind(i) if isinstance(kind(i), list) else [i]
+        keys = [key_of(f"a{fold(name.format(i=i))}\0={text}") for text in texts]
+        assert row == b"".join(pack(key, OTHER, False, 1.0) for key in keys)
