@@ -1,6 +1,7 @@
 """Reading a `/feedback` body. As for `/rank`, a quick parser comes first and pydantic judges."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated
 
 import msgspec
@@ -62,15 +63,16 @@ def parse_feedback(body: object, now: float, most: int) -> Iterator[FeedbackEven
 
 def _read(piece: object, first: int, now: float) -> list[FeedbackEvent]:
     """`first` is the place of the piece's first event in the whole array."""
-    if isinstance(piece, bytes) and len(piece) > PIECE_BYTES:
+    if not isinstance(piece, bytes):
+        found = _validated(piece, first)
+    elif len(piece) > PIECE_BYTES:
         found = [outline(schema.Feedback, one, [i])[0] for i, one in enumerate(items(piece), first)]
     else:
-        try:
+        with suppress(*UNREADABLE):
             # In two steps, so that only a repeated key's last value counts, as in pydantic.
-            data = msgspec.json.decode(piece) if isinstance(piece, bytes) else piece
-            return [one.received(now) for one in msgspec.convert(data, _QUICK_LIST)]
-        except UNREADABLE:
-            found = _validated(piece, first)
+            quick = msgspec.convert(msgspec.json.decode(piece), _QUICK_LIST)
+            return [one.received(now) for one in quick]
+        found = _validated(piece, first)
     return [FeedbackEvent.received(one, now) for one in found]
 
 
