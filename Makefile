@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 BENCH_INSTALLED := .venv/.bench-installed
 
-.PHONY: demo test test-slow lint format bench bench-regret loadtest install constraints
+.PHONY: demo test test-slow test-lowest lint format bench bench-regret loadtest install constraints
 
 demo: $(INSTALLED)
 	$(BIN)/adbandit demo
@@ -13,6 +13,9 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow
+
+test-lowest:
+	PYTHON=$(PYTHON) scripts/check-lowest $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -41,7 +44,7 @@ constraints: $(BENCH_INSTALLED)
 	$(BIN)/python scripts/write-constraints > constraints.txt
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "adbandit needs Python 3.11 or later; try make PYTHON=python3.11")'
+	@$(PYTHON) scripts/check-python
 	$(PYTHON) -m venv .venv
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
