@@ -2,13 +2,26 @@
 # Ranker http://localhost:8000, Grafana http://localhost:3000, Prometheus http://localhost:9090
 name: adbandit
 
+x-service: &service
+  restart: unless-stopped
+  logging:
+    driver: json-file
+    options: {max-size: 10m, max-file: "2"}
+
 x-adbandit: &adbandit
+  <<: *service
   build: .
   init: true
-  restart: unless-stopped
   stop_grace_period: 30s
 
+# Docker hands the host's proxy to every container, and no proxy can reach these services.
+# BusyBox's wget ignores no_proxy, so its checks have -Y off.
+x-direct: &direct
+  no_proxy: "*"
+  NO_PROXY: "*"
+
 x-stores: &stores
+  <<: *direct
   ADBANDIT_CONFIG: /etc/adbandit/adbandit.toml
   ADBANDIT_LOG: kafka://kafka:19092
   ADBANDIT_REGISTRY: redis://redis:6379/0
@@ -21,8 +34,8 @@ x-check: &check
 
 services:
   kafka:
+    <<: *service
     image: apache/kafka:4.3.1
-    restart: unless-stopped
     environment:
       KAFKA_NODE_ID: 1
       KAFKA_PROCESS_ROLES: broker,controller
@@ -37,6 +50,11 @@ services:
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
       KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
       KAFKA_LOG_DIRS: /var/lib/kafka/data
+      # For each partition. Kafka deletes only whole segments, which are 1 GiB by default.
+      KAFKA_LOG_RETENTION_BYTES: 134217728 # 128 MiB
+      KAFKA_LOG_SEGMENT_BYTES: 16777216 # 16 MiB
+      KAFKA_LOG_RETENTION_CHECK_INTERVAL_MS: 60000
+      KAFKA_METADATA_LOG_SEGMENT_BYTES: 16777216
     ports: ["127.0.0.1:9092:9092"]
     volumes: ["kafka:/var/lib/kafka/data"]
     healthcheck:
@@ -44,11 +62,13 @@ services:
       test: [CMD, /opt/kafka/bin/kafka-broker-api-versions.sh, --bootstrap-server, "kafka:19092"]
 
   redis:
+    <<: *service
     image: redis:8.8.3-alpine
-    restart: unless-stopped
-    command: [redis-server, --port, "6379", --save, "60", "1", --maxmemory-policy, noeviction]
+    # Nothing is saved: the trainer keeps a copy on its disk, and puts it back.
+    command: [redis-server, --port, "6379", --save, "", --appendonly, "no",
+              --maxmemory, 1gb, --maxmemory-policy, noeviction]
     ports: ["127.0.0.1:6379:6379"]
-    volumes: ["redis:/data"]
+    tmpfs: [/data] # or the image's own volume could bring back an old dump
     healthcheck:
       <<: *check
       test: [CMD, redis-cli, -p, "6379", ping]
@@ -80,23 +100,33 @@ services:
 
   simulator:
     <<: *adbandit
-    command: [traffic, --url, "http://ranker:8000", --world, demo, --forever]
+    # Without traffic nothing is published, so a forgotten trial does not wear the disk.
+    command: [traffic, --url, "http://ranker:8000", --world, demo, --duration, 1h]
+    restart: on-failure
+    environment: *direct
     depends_on:
       ranker: {condition: service_healthy}
 
   prometheus:
+    <<: *service
     image: prom/prometheus:v3.13.2
-    restart: unless-stopped
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --storage.tsdb.retention.time=2d
+      - --storage.tsdb.retention.size=256MB
     ports: ["127.0.0.1:9090:9090"]
     volumes: ["prometheus:/prometheus", "./deploy/prometheus:/etc/prometheus:ro"]
     healthcheck:
       <<: *check
-      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
+      test: [CMD, wget, -Y, "off", -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
 
   grafana:
+    <<: *service
     image: grafana/grafana:13.1.0
-    restart: unless-stopped
     environment:
+      no_proxy: prometheus # it may still need the proxy for its plugins
+      NO_PROXY: prometheus
       GF_AUTH_ANONYMOUS_ENABLED: "true"
       GF_AUTH_ANONYMOUS_ORG_ROLE: Viewer
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/provisioning/dashboards/adbandit.json
@@ -107,11 +137,10 @@ services:
       prometheus: {condition: service_healthy}
     healthcheck:
       <<: *check
-      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
+      test: [CMD, wget, -Y, "off", -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
 
 volumes:
   kafka:
-  redis:
   ranker:
   trainer:
   prometheus:

@@ -1,17 +1,23 @@
 """The compose file's commands, variables and config files, run without containers.
 
 Only addresses and paths are changed: each host becomes loopback, and each port a free one.
+Each gets a proxy that does not answer, as Docker would hand on the host's.
 """
 
 import json
+import os
 import re
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
+import httpx
 import pytest
+import redis
 import yaml
+from kafka import KafkaAdminClient
+from kafka.admin import ConfigResource
 
 from tests.support.daemons import ROOT, Kafka, Prometheus, Redis, free_port
 from tests.support.processes import Process, eventually
@@ -25,11 +31,20 @@ ARMS = {
 }
 
 
+class FlaggedPrometheus(Prometheus):
+    flags = ()
+
+    def command(self):
+        return [*super().command(), *self.flags]
+
+
 class Stack(ExitStack):
     def __init__(self, services, folder):
         super().__init__()
         self.services, self.folder = services, folder
         self.ports = {p: free_port() for p in ("19092", "19093", "9092", "6379", "8000", "8001")}
+        proxy = f"http://127.0.0.1:{free_port()}"
+        self.proxy = {"http_proxy": proxy, "HTTP_PROXY": proxy, "no_proxy": "", "NO_PROXY": ""}
 
     def local(self, text):
         hosts = "|".join([*self.services, "localhost"])
@@ -56,7 +71,9 @@ class Stack(ExitStack):
         folder = ROOT / "deploy/prometheus"
         config = yaml.safe_load(self.local((folder / "prometheus.yml").read_text()))
         config["rule_files"] = [str(folder / name) for name in config.get("rule_files", [])]
-        return self.enter_context(Prometheus(self.folder / "prometheus", config))
+        server = FlaggedPrometheus(self.folder / "prometheus", config)
+        server.flags = [flag for flag in self.services["prometheus"]["command"] if "=/" not in flag]
+        return self.enter_context(server)
 
     def adbandit(self, name):
         service, image = self.services[name], (ROOT / "Dockerfile").read_text()
@@ -66,14 +83,42 @@ class Stack(ExitStack):
         env = {key: mounts.get(value) or self.local(value) for key, value in env.items()}
         (program,) = json.loads(re.search(r"ENTRYPOINT (.+)", image)[1])
         command = [Path(sys.executable).with_name(program), *self.words(service["command"])]
-        process = Process(command, env, self.folder / f"{name}.log", cwd=self.folder)
+        process = Process(command, self.proxy | env, self.folder / f"{name}.log", cwd=self.folder)
         self.callback(lambda: print(process.output[-3000:]))
         self.callback(process.kill)
         return process
 
     def healthy(self, name):
         check = self.words(self.services[name]["healthcheck"]["test"][1:])
-        return subprocess.run(check, capture_output=True).returncode == 0
+        env = os.environ | self.proxy | self.services[name].get("environment", {})
+        return subprocess.run(check, env=env, capture_output=True).returncode == 0
+
+
+def check_kafkas_bound(stack):
+    """The topics that adbandit created take the broker's limits."""
+    with closing(KafkaAdminClient(bootstrap_servers=stack.local("kafka:9092"))) as admin:
+        topics = admin.describe_topics(["adbandit.events", "adbandit.feedback"])
+        asked = [ConfigResource("TOPIC", topic["name"]) for topic in topics]
+        configs = admin.describe_configs(asked, config_filter="all")["topic"]
+    most = 0
+    for topic in topics:
+        config = configs[topic["name"]]
+        kept, segment = (int(config[f"{name}.bytes"]["value"]) for name in ("retention", "segment"))
+        assert kept > 0
+        most += len(topic["partitions"]) * (kept + segment)
+    assert most < 1.7 * 2**30
+
+
+def check_redis_is_bounded_and_saves_nothing(stack):
+    with redis.Redis("127.0.0.1", stack.ports["6379"], decode_responses=True) as server:
+        config, memory = server.config_get("*"), server.info("memory")
+    assert (config["save"], config["appendonly"]) == ("", "no")
+    assert (memory["maxmemory"], memory["maxmemory_policy"]) == (2**30, "noeviction")
+
+
+def check_prometheus_retention(prometheus):
+    found = httpx.get(f"{prometheus.url}/api/v1/status/runtimeinfo", timeout=60).json()
+    assert found["data"]["storageRetention"] == "2d or 256MiB"
 
 
 def test_the_stack_plays_the_demo_and_prometheus_sees_every_arm_learn(services, tmp_path):
@@ -92,6 +137,9 @@ def test_the_stack_plays_the_demo_and_prometheus_sees_every_arm_learn(services, 
         for series in ("adbandit_model_version", "adbandit_trainer_published_models_total"):
             eventually(lambda series=series: len(query(prometheus.url, f"{series} > 0")) == 3)
         eventually(lambda: len(query(prometheus.url, "up == 1")) == 2)
+        check_kafkas_bound(stack)
+        check_redis_is_bounded_and_saves_nothing(stack)
+        check_prometheus_retention(prometheus)
         for name in ("simulator", "ranker", "trainer"):
             assert processes[name].stop() == 0
             assert "Traceback" not in processes[name].output

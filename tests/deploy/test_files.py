@@ -1,6 +1,7 @@
 import re
 import subprocess
 from pathlib import Path
+from urllib.request import proxy_bypass_environment
 
 import pytest
 import yaml
@@ -15,14 +16,34 @@ DOCKERFILE = (ROOT / "Dockerfile").read_text()
 
 @pytest.mark.servers
 def test_compose_binds_to_localhost_and_checks_and_keeps_what_it_runs(services):
-    kept = {"kafka", "redis", "ranker", "trainer", "prometheus", "grafana"}
-    assert services.keys() == kept | {"simulator"}
+    kept = {"kafka", "ranker", "trainer", "prometheus", "grafana"}
+    assert services.keys() == kept | {"redis", "simulator"}
     assert {p["host_ip"] for s in services.values() for p in s.get("ports", [])} == {"127.0.0.1"}
     for name in kept:
         volumes = services[name]["volumes"]
         assert services[name]["healthcheck"]["test"]
         assert any(volume["type"] == "volume" for volume in volumes)
         assert all(Path(v["source"]).exists() for v in volumes if v["type"] == "bind")
+
+
+@pytest.mark.servers
+def test_compose_bounds_its_logs_and_its_traffic(services):
+    for service in services.values():
+        assert service["logging"]["options"] == {"max-size": "10m", "max-file": "2"}
+    simulator = services["simulator"]
+    assert (simulator["command"][-2:], simulator["restart"]) == (["--duration", "1h"], "on-failure")
+    settings = load_settings(ROOT / "deploy/adbandit.toml", {})
+    assert settings.trainer.publish_every >= 60
+    assert settings.storage.outbox_bytes <= 256 * 2**20
+
+
+@pytest.mark.servers
+def test_calls_between_containers_and_wgets_checks_pass_by_a_proxy(services):
+    for caller, host in [("simulator", "ranker:8000"), ("grafana", "prometheus:9090")]:
+        for name in ("no_proxy", "NO_PROXY"):  # Docker sets both, unless the file does
+            assert proxy_bypass_environment(host, {"no": services[caller]["environment"][name]})
+    for name in ("prometheus", "grafana"):
+        assert services[name]["healthcheck"]["test"][1:4] == ["wget", "-Y", "off"]
 
 
 @pytest.mark.servers
