@@ -3,7 +3,8 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 BENCH_INSTALLED := .venv/.bench-installed
 
-.PHONY: demo test test-slow test-lowest lint format bench bench-regret loadtest install constraints
+.PHONY: demo test test-slow test-lowest fault-run outage-run lint format
+.PHONY: bench bench-regret loadtest install constraints
 
 demo: $(INSTALLED)
 	$(BIN)/adbandit demo
@@ -16,6 +17,16 @@ test-slow: $(INSTALLED)
 
 test-lowest:
 	PYTHON=$(PYTHON) scripts/check-lowest $(ARGS)
+
+SEEDS ?= 0 1 2 3 4 5 6 7 8 9
+PASSES ?= 1
+fault-run: $(INSTALLED)
+	scripts/servers start
+	FAULT_SEEDS="$(SEEDS)" FAULT_PASSES=$(PASSES) $(BIN)/pytest -m slow -s tests/faults/cluster
+
+outage-run: $(INSTALLED)
+	scripts/servers start
+	OUTAGE_SECONDS=900 $(BIN)/pytest -m slow -n 4 -rP tests/faults/test_outage.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

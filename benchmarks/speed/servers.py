@@ -44,23 +44,25 @@ def running(arguments: list[str], env: Mapping[str, str] | None = None) -> Itera
 
 
 @contextmanager
-def serving(arguments: list[str], env: Mapping[str, str] | None = None) -> Iterator[Server]:
+def serving(
+    arguments: list[str], env: Mapping[str, str] | None = None, route: str = "readyz"
+) -> Iterator[Server]:
     """The port is added as the last argument."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     start = time.perf_counter()
     with running([*arguments, str(port)], env) as process:
-        while not _ready(port):
+        while not _ready(port, route):
             if process.poll() is not None or time.perf_counter() - start > 120:
                 raise SystemExit(f"python -m {' '.join(arguments)} {port} did not start")
             time.sleep(0.02)
         yield Server(port, process, time.perf_counter() - start)
 
 
-def _ready(port: int) -> bool:
+def _ready(port: int, route: str) -> bool:
     try:
         with socket.create_connection(("127.0.0.1", port), timeout=10) as connection:
-            connection.sendall(b"GET /readyz HTTP/1.1\r\nhost: bench\r\n\r\n")
+            connection.sendall(f"GET /{route} HTTP/1.1\r\nhost: bench\r\n\r\n".encode())
             return connection.recv(64).startswith(b"HTTP/1.1 200")
     except OSError:
         return False

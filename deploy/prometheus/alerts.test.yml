@@ -118,6 +118,27 @@ tests:
           - labels: 'ALERTS{alertname="AdbanditTrainerBehind",alertstate="firing",arm="a",severity="ticket"}'
             value: 1
 
+  - name: AdbanditLogUnreadable
+    interval: 1m
+    input_series:
+      - series: 'adbandit_trainer_lag_events{arm="a",instance="active"}'
+        values: "5x30 NaNx30"
+      - series: 'adbandit_trainer_active{arm="a",instance="active"}'
+        values: "1x60"
+      - series: 'adbandit_trainer_lag_events{arm="a",instance="standby"}'
+        values: "NaNx60"
+      - series: 'adbandit_trainer_active{arm="a",instance="standby"}'
+        values: "0x60"
+    promql_expr_test:
+      - expr: &AdbanditLogUnreadable ALERTS{alertname="AdbanditLogUnreadable", alertstate="firing"}
+        eval_time: 30m
+        exp_samples: []
+      - expr: *AdbanditLogUnreadable
+        eval_time: 60m
+        exp_samples:
+          - labels: 'ALERTS{alertname="AdbanditLogUnreadable",alertstate="firing",arm="a",severity="ticket"}'
+            value: 1
+
   - name: AdbanditEventsExpired
     interval: 1m
     input_series:

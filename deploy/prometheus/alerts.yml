@@ -55,7 +55,8 @@ groups:
           summary: "Rankers drop events ({{ $labels.reason }})"
           runbook: |-
             store_failed, store_slow: the disk or the outbox is full or slow.
-            too_large: an event is over Kafka's limit; send fewer or smaller features.
+            too_large: an event is over the topic's limit, and lies in the ranker's too-large.jsonl;
+            raise the topic's max.message.bytes, or send fewer or smaller features.
             Dropped decisions are neither learnt nor counted in the A/B test.
 
       - alert: AdbanditNoActiveTrainer
@@ -81,6 +82,19 @@ groups:
           runbook: |-
             After a pause, or for a new arm, wait while the lag falls.
             If it grows, give each arm a trainer of its own (--arm), or use a smaller model.
+
+      - alert: AdbanditLogUnreadable
+        # Only NaN differs from itself.
+        expr: |-
+          count by (arm) (adbandit_trainer_lag_events != adbandit_trainer_lag_events
+            and adbandit_trainer_active == 1)
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The trainer of {{ $labels.arm }} cannot read all of the log"
+          runbook: |-
+            Its log names the broker or the partitions. It learns from those that it can read, and
+            catches up on the others when they are back. Give topics three replicas.
 
       - alert: AdbanditEventsExpired
         expr: sum by (arm) (increase(adbandit_trainer_expired_events_total[1h])) > 0

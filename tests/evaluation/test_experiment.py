@@ -6,7 +6,7 @@ from adbandit.evaluation.experiment import control_of
 from adbandit.events import Batch
 from adbandit.learning import Learner
 from adbandit.learning.watch.users import AdCounts, UserSample
-from tests.support.experiment import Experiment, settings_of
+from tests.support.experiment import RATES, Experiment, settings_of
 from tests.support.loop import ads, click
 
 # passthrough shows the poor ad, which comes first; random shows all three.
@@ -67,13 +67,42 @@ def test_lost_events_of_one_arm_withhold_the_verdict():
     assert (report.outcome, report.arms["b"].lift) == ("mismatch", {})
 
 
-def test_arms_that_the_caller_names_are_compared_without_a_ratio_alarm():
+def test_arms_that_the_caller_names_at_random_are_compared_without_a_ratio_alarm():
     test = Experiment({"a": OLD, "b": ANY})
-    test.play(2400, arm="a")
-    test.play(800, arm="b")
+    for arm in test.rng.choice(["a", "b"], 3200, p=[0.75, 0.25]).tolist():
+        test.play(1, read=False, arm=arm)
     report = test.report()
     assert (report.sample_ratio.p_value, report.arms["b"].standing) == (None, "better")
     assert "named the arm in 3,200 requests" in report.warnings[0]
+
+
+def test_the_manual_s_rollout_names_no_winner_while_rates_rise_for_all():
+    test = Experiment({"control": OLD, "new": OLD})
+    test.play(3000, rates={"poor": 0.05}, arm="control")
+    test.play(2000, rates={"poor": 0.2})
+    report = test.report()
+    assert report.arms["new"].ctr > 1.5 * report.arms["control"].ctr
+    assert report.outcome == "not_enough_data"
+    assert report.arms["new"].lift["ctr"].estimate == pytest.approx(0, abs=0.2)
+    (sentence,) = report.left_out
+    assert "3,000 requests of control, as the caller named their arm" in sentence
+
+
+def test_a_control_s_own_prices_count_and_without_them_revenue_is_not_compared():
+    def report(send):
+        test = Experiment({"control": OLD, "new": ANY}, experiment={"metric": "revenue"})
+        for response in test.play(1000, rates=dict.fromkeys(RATES, 0))[::2]:
+            price = {"price": 3} if send and response.arm == "control" else {}
+            test.feedback([click(response.request_id, response.ads[0].id, **price)] * 2)
+        test.read()
+        return test.report()
+
+    priced, unpriced = report(True), report(False)
+    control = priced.arms["control"]
+    assert control.revenue_per_thousand == pytest.approx(3000 * control.clicks / control.requests)
+    assert (priced.arms["new"].standing, priced.warnings) == ("worse", [])
+    assert "revenue" not in unpriced.arms["new"].lift
+    assert "revenue of control cannot be known" in unpriced.warnings[0]
 
 
 def test_a_trainer_that_lags_gives_no_verdict_and_no_ratio_alarm():
@@ -116,6 +145,7 @@ def test_every_arm_is_scored_on_all_random_traffic_once_its_labels_are_final():
     quality = test.report().arms["a"].quality
     assert quality.impressions == pytest.approx(sum(r.randomized for r in responses[:2000]), abs=2)
     assert quality.calibration == pytest.approx(1, abs=0.25)
+    assert quality.calibration_low < quality.calibration < quality.calibration_high
     assert quality.auc > 0.68
     assert quality.rce > 8
 

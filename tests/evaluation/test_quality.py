@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from adbandit.evaluation.quality import Quality, Tally, quality
+from adbandit.evaluation.quality import Quality, Tally, calibration_interval, quality
 
 
 def test_the_figures_follow_their_definitions():
@@ -33,3 +33,9 @@ def test_a_tally_agrees_with_the_exact_figures():
     for part in np.array_split(np.arange(20_000), 3):
         tally.add(labels[part], predictions[part], weights[part])
     assert tally.quality() == pytest.approx(quality(labels, predictions, weights), rel=5e-4)
+
+
+def test_the_calibration_s_interval_holds_the_truth_from_a_few_dozen_clicks():
+    drawn = np.random.default_rng(0).poisson(30, 2000)
+    bounds = [calibration_interval(30 / clicks, clicks) for clicks in drawn]
+    assert 0.95 <= np.mean([low <= 1 <= high for low, high in bounds]) <= 0.98

@@ -144,3 +144,25 @@ def test_offsets_older_than_retention_are_said_counted_and_left_behind(system):
     trainer.says("ERROR .* 60 events were LOST")
     ranker.wait_trained(100, 20)
     assert trainer.metric("adbandit_trainer_expired_events_total") == 60
+
+
+def test_an_error_halfway_is_not_saved_and_its_event_is_set_aside(embedded):
+    ranker = embedded.start("ranker")
+    trainer = embedded.start("trainer", module="tests.faults.poisoned")
+    ranker.play("a", 20)
+    ranker.rank("bad", candidates=[{"id": "raise"}])
+    ranker.play("b", 20)
+    ranker.wait_trained(40, 8)
+    assert trainer.metric("adbandit_trainer_errors_total") == 1
+    kept = embedded.settings.data_dir / "arms" / "default" / "malformed.jsonl"
+    assert json.loads(kept.read_text())["reason"] == "it stopped the trainer"
+
+
+def test_a_large_event_that_kills_the_trainer_does_so_once(embedded):
+    ranker = embedded.start("ranker")
+    ranker.play("a", 20)
+    ranker.rank("bad", candidates=[{"id": "die"}], context={"text": "x" * 300_000})
+    ranker.play("b", 20)
+    assert embedded.start("trainer", module="tests.faults.poisoned").popen.wait(60) == -9
+    embedded.start("trainer", module="tests.faults.poisoned")
+    ranker.wait_trained(40, 8)

@@ -7,8 +7,10 @@ from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 
 from adbandit import events
 from adbandit.config import make_settings
+from adbandit.errors import AdbanditError
 from adbandit.events import Message
 from adbandit.stores import open_log
+from adbandit.stores.opening import open_existing_log
 from tests.support.processes import eventually
 from tests.support.servers import back_end
 from tests.support.stores import numbered, values
@@ -109,3 +111,37 @@ def test_an_oversized_event_loses_its_candidates_and_blocks_nothing(log):
     sent = [{"ads": 1, "candidates": filler}, {"ads": filler}, {"ads": 3}]
     assert log.append([Message("key", json.dumps(event).encode()) for event in sent]) == 1
     assert sorted(json.loads(value)["ads"] for value in values(log)) == [1, 3]
+
+
+def test_an_event_over_an_existing_topic_s_limit_is_set_aside_alone(log, admin, settings):
+    shape = {"num_partitions": 1, "configs": {"max.message.bytes": "20000"}}
+    admin.create_topics({f"{settings.kafka.topic_prefix}.events": shape})
+    eventually(lambda: f"{settings.kafka.topic_prefix}.events" in admin.list_topics())
+    large = json.dumps({"ads": "x" * 30_000}).encode()
+    # Together the small ones are over the limit too.
+    small = [Message("key", b"%d" % i + b" " * 1000) for i in range(60)]
+    assert log.append([*small[:30], Message("key", large), *small[30:]]) == 1
+    assert log.append([Message("key", b"60")]) == 0
+    assert {int(value) for value in values(log)} == set(range(61))
+    assert (settings.data_dir / "too-large.jsonl").read_bytes() == large + b"\n"
+
+
+def test_lag_counts_what_waits_behind_an_open_transaction(log, settings, brokers):
+    log.bounds()
+    topic = f"{settings.kafka.topic_prefix}.feedback"
+    with closing(KafkaProducer(bootstrap_servers=brokers, transactional_id=topic)) as producer:
+        producer.init_transactions()
+        producer.begin_transaction()
+        for _ in range(3):
+            producer.send(topic, b"open", partition=0).get(30)
+        page = log.read({})
+        assert (page.records, page.lag) == ([], 3)
+        producer.commit_transaction()
+    eventually(lambda: len(values(log)) == 3)
+
+
+def test_a_reader_with_a_mistyped_prefix_creates_nothing_and_names_the_topic(settings, admin):
+    topic = f"{settings.kafka.topic_prefix}.events"
+    with closing(open_existing_log(settings)) as log, pytest.raises(AdbanditError, match=topic):
+        log.bounds()
+    assert not [name for name in admin.list_topics() if settings.kafka.topic_prefix in name]

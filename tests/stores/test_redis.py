@@ -1,3 +1,5 @@
+import random
+
 import pytest
 import redis
 
@@ -117,6 +119,19 @@ def test_a_full_redis_changes_nothing(tmp_path):
             assert publisher.registry.snapshot("default", 1) == b"model 1"
 
 
+@pytest.mark.servers
+def test_a_value_over_the_server_s_limit_goes_in_parts_and_leaves_none_behind(tmp_path):
+    need_servers()
+    own = Redis(tmp_path / "redis", "--proto-max-bulk-len", "1mb")
+    with own, redis.Redis.from_url(own.url) as server:
+        stores = {"data_dir": tmp_path, "registry": own.url, "storage": {"versions": 1}}
+        with Publisher(make_settings(stores), "default") as publisher:
+            large = random.Random(0).randbytes(3_000_001)
+            for data in (large, large[::-1], b"small"):
+                assert publisher.registry.snapshot("default", publish(publisher, data)) == data
+        assert not server.keys("*:parts") + server.keys("*:staged")
+
+
 def test_an_absent_redis_is_named_without_its_password():
     port = free_port()
     registry = open_registry(make_settings({"registry": f"redis://:s3cret@127.0.0.1:{port}/0"}))
@@ -132,6 +147,9 @@ def test_an_absent_redis_is_named_without_its_password():
         {"registry": "redis://:s3cret#x@127.0.0.1/0"},
         {"registry": "redis://:s3cret@127.0.0.1/zero"},
         {"registry": "redis://:s3cret@127.0.0.1/0?colour=red"},
+        {"registry": "redis+sentinel://:s3cret@127.0.0.1:26379"},
+        {"registry": "redis+sentinel://:s3cret@127.0.0.1:port/main/0"},
+        {"registry": "redis+sentinel://:s3cret@127.0.0.1,/main/0"},
         {"registry": "http://:s3cret@127.0.0.1"},
         {"log": "kafka://me:s3cret@127.0.0.1:9092"},
         {"kafka": {"password": "s3cret"}},

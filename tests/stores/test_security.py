@@ -121,3 +121,6 @@ def test_redis_with_tls_and_a_password(pem, tmp_path):
         assert "s3cret" not in str(error.value)
         with pytest.raises(Unavailable, match="certificate"):
             open_registry(settings(PASSWORD, query="")).catalog("default")
+        named = settings(PASSWORD).registry.get_secret_value().replace("127.0.0.1", "localhost")
+        with pytest.raises(Unavailable, match="mismatch"):
+            open_registry(make_settings({"registry": named})).catalog("default")

@@ -64,6 +64,8 @@ def _summary(result: dict[str, Any]) -> str:
         for key, (name, style) in _FIGURES.items():
             figure = "undefined" if result[key] is None else format(result[key], style)
             lines.append(f"  {name:<22}{figure}")
+        if low := result["calibration_low"]:
+            lines[-1] += f" (95% interval {low:.3f} to {result['calibration_high']:.3f})"
     if version := result["model_version"]:
         return "\n".join([*lines, f"Published version {version} of arm {result['arm']}."])
     return "\n".join([*lines, "Nothing was stored."])

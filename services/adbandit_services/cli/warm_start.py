@@ -11,7 +11,7 @@ import numpy as np
 
 from adbandit.config import Settings
 from adbandit.config.text import fold
-from adbandit.evaluation.quality import Quality, Tally
+from adbandit.evaluation.quality import Quality, Tally, calibration_interval
 from adbandit.features import Example
 from adbandit.files.log import ClickLog
 from adbandit.files.options import FileOptions
@@ -50,16 +50,19 @@ def warm_start(
         stack.enter_context(closing(learner))
 
         _learn(learner, log, range(split), plan, publisher.check)
-        figures = _score(learner, log, split, plan.negative_rate)
+        figures, clicks = _score(learner, log, split, plan.negative_rate)
         version = None
         if plan.publish:
             _learn(learner, log, range(split, log.rows), plan, publisher.check)
             version = _publish(learner, publisher, resumed)
+    bounds = figures.calibration and calibration_interval(figures.calibration, clicks)
     return {
         "rows": log.rows,
         "clicks": log.clicks,
         "holdout_rows": log.rows - split,
         **figures._asdict(),
+        "calibration_low": bounds[0] if bounds else None,
+        "calibration_high": bounds[1] if bounds else None,
         "arm": plan.arm,
         "model_version": version,
     }
@@ -116,9 +119,12 @@ def _learn(
         learner.warm_start(examples, plan.epochs, plan.negative_rate)
 
 
-def _score(learner: "Learner", log: ClickLog, start: int, negative_rate: float) -> Quality:
+def _score(
+    learner: "Learner", log: ClickLog, start: int, negative_rate: float
+) -> tuple[Quality, int]:
+    """With the number of clicks that the figures rest on."""
     if start == log.rows:
-        return Quality()
+        return Quality(), 0
     tally, clicks = Tally(), 0
     with progress_bar("Scoring") as progress:
         for chunk in log.chunks(start, progress=progress):
@@ -132,7 +138,7 @@ def _score(learner: "Learner", log: ClickLog, start: int, negative_rate: float) 
         warn("the holdout has one label only; a file sorted by its label gives a wrong model")
     elif clicks < _CLICKS_TO_JUDGE:
         warn(f"the holdout has only {clicks} clicks, so its figures are mostly noise")
-    return tally.quality()
+    return tally.quality(), clicks
 
 
 def _publish(learner: "Learner", publisher: Publisher, resumed: int | None) -> int:

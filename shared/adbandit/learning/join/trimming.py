@@ -13,6 +13,7 @@ from adbandit.events import DecisionEvent
 
 _GROWTH = 16  # bytes of contexts, over those of the event
 _MOST_VALUES = 100_000  # in all the impressions of one decision
+_MOST_BYTES = 2**20  # of one context, or of one ad
 _FEATURES = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -27,10 +28,11 @@ def trim(event: DecisionEvent, size: int) -> bool:
     of_context, of_ads = count * _values(event.context), [_values(raw) for raw in before[1:]]
     # Either side may use what the other leaves of its half.
     room = max(_MOST_VALUES // 2, _MOST_VALUES - sum(of_ads))
-    event.context = _within(event.context, room // count, _GROWTH * size // count)
-    if sum(of_ads) > (room := max(_MOST_VALUES // 2, _MOST_VALUES - of_context)):
-        for ad in event.ads:
-            ad.features = _within(ad.features, room // count, size)
+    event.context = _within(event.context, room // count, min(_GROWTH * size // count, _MOST_BYTES))
+    room = max(_MOST_VALUES // 2, _MOST_VALUES - of_context)
+    each = room // count if sum(of_ads) > room else room
+    for ad in event.ads:
+        ad.features = _within(ad.features, each, _MOST_BYTES)
     after = [event.context, *(ad.features for ad in event.ads)]
     return any(old is not new for old, new in zip(before, after, strict=True))
 

@@ -1,0 +1,25 @@
+"""`adbandit` with a bug: an ad named `raise` or `die` stops it halfway through learning."""
+
+import os
+import signal
+
+from adbandit.learning import Learner
+from adbandit_services.cli import main
+
+
+def poisoned(consume):
+    def poisoned_consume(self, batch):
+        rejects = consume(self, batch)
+        if any(b'"id":"die"' in record.value for record in batch.records):
+            os.kill(os.getpid(), signal.SIGKILL)  # as for lack of memory
+        if any(b'"id":"raise"' in record.value for record in batch.records):
+            self.trained.clicks += 1000
+            raise ZeroDivisionError
+        return rejects
+
+    return poisoned_consume
+
+
+if __name__ == "__main__":
+    Learner.consume = poisoned(Learner.consume)
+    main()
