@@ -41,7 +41,9 @@ def _costs(shape: Shape, config: Settings) -> Iterator[Line]:
     body, env = shape.build(config.limits.body_bytes), environment(config.data_dir, **_ARMS)
     with ExitStack() as stack:
         servers = {
-            name: stack.enter_context(serving(["adbandit_services", *command, "--port"], env, probe))
+            name: stack.enter_context(
+                serving(["adbandit_services", *command, "--port"], env, probe)
+            )
             for (name, command), probe in zip(_COMMANDS.items(), ("readyz", "healthz"), strict=True)
             if shape.valid or name == "ranker"
         }

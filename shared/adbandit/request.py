@@ -227,7 +227,8 @@ class Request:
             try:
                 found |= _QUICK_FEATURES.decode(b"[%b]" % piece)[0]
             except UNREADABLE:
-                found |= validate(schema.FEATURES, piece, where) or {}
+                checked = validate(schema.FEATURES, piece, where)
+                found |= checked or {}
             limit(len(found), self._limits.features, "features", where)
         return found
 

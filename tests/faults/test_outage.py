@@ -1,4 +1,4 @@
-"""A store that is gone for long, dead or frozen. `make outage-run` makes it a quarter of an hour."""
+"""A store that is gone for long, dead or frozen. `make outage-run` makes it 15 minutes."""
 
 import os
 import time

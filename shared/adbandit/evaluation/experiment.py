@@ -193,7 +193,7 @@ def _doubts(
         yield (
             f"The revenue of {name} cannot be known: {arms[name].clicks - periods[name].priced:,} "
             f"of its {arms[name].clicks:,} clicks came with no `price`. Its figure has our "
-            "auction's prices for those, and is not compared. Send what you charged with each click."
+            "auction's prices for those, and is not compared. Send each click's real price."
         )
 
 

@@ -78,7 +78,7 @@ class Guard:
         self._learner.roll_back(snapshot)
         after = self._learner.trained
         logger.warning(
-            "arm %s: goes on from version %d; what %d impressions and %d clicks taught it is undone",
+            "arm %s: goes on from version %d; %d impressions and %d clicks are unlearnt",
             self._arm,
             snapshot.version if snapshot else 0,
             max(before.impressions - after.impressions, 0),

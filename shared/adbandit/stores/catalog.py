@@ -157,7 +157,8 @@ class Catalog(BaseModel):
         if copy.checkpoint <= self.checkpoint:
             return self.obeying(copy)
         both = {known.version: known for known in (*self.obeying(copy).versions, *copy.versions)}
-        fields = dict(copy) | {"versions": tuple(both[number] for number in sorted(both))}
+        fields = dict(copy)
+        fields["versions"] = tuple(both[number] for number in sorted(both))
         return self.changed(**fields).obeying(self)
 
     def _listing(self, version: int, copy: "Catalog") -> tuple[Self, int]:

@@ -112,8 +112,7 @@ class Cluster:
         missing = [topic["name"] for topic in topics if topic["error_code"] == unknown]
         if missing and self._creates:
             self._create(missing)
-            topics = self._client().describe_topics(self._topics)
-            return topics
+            return list(self._client().describe_topics(self._topics))
         if self.events_topic in missing:
             raise AdbanditError(
                 f"Kafka at {self._clients.brokers} has no topic {self.events_topic}; "

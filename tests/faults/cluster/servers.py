@@ -30,7 +30,7 @@ class Servers:
         return redis.Redis("127.0.0.1", self._ports[name], socket_timeout=5, retry=None)
 
     def primary(self):
-        """Its name, once the other Redis is its replica and the Sentinels agree; until then None."""
+        """Its name, once the other Redis is its replica and the Sentinels agree, or None."""
         with suppress(redis.RedisError):
             ports = set()
             for name in ("sentinel-1", "sentinel-2", "sentinel-3"):

@@ -50,7 +50,7 @@ def _within(features: msgspec.Raw, values: int, size: int) -> msgspec.Raw:
         named, kept = _FEATURES.decode(features), {}
         most = 2 * values  # sorting all of a million features would take seconds
         for name, raw in sorted(islice(named.items(), most), key=lambda item: len(item[1])):
-            values -= _values(raw) if memoryview(raw)[:1] == b"[" else 1
+            values -= _values(raw) if memoryview(raw)[0] == ord("[") else 1
             size -= len(name) + len(raw) + 4
             if values < 0 or size < 0:
                 break
