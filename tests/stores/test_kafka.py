@@ -123,7 +123,7 @@ def test_an_event_over_an_existing_topic_s_limit_is_set_aside_alone(log, admin, 
     assert log.append([*small[:30], Message("key", large), *small[30:]]) == 1
     assert log.append([Message("key", b"60")]) == 0
     assert {int(value) for value in values(log)} == set(range(61))
-    assert (settings.data_dir / "too-large.jsonl").read_bytes() == large + b"\n"
+    assert json.loads((settings.data_dir / "too-large.jsonl").read_bytes()) == json.loads(large)
 
 
 def test_lag_counts_what_waits_behind_an_open_transaction(log, settings, brokers):

@@ -33,6 +33,9 @@ def kafka(tmp_path):
     broker.properties["listeners"] += f",SASL_PLAINTEXT://{address}"
     broker.properties |= {
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "listener.security.protocol.map": (
+            "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT"
+        ),
         "super.users": "User:ANONYMOUS",  # on the listener that the product is not given
         "sasl.enabled.mechanisms": "PLAIN",
         "listener.name.sasl_plaintext.plain.sasl.jaas.config": (

@@ -48,7 +48,7 @@ def _within(features: msgspec.Raw, values: int, size: int) -> msgspec.Raw:
         return features
     with suppress(msgspec.MsgspecError, ValueError, RecursionError):
         named, kept = _FEATURES.decode(features), {}
-        most = 2 * values  # sorting all of a million features would take seconds
+        most = 2 * values + 256  # sorting all of a million features would take seconds
         for name, raw in sorted(islice(named.items(), most), key=lambda item: len(item[1])):
             values -= _values(raw) if memoryview(raw)[0] == ord("[") else 1
             size -= len(name) + len(raw) + 4
