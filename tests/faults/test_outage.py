@@ -25,14 +25,17 @@ def test_threads_and_files_stay_flat_and_all_catches_up(embedded, request, store
     processes = ranker, trainer = embedded.start("ranker"), embedded.start("trainer")
     ranker.play("before", 50)
     ranker.wait_trained(50, 10)
-    before = most = [footprint(process) for process in processes]
+    before = [footprint(process) for process in processes]
+    most = [(0, 0)] * len(processes)
+    settled = time.monotonic() + 15  # a call that is under way retries for ten seconds
 
     getattr(server, how)()
     until, rounds = time.monotonic() + SECONDS, 0
     while time.monotonic() < until:
         ranker.play(f"during-{rounds}", 5)
         rounds += 1
-        most = [tuple(map(max, old, footprint(p))) for old, p in zip(most, processes, strict=True)]
+        for i, process in enumerate(processes if time.monotonic() > settled else ()):
+            most[i] = tuple(map(max, most[i], footprint(process)))
         time.sleep(0.5)
     print(f"\n{how} {store}: threads and files of ranker and trainer {before}, at most {most}")
     for (threads, files), (most_threads, most_files) in zip(before, most, strict=True):

@@ -1,5 +1,6 @@
 """Opening and closing kafka-python's clients, so that no failure leaves a thread or a socket."""
 
+import gc
 import logging
 import socket
 import time
@@ -43,6 +44,7 @@ class Clients:
         assert settings.log is not None
         self.brokers = settings.log.get_secret_value().removeprefix("kafka://").rstrip("/")
         self._addresses = deque(self.brokers.split(","))
+        self._littered = False
         kafka = settings.kafka
         transport = "SSL" if kafka.tls else "PLAINTEXT"
         self._options = {
@@ -78,8 +80,14 @@ class Clients:
 
     def _open_at(self, address: str, kind: Callable[..., T], options: dict[str, Any]) -> T:
         # The library would retry a refusal until its timeout, and close none of those sockets.
-        socket.create_connection(get_ip_port_afi(address)[:2], ANSWER_MS / 1000).close()
-        networks = []
+        try:
+            socket.create_connection(get_ip_port_afi(address)[:2], ANSWER_MS / 1000).close()
+        except OSError:
+            if self._littered:  # so did the last client, and the services seldom collect
+                self._littered = False
+                gc.collect()
+            raise
+        self._littered, networks = True, []
 
         def network(**config: Any) -> KafkaNetClient:
             networks.append(KafkaNetClient(**config | _GREETING))
