@@ -7,13 +7,12 @@ from adbandit.config.text import fold
 from adbandit.features import Encoder, EncoderState, Tokens
 from adbandit.features.numbers import Scale
 from adbandit.features.tokens import MOST_FIELDS, OTHER, key_of, pack
+from tests.support.encoders import encoder_for
 
 
 def adapted():
-    encoder = Encoder(EncoderState(categorical=["zip"]))
     rows = [{"age": 18 + i % 50, "zip": i, "os": "ios", "tags": ["a"]} for i in range(200)]
-    encoder.contexts.adapt(rows)
-    return encoder
+    return encoder_for(rows, ["zip"])
 
 
 @pytest.fixture
@@ -88,9 +87,8 @@ def test_any_scale_is_bounded_and_keeps_order(counts, one, other):
 
 
 def test_endless_names_do_not_grow_the_model():
-    encoder = Encoder(EncoderState())
     rows = [{f"name{i}": j} for i in range(400) for j in range(100)]
-    encoder.contexts.adapt(rows)
+    encoder = encoder_for(rows)
     assert Tokens.from_rows([encoder.context(r) for r in rows]).items["field"].max() < MOST_FIELDS
     assert encoder.context({"name399": "a"}) != encoder.context({"name399": "b"})
 

@@ -1,10 +1,11 @@
 import argparse
 import multiprocessing
+import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks.regret import checks, tables
-from benchmarks.regret.agents import ENTRANTS
+from benchmarks.regret import checks, quick, tables
+from benchmarks.regret.agents import DEFAULT, ENTRANTS, GREEDY
 from benchmarks.regret.runs import WORLDS, Bench
 from benchmarks.regret.tuning import compete
 from benchmarks.table import HEADER
@@ -13,20 +14,30 @@ from benchmarks.table import HEADER
 def main() -> None:
     parser = argparse.ArgumentParser(description="Tune the rivals, play everyone, print tables.")
     parser.add_argument("--coat", type=Path, help="the Coat folder, for the world `fitted`")
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=5, help="of the full run")
     parser.add_argument("--jobs", type=int, default=multiprocessing.cpu_count())
     parser.add_argument("--out", type=Path, default=Path("results/regret"), help="kept results")
+    parser.add_argument("--quick", action="store_true", help="only the default and its greedy twin")
     args = parser.parse_args()
     worlds = [world for world in WORLDS if args.coat or world != "fitted"]
-    bench = Bench(args.out, args.coat)
-    tasks = [(bench, world, agent, args.seeds) for agent in ENTRANTS for world in worlds]
-    with multiprocessing.get_context("spawn").Pool(args.jobs) as pool:
-        results = pool.starmap(compete, tasks, chunksize=1)
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(Path(scratch) if args.quick else args.out, args.coat)
+        seeds = quick.SEEDS if args.quick else dict.fromkeys(ENTRANTS, args.seeds)
+        tasks = [(bench, world, agent, seeds[agent]) for agent in seeds for world in worlds]
+        with multiprocessing.get_context("spawn").Pool(args.jobs) as pool:
+            results = pool.starmap(compete, tasks, chunksize=1)
     runs: dict[str, dict[str, Any]] = {world: {} for world in worlds}
     for (_, world, agent, _), result in zip(tasks, results, strict=True):
         runs[world][agent] = result
-    print(*tables.regrets(runs), "", *tables.ratios(runs), "", HEADER, sep="\n")
-    print(*tables.targets(runs), *checks.measure(), sep="\n")
+    print(*tables.regrets(runs, [DEFAULT] if args.quick else list(ENTRANTS)), "", sep="\n")
+    if args.quick:
+        print(*tables.ratios(runs, [GREEDY]), *quick.over_best_peer(runs), "", HEADER, sep="\n")
+        print(*tables.calibration(runs), sep="\n")
+        return
+    if args.seeds == quick.SEEDS[DEFAULT]:
+        quick.store(runs)
+    print(*tables.ratios(runs), "", HEADER, sep="\n")
+    print(*tables.targets(runs), *tables.calibration(runs), *checks.measure(), sep="\n")
 
 
 if __name__ == "__main__":

@@ -26,9 +26,9 @@ def _regrets(runs: Runs, world: str, agent: str) -> Floats:
     return np.array([run["regret"] for run in runs[world][agent]])
 
 
-def regrets(runs: Runs) -> Iterator[str]:
+def regrets(runs: Runs, agents: Sequence[str]) -> Iterator[str]:
     yield f"| Regret | {' | '.join(runs)} |\n|---|{'---|' * len(runs)}"
-    for agent in ENTRANTS:
+    for agent in agents:
         columns = [_regrets(runs, world, agent) for world in runs]
         cells = [f"{values.mean():,.0f} ± {_half_width(values):,.0f}" for values in columns]
         yield f"| `{agent}` | {' | '.join(cells)} |"
@@ -41,17 +41,15 @@ def _best_peer(runs: Runs, world: str) -> str:
 
 def _logs(runs: Runs, rival: str | None) -> dict[str, Floats]:
     """Paired by seed: the log of the default's regret over a rival's; None is the best peer."""
-    return {
-        world: np.log(
-            _regrets(runs, world, DEFAULT) / _regrets(runs, world, rival or _best_peer(runs, world))
-        )
-        for world in runs
-    }
+    theirs = {world: _regrets(runs, world, rival or _best_peer(runs, world)) for world in runs}
+    return {w: np.log(_regrets(runs, w, DEFAULT)[: len(theirs[w])] / theirs[w]) for w in runs}
 
 
-def ratios(runs: Runs) -> Iterator[str]:
+def ratios(
+    runs: Runs, rivals: Sequence[str | None] = (CONTROL, None, GREEDY, LINEAR)
+) -> Iterator[str]:
     yield f"| The default's regret over | {' | '.join(runs)} | all |\n|---|{'---|' * len(runs)}---|"
-    for rival in (CONTROL, None, GREEDY, LINEAR):
+    for rival in rivals:
         logs = list(_logs(runs, rival).values())
         cells = []
         for values in [*logs, np.mean(logs, axis=0)]:
@@ -74,6 +72,8 @@ def targets(runs: Runs) -> Iterator[Line]:
     yield Line("over `blr`, worst non-linear world", ratio(LINEAR, _NON_LINEAR).max(), most=1)
     yield Line("over `blr`, worst linear world", ratio(LINEAR, linear).max(), most=1.03)
 
+
+def calibration(runs: Runs) -> Iterator[Line]:
     def error(world: str, key: str) -> float:
         predicted, true = np.sum([run[key] for run in runs[world][DEFAULT]], axis=0)
         return float(abs(predicted / true - 1) * 100)

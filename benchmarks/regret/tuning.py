@@ -41,5 +41,12 @@ def tune(bench: Bench, world: str, agent: str) -> dict[str, Any]:
 def compete(bench: Bench, world: str, agent: str, seeds: int) -> list[Any]:
     settings = tune(bench, world, agent)
     results = [bench.result(world, agent, settings, seed) for seed in range(seeds)]
-    print(world, agent, settings, file=sys.stderr, flush=True)
+    print(
+        world,
+        agent,
+        settings,
+        [round(one["regret"]) for one in results],
+        file=sys.stderr,
+        flush=True,
+    )
     return results

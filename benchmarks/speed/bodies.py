@@ -1,6 +1,5 @@
 """What the largest bodies cost a ranker and a trainer. Peak memory is read from Linux's /proc."""
 
-import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ import httpx
 from adbandit.config import Settings
 from adbandit.stores import open_log
 from benchmarks.speed import models
-from benchmarks.speed.servers import Server, environment, serving
+from benchmarks.speed.servers import Server, environment, peak_megabytes, serving
 from benchmarks.speed.shapes import SHAPES, Shape
 from benchmarks.speed.workload import settings
 from benchmarks.table import Line
@@ -63,7 +62,9 @@ def _costs(shape: Shape, config: Settings) -> Iterator[Line]:
         for name, (seconds, peak) in before.items():
             server = servers[name]
             yield Line(f"{title}: {name}'s CPU", server.cpu_seconds() - seconds, " s")
-            yield Line(f"{title}: {name}'s growth", _peak_megabytes(server) - peak, " MB")
+            yield Line(
+                f"{title}: {name}'s growth", peak_megabytes(server.process.pid) - peak, " MB"
+            )
 
 
 def _await_trainer(http: httpx.Client, trainer: Server, config: Settings) -> None:
@@ -82,9 +83,4 @@ def _await_trainer(http: httpx.Client, trainer: Server, config: Settings) -> Non
 
 def _start_watching(server: Server) -> tuple[float, float]:
     Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # resets the peak
-    return server.cpu_seconds(), _peak_megabytes(server)
-
-
-def _peak_megabytes(server: Server) -> float:
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.findall(r"VmHWM:\s+(\d+) kB", status)[0]) * 1024 / 1e6
+    return server.cpu_seconds(), peak_megabytes(server.process.pid)

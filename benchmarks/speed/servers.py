@@ -1,6 +1,7 @@
 """Starting the servers under test on loopback, and stopping them again."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -25,6 +26,11 @@ class Server(NamedTuple):
 
     def cpu_seconds(self) -> float:
         return sum(sum(process.cpu_times()[:2]) for process in self.family())
+
+
+def peak_megabytes(pid: int) -> float:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.findall(r"VmHWM:\s+(\d+) kB", status)[0]) * 1024 / 1e6
 
 
 def environment(data_dir: Path, **settings: object) -> dict[str, str]:

@@ -1,66 +1,128 @@
-"""How fast the trainer process turns a waiting log into a published model."""
+"""How fast the trainer process turns a waiting log into a published model, beside Vowpal Wabbit."""
 
+import json
+import math
+import os
+import shutil
+import subprocess
+import sys
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from adbandit.config import load_settings
 from adbandit.events import Message
 from adbandit.ranking import Ranker
 from adbandit.stores import open_log, open_registry
-from benchmarks.speed.servers import environment, running
+from benchmarks.speed.servers import environment, peak_megabytes, running
 from benchmarks.speed.workload import Workload, settings
 from benchmarks.table import Line
 
 _REQUESTS = 70_000
+_FIRST = 30  # requests, which the trainer has learnt before its clock starts
+
+
+class _Traffic(NamedTuple):
+    messages: list[Message]
+    lines: list[str]
+    """The same impressions, already joined, in Vowpal Wabbit's format."""
 
 
 def measure(folder: Path, kafka: str | None, redis: str | None) -> Iterator[Line]:
-    messages = list(_traffic())
-    back_ends: dict[str, dict[str, object]] = {"embedded": {}}
+    traffic, unit = _traffic(), " impressions a CPU second"
+    peer = _vowpal(folder, traffic.lines)
+    yield Line("Vowpal Wabbit, on joined rows", peer, unit)
+    rate, _ = _trainer(environment(folder / "embedded"), traffic.messages, 1)
+    yield Line("trainer, embedded", rate, unit)
+    yield Line("that over Vowpal Wabbit's", rate / peer, least=0.3)
+    longer, peak = _trainer(environment(folder / "longer"), traffic.messages, 10)
+    shutil.rmtree(folder / "longer")
+    yield Line("with ten times the impressions in the window, over that", longer / rate, least=0.8)
+    yield Line("the trainer's peak memory then", peak, " MB", most=1500)
     if kafka:
         prefix = f"bench-{uuid.uuid4().hex[:8]}"
-        back_ends["Kafka"] = {"log": kafka, "registry": redis or "", "kafka__topic_prefix": prefix}
-    for name, values in back_ends.items():
-        env = environment(folder / name, **values)
-        yield Line(f"trainer, {name}", _rate(env, messages), " impressions/s", least=6400)
+        env = environment(
+            folder / "kafka", log=kafka, registry=redis or "", kafka__topic_prefix=prefix
+        )
+        yield Line("trainer, Kafka", _trainer(env, traffic.messages, 1)[0], unit)
 
 
-def _traffic() -> Iterator[Message]:
-    """Three impressions a request, at the pace of the paper's stream."""
-    workload, now = Workload(3), [time.time() - 60]
+def _traffic() -> _Traffic:
+    """Three impressions a request, all within the last minute."""
+    workload, now, traffic = Workload(3), [time.time() - 60], _Traffic([], [])
     ranker = Ranker(settings("random", random_share=0), lambda: now[0], seed=0)
     for _ in range(_REQUESTS):
         now[0] += 3 / 6400
         request = workload.request(3)
         response, message = ranker.rank(request)
         assert message is not None
-        yield message
-        for candidate in request["candidates"]:
-            if workload.clicked(request["context"], candidate["features"]):
-                click = {
-                    "request_id": response.request_id,
-                    "ad_id": candidate["id"],
-                    "event": "click",
-                }
-                yield from ranker.feedback(click)
+        traffic.messages.append(message)
+        for ad in request["candidates"]:
+            if clicked := workload.clicked(request["context"], ad["features"]):
+                click = {"request_id": response.request_id, "ad_id": ad["id"], "event": "click"}
+                traffic.messages.extend(ranker.feedback(click))
+            sides = f"|U {_text(request['context'])} |A {ad['id']} {_text(ad['features'])}"
+            traffic.lines.append(f"{1 if clicked else -1} {sides}\n")
+    return traffic
 
 
-def _rate(env: dict[str, str], messages: list[Message]) -> float:
-    """From the first version, which leaves out the start-up, to the one that has learnt all."""
+def _text(features: dict[str, Any]) -> str:
+    return " ".join(
+        f"{name}={value}" if isinstance(value, str) else f"{name}:{math.log1p(value):.3f}"
+        for name, value in features.items()
+    )
+
+
+def _vowpal(folder: Path, lines: list[str]) -> float:
+    """One pass with context x ad crosses. Start-up is left out, as it is for the trainer."""
+
+    def seconds(count: int) -> float:
+        (path := folder / "rows.vw").write_text("".join(lines[:count]))
+        options = ["-q", "UA", "-b", "21", "--loss_function", "logistic", "--quiet"]
+        child = subprocess.Popen([sys.executable, "-m", "vowpalwabbit", "-d", path, *options])
+        _, status, usage = os.wait4(child.pid, 0)
+        if status:
+            raise SystemExit("Vowpal Wabbit failed")
+        return usage.ru_utime + usage.ru_stime
+
+    return len(lines) / sorted(seconds(len(lines)) - seconds(1) for _ in range(3))[1]
+
+
+def _trainer(env: dict[str, str], messages: list[Message], copies: int) -> tuple[float, float]:
+    """Impressions a CPU second, until the version that has learnt all; and the peak memory."""
     config = load_settings(environ=env)
-    with closing(open_log(config)) as log:
-        for start in range(0, len(messages), 2000):
-            log.append(messages[start : start + 2000])
-    deadline = time.monotonic() + 300
-    with closing(open_registry(config)) as registry, running(["adbandit_services", "trainer"], env):
-        first = None
-        while time.monotonic() < deadline:
-            time.sleep(0.1)
-            if versions := registry.catalog("default").versions:
-                first = first or (time.monotonic(), versions[-1].trained.impressions)
-                if versions[-1].trained.impressions == 3 * _REQUESTS:
-                    return (3 * _REQUESTS - first[1]) / (time.monotonic() - first[0])
-    raise SystemExit("the trainer did not finish within five minutes")
+    with (
+        closing(open_log(config)) as log,
+        closing(open_registry(config)) as registry,
+        running(["adbandit_services", "trainer"], env) as process,
+    ):
+
+        def wait_for(impressions: int) -> float:
+            for _ in range(6000):
+                versions = registry.catalog("default").versions
+                if versions and versions[-1].trained.impressions >= impressions:
+                    return float(sum(process.cpu_times()[:2]))
+                time.sleep(0.1)
+            raise SystemExit("the trainer did not finish within ten minutes")
+
+        first = [m for m in messages if json.loads(m.value)["type"] == "decision"][:_FIRST]
+        log.append([_renamed(message, "first") for message in first])
+        began = wait_for(3 * _FIRST)
+        process.suspend()
+        try:
+            for copy in range(copies):
+                for start in range(0, len(messages), 2000):
+                    log.append([_renamed(one, str(copy)) for one in messages[start : start + 2000]])
+        finally:
+            process.resume()
+        count = 3 * _REQUESTS * copies
+        return count / (wait_for(3 * _FIRST + count) - began), peak_megabytes(process.pid)
+
+
+def _renamed(message: Message, prefix: str) -> Message:
+    """The same event of another request."""
+    value = message.value.replace(b'"request_id":"', f'"request_id":"{prefix}-'.encode(), 1)
+    return Message(f"{prefix}-{message.key}", value)

@@ -1,5 +1,6 @@
 """The whole loop in one process."""
 
+import logging
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -9,16 +10,18 @@ from adbandit.config import ArmSettings, make_settings
 from adbandit.config.service import TrainerSettings
 from adbandit.events import Batch, Message, Record
 from adbandit.features import Example
-from adbandit.learning import Learner
+from adbandit.joining.join import SHORTEST_PAUSE
 from adbandit.ranking import Ranker
 from adbandit.schema import ArmStatus, RankResponse
+from adbandit.training import Pipeline
 
+logger = logging.getLogger(__name__)
 _ARM = "default"
-_BATCH = 5000  # events are handed to the learner this often, so that they never pile up
+_BATCH = 5000  # events are handed to the pipeline this often, so that they never pile up
 
 
 class Bandit:
-    """One arm's ranker and learner, with no servers. Use it from one thread at a time.
+    """One arm's ranker and training pipeline, with no servers. Use it from one thread at a time.
 
     Keywords are the settings of an arm (`hidden`, `exploration`, ...), `click_window`, and
     top-level settings such as `random_share` and `reserve_price`.
@@ -46,7 +49,7 @@ class Bandit:
         checked = make_settings(_sections({"model": model, "policy": policy, **settings}))
         self._clock = clock
         self._ranker = Ranker(checked, clock, seed)
-        self._learner = Learner(_ARM, checked, seed=seed)
+        self._pipeline = Pipeline(_ARM, checked, seed=seed, clock=clock)
         self._log: list[Record] = []
         self._offset = 0
         self._version = 0
@@ -62,19 +65,27 @@ class Bandit:
         self._append(self._ranker.feedback(events))
 
     def update(self) -> None:
-        """Learn from what has happened since the last update, then swap the model in."""
+        """Learn from what has happened since the last update, then swap the model in.
+
+        As in the service, traffic whose feedback has stopped is not learnt, and a version that is
+        clearly worse than the serving one is held back. Both are logged.
+        """
         self._consume()
+        self._pipeline.pause(SHORTEST_PAUSE)
         if self._learnt:
-            self._version += 1
-            self._ranker.load(_ARM, self._learner.snapshot(self._version, self._clock()))
-            self._learner.forget_old_impressions()
-            self._learnt = False
+            self._version, self._learnt = self._version + 1, False
+            snapshot, objection = self._pipeline.propose(self._version, self._clock())
+            if objection:
+                logger.warning("version %d is held back: %s", self._version, objection.reason)
+            else:
+                self._ranker.load(_ARM, snapshot)
+                self._pipeline.holdout.serve(snapshot)
 
     def status(self) -> ArmStatus:
         return self._ranker.status()[_ARM]
 
     def _warm_start(self, examples: Sequence[Example], epochs: int | None = None) -> None:
-        self._learner.warm_start(lambda: [examples], epochs)
+        self._pipeline.learner.warm_start(lambda: [examples], epochs)
         self._learnt = True
         self.update()
 
@@ -88,7 +99,7 @@ class Bandit:
     def _consume(self) -> None:
         if self._log:
             records, self._log = self._log, []
-            self._learner.consume(Batch(records))
+            self._pipeline.consume(Batch(records))
             self._learnt = True
 
 

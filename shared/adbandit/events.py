@@ -97,10 +97,6 @@ class FeedbackEvent(msgspec.Struct, tag="feedback", kw_only=True, gc=False):
     position: _Position | None = None
     price: _Money | None = None
 
-    @property
-    def happened(self) -> float:
-        return self.time if self.timestamp is None else self.timestamp
-
     @classmethod
     def received(cls, feedback: Feedback, time: float) -> "FeedbackEvent":
         return cls(time=time, **vars(feedback))

@@ -69,6 +69,7 @@ _Value = (
     | None
 )
 _QUICK_FEATURES = msgspec.json.Decoder(list[dict[str, _Value]])
+_QUICK_MAP = msgspec.json.Decoder(dict[str, _Value])
 _DECODER = msgspec.json.Decoder(RawRequest)
 _EXT: TypeAdapter[dict[str, Any] | None] = TypeAdapter(dict[str, Any] | None)
 
@@ -236,3 +237,11 @@ class Request:
         """Raises pydantic's account of the whole body, where that is cheap."""
         if len(self._body) <= PIECE_BYTES:
             validate(schema.RANK_REQUEST, self._body)
+
+
+def read_features(logged: bytes | msgspec.Raw) -> Features:
+    """From the event log. Raises pydantic's ValidationError."""
+    try:
+        return _QUICK_MAP.decode(logged)
+    except UNREADABLE:
+        return schema.FEATURES.validator.validate_json(bytes(logged)) or {}

@@ -3,9 +3,7 @@ import pytest
 
 from adbandit.errors import ConfigError
 from adbandit.evaluation.experiment import control_of
-from adbandit.events import Batch
-from adbandit.learning import Learner
-from adbandit.learning.watch.users import AdCounts, UserSample
+from adbandit.evaluation.ledger.users import AdCounts, UserSample
 from tests.support.experiment import RATES, Experiment, settings_of
 from tests.support.loop import ads, click
 
@@ -108,9 +106,9 @@ def test_a_control_s_own_prices_count_and_without_them_revenue_is_not_compared()
 def test_a_trainer_that_lags_gives_no_verdict_and_no_ratio_alarm():
     test = Experiment({"a": OLD, "b": ANY})
     test.play(500)
-    paused = test.learners.pop("b")
+    paused = test.pipelines.pop("b")
     test.play(1000)
-    test.learners["b"] = paused
+    test.pipelines["b"] = paused
     report = test.report()
     assert (report.outcome, report.sample_ratio.mismatch) == ("behind", False)
 
@@ -120,16 +118,14 @@ def test_a_takeover_on_an_empty_disk_counts_nothing_twice():
     test.play(300)
     test.publish("b")
     test.play(300, delay=lambda: 10)
-    serving, checkpoint = test.snapshot("b"), test.learners["b"].checkpoint()
-    heir = Learner.restore(checkpoint, "b", test.settings)
-    heir.reindex([Batch(test.records)])
-    test.learners["heir"] = heir
-    for learner in (heir, test.learners["b"]):
-        learner.watch().trial.serve(serving)
+    serving, heir = test.snapshot("b"), test.restored("b")
+    test.pipelines["heir"] = heir
+    for pipeline in (heir, test.pipelines["b"]):
+        pipeline.holdout.serve(serving)
     test._read = 0  # the whole log again
     test.play(600)
     unbroken = test.report()
-    test.learners["b"] = heir
+    test.pipelines["b"] = heir
     assert test.report() == unbroken
     assert unbroken.arms["b"].quality.impressions > 50
 

@@ -3,11 +3,11 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from adbandit import events
 from adbandit.errors import AdbanditError
 from adbandit.evaluation.estimators import Estimators, Sample
 from adbandit.evaluation.from_log import evaluate_log
 from adbandit.evaluation.target import Target
+from adbandit.events import Batch
 from adbandit.simulation.play import Game
 from adbandit.simulation.worlds import load_world
 from tests.support.experiment import RATES, Experiment, settings_of
@@ -19,7 +19,7 @@ LATER = 2e9
 
 def evaluate(log, settings, policy, snapshot=None, reward="ctr", now=LATER):
     arm = settings.arms["default"].model_copy(update={"policy": policy})
-    found = [events.decode(record) for record in log.records]
+    found = [Batch(log.records[i : i + 1000]) for i in range(0, len(log.records), 1000)]
     return evaluate_log(lambda: found, settings, Target("default", arm, snapshot), reward, now)
 
 
@@ -31,7 +31,7 @@ def trained_then_logged(count, policy="greedy", fields=None, **top):
     teacher = Experiment({"default": {"policy": "random"}})
     teacher.play(1000)
     test, model = Experiment({"default": {"policy": policy}}, seed=1, **top), teacher.snapshot()
-    test.learners.clear()
+    test.pipelines.clear()
     test.clock.now = teacher.clock.now
     test.ranker.load("default", model)
     test.play(count, **fields or {})

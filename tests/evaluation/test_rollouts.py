@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from adbandit.evaluation.experiment import build_report
-from adbandit.learning.watch import columns as column
-from adbandit.learning.watch.book import NAMED, Book
+from adbandit.evaluation.ledger import columns as column
+from adbandit.evaluation.ledger.book import NAMED, Book
 from adbandit.ranking.split import Split
 from adbandit.report.figures import Figures
 from adbandit.stores import Catalog

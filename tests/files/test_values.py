@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adbandit.features import Encoder, EncoderState
 from adbandit.files.cells import shape_of, to_number
 from adbandit.files.source import FileError
 from tests.support.click_files import examples, opened
+from tests.support.encoders import encoder_for
 
 
 def column(folder, cells, name="x", separator=",", **options):
@@ -43,8 +43,7 @@ def values(log):
 def test_a_cell_gives_the_tokens_of_the_value_in_a_request(tmp_path, name, cells, sent):
     log = column(tmp_path, cells * 100, name)
     rows = [example.context for example in examples(log)]
-    encoder = Encoder(EncoderState(categorical=log.categorical))
-    encoder.contexts.adapt(rows)
+    encoder = encoder_for(rows, log.categorical)
     from_file = [encoder.context(row) for row in rows[: len(cells)]]
     assert from_file == [encoder.context({name: value}) for value in sent]
     assert len(set(from_file)) == len(set(map(str, sent)))

@@ -1,8 +1,8 @@
 import tracemalloc
 from contextlib import closing
 
-from adbandit.learning import Learner
-from tests.support.loop import Log, arm_settings, click
+from adbandit.training import Pipeline
+from tests.support.loop import Log, arm_settings, click, trained
 
 
 def test_a_large_context_on_many_slots_is_learnt_without_its_largest_features():
@@ -11,10 +11,11 @@ def test_a_large_context_on_many_slots_is_learnt_without_its_largest_features():
     candidates = [{"id": f"ad{i}"} for i in range(2000)]
     log.rank({"request_id": "r", "k": 2000, "context": context, "candidates": candidates})
     log.feedback(click("r", "ad7"))
-    with closing(Learner("default", settings)) as learner:
+    with closing(Pipeline("default", settings)) as pipeline:
+        trained(settings, 50)  # or compiling would count
         tracemalloc.start()
-        learner.consume(log.batch())
-        snapshot = learner.snapshot(1, 0.0)
+        pipeline.consume(log.batch())
+        snapshot = pipeline.learner.snapshot(1, 0.0)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert (snapshot.trained.impressions, snapshot.trained.clicks) == (2000, 1)

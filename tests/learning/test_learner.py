@@ -6,21 +6,27 @@ import torch
 from sklearn.metrics import log_loss
 
 from adbandit.errors import ConfigError, FormatError
-from adbandit.events import Batch
 from adbandit.features import Example
 from adbandit.learning import Learner
-from adbandit.learning.background import Background
-from tests.support.loop import MODELS, Log, ads, arm_settings, batches, click, examples, trained
+from adbandit.training import Pipeline
+from tests.support.loop import (
+    MODELS,
+    Log,
+    ads,
+    arm_settings,
+    batches,
+    click,
+    examples,
+    reader,
+    trained,
+)
 
 SHORT_WINDOW = {"trainer": {"click_window": "10m"}}
 
 
-def step(learner, batch):
-    learner.consume(batch)
-    model = learner.snapshot(1, 0.0).to_bytes()
-    checkpoint = learner.checkpoint()
-    learner.committed()
-    return model, checkpoint
+def step(pipeline, batch):
+    pipeline.consume(batch)
+    return pipeline.learner.snapshot(1, 0.0).to_bytes(), pipeline.checkpoint()
 
 
 def weights(model):
@@ -28,71 +34,50 @@ def weights(model):
 
 
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("disk", ["kept", "empty"])
-def test_a_restart_changes_no_weight(model, disk, tmp_path):
+def test_a_restart_changes_no_weight(model, tmp_path):
     settings = arm_settings(SHORT_WINDOW, model=model, replay_rows=700)
-    unbroken = Learner("default", settings)
+    unbroken = Pipeline("default", settings)
     wanted = [step(unbroken, batch) for batch in batches()][-1][0]
 
-    index = tmp_path / "join.sqlite"
-    learner = Learner("default", settings, index)
-    checkpoint = [step(learner, batch) for batch in batches()[:5]][-1][1]
-    learner.consume(batches()[5])  # work that the crash will lose
-    learner.close()
-    index = index if disk == "kept" else tmp_path / "other.sqlite"
-    learner = Learner.restore(checkpoint, "default", settings, index)
-    assert (learner.unindexed is None) == (disk == "kept")
-    if learner.unindexed:
-        start, _ = learner.unindexed
-        records = [
-            r for batch in batches() for r in batch.records if r.offset >= start[r.partition]
-        ]
-        learner.reindex([Batch(records)])
-    found = [step(learner, batch) for batch in batches()[5:]][-1][0]
+    with closing(Pipeline("default", settings, tmp_path)) as first:
+        checkpoint = [step(first, batch) for batch in batches()[:5]][-1][1]
+    with closing(Pipeline.restore(checkpoint, "default", settings, tmp_path)) as heir:
+        heir.join.rebuild(reader([record for batch in batches() for record in batch.records]))
+        found = [step(heir, batch) for batch in batches()[5:]][-1][0]
     assert weights(found) == weights(wanted)
-    assert (learner.trained, learner.outcomes) == (unbroken.trained, unbroken.outcomes)
-    assert learner.trained.impressions == 2400
+    assert (heir.learner.trained, heir.join.tally) == (
+        unbroken.learner.trained,
+        unbroken.join.tally,
+    )
+    assert heir.learner.trained.impressions == 2400
 
 
-def test_a_second_thread_changes_no_weight():
-    found = []
-    for threaded in (False, True):
-        settings = arm_settings(SHORT_WINDOW, replay_rows=3000)
-        with closing(Learner("default", settings, threaded=threaded)) as learner:
-            learner.warm_start(lambda: [examples(8000)], epochs=2)
-            models = [step(learner, batch)[0] for batch in batches()]
-            assert learner.snapshot(1, 0.0).deep.weights[-1].any()
-            found.append(list(map(weights, models)))
-    assert found[0] == found[1]
-
-
-def test_an_error_in_the_second_thread_is_raised_in_the_first():
-    with closing(Background(threaded=True)) as beside:
-        beside.run(int, "not a number")
-        with pytest.raises(ValueError, match="not a number"):
-            beside.wait()
-
-
-def test_a_damaged_index_is_rebuilt(tmp_path):
-    settings, index = arm_settings(model="blr"), tmp_path / "join.sqlite"
-    _, checkpoint = step(Learner("default", settings), batches()[0])
-    index.write_bytes(b"not a database" * 100)
-    assert Learner.restore(checkpoint, "default", settings, index).unindexed
+def test_a_restart_between_refits_changes_no_weight():
+    settings = arm_settings(model="blr", replay_rows=500, hash_bits=12)
+    unbroken, broken = Pipeline("default", settings), Pipeline("default", settings)
+    for batch in batches():
+        for pipeline in (unbroken, broken):
+            pipeline.consume(batch)
+            checkpoint = pipeline.checkpoint()
+        broken = Pipeline.restore(checkpoint, "default", settings)
+        broken.join.rebuild(reader([record for batch in batches() for record in batch.records]))
+    found, wanted = (one.learner.snapshot(1, 0.0).to_bytes() for one in (broken, unbroken))
+    assert weights(found) == weights(wanted)
 
 
 def test_a_checkpoint_for_another_network_is_refused_by_name():
-    checkpoint = Learner("default", arm_settings()).checkpoint()
+    checkpoint = Pipeline("default", arm_settings()).checkpoint()
     with pytest.raises(ConfigError, match=r"arms.default.hidden is \[8\]"):
-        Learner.restore(checkpoint, "default", arm_settings(hidden=[8]))
+        Pipeline.restore(checkpoint, "default", arm_settings(hidden=[8]))
     with pytest.raises(FormatError, match="damaged"):
-        Learner.restore(checkpoint[:-1], "default", arm_settings())
+        Pipeline.restore(checkpoint[:-1], "default", arm_settings())
 
 
-def test_a_non_finite_model_is_never_handed_out():
-    learner = trained(arm_settings(model="hybrid"), 100)
-    learner._model._wide.weights[0] = torch.inf
-    with pytest.raises(FormatError, match="non-finite"):
-        learner.snapshot(1, 0.0)
+def test_a_non_finite_model_is_objected_to_and_undone():
+    pipeline = Pipeline("default", arm_settings(model="hybrid"))
+    pipeline.learner._model._wide.weights[0] = torch.inf
+    assert pipeline.propose(1, 0.0)[1].cause == "non_finite"
+    assert pipeline.propose(2, 0.0)[1] is None
 
 
 def test_the_deep_part_learns_what_crosses_cannot():
@@ -142,13 +127,14 @@ def test_position_is_learnt_apart_from_the_ad():
 
 @pytest.mark.parametrize(("before", "after"), [(0.02, 0.2), (0.2, 0.02)])
 def test_after_a_long_warm_start_the_rate_follows_a_tenfold_change(before, after):
-    learner, log = warm(plain(before, 60_000)), Log(arm_settings())
+    pipeline, log = Pipeline("default", arm_settings()), Log(arm_settings())
+    learner = pipeline.learner = warm(plain(before, 60_000))
     for i in range(3000):
         response = log.rank(ads("a"))
         if i % round(1 / after) == 0:
             log.feedback(click(response.request_id, "a"))
         if i % 500 == 499:
-            learner.consume(log.batch())
+            pipeline.consume(log.batch())
             learner.snapshot(1, 0.0)
     assert learner.predict(plain(1, 1)) == pytest.approx(after, rel=0.25)
 

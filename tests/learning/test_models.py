@@ -4,9 +4,8 @@ import torch
 
 from adbandit.errors import ConfigError
 from adbandit.features import Encoder
-from adbandit.learning.background import Background
 from adbandit.learning.model import make_model
-from adbandit.learning.rows import Row, Rows
+from adbandit.learning.rows import Rows
 from tests.support.loop import MODELS, arm_settings, examples, trained
 
 
@@ -15,9 +14,8 @@ def test_a_model_goes_on_from_an_adopted_snapshot(name):
     settings, cases = arm_settings(model=name), examples(300, seed=1)
     learner = trained(settings, 3000)
     snapshot, wanted = learner.snapshot(1, 0.0), learner.predict(cases)
-    rows = [Row(case.context, case.ad_id, case.ad, 0, 1, case.click) for case in cases]
-    rows = Rows.encode(Encoder(snapshot.encoder), rows)
-    model = make_model(settings.arms["default"], np.random.default_rng(1), "cpu", Background(False))
+    rows = Rows.encode(Encoder(snapshot.encoder), cases)
+    model = make_model(settings.arms["default"], np.random.default_rng(1), "cpu")
     model.adopt(snapshot.wide, snapshot.deep)
     assert model.predict(rows) == pytest.approx(wanted, rel=1e-4)
     model.learn(rows, 0.0)
@@ -44,4 +42,4 @@ def test_auto_learns_on_the_cpu_where_an_available_gpu_cannot_compute(name, monk
 def test_a_named_device_that_cannot_compute_is_refused_in_one_line(device):
     arm = arm_settings(hash_bits=12).arms["default"]
     with pytest.raises(ConfigError, match=rf"^trainer\.device: cannot use '{device}': .+\Z"):
-        make_model(arm, np.random.default_rng(1), device, Background(False))
+        make_model(arm, np.random.default_rng(1), device)

@@ -3,6 +3,7 @@ import pytest
 from adbandit.errors import ConfigError
 from adbandit.features import Example
 from adbandit.learning import Learner
+from adbandit.training import Pipeline
 from tests.support.experiment import RATES, Experiment, settings_of
 from tests.support.loop import MODELS, arm_settings, examples, trained
 
@@ -17,7 +18,7 @@ def healthy(random_share=0.3):
 
 def poison(test, rates):
     rows = [Example({}, ad, {}, i % 100 < 100 * rates[ad]) for i in range(3000) for ad in rates]
-    test.learners["default"].warm_start(lambda: [rows])
+    test.pipelines["default"].learner.warm_start(lambda: [rows])
 
 
 @pytest.mark.parametrize(
@@ -33,9 +34,9 @@ def test_a_bad_version_is_held_back_also_after_a_restart(rates, cause):
     serving = test.snapshot()
     poison(test, rates)
     assert test.publish().cause == cause
-    heir = Learner.restore(test.learners["default"].checkpoint(), "default", test.settings)
-    heir.watch().trial.serve(serving)
-    assert heir.watch().judge(heir.snapshot(9, test.clock.now)).cause == cause
+    heir = test.restored()
+    heir.holdout.serve(serving)
+    assert heir.propose(9, test.clock.now)[1].cause == cause
 
 
 def test_an_inconclusive_check_passes():
@@ -81,35 +82,35 @@ def test_clicks_still_on_their_way_hold_back_nothing():
 
 def test_a_rollback_restores_the_weights_keeps_the_offsets_and_counts_the_gap():
     test = healthy(random_share=0)
-    good, learner = test.snapshot(), test.learners["default"]
+    good, pipeline = test.snapshot(), test.pipelines["default"]
     before = test.ctr("poor")
     test.play(1000, dict.fromkeys(RATES, 0.9))
-    offsets = learner.offsets
-    learner.roll_back(good)
-    assert (learner.offsets, learner.trained, learner.rolled_back) == (offsets, good.trained, 1000)
+    offsets = pipeline.join.clock.end
+    pipeline.roll_back(good)
+    assert (pipeline.join.clock.end, pipeline.learner.trained) == (offsets, good.trained)
     test.publish()
     assert test.ctr("poor") == pytest.approx(before, rel=0.02)
-    assert Learner.restore(learner.checkpoint(), "default", test.settings).rolled_back == 1000
+    assert test.restored().rolled_back.impressions == 1000
 
 
 @pytest.mark.parametrize("model", MODELS)
 def test_a_new_arm_predicts_as_the_model_it_starts_from(model):
     source, rows = trained(arm_settings(model=model, hash_bits=12), 500), examples(50, seed=1)
     heir = Learner("default", arm_settings(model=model, hash_bits=12), seed=1)
-    heir.start_from(source.snapshot(1, 0.0))
+    heir.adopt(source.snapshot(1, 0.0))
     assert heir.predict(rows) == pytest.approx(source.predict(rows), rel=1e-3)
 
 
 def test_a_new_arm_does_not_learn_again_what_its_source_had():
     test = healthy(random_share=0)
-    heir = Learner("new", settings_of({"default": {}, "new": {"learn_from": ["default"]}}))
+    heir = Pipeline("new", settings_of({"default": {}, "new": {"learn_from": ["default"]}}))
     heir.start_from(test.snapshot())
-    test.learners["new"], test._read = heir, 0
+    test.pipelines["new"], test._read = heir, 0
     test.play(100)
-    assert heir.trained == test.learners["default"].trained
+    assert heir.learner.trained == test.pipelines["default"].learner.trained
 
 
 def test_a_model_of_another_shape_is_refused_by_name():
     other = Learner("default", arm_settings(hidden=[8])).snapshot(1, 0.0)
     with pytest.raises(ConfigError, match=r"cannot start from hybrid-bayes .* layers \[8, 25\]"):
-        Learner("default", arm_settings()).start_from(other)
+        Learner("default", arm_settings()).adopt(other)

@@ -3,7 +3,7 @@ import weakref
 
 import numpy as np
 
-from adbandit.learning import state
+from adbandit import checkpoint
 
 
 def test_a_checkpoints_arrays_are_freed_without_the_collector():
@@ -11,7 +11,7 @@ def test_a_checkpoints_arrays_are_freed_without_the_collector():
     written = np.arange(3.0)
     gc.disable()
     try:
-        read = state.load(state.dump({"a": {"b": written}, "n": 1}))["a"]["b"]
+        read = checkpoint.load(checkpoint.dump({"a": {"b": written}, "n": 1}))["a"]["b"]
         assert read.tolist() == [0, 1, 2]
         arrays = weakref.ref(written), weakref.ref(read)
         del written, read

@@ -9,12 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from adbandit.events import Batch
 from adbandit.features import Example
-from adbandit.learning import Learner, state
 from adbandit.ranking import Ranker
 from adbandit.snapshot import Snapshot
-from tests.support.loop import arm_settings, batches
+from adbandit.training import Pipeline
+from tests.support.loop import arm_settings, batches, reader
 
 SAMPLES = Path(__file__).parent / "samples"
 CONTEXT = {"left": "l1", "right": True, "age": 33.5, "tags": ["t1", "t4"]}
@@ -41,18 +40,13 @@ def test_a_stored_model_ranks_as_it_did(name, rate):
 @pytest.mark.parametrize(("name", "rate"), RATES.items())
 def test_a_stored_checkpoint_predicts_as_it_did_and_learns_on(name, rate):
     checkpoint = read(f"{name}.checkpoint")
-    with closing(Learner.restore(checkpoint, "default", settings_of(name))) as learner:
-        assert learner.predict([Example(CONTEXT, "ad7", AD, False)]) == pytest.approx(
-            rate, rel=1e-4
-        )
-        learner.reindex([Batch([record for batch in batches() for record in batch.records])])
-        learner.consume(batches()[4])
-        assert learner.snapshot(2, 0.0).trained.impressions == 1500
-
-
-@pytest.mark.parametrize("name", RATES)
-def test_a_checkpoint_keeps_the_fields_that_its_formats_first_release_reads(name):
-    """Or an older standby would crash on it, in the middle of an upgrade."""
-    first = state.load(read(f"{name}.checkpoint"))
-    with closing(Learner("default", settings_of(name))) as learner:
-        assert state.load(learner.checkpoint()).keys() >= first.keys()
+    with closing(Pipeline.restore(checkpoint, "default", settings_of(name))) as migrated:
+        pipeline = Pipeline.restore(migrated.checkpoint(), "default", settings_of(name))
+    predicted = pipeline.learner.predict([Example(CONTEXT, "ad7", AD, False)])
+    assert predicted == pytest.approx(rate, rel=1e-4)
+    pipeline.join.rebuild(reader([record for batch in batches() for record in batch.records]))
+    for batch in batches()[4:]:  # with clicks on impressions that the checkpoint had seen
+        pipeline.consume(batch)
+    clicks = sum(record.partition == "feedback" for batch in batches() for record in batch.records)
+    trained = pipeline.learner.snapshot(2, 0.0).trained
+    assert (trained.impressions, trained.clicks) == (2400, clicks)

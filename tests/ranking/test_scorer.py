@@ -10,7 +10,7 @@ from adbandit.features import Encoder, Example
 from adbandit.features.tokens import TOKEN
 from adbandit.learning import Learner
 from adbandit.learning.network import DeepNetwork
-from adbandit.learning.rows import Row, Rows
+from adbandit.learning.rows import Rows
 from adbandit.ranking import ad_cache
 from adbandit.ranking.deep import DeepScorer
 from adbandit.ranking.scorer import Ads, Scorer
@@ -76,7 +76,7 @@ def test_each_head_is_the_torch_network_under_one_mask():
     candidates = new_ads(60)
     scores = score(Scorer(replace(blank, deep=deep), arm), {"os": "ios"}, candidates)
     rows = Rows.encode(
-        Encoder(blank.encoder), [Row({"os": "ios"}, *c, 0, 1, 0) for c in candidates]
+        Encoder(blank.encoder), [Example({"os": "ios"}, *c, False) for c in candidates]
     )
     with torch.no_grad():
         parts = network.units(rows).numpy() * deep.weights[-1][:, 0] / (1 - arm.dropout)

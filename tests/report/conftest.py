@@ -13,7 +13,7 @@ ARMS = {"control": {"policy": "passthrough"}, "new": {"policy": "random"}}
 def system(tmp_path_factory):
     """`adbandit serve`, which has read a log in which the arm `new` is clearly better."""
     test = Experiment(ARMS, random_share=0.2)
-    test.learners.clear()
+    test.pipelines.clear()
     test.play(3000)
     arms = {name: {"model": "blr", "hash_bits": 12} | arm for name, arm in ARMS.items()}
     values = {"arms": arms, "random_share": 0.2, "trainer": {"click_window": "5s"}}

@@ -2,14 +2,13 @@
 
 import json
 import math
-from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 from adbandit.features import Example
-from adbandit.learning import Learner
 from adbandit.stores import Publisher
+from adbandit.training import Pipeline
 from tests.support.processes import CANDIDATES, SMALL_ARMS, eventually
 
 pytestmark = pytest.mark.slow
@@ -33,10 +32,11 @@ def ctr(ranker, **fields):
 def spoil(system, damage):
     """Alter the checkpoint, as a fault in the trainer would."""
     with Publisher(system.settings, "default") as publisher:
-        learner = publisher.restore(lambda data: Learner.restore(data, "default", system.settings))
-        with closing(learner):
-            damage(learner)
-            publisher.save(learner.checkpoint())
+        pipeline = publisher.restore(
+            lambda data: Pipeline.restore(data, "default", system.settings)
+        )
+        damage(pipeline.learner)
+        publisher.save(pipeline.checkpoint())
 
 
 def test_rollback_pin_and_unpin_reach_every_ranker_and_the_trainer(system):
@@ -91,7 +91,7 @@ def test_bad_versions_are_held_back_with_their_reasons(system):
     def overflow(learner):
         snapshot = learner.snapshot(0, 0.0)
         wide = replace(snapshot.wide, means=snapshot.wide.means * math.inf)
-        learner.start_from(replace(snapshot, wide=wide))
+        learner.adopt(replace(snapshot, wide=wide))
 
     for damage, cause in [(mislead, "miscalibrated"), (overflow, "non_finite")]:
         spoil(system, damage)

@@ -27,6 +27,19 @@ def test_old_events_expire_and_a_late_reader_is_told_how_many(tmp_path):
         assert log.read(page.offsets).expired == 0
 
 
+def test_one_write_from_a_month_ahead_neither_deletes_the_log_nor_keeps_it(tmp_path):
+    now, day = [1e9], 86400
+    with closing(SqliteLog(tmp_path / "log.db", retention=7 * day, clock=lambda: now[0])) as log:
+        for step in (0, 30 * day, -30 * day):
+            now[0] += step
+            log.append(numbered(1))
+        assert list(log.bounds().values()) == [range(3)]
+        now[0] += 8 * day
+        for _ in range(9):
+            log.append(numbered(1))
+        assert list(log.bounds().values()) == [range(3, 12)]
+
+
 def test_the_log_levels_off_at_its_size(tmp_path):
     with closing(SqliteLog(tmp_path / "log.db", max_bytes=500_000)) as log:
         for _ in range(100):

@@ -1,4 +1,4 @@
-"""A ranker and watched learners in one process, for the A/B figures and the publish check."""
+"""A ranker and pipelines in one process, for the A/B figures and the publish check."""
 
 import heapq
 
@@ -6,11 +6,10 @@ import numpy as np
 
 from adbandit.config import make_settings
 from adbandit.evaluation.experiment import build_report
-from adbandit.learning import Learner
 from adbandit.ranking import Ranker
-from adbandit.report.figures import Figures
 from adbandit.stores import Catalog
-from tests.support.loop import Log, click
+from adbandit.training import Pipeline
+from tests.support.loop import Log, click, reader
 
 SMALL = {"model": "blr", "hash_bits": 12, "replay_rows": 2000}
 CANDIDATES = [{"id": name} for name in ("poor", "fair", "good")]
@@ -27,14 +26,14 @@ class Experiment(Log):
         self.settings = settings_of(arms or {"default": {}}, **top)
         super().__init__(self.settings)
         self.rng = np.random.default_rng(seed)
-        self.learners, self.sent, self.version, self._due = {}, 0, 0, []
-        self._add_learners()
+        self.pipelines, self.sent, self.version, self._due = {}, 0, 0, []
+        self._add_pipelines()
 
     def change(self, arms, **top):
         """Restart the ranker with other arms. A new arm reads the log from its start."""
         self.settings = settings_of(arms, **top)
         self.ranker = Ranker(self.settings, self.clock, seed=1)
-        self._add_learners()
+        self._add_pipelines()
 
     def play(self, count, rates=RATES, send=None, delay=lambda: 0, read=True, **fields):
         """`send` takes each click instead of the ranker. Returns the responses."""
@@ -57,35 +56,39 @@ class Experiment(Log):
 
     def read(self):
         batch = self.batch()
-        for learner in self.learners.values():
-            learner.consume(batch)
+        for pipeline in self.pipelines.values():
+            pipeline.consume(batch)
 
     def snapshot(self, arm="default"):
         self.version += 1
-        return self.learners[arm].snapshot(self.version, self.clock.now)
+        return self.pipelines[arm].learner.snapshot(self.version, self.clock.now)
 
     def publish(self, arm="default"):
         """Serve a new version unless the check objects. Returns the objection."""
-        snapshot, watch = self.snapshot(arm), self.learners[arm].watch()
-        if not (objection := watch.judge(snapshot)):
+        self.version += 1
+        snapshot, objection = self.pipelines[arm].propose(self.version, self.clock.now)
+        if not objection:
             self.ranker.load(arm, snapshot)
-            watch.trial.serve(snapshot)
+            self.pipelines[arm].holdout.serve(snapshot)
         return objection
+
+    def restored(self, arm="default"):
+        """A copy of the arm's pipeline, by way of a checkpoint and the log."""
+        heir = Pipeline.restore(self.pipelines[arm].checkpoint(), arm, self.settings)
+        heir.join.rebuild(reader(self.records))
+        return heir
 
     def ctr(self, ad_id):
         return self.rank({"candidates": [{"id": ad_id}], "shadow": True}).ads[0].ctr
 
     def report(self):
-        watches = {arm: self.learners[arm].watch() for arm in self.settings.arms}
-        figures = {
-            arm: Figures(periods=watch.ledger.periods(), quality=watch.trial.quality())
-            for arm, watch in watches.items()
-        }
+        figures = {arm: self.pipelines[arm].figures() for arm in self.settings.arms}
+        for arm, found in figures.items():
+            found.quality = self.pipelines[arm].holdout.quality()
         catalogs = dict.fromkeys(figures, Catalog())
         return build_report(self.settings, figures, catalogs, self.clock.now)
 
-    def _add_learners(self):
-        for arm in self.settings.arms.keys() - self.learners.keys():
-            self.learners[arm] = Learner(arm, self.settings)
-            self.learners[arm].watch()
+    def _add_pipelines(self):
+        for arm in self.settings.arms.keys() - self.pipelines.keys():
+            self.pipelines[arm] = Pipeline(arm, self.settings, clock=self.clock)
             self._read = 0

@@ -1,4 +1,4 @@
-"""Small loops around Bandit, Ranker and Learner."""
+"""Small loops around Bandit, Ranker and Pipeline."""
 
 import heapq
 from functools import cache
@@ -136,3 +136,15 @@ def batches():
         if i % 300 == 299:
             made.append(log.batch())
     return made
+
+
+def reader(records):
+    """What `Join.rebuild` takes."""
+
+    def read(start, end):
+        held = [
+            r for r in records if start.get(r.partition, 0) <= r.offset < end.get(r.partition, 0)
+        ]
+        return [Batch(held)]
+
+    return read

@@ -12,14 +12,12 @@ from adbandit.evaluation.estimators import Estimate, Evaluation
 from adbandit.evaluation.from_file import evaluate_column, evaluate_rows
 from adbandit.evaluation.from_log import Reward, evaluate_log
 from adbandit.evaluation.target import MODEL_FREE, Target
-from adbandit.events import Event
 from adbandit.features import Example
-from adbandit.files.export import LoggedEvents
 from adbandit.files.log import ClickLog
 from adbandit.files.options import FileOptions
 from adbandit.schema import Value
 from adbandit.snapshot import Snapshot
-from adbandit.stores import ModelRegistry
+from adbandit.stores import ModelRegistry, Page, replay
 from adbandit.stores.opening import has_registry, open_existing_log
 from adbandit_services.cli.click_files import open_and_tell, progress_bar, tell
 from adbandit_services.cli.registry import choose_arm, opened
@@ -38,15 +36,17 @@ class Choice(NamedTuple):
 def on_log(choice: Choice, reward: Reward) -> Evaluation:
     settings, target = _find_target(choice)
     with closing(open_existing_log(settings)) as log, progress_bar("Reading") as progress:
-        size, passes = max(sum(map(len, log.bounds().values())), 1), []
+        ends = {name: held.stop for name, held in log.bounds().items()}
+        size, done = max(sum(map(len, log.bounds().values())), 1), 0
 
-        def events() -> Iterator[Event]:
-            passes.append(logged := LoggedEvents(log))
-            for page in logged:
-                yield from page
-                progress(sum(one.read for one in passes) / (2 * size))
+        def read() -> Iterator[Page]:
+            nonlocal done
+            for page in replay(log, until=ends):
+                yield page
+                done += len(page.records)
+                progress(done / (2 * size))
 
-        return evaluate_log(events, settings, target, reward, time.time())
+        return evaluate_log(read, settings, target, reward, time.time())
 
 
 def on_files(

@@ -20,6 +20,7 @@ from adbandit_services.cli.click_files import open_and_tell, progress_bar, tell,
 
 if TYPE_CHECKING:
     from adbandit.learning import Learner
+    from adbandit.training import Pipeline
 
 _CLICKS_TO_JUDGE = 100
 
@@ -46,15 +47,17 @@ def warm_start(
         log = open_and_tell(paths, options)
         _check_log(log, settings)
         split = max(log.rows - round(log.rows * plan.holdout), 1)
-        learner, resumed = _learner(settings, publisher, log, plan)
-        stack.enter_context(closing(learner))
+        pipeline, resumed = _pipeline(settings, publisher, log, plan)
+        learner = stack.enter_context(closing(pipeline)).learner
 
+        with progress_bar("Scaling") as progress:
+            learner.survey(chunk.examples for chunk in log.chunks(progress=progress))
         _learn(learner, log, range(split), plan, publisher.check)
         figures, clicks = _score(learner, log, split, plan.negative_rate)
         version = None
         if plan.publish:
             _learn(learner, log, range(split, log.rows), plan, publisher.check)
-            version = _publish(learner, publisher, resumed)
+            version = _publish(pipeline, publisher, resumed)
     bounds = figures.calibration and calibration_interval(figures.calibration, clicks)
     return {
         "rows": log.rows,
@@ -82,22 +85,22 @@ def _check_log(log: ClickLog, settings: Settings) -> None:
             )
 
 
-def _learner(
+def _pipeline(
     settings: Settings, publisher: Publisher, log: ClickLog, plan: Plan
-) -> tuple["Learner", int | None]:
+) -> tuple["Pipeline", int | None]:
     """Where a trainer would go on from, and the version of a rollback that this takes up."""
     # torch takes seconds, which a bad file need not wait for.
-    from adbandit.learning.guard import Guard, resume
+    from adbandit.publishing import Follower, resume
 
     names = sorted({*settings.features.categorical, *log.categorical})
     features = settings.features.model_copy(update={"categorical": names})
     settings = settings.model_copy(update={"features": features})
-    learner, restored = resume(publisher, settings, on_disk=plan.publish)
-    guard = Guard(publisher, learner)
-    if restored or guard.inherit(settings):
+    pipeline, restored = resume(publisher, settings)
+    follower = Follower(publisher, pipeline)
+    if restored or follower.inherit(settings):
         tell(f"Arm {plan.arm} has a model, which goes on learning; rows it has seen count again.")
-    guard.follow()
-    return learner, guard.resumed
+    follower.follow()
+    return pipeline, follower.resumed
 
 
 def _learn(
@@ -116,7 +119,7 @@ def _learn(
                 done += len(chunk.examples)
                 progress(done / (len(rows) * (plan.epochs or 1)))
 
-        learner.warm_start(examples, plan.epochs, plan.negative_rate)
+        learner.warm_start(examples, plan.epochs, plan.negative_rate, surveyed=True)
 
 
 def _score(
@@ -141,10 +144,10 @@ def _score(
     return tally.quality(), clicks
 
 
-def _publish(learner: "Learner", publisher: Publisher, resumed: int | None) -> int:
-    snapshot = learner.snapshot(publisher.next_version(), time.time())
-    catalog = publisher.save(learner.checkpoint(), snapshot, resumed=resumed)
-    learner.committed()
+def _publish(pipeline: "Pipeline", publisher: Publisher, resumed: int | None) -> int:
+    snapshot = pipeline.learner.snapshot(publisher.next_version(), time.time())
+    snapshot.check()
+    catalog = publisher.save(pipeline.checkpoint(), snapshot, resumed=resumed)
     if catalog.serving != snapshot.version:
         warn(f"version {catalog.serving} is pinned, and serves until `adbandit models unpin`")
     return snapshot.version

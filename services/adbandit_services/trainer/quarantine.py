@@ -9,9 +9,9 @@ from itertools import islice
 
 from adbandit.config import Settings
 from adbandit.events import Record
-from adbandit.learning import Learner
 from adbandit.ranking import Ranker
 from adbandit.stores import Page
+from adbandit.training import Pipeline
 
 logger = logging.getLogger(__name__)
 _LARGE_BYTES = 2**18
@@ -20,7 +20,7 @@ _MOST_KEPT = 10_000
 
 
 class Quarantine:
-    """The places of such events, on this disk. To the learner they are malformed."""
+    """The places of such events, on this disk. To the pipeline they are malformed."""
 
     def __init__(self, arm: str, settings: Settings) -> None:
         self._arm, self._settings = arm, settings
@@ -54,7 +54,7 @@ class Quarantine:
                 self._write([])
 
     def search(self, pages: Iterable[Page]) -> None:
-        """After an error: take in the events that also make a new learner fail, each alone."""
+        """After an error: take in the events that also make a new pipeline fail, each alone."""
         request = {"candidates": [{"id": "a"}], "arm": self._settings.sources(self._arm)[0]}
         _, harmless = Ranker(self._settings).rank(request)
         if harmless is None or self._fails([Record("", 0, harmless.value, 0.0)]):
@@ -80,10 +80,9 @@ class Quarantine:
 
     def _fails(self, records: Sequence[Record]) -> bool:
         try:
-            with closing(Learner(self._arm, self._settings)) as learner:
-                learner.watch()
-                learner.consume(Page(records))
-                learner.checkpoint()
+            with closing(Pipeline(self._arm, self._settings)) as pipeline:
+                pipeline.consume(Page(records))
+                pipeline.checkpoint()
         except Exception:
             return True
         return False

@@ -4,11 +4,13 @@ import logging
 import math
 import time
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 
 from adbandit.config import Settings
 from adbandit.errors import Unavailable
-from adbandit.learning.guard import Guard, resume
+from adbandit.events import Offsets
+from adbandit.publishing import Follower, resume
 from adbandit.schema import Trained
 from adbandit.stores import EventLog, Page, Publisher, replay
 from adbandit.stores.log import PAGE_RECORDS
@@ -30,20 +32,22 @@ class Training:
         self._log = log
         self._rejects = settings.data_dir / "arms" / arm / "malformed.jsonl"
         catalog = publisher.catalog()
-        learner, restored = resume(publisher, settings)
-        self.learner = learner
+        pipeline, restored = resume(publisher, settings)
+        self.pipeline, self.learner = pipeline, (learner := pipeline.learner)
+        for index in publisher.folder.glob("join.db*"):  # of checkpoints in format 1
+            index.unlink()
         self._quarantine = Quarantine(arm, settings)
-        self._offsets = self._saved_offsets = self._tried_offsets = dict(learner.offsets)
-        self._outcomes = Counter(learner.outcomes)
+        self._offsets = self._saved_offsets = self._tried_offsets = dict(pipeline.join.clock.end)
+        self._outcomes = Counter(pipeline.join.tally)
         self._last_event = time.monotonic()
-        self._guard, self._reporter = Guard(publisher, learner), Reporter(settings, learner)
+        self._follower, self._reporter = Follower(publisher, pipeline), Reporter(settings, pipeline)
         self._published: Trained | None = Trained()
         """What the last version had learnt; None if one is owed whatever has been learnt."""
         if any(known.trained == learner.trained for known in catalog.versions):
             self._published = learner.trained.model_copy()
-        if not restored and self._guard.inherit(settings):
+        if not restored and self._follower.inherit(settings):
             self._published = None
-        self._unsaved = self._silent = self._registry_answers = False
+        self._unsaved = self._registry_answers = False
         self._down = frozenset[str]()
         self._follow()
         self._publishes = Schedule(settings.trainer.publish_every, time.monotonic())
@@ -52,10 +56,9 @@ class Training:
     def step(self) -> bool:
         """Returns whether more is waiting."""
         self._publisher.check()
-        if self.learner.unindexed:
-            logger.info("arm %s: rebuilding the click index from the log", self._arm)
-            pages = replay(self._log, *self.learner.unindexed)
-            self.learner.reindex(map(self._quarantine.screen, pages))
+        if self.pipeline.join.needs_rebuilding:
+            logger.info("arm %s: reading the open click window from the log", self._arm)
+            self.pipeline.join.rebuild(self._replay)
         began, behind = time.monotonic(), False
         try:
             behind = self._take_page()
@@ -79,18 +82,17 @@ class Training:
         if self.learner.trained != self._published:
             self._publish()
         elif self._unsaved:
-            self._publisher.save(self.learner.checkpoint(), resumed=self._guard.resumed)
+            self._publisher.save(self.pipeline.checkpoint(), resumed=self._follower.resumed)
         else:
             return
         self._published, self._unsaved = self.learner.trained.model_copy(), False
-        self._guard.resumed, self._saved_offsets = None, self._offsets
-        self.learner.committed()
+        self._follower.resumed, self._saved_offsets = None, self._offsets
         memory.give_back()
 
     def report(self) -> None:
         """Obey the operator, and tell rankers the arm's figures."""
         self._follow()
-        if self._guard.resumed is not None:
+        if self._follower.resumed is not None:
             self.save()
         self._publisher.put_figures(self._reporter.figures().model_dump())
 
@@ -103,7 +105,7 @@ class Training:
         self._quarantine.search(replay(self._log, self._saved_offsets, self._tried_offsets))
 
     def close(self) -> None:
-        self.learner.close()
+        self.pipeline.close()
 
     def _take_page(self) -> bool:
         try:
@@ -121,23 +123,27 @@ class Training:
         if page.records:
             self._last_event = time.monotonic()
         else:
-            self.learner.pause(time.monotonic() - self._last_event)
+            self.pipeline.pause(time.monotonic() - self._last_event)
         return bool(page.behind)
 
     def _follow(self) -> None:
         self._registry_answers = False
-        if self._guard.follow():
+        if self._follower.follow():
             self._published, self._unsaved = self.learner.trained.model_copy(), True
         self._registry_answers = True
 
     def _publish(self) -> None:
         arm, version = self._arm, self._publisher.next_version()
-        snapshot = self.learner.snapshot(version, time.time(), check=False)
-        objection = self._guard.judge(snapshot)
+        snapshot, objection = self.pipeline.propose(
+            version, time.time(), self._publishes.catching_up
+        )
         held = objection.reason if objection else None
-        checkpoint = self.learner.checkpoint()
-        if self._publisher.save(checkpoint, snapshot, held, self._guard.resumed).serving == version:
-            self._guard.serve(snapshot)
+        checkpoint = self.pipeline.checkpoint()
+        if (
+            self._publisher.save(checkpoint, snapshot, held, self._follower.resumed).serving
+            == version
+        ):
+            self._follower.serve(snapshot)
         if objection:
             metrics.HELD.labels(arm, objection.cause).inc()
             logger.error("arm %s: version %d is held back: %s", arm, version, held)
@@ -148,13 +154,10 @@ class Training:
             *(arm, version, snapshot.trained.impressions, snapshot.trained.clicks),
         )
 
-    def _note_silence(self) -> None:
-        silent = self.learner.watch().silence.since is not None
-        if silent != self._silent:
-            news = "no clicks arrive; traffic is set aside" if silent else "clicks arrive again"
-            logger.warning("arm %s: %s", self._arm, news)
-        self._silent = silent
-        metrics.SILENT.labels(self._arm).set(silent)
+    def _replay(self, start: Offsets, until: Offsets) -> Iterator[Page]:
+        for page in replay(self._log, start, until):
+            self._publisher.check()
+            yield self._quarantine.screen(page)
 
     def _note_partitions(self, down: frozenset[str]) -> None:
         if down != self._down:
@@ -165,7 +168,7 @@ class Training:
     def _consume(self, page: Page) -> None:
         screened = self._quarantine.screen(page)
         with self._quarantine.risking(screened) as large:
-            rejects = self.learner.consume(screened)
+            rejects = self.pipeline.consume(screened)
             if large:
                 self.learner.flush()
         if rejects:
@@ -179,9 +182,9 @@ class Training:
         if page.records:
             self._consume(page)
             self._unsaved = True
-            for outcome, count in (self.learner.outcomes - self._outcomes).items():
+            for outcome, count in (self.pipeline.join.tally - self._outcomes).items():
                 metrics.OUTCOMES.labels(arm, outcome).inc(count)
-            self._outcomes = Counter(self.learner.outcomes)
+            self._outcomes = Counter(self.pipeline.join.tally)
         if page.expired:
             metrics.EXPIRED.labels(arm).inc(page.expired)
             logger.error(
@@ -190,7 +193,8 @@ class Training:
                 *(arm, page.expired),
             )
         self._offsets = page.offsets
-        self._note_silence()
+        join = self.pipeline.join
+        metrics.SILENT.labels(arm).set(join.outage.since is not None or join.unconfirmed.silent)
         self._note_partitions(page.down)
         metrics.EVENTS.labels(arm).inc(len(page.records))
         metrics.LAG.labels(arm).set(math.nan if page.down else page.lag)

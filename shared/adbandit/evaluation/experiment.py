@@ -167,6 +167,10 @@ def _warnings(
     if silent := [arm.silent_since for arm in arms.values() if arm.silent_since]:
         since = wording.moment(min(silent))
         yield f"No click has arrived since {since}. That traffic is set aside, not learnt."
+    if any(one.unconfirmed for one in figures.values()):
+        yield wording.UNCONFIRMED
+    skews = {source: ahead for one in figures.values() for source, ahead in one.skews.items()}
+    yield from (wording.skew(source, ahead) for source, ahead in skews.items())
     for name, arm in arms.items():
         if arm.versions and (last := arm.versions[-1]).held:
             yield f"Version {last.version} of {name} is held back: {last.held}."

@@ -2,23 +2,16 @@
 
 from collections.abc import Sequence
 
-import msgspec
-
-from adbandit.events import LoggedCandidate, ServedAd
+from adbandit.events import LoggedCandidate
 from adbandit.ranking.ad_cache import ad_keys
 from adbandit.ranking.scorer import Ads, Scorer, Scores
-from adbandit.schema import FEATURES, Features
-
-
-def read_features(raw: msgspec.Raw) -> Features:
-    """Raises pydantic's ValidationError."""
-    return FEATURES.validator.validate_json(bytes(raw)) or {}
+from adbandit.request import read_features
 
 
 def score_logged(
     scorer: Scorer,
-    context: msgspec.Raw,
-    ads: Sequence[ServedAd | LoggedCandidate],
+    context: bytes,
+    ads: Sequence[LoggedCandidate],
     position: int = 0,
     heads: bool = False,
 ) -> Scores:

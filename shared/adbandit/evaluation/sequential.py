@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 import numpy as np
 from scipy.special import chdtrc
-from xxhash import xxh3_64_intdigest
 
 from adbandit.arrays import Floats
 from adbandit.report.figures import Rate
@@ -15,10 +14,6 @@ MISMATCH = 0.001
 BUCKETS = 4096
 """A user's events all fall into one bucket, so buckets are independent, as users are."""
 _FEWEST_EXPECTED = 10
-
-
-def user_hash(user_id: str | None, request_id: str) -> int:
-    return xxh3_64_intdigest((user_id or request_id).encode())
 
 
 def rate(totals: Floats, bases: Floats) -> Rate:

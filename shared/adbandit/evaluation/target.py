@@ -7,7 +7,7 @@ import numpy as np
 from adbandit.arrays import Floats
 from adbandit.config import ArmSettings
 from adbandit.errors import ConfigError
-from adbandit.ranking import policies
+from adbandit.ranking.policies import make_policy
 from adbandit.ranking.scorer import Scorer, Scores
 from adbandit.snapshot import Snapshot
 
@@ -23,6 +23,7 @@ class Target:
                 f"the policy {arm.policy} needs a model, and arm {name} has none: check --arm and "
                 "--data-dir, or make one with `adbandit train`"
             )
+        self._policy = make_policy(arm)
         self._scorer = Scorer(snapshot, arm) if snapshot else None
 
     def __str__(self) -> str:
@@ -39,8 +40,8 @@ class Target:
         """
         if self._scorer is None:
             views: Floats = np.ones((1, len(bids)))
-            return policies.propensities(self.arm, views, bids, position), None, None
-        top = score(self._scorer, 0, self.arm.policy in policies.SAMPLING_POLICIES)
+            return self._policy.propensities(views, bids, position), None, None
+        top = score(self._scorer, 0, self._policy.samples)
         there = score(self._scorer, position, False) if position else top
-        views = policies.views(self.arm, top.ctr, top.heads)
-        return policies.propensities(self.arm, views, bids, position), top.ctr, there.ctr
+        views = self._policy.views(top.ctr, top.heads)
+        return self._policy.propensities(views, bids, position), top.ctr, there.ctr

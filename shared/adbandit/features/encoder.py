@@ -4,15 +4,12 @@ Each token belongs to a field, and each field has its own prior.
 """
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from types import NoneType
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from pydantic import BaseModel
 
 from adbandit.config.text import fold
-from adbandit.features.numbers import NumberState, Scale, as_float
+from adbandit.features.numbers import NumberState
 from adbandit.features.tokens import (
     CONSTANT,
     FIRST_NAMED_FIELD,
@@ -29,10 +26,9 @@ from adbandit.schema import Features, Value
 _MOST_REMEMBERED = 100_000
 _FOLDED_AT_ONCE = 2**16
 _NAME_PART = re.compile(rf"(?s).{{1,{_FOLDED_AT_ONCE}}}[^\s-]*")
-_SAMPLE = 100
 _FEWEST_FOR_COLUMNS = 8
 _LAST_POSITION = 63
-_CONSTANT = pack(0, CONSTANT, False, 1.0)
+CONSTANT_TOKEN = pack(0, CONSTANT, False, 1.0)
 
 
 class SideState(BaseModel):
@@ -52,8 +48,6 @@ class EncoderState(BaseModel):
 class Side:
     def __init__(self, prefix: str, state: SideState, categorical: Iterable[str]) -> None:
         self.state = state
-        self.samples: dict[str, Counter[float]] = {}
-        """Values of the numbers that have no scale yet."""
         self._prefix = prefix
         self._categorical = frozenset(map(fold, categorical))
         self._features: dict[str, Feature] = {}
@@ -82,39 +76,9 @@ class Side:
         ]
         return list(map(b"".join, zip(*columns, strict=True)))
 
-    def adapt(self, rows: Iterable[Features]) -> None:
-        """Give new features a field, and numbers a scale once enough of them have been seen."""
-        state, fields_before = self.state, self.state.fields
-        columns: defaultdict[str, list[Value]] = defaultdict(list)
-        for row in rows:
-            for spelt, value in row.items():
-                columns[spelt].append(value)
-        new_names: set[str] = set()
-        for spelt, values in columns.items():
-            name, kinds = _folded(spelt), set(map(type, values)) - {NoneType}
-            if name not in state.names and name not in new_names:
-                if not kinds or len(state.names) + len(new_names) >= MOST_NAMES:
-                    continue
-                new_names.add(name)
-            if name in state.numbers or name in self._categorical or kinds <= {str, bool, list}:
-                continue
-            self.samples.setdefault(name, Counter()).update(
-                as_float(v) for v in values if isinstance(v, int | float) and type(v) is not bool
-            )
-        for name in sorted(new_names):
-            state.names[name] = state.fields
-            state.fields += 1
-        for name, counts in sorted(self.samples.items()):
-            if len(counts) > 1 and counts.total() >= _SAMPLE:
-                state.numbers[name] = NumberState(scale=Scale.fit(counts), field=state.fields)
-                state.fields += 3
-                del self.samples[name]
-        if state.fields != fields_before:
-            self._features.clear()
-
     def _new(self, spelt: str, value: Value) -> bytes:
         """Where names keep changing, remembering each would cost more than encoding it."""
-        name = _folded(spelt)
+        name = folded(spelt)
         if len(self._features) >= MOST_NAMES and type(value) in (str, int, float):
             state = self.state
             if not (name in state.names or name in state.numbers or name in self._categorical):
@@ -122,7 +86,7 @@ class Side:
         return self._make(spelt, name).encode(value)
 
     def _feature(self, spelt: str) -> Feature:
-        return self._features.get(spelt) or self._make(spelt, _folded(spelt))
+        return self._features.get(spelt) or self._make(spelt, folded(spelt))
 
     def _make(self, spelt: str, name: str) -> Feature:
         state = self.state
@@ -143,7 +107,7 @@ class Side:
             self._features.clear()
 
 
-def _folded(spelt: str) -> str:
+def folded(spelt: str) -> str:
     """A column headed "Site Id" and the request key "site_id" are one feature."""
     if len(spelt) <= _FOLDED_AT_ONCE:
         return fold(spelt)
@@ -157,33 +121,15 @@ class Encoder:
         self.contexts = Side("c", state.context, state.categorical)
         self.ads = Side("a", state.ad, state.categorical)
 
-    def dump(self) -> dict[str, Any]:
-        """Everything needed to go on adapting, as JSON values."""
-        samples = [
-            {name: list(counts.items()) for name, counts in side.samples.items()}
-            for side in (self.contexts, self.ads)
-        ]
-        return {"state": self.state.model_dump(), "samples": samples}
-
-    @classmethod
-    def load(cls, dumped: Mapping[str, Any], categorical: Iterable[str]) -> "Encoder":
-        """A name that was categorical stays so; `categorical` adds to them."""
-        state = EncoderState.model_validate(dumped["state"])
-        state.categorical = sorted({*state.categorical, *categorical})
-        encoder = cls(state)
-        for side, samples in zip((encoder.contexts, encoder.ads), dumped["samples"], strict=True):
-            side.samples = {name: Counter(dict(counts)) for name, counts in samples.items()}
-        return encoder
-
     def context(self, features: Features, position: int = 0) -> bytes:
-        return context_row(self.contexts.encode(features), position)
+        return CONSTANT_TOKEN + self.contexts.encode(features) + position_token(position)
 
 
-def context_row(tokens: bytes, position: int) -> bytes:
+def position_token(position: int) -> bytes:
     """Position is known only in training; a request is scored as if in position 0."""
-    if position:
-        tokens += pack(key_of(f"p{min(position, _LAST_POSITION)}"), POSITION, False, 1.0)
-    return _CONSTANT + tokens
+    if not position:
+        return b""
+    return pack(key_of(f"p{min(position, _LAST_POSITION)}"), POSITION, False, 1.0)
 
 
 def ad_row(ad_id: str | None, tokens: bytes) -> bytes:

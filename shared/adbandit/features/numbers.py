@@ -8,13 +8,14 @@ from statistics import NormalDist
 import numpy as np
 from pydantic import BaseModel
 
+from adbandit.arrays import Floats
+
 _KNOTS = 9
 _LIMIT = 4.0
-_LARGEST = 1e300  # differences of larger numbers overflow
 
 
 class Scale(BaseModel, frozen=True):
-    """Maps a number to its normal score by quantiles. It is fitted once, since weights follow."""
+    """Maps a number to its normal score by quantiles. Weights follow it, so it seldom changes."""
 
     knots: tuple[float, ...]
     scores: tuple[float, ...]
@@ -22,21 +23,24 @@ class Scale(BaseModel, frozen=True):
     """Values recur, so each one is worth a weight of its own."""
 
     @classmethod
-    def fit(cls, counts: Mapping[float, int]) -> "Scale":
+    def fit(cls, counts: Mapping[float, float]) -> "Scale":
         """`counts` holds at least two distinct values."""
-        values = sorted(counts)
-        # The root keeps one very common value, often zero, from taking up the whole scale.
-        mass = np.sqrt([counts[value] for value in values])
-        ranks = (mass.cumsum() - mass / 2) / mass.sum()
+        values, ranks = _ranked(counts)
         wanted = np.searchsorted(ranks, np.linspace(0.02, 0.98, _KNOTS))
         picks = np.unique(np.minimum(wanted, len(values) - 1))
         if len(picks) < 2:
             picks = np.array([0, len(values) - 1])
         return cls(
             knots=tuple(values[i] for i in picks),
-            scores=tuple(NormalDist().inv_cdf(ranks[i]) for i in picks),
+            scores=tuple(NormalDist().inv_cdf(ranks.item(i)) for i in picks),
             repeats=len(counts) < 0.7 * sum(counts.values()),
         )
+
+    def misfit(self, counts: Mapping[float, float]) -> float:
+        """The largest error in the share of these values that it takes to lie below a knot."""
+        values, ranks = _ranked(counts)
+        found = np.interp(self.knots, values, ranks, left=0, right=1)
+        return float(np.abs(found - [NormalDist().cdf(score) for score in self.scores]).max())
 
     def score(self, value: float) -> float:
         knots, scores = self.knots, self.scores
@@ -57,8 +61,11 @@ class NumberState(BaseModel):
     """The field of the score; those of the coarse and the fine bin follow it."""
 
 
-def as_float(value: float) -> float:
-    return min(max(float(value), -_LARGEST), _LARGEST)
+def _ranked(counts: Mapping[float, float]) -> tuple[list[float], Floats]:
+    values = sorted(counts)
+    # The root keeps one very common value, often zero, from taking up the whole scale.
+    mass = np.sqrt([counts[value] for value in values])
+    return values, (mass.cumsum() - mass / 2) / mass.sum()
 
 
 def spell(value: float, exact: bool) -> str:

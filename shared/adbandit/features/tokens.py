@@ -60,6 +60,10 @@ class Tokens:
         sizes = self.sizes[rows]
         return Tokens(self.items.take(spans(self.starts[rows], sizes)), starts_of(sizes))
 
+    def between(self, start: int, stop: int) -> "Tokens":
+        starts = self.starts[start : stop + 1]
+        return Tokens(self.items[starts[0] : starts[-1]], starts - starts[0])
+
     def sum_rows(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self.starts[:-1], axis=0)
 
@@ -72,7 +76,7 @@ class Tokens:
         return Tokens(self.items.take(chosen), starts_of(sizes))
 
     def crossed_places(self, most: int | None = None) -> Ints:
-        """A row with more than `most` keeps those of the fields that have been known longest."""
+        """A row with more than `most` keeps those of the first fields."""
         chosen: Ints = (self.items["crossed"] != 0).nonzero()[0]
         if most is not None and self.sizes.max(initial=0) > most:
             rows = self.rows[chosen]

@@ -1,4 +1,4 @@
-"""Turning logged events into models."""
+"""From `Outcomes` to weights. It knows nothing of logs, windows, arms' traffic or A/B tests."""
 
 from adbandit.learning.learner import Learner
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from adbandit.arrays import Floats
-from adbandit.learning.state import State
+from adbandit.checkpoint import State
 
 _MOMENTUM, _MEMORY = 0.9, 0.999
 

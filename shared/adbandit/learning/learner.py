@@ -1,286 +1,204 @@
-"""The learner: events in, snapshots and checkpoints out. It does no input or output of its own."""
+"""One model with its encoder: `Outcomes` in, snapshots out."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
-import msgspec
 import numpy as np
 from pydantic import ValidationError
 
-from adbandit.arrays import Floats
+from adbandit.arrays import Floats, Ints
+from adbandit.checkpoint import State
 from adbandit.config import ArmSettings, Settings
 from adbandit.errors import ConfigError, FormatError
-from adbandit.evaluation.scoring import read_features
-from adbandit.events import Batch, Offsets, Record
 from adbandit.features import Encoder, EncoderState, Example
-from adbandit.learning import state
-from adbandit.learning.background import Background
-from adbandit.learning.join import Change, Join
+from adbandit.features.logged import LoggedSide
+from adbandit.features.tokens import MOST_FIELDS
+from adbandit.features.vocabulary import Vocabulary
 from adbandit.learning.model import make_model
-from adbandit.learning.rows import Row, Rows
-from adbandit.learning.watch import Watch
-from adbandit.schema import Features, Trained
+from adbandit.learning.rows import Rows
+from adbandit.outcomes import Outcomes
+from adbandit.request import read_features
+from adbandit.schema import Trained
 from adbandit.snapshot import DeepWeights, Snapshot, WideWeights
 
 _GATHERED = 4096  # rows wait for this many, or for a snapshot: tiny batches learn poorly
 _MOST_BYTES = 8 * 2**20  # of the waiting rows' features
+_YOUNG, _OBSERVED = 10_000, 256  # after so many rows, the vocabulary sees so many of each batch
 
 
 class Learner:
-    """Trains one arm's model. The same calls give the same weights, with or without a restore."""
+    """The same calls give the same weights, with or without a restore between them."""
 
-    def __init__(
-        self,
-        arm: str,
-        settings: Settings,
-        index: Path | None = None,
-        seed: int | None = 0,
-        threaded: bool = False,
-    ):
-        """`index` is the join's SQLite file; without one the click window is kept in memory.
+    def __init__(self, arm: str, settings: Settings, seed: int | None = 0) -> None:
+        self._name, self._arm, self._settings = arm, settings.arms[arm], settings
+        self._rng, self._now = np.random.default_rng(seed), 0.0
+        self.malformed = 0
+        """Rows whose features could not be read, since the caller last set this to 0."""
+        self.adopt(None)
 
-        With `threaded` the network of `hybrid-bayes` learns in a second thread.
-        """
-        self._name, self._arm = arm, settings.arms[arm]
-        self._settings = settings
-        self._rng = np.random.default_rng(seed)
-        self._encoder = Encoder(EncoderState(categorical=sorted(settings.features.categorical)))
-        self._beside = Background(threaded)
-        self._model = make_model(self._arm, self._rng, settings.trainer.device, self._beside)
-        self._join = Join(arm, settings, index)
-        self._waiting: list[Row] = []
-        self._waiting_bytes = 0
-        self._features: dict[bytes, Features] = {}
-        """Those of the waiting rows, by their JSON."""
-        self._watch: Watch | None = None
-        self._inherited_until = -1e12
-        self.trained = Trained()
-        self.rolled_back = self.rolled_back_clicks = 0
-        """Impressions and clicks that were learnt, and then undone by `roll_back`."""
-        self.unindexed: tuple[Offsets, Offsets] | None = None
-        """After a restore: the range of the log to pass through `reindex` before going on."""
+    def adopt(self, snapshot: Snapshot | None) -> None:
+        """Go on from these weights, or from none, and forget all else."""
+        model = make_model(self._arm, self._rng, self._settings.trainer.device)
+        if snapshot:
+            wanted = _outline(self._arm.model, *model.export())
+            if (found := _outline(snapshot.model, snapshot.wide, snapshot.deep)) != wanted:
+                raise ConfigError(f"arm {self._name} is {wanted}, and cannot start from {found}")
+            model.adopt(snapshot.wide, snapshot.deep)
+        self._model, self._waiting, self._waiting_bytes = model, list[Outcomes](), 0
+        self.trained = snapshot.trained.model_copy() if snapshot else Trained()
+        self._begin_with(snapshot.encoder if snapshot else EncoderState())
 
-    @classmethod
-    def restore(
-        cls,
-        checkpoint: bytes,
-        arm: str,
-        settings: Settings,
-        index: Path | None = None,
-        threaded: bool = False,
-    ) -> "Learner":
-        saved = state.load(checkpoint)
-        learner = cls(arm, settings, index, threaded=threaded)
-        try:
-            learner._restore_model(saved)
-            learner._join.restore(saved["join"])
-            learner.trained = Trained.model_validate(saved["trained"])
-            learner._restore_extras(saved)
-        except BaseException:
-            learner.close()
-            raise
-        learner.unindexed = learner._join.unindexed()
-        return learner
-
-    @property
-    def offsets(self) -> Offsets:
-        """Where to read next."""
-        return dict(self._join.progress.end)
-
-    @property
-    def outcomes(self) -> Counter[str]:
-        """What became of the feedback, by kind."""
-        return self._join.outcomes
-
-    def watch(self) -> Watch:
-        """From the first call on, keep the arm's figures and wait out silences in the feedback."""
-        self._watch = self._watch or Watch(self._name, self._settings, self._join)
-        return self._watch
-
-    def reindex(self, batches: Iterable[Batch]) -> None:
-        self._join.reindex(batches)
-        self.unindexed = None
-
-    def consume(self, batch: Batch) -> list[tuple[Record, str]]:
-        """Join and learn. Returns the malformed records, each with the reason."""
-        changes, malformed = self._join.consume(batch)
-        self._learn(self._watch.sift(changes) if self._watch else changes)
-        return malformed
-
-    def pause(self, seconds: float) -> None:
-        """The log has been idle for this long, so a few non-clicks at its end are no outage."""
-        self._learn(self._watch.pause(seconds) if self._watch else [])
+    def learn(self, outcomes: Outcomes, now: float) -> None:
+        """`now` is the log's time."""
+        self._now = now
+        self._count(outcomes, +1)
+        rows = outcomes.take((self._exposures(outcomes) != 0) | (outcomes.clicks != 0))
+        sizes = np.add(*(np.fromiter(map(len, side), int) for side in (rows.context, rows.ad)))
+        pieces = sizes.cumsum() // _MOST_BYTES
+        for piece in np.unique(pieces):
+            self._waiting.append(rows.take(pieces == piece))
+            self._waiting_bytes += int(sizes[pieces == piece].sum())
+            if self._waiting_bytes > _MOST_BYTES:
+                self.flush()
+        if sum(map(len, self._waiting)) >= _GATHERED:
+            self.flush()
 
     def flush(self) -> None:
         """Learn the rows that wait."""
-        rows, self._waiting, self._features, self._waiting_bytes = self._waiting, [], {}, 0
-        if rows:
-            # The join gives late clicks in a run of their own, which would look like a trend.
-            rows = [rows[i] for i in self._rng.permutation(len(rows))]
-            self._model.learn(self._encode(rows, adapt=True), self._join.progress.now)
+        parts, self._waiting, self._waiting_bytes = self._waiting, [], 0
+        if not parts:
+            return
+        rows = Outcomes.join(parts)
+        # The join gives late clicks in a run of their own, which would look like a trend.
+        order = self._rng.permutation(len(rows))
+        self._look_at(rows, order[: max(_OBSERVED, _YOUNG + len(rows) - self.trained.impressions)])
+        contexts = self._logged_contexts.encode_all(rows.context.tolist())
+        ads = self._logged_ads.encode_all(rows.ad.tolist())
+        if None in contexts or None in ads:
+            bad = np.array([None in pair for pair in zip(contexts, ads, strict=True)])
+            self._count(rows.take(bad), -1)
+            self.malformed, order = self.malformed + int(bad.sum()), order[~bad[order]]
+        if len(order):
+            columns = (
+                np.fromiter(contexts, object),
+                rows.position,
+                rows.ad_id,
+                np.fromiter(ads, object),
+            )
+            counts = self._exposures(rows)[order], rows.clicks[order], np.zeros(len(order))
+            encoded = Rows.of(*(column[order].tolist() for column in columns), *counts)
+            self._model.learn(encoded, self._now)
+
+    def survey(self, chunks: Iterable[Sequence[Example]]) -> None:
+        """Look at a whole file's features before `warm_start`, so that its order cannot matter."""
+        for chunk in filter(None, chunks):
+            self._contexts.observe([example.context for example in chunk], np.ones(len(chunk)))
+            self._ads.observe([example.ad for example in chunk], np.ones(len(chunk)))
+        self._update_fields()
 
     def warm_start(
         self,
         examples: Callable[[], Iterable[Sequence[Example]]],
         epochs: int | None = None,
         negative_rate: float = 1.0,
+        surveyed: bool = False,
     ) -> None:
         """Learn from final labels, of whose non-clicks only the share `negative_rate` was kept."""
+        if not surveyed:
+            self.survey(examples())
         for epoch in range(epochs or 1):
-            for chunk in examples():
-                if rows := [_row(example, negative_rate) for example in chunk]:
-                    self._model.learn_final(self._encode(rows, adapt=not epoch), epoch)
+            for chunk in filter(None, examples()):
+                rows = Rows.encode(self._encoder, chunk, negative_rate)
+                self._model.learn_final(rows, epoch)
             self._model.settle(thoroughly=not epoch)
 
     def predict(self, examples: Sequence[Example]) -> Floats:
         """The click probability of each example, in its own position."""
         if not examples:
             return np.zeros(0)
-        return self._model.predict(self._encode([_row(one, 1.0) for one in examples], adapt=False))
+        return self._model.predict(Rows.encode(self._encoder, examples))
 
-    def roll_back(self, snapshot: Snapshot | None) -> None:
-        """Go on from these weights, or from none. What was read since is not read again."""
-        before = self.trained
-        self._adopt(snapshot)
-        # Going forward to a version that was rolled back makes its lessons count again.
-        self.rolled_back = max(self.rolled_back + before.impressions - self.trained.impressions, 0)
-        self.rolled_back_clicks = max(
-            self.rolled_back_clicks + before.clicks - self.trained.clicks, 0
-        )
-
-    def start_from(self, snapshot: Snapshot) -> None:
-        """Begin as another arm's model, which stands for other arms' traffic up to its date."""
-        self._adopt(snapshot)
-        self._inherited_until = snapshot.created
-
-    def snapshot(self, version: int, created: float, check: bool = True) -> Snapshot:
+    def snapshot(self, version: int, created: float, hurried: bool = False) -> Snapshot:
+        """It may have non-finite weights. If `hurried`, work that can wait is left for the next."""
         self.flush()
-        self._model.settle()
+        if not hurried:
+            self._model.settle()
         wide, deep = self._model.export()
         encoder = self._encoder.state.model_copy(deep=True)
-        wide = replace(
-            wide, scales=wide.scales[: encoder.ad.fields, : encoder.context.fields].copy()
-        )
-        trained = self.trained.model_copy()
-        snapshot = Snapshot(version, self._arm.model, created, encoder, wide, deep, trained)
-        if check:
-            snapshot.check()
-        return snapshot
+        scales = wide.scales[: encoder.ad.fields, : encoder.context.fields].copy()
+        wide, trained = replace(wide, scales=scales), self.trained.model_copy()
+        return Snapshot(version, self._arm.model, created, encoder, wide, deep, trained)
 
-    def checkpoint(self) -> bytes:
-        """Weights, optimiser and offsets, to be stored in one write."""
+    def state(self) -> State:
         self.flush()
-        self._join.progress.expire()
-        return state.dump(
-            {
-                "shape": _shape(self._arm),
-                "encoder": self._encoder.dump(),
-                "model": self._model.state(),
-                "rng": self._rng.bit_generator.state,
-                "join": self._join.state(),
-                "trained": self.trained.model_dump(),
-                "rolled_back": self.rolled_back,
-                "rolled_back_clicks": self.rolled_back_clicks,
-                "inherited_until": self._inherited_until,
-                "unpublished": 0,  # unused, but format 1 has it, and older trainers read it
-                "watch": self._watch and self._watch.state(),
-            }
-        )
+        return {
+            "shape": _shape(self._arm),
+            "encoder": self._encoder.state.model_dump(),
+            "vocabulary": {"contexts": self._contexts.state(), "ads": self._ads.state()},
+            "model": self._model.state(),
+            "rng": self._rng.bit_generator.state,
+            "trained": self.trained.model_dump(),
+        }
 
-    def committed(self) -> None:
-        """The last checkpoint is durable, so what lies before its click window may go."""
-        self._join.prune()
-
-    def forget_old_impressions(self) -> None:
-        """For a learner that never checkpoints."""
-        self._join.progress.expire()
-        self._join.prune()
-
-    def close(self) -> None:
-        self._beside.close()
-        self._join.close()
-
-    def _restore_model(self, saved: state.State) -> None:
+    def restore(self, state: State) -> None:
         for key, value in _shape(self._arm).items():
-            if saved["shape"].get(key, value) != value:
+            if state["shape"].get(key, value) != value:
                 raise ConfigError(
                     f"arms.{self._name}.{key} is {value!r}, but the arm has been trained with "
-                    f"{saved['shape'][key]!r}; set it back, or give the new model a new arm"
+                    f"{state['shape'][key]!r}; set it back, or give the new model a new arm"
                 )
         try:
-            self._encoder = Encoder.load(saved["encoder"], self._encoder.state.categorical)
-            self._model.restore(saved["model"])
-            self._rng.bit_generator.state = saved["rng"]
+            self.trained = Trained.model_validate(state["trained"])
+            self._begin_with(EncoderState.model_validate(state["encoder"]))
+            if vocabulary := state["vocabulary"]:
+                self._contexts.restore(vocabulary["contexts"])
+                self._ads.restore(vocabulary["ads"])
+            self._model.restore(state["model"])
+            self._rng.bit_generator.state = state["rng"]
         except (KeyError, ValueError, RuntimeError) as error:
             raise FormatError(f"the checkpoint is incomplete: {error!r}") from None
 
-    def _restore_extras(self, saved: state.State) -> None:
-        self.rolled_back = saved["rolled_back"]
-        self.rolled_back_clicks = saved.get("rolled_back_clicks", 0)
-        self._inherited_until = saved["inherited_until"]
-        if saved["watch"]:
-            self.watch().restore(saved["watch"])
+    def _begin_with(self, state: EncoderState) -> None:
+        """A name that was categorical stays so; the settings add to them."""
+        codes = sorted({*state.categorical, *self._settings.features.categorical})
+        self._encode_by(state.model_copy(update={"categorical": codes}))
+        self._contexts, self._ads = (
+            Vocabulary(side, codes, self.trained.impressions) for side in (state.context, state.ad)
+        )
 
-    def _adopt(self, snapshot: Snapshot | None) -> None:
-        model = make_model(self._arm, self._rng, self._settings.trainer.device, self._beside)
-        encoder = EncoderState()
-        if snapshot:
-            wanted = _outline(self._arm.model, *model.export())
-            if (found := _outline(snapshot.model, snapshot.wide, snapshot.deep)) != wanted:
-                raise ConfigError(f"arm {self._name} is {wanted}, and cannot start from {found}")
-            model.adopt(snapshot.wide, snapshot.deep)
-            encoder = snapshot.encoder.model_copy(deep=True)
-        encoder.categorical = sorted({*encoder.categorical, *self._settings.features.categorical})
-        self._model, self._encoder, self._waiting = model, Encoder(encoder), []
-        self.trained = snapshot.trained.model_copy() if snapshot else Trained()
+    def _encode_by(self, state: EncoderState) -> None:
+        self._encoder = encoder = Encoder(state)
+        self._logged_contexts = LoggedSide(encoder.contexts, read_features, recurring=False)
+        self._logged_ads = LoggedSide(encoder.ads, read_features, recurring=True)
 
-    def _learn(self, changes: Iterable[Change]) -> None:
-        for change in changes:
-            if change.learnt:
-                self._take(change)
-                if self._waiting_bytes > _MOST_BYTES:
-                    self.flush()
-        if len(self._waiting) >= _GATHERED:
-            self.flush()
-
-    def _take(self, change: Change) -> None:
-        impression = change.impression
-        if impression.time <= self._inherited_until and impression.arm != self._name:
-            return
+    def _exposures(self, rows: Outcomes) -> Floats:
         # The Bayesian models wait for clicks still to come; the others' loss allows for them.
-        exposure = change.released if self._arm.bayesian else change.shown
-        if exposure or change.clicked:
-            try:
-                context = self._read(impression.context)
-                ad = self._read(impression.ad.features)
-            except ValidationError:
-                self.outcomes["malformed"] += 1
-                return
-            row = Row(context, impression.ad.id, ad, change.position, exposure, change.clicked)
-            self._waiting.append(row)
-            self._waiting_bytes += len(impression.context) + len(impression.ad.features)
-        self.trained.impressions += change.shown
-        self.trained.clicks += change.clicked
+        return rows.exposure if self._arm.bayesian else rows.shown
 
-    def _read(self, raw: msgspec.Raw) -> Features:
-        if (features := self._features.get(data := bytes(raw))) is None:
-            features = self._features[data] = read_features(raw)
-        return features
+    def _count(self, rows: Outcomes, sign: int) -> None:
+        self.trained.impressions += sign * int(rows.shown.sum())
+        self.trained.clicks += sign * int(rows.clicks.sum())
 
-    def _encode(self, rows: Sequence[Row], adapt: bool) -> Rows:
-        if adapt:
-            self._encoder.contexts.adapt(row.context for row in rows)
-            self._encoder.ads.adapt(row.ad for row in rows)
-        return Rows.encode(self._encoder, rows)
+    def _look_at(self, rows: Outcomes, sample: Ints) -> None:
+        # A slate repeats its context, which must not make each value seem to recur.
+        requests = dict(zip(rows.request_id[sample], rows.context[sample], strict=True))
+        for side, texts in ((self._contexts, requests.values()), (self._ads, rows.ad[sample])):
+            features, weights = [], []
+            for text, count in Counter(texts).items():
+                with suppress(ValidationError):
+                    features.append(read_features(text))
+                    weights.append(count)
+            side.observe(features, np.array(weights, float), len(rows) / len(sample))
+        self._update_fields()
 
-
-def _row(example: Example, negative_rate: float) -> Row:
-    offset = -math.log(negative_rate)  # dropping non-clicks multiplies the odds by 1 / rate
-    context, ad_id, ad, click, position = example
-    return Row(context, ad_id, ad, position, 1.0, click, offset)
+    def _update_fields(self) -> None:
+        moves = [side.update() for side in (self._contexts, self._ads)]
+        if any(one is not None for one in moves):
+            self._model.renumber(*(np.arange(MOST_FIELDS) if m is None else m for m in moves))
+            sides = {"context": self._contexts.fields, "ad": self._ads.fields}
+            self._encode_by(self._encoder.state.model_copy(update=sides))
 
 
 def _shape(arm: ArmSettings) -> dict[str, object]:

@@ -6,13 +6,12 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from adbandit.arrays import Floats
+from adbandit.arrays import Floats, Ints
+from adbandit.checkpoint import State
 from adbandit.config import ArmSettings
 from adbandit.errors import ConfigError
-from adbandit.learning.background import Background
 from adbandit.learning.bayes import BayesModel
 from adbandit.learning.rows import Rows
-from adbandit.learning.state import State
 from adbandit.learning.wide_deep import WideDeepModel
 from adbandit.snapshot import DeepWeights, WideWeights
 
@@ -32,6 +31,9 @@ class Model(Protocol):
     def predict(self, rows: Rows) -> Floats:
         """Click rates, as the ranker computes them from `export`."""
 
+    def renumber(self, contexts: Ints, ads: Ints) -> None:
+        """The fields of each side have new numbers. What was learnt of those now GONE is void."""
+
     def export(self) -> tuple[WideWeights, DeepWeights | None]: ...
 
     def adopt(self, wide: WideWeights, deep: DeepWeights | None) -> None:
@@ -42,11 +44,9 @@ class Model(Protocol):
     def restore(self, state: State) -> None: ...
 
 
-def make_model(
-    arm: ArmSettings, rng: np.random.Generator, device: str, beside: Background
-) -> Model:
+def make_model(arm: ArmSettings, rng: np.random.Generator, device: str) -> Model:
     if arm.bayesian:
-        return BayesModel(arm, rng, _device(device), beside)
+        return BayesModel(arm, rng, _device(device))
     return WideDeepModel(arm, rng, _device(device))
 
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from adbandit.arrays import Floats
+from adbandit.checkpoint import State
 from adbandit.config import ArmSettings
 from adbandit.learning.adam import Adam
 from adbandit.learning.rows import Rows
-from adbandit.learning.state import State
 from adbandit.learning.tables import Table
 from adbandit.snapshot import DeepWeights
 
@@ -37,6 +37,7 @@ class DeepNetwork:
         arrays = [glorot(rng, *shape) for shape in pairwise(sizes)]
         arrays += [np.zeros(size, np.float32) for size in sizes[1:]]
         flat = torch.tensor(np.concatenate([array.ravel() for array in arrays]), device=device)
+        self.size = len(flat)
         self._optimiser = Adam(flat, rate * _LAYER_RATE)
         self._parameters = [
             part.view(array.shape).detach().requires_grad_()  # shares its memory with `flat`

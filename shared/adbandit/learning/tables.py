@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from adbandit.arrays import Floats, Ints
+from adbandit.checkpoint import State
 from adbandit.features import Tokens
-from adbandit.learning.state import State
 
 _MEMORY = 0.999  # Adagrad's sum fades, or a busy feature could never move again
 _UNTRAINED = 0.01  # at the default size, no weight starts out larger

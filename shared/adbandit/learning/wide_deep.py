@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adbandit.arrays import Floats
+from adbandit.arrays import Floats, Ints
+from adbandit.checkpoint import State
 from adbandit.config import ArmSettings
 from adbandit.features.tokens import MOST_FIELDS
 from adbandit.learning.losses import fake_negative_loss, log_loss
 from adbandit.learning.network import DeepNetwork
 from adbandit.learning.rows import Rows
-from adbandit.learning.state import State
 from adbandit.learning.tables import Table
 from adbandit.ranking.scorer import mean_rate
 from adbandit.snapshot import START_LOGIT, DeepWeights, WideWeights
@@ -36,6 +36,9 @@ class WideDeepModel:
 
     def settle(self, thoroughly: bool = False) -> None:
         """Nothing waits: each row is learnt as it comes."""
+
+    def renumber(self, contexts: Ints, ads: Ints) -> None:
+        """Its weights go by tokens alone, and gradient descent soon replaces stale ones."""
 
     @torch.no_grad()
     def predict(self, rows: Rows) -> Floats:

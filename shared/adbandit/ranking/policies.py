@@ -1,13 +1,15 @@
 """From posterior samples to a slate, with the exact chance of each ad's position."""
 
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from adbandit.arrays import Floats, Ints, sigmoid
 from adbandit.config import ArmSettings
+from adbandit.ranking.budget import Budget
+from adbandit.ranking.scorer import Scores
 
-SAMPLING_POLICIES = ("ucb", "thompson")
 _SIDES: tuple[Literal["right"], Literal["left"]] = ("right", "left")
 
 
@@ -20,67 +22,115 @@ class Slate(NamedTuple):
     randomized: bool
 
 
-def upper_bound(arm: ArmSettings, heads: Floats) -> Floats:
-    """The `ucb_rank`-th largest head of each candidate."""
-    place = heads.shape[1] - arm.ucb_rank
-    return np.sort(heads, axis=1)[:, place]  # on rows this short, quicker than partition
+class Policy:
+    """Orders ads by bid x score, with ties broken at random. As it stands, it is `greedy`."""
+
+    samples = False
+    """It needs the heads."""
+
+    def __init__(self, arm: ArmSettings) -> None:
+        self._arm = arm
+
+    def views(self, ctr: Floats, heads: Floats) -> Floats:
+        """(views, candidates): the equally likely scorings, of which it follows one.
+
+        `heads` is (candidates, heads), in logits.
+        """
+        return ctr[None]
+
+    def live_views(self, scores: Scores) -> Floats:
+        """As `views`, in the light of what it has `shown`."""
+        return self.views(scores.ctr, scores.heads)
+
+    def shown(self, scores: Scores, ads: Ints) -> None:
+        """These ads were served by its own choice."""
+
+    def choose(
+        self, views: Floats, bids: Floats, k: int, rng: np.random.Generator, random_share: float = 0
+    ) -> Slate:
+        count = len(bids)
+        view = int(rng.integers(len(views))) if len(views) > 1 else 0
+        values = self._values(views, bids)
+        uniform = random_share + (1 - random_share) * self._uniform_share()
+        draw = rng.random()
+        ads = values[view].argsort()[: -k - 2 : -1]  # one more than the slate, to notice a tie
+        tied = len(set(values[view].take(ads).tolist())) < len(ads)
+        if draw < uniform:
+            ads = rng.permutation(count)
+        elif tied:
+            ads = np.lexsort((rng.random(count), -values[view]))
+        ads = ads[:k]
+        if len(values) == 1 and draw >= uniform and not tied:
+            chances = [1.0] * len(ads)
+        else:
+            chances = _chances(values, ads, np.arange(len(ads))).tolist()
+        mixed = np.array([min((1 - uniform) * chance + uniform / count, 1.0) for chance in chances])
+        return Slate(ads, views[view].take(ads), mixed, draw < random_share)
+
+    def propensities(self, views: Floats, bids: Floats, position: int) -> Floats:
+        """For each candidate, the chance that the policy itself puts it in `position`."""
+        count, uniform = len(bids), self._uniform_share()
+        chances = _chances(self._values(views, bids), np.arange(count), np.full(count, position))
+        return (1 - uniform) * chances + uniform / count
+
+    def _values(self, views: Floats, bids: Floats) -> Floats:
+        return views * bids.astype(views.dtype, copy=False)  # heads are quicker in float32
+
+    def _uniform_share(self) -> float:
+        return 0.0
 
 
-def views(arm: ArmSettings, ctr: Floats, heads: Floats) -> Floats:
-    """(views, candidates): the equally likely scorings, of which the policy follows one.
+class Ucb(Policy):
+    samples = True
 
-    `heads` is (candidates, heads), in logits; only `SAMPLING_POLICIES` read it.
-    """
-    if arm.policy == "thompson":
+    @cached_property
+    def _budget(self) -> Budget:
+        return Budget()
+
+    def upper_bound(self, heads: Floats) -> Floats:
+        """The `ucb_rank`-th largest head of each candidate."""
+        place = heads.shape[1] - self._arm.ucb_rank
+        return np.sort(heads, axis=1)[:, place]  # on rows this short, quicker than partition
+
+    def views(self, ctr: Floats, heads: Floats) -> Floats:
+        return sigmoid(self.upper_bound(heads))[None]
+
+    def live_views(self, scores: Scores) -> Floats:
+        bonuses = self.upper_bound(scores.strays)
+        return sigmoid(scores.logit + bonuses * self._budget.shares(scores))[None]
+
+    def shown(self, scores: Scores, ads: Ints) -> None:
+        self._budget.spend(scores, ads)
+
+
+class Thompson(Policy):
+    samples = True
+
+    def views(self, ctr: Floats, heads: Floats) -> Floats:
         return sigmoid(np.ascontiguousarray(heads.T), heads.dtype)
-    return (sigmoid(upper_bound(arm, heads)) if arm.policy == "ucb" else ctr)[None]
 
 
-def choose(
-    arm: ArmSettings,
-    scorings: Floats,
-    bids: Floats,
-    k: int,
-    rng: np.random.Generator,
-    random_share: float = 0.0,
-) -> Slate:
-    """Order by bid x score, with ties broken at random. `scorings` comes from `views`."""
-    count = len(bids)
-    view = int(rng.integers(len(scorings))) if len(scorings) > 1 else 0
-    values = _values(arm, scorings, bids)
-    uniform = _uniform_share(arm, random_share)
-    draw = rng.random()
-    ads = values[view].argsort()[: -k - 2 : -1]  # one more than the slate, to notice a tie
-    tied = len(set(values[view].take(ads).tolist())) < len(ads)
-    if draw < uniform:
-        ads = rng.permutation(count)
-    elif tied:
-        ads = np.lexsort((rng.random(count), -values[view]))
-    ads = ads[:k]
-    if len(values) == 1 and draw >= uniform and not tied:
-        chances = [1.0] * len(ads)
-    else:
-        chances = _chances(values, ads, np.arange(len(ads))).tolist()
-    mixed = np.array([min((1 - uniform) * chance + uniform / count, 1.0) for chance in chances])
-    return Slate(ads, scorings[view].take(ads), mixed, draw < random_share)
+class Epsilon(Policy):
+    def _uniform_share(self) -> float:
+        return self._arm.epsilon
 
 
-def propensities(arm: ArmSettings, scorings: Floats, bids: Floats, position: int) -> Floats:
-    """For each candidate, the chance that the policy itself puts it in `position`."""
-    count, uniform = len(bids), _uniform_share(arm, 0.0)
-    chances = _chances(_values(arm, scorings, bids), np.arange(count), np.full(count, position))
-    return (1 - uniform) * chances + uniform / count
+class Uniform(Policy):
+    def _uniform_share(self) -> float:
+        return 1.0
 
 
-def _values(arm: ArmSettings, scorings: Floats, bids: Floats) -> Floats:
-    if arm.policy == "passthrough":
+class Passthrough(Policy):
+    def _values(self, views: Floats, bids: Floats) -> Floats:
         return -np.arange(len(bids), dtype=np.float64)[None]
-    return scorings * bids.astype(scorings.dtype, copy=False)  # heads are quicker in float32
 
 
-def _uniform_share(arm: ArmSettings, random_share: float) -> float:
-    own = {"random": 1.0, "epsilon": arm.epsilon}.get(arm.policy, 0.0)
-    return random_share + (1 - random_share) * own
+_BY_NAME = {"greedy": Policy, "ucb": Ucb, "thompson": Thompson, "epsilon": Epsilon}
+_BY_NAME |= {"random": Uniform, "passthrough": Passthrough}
+
+
+def make_policy(arm: ArmSettings) -> Policy:
+    return _BY_NAME[arm.policy](arm)
 
 
 def _chances(values: Floats, ads: Ints, positions: Ints) -> Floats:

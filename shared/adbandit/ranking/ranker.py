@@ -8,16 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from adbandit import events
-from adbandit.arrays import Floats, sigmoid
+from adbandit.arrays import Floats
 from adbandit.config import Settings
 from adbandit.errors import InvalidRequest, Problem
 from adbandit.events import DecisionEvent, LoggedCandidate, Message, ServedAd
 from adbandit.feedback import parse_feedback
-from adbandit.ranking import policies
 from adbandit.ranking.ad_cache import ad_keys
 from adbandit.ranking.auction import second_prices
-from adbandit.ranking.budget import Budget
-from adbandit.ranking.scorer import Ads, Scorer, Scores
+from adbandit.ranking.policies import Policy, make_policy
+from adbandit.ranking.scorer import Ads, Scorer
 from adbandit.ranking.split import Split
 from adbandit.request import Request
 from adbandit.schema import ArmStatus, RankResponse
@@ -32,7 +31,7 @@ class Ranked(NamedTuple):
 
 class _Serving(NamedTuple):
     scorer: Scorer
-    budget: Budget
+    policy: Policy
 
 
 class Ranker:
@@ -54,7 +53,7 @@ class Ranker:
         settings, before = self._settings.arms[arm], self._serving.get(arm)
         snapshot = snapshot or Snapshot.untrained(settings.model)
         scorer = Scorer(snapshot, settings, before.scorer if before else None)
-        self._serving[arm] = _Serving(scorer, Budget())
+        self._serving[arm] = _Serving(scorer, make_policy(settings))
 
     def status(self) -> dict[str, ArmStatus]:
         return {
@@ -108,12 +107,10 @@ class Ranker:
 
     def _decide(self, request: Request, serving: _Serving, decision: DecisionEvent) -> None:
         settings, raw = self._settings, request.raw
-        arm, candidates = settings.arms[decision.arm], raw.candidates
+        policy, candidates = serving.policy, raw.candidates
         # Ineligible ads are scored too, since scoring is what checks their features.
         ads = Ads(request.ids, ad_keys(request.ids, candidates), request.features, request.groups)
-        scores = serving.scorer.score(
-            request.context, ads, arm.policy in policies.SAMPLING_POLICIES
-        )
+        scores = serving.scorer.score(request.context, ads, policy.samples)
         bids: Floats = np.array([candidate.bid for candidate in candidates])
         reserve = settings.reserve_price if raw.reserve_price is None else raw.reserve_price
         if reserve and bids.min() < reserve:
@@ -123,11 +120,11 @@ class Ranker:
             scores, bids = scores.take(eligible), bids[eligible]
             candidates = [candidates[i] for i in eligible]
 
-        views = self._views(decision.arm, serving, scores)
+        views = policy.live_views(scores)
         k = min(raw.k, len(bids))
-        slate = policies.choose(arm, views, bids, k, self._rng, settings.random_share)
-        if arm.policy == "ucb" and not raw.shadow and not slate.randomized:
-            serving.budget.spend(scores, slate.ads)
+        slate = policy.choose(views, bids, k, self._rng, settings.random_share)
+        if not raw.shadow and not slate.randomized:
+            policy.shown(scores, slate.ads)
         prices = second_prices(slate.ads, bids, scores.ctr, reserve)
         decision.randomized = slate.randomized
         decision.ads = [
@@ -148,10 +145,3 @@ class Ranker:
             decision.candidates = [
                 LoggedCandidate(str(c.id), c.bid, c.features) for c in candidates
             ]
-
-    def _views(self, name: str, serving: _Serving, scores: Scores) -> Floats:
-        arm = self._settings.arms[name]
-        if arm.policy != "ucb":
-            return policies.views(arm, scores.ctr, scores.heads)
-        bonuses = policies.upper_bound(arm, scores.strays)
-        return sigmoid(scores.logit + bonuses * serving.budget.shares(scores))[None]

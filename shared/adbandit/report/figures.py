@@ -81,5 +81,9 @@ class Figures(BaseModel):
     """By split."""
     quality: RandomQuality = RandomQuality()
     silent_since: float | None = None
+    unconfirmed: bool = False
+    """Clicks arrive, and `impression` events do not."""
+    skews: dict[str, float] = {}
+    """The seconds by which the times of a `ranker`, or of `feedback`, have lately been ahead."""
     set_aside: int = 0
     rolled_back: int = 0

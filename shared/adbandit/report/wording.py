@@ -9,6 +9,13 @@ from adbandit.report.model import ArmReport, Lift, ModelVersion, Outcome, Report
 _METRICS = {"ctr": "CTR", "revenue": "revenue"}
 
 
+_UNITS = ((86400, "days"), (3600, "hours"), (60, "minutes"))
+UNCONFIRMED = (
+    'Clicks arrive, but no `impression` events, which impressions = "confirmed" needs. They '
+    "are set aside, not learnt, and the click rates shown for this time are too high."
+)
+
+
 class Table(NamedTuple):
     """A column for each arm."""
 
@@ -80,6 +87,19 @@ def lift(found: Lift | None) -> str:
 def calibration(value: float | None, low: float | None, high: float | None) -> str:
     interval = "" if low is None or high is None else f" ({low:.2f} to {high:.2f})"
     return _number(value, ".2f") + interval
+
+
+def skew(source: str, ahead: float) -> str:
+    size, unit = next((s, u) for s, u in _UNITS if abs(ahead) >= 1.5 * s or u == "minutes")
+    amount = f"{abs(ahead) / size:,.1f} {unit}"
+    if source == "ranker":
+        return f"Clock skew: a ranker's clock is {amount} ahead. Its times are not believed."
+    if ahead < 0:
+        return f"Clock skew: feedback is stamped {amount} before its ad was ranked. Is it in UTC?"
+    return (
+        f"Clock skew: feedback is stamped {amount} ahead of its receipt, whose time is used "
+        "instead. Is it in UTC?"
+    )
 
 
 def version_state(version: ModelVersion, serving: int | None, pinned: bool) -> str:

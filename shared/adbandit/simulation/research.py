@@ -8,7 +8,7 @@ import torch
 
 from adbandit.config import ArmSettings
 from adbandit.errors import ConfigError
-from adbandit.ranking import policies
+from adbandit.ranking.policies import make_policy
 from adbandit.schema import Features, RankResponse
 from adbandit.simulation.onehot import OneHot
 from adbandit.simulation.posteriors import POSTERIORS
@@ -47,7 +47,7 @@ class ResearchAgent:
         ctr = self._posterior.predict(matrix)
         if not np.isfinite(ctr).all():
             raise ConfigError(f"the model {self._model} diverged; lower its learning_rate")
-        sampling = self._arm.policy in policies.SAMPLING_POLICIES
+        sampling = make_policy(self._arm).samples
         heads = self._posterior.sample(matrix) if sampling else ctr[None]
         response = respond(self._arm, body, ctr, heads, self._rng)
         if not body.get("shadow"):

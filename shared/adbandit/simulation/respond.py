@@ -7,8 +7,8 @@ from scipy.special import logit
 
 from adbandit.arrays import Floats
 from adbandit.config import ArmSettings
-from adbandit.ranking import policies
 from adbandit.ranking.auction import second_prices
+from adbandit.ranking.policies import make_policy
 from adbandit.schema import RankedAd, RankResponse
 from adbandit.simulation.world import World
 
@@ -22,7 +22,8 @@ def respond(
     candidates = body["candidates"]
     ctr, heads = (x.astype(float).clip(_EDGE, 1 - _EDGE) for x in (ctr, heads.T))
     bids = np.array([candidate.get("bid", 1.0) for candidate in candidates])
-    slate = policies.choose(arm, policies.views(arm, ctr, logit(heads)), bids, body["k"], rng)
+    policy = make_policy(arm)
+    slate = policy.choose(policy.views(ctr, logit(heads)), bids, body["k"], rng)
     prices, spreads = second_prices(slate.ads, bids, ctr, 0.0), heads[slate.ads].std(axis=1)
     ads = [
         RankedAd(

@@ -24,6 +24,8 @@ _SCHEMA = (
 _CHUNK_MESSAGES = 256
 _CHUNK = msgspec.msgpack.Decoder(list[Message])
 _MOST_TRIMMED = 64  # chunks in one append, so that a long-overdue trim does not stall it
+_LONGEST_LEAP = 3600.0
+_EARLIEST = "SELECT min(time) FROM (SELECT time FROM chunks ORDER BY stop {} LIMIT 8)"
 _USED_BYTES = """SELECT (page_count - freelist_count) * page_size
     FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
 
@@ -106,14 +108,18 @@ class SqliteLog:
             yield from ((at, m, taken) for at, m in enumerate(messages, start) if at in span)
 
     def _trim(self, db: sqlite3.Connection, now: float) -> None:
+        # A clock that is far ahead must not delete all, so the last writes have to bear it out.
+        (recent,) = db.execute(_EARLIEST.format("DESC")).fetchone()
+        now = min(now, (recent or now) + _LONGEST_LEAP)
         for _ in range(_MOST_TRIMMED):
-            first = db.execute("SELECT stop, time FROM chunks ORDER BY stop LIMIT 1").fetchone()
+            first = db.execute("SELECT stop FROM chunks ORDER BY stop LIMIT 1").fetchone()
             if first is None:
                 return
-            fresh = first[1] >= now - self._retention
+            # Nor must what it wrote keep all later events for ever.
+            fresh = db.execute(_EARLIEST.format("ASC")).fetchone()[0] >= now - self._retention
             if fresh and db.execute(_USED_BYTES).fetchone()[0] <= self._max_bytes:
                 return
-            db.execute("DELETE FROM chunks WHERE stop = ?", first[:1])
+            db.execute("DELETE FROM chunks WHERE stop = ?", first)
 
 
 def _bounds(db: sqlite3.Connection) -> dict[str, range]:

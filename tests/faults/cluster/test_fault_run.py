@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing, suppress
 import pytest
 
 from adbandit.errors import Unavailable
-from adbandit.learning import Learner
+from adbandit.training import Pipeline
 from tests.faults.cluster.schedule import rounds
 from tests.faults.cluster.servers import Servers
 from tests.faults.cluster.traffic import Ranker, Traffic
@@ -137,10 +137,10 @@ class Run(ExitStack):
         for ranker in self.rankers:
             eventually(lambda r=ranker: not r.process.metric("adbandit_outbox_events"))
         decisions, clicks = eventually(lambda: (found := self.logged())[0] and found)
-        learner = eventually(self.caught_up, 180)
+        pipeline = eventually(self.caught_up, 180)
         report = self.system.start("report", "--json")
         assert report.popen.wait(60) == 0
-        return decisions, clicks, json.loads(report.output)["arms"]["default"], learner
+        return decisions, clicks, json.loads(report.output)["arms"]["default"], pipeline
 
     def logged(self):
         with suppress(Unavailable):
@@ -152,10 +152,10 @@ class Run(ExitStack):
         with suppress(Unavailable), self.system.log() as log:
             ends = {name: held.stop for name, held in log.bounds().items() if held}
             checkpoint = self.registry.checkpoint("default")
-            learner = Learner.restore(checkpoint, "default", self.system.settings)
-            self.callback(learner.close)
+            pipeline = Pipeline.restore(checkpoint, "default", self.system.settings)
+            self.callback(pipeline.close)
             time.sleep(2)  # for its figures
-            return learner.offsets == ends and learner
+            return pipeline.join.clock.end == ends and pipeline
 
 
 def freeze(process):
@@ -172,8 +172,8 @@ def test_no_call_fails_no_order_is_undone_and_everything_counts_once(seed, tmp_p
         for number, round in enumerate(rounds(seed, PASSES), 1):
             print(f"Round {number}")
             run.play(round)
-        decisions, clicks, report, learner = run.finish()
-        promises, outcomes, silence = run.promises, learner.outcomes, learner.watch().silence
+        decisions, clicks, report, pipeline = run.finish()
+        promises, outcomes = run.promises, pipeline.join.tally
         assert not promises.broken
         assert promises.decisions <= decisions <= promises.sent
         assert promises.clicks <= clicks
@@ -182,14 +182,13 @@ def test_no_call_fails_no_order_is_undone_and_everything_counts_once(seed, tmp_p
         assert (report["impressions"], report["clicks"]) == (len(decisions), matched)
         assert outcomes["joined"] + outcomes["early"] == matched
         assert outcomes["unknown"] - outcomes["early"] == len(clicks - decisions)
-        waiting = [change for gap in silence.gaps for change in gap.waiting]
-        aside = silence.dropped + sum(change.shown for change in waiting)
-        assert learner.trained.impressions + learner.rolled_back + aside == len(decisions)
-        clicks_aside = sum(change.clicked for change in waiting)
-        assert learner.trained.clicks + learner.rolled_back_clicks + clicks_aside == matched
+        aside, clicks_aside = pipeline.join.outage.set_aside(least=0)
+        trained, undone = pipeline.learner.trained, pipeline.rolled_back
+        assert trained.impressions + undone.impressions + aside == len(decisions)
+        assert trained.clicks + undone.clicks + clicks_aside == matched
         assert not any("Traceback" in process.output for process in run.system.processes)
         print(
-            f"Seed {seed}: {len(decisions):,} decisions, of which {learner.rolled_back:,} rolled "
+            f"Seed {seed}: {len(decisions):,} decisions, of which {undone.impressions:,} rolled "
             f"back and {aside:,} set aside; {len(clicks):,} clicks, of which "
             f"{len(clicks - decisions)} on lost decisions; "
             f"{outcomes['repeated_decision'] + outcomes['duplicate']:,} repeats counted once"

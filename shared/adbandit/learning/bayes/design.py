@@ -1,177 +1,142 @@
-"""Rows as a sparse matrix: each single feature, and each cross of a context and an ad token.
+"""Rows as a sparse matrix: each single feature, and each cross (docs/model.md, 1).
 
 The same ads come again and again, so the matrix is kept as a product. A term is one context token
 with one ad. It stands for the token's own weight and its crosses with that ad's tokens; the
 constant token stands for the ad's own weights too. A row is a sum of terms, which rows share.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array
-from xxhash import xxh3_64_intdigest
 
 from adbandit.arrays import Array, Floats, Ints
+from adbandit.compiled import compiled
 from adbandit.features import Tokens
-from adbandit.features.tokens import (
-    MOST_CROSSED_AD,
-    MOST_CROSSED_CONTEXT,
-    MOST_FIELDS,
-    TOKEN,
-    cross_halves,
-    single_slots,
-    spans,
-    starts_of,
-)
-from adbandit.learning.bayes.matrix import Matrix
+from adbandit.features.tokens import MOST_CROSSED_AD, MOST_CROSSED_CONTEXT, MOST_FIELDS
 from adbandit.learning.rows import Rows
 
+Arrays: TypeAlias = tuple[Array, ...]
+_MIXER = 0x2545F4914F6CDD1D
 
-@dataclass(frozen=True)
-class Terms:
-    """Term i is the entries `starts[i]:starts[i + 1]`."""
 
-    keys: Array
-    """Hashes, in ascending order."""
-    starts: Ints
-    columns: Ints
-    groups: Ints
-    """ad field x MOST_FIELDS + context field. The weights of a group share one prior."""
-    values: Floats
+class Matrix:
+    """(rows, terms) x (terms, columns), never multiplied out."""
 
-    def take(self, terms: Ints) -> "Terms":
-        sizes = np.diff(self.starts).take(terms)
-        entries = spans(self.starts.take(terms), sizes)
-        parts = self.columns.take(entries), self.groups.take(entries), self.values.take(entries)
-        return Terms(self.keys.take(terms), starts_of(sizes), *parts)
+    def __init__(self, rows: csr_array, terms: csr_array) -> None:
+        self.rows, self.terms = rows, terms
+        self._transposed = rows.T, terms.T
+
+    def by_row(self, weights: Floats) -> Floats:
+        """matrix @ weights"""
+        sums: Floats = self.rows @ (self.terms @ weights)
+        return sums
+
+    def by_column(self, weights: Floats) -> Floats:
+        """weights @ matrix"""
+        rows, terms = self._transposed
+        sums: Floats = terms @ (rows @ weights)
+        return sums
+
+    @cached_property
+    def squared(self) -> "Matrix":
+        """Entry by entry."""
+        factors = self.rows, self.terms
+        return Matrix(*[csr_array((m.data**2, m.indices, m.indptr), m.shape) for m in factors])
 
 
 @dataclass(frozen=True)
 class Design:
-    """Row i is the sum of `values` x `terms[picks]` over `starts[i]:starts[i + 1]`."""
-
+    rows: csr_array
+    """(rows, terms)"""
     starts: Ints
-    picks: Ints
+    """Term i is the entries `starts[i]:starts[i + 1]` of the arrays below."""
+    slots: Ints
+    groups: Ints
+    """ad field x MOST_FIELDS + context field. The weights of a group share one prior."""
     values: Floats
-    terms: Terms
 
     @classmethod
     def of(cls, rows: Rows, bits: int) -> "Design":
-        """Its columns are the slots of the wide table."""
-        contexts, items = rows.contexts, rows.contexts.items
-        crossed, constant = np.zeros((2, len(items)), bool)
-        crossed[contexts.crossed_places(MOST_CROSSED_CONTEXT)] = True
-        constant[contexts.starts[:-1]] = True
-        keys = items["key"] | items["field"].astype(np.uint64) << 32
-        keys += _hashes(rows.ads).take(contexts.rows) * (crossed | constant)
-        keys, example, picks = _distinct(keys)
-        owners = contexts.rows.take(example)
-        singles = _Partners.of(rows.ads, owners, constant[example])
-        crosses = _Partners.of(rows.ads.crossed(MOST_CROSSED_AD), owners, crossed[example])
-        terms = _terms(keys, items.take(example), singles, crosses, bits)
-        return cls(contexts.starts, picks, items["value"].copy(), terms)
-
-    @classmethod
-    def join(cls, parts: Sequence["Design"]) -> "Design":
-        lists = [part.terms for part in parts]
-        listed = Terms(
-            np.concatenate([terms.keys for terms in lists]),
-            _joined([terms.starts for terms in lists]),
-            np.concatenate([terms.columns for terms in lists]),
-            np.concatenate([terms.groups for terms in lists]),
-            np.concatenate([terms.values for terms in lists]),
-        )
-        _, example, renumbered = _distinct(listed.keys)
-        firsts = starts_of(np.array([len(terms.keys) for terms in lists]))
-        return cls(
-            _joined([part.starts for part in parts]),
-            np.concatenate(
-                [renumbered[i:].take(p.picks) for i, p in zip(firsts, parts, strict=False)]
-            ),
-            np.concatenate([part.values for part in parts]),
-            listed.take(example),
-        )
-
-    def __len__(self) -> int:
-        return len(self.starts) - 1
+        contexts, ads, sizes = sides(rows)
+        most = int(sizes.sum())
+        count = len(rows.contexts.items)
+        # NumPy's large arrays are quicker to fill than numba's, as it asks for huge pages.
+        picks, starts = np.empty(count, np.int32), np.zeros(count + 1, np.int32)
+        entries: Arrays = tuple(np.empty(most, kind) for kind in ("i4", "i4", "f4"))
+        known = np.full(1 << (3 * count // 2).bit_length(), -1, np.int32), np.empty(count, np.int64)
+        terms = _factor(contexts, ads, bits, entries, (picks, starts, *known))
+        matrix = csr_array((contexts[4], picks, contexts[0]), (len(rows), terms))
+        return cls(matrix, starts[: terms + 1], *(column[: starts[terms]] for column in entries))
 
     @property
     def size(self) -> int:
         """How many numbers it holds, which is also what a product with it costs."""
-        return len(self.picks) + len(self.terms.columns)
-
-    def renumbered(self, columns: Ints) -> "Design":
-        return replace(self, terms=replace(self.terms, columns=columns))
-
-    def between(self, start: int, stop: int) -> "Design":
-        low, high = self.starts[start], self.starts[stop]
-        used = np.zeros(len(self.terms.keys), bool)
-        used[self.picks[low:high]] = True
-        return Design(
-            self.starts[start : stop + 1] - low,
-            (used.cumsum(dtype=np.int32) - 1).take(self.picks[low:high]),
-            self.values[low:high],
-            self.terms.take(used.nonzero()[0]),
-        )
+        return int(self.rows.nnz) + len(self.slots)
 
     def constants(self) -> Ints:
-        """For each row, the entry of `terms` that is its bias. The next one is its ad's id."""
-        return self.terms.starts.take(self.picks.take(self.starts[:-1]))
+        """For each row, the entry that is its bias. The next one is its ad's id."""
+        entries: Ints = self.starts.take(self.rows.indices.take(self.rows.indptr[:-1]))
+        return entries
 
-    def matrix(self, scales: Floats, width: int) -> Matrix:
-        terms, count = self.terms, len(self.terms.keys)
-        data = scales.take(terms.groups)
-        data *= terms.values
-        return Matrix(
-            csr_array((self.values, self.picks, self.starts.astype(np.int32)), (len(self), count)),
-            csr_array((data, terms.columns, terms.starts.astype(np.int32)), (count, width)),
-        )
+    def matrix(self, scales: Floats, places: Ints) -> Matrix:
+        """`scales` are by group, and `places` has each entry's column."""
+        data, shape = scales.take(self.groups), (len(self.starts) - 1, int(places.max()) + 1)
+        data *= self.values
+        return Matrix(self.rows, csr_array((data, places, self.starts), shape))
 
 
-class _Partners(NamedTuple):
-    """Ad tokens, and the run of them that belongs to each term."""
-
-    items: Array
-    starts: Ints
-    sizes: Ints
-
-    @classmethod
-    def of(cls, ads: Tokens, rows: Ints, wanted: Array) -> "_Partners":
-        return cls(ads.items, ads.starts.take(rows), ads.sizes.take(rows) * wanted)
+def sides(rows: Rows) -> tuple[Arrays, Arrays, Ints]:
+    """The tokens of contexts and ads as plain arrays, and how many entries each row has."""
+    contexts, crossed = _side(rows.contexts, MOST_CROSSED_CONTEXT)
+    ads, ad_crossed = _side(rows.ads, MOST_CROSSED_AD)
+    return contexts, ads, rows.contexts.sizes + rows.ads.sizes + crossed * ad_crossed
 
 
-def _terms(keys: Array, tokens: Array, singles: _Partners, crosses: _Partners, bits: int) -> Terms:
-    """Each term lists its context token, then the ad's single features or its crosses."""
-    starts = starts_of(1 + singles.sizes + crosses.sizes)
-    slots = single_slots(tokens, bits).astype(np.int32)
-    columns, groups = (
-        part.repeat(np.diff(starts)) for part in (slots, tokens["field"].astype(np.int32))
-    )
-    values = np.ones(starts[-1], np.float32)
-    # The constant's slot and field are 0, so these formulas also give the single features.
-    for ads, halves in ((singles, single_slots), (crosses, cross_halves)):
-        places, partners = spans(starts[:-1] + 1, ads.sizes), spans(ads.starts, ads.sizes)
-        columns[places] ^= halves(ads.items, bits).astype(np.int32).take(partners)
-        groups[places] += (ads.items["field"].astype(np.int32) * MOST_FIELDS).take(partners)
-        values[places] = ads.items["value"].copy().take(partners)
-    return Terms(keys, starts, columns, groups, values)
+def _side(tokens: Tokens, most: int) -> tuple[Arrays, Ints]:
+    """Starts, keys, fields, whether crossed, and values; and how many of each row are crossed."""
+    items, crossed = tokens.items, tokens.items["crossed"] != 0
+    if (counts := np.add.reduceat(crossed, tokens.starts[:-1], dtype=int)).max() > most:
+        crossed[:] = False
+        crossed[tokens.crossed_places(most)] = True
+    columns = items["key"].copy(), items["field"].copy(), crossed, items["value"].copy()
+    return (tokens.starts.astype(np.int32), *columns), counts.clip(max=most)
 
 
-def _hashes(ads: Tokens) -> Array:
-    data, ends = ads.items.view(np.uint8).data, (ads.starts * TOKEN.itemsize).tolist()
-    return np.array([xxh3_64_intdigest(data[a:b]) for a, b in pairwise(ends)], np.uint64)
+@compiled
+def _factor(contexts: Arrays, ads: Arrays, bits: int, entries: Arrays, into: Arrays) -> int:
+    """Finds the term of each context token, and lists new terms. Returns how many there are."""
+    (starts, keys, fields, crossed, _), (picks, ends, known, hashes) = contexts, into
+    ad_starts, ad_keys, ad_fields, ad_crossed, ad_values = ads
+    (slots, groups, values), low, size = entries, (1 << bits) - 1, 0
+    ad_bits, mask, terms = ad_values.view(np.uint32), len(known) - 1, 0
+    for row in range(len(starts) - 1):
+        ad = 0
+        for j in range(ad_starts[row], ad_starts[row + 1]):
+            ad = _mixed(ad + ad_keys[j] + (np.int64(ad_bits[j]) << 32) + ad_fields[j])
+        for i in range(starts[row], starts[row + 1]):
+            with_ad = i == starts[row] or crossed[i]
+            term = _mixed(keys[i] + (np.int64(fields[i]) << 32) + ad * with_ad)
+            place = term & mask
+            while known[place] >= 0 and hashes[known[place]] != term:
+                place = (place + 1) & mask
+            if known[place] < 0:
+                slots[size], groups[size], values[size] = keys[i] & low, fields[i], 1
+                # The constant's key and field are 0, so it gives the ad's single features.
+                half, size = (keys[i] & low) | (0 if i == starts[row] else low + 1), size + 1
+                for j in range(ad_starts[row], ad_starts[row + 1] if with_ad else 0):
+                    if i == starts[row] or ad_crossed[j]:
+                        slots[size], values[size] = half ^ (ad_keys[j] & low), ad_values[j]
+                        groups[size], size = ad_fields[j] * MOST_FIELDS + fields[i], size + 1
+                known[place], hashes[terms], ends[terms + 1] = terms, term, size
+                terms += 1
+            picks[i] = known[place]
+    return terms
 
 
-def _distinct(keys: Array) -> tuple[Array, Ints, Ints]:
-    """The distinct keys, a place where each one occurs, and which of them is in each place."""
-    distinct, picks = np.unique(keys, return_inverse=True)  # `return_index` would sort slowly
-    example = np.empty(len(distinct), np.int64)
-    example[picks] = np.arange(len(keys))
-    return distinct, example, picks.astype(np.int32)
-
-
-def _joined(starts: Sequence[Ints]) -> Ints:
-    return starts_of(np.concatenate([np.diff(part) for part in starts]))
+@compiled
+def _mixed(number: int) -> int:
+    number = (number ^ ((number >> 32) & 0xFFFFFFFF)) * _MIXER
+    return number ^ ((number >> 32) & 0xFFFFFFFF)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from adbandit.arrays import Floats, Ints
-from adbandit.learning.bayes.columns import Columns
 from adbandit.learning.bayes.solver import Likelihood
+from adbandit.learning.bayes.weights import Weights
 
 _EPOCHS = 20
 _LONGEST_STEP = 1.5
@@ -32,7 +32,7 @@ class Drifted(NamedTuple):
     speed: float
     """The variance that they gain with each row."""
 
-    def loosen(self, columns: Columns, retired: int) -> None:
+    def loosen(self, columns: Weights, retired: int) -> None:
         """Old evidence says less about a weight that moves, so drift reopens exploration."""
         units = self.units
         columns.precisions[units] = np.minimum(columns.precisions[units], self.precisions)
@@ -42,7 +42,7 @@ class Drifted(NamedTuple):
 
 
 def follow(
-    data: Likelihood, columns: Columns, scale: float, row_columns: Ints, past: Floats
+    data: Likelihood, columns: Weights, scale: float, row_columns: Ints, past: Floats
 ) -> Drifted:
     """Let one group's weights drift, of which each row has one, in `row_columns`.
 

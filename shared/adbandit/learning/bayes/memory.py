@@ -2,53 +2,55 @@
 
 import numpy as np
 
-from adbandit.arrays import Floats
-from adbandit.learning.bayes.design import Design
+from adbandit.arrays import Floats, Ints
+from adbandit.checkpoint import State
 from adbandit.learning.rows import Rows
-from adbandit.learning.state import State
 
 _ENTRIES_A_ROW = 40  # wide rows fill the memory sooner, which bounds its size and a refit's cost
 
 
 class Memory:
     def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._rows: list[Rows] = []
-        self._designs: list[Design] = []
+        self._capacity, self.marked = capacity, 0
+        """The rows before the mark."""
+        self.room = capacity
+        """How many rows fit."""
+        self._parts: list[Rows] = []
         self._drifts: Floats = np.zeros((2, 0), np.float32)
-        self._length = 0
 
     def __len__(self) -> int:
-        return self._length
+        return sum(map(len, self._parts))
 
-    def add(self, rows: Rows, design: Design) -> None:
-        if self._capacity:
-            self._rows.append(rows)
-            self._designs.append(design)
-            self._length += len(rows)
+    def measure(self, entries: float) -> None:
+        """Rows now take so many entries each."""
+        self.room = max(int(self._capacity * min(_ENTRIES_A_ROW / entries, 1)), 1)
 
-    def whole(self) -> tuple[Rows, Design, Floats]:
+    def add(self, rows: Rows) -> None:
+        self._parts.append(rows)
+
+    def whole(self) -> tuple[Rows, Floats]:
         """Also each row's offsets for the drift of the base rate and of its ad, to be updated."""
-        if len(self._rows) > 1:
-            self._rows, self._designs = [Rows.join(self._rows)], [Design.join(self._designs)]
+        if len(self._parts) > 1:
+            self._parts = [Rows.join(self._parts)]
         self._drifts = np.pad(self._drifts, ((0, 0), (0, len(self) - self._drifts.shape[1])))
-        return self._rows[0], self._designs[0], self._drifts
-
-    def excess(self) -> int:
-        """How many of the oldest rows no longer fit."""
-        room = self._capacity * _ENTRIES_A_ROW / self.whole()[1].size
-        return len(self) - max(min(self._capacity, int(len(self) * min(room, 1))), 1)
+        return self._parts[0], self._drifts
 
     def drop(self, count: int) -> None:
-        rows, design, drifts = self.whole()
-        kept = rows.take(np.arange(count, len(rows)))
-        self.restore(kept, design.between(count, len(rows)), drifts[:, count:])
+        self._drifts = self._drifts[:, count:]
+        while count >= len(self._parts[0]):
+            count -= len(self._parts.pop(0))
+        self._parts[0] = self._parts[0].between(count, len(self._parts[0]))
+
+    def renumber(self, contexts: Ints, ads: Ints) -> None:
+        self._parts = [part.renumbered(contexts, ads) for part in self._parts]
 
     def state(self) -> State:
-        if not self._rows:
+        if not self._parts:
             return {}
-        rows, _, drifts = self.whole()
-        return {"rows": rows.state(), "drifts": drifts}
+        rows, drifts = self.whole()
+        return {"rows": rows.state(), "drifts": drifts, "marked": self.marked, "room": self.room}
 
-    def restore(self, rows: Rows, design: Design, drifts: Floats) -> None:
-        self._rows, self._designs, self._drifts, self._length = [rows], [design], drifts, len(rows)
+    def restore(self, state: State) -> None:
+        if state and self._capacity:
+            self._parts, self._drifts = [Rows.from_state(state["rows"])], state["drifts"]
+            self.marked, self.room = state.get("marked", len(self)), state.get("room", self.room)

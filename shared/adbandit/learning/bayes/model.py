@@ -1,21 +1,28 @@
-"""Deciding when the regression is refitted and the network replays."""
+"""`blr` and `hybrid-bayes`, and when they can afford a refit (docs/model.md, "The budget")."""
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from adbandit.arrays import Floats, sigmoid
+from adbandit.arrays import Floats, Ints, sigmoid
+from adbandit.checkpoint import State
 from adbandit.config import ArmSettings
-from adbandit.learning.background import Background
 from adbandit.learning.bayes.regression import Regression
 from adbandit.learning.bayes.residual import Residual
 from adbandit.learning.rows import Rows
-from adbandit.learning.state import State
 from adbandit.snapshot import DeepWeights, WideWeights
 
-_PIECE = 2048  # rows absorbed at once, unless a fifth of the memory is more
-_MOST_DRAWS = 30_000  # rows that the network replays at a refit, unless more than that are new
+_FEWEST_NEW = 1024  # rows between refits, unless a model is to be published
+_PIECE = 2048  # rows of a file that are absorbed at once, unless a fifth of the memory is more
+_MOST_DRAWS = 30_000  # rows that the network replays at a refit
+_LONG_FILE = 300_000  # rows, after which a file is learnt as a stream is
+_LONGEST_WAIT = 2500  # new rows, after which a model is not published without a refit
+_PLENTY = 4096  # rows at once
+_STREAM_DRAWS = 0.3  # of the network for each row, where they are plenty
+_GROWTH, _LONGEST_RUN = 0.6, 200_000  # a stream's priors are fitted when it has grown by either
 
 
 class _Effort(NamedTuple):
@@ -25,37 +32,36 @@ class _Effort(NamedTuple):
     """Rows that the network replays for each new one."""
 
 
-_CATCHING_UP, _FROM_FILE, _PUBLISHING = _Effort(0.5, 1), _Effort(0.15, 6), _Effort(0.08, 12)
-_LONG_FILE = 300_000  # rows, after which new ones are plenty and need no replaying
-_LONGEST_WAIT = 2500  # new rows, after which a model is not published without a refit
+_FROM_FILE, _PUBLISHING = _Effort(0.15, 6), _Effort(0.08, 12)
 
 
 class BayesModel:
-    """A refit costs a pass over the memory, so it waits until enough of the memory is new."""
-
-    def __init__(
-        self, arm: ArmSettings, rng: np.random.Generator, device: torch.device, beside: Background
-    ) -> None:
-        """The regression does not depend on the network, which can so learn `beside` it."""
-        self._beside = beside
+    def __init__(self, arm: ArmSettings, rng: np.random.Generator, device: torch.device) -> None:
         self._wide = Regression(arm, rng)
         self._deep = Residual(arm, rng, device) if arm.has_dropout else None
-        self._fresh = self._from_files = 0
+        self._fresh = self._seen = self._fitted = self._from_files = 0
+        """Rows since the last refit, in all, when the priors were last fitted, and from files."""
         self._time: float | None = None
 
     def learn(self, rows: Rows, now: float) -> None:
         if self._time is not None:
             self._wide.age(min(max(now - self._time, 0), 86400))
         self._time = now
-        self._absorb(rows, _CATCHING_UP)
+        self._stream(rows)
 
     def learn_final(self, rows: Rows, epoch: int) -> None:
         """Each row counts once in the posterior; further epochs only train the network."""
-        if not epoch:
-            self._absorb(rows, _FROM_FILE if self._from_files < _LONG_FILE else _CATCHING_UP)
+        if epoch:
+            if self._deep:
+                self._deep.learn(rows, self._wide.logits(rows), len(rows))
+        elif self._from_files >= _LONG_FILE:
+            self._stream(rows)
+        else:
             self._from_files += len(rows)
-        elif self._deep:
-            self._replay(rows, self._wide.logits(rows), len(rows))
+            for piece in _pieces(rows, max(_PIECE, len(self._wide.memory) // 5)):
+                self._absorb(piece)
+                if self._fresh >= max(_FROM_FILE.share * len(self._wide.memory), _FEWEST_NEW):
+                    self._refit(_FROM_FILE)
 
     def settle(self, thoroughly: bool = False) -> None:
         for _ in range(4 * thoroughly):  # each refit moves the priors one step
@@ -64,50 +70,66 @@ class BayesModel:
             self._refit(_PUBLISHING)
 
     def predict(self, rows: Rows) -> Floats:
-        self._beside.wait()
         return sigmoid(self._wide.logits(rows) + (self._deep.logits(rows) if self._deep else 0))
 
+    def renumber(self, contexts: Ints, ads: Ints) -> None:
+        self._wide.renumber(contexts, ads)
+
     def export(self) -> tuple[WideWeights, DeepWeights | None]:
-        self._beside.wait()
         return self._wide.export(), self._deep.export() if self._deep else None
 
     def adopt(self, wide: WideWeights, deep: DeepWeights | None) -> None:
         self._wide.adopt(wide)
         if self._deep and deep:
             self._deep.adopt(deep)
-        self._fresh = 0
+        self._seen = self._fitted = _LONGEST_RUN  # its priors are fitted already
 
     def state(self) -> State:
-        self._beside.wait()
-        deep = self._deep.state() if self._deep else {}
-        return {"wide": self._wide.state(), "deep": deep, "fresh": self._fresh, "time": self._time}
+        parts = {"wide": self._wide.state(), "deep": self._deep.state() if self._deep else {}}
+        counts = {"fresh": self._fresh, "seen": self._seen, "fitted": self._fitted}
+        return parts | counts | {"time": self._time}
 
     def restore(self, state: State) -> None:
         self._wide.restore(state["wide"])
         if self._deep:
             self._deep.restore(state["deep"])
         self._fresh, self._time = state["fresh"], state["time"]
+        self._seen, self._fitted = (
+            state.get(n, len(self._wide.memory)) for n in ("seen", "fitted")
+        )
 
-    def _absorb(self, rows: Rows, effort: _Effort) -> None:
-        size = max(_PIECE, len(self._wide.memory) // 5)
-        for picks in np.array_split(np.arange(len(rows)), -(-len(rows) // size)):
-            piece = rows.take(picks)
-            before = self._wide.absorb(piece)
-            if self._deep:
-                self._beside.run(self._deep.judge, piece, before)
-            self._fresh += len(piece)
-            if self._fresh >= max(effort.share * len(self._wide.memory), _PIECE / 2):
-                self._refit(effort)
+    def _stream(self, rows: Rows) -> None:
+        """No refit, so the cost of a row is fixed."""
+        logits = []
+        for piece in _pieces(rows, max(_PIECE, self._seen // 4)):
+            logits.append(self._absorb(piece))
+            due = min(max(_GROWTH * self._fitted, _FEWEST_NEW), _LONGEST_RUN)
+            if self._seen >= self._fitted + due and self._wide.memory:
+                self._wide.fit_priors(piece)
+                self._fitted = self._seen
+        if self._deep and len(rows) >= _PLENTY:
+            draws = len(rows) * _STREAM_DRAWS * self._deep.cheapness
+            self._deep.learn(rows, np.concatenate(logits), int(draws))
+
+    def _absorb(self, rows: Rows) -> Floats:
+        before = self._wide.absorb(rows)
+        if self._deep:
+            self._deep.judge(rows, before)
+        self._fresh, self._seen = self._fresh + len(rows), self._seen + len(rows)
+        return before
 
     def _refit(self, effort: _Effort) -> None:
-        fresh, self._fresh = self._fresh, 0
+        fresh, self._fresh, self._fitted = self._fresh, 0, self._seen
         if not self._wide.memory:
             return
         logits = self._wide.refit()
-        draws = int(min(effort.replays * fresh, max(fresh, _MOST_DRAWS)))
-        self._replay(self._wide.memory.whole()[0], logits, draws)
-
-    def _replay(self, rows: Rows, logits: Floats, draws: int) -> None:
         if self._deep:
-            self._beside.wait()  # or copies of the memory would pile up behind a slow network
-            self._beside.run(self._deep.learn, rows, logits, draws)
+            draws = min(effort.replays * fresh, _MOST_DRAWS)
+            if fresh > _MOST_DRAWS and not self._from_files:  # it has learnt from the stream
+                draws *= _STREAM_DRAWS * self._deep.cheapness
+            self._deep.learn(self._wide.memory.whole()[0], logits, int(draws))
+
+
+def _pieces(rows: Rows, most: int) -> Iterator[Rows]:
+    ends = np.linspace(0, len(rows), -(-len(rows) // most) + 1).astype(int).tolist()
+    return (rows.between(start, stop) for start, stop in pairwise(ends))

@@ -3,9 +3,12 @@
 import numpy as np
 
 from adbandit.arrays import Floats, Ints
+from adbandit.checkpoint import State
 from adbandit.config import ArmSettings
 from adbandit.features.tokens import CONSTANT, ID, MOST_FIELDS, OTHER, POSITION
-from adbandit.learning.state import State
+from adbandit.features.vocabulary import GONE
+from adbandit.learning.bayes.weights import Weights
+from adbandit.learning.rows import Rows
 
 BIAS_GROUP = CONSTANT
 ID_GROUP = ID * MOST_FIELDS
@@ -16,6 +19,13 @@ _DAMPING = 0.7  # groups that overlap would overshoot together
 _LEAST_ID_VARIANCE = 0.35
 
 
+def renumbered(groups: Ints, contexts: Ints, ads: Ints) -> Ints:
+    """GONE where either field is."""
+    ad, context = ads[groups // MOST_FIELDS], contexts[groups % MOST_FIELDS]
+    moved = np.where((ad == GONE) | (context == GONE), GONE, ad * MOST_FIELDS + context)
+    return moved.astype(np.int32)
+
+
 class Priors:
     def __init__(self, arm: ArmSettings) -> None:
         self._variance, self._adaptive = arm.prior_variance, arm.learn_priors
@@ -24,35 +34,33 @@ class Priors:
         self._groups: Ints = np.zeros(0, np.int32)
         self._next: Floats = np.zeros(0, np.float32)
 
-    def admit(self, groups: Ints) -> None:
-        if (new := np.unique(groups[self.scales.take(groups) == 0])).size:
-            self._groups = np.concatenate([self._groups, new])
-            first = np.sqrt(self._expected()[-len(new) :]).astype(np.float32)
-            self.scales[new] = first
-            self._next = np.concatenate([self._next, first])
+    def admit(self, new: Ints, rows: Rows) -> None:
+        self._groups = np.concatenate([self._groups, new])
+        self.scales[new] = first = np.sqrt(self._expected(rows)[-len(new) :]).astype(np.float32)
+        self._next = np.concatenate([self._next, first])
 
-    def propose(self, groups: Ints, means: Floats, learnt: Floats, alone: Floats) -> None:
-        """One Fisher scoring step on the log variances, from weights at their posterior mode.
+    def propose(self, weights: Weights, learnt: Floats, rows: Rows) -> None:
+        """Equation 8: one Fisher scoring step on the log variances.
 
         `learnt` is the share of each weight's prior variance that the data have removed. Under
         the right prior, the squared means of a group add up to the same as these shares.
-        `alone` is that share if the other weights were known; it sizes the step.
         """
-        if not self._adaptive:
-            return
+        # That share if the other weights were known; it sizes the step.
+        alone, groups = weights.precisions / (1 + weights.precisions), weights.groups.astype(int)
         excess, evidence = (
             np.bincount(groups, terms, self._groups.max() + 1)[self._groups]
-            for terms in (means**2 - learnt, alone**2)
+            for terms in (weights.means**2 - learnt, alone**2)
         )
+        expected = self._expected(rows)
         logs = 2 * np.log(self.scales[self._groups], dtype=np.float64)
         # The hyperprior is normal in the log variance, around what we would expect.
         pull = np.where(self._groups == ID_GROUP, 1.0, 0.25)
-        step = (excess / 2 - pull * (logs - np.log(self._expected()))) / (evidence / 2 + pull)
+        step = (excess / 2 - pull * (logs - np.log(expected))) / (evidence / 2 + pull)
         fitted = np.exp(logs + np.clip(step * _DAMPING, -1, 1))
         # New ads must stay worth a try, however alike the known ones are.
         least = np.where(self._groups == ID_GROUP, _LEAST_ID_VARIANCE * self._variance, 1e-6)
         fixed = np.isin(self._groups, (BIAS_GROUP, POSITION))
-        variances = np.where(fixed, self._expected(), np.clip(fitted, least, 9.0))
+        variances = np.where(fixed, expected, np.clip(fitted, least, 9.0))
         self._next = np.sqrt(variances).astype(np.float32)
 
     def advance(self, groups: Ints) -> Floats:
@@ -60,6 +68,11 @@ class Priors:
         before = self.scales.take(groups)
         self.scales[self._groups] = self._next
         return np.divide(self.scales.take(groups), before, np.ones_like(before), where=before > 0)
+
+    def renumber(self, contexts: Ints, ads: Ints) -> None:
+        state, groups = self.state(), renumbered(self._groups, contexts, ads)
+        self.scales[self._groups] = 0
+        self.restore({name: v[groups != GONE] for name, v in (state | {"groups": groups}).items()})
 
     def adopt(self, scales: Floats) -> None:
         ad, context = np.nonzero(scales)
@@ -73,19 +86,21 @@ class Priors:
         self._groups, self._next = state["groups"], state["next"]
         self.scales[self._groups] = state["scales"]
 
-    def _expected(self) -> Floats:
-        """Variances before any data. Each kind of feature shares a fixed total among its groups."""
+    def _expected(self, rows: Rows) -> Floats:
+        """Equation 7: each kind of feature shares a total among the groups that a row has."""
         if not self._adaptive:
             return np.full(len(self._groups), self._variance)
         ad, context = np.divmod(self._groups, MOST_FIELDS)
-        variances = np.zeros(len(self._groups))
+        variances, (of_contexts, of_ads) = np.zeros(len(self._groups)), rows.presence()
+        of_ads[0] = 1
+        present = of_ads[ad] * of_contexts[context]
         for kind, total in (
             (ad == 0, 0.5),
             (context == 0, 0.3),
             ((ad == ID) & (context > 0), 0.15),
             ((ad > ID) & (context > 0), 0.3),
         ):
-            variances[kind] = total / max(kind.sum(), 3)
+            variances[kind] = total / max(present[kind].sum(), 3)
         variances[self._groups == ID_GROUP] = _LEAST_ID_VARIANCE
         variances *= self._variance
         variances[self._groups == POSITION] = 1.0

@@ -1,24 +1,26 @@
-"""Bayesian logistic regression with a diagonal Laplace posterior (Chapelle and Li 2011).
+"""Bayesian logistic regression with a diagonal Laplace posterior (docs/model.md, 2-6).
 
-New rows are absorbed at once by the online update. That update forgets how weights depend on each
-other, so recent rows stay in a memory, and `refit` finds the joint mode over them. Rows that leave
-the memory live on as a diagonal normal.
+New rows go through a filter at once. The filter forgets how weights depend on each other, so recent
+rows stay in a memory, and `refit` finds the joint mode over them. Rows that leave the memory live
+on as a second diagonal normal.
 """
 
 import numpy as np
 
-from adbandit.arrays import Floats
+from adbandit.arrays import Floats, Ints
+from adbandit.checkpoint import State
 from adbandit.config import ArmSettings
 from adbandit.features.tokens import MOST_FIELDS
-from adbandit.learning.bayes.columns import Columns
+from adbandit.features.vocabulary import GONE
 from adbandit.learning.bayes.design import Design
 from adbandit.learning.bayes.drift import Drifted, follow
+from adbandit.learning.bayes.filter import filter_rows
 from adbandit.learning.bayes.forgetting import forgetting_rate
 from adbandit.learning.bayes.memory import Memory
-from adbandit.learning.bayes.priors import BIAS_GROUP, ID_GROUP, Priors
+from adbandit.learning.bayes.priors import BIAS_GROUP, ID_GROUP, NO_GROUP, Priors, renumbered
 from adbandit.learning.bayes.solver import Likelihood, find_mode, learnt_shares
+from adbandit.learning.bayes.weights import Table, Weights
 from adbandit.learning.rows import Rows
-from adbandit.learning.state import State
 from adbandit.snapshot import START_LOGIT, WideWeights
 
 _MOST_PRECISION = 2000.0  # of a weight in logits, so that no history is too long to outweigh
@@ -29,125 +31,184 @@ class Regression:
     def __init__(self, arm: ArmSettings, rng: np.random.Generator) -> None:
         self._arm = arm
         self._bits, self._adaptive, self._rng = arm.hash_bits, arm.learn_priors, rng
-        self._columns = Columns(arm.hash_bits)
-        self._priors = Priors(arm)
+        self._table, self._priors = Table(arm.hash_bits), Priors(arm)
         self.memory = Memory(arm.replay_rows)
 
     def logits(self, rows: Rows) -> Floats:
         design = Design.of(rows, self._bits)
-        design = design.renumbered(self._columns.find(design.terms.columns) + 1)
-        means = np.concatenate([np.zeros(1, np.float32), self._columns.means])
-        logits = design.matrix(self._priors.scales, len(means)).by_row(means)
-        return logits + rows.offsets + START_LOGIT
+        means = self._table.buckets["mean"][design.slots]
+        return self._likelihood(rows, design, np.arange(len(means), dtype=np.int32)).logits(means)
 
     def absorb(self, rows: Rows) -> Floats:
         """Returns the rows' logits from before they were learnt."""
-        columns, design = self._columns, Design.of(rows, self._bits)
-        self._priors.admit(design.terms.groups)
-        design = columns.admit(design)
-        used = np.zeros(len(columns), bool)
-        used[design.terms.columns] = True
-        local = design.renumbered((used.cumsum(dtype=np.int32) - 1).take(design.terms.columns))
-        means, precisions = columns.means[used], columns.precisions[used]
-        matrix = local.matrix(self._priors.scales, len(means))
-        data = Likelihood(matrix, rows.offsets + START_LOGIT, rows.exposures, rows.clicks)
-        columns.means[used], logits = find_mode(data, 1 + precisions, means, means)
-        columns.precisions[used] += data.precisions(data.derivatives(logits)[1])
-        self.memory.add(rows, design)
-        return data.logits(means)
+        if not self._arm.replay_rows:
+            return self._absorb_as_one_batch(rows)
+        memory = self.memory
+        if not memory:
+            memory.measure(Design.of(rows, self._bits).size / len(rows))
+        # With no refit to retire them, old rows are left to the filter as it was after them.
+        if len(memory) - memory.marked >= memory.room / 2:
+            if len(memory) > memory.room and memory.marked:
+                self._table.retire_to_mark()
+                memory.drop(memory.marked)
+            self._table.mark()
+            memory.marked = len(memory)
+        memory.add(rows)
+        return filter_rows(rows, self._table, self._priors)
+
+    def fit_priors(self, rows: Rows) -> None:
+        """One step from the filter alone, at a small share of a refit's cost. `rows` are recent."""
+        if self._adaptive:
+            weights = self._table.read()
+            self._priors.propose(weights, _learnt_alone(weights), rows)
+            weights.rescale(self._priors.advance(weights.groups))
+            self._write(weights)
 
     def refit(self) -> Floats:
         """Returns, for each row left in the memory, its logit had it been left out of the fit."""
-        columns, priors = self._columns, self._priors
-        rows, design, drifts = self.memory.whole()
-        leaving = self.memory.excess()
-        columns.rescale(priors.advance(columns.groups))
-        offsets = rows.offsets + START_LOGIT + drifts.sum(axis=0)
-        matrix = design.matrix(priors.scales, len(columns))
-        data = Likelihood(matrix, offsets, rows.exposures, rows.clicks)
-        walks = self._allow_for_change(data, leaving) if self._adaptive else []
+        everything, priors, memory = self._table.read(), self._priors, self.memory
+        rows, drifts = memory.whole()
+        design = Design.of(rows, self._bits)
+        memory.measure(design.size / len(rows))
+        leaving = max(len(rows) - memory.room, 0)
+        ratios, means = priors.advance(everything.groups), everything.means
+        everything.rescale(ratios)
+        everything.means = means / ratios  # the last mode is the best start
+        # Only the weights that these rows use need solving for.
+        used, places = _in_use(self._table.find(design.slots), len(everything))
+        weights, data = everything.take(used), self._likelihood(rows, design, places)
+        data.offsets += drifts.sum(axis=0)
+        walks = self._follow(data, weights, design, places) if self._adaptive else []
+        kept = _forget(data, weights, leaving) if self._adaptive else 1.0
+        for part in (everything, weights):
+            part.fade(kept)
+        everything.means, everything.precisions[:] = everything.centres(), everything.old_precisions
 
-        old = 1 + columns.old_precisions
-        centre = columns.old_shifts / old - columns.anchors
-        columns.means, logits = find_mode(data, old, centre, columns.means)
+        old = 1 + weights.old_precisions
+        weights.means, logits = find_mode(data, old, weights.centres(), weights.means)
         residuals, curvature = data.derivatives(logits)
-        columns.precisions = columns.old_precisions + data.precisions(curvature)
+        weights.precisions = weights.old_precisions + data.precisions(curvature)
         if self._adaptive:
-            learnt = learnt_shares(data, curvature, old, self._rng)
-            alone = columns.precisions / (1 + columns.precisions)
-            priors.propose(columns.groups, columns.means, learnt, alone)
-        pull = residuals * data.variances(1 / (1 + columns.precisions))
+            everything.put(used, weights)
+            learnt = _learnt_alone(everything)
+            learnt[used] = learnt_shares(data, curvature, old, self._rng)
+            priors.propose(everything, learnt, rows)
+        pull = residuals * data.variances(1 / (1 + weights.precisions))
         held_out: Floats = logits - pull / (1 + np.abs(pull) / 2)
 
         if leaving:
-            self._retire(design.between(0, leaving), residuals[:leaving], curvature[:leaving])
+            oldest = np.arange(len(rows)) < leaving
+            _retire(data, weights, residuals * oldest, curvature * oldest)
+            memory.drop(leaving)
         for walk in walks:
-            walk.loosen(columns, leaving)
+            walk.loosen(weights, leaving)
+        everything.put(used, weights)
+        if self._adaptive:
+            everything.cap(_MOST_PRECISION * priors.scales.take(everything.groups) ** 2)
+        self._write(everything)
         return held_out[leaving:]
 
     def age(self, seconds: float) -> None:
         if self._adaptive:
-            self._columns.fade(0.5 ** (seconds / _HALF_LIFE))
+            self._table.fade(0.5 ** (seconds / _HALF_LIFE))
+
+    def renumber(self, contexts: Ints, ads: Ints) -> None:
+        self.memory.renumber(contexts, ads)
+        self._priors.renumber(contexts, ads)
+        weights = self._table.read()
+        weights.groups = renumbered(weights.groups, contexts, ads)
+        gone = weights.groups == GONE
+        for values in vars(weights).values():
+            values[gone] = 0
+        weights.groups[gone] = NO_GROUP
+        self._write(weights)
+        if self.memory:  # where rows are too wide to cross in full, others may now be crossed
+            filter_rows(self.memory.whole()[0], self._table, self._priors, learn=False)
 
     def export(self) -> WideWeights:
-        columns = self._columns
-        scales = self._priors.scales.reshape(MOST_FIELDS, MOST_FIELDS)
-        variances = 1 / (1 + columns.precisions)
-        return WideWeights(self._bits, True, scales, columns.slots, columns.means.copy(), variances)
+        table, scales = self._table, self._priors.scales.reshape(MOST_FIELDS, MOST_FIELDS)
+        used = table.buckets.take(slots := table.slots[: table.count].copy())
+        means, variances = used["mean"].copy(), 1 / (1 + used["precision"])
+        return WideWeights(self._bits, True, scales, slots, means, variances)
 
     def adopt(self, wide: WideWeights) -> None:
-        self._columns, self._priors = Columns(self._bits), Priors(self._arm)
-        self._columns.adopt(wide.slots, wide.means, 1 / wide.variances - 1)
+        self._table.adopt(wide.slots, NO_GROUP, wide.means, 1 / wide.variances - 1)
         self._priors.adopt(wide.scales)
-        self.memory = Memory(self._arm.replay_rows)
 
     def state(self) -> State:
         return {
-            "columns": self._columns.state(),
+            "columns": self._table.state(),
             "priors": self._priors.state(),
             "memory": self.memory.state(),
         }
 
     def restore(self, state: State) -> None:
-        self._columns.restore(state["columns"])
+        self._table.restore(state["columns"])
         self._priors.restore(state["priors"])
-        if not state["memory"]:
-            return
-        rows = Rows.from_state(state["memory"]["rows"])
-        design = Design.of(rows, self._bits)
-        design = design.renumbered(self._columns.find(design.terms.columns))
-        self.memory.restore(rows, design, state["memory"]["drifts"])
+        self.memory.restore(state["memory"])
 
-    def _allow_for_change(self, data: Likelihood, leaving: int) -> list[Drifted]:
-        """The base rate and each ad's own rate may drift. If more moves, old rows lose weight."""
-        columns, (rows, design, drifts) = self._columns, self.memory.whole()
-        terms, constants = design.terms, design.constants()
-        walks = [
-            follow(data, columns, float(self._priors.scales[group]), terms.columns[entries], past)
+    def _write(self, weights: Weights) -> None:
+        self._table.write(weights)
+        self.memory.marked = len(self.memory)
+
+    def _likelihood(self, rows: Rows, design: Design, places: Ints) -> Likelihood:
+        matrix = design.matrix(self._priors.scales, places)
+        return Likelihood(matrix, rows.offsets + START_LOGIT, rows.exposures, rows.clicks)
+
+    def _absorb_as_one_batch(self, rows: Rows) -> Floats:
+        """The online algorithm of Chapelle and Li (2011), for an arm with no memory."""
+        before = filter_rows(rows, self._table, self._priors, learn=False)
+        design, buckets = Design.of(rows, self._bits), self._table.buckets
+        slots, places = np.unique(design.slots, return_inverse=True)
+        data, means = (
+            self._likelihood(rows, design, places.astype(np.int32)),
+            buckets["mean"][slots],
+        )
+        buckets["mean"][slots], logits = find_mode(
+            data, 1 + buckets["precision"][slots], means, means
+        )
+        buckets["precision"][slots] += data.precisions(data.derivatives(logits)[1])
+        return before
+
+    def _follow(
+        self, data: Likelihood, weights: Weights, design: Design, places: Ints
+    ) -> list[Drifted]:
+        """The base rate and each ad's own rate may drift."""
+        drifts, constants = self.memory.whole()[1], design.constants()
+        return [
+            follow(data, weights, float(self._priors.scales[group]), places[entries], past)
             for group, entries, past in (
                 (BIAS_GROUP, constants, drifts[0]),
                 (ID_GROUP, constants + 1, drifts[1]),
             )
-            if terms.values[entries].any()
+            if design.values[entries].any()
         ]
-        of_ads = (columns.groups >= MOST_FIELDS) & (columns.groups != ID_GROUP)
-        if rate := forgetting_rate(data, data.logits(columns.means), of_ads):
-            weights = np.exp(np.linspace(-rate, 0, len(rows), dtype=np.float32))
-            data.exposures, data.clicks = rows.exposures * weights, rows.clicks * weights
-            columns.fade(float(np.exp(-rate * leaving / len(rows))))
-        return walks
 
-    def _retire(self, design: Design, residuals: Floats, curvature: Floats) -> None:
-        """Replace the oldest rows by a diagonal normal with the same slope at the mode."""
-        columns = self._columns
-        matrix = design.matrix(self._priors.scales, len(columns))
-        slope = matrix.by_column(residuals)
-        precisions = matrix.squared.by_column(curvature)
-        columns.old_precisions += precisions
-        columns.old_shifts += precisions * (columns.means + columns.anchors) + slope
-        if self._adaptive:
-            in_logits = columns.old_precisions / _MOST_PRECISION
-            squares = self._priors.scales.take(columns.groups) ** 2
-            capped = (in_logits > squares) & (squares > 0)
-            columns.fade(np.divide(squares, in_logits, np.ones_like(squares), where=capped))
-        self.memory.drop(len(design))
+
+def _learnt_alone(weights: Weights) -> Floats:
+    shares: Floats = weights.precisions / (1 + weights.precisions)
+    return shares
+
+
+def _in_use(places: Ints, count: int) -> tuple[Ints, Ints]:
+    """The places that occur, and `places` numbered among those."""
+    used = np.zeros(count, bool)
+    used[places] = True
+    return np.flatnonzero(used), (used.cumsum(dtype=np.int32) - 1).take(places)
+
+
+def _forget(data: Likelihood, weights: Weights, leaving: int) -> float:
+    """If more than the rates of ads moves, old rows lose weight. Returns what retired ones keep."""
+    of_ads = (weights.groups >= MOST_FIELDS) & (weights.groups != ID_GROUP)
+    rate, count = forgetting_rate(data, data.logits(weights.means), of_ads), len(data.clicks)
+    kept = np.exp(np.linspace(-rate, 0, count, dtype=np.float32))
+    data.exposures, data.clicks = data.exposures * kept, data.clicks * kept
+    return float(np.exp(-rate * leaving / count))
+
+
+def _retire(data: Likelihood, weights: Weights, residuals: Floats, curvature: Floats) -> None:
+    """Equation 6: replace rows by a diagonal normal with the same slope at the mode."""
+    precisions = data.precisions(curvature)
+    weights.old_precisions += precisions
+    weights.old_shifts += precisions * (weights.means + weights.anchors)
+    weights.old_shifts += data.matrix.by_column(residuals)

@@ -8,11 +8,11 @@ import torch
 from scipy.special import expit
 
 from adbandit.arrays import Floats
+from adbandit.checkpoint import State
 from adbandit.config import ArmSettings
 from adbandit.learning.losses import log_loss
 from adbandit.learning.network import DeepNetwork
 from adbandit.learning.rows import Rows
-from adbandit.learning.state import State
 from adbandit.snapshot import DeepWeights
 
 _BATCH = 512
@@ -22,6 +22,8 @@ _EARNED_RELIEF = 0.85  # the share of that decay which a gain of 1 lifts
 _STILL_MISSING = 0.8  # the variance not yet found, over that which the network has found
 _LEAST_CLICK_SHARE = 0.25
 _JUDGED_CLICKS = 1000  # the gain's evidence halves with about this many clicks
+_MOST_JUDGED = 4096  # rows of a batch
+_CHEAP_WEIGHTS = 40_000  # up to here a step costs little more than torch's own overhead
 _CENTRING_ROWS = 2000
 
 
@@ -39,6 +41,8 @@ class Residual:
         """Derivatives of recent rows' log likelihood by the gain."""
         self._applied = self._shift = self._doubt = 0.0
         self._seen = 0
+        self.cheapness = min(_CHEAP_WEIGHTS / self._network.size, 1.0)
+        """Its share of the default network's work, where data is plenty."""
 
     @property
     def gain(self) -> float:
@@ -54,6 +58,8 @@ class Residual:
     def judge(self, rows: Rows, wide: Floats) -> None:
         """`wide` holds the regression's logits; neither part has learnt these rows."""
         self._seen += len(rows)
+        if (most := int(_MOST_JUDGED * self.cheapness)) < len(rows):
+            rows, wide = rows.between(0, most), wide[:most]
         rates = expit(wide.astype(np.float64))
         weights = rows.exposures * rates * (1 - rates)
         if (total := float(weights.sum())) <= 0:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from adbandit.arrays import Floats
-from adbandit.learning.bayes.matrix import Matrix
+from adbandit.learning.bayes.design import Matrix
 
 _NEWTON_STEPS = 12
 _CG_STEPS = 9

@@ -1,0 +1,129 @@
+"""One arm's sums under one split of the users."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from adbandit.arrays import Array, Floats, Ints
+from adbandit.checkpoint import State
+from adbandit.evaluation.ledger.columns import (
+    ASSIGNED,
+    CLICKS,
+    COLUMNS,
+    NEW,
+    RANKED,
+    REQUESTS,
+    REVENUE,
+    SHOWN,
+    sample,
+)
+from adbandit.evaluation.ledger.named import NamedTraffic
+from adbandit.evaluation.ledger.users import UserSample
+from adbandit.evaluation.sequential import BUCKETS, rate
+from adbandit.report.figures import Period, Point
+
+NAMED = " named"  # ends the name of a group of users whose caller chose the arm
+_MOST_STEPS = 48
+_FEW_NAMED = 0.002  # of users, as from someone who tries an arm by hand
+
+
+class Book:
+    """Totals by bucket of users and by step of time, and apart from them what may be compared."""
+
+    def __init__(self) -> None:
+        self.since, self.until = math.inf, -math.inf
+        self.users = UserSample()
+        self.priced = 0
+        """Clicks whose price is the caller's."""
+        self._sums: Floats = np.zeros((BUCKETS, COLUMNS))
+        self._step = 1.0
+        self._steps: dict[int, Floats] = {}
+        self._hashed: Floats = np.zeros((BUCKETS, COLUMNS))
+        self._named = NamedTraffic()
+        self._mixed_until = -math.inf
+        """Up to here, a checkpoint had hashed and named requests only as one sum."""
+        self._mixed = 0
+
+    def count_named(self, times: Floats, arms: Array) -> None:
+        """The named requests of all arms."""
+        fresh = times > self._mixed_until
+        self._named.count(times[fresh], arms[fresh].tolist())
+
+    def add(self, times: Floats, users: Ints, named: Array, columns: Mapping[int, Array]) -> None:
+        """Each array has an entry for each impression."""
+        steps, places = np.unique(times // self._step, return_inverse=True)
+        buckets, by_step = (users % BUCKETS).astype(int), np.zeros((len(steps), COLUMNS))
+        fresh = times > self._mixed_until
+        for column, values in columns.items():
+            self._sums[:, column] += np.bincount(buckets, values, BUCKETS)
+            self._hashed[:, column] += np.bincount(buckets, values * (fresh & ~named), BUCKETS)
+            by_step[:, column] = np.bincount(places, values)
+        if (rows := fresh & named).any():
+            self._named.add(times[rows], users[rows], {n: one[rows] for n, one in columns.items()})
+        for step, sums in zip(map(int, steps), by_step, strict=True):
+            self._steps[step] = self._steps.get(step, 0) + sums
+        while len(self._steps) > _MOST_STEPS:
+            self._widen()
+
+    def period(self, arm: str) -> Period:
+        sums = self._sums.T
+        return Period(
+            **dict(sample(self._sums)),
+            since=self.since,
+            until=self.until,
+            dealt={name: n for name, n in self.users.counts().items() if not name.endswith(NAMED)},
+            users=self.users.estimate(arm, arm + NAMED),
+            assigned=int(sums[ASSIGNED].sum()),
+            priced=self.priced,
+            new_ads=rate(sums[NEW], sums[RANKED]),
+            timeline=[self._point(step) for step in sorted(self._steps)],
+            hashed=sample(self._hashed),
+            named=self._named.samples(arm),
+            mixed=self._mixed,
+        )
+
+    def state(self) -> State:
+        return {
+            "times": [self.since, self.until, self._step],
+            "users": self.users.state(),
+            "sums": self._sums,
+            "steps": [(step, sums.tolist()) for step, sums in self._steps.items()],
+            "hashed": self._hashed,
+            "named": self._named.state(),
+            "mixed": [self._mixed_until, self._mixed],
+            "priced": self.priced,
+        }
+
+    def restore(self, state: State) -> None:
+        self.since, self.until, self._step = state["times"]
+        self.users.restore(state["users"])
+        self._sums = state["sums"]
+        self._steps = {step: np.array(sums) for step, sums in state["steps"]}
+        if "hashed" in state:
+            self._hashed, self.priced = state["hashed"], state["priced"]
+            self._mixed_until, self._mixed = state["mixed"]
+            self._named.restore(state["named"])
+            return
+        # Every arm's checkpoint has the users of all, so they all decide alike.
+        users = self.users.counts()
+        if sum(users[g] for g in users if g.endswith(NAMED)) <= _FEW_NAMED * sum(users.values()):
+            self._hashed = self._sums.copy()
+        else:
+            self._mixed_until, self._mixed = self.until, int(self._sums[:, REQUESTS].sum())
+
+    def _widen(self) -> None:
+        narrow, self._steps = self._steps, {}
+        self._step *= 2
+        for step, sums in narrow.items():
+            self._steps[step // 2] = self._steps.get(step // 2, 0) + sums
+
+    def _point(self, step: int) -> Point:
+        sums = self._steps[step]
+        return Point(
+            time=(step + 0.5) * self._step,
+            requests=int(sums[REQUESTS]),
+            impressions=int(sums[SHOWN]),
+            clicks=int(sums[CLICKS]),
+            revenue=float(sums[REVENUE]),
+        )

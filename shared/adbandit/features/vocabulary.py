@@ -1,0 +1,146 @@
+"""Which names have fields of their own, and the scale of each number, as traffic shows them.
+
+Fields are numbered in the order of their names, and a number's sample is a function of the values
+that it has had. So neither depends on what came first, and odd early traffic gives way.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from types import NoneType
+
+import numpy as np
+
+from adbandit.arrays import Floats, Ints
+from adbandit.checkpoint import State
+from adbandit.config.text import fold
+from adbandit.features.encoder import SideState, folded
+from adbandit.features.numbers import NumberState, Scale
+from adbandit.features.tokens import FIRST_NAMED_FIELD, MOST_FIELDS, MOST_NAMES
+from adbandit.schema import Features, Value
+
+GONE = -1
+_HALF_LIFE = 10_000  # of a name's uses, in rows
+_FEWEST_VALUES, _SAMPLED_VALUES = 100, 1024
+_LARGEST = 1e300  # differences of larger numbers overflow
+# A new scale costs what was learnt under the old one. Early on that is little, and chance alone
+# seldom gives a misfit of 0.15.
+_EARLY_VALUES, _EARLY_MISFIT, _LATER_MISFIT = 5000, 0.15, 0.35
+
+
+@dataclass
+class _Sample:
+    """The distinct values with the lowest hashes, and how often each has come."""
+
+    seen: float = 0.0
+    values: Floats = field(default_factory=lambda: np.zeros(0))
+    counts: Floats = field(default_factory=lambda: np.zeros(0))
+
+    def add(self, values: Floats, weights: Floats, each: float) -> None:
+        self.seen += each * float(weights.sum())
+        distinct, places = np.unique(np.append(self.values, values), return_inverse=True)
+        counts, bits = (
+            np.bincount(places, np.append(self.counts, weights)),
+            distinct.view(np.uint64),
+        )
+        hashes = (bits ^ bits >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
+        kept = np.sort(hashes.argsort()[:_SAMPLED_VALUES])
+        self.values, self.counts = distinct[kept], counts[kept].astype(float)
+
+    def scale(self, known: Scale | None) -> Scale | None:
+        if min(self.seen, self.counts.sum()) < _FEWEST_VALUES or len(self.values) < 2:
+            return known
+        counts = dict(zip(self.values.tolist(), self.counts.tolist(), strict=True))
+        allowed = _EARLY_MISFIT if self.seen < _EARLY_VALUES else _LATER_MISFIT
+        return known if known and known.misfit(counts) <= allowed else Scale.fit(counts)
+
+
+class Vocabulary:
+    """Of contexts, or of ads."""
+
+    def __init__(self, fields: SideState, categorical: Iterable[str], learnt: int = 0) -> None:
+        """Scales that have served for `learnt` impressions are not doubted until as many more."""
+        self.fields = fields
+        self._categorical = frozenset(map(fold, categorical))
+        self._uses = dict.fromkeys(fields.names, 1.0)
+        self._samples = {name: _Sample(-max(learnt, _EARLY_VALUES)) for name in fields.numbers}
+
+    def observe(self, rows: Sequence[Features], weights: Floats, each: float = 1) -> None:
+        """Each row has come as often as its weight says, in a sample of one in `each`."""
+        kept, plain = 0.5 ** (each * float(weights.sum()) / _HALF_LIFE), (each * weights).tolist()
+        uses = defaultdict(float, {name: count * kept for name, count in self._uses.items()})
+        numbers = []
+        for spelt, (values, owners) in _columns(rows).items():
+            if kinds := set(map(type, values)) - {NoneType}:
+                uses[name := folded(spelt)] += sum(map(plain.__getitem__, owners))
+                if not kinds.isdisjoint((int, float)) and name not in self._categorical:
+                    numbers.append((name, values, owners))
+        self._uses = uses
+        self._uses = {name: uses[name] for name in self._most_used(2 * MOST_NAMES)}
+        self._samples = {name: one for name, one in self._samples.items() if name in self._uses}
+        for name, values, owners in numbers:
+            if name in self._uses:
+                places = [i for i, value in enumerate(values) if type(value) in (int, float)]
+                found = np.array([values[i] for i in places], float).clip(-_LARGEST, _LARGEST)
+                self._samples.setdefault(name, _Sample()).add(found, weights[owners][places], each)
+
+    def update(self) -> Ints | None:
+        """If any field changes: for each old field its new number, or GONE."""
+        old, names = self.fields, sorted(self._most_used(MOST_NAMES))
+        known = {name: number.scale for name, number in old.numbers.items()}
+        fitted = {n: self._samples[n].scale(known.get(n)) for n in names if n in self._samples}
+        scales = {name: scale for name, scale in fitted.items() if scale}
+        if scales == known and old.names.keys() == set(names):
+            return None
+        first = FIRST_NAMED_FIELD + len(names)
+        self.fields = new = SideState(
+            fields=first + 3 * len(scales),
+            names={name: FIRST_NAMED_FIELD + i for i, name in enumerate(names)},
+            numbers={
+                name: NumberState(scale=scale, field=first + 3 * i)
+                for i, (name, scale) in enumerate(scales.items())
+            },
+        )
+        moves = np.full(MOST_FIELDS, GONE)
+        moves[:FIRST_NAMED_FIELD] = range(FIRST_NAMED_FIELD)
+        for name in old.names.keys() & new.names.keys():
+            moves[old.names[name]] = new.names[name]
+            if name in known and known[name] == scales[name]:
+                moves[old.numbers[name].field + np.arange(3)] = new.numbers[name].field + np.arange(
+                    3
+                )
+        return moves
+
+    def state(self) -> State:
+        samples = {str(i): vars(sample) for i, sample in enumerate(self._samples.values())}
+        return {"uses": list(self._uses.items()), "names": list(self._samples), "samples": samples}
+
+    def restore(self, state: State) -> None:
+        samples = [_Sample(**sample) for sample in state["samples"].values()]
+        self._uses, self._samples = (
+            dict(state["uses"]),
+            dict(zip(state["names"], samples, strict=True)),
+        )
+
+    def _most_used(self, count: int) -> list[str]:
+        def claim(name: str) -> tuple[float, str]:
+            """A name keeps its field unless another is clearly used more."""
+            uses = self._uses[name]
+            return 2 * uses + 2 if name in self.fields.names else uses, name
+
+        return heapq.nlargest(count, self._uses, key=claim)
+
+
+def _columns(rows: Sequence[Features]) -> dict[str, tuple[list[Value], list[int]]]:
+    """For each name its values, and the rows that they are in."""
+    alike = defaultdict(list)
+    for i, row in enumerate(rows):
+        alike[tuple(row)].append(i)
+    columns: dict[str, tuple[list[Value], list[int]]] = defaultdict(lambda: ([], []))
+    for names, owners in alike.items():
+        table = zip(*[rows[i].values() for i in owners], strict=True)
+        for name, values in zip(names, table, strict=True):
+            columns[name][0].extend(values)
+            columns[name][1].extend(owners)
+    return columns

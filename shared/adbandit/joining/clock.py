@@ -1,0 +1,87 @@
+"""How far the log has been read, in offsets and in the events' own time."""
+
+from collections.abc import Mapping, Sequence
+from statistics import median_low
+
+import msgspec
+
+from adbandit.events import Offsets
+
+SPARE_WINDOWS = 0.25  # kept beyond the one, to tell a late click from an unknown one
+_SEGMENTS_A_WINDOW = 16
+_WITNESSES = 5  # a jump in time is believed when most of this many events show it
+
+
+class Clock(msgspec.Struct):
+    window: float
+    start: Offsets = {}
+    """Where the click window begins."""
+    end: Offsets = {}
+    now: float = 0.0
+    """The time of the slowest partition that still has records waiting."""
+    latest: float = 0.0
+    """That of the quickest."""
+    times: dict[str, list[float]] = {}
+    """Of each partition's last events."""
+    logged: list[float] = []
+    """When the log took the last records."""
+    marks: list[tuple[float, Offsets]] = []
+    """The ends of segments: every record before these offsets had happened by this time."""
+    dropped: int = 0
+    dropped_until: float = 0.0
+    """The number of segments that have left the window, and the time of the last."""
+
+    @property
+    def horizon(self) -> float:
+        """No later time is believed."""
+        return self.latest + SPARE_WINDOWS * self.window
+
+    @property
+    def segment(self) -> int:
+        """The number of the open one."""
+        return self.dropped + len(self.marks)
+
+    def advance(
+        self,
+        end: Offsets,
+        times: Mapping[str, Sequence[float]],
+        logged: Sequence[float],
+        behind: frozenset[str],
+        wall: float,
+    ) -> None:
+        """`wall` is the reader's own clock: nothing that it reads can lie in its future."""
+        self.end = self.end | end
+        for partition, new in times.items():
+            self.times[partition] = self._last(self.times.get(partition, []), new, wall)
+        self.logged = self._last(self.logged, logged, wall)
+        if believed := {name: self._believed(last) for name, last in self.times.items()}:
+            self.latest = max(believed.values())
+            self.now = min((believed.get(name, self.now) for name in behind), default=self.latest)
+
+    def mark(self) -> bool:
+        """Ends the open segment if that is due."""
+        # Old events can come late, from an outbox. What lies before them is not old for that.
+        time = max(self.latest, self._believed(self.logged or [0.0]))
+        due = not self.marks or abs(time - self.marks[-1][0]) >= self.window / _SEGMENTS_A_WINDOW
+        if due := due and self.end != (self.marks[-1][1] if self.marks else self.start):
+            self.marks.append((time, self.end))
+        return due
+
+    def expire(self, now: float) -> int:
+        """Returns how many segments have left the window."""
+        cutoff = now - self.window * (1 + SPARE_WINDOWS)
+        count = max((i + 1 for i, (time, _) in enumerate(self.marks) if time < cutoff), default=0)
+        if count:
+            self.dropped_until, self.start = self.marks[count - 1]
+            self.dropped += count
+            del self.marks[:count]
+        return count
+
+    def _last(self, old: list[float], new: Sequence[float], wall: float) -> list[float]:
+        most = wall + SPARE_WINDOWS * self.window
+        return [*old, *(time if time <= most else wall for time in new[-_WITNESSES:])][-_WITNESSES:]
+
+    def _believed(self, last: list[float]) -> float:
+        """The newest of the times that are not far ahead of their median."""
+        most = median_low(last) + SPARE_WINDOWS * self.window
+        return max(time for time in last if time <= most)

@@ -1,0 +1,133 @@
+"""When an impression counts as a non-click, given that clicks come late (docs/model.md, 11-12).
+
+Counted at once, a young ad's impressions would outrun its clicks and make it look confidently bad.
+So the impressions of each step of time are exposed in lots, at the pace at which clicks arrive.
+"""
+
+from array import array
+from collections import defaultdict
+
+import numpy as np
+
+from adbandit.arrays import Array, Floats, Ints
+from adbandit.checkpoint import State
+from adbandit.outcomes import Outcomes
+
+STEPS = 4096  # in a click window
+LOTS = 32  # in a step
+
+
+class Delay:
+    def __init__(self, window: float) -> None:
+        self._width = window / STEPS
+        self._now = 0
+        self._exposed: dict[int, int] = {}
+        """For each step, how many of its lots are. A step that is not listed has all."""
+        self._segments: dict[int, int] = {}
+        """For each step, the last segment of the window that has one of its impressions."""
+        self._waiting: defaultdict[int, array[int]] = defaultdict(lambda: array("q"))
+        """Keys, by step x LOTS + lot. Like the window, they are rebuilt from the log."""
+        self._slates_from = -(2**62)
+        """From this step on a slate is in one lot. Format 1 dealt each impression by itself."""
+
+        self._shown: dict[int, int] = {}
+        self._shown_before = 0.0
+        """Impressions by step, and those that are older than the window."""
+        self._clicks: Floats = np.zeros(STEPS + 1)
+        """By delay."""
+        self._due: Floats = np.full(STEPS + 1, float(LOTS))
+        """The lots that a step should have exposed, by age."""
+
+    def lots(self, rows: Outcomes, slates: Ints) -> Ints:
+        """Each row's step x LOTS + lot. `slates` is the key of its slate's first ad."""
+        steps = self._steps(rows.time)
+        lots: Ints = steps * LOTS + np.where(steps >= self._slates_from, slates, rows.key) % LOTS
+        return lots
+
+    def open(self, lots: Ints, segment: int, horizon: float) -> None:
+        """Take note of new impressions. Those from beyond `horizon` have a wrong clock."""
+        for step in np.unique(lots // LOTS).tolist():
+            self._segments[step] = segment
+            if step not in self._exposed:
+                age = STEPS if step * self._width > horizon else max(self._now - step, 0)
+                self._exposed[step] = int(self._due[min(age, STEPS)])
+
+    def wait(self, keys: Ints, lots: Ints) -> None:
+        """`advance` will return those of these impressions that are not yet exposed."""
+        rows = ~self.is_exposed(lots)
+        for lot, key in zip(lots[rows].tolist(), keys[rows].tolist(), strict=True):
+            self._waiting[lot].append(key)
+
+    def is_exposed(self, lots: Ints) -> Array:
+        steps, places = np.unique(lots // LOTS, return_inverse=True)
+        exposed = np.array([self._exposed.get(step, LOTS) for step in steps.tolist()], int)
+        return np.asarray(lots % LOTS < exposed[places])
+
+    def advance(self, now: float) -> Ints:
+        """The keys of the impressions whose turn has come."""
+        self._now = int(now // self._width)
+        self._measure()
+        due, keys = self._due.astype(int).tolist(), array("q")
+        for step, exposed in self._exposed.items():
+            if exposed < LOTS and (wanted := due[min(max(self._now - step, 0), STEPS)]) > exposed:
+                self._exposed[step] = wanted
+                for lot in range(step * LOTS + exposed, step * LOTS + wanted):
+                    keys.extend(self._waiting.pop(lot, ()))
+        return np.array(keys, np.int64)
+
+    def forget(self, before: int) -> None:
+        """The segments before this one have left the window."""
+        for step in [step for step, segment in self._segments.items() if segment < before]:
+            del self._segments[step]
+            for lot in range(self._exposed.pop(step), LOTS):
+                self._waiting.pop(step * LOTS + lot, None)
+
+    def observe(self, shown: Floats, delays: Floats) -> None:
+        """The times of newly shown impressions, and the delays of new clicks."""
+        steps, counts = np.unique(self._steps(shown), return_counts=True)
+        for step, count in zip(steps.tolist(), counts.tolist(), strict=True):
+            self._shown[step] = self._shown.get(step, 0) + count
+        np.add.at(self._clicks, self._steps(delays).clip(0, STEPS), 1)
+
+    def arrived(self, ages: Floats) -> Floats:
+        """The share of clicks that comes within each of these delays."""
+        shares: Floats = self._due[self._steps(ages).clip(0, STEPS)] / LOTS
+        return shares
+
+    def state(self) -> State:
+        return {
+            "now": self._now,
+            "steps": [(step, lots, self._segments[step]) for step, lots in self._exposed.items()],
+            "slates_from": self._slates_from,
+            "shown": list(self._shown.items()),
+            "shown_before": self._shown_before,
+            "clicks": self._clicks,
+            "due": self._due,
+        }
+
+    def restore(self, state: State) -> None:
+        self._waiting.clear()
+        self._now, self._slates_from = state["now"], state["slates_from"]
+        self._exposed = {step: lots for step, lots, _ in state["steps"]}
+        self._segments = {step: segment for step, _, segment in state["steps"]}
+        self._shown, self._shown_before = dict(state["shown"]), state["shown_before"]
+        self._clicks, self._due = state["clicks"], state["due"]
+
+    def _steps(self, times: Floats) -> Ints:
+        return (times // self._width).astype(np.int64)
+
+    def _measure(self) -> None:
+        """Equation 11: a delay's clicks, over the impressions old enough to have shown it."""
+        for step in [step for step in self._shown if self._now - step > STEPS]:
+            self._shown_before += self._shown.pop(step)
+        ages = np.maximum(self._now - np.fromiter(self._shown, np.int64), 0)
+        younger = np.bincount(ages, list(self._shown.values()), STEPS + 1)[::-1].cumsum()
+        reached = younger[::-1] + self._shown_before
+        if not self._clicks.any() or not reached[0]:
+            return
+        # The floor keeps one click on a handful of old impressions from deciding the shape.
+        shares = (self._clicks / np.maximum(reached, 0.1 * reached[0])).cumsum()
+        self._due = np.round(LOTS * shares / shares[-1])
+        if self._shown_before > (most := max(8 * younger[-1], 100_000)):
+            self._clicks *= 1 - (self._shown_before - most) / reached
+            self._shown_before = float(most)

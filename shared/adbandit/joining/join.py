@@ -1,0 +1,254 @@
+"""From events, in any order and however often repeated, to each thing that happened, once.
+
+An impression's counts follow from its feedback in the window and from its lot in `Delay`. A batch
+yields the counts after it less those before it, so there is no state to keep for each impression.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from adbandit.arrays import Array, Floats, Ints
+from adbandit.checkpoint import State
+from adbandit.config import Settings
+from adbandit.events import Batch, DecisionEvent, Offsets, Record
+from adbandit.joining.clock import SPARE_WINDOWS, Clock
+from adbandit.joining.delay import Delay
+from adbandit.joining.facts import Facts
+from adbandit.joining.held import MOVED, totals
+from adbandit.joining.outage import Outage
+from adbandit.joining.parsing import (
+    CLICK,
+    CONFIRMATION,
+    KIND_KEYS,
+    LEAST_SKEW,
+    Parsed,
+    impressions,
+    read_decision,
+)
+from adbandit.joining.unconfirmed import Unconfirmed
+from adbandit.joining.window import Window
+from adbandit.outcomes import Outcomes
+
+SHORTEST_PAUSE = 2.0  # seconds
+_RECALLED_BYTES = 16 * 2**20  # at a time
+
+
+class _Rows(NamedTuple):
+    """Impressions with no counts yet."""
+
+    outcomes: Outcomes
+    lots: Ints
+    addresses: Ints
+
+    def take(self, rows: Array) -> "_Rows":
+        return _Rows(self.outcomes.take(rows), self.lots[rows], self.addresses[rows])
+
+    def followed_by(self, more: "_Rows | None") -> "_Rows":
+        if more is None:
+            return self
+        lots, addresses = np.append(self.lots, more.lots), np.append(self.addresses, more.addresses)
+        return _Rows(Outcomes.join([self.outcomes, more.outcomes]), lots, addresses)
+
+
+class Join:
+    """Yields the traffic of all arms. That of the `sources` is marked as to be learnt."""
+
+    def __init__(self, settings: Settings, sources: Iterable[str], folder: Path | None) -> None:
+        self._settings, self._sources, self._folder = settings, frozenset(sources), folder
+        self._length = settings.trainer.click_window
+        self._window, self._delay = Window(folder), Delay(self._length)
+        self.clock = Clock(self._length)
+        self.outage, self.unconfirmed = Outage(), Unconfirmed()
+        self.tally: Counter[str] = Counter()
+        """What became of the events, by kind."""
+        self.skews: dict[str, tuple[float, float]] = {}
+        """For each source of wrong times: the seconds that it is ahead, and when it last was."""
+        self.rejects: list[tuple[Record, str]] = []
+        """The last batch's malformed records, each with the reason."""
+        self.needs_rebuilding = False
+
+    def consume(self, batch: Batch, wall: float) -> Iterator[Outcomes]:
+        """The caller must take all that this yields. `wall` is the time by its own clock."""
+        assert not self.needs_rebuilding
+        read, clock, begin = self.clock.end, self.clock, self._window.end
+        parsed = self._parse(r for r in batch.records if r.offset >= read.get(r.partition, 0))
+        # Stored first: if the disk is full, nothing has moved and the batch can be tried again.
+        new, heard, kinds = self._store(parsed)
+        clock.advance(parsed.end, parsed.times, parsed.logged, batch.behind, wall)
+        self._note(parsed, new, heard, wall)
+
+        due = self._delay.advance(clock.now)
+        learnt = new.outcomes.learnt
+        self._delay.open(new.lots[learnt], clock.segment, clock.horizon)
+        self._delay.wait(new.outcomes.key[learnt], new.lots[learnt])
+        touched = np.union1d(heard, due)
+        recalled = self._recall(touched[self._window.find(touched) < begin])
+        # One batch for both, or the new impressions would seem to have come in a silence.
+        yield self._changes(new.followed_by(next(recalled, None)), begin, due, wall)
+        for rows in recalled:
+            yield self._changes(rows, begin, due, wall)
+
+        yield from self._trust(self.outage.redeem(clock.now - self._length, clock.dropped_until))
+        confirmed = heard[kinds == CONFIRMATION]
+        yield from self._trust(self.unconfirmed.redeem(confirmed, clock.dropped_until))
+        if clock.mark():
+            self._window.start_segment()
+        if count := clock.expire(min(clock.now, self.outage.undecided_since)):
+            self._window.drop_segments(count)
+            self._delay.forget(clock.dropped)
+
+    def pause(self, seconds: float) -> Iterator[Outcomes]:
+        """The log has been idle for this long, so a short silence at its end is no outage."""
+        if seconds >= SHORTEST_PAUSE:
+            yield from self._trust(self.outage.pause(seconds))
+            yield from self._trust(self.unconfirmed.pause())
+
+    def arrived(self, times: Floats) -> Floats:
+        """For impressions made at these times, the share of their clicks that is in by now."""
+        return self._delay.arrived(self.clock.now - times)
+
+    def rebuild(self, read: Callable[[Offsets, Offsets], Iterable[Batch]]) -> None:
+        """After a restore, fill the window again. `read` gives the log from and to offsets."""
+        self._window.close()
+        self._window = Window(self._folder)
+        self._delay.restore(self._delay.state())  # an earlier attempt may have ended halfway
+        borders = [self.clock.start, *(offsets for _, offsets in self.clock.marks), self.clock.end]
+        for number, (start, end) in enumerate(pairwise(borders)):
+            if number:
+                self._window.start_segment()
+            for batch in read(start, end) if start != end else ():
+                (rows, lots, _), *_ = self._store(self._parse(batch.records))
+                self._delay.wait(rows.key[rows.learnt], lots[rows.learnt])
+        self.needs_rebuilding = False
+
+    def close(self) -> None:
+        self._window.close()
+
+    def state(self) -> State:
+        return {
+            "clock": msgspec.to_builtins(self.clock),
+            "delay": self._delay.state(),
+            "outage": self.outage.state(),
+            "unconfirmed": self.unconfirmed.state(),
+            "tally": dict(self.tally),
+            "skews": self.skews,
+        }
+
+    def restore(self, state: State) -> None:
+        self.clock = msgspec.convert(state["clock"], Clock)
+        if self.clock.window == self._length:  # or else all that it holds counts as exposed
+            self._delay.restore(state["delay"])
+        self.clock.window = self._length
+        self.outage = Outage.from_state(state["outage"])
+        if self._settings.impressions == "confirmed":
+            self.unconfirmed = Unconfirmed.from_state(state["unconfirmed"])
+        self.tally, self.skews = Counter(state["tally"]), state["skews"]
+        self.needs_rebuilding = bool(self.clock.end)
+
+    def _parse(self, records: Iterable[Record]) -> Parsed:
+        return Parsed(records, max(SPARE_WINDOWS * self._length, LEAST_SKEW))
+
+    def _store(self, parsed: Parsed) -> tuple[_Rows, Ints, Ints]:
+        """The new impressions; and for each new piece of feedback, its impression and kind."""
+        count, times = len(parsed.decisions), parsed.decision_times
+        payloads = parsed.decision_payloads + parsed.feedback_payloads
+        addresses = self._window.store(payloads, times + [0.0] * (len(payloads) - count))
+        rows = self._rows(parsed.decisions, times, addresses[:count])
+        keys, kinds = np.array([parsed.feedback_keys, parsed.feedback_kinds], np.int64)
+        first = self._window.add(keys ^ KIND_KEYS[kinds], addresses[count:])
+        added = self._window.add(rows.outcomes.key, rows.addresses)
+        return rows.take(added), keys[first], kinds[first]
+
+    def _rows(self, decisions: list[DecisionEvent], times: list[float], at: Ints) -> _Rows:
+        rows, owners = impressions(decisions, times, self._sources)
+        slates = rows.key[owners.searchsorted(owners)]
+        return _Rows(rows, self._delay.lots(rows, slates), at[owners])
+
+    def _recall(self, keys: Ints) -> Iterator[_Rows]:
+        """Those of these impressions that the window has, each once. `keys` are in order."""
+        addresses = self._window.find(keys)
+        wanted, start = np.unique(addresses[addresses > 0]), 0
+        decisions, times, size = [], [], 0
+        for stop, address in enumerate(wanted.tolist(), 1):
+            payload, time = self._window.read(address)
+            decisions.append(read_decision(payload))
+            times.append(time)
+            if (size := size + len(payload)) >= _RECALLED_BYTES or stop == len(wanted):
+                rows = self._rows(decisions, times, wanted[start:stop])
+                found = rows.outcomes.key
+                places = keys.searchsorted(found).clip(max=len(keys) - 1)
+                own = np.flatnonzero(
+                    (keys[places] == found) & (addresses[places] == rows.addresses)
+                )
+                yield rows.take(own[np.sort(np.unique(found[own], return_index=True)[1])])
+                decisions, times, size, start = [], [], 0, stop
+
+    def _changes(self, rows: _Rows, begin: int, just_due: Ints, wall: float) -> Outcomes:
+        facts = Facts(rows.outcomes, self._window, begin, self._settings)
+        new, due = rows.addresses >= begin, self._delay.is_exposed(rows.lots)
+        changes = facts.changes(new, due & ~np.isin(rows.outcomes.key, just_due), due)
+        fresh, received = facts.known & ~facts.earlier, facts.feedback["received"]
+        self.tally += Counter(
+            joined=int((fresh & facts.on_time).sum()),
+            late=int((fresh & ~facts.on_time).sum()),
+            early=int((facts.earlier & new).sum()),
+        )
+        stamped = fresh & (facts.feedback["happened"] < received)
+        if (
+            lag := (facts.feedback["happened"] - changes.time)[stamped].min(initial=0)
+        ) < -LEAST_SKEW:
+            self.skews["feedback"] = float(lag), self.clock.latest
+
+        clicked, learnt, horizon = changes.clicks > 0, changes.learnt, self.clock.horizon
+        delays = (received[CLICK] - changes.time)[clicked & learnt]
+        self._delay.observe(changes.time[(changes.shown > 0) & learnt], delays)
+        if self._settings.impressions == "confirmed":
+            confirmed = facts.on_time[CONFIRMATION]
+            alone = np.where(clicked & ~confirmed, received[CLICK], np.nan)
+            heard = received[CONFIRMATION][confirmed & (new | fresh[CONFIRMATION])]
+            doubted = self.unconfirmed.divert(changes, alone, heard, horizon)
+            changes = replace(changes, trusted=~doubted)
+        self.outage.listen(changes.time[new], received[CLICK][clicked], horizon)
+        trusted = changes.trusted & ~self.outage.divert(changes)
+        future = changes.time > wall + SPARE_WINDOWS * self._length
+        return replace(changes, trusted=trusted, time=np.where(future, wall, changes.time))
+
+    def _trust(self, held: Array) -> Iterator[Outcomes]:
+        """Moves counts that were held back to the trusted side."""
+        if not len(held):
+            return
+        self.outage.dropped = self.outage.dropped + totals(
+            held[self._window.find(held["key"]) == 0]
+        )
+        keys, first, owners = np.unique(held["key"], return_index=True, return_inverse=True)
+        sums: dict[str, Array] = {name: np.bincount(owners, held[name]) for name in MOVED}
+        for rows, *_ in self._recall(keys):
+            places = keys.searchsorted(rows.key)
+            rows = replace(rows, position=held["position"][first[places]].astype(int))
+            back = {name: -sums[name][places] for name in MOVED}
+            forth = {name: sums[name][places] for name in MOVED}
+            yield Outcomes.join(
+                [replace(rows, trusted=~rows.trusted, **back), replace(rows, **forth)]
+            )
+
+    def _note(self, parsed: Parsed, new: _Rows, heard: Ints, wall: float) -> None:
+        self.rejects = parsed.malformed
+        self.tally += Counter(
+            malformed=len(parsed.malformed),
+            trimmed=parsed.trimmed,
+            repeated_decision=sum(len(one.ads) for one in parsed.decisions) - len(new.lots),
+            duplicate=len(parsed.feedback_keys) - len(heard),
+            unknown=int(np.count_nonzero(self._window.find(heard) == 0)),
+        )
+        if (ahead := max(parsed.decision_times, default=0) - wall) > LEAST_SKEW:
+            parsed.skews["ranker"] = ahead
+        now = self.clock.latest
+        self.skews = {k: v for k, v in self.skews.items() if abs(now - v[1]) <= self._length}
+        self.skews |= {source: (seconds, now) for source, seconds in parsed.skews.items()}

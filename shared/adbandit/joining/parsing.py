@@ -1,0 +1,127 @@
+"""From the log's records to columns, and to what the window keeps of them."""
+
+import math
+import struct
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+
+import msgspec
+import numpy as np
+
+from adbandit import events
+from adbandit.arrays import Array, Ints
+from adbandit.errors import FormatError
+from adbandit.events import DecisionEvent, FeedbackEvent, Offsets, Record
+from adbandit.joining.trimming import trim
+from adbandit.outcomes import COUNTS, Outcomes, impression_key, user_hash
+
+CONFIRMATION, CLICK, DISMISSAL = range(3)
+_KINDS = {"impression": CONFIRMATION, "click": CLICK, "dismiss": DISMISSAL}
+# The window keeps feedback under its impression's key, XOR one of these.
+KIND_KEYS = np.array([0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x14057B7EF767814F])
+FEEDBACK = np.dtype([(name, "<f8") for name in ("received", "happened", "position", "price")])
+"""NaN stands for what was not given."""
+LEAST_SKEW = 60.0  # seconds; clocks that differ by less are not worth a warning
+
+read_decision = msgspec.json.Decoder(DecisionEvent).decode
+_pack_feedback = struct.Struct("<4d").pack
+
+
+class Parsed:
+    """A batch of records, each with the time that we believe."""
+
+    def __init__(self, records: Iterable[Record], tolerance: float) -> None:
+        """An event dated more than `tolerance` after the log took it gets the log's time."""
+        self.decisions: list[DecisionEvent] = []
+        self.decision_times: list[float] = []
+        self.decision_payloads: list[bytes] = []
+        self.feedback_keys: list[int] = []
+        self.feedback_kinds: list[int] = []
+        self.feedback_payloads: list[bytes] = []
+        self.malformed: list[tuple[Record, str]] = []
+        self.trimmed = 0
+        self.skews: dict[str, float] = {}
+        self.end: Offsets = {}
+        self.times: defaultdict[str, list[float]] = defaultdict(list)
+        self.logged: list[float] = []
+        for record in records:
+            self.end[record.partition] = record.offset + 1
+            try:
+                event = events.decode(record)
+            except FormatError as error:
+                self.malformed.append((record, str(error)))
+                continue
+            time = event.time
+            if 0 < record.time < time - tolerance:
+                self.skews["ranker"], time = time - record.time, record.time
+            self.times[record.partition].append(time)
+            self.logged.append(record.time)
+            if isinstance(event, FeedbackEvent):
+                self._add_feedback(event, time)
+            elif event.ads:
+                self._add_decision(event, time, record.value)
+
+    def _add_decision(self, event: DecisionEvent, time: float, payload: bytes) -> None:
+        trimmed = trim(event, len(payload))
+        if trimmed or event.candidates:
+            payload = msgspec.json.encode(msgspec.structs.replace(event, candidates=None))
+        self.trimmed += trimmed
+        self.decisions.append(event)
+        self.decision_times.append(time)
+        self.decision_payloads.append(payload)
+
+    def _add_feedback(self, event: FeedbackEvent, received: float) -> None:
+        happened = received
+        if event.timestamp is not None:
+            happened = min(event.timestamp, received)  # nothing happens after it is received
+            if event.timestamp > event.time + LEAST_SKEW:
+                self.skews["feedback"] = event.timestamp - event.time
+        position = math.nan if event.position is None else event.position
+        price = math.nan if event.price is None else event.price
+        self.feedback_keys.append(impression_key(event.request_id, event.ad_id))
+        self.feedback_kinds.append(_KINDS[event.event])
+        self.feedback_payloads.append(_pack_feedback(received, happened, position, price))
+
+
+def impressions(
+    decisions: Sequence[DecisionEvent], times: Sequence[float], sources: frozenset[str]
+) -> tuple[Outcomes, Ints]:
+    """A row for each ad, with no counts yet; and the decision that each row is from."""
+    owners = np.arange(len(decisions)).repeat([len(one.ads) for one in decisions])
+    ads = [ad for one in decisions for ad in one.ads]
+
+    def shared(values: Iterable[object], kind: type = object) -> Array:
+        return np.fromiter(values, kind, len(decisions))[owners]
+
+    def of_decision(name: str, kind: type = object) -> Array:
+        return shared(map(attrgetter(name), decisions), kind)
+
+    def of_ad(name: str, kind: type = float) -> Array:
+        return np.fromiter(map(attrgetter(name), ads), kind, len(ads))
+
+    request_ids, ad_ids = of_decision("request_id"), of_ad("id", object)
+    randomized, slots = of_decision("randomized", bool), of_ad("position", int)
+    rows = Outcomes(
+        key=np.fromiter(map(impression_key, request_ids, ad_ids), np.int64, len(ads)),
+        request_id=request_ids,
+        ad_id=ad_ids,
+        user=shared((user_hash(one.user_id, one.request_id) for one in decisions), np.uint64),
+        time=shared(times, float),
+        arm=of_decision("arm"),
+        split=of_decision("split"),
+        named=of_decision("assigned", bool),
+        randomized=randomized,
+        slot=slots,
+        position=slots,
+        propensity=of_ad("propensity"),
+        bid=of_ad("bid"),
+        price=of_ad("price"),
+        context=shared(bytes(one.context) for one in decisions),
+        ad=np.fromiter([bytes(ad.features) for ad in ads], object, len(ads)),
+        offers=of_decision("candidates"),
+        learnt=shared((one.arm in sources for one in decisions), bool) & ~randomized,
+        trusted=np.ones(len(ads), bool),
+        **dict.fromkeys(COUNTS, np.zeros(len(ads))),
+    )
+    return rows, owners

@@ -1,0 +1,84 @@
+"""Keeping clicks from the models while no `impression` events arrive.
+
+Under `impressions = "confirmed"` a click also proves its impression. If that is the only proof,
+every ad that was shown seems to be clicked. So a run of such clicks is an outage too, and each of
+them is trusted only if its own `impression` event turns up.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from adbandit.arrays import Array, Floats, Ints
+from adbandit.checkpoint import State
+from adbandit.joining.held import HELD, NOTHING, hold, totals
+from adbandit.joining.outage import NEVER
+from adbandit.outcomes import Outcomes
+
+_OUTAGE = 10  # clicks in a row, on ads ranked since the last confirmation
+
+
+@dataclass
+class Unconfirmed:
+    last: float = -NEVER
+    """When the last confirmation was received."""
+    run: int = 0
+    gaps: list[list[float]] = field(default_factory=list)
+    """The (start, end] of each outage that is over."""
+    held: Array = field(default_factory=NOTHING.copy)
+    dropped: Array = field(default_factory=lambda: totals(NOTHING))
+
+    @property
+    def silent(self) -> bool:
+        return self.run >= _OUTAGE
+
+    def set_aside(self) -> Array:
+        return np.asarray(self.dropped + totals(self.held))
+
+    def divert(
+        self, rows: Outcomes, clicks: Floats, confirmations: Floats, horizon: float
+    ) -> Array:
+        """Holds back what it must, and returns which rows those are.
+
+        `clicks` has, for each row, when its unconfirmed click was received, or NaN.
+        """
+        new = np.sort(confirmations[confirmations <= horizon])
+        starts = np.maximum.accumulate(np.append(min(self.last, horizon), new))
+        spells = starts.searchsorted(rows.time) - 1
+        unheard = ~np.isnan(clicks) & (spells == starts.searchsorted(clicks, "right") - 1)
+        runs = np.bincount(spells[unheard & (spells >= 0)], minlength=len(starts))
+        runs[0] += self.run
+        self.gaps += [starts[i : i + 2].tolist() for i in np.flatnonzero(runs[:-1] >= _OUTAGE)]
+        self.last, self.run = float(starts[-1]), int(runs[-1])
+        chosen = ~np.isnan(clicks) & self._doubted(rows.time)
+        self.held = np.concatenate([self.held, hold(rows, chosen)])
+        return np.asarray(chosen)
+
+    def redeem(self, confirmed: Ints, forgotten: float) -> Array:
+        """What is trusted again. `confirmed` has the keys of the newly confirmed impressions."""
+        freed = np.isin(self.held["key"], confirmed) | ~self._doubted(self.held["time"])
+        lost = ~freed & (self.held["time"] < forgotten)
+        self.dropped = self.dropped + totals(self.held[lost])
+        self.gaps = [gap for gap in self.gaps if gap[1] >= forgotten]
+        found, self.held = self.held[freed], self.held[~freed & ~lost]
+        return np.asarray(found)
+
+    def pause(self) -> Array:
+        """Traffic has stopped, so a few first clicks need not wait for a first confirmation."""
+        if self.last > -NEVER or self.run >= _OUTAGE / 2:
+            return NOTHING
+        held, self.held = self.held, NOTHING
+        return held
+
+    def state(self) -> State:
+        return vars(self) | {"held": self.held.view(np.uint8)}
+
+    @classmethod
+    def from_state(cls, state: State) -> "Unconfirmed":
+        return cls(**state | {"held": state["held"].view(HELD)})
+
+    def _doubted(self, times: Floats) -> Array:
+        doubted = (times > self.last) & (self.silent or self.last == -NEVER)
+        for start, end in self.gaps:
+            doubted |= (start < times) & (times <= end)
+        return np.asarray(doubted)

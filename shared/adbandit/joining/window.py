@@ -1,0 +1,132 @@
+"""The click window: its events in append-only segments, and an index from keys into them.
+
+It is only a view of a range of the log, so nothing of it outlives the process.
+"""
+
+import io
+import struct
+import tempfile
+from collections import deque
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from adbandit.arrays import Array, Ints
+from adbandit.compiled import compiled
+from adbandit.errors import Unavailable
+
+_OFFSET_BITS = 40  # an address is a segment's number, then an offset; 0 is none
+_HEADER = struct.Struct("<Id")  # a payload's size and time
+_FIRST_READ = 2048  # enough for most payloads, which saves a second system call
+_FULLEST, _ROOM = 0.8, 1.8  # of the index: about 30 bytes a key, and few probes
+
+
+class Window:
+    def __init__(self, folder: Path | None) -> None:
+        """Without a folder for its nameless files, it keeps the segments in memory."""
+        self._folder = folder
+        self._segments: deque[IO[bytes] | None] = deque([None])
+        self._oldest, self._size = 1, 0
+        self._index = np.zeros((1024, 2), np.int64)
+        """Rows of key and address, by open addressing."""
+        self._filled = 0
+
+    @property
+    def end(self) -> int:
+        """Whatever is stored from now on has at least this address."""
+        return (self._oldest + len(self._segments) - 1) << _OFFSET_BITS | self._size
+
+    def store(self, payloads: Sequence[bytes], times: Sequence[float]) -> Ints:
+        """Returns their addresses. If the disk is full, nothing has changed."""
+        sizes = list(map(len, payloads))
+        headers = map(_HEADER.pack, sizes, times)
+        data = b"".join(chain.from_iterable(zip(headers, payloads, strict=True)))
+        try:
+            file = self._segments[-1] = self._segments[-1] or self._open()
+            file.seek(self._size)
+            rest = memoryview(data)
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError as error:
+            raise Unavailable(f"cannot write the click window to {self._folder}: {error}") from None
+        lengths = np.array(sizes, np.int64) + _HEADER.size
+        addresses: Ints = self.end + lengths.cumsum() - lengths
+        self._size += len(data)
+        return addresses
+
+    def read(self, address: int) -> tuple[bytes, float]:
+        segment, offset = divmod(address, 1 << _OFFSET_BITS)
+        file = self._segments[segment - self._oldest]
+        assert file is not None
+        file.seek(offset)
+        data = file.read(_FIRST_READ)
+        size, time = _HEADER.unpack_from(data)
+        if (missing := _HEADER.size + size - len(data)) > 0:
+            data += file.read(missing)
+        return data[_HEADER.size : _HEADER.size + size], time
+
+    def add(self, keys: Ints, addresses: Ints) -> Array:
+        """The first address of a key stays. Returns which keys were new."""
+        oldest = self._oldest << _OFFSET_BITS
+        if self._filled + len(keys) > _FULLEST * len(self._index):
+            old = self._index
+            self._filled = int(np.count_nonzero(old[:, 1] >= oldest))
+            self._index = np.zeros((int(_ROOM * (self._filled + len(keys))) + 1024, 2), np.int64)
+            _insert(self._index, old, oldest)
+        self._filled += len(keys)
+        return _insert(self._index, np.column_stack([keys, addresses]), oldest)
+
+    def find(self, keys: Ints) -> Ints:
+        """Their addresses; 0 for a key that is not in the window."""
+        return _find(self._index, np.ascontiguousarray(keys), self._oldest << _OFFSET_BITS)
+
+    def start_segment(self) -> None:
+        self._segments.append(None)
+        self._size = 0
+
+    def drop_segments(self, count: int) -> None:
+        for _ in range(count):
+            self._oldest += 1
+            if file := self._segments.popleft():
+                file.close()
+
+    def close(self) -> None:
+        self.drop_segments(len(self._segments))
+
+    def _open(self) -> IO[bytes]:
+        if self._folder is None:
+            return io.BytesIO()
+        self._folder.mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(buffering=0, dir=self._folder)
+
+
+@compiled
+def _place(index: Array, key: int) -> int:
+    place = (key >> 1) % len(index)
+    while index[place, 1] and index[place, 0] != key:
+        place = place + 1 if place + 1 < len(index) else 0
+    return place
+
+
+@compiled
+def _insert(index: Array, entries: Array, oldest: int) -> Array:
+    added = np.zeros(len(entries), np.bool_)
+    for i in range(len(entries)):
+        key, address = entries[i, 0], entries[i, 1]
+        if address >= oldest:
+            place = _place(index, key)
+            if index[place, 1] < oldest:
+                index[place, 0], index[place, 1], added[i] = key, address, True
+    return added
+
+
+@compiled
+def _find(index: Array, keys: Ints, oldest: int) -> Ints:
+    addresses = np.zeros(len(keys), np.int64)
+    for i in range(len(keys)):
+        address = index[_place(index, keys[i]), 1]
+        addresses[i] = address if address >= oldest else 0
+    return addresses

@@ -1,0 +1,89 @@
+"""The one type between the join and all that learns or counts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from adbandit.arrays import Array, Floats, Ints
+
+COUNTS = ("ranked", "shown", "exposure", "clicks", "dismissals", "priced", "revenue")
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """A batch of columns, with a row for each change in what is known of an impression.
+
+    The counts are signed, and their readers only add them up. A late click is a row with a click
+    alone. Counts that were held back and are trusted after all come again in two rows: negative
+    and not `trusted`, then positive and `trusted`.
+    """
+
+    key: Ints
+    """`impression_key` of the two ids."""
+    request_id: Array
+    ad_id: Array
+    user: Ints
+    """`user_hash`."""
+    time: Floats
+    """When it was ranked."""
+    arm: Array
+    split: Array
+    named: Array
+    """The caller named the arm."""
+    randomized: Array
+    slot: Ints
+    position: Ints
+    """Where it was shown: its slot, unless the caller has said otherwise."""
+    propensity: Floats
+    bid: Floats
+    price: Floats
+    context: Array
+    ad: Array
+    """Features, as JSON bytes. The rows of a slate share one context."""
+    offers: Array
+    """Where it is `ranked`: the request's candidates, if they were logged, else None."""
+    learnt: Array
+    """It is traffic that this arm's model is for."""
+    trusted: Array
+    """False while its feedback may be lost. Reports count such rows, and models do not."""
+
+    ranked: Floats
+    shown: Floats
+    exposure: Floats
+    """As `shown`, but only once its click has had its chance to come (docs/model.md, 12)."""
+    clicks: Floats
+    dismissals: Floats
+    priced: Floats
+    """Clicks for which the caller has said what it charged."""
+    revenue: Floats
+
+    def __len__(self) -> int:
+        return len(self.key)
+
+    def take(self, rows: Array) -> "Outcomes":
+        """`rows` are indices, or a mask."""
+        if rows.dtype == bool and rows.all():
+            return self
+        return Outcomes(**{name: column[rows] for name, column in vars(self).items()})
+
+    @classmethod
+    def join(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
+        if len(parts) == 1:
+            return parts[0]
+        return cls(**{n: np.concatenate([vars(part)[n] for part in parts]) for n in vars(parts[0])})
+
+
+def impression_key(request_id: str, ad_id: str) -> int:
+    return xxh3_64_intdigest(f"{len(request_id)}:{request_id}{ad_id}".encode()) - 2**63
+
+
+def user_hash(user_id: str | None, request_id: str) -> int:
+    return xxh3_64_intdigest((user_id or request_id).encode())
+
+
+def groups(names: Array) -> Iterator[tuple[str, Ints]]:
+    """Each name in a column, with the rows that have it."""
+    for name in sorted(set(names.tolist())):
+        yield name, np.flatnonzero(names == np.array(name, object))

@@ -1,0 +1,79 @@
+"""Keeping a pipeline in step with the registry: what serves, and an operator's rollback."""
+
+import logging
+
+from adbandit.config import Settings
+from adbandit.errors import ConfigError, FormatError
+from adbandit.snapshot import Snapshot
+from adbandit.stores import Publisher
+from adbandit.stores.catalog import Identity
+from adbandit.training import Pipeline
+
+logger = logging.getLogger(__name__)
+
+
+def resume(publisher: Publisher, settings: Settings) -> tuple[Pipeline, bool]:
+    """The arm's pipeline, and whether it comes from a checkpoint."""
+    arm, folder = publisher.arm, publisher.folder
+    found = publisher.restore(lambda data: Pipeline.restore(data, arm, settings, folder))
+    return found or Pipeline(arm, settings, folder), found is not None
+
+
+class Follower:
+    def __init__(self, publisher: Publisher, pipeline: Pipeline) -> None:
+        self._publisher, self._arm, self._registry = publisher, publisher.arm, publisher.registry
+        self._pipeline = pipeline
+        self._identity: Identity | None = None
+        self.resumed: int | None = None
+        """The version that the learner was rolled back to, until a checkpoint has that."""
+
+    def follow(self) -> bool:
+        """Catch up with the pointer. Returns whether the learner was rolled back."""
+        catalog = self._publisher.catalog()
+        if catalog.serving is not None:
+            identity = catalog.find(catalog.serving).identity
+            if identity != self._identity and (snapshot := self._load(self._arm, catalog.serving)):
+                self.serve(snapshot)
+            self._identity = identity
+        if catalog.resume_from in (None, self.resumed):
+            return False
+        self._go_back(self._load(self._arm, catalog.resume_from) or self._pipeline.holdout.serving)
+        self.resumed = catalog.resume_from
+        return True
+
+    def serve(self, snapshot: Snapshot) -> None:
+        self._identity = snapshot.version, snapshot.created
+        self._pipeline.holdout.serve(snapshot)
+
+    def inherit(self, settings: Settings) -> bool:
+        """Begin a new arm as the model that `start_from` names. Returns whether it did."""
+        if (source := settings.arms[self._arm].start_from) is None:
+            return False
+        if snapshot := self._load(source, self._registry.catalog(source).serving):
+            self._pipeline.start_from(snapshot)
+            logger.info("arm %s: starts from version %d of %s", self._arm, snapshot.version, source)
+        elif source in settings.arms:
+            logger.warning("arm %s: starts from nothing, as %s has no model", self._arm, source)
+        else:
+            raise ConfigError(f"arms.{self._arm}.start_from names {source!r}, which has no model")
+        return snapshot is not None
+
+    def _go_back(self, snapshot: Snapshot | None) -> None:
+        before = self._pipeline.learner.trained
+        self._pipeline.roll_back(snapshot)
+        after = self._pipeline.learner.trained
+        logger.warning(
+            "arm %s: goes on from version %d; %d impressions and %d clicks are unlearnt",
+            self._arm,
+            snapshot.version if snapshot else 0,
+            max(before.impressions - after.impressions, 0),
+            max(before.clicks - after.clicks, 0),
+        )
+
+    def _load(self, arm: str, version: int | None) -> Snapshot | None:
+        try:
+            data = None if version is None else self._registry.snapshot(arm, version)
+            return None if data is None else Snapshot.from_bytes(data)
+        except FormatError as error:
+            logger.error("arm %s: version %d cannot be read: %s", arm, version, error)
+            return None

@@ -1,0 +1,162 @@
+"""One arm's pipeline. The trainer, `Bandit` and the simulator all run it.
+
+                      +--> learner --> snapshot --> check
+events --> join --> Outcomes --> ledger, the A/B figures
+                      +--> holdout, the random traffic that the check uses
+"""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from adbandit import checkpoint, migration
+from adbandit.config import Settings
+from adbandit.errors import FormatError
+from adbandit.evaluation.check import Objection
+from adbandit.evaluation.holdout import Holdout
+from adbandit.evaluation.ledger import Ledger
+from adbandit.events import Batch, Record
+from adbandit.joining import Join
+from adbandit.learning import Learner
+from adbandit.outcomes import Outcomes
+from adbandit.report import wording
+from adbandit.report.figures import Figures
+from adbandit.schema import Trained
+from adbandit.snapshot import Snapshot
+
+logger = logging.getLogger(__name__)
+
+
+class Pipeline:
+    def __init__(
+        self,
+        arm: str,
+        settings: Settings,
+        folder: Path | None = None,
+        seed: int | None = 0,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        """Without a folder the click window is kept in memory."""
+        self._arm, self._trainer, self._clock = arm, settings.trainer, clock
+        self.join = Join(settings, settings.sources(arm), folder)
+        self.learner = Learner(arm, settings, seed)
+        self.ledger = Ledger(arm, settings)
+        self.holdout = Holdout(settings.arms[arm])
+        self.rolled_back = Trained()
+        """What was learnt, and then undone by `roll_back`."""
+        self._inherited_until = -1e12
+        self._troubles: dict[str, str] = {}
+
+    @classmethod
+    def restore(
+        cls, data: bytes, arm: str, settings: Settings, folder: Path | None = None
+    ) -> "Pipeline":
+        """Its join must be rebuilt before it reads on."""
+        state, pipeline = migration.upgraded(checkpoint.load(data)), cls(arm, settings, folder)
+        pipeline.learner.restore(state["learner"])
+        pipeline.join.restore(state["join"])
+        if state["ledger"]:
+            pipeline.ledger.restore(state["ledger"])
+            pipeline.holdout.restore(state["holdout"])
+        pipeline.rolled_back = Trained.model_validate(state["rolled_back"])
+        pipeline._inherited_until = state["inherited_until"]
+        return pipeline
+
+    def consume(self, batch: Batch) -> list[tuple[Record, str]]:
+        """Returns the malformed records, each with the reason."""
+        self._add(self.join.consume(batch, self._clock()))
+        self._tell_of_troubles()
+        return self.join.rejects
+
+    def pause(self, seconds: float) -> None:
+        """The log has been idle for this long."""
+        self._add(self.join.pause(seconds))
+
+    def propose(
+        self, version: int, created: float, hurried: bool = False
+    ) -> tuple[Snapshot, Objection | None]:
+        """A new version, and why it should not replace the serving one, if there is a reason."""
+        snapshot = self.learner.snapshot(version, created, hurried)
+        # Older traffic would go on favouring the serving model after the world has changed.
+        since = self.join.clock.now - max(3600.0, 3 * self._trainer.publish_every)
+        try:
+            snapshot.check()
+            objection = self.holdout.judge(snapshot, since, self.join.arrived)
+        except FormatError as error:
+            objection = Objection("non_finite", str(error))
+        # A merely worse model learns on, and may recover. A non-finite one cannot.
+        if objection and objection.cause == "non_finite":
+            self.roll_back(self.holdout.serving)
+        return snapshot, objection
+
+    def roll_back(self, snapshot: Snapshot | None) -> None:
+        """Go on from these weights, or from none. What was read since is not read again."""
+        before = self.learner.trained
+        self.learner.adopt(snapshot)
+        # Going forward to a version that was rolled back makes its lessons count again.
+        counts = zip(self.rolled_back, before, self.learner.trained, strict=True)
+        self.rolled_back = Trained(**{n: max(a + b - c, 0) for (n, a), (_, b), (_, c) in counts})
+
+    def start_from(self, snapshot: Snapshot) -> None:
+        """Begin as another arm's model, which stands for other arms' traffic up to its date."""
+        self.learner.adopt(snapshot)
+        self._inherited_until = snapshot.created
+
+    def figures(self) -> Figures:
+        """All but the quality of the model, which takes longer."""
+        join = self.join
+        return Figures(
+            periods=self.ledger.periods(),
+            silent_since=join.outage.since,
+            unconfirmed=join.unconfirmed.silent,
+            skews={source: seconds for source, (seconds, _) in join.skews.items()},
+            set_aside=int((join.outage.set_aside() + join.unconfirmed.set_aside())[0]),
+            rolled_back=self.rolled_back.impressions,
+        )
+
+    def checkpoint(self) -> bytes:
+        """Weights, figures and offsets, to be stored in one write."""
+        self.learner.flush()
+        self._count_malformed()
+        return checkpoint.dump(
+            {
+                "learner": self.learner.state(),
+                "join": self.join.state(),
+                "ledger": self.ledger.state(),
+                "holdout": self.holdout.state(),
+                "rolled_back": self.rolled_back.model_dump(),
+                "inherited_until": self._inherited_until,
+            }
+        )
+
+    def close(self) -> None:
+        self.join.close()
+
+    def _add(self, batches: Iterable[Outcomes]) -> None:
+        for rows in batches:
+            now = self.join.clock.now
+            self.ledger.add(rows)
+            self.holdout.add(rows, now - self._trainer.click_window)
+            known = rows.time <= self._inherited_until
+            known[known] = rows.arm[known] != self._arm
+            self.learner.learn(rows.take(rows.learnt & rows.trusted & ~known), now)
+        self._count_malformed()
+
+    def _count_malformed(self) -> None:
+        self.join.tally += Counter(malformed=self.learner.malformed)
+        self.learner.malformed = 0
+
+    def _tell_of_troubles(self) -> None:
+        join = self.join
+        troubles = {name: wording.skew(name, ahead) for name, (ahead, _) in join.skews.items()}
+        if join.outage.since is not None:
+            troubles["clicks"] = "no clicks arrive; traffic is set aside"
+        if join.unconfirmed.silent:
+            troubles["impression events"] = wording.UNCONFIRMED
+        for name in troubles.keys() - self._troubles.keys():
+            logger.warning("arm %s: %s", self._arm, troubles[name])
+        for name in self._troubles.keys() - troubles.keys() - {"ranker", "feedback"}:
+            logger.warning("arm %s: %s arrive again", self._arm, name)
+        self._troubles = troubles

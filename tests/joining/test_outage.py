@@ -1,0 +1,174 @@
+import pytest
+
+from adbandit.events import Batch
+from adbandit.joining import outage
+from tests.support.experiment import Experiment
+from tests.support.loop import Market, click
+
+ONE = {"candidates": [{"id": "ad"}]}
+WINDOW = {"click_window": "200s"}
+
+
+def lose(_):
+    pass
+
+
+def run(test, count, rate=0.2, **options):
+    for _ in range(count // 500):
+        test.play(500, {"ad": rate}, **options, **ONE)
+        test.publish()
+    return test.pipelines["default"]
+
+
+@pytest.mark.parametrize("model", ["blr", pytest.param("hybrid", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("late", [0, pytest.param(0.5, marks=pytest.mark.slow)])
+def test_an_outage_is_set_aside_and_the_model_keeps_its_rate(model, late):
+    test = Experiment({"default": {"model": model, "hidden": [8]}}, trainer=WINDOW)
+
+    def delay():
+        return 100 * (test.rng.random() < late)
+
+    run(test, 4000, delay=delay)
+    before = test.ctr("ad")
+    pipeline = run(test, 3000, send=lose, delay=delay)
+    assert pipeline.join.outage.since == pytest.approx(test.clock.now - 300, abs=5)
+    assert test.ctr("ad") == pytest.approx(before, rel=0.2)
+    run(test, 3000, delay=delay)
+    assert pipeline.join.outage.since is None
+    assert pipeline.figures().set_aside == pytest.approx(3000, abs=200)
+    pipeline.pause(10)
+    assert pipeline.learner.trained.impressions + pipeline.figures().set_aside == 10_000
+    assert test.ctr("ad") == pytest.approx(0.2, rel=0.3)
+
+
+def test_clicks_sent_in_batches_are_all_learnt_also_across_a_restart():
+    test, clicks = Experiment(trainer=WINDOW), 0
+    for batch in range(4):
+        waiting = []
+        pipeline = run(test, 1000, send=waiting.append)
+        if batch == 2:
+            assert pipeline.figures().set_aside > 800
+            pipeline = test.pipelines["default"] = test.restored()
+        test.feedback(waiting)
+        test.read()
+        clicks += len(waiting)
+    assert (pipeline.learner.trained.impressions, pipeline.learner.trained.clicks) == (4000, clicks)
+    assert pipeline.figures().set_aside == 0
+
+
+@pytest.mark.slow
+def test_a_tenfold_fall_is_no_outage():
+    test = Experiment(trainer=WINDOW)
+    run(test, 2000)
+    pipeline = run(test, 4000, rate=0.02)
+    assert not pipeline.join.outage.dropped.any()
+    assert test.ctr("ad") == pytest.approx(0.02, rel=0.5)
+
+
+def test_a_short_silence_at_the_end_is_learnt_when_ranking_stops_and_a_long_one_is_not():
+    test = Experiment()
+    pipeline = run(test, 1000)
+    for count, learnt in [(50, 1050), (500, 1050)]:
+        test.play(count, {"ad": 0}, **ONE)
+        pipeline.pause(1)
+        assert pipeline.learner.trained.impressions < 1000 + count
+        pipeline.pause(10)
+        assert pipeline.learner.trained.impressions == learnt
+
+
+def test_traffic_that_never_had_a_click_is_learnt():
+    assert run(Experiment(), 2000, rate=0).learner.trained.impressions == 2000
+
+
+@pytest.mark.slow
+def test_a_long_wait_keeps_a_bounded_and_fair_sample(monkeypatch):
+    monkeypatch.setattr(outage, "_MOST_HELD", 1000)
+    test, waiting = Experiment(), []
+    run(test, 1000)
+    pipeline = run(test, 4000, send=waiting.append)
+    assert len(pipeline.join.outage.gaps[0].held) <= 1000
+    for half in (waiting[:400], waiting[400:]):
+        test.feedback(half)
+        test.read()
+    assert 1300 < pipeline.learner.trained.impressions < 2300
+    assert pipeline.learner.trained.clicks / pipeline.learner.trained.impressions == pytest.approx(
+        0.2, rel=0.15
+    )
+
+
+@pytest.mark.parametrize("stamped", [True, False])
+@pytest.mark.parametrize("kept", [slice(None), slice(-150, None)], ids=["all", "the newest"])
+def test_after_a_long_outage_old_clicks_are_learnt_with_their_impressions_or_not_at_all(
+    stamped, kept
+):
+    test, waiting = Experiment(trainer=WINDOW), []
+    before = run(test, 2000).learner.trained.model_copy()
+
+    def keep(event):
+        waiting.append(event | {"timestamp": test.clock.now} if stamped else event)
+
+    pipeline = run(test, 5000, send=keep)
+    test.feedback(waiting[kept])
+    test.read()
+    test.publish()
+    gained = pipeline.learner.trained.impressions - before.impressions
+    assert gained == pytest.approx(2000 if kept == slice(None) else 750, rel=0.15)
+    assert (pipeline.learner.trained.clicks - before.clicks) / gained == pytest.approx(
+        0.2, rel=0.15
+    )
+    assert test.ctr("ad") == pytest.approx(0.2, rel=0.2)
+    assert pipeline.learner.trained.impressions + pipeline.figures().set_aside == 7000
+
+
+def test_an_outage_inside_one_batch_of_a_backlog_is_set_aside():
+    test = Experiment()
+    pipeline = test.pipelines.pop("default")
+    for send in (None, lose, None):
+        test.play(1000, {"ad": 0.2}, send=send, **ONE)
+    pipeline.consume(Batch(test.records))
+    assert pipeline.figures().set_aside == pytest.approx(1000, abs=30)
+
+
+@pytest.mark.parametrize("every", [10, 250, 10**6])
+def test_a_bandit_keeps_its_rate_through_four_hours_without_feedback(every, caplog):
+    market = Market(model="blr", hash_bits=12)
+    market.play(1500, lambda: ONE, lambda *_: 0.2)
+    market.play(1440, lambda: ONE, lambda *_: 0, every=every, step=10)
+    market.bandit.update()
+    assert market.look("ad").ctr == pytest.approx(0.2, rel=0.2)
+    assert "no clicks arrive" in caplog.text
+
+
+def confirming(test, count, confirm):
+    for _ in range(count):
+        (response,) = test.play(1, {"ad": 0.2}, read=False, **ONE)
+        confirm(click(response.request_id, "ad", event="impression"))
+        if test.sent % 10 == 0:
+            test.read()
+    test.read()
+    test.publish()
+
+
+@pytest.mark.parametrize("at_first", [0, 1000], ids=["never", "no more"])
+def test_clicks_without_impression_events_are_an_outage_until_those_come(at_first):
+    test, waiting = Experiment(impressions="confirmed"), []
+    confirming(test, at_first, test.feedback)
+    confirming(test, 1000, waiting.append)
+    test.pipelines["default"] = pipeline = test.restored()
+    pipeline.pause(100)
+    assert pipeline.learner.trained.impressions <= at_first * 1.01
+    assert test.ctr("ad") < 0.25
+    assert "no `impression` events" in " ".join(test.report().warnings)
+    test.feedback(waiting)
+    confirming(test, 100, test.feedback)
+    assert pipeline.learner.trained.impressions == at_first + 1100
+    assert test.ctr("ad") == pytest.approx(0.2, rel=0.2)
+    assert not test.report().warnings
+
+
+def test_clicks_whose_impression_events_are_lost_for_good_stay_unlearnt():
+    test = Experiment(impressions="confirmed", trainer=WINDOW)
+    for count, confirm in [(1000, test.feedback), (1000, lose), (3000, test.feedback)]:
+        confirming(test, count, confirm)
+    assert test.pipelines["default"].learner.trained.impressions == pytest.approx(4000, abs=10)
+    assert test.pipelines["default"].figures().set_aside == pytest.approx(200, rel=0.2)

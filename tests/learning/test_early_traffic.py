@@ -1,0 +1,125 @@
+"""What comes first must not decide what can be learnt later."""
+
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit
+
+from adbandit.features import Example
+from adbandit.features.encoder import SideState
+from adbandit.features.logged import LoggedSide
+from adbandit.features.tokens import TOKEN
+from adbandit.features.vocabulary import Vocabulary
+from adbandit.learning import Learner
+from adbandit.request import read_features
+from tests.support.encoders import encoder_for
+from tests.support.loop import Market, arm_settings
+
+SMALL = {"model": "blr", "policy": "random", "hash_bits": 16}
+
+
+def truth(price, ad):
+    """The two ads' rates go opposite ways, so it takes a cross."""
+    return expit(-1.5 + np.log(price / 700) * (1 if ad == "a" else -1))
+
+
+def prices(rng, count=None):
+    return np.exp(rng.uniform(np.log(100), np.log(5000), count))
+
+
+def error(predict):
+    cases = [(price, ad) for price in np.geomspace(120, 4000, 12).tolist() for ad in "ab"]
+    return np.mean([abs(predict(price, ad) - truth(price, ad)) for price, ad in cases])
+
+
+def error_after(early, count):
+    market, rng = Market(**SMALL), np.random.default_rng(1)
+    body = {"candidates": [{"id": "a"}, {"id": "b"}]}
+    contexts = map(early, range(count))
+    market.play(count, lambda: body | {"context": next(contexts)}, lambda *_: 0.2, every=100)
+    market.play(
+        3000,
+        lambda: body | {"context": {"price": float(prices(rng))}},
+        lambda body, ad: truth(body["context"]["price"], ad.id),
+    )
+    return error(lambda price, ad: market.look(ad, price=price).ctr)
+
+
+@pytest.mark.parametrize(
+    ("early", "count"),
+    [
+        (lambda i: {"price": 1 + i / 200}, 200),
+        (lambda i: {"price": 1e6 * i}, 200),
+        (lambda i: {f"name{i}": "x"}, 400),
+        (lambda _: {f"name{i}": i for i in range(250)}, 20),
+        (lambda i: {"price": f"{i} euros"}, 400),
+    ],
+    ids=["tiny", "huge", "many names", "many numbers", "text"],
+)
+def test_a_number_is_learnt_as_well_after_odd_early_traffic(early, count):
+    assert error_after(early, count) < 0.045
+
+
+def test_a_name_that_was_a_number_is_learnt_as_a_category():
+    market, rng = Market(**SMALL), np.random.default_rng(1)
+    body = {"candidates": [{"id": "a"}, {"id": "b"}]}
+    market.play(1500, lambda: body | {"context": {"x": rng.random()}}, lambda *_: 0.2)
+    market.play(
+        1500,
+        lambda: body | {"context": {"x": "ab"[rng.integers(2)]}},
+        lambda body, ad: 0.35 if body["context"]["x"] == ad.id else 0.05,
+    )
+    assert market.look("a", x="a").ctr > 3 * market.look("a", x="b").ctr
+
+
+def test_a_file_sorted_by_a_number_is_learnt_as_well_as_a_shuffled_one():
+    rng, learner = np.random.default_rng(0), Learner("default", arm_settings(**SMALL))
+    cases = zip(np.sort(prices(rng, 6000)).tolist(), "ab" * 3000, strict=True)
+    rows = [Example({"price": p}, ad, {}, rng.random() < truth(p, ad)) for p, ad in cases]
+    learner.warm_start(lambda: [rows[i : i + 200] for i in range(0, len(rows), 200)])
+    assert error(lambda p, ad: learner.predict([Example({"price": p}, ad, {}, False)])[0]) < 0.045
+
+
+def test_a_new_name_changes_no_prediction():
+    market = Market(**SMALL)
+    body = {"candidates": [{"id": "a"}, {"id": "b"}]}
+    market.play(
+        1000,
+        lambda: body | {"context": {"price": float(prices(market.rng))}},
+        lambda body, ad: truth(body["context"]["price"], ad.id),
+    )
+    before = market.look("a", price=3000).ctr
+    market.play(1, lambda: body | {"context": {"first": "x"}}, lambda *_: 0, every=1)
+    assert market.look("a", price=3000).ctr == pytest.approx(before, rel=0.02)
+
+
+def test_fields_and_scales_do_not_depend_on_the_order_of_arrival():
+    rng, found = np.random.default_rng(0), []
+    rows = [{f"n{i % 7}": "x", f"x{i % 2}": float(rng.normal())} for i in range(6000)]
+    for order in (rows, sorted(rows, key=str, reverse=True)):
+        vocabulary = Vocabulary(SideState(), [])
+        for start in range(0, len(rows), 500):
+            vocabulary.observe(order[start : start + 500], np.ones(500))
+        vocabulary.update()
+        found.append(vocabulary.fields)
+    assert found[0] == found[1]
+
+
+texts = st.text(',":{}[]\\a ', max_size=5)
+values = st.one_of(
+    texts, st.none(), st.booleans(), st.integers(), st.floats(-9, 99), st.lists(texts)
+)
+ENCODER = encoder_for([{"a": i, "aa": "x"} for i in range(100)])
+
+
+@given(st.dictionaries(texts, values), st.sampled_from([None, 1]), st.booleans())
+def test_logged_json_gives_the_rankers_tokens(features, indent, recurring):
+    side, text = ENCODER.contexts, json.dumps(features, indent=indent).encode()
+    (found,) = LoggedSide(side, read_features, recurring).encode_all([text])
+    tokens = [
+        sorted(np.frombuffer(data, TOKEN).tolist()) for data in (found, side.encode(features))
+    ]
+    assert tokens[0] == tokens[1]

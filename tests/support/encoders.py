@@ -1,0 +1,12 @@
+import numpy as np
+
+from adbandit.features import Encoder, EncoderState
+from adbandit.features.encoder import SideState
+from adbandit.features.vocabulary import Vocabulary
+
+
+def encoder_for(contexts, categorical=()):
+    vocabulary = Vocabulary(SideState(), categorical)
+    vocabulary.observe(contexts, np.ones(len(contexts)))
+    vocabulary.update()
+    return Encoder(EncoderState(categorical=list(categorical), context=vocabulary.fields))
