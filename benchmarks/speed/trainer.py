@@ -40,7 +40,9 @@ def measure(folder: Path, kafka: str | None, redis: str | None) -> Iterator[Line
     yield Line("that over Vowpal Wabbit's", rate / peer, least=0.3)
     longer, peak = _trainer(environment(folder / "longer"), traffic.messages, 10)
     shutil.rmtree(folder / "longer")
-    yield Line("with ten times the impressions in the window, over that", longer / rate, least=0.8)
+    yield Line("trainer, ten times the impressions in the window", longer, unit)
+    yield Line("that over Vowpal Wabbit's", longer / peer, least=0.3)
+    yield Line("that over the rate on a tenth of them", longer / rate, least=0.8)
     yield Line("the trainer's peak memory then", peak, " MB", most=1500)
     if kafka:
         prefix = f"bench-{uuid.uuid4().hex[:8]}"

@@ -1,5 +1,7 @@
 """Each numerical step of docs/model.md, against a slow and plain one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.optimize import brentq, minimize, minimize_scalar
@@ -16,6 +18,7 @@ from adbandit.learning.bayes.filter import _at_mode, filter_rows
 from adbandit.learning.bayes.forgetting import forgetting_rate
 from adbandit.learning.bayes.priors import Priors
 from adbandit.learning.bayes.regression import _retire
+from adbandit.learning.bayes.residual import Residual
 from adbandit.learning.bayes.solver import Likelihood, find_mode, learnt_shares
 from adbandit.learning.bayes.weights import Table, Weights
 from adbandit.learning.rows import Rows
@@ -201,3 +204,18 @@ def test_the_share_of_arrived_clicks_is_the_true_one_though_young_ones_are_cut_o
     delay.advance(1200)
     ages = np.array([0.0, 200, 400, 600, 900])
     assert delay.arrived(ages) == pytest.approx(np.minimum(ages / 800, 1), abs=0.03)
+
+
+@pytest.mark.parametrize("truth", [0, 0.5])
+def test_the_networks_gain_is_about_the_best_multiplier_or_else_0(truth, rows, monkeypatch):
+    rng, residual = np.random.default_rng(0), Residual(ARM, np.random.default_rng(0), "cpu")
+    outputs, wide = rng.normal(0, 0.6, 600), np.full(600, -2.0)
+    clicks = rng.binomial(10, expit(wide + truth * outputs))
+    monkeypatch.setattr(residual, "_outputs", lambda _: outputs)
+    residual.judge(replace(rows, exposures=np.full(600, 10), clicks=clicks), wide)
+
+    def loss(gain):
+        z = wide + gain * outputs
+        return (10 * np.logaddexp(0, z) - clicks * z).sum()
+
+    assert residual.gain == pytest.approx(truth and minimize_scalar(loss).x, rel=0.12)

@@ -16,10 +16,11 @@ _PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", f"journal_size_limit = {
 class Database:
     """Connects at first use, so that a full disk stops the work in hand and not the process."""
 
-    def __init__(self, path: Path, format: int, schema: Sequence[str]) -> None:
+    def __init__(self, path: Path, format: int, schema: Sequence[str], pragmas: Sequence[str] = ()) -> None:
         self.path = path
         self._format = format
         self._schema = schema
+        self._pragmas = (*pragmas, *_PRAGMAS)
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
 
@@ -61,7 +62,7 @@ class Database:
             raise FormatError(
                 f"{self.path} has format {found}; this release reads up to {self._format}"
             )
-        for pragma in _PRAGMAS:
+        for pragma in self._pragmas:
             connection.execute(f"PRAGMA {pragma}")
         if found == 0:
             statements = ["BEGIN", *self._schema, f"PRAGMA user_version = {self._format}", "COMMIT"]

@@ -13,14 +13,15 @@ _SCHEMA = (
         arm TEXT NOT NULL, name TEXT NOT NULL, expires REAL, value BLOB NOT NULL,
         PRIMARY KEY (arm, name))""",
 )
-
+# Each page is a system call, and some builds overwrite what is deleted. A file keeps its page size.
+_FOR_LARGE_VALUES = ("page_size = 65536", "secure_delete = FAST")
 _LARGE = 2**20
 _PART = 900 * 2**20  # SQLite refuses a row of 10^9 bytes; the rest follows as NAME#1, NAME#2...
 
 
 class SqliteShelf:
     def __init__(self, path: Path) -> None:
-        self._database = Database(path, FORMAT, _SCHEMA)
+        self._database = Database(path, FORMAT, _SCHEMA, _FOR_LARGE_VALUES)
 
     def get(self, arm: str, name: str) -> bytes | None:
         with self._database.transaction() as db:

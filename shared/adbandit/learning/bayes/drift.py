@@ -1,4 +1,4 @@
-"""Weights that wander: a random walk for each, whose speed is inferred from the data."""
+"""Weights that take a random walk, at a speed inferred from the data (docs/model.md, 9)."""
 
 from typing import NamedTuple
 

@@ -110,9 +110,9 @@ def _filter(
         slope, curvature = _at_mode(logit, float(variance), labels[0][row], labels[1][row])
         for j in range(size):
             bucket = buckets[np.uint32(slots[j])]
-            if not bucket["place"]:
+            if not bucket["used"]:
                 used[count], count = slots[j], count + 1
-                bucket["place"] = count
+                bucket["used"] = 1
             empty = (bucket["precision"] < _EMPTY) | (bucket["group"] == NO_GROUP)
             bucket["group"] = groups[j] if empty else bucket["group"]
             bucket["mean"] += values[j] * np.float32(slope) / (one + bucket["precision"])

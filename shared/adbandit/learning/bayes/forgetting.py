@@ -1,4 +1,4 @@
-"""How quickly old rows should lose their weight, judged by whether preferences have moved."""
+"""How quickly old rows should lose their weight, if preferences move (docs/model.md, 10)."""
 
 import numpy as np
 

@@ -22,7 +22,7 @@ _LONG_FILE = 300_000  # rows, after which a file is learnt as a stream is
 _LONGEST_WAIT = 2500  # new rows, after which a model is not published without a refit
 _PLENTY = 4096  # rows at once
 _STREAM_DRAWS = 0.3  # of the network for each row, where they are plenty
-_GROWTH, _LONGEST_RUN = 0.6, 200_000  # a stream's priors are fitted when it has grown by either
+_GROWTH, _LONGEST_RUN = 1.0, 200_000  # a stream's priors are fitted when it has grown by either
 
 
 class _Effort(NamedTuple):
@@ -109,7 +109,7 @@ class BayesModel:
                 self._fitted = self._seen
         if self._deep and len(rows) >= _PLENTY:
             draws = len(rows) * _STREAM_DRAWS * self._deep.cheapness
-            self._deep.learn(rows, np.concatenate(logits), int(draws))
+            self._deep.learn(rows, np.concatenate(logits), int(draws), brief=True)
 
     def _absorb(self, rows: Rows) -> Floats:
         before = self._wide.absorb(rows)

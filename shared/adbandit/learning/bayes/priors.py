@@ -1,4 +1,4 @@
-"""One prior deviation for each group of wide weights, fitted to the data (empirical Bayes)."""
+"""One prior deviation for each group of wide weights, fitted to the data (docs/model.md, 7-8)."""
 
 import numpy as np
 

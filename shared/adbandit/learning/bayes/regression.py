@@ -75,7 +75,7 @@ class Regression:
         everything.rescale(ratios)
         everything.means = means / ratios  # the last mode is the best start
         # Only the weights that these rows use need solving for.
-        used, places = _in_use(self._table.find(design.slots), len(everything))
+        used, places = self._table.among(design.slots)
         weights, data = everything.take(used), self._likelihood(rows, design, places)
         data.offsets += drifts.sum(axis=0)
         walks = self._follow(data, weights, design, places) if self._adaptive else []
@@ -188,13 +188,6 @@ class Regression:
 def _learnt_alone(weights: Weights) -> Floats:
     shares: Floats = weights.precisions / (1 + weights.precisions)
     return shares
-
-
-def _in_use(places: Ints, count: int) -> tuple[Ints, Ints]:
-    """The places that occur, and `places` numbered among those."""
-    used = np.zeros(count, bool)
-    used[places] = True
-    return np.flatnonzero(used), (used.cumsum(dtype=np.int32) - 1).take(places)
 
 
 def _forget(data: Likelihood, weights: Weights, leaving: int) -> float:

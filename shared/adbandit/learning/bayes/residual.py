@@ -46,7 +46,7 @@ class Residual:
 
     @property
     def gain(self) -> float:
-        """The best fitting one, shrunk so that it is 0 within two standard errors."""
+        """docs/model.md, 13: the best fitting one, shrunk so that it is 0 within two standard errors."""
         proven = max(self._slope, 0) ** 2 - 4 * self._curvature
         return min(proven / (self._slope * (self._curvature + 5)), 1.0) if proven > 0 else 0.0
 
@@ -70,9 +70,10 @@ class Residual:
         self._slope = kept * self._slope + float((rows.clicks - rows.exposures * rates) @ outputs)
         self._curvature = kept * self._curvature + float(weights @ outputs**2)
 
-    def learn(self, rows: Rows, wide: Floats, draws: int) -> None:
+    def learn(self, rows: Rows, wide: Floats, draws: int, brief: bool = False) -> None:
+        """A `brief` spell is one of many between two versions."""
         self._replay(rows, wide, draws)
-        self._centre(rows, wide)
+        self._centre(rows, wide, _BATCH if brief else _CENTRING_ROWS)
 
     def export(self) -> DeepWeights:
         return replace(self._network.export(self._applied, self._shift), doubt=self._doubt)
@@ -122,12 +123,12 @@ class Residual:
             labels = (network.tensor(weights * part) for part in (batch.exposures, batch.clicks))
             network.step(log_loss(logits, *labels), pace * (1 - step / steps))
 
-    def _centre(self, rows: Rows, wide: Floats) -> None:
+    def _centre(self, rows: Rows, wide: Floats, centring: int) -> None:
         """Shift the output so that recent rows' expected clicks stay those of the regression."""
         self._applied, self._shift, self._doubt = self.gain, 0.0, 0.0
         if not self._applied:
             return
-        recent = np.arange(max(len(rows) - _CENTRING_ROWS, 0), len(rows))
+        recent = np.arange(max(len(rows) - centring, 0), len(rows))
         rows, wide = rows.take(recent), wide[recent].astype(np.float64)
         wanted, logits = rows.exposures @ expit(wide), wide + self.logits(rows)
         self._doubt = _STILL_MISSING * float(np.var(logits - wide))

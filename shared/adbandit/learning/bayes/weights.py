@@ -7,8 +7,7 @@ import numpy as np
 from adbandit.arrays import Floats, Ints
 from adbandit.checkpoint import State
 
-BUCKET = np.dtype([("mean", "<f4"), ("precision", "<f4"), ("group", "<i4"), ("place", "<i4")])
-"""`place` is 1 + its index among the buckets in use, or 0."""
+BUCKET = np.dtype([("mean", "<f4"), ("precision", "<f4"), ("group", "<i4"), ("used", "<i4")])
 
 
 @dataclass
@@ -75,10 +74,13 @@ class Table:
         self._mark = np.zeros(0, BUCKET)
         self._kept = 1.0
 
-    def find(self, slots: Ints) -> Ints:
-        """Their places in `read()`; -1 for a bucket that is not in use."""
-        places: Ints = self.buckets["place"][slots] - 1
-        return places
+    def among(self, slots: Ints) -> tuple[Ints, Ints]:
+        """The places in `read()` of the buckets that occur, and `slots` numbered among those."""
+        occurs, in_use = np.zeros(len(self.buckets), bool), self.slots[: self.count]
+        occurs[slots] = True
+        used, numbers = np.flatnonzero(occurs[in_use]), np.zeros(len(occurs), np.int32)
+        numbers[in_use[used]] = np.arange(len(used))
+        return used, numbers.take(slots)
 
     def read(self) -> Weights:
         used = self.buckets.take(self.slots[: self.count])
@@ -91,7 +93,7 @@ class Table:
         """Also sets the mark."""
         self._mark = used = np.empty(self.count, BUCKET)
         used["mean"], used["precision"] = weights.means, weights.precisions
-        used["group"], used["place"] = weights.groups, np.arange(1, self.count + 1)
+        used["group"], used["used"] = weights.groups, 1
         self.buckets.view("V16")[self.slots[: self.count]] = used.view("V16")
         self._old = np.array([weights.old_precisions, weights.old_shifts, weights.anchors])
         self._kept = 1.0
