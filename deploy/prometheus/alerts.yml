@@ -147,6 +147,7 @@ groups:
           summary: "Ads are ranked, and no clicks arrive"
           runbook: |-
             Check the ad server's calls to /feedback, and that they carry the ids that /rank gave.
+            Under impressions = "confirmed", it may be the impression events that are missing.
             The model is safe: this traffic is set aside. Clicks that are sent within
             trainer.click_window are still learnt. If you send clicks in batches, lengthen `for`.
 

@@ -18,6 +18,7 @@ from adbandit.training import Pipeline
 logger = logging.getLogger(__name__)
 _ARM = "default"
 _BATCH = 5000  # events are handed to the pipeline this often, so that they never pile up
+_PROBES = 15  # over the missing clicks: the random share, a quarter when an outage begins
 
 
 class Bandit:
@@ -47,7 +48,7 @@ class Bandit:
         **settings: Any,
     ) -> None:
         checked = make_settings(_sections({"model": model, "policy": policy, **settings}))
-        self._clock = clock
+        self._clock, self._probes = clock, 0 if policy == "passthrough" else _PROBES
         self._ranker = Ranker(checked, clock, seed)
         self._pipeline = Pipeline(_ARM, checked, seed=seed, clock=clock)
         self._log: list[Record] = []
@@ -72,6 +73,9 @@ class Bandit:
         """
         self._consume()
         self._pipeline.pause(SHORTEST_PAUSE)
+        # If the leading ad has died, only a click on another shows that feedback still works.
+        outage = self._pipeline.join.outage
+        self._ranker.least_random_share = self._probes / outage.quiet if outage.since else 0.0
         if self._learnt:
             self._version, self._learnt = self._version + 1, False
             snapshot, objection = self._pipeline.propose(self._version, self._clock())

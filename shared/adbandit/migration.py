@@ -87,10 +87,9 @@ def _outage(old: State) -> Outage:
     gaps = [_gap(gap) for gap in old["gaps"]]
     # Format 1 began to wait at 4 missing clicks, and today a silence is open from 7.
     quiet = max(old["quiet"], 7.0) if old["quiet"] >= 4 else old["quiet"]
-    rate = old["clicks"], old["impressions"], old["heard"]
-    return Outage(
-        *rate, old["last_click"], old["latest"], quiet, gaps, np.array([old["dropped"], 0])
-    )
+    same = {name: old[name] for name in ("clicks", "impressions", "heard", "last_click")}
+    dropped = np.array([old["dropped"], 0])
+    return Outage(**same, last_ranked=old["latest"], quiet=quiet, gaps=gaps, dropped=dropped)
 
 
 def _gap(old: State) -> Gap:

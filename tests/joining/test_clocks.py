@@ -3,6 +3,7 @@
 import pytest
 
 from adbandit.events import Record
+from adbandit.ranking import Ranker
 from tests.support.experiment import Experiment
 
 ONE = {"candidates": [{"id": "ad"}]}
@@ -75,3 +76,13 @@ def test_all_works_again_after_a_whole_machine_was_a_month_ahead_for_a_while():
     assert pipeline.join.outage.since is not None
     assert len(pipeline.join.clock.marks) < 25
     assert test.ctr("ad") == pytest.approx(0.2, rel=0.25)
+
+
+def test_clicks_count_though_their_rankers_clock_is_two_hours_behind():
+    test = Experiment()
+    test.ranker = Ranker(test.settings, lambda: test.clock.now - 7200, seed=0)
+    other = Ranker(test.settings, test.clock)
+    test.play(1000, {"ad": 0.3}, send=lambda c: test.append(other.feedback(c)[0].value), **ONE)
+    test.publish()
+    assert test.ctr("ad") == pytest.approx(0.3, rel=0.15)
+    assert "a ranker's clock is 2.0 hours behind" in test.report().warnings[0]

@@ -230,7 +230,7 @@ def test_the_window_finds_what_it_stored_until_its_segment_is_dropped(tmp_path):
         for segment in range(20):
             keys = rng.integers(-(2**63), 2**63, 500)
             payloads = [b"%d " % key * (1 + i % 200) for i, key in enumerate(keys)]
-            addresses = window.store(payloads, [segment] * 500)
+            addresses = window.store(payloads, np.full((500, 2), segment))
             assert window.add(keys, addresses).all()
             assert not window.add(keys, addresses + 1).any()
             stored.append((keys, payloads))
@@ -238,6 +238,8 @@ def test_the_window_finds_what_it_stored_until_its_segment_is_dropped(tmp_path):
             window.drop_segments(segment >= 4)
         assert not any(window.find(keys).any() for keys, _ in stored[:16])
         for segment, (keys, payloads) in enumerate(stored[16:], 16):
-            assert [window.read(at) for at in window.find(keys)] == [(p, segment) for p in payloads]
+            assert [window.read(at) for at in window.find(keys)] == [
+                (p, [segment] * 2) for p in payloads
+            ]
         assert len(window._index) < 8000
         assert not list(tmp_path.iterdir())

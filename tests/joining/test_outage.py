@@ -2,8 +2,9 @@ import pytest
 
 from adbandit.events import Batch
 from adbandit.joining import outage
+from adbandit.outcomes import Outcomes
 from tests.support.experiment import Experiment
-from tests.support.loop import Market, click
+from tests.support.loop import Market, ads, click
 
 ONE = {"candidates": [{"id": "ad"}]}
 WINDOW = {"click_window": "200s"}
@@ -172,3 +173,41 @@ def test_clicks_whose_impression_events_are_lost_for_good_stay_unlearnt():
         confirming(test, count, confirm)
     assert test.pipelines["default"].learner.trained.impressions == pytest.approx(4000, abs=10)
     assert test.pipelines["default"].figures().set_aside == pytest.approx(200, rel=0.2)
+
+
+@pytest.mark.parametrize("share", [0, 0.01])
+def test_a_leading_ad_that_dies_is_no_outage_for_long(share):
+    market, rates = Market(model="blr", hash_bits=12, random_share=share), {"a": 0.3, "b": 0.1}
+    market.play(2000, lambda: ads("a", "b"), lambda _, ad: rates[ad.id], every=100)
+    shown = market.play(3000, lambda: ads("a", "b"), lambda _, ad: 0.1 * (ad.id == "b"), every=100)
+    assert sum(ad.id == "b" for ad in shown[-500:]) > 400
+
+
+def test_one_click_in_the_middle_of_an_outage_does_not_end_it():
+    test = Experiment()
+    pipeline = run(test, 1000)
+    for count, rate in [(1000, 0), (1, 1), (1000, 0), (1000, 0.2)]:
+        test.play(count, {"ad": rate}, **ONE)
+    assert pipeline.figures().set_aside == pytest.approx(2000, abs=30)
+
+
+@pytest.mark.parametrize("length", [1800, 2200])
+def test_late_clicks_on_impressions_from_before_an_outage_keep_their_exposures(length):
+    test, waiting, taught = Experiment(trainer=WINDOW), [], []
+    learner = test.pipelines["default"].learner
+    learner.learn = lambda rows, _: taught.append(rows)
+
+    def delay():
+        return test.rng.exponential(50)
+
+    def keep(event):
+        waiting.append(event | {"timestamp": test.clock.now})
+
+    test.play(4000, {"ad": 0.3}, delay=delay, **ONE)
+    began = test.clock.now
+    test.play(length, {"ad": 0.3}, send=keep, delay=delay, **ONE)
+    test.feedback(waiting)
+    test.play(300, {"ad": 0.3}, delay=delay, **ONE)
+    rows = Outcomes.join(taught)
+    rows = rows.take((began - 100 < rows.time) & (rows.time <= began))
+    assert rows.clicks.sum() / rows.exposure.sum() == pytest.approx(0.3, rel=0.15)

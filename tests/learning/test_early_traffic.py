@@ -16,7 +16,7 @@ from adbandit.features.vocabulary import Vocabulary
 from adbandit.learning import Learner
 from adbandit.request import read_features
 from tests.support.encoders import encoder_for
-from tests.support.loop import Market, arm_settings
+from tests.support.loop import Market, ads, arm_settings
 
 SMALL = {"model": "blr", "policy": "random", "hash_bits": 16}
 
@@ -123,3 +123,24 @@ def test_logged_json_gives_the_rankers_tokens(features, indent, recurring):
         sorted(np.frombuffer(data, TOKEN).tolist()) for data in (found, side.encode(features))
     ]
     assert tokens[0] == tokens[1]
+
+
+@pytest.mark.parametrize(("later", "knots"), [([100, 500, 2000], (100, 2000)), ([-999], (1, 2))])
+def test_a_few_new_values_replace_many_early_ones_unless_they_are_one_code(later, knots):
+    rng, vocabulary = np.random.default_rng(0), Vocabulary(SideState(), [])
+    for value in [rng.uniform(1, 2, 3000), *rng.choice(later, (12, 1000))]:
+        vocabulary.observe([{"price": one} for one in value.tolist()], np.ones(len(value)))
+        vocabulary.update()
+    low, *_, high = vocabulary.fields.numbers["price"].scale.knots
+    assert (low, high) == pytest.approx(knots, rel=0.05)
+
+
+def test_ever_new_names_do_not_grow_the_memory():
+    market = Market(**SMALL, replay_rows=600)
+    for i in range(16):
+        market.play(
+            250, lambda i=i: ads("a") | {"context": {f"n{i}": "x"}}, lambda *_: 0.2, every=999
+        )
+        market.bandit._consume()
+        market.bandit._pipeline.learner.flush()  # as in a backlog, with no refit
+    assert len(market.bandit._pipeline.learner._model._wide.memory) <= 1500

@@ -63,7 +63,9 @@ def evaluate_log(
     """The log is read twice. Memory follows the click window, and not the log's length."""
     census = _count(read(), settings, now)
     reader = _Reader(settings, target, reward, census)
-    with closing(Join(settings, census.arms, Path(gettempdir()))) as join:
+    # The estimates are for each ad that was ranked, whether or not it was confirmed.
+    ranked = settings.model_copy(update={"impressions": "ranked"})
+    with closing(Join(ranked, census.arms, Path(gettempdir()))) as join:
         for batch in read():
             reader.add(join.consume(batch, now))
             reader.settle(join.clock.dropped_until)

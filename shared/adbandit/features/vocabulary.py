@@ -22,6 +22,7 @@ from adbandit.schema import Features, Value
 
 GONE = -1
 _HALF_LIFE = 10_000  # of a name's uses, in rows
+_FAR = 4  # times the range of a scale
 _FEWEST_VALUES, _SAMPLED_VALUES = 100, 1024
 _LARGEST = 1e300  # differences of larger numbers overflow
 # A new scale costs what was learnt under the old one. Early on that is little, and chance alone
@@ -64,6 +65,8 @@ class Vocabulary:
         self.fields = fields
         self._categorical = frozenset(map(fold, categorical))
         self._uses = dict.fromkeys(fields.names, 1.0)
+        self._outliers: dict[str, _Sample] = {}
+        """The values that lie far outside their number's scale."""
         self._samples = {name: _Sample(-max(learnt, _EARLY_VALUES)) for name in fields.numbers}
 
     def observe(self, rows: Sequence[Features], weights: Floats, each: float = 1) -> None:
@@ -83,7 +86,7 @@ class Vocabulary:
             if name in self._uses:
                 places = [i for i, value in enumerate(values) if type(value) in (int, float)]
                 found = np.array([values[i] for i in places], float).clip(-_LARGEST, _LARGEST)
-                self._samples.setdefault(name, _Sample()).add(found, weights[owners][places], each)
+                self._add(name, found, weights[owners][places], each)
 
     def update(self) -> Ints | None:
         """If any field changes: for each old field its new number, or GONE."""
@@ -91,6 +94,7 @@ class Vocabulary:
         known = {name: number.scale for name, number in old.numbers.items()}
         fitted = {n: self._samples[n].scale(known.get(n)) for n in names if n in self._samples}
         scales = {name: scale for name, scale in fitted.items() if scale}
+        self._outliers = {n: v for n, v in self._outliers.items() if scales.get(n) == known.get(n)}
         if scales == known and old.names.keys() == set(names):
             return None
         first = FIRST_NAMED_FIELD + len(names)
@@ -113,15 +117,32 @@ class Vocabulary:
         return moves
 
     def state(self) -> State:
-        samples = {str(i): vars(sample) for i, sample in enumerate(self._samples.values())}
-        return {"uses": list(self._uses.items()), "names": list(self._samples), "samples": samples}
+        parts = {"samples": _state(self._samples), "far": _state(self._outliers)}
+        return {"uses": list(self._uses.items()), **parts}
 
     def restore(self, state: State) -> None:
-        samples = [_Sample(**sample) for sample in state["samples"].values()]
-        self._uses, self._samples = (
-            dict(state["uses"]),
-            dict(zip(state["names"], samples, strict=True)),
+        self._uses = dict(state["uses"])
+        self._samples, self._outliers = (
+            {one["name"]: _Sample(**one["sample"]) for one in state[part].values()}
+            for part in ("samples", "far")
         )
+
+    def _add(self, name: str, values: Floats, weights: Floats, each: float) -> None:
+        sample = self._samples.setdefault(name, _Sample())
+        sample.add(values, weights, each)
+        if name not in self.fields.numbers:
+            return
+        low, *_, high = self.fields.numbers[name].scale.knots
+        if (far := np.abs(values - (low + high) / 2) > _FAR * (high - low)).any():
+            outliers = self._outliers.setdefault(name, _Sample())
+            outliers.add(values[far], weights[far], each)
+            # A few new values can be most of the rows. One alone may be a code for "unknown".
+            if (
+                0
+                < sample.seen / 2
+                < outliers.seen * (1 - outliers.counts.max() / outliers.counts.sum())
+            ):
+                self._samples[name] = self._outliers.pop(name)
 
     def _most_used(self, count: int) -> list[str]:
         def claim(name: str) -> tuple[float, str]:
@@ -130,6 +151,11 @@ class Vocabulary:
             return 2 * uses + 2 if name in self.fields.names else uses, name
 
         return heapq.nlargest(count, self._uses, key=claim)
+
+
+def _state(samples: dict[str, _Sample]) -> State:
+    named = ({"name": name, "sample": vars(sample)} for name, sample in samples.items())
+    return {str(i): one for i, one in enumerate(named)}
 
 
 def _columns(rows: Sequence[Features]) -> dict[str, tuple[list[Value], list[int]]]:

@@ -1,11 +1,12 @@
 """How far the log has been read, in offsets and in the events' own time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import median_low
 
 import msgspec
 
 from adbandit.events import Offsets
+from adbandit.joining.parsing import Parsed
 
 SPARE_WINDOWS = 0.25  # kept beyond the one, to tell a late click from an unknown one
 _SEGMENTS_A_WINDOW = 16
@@ -25,6 +26,8 @@ class Clock(msgspec.Struct):
     """Of each partition's last events."""
     logged: list[float] = []
     """When the log took the last records."""
+    live: list[float] = []
+    """The times of the last events whose own time agreed with the log's."""
     marks: list[tuple[float, Offsets]] = []
     """The ends of segments: every record before these offsets had happened by this time."""
     dropped: int = 0
@@ -34,26 +37,20 @@ class Clock(msgspec.Struct):
     @property
     def horizon(self) -> float:
         """No later time is believed."""
-        return self.latest + SPARE_WINDOWS * self.window
+        return max(self.latest, self._believed(self.live or [0.0])) + SPARE_WINDOWS * self.window
 
     @property
     def segment(self) -> int:
         """The number of the open one."""
         return self.dropped + len(self.marks)
 
-    def advance(
-        self,
-        end: Offsets,
-        times: Mapping[str, Sequence[float]],
-        logged: Sequence[float],
-        behind: frozenset[str],
-        wall: float,
-    ) -> None:
+    def advance(self, read: Parsed, behind: frozenset[str], wall: float) -> None:
         """`wall` is the reader's own clock: nothing that it reads can lie in its future."""
-        self.end = self.end | end
-        for partition, new in times.items():
+        self.end = self.end | read.end
+        for partition, new in read.times.items():
             self.times[partition] = self._last(self.times.get(partition, []), new, wall)
-        self.logged = self._last(self.logged, logged, wall)
+        self.logged = self._last(self.logged, read.logged, wall)
+        self.live = self._last(self.live, read.live, wall)
         if believed := {name: self._believed(last) for name, last in self.times.items()}:
             self.latest = max(believed.values())
             self.now = min((believed.get(name, self.now) for name in behind), default=self.latest)

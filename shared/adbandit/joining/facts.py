@@ -6,7 +6,8 @@ import numpy as np
 
 from adbandit.arrays import Array, Floats
 from adbandit.config import Settings
-from adbandit.joining.parsing import CLICK, CONFIRMATION, DISMISSAL, FEEDBACK, KIND_KEYS
+from adbandit.joining.clock import SPARE_WINDOWS
+from adbandit.joining.parsing import CLICK, CONFIRMATION, DISMISSAL, FEEDBACK, KIND_KEYS, LEAST_SKEW
 from adbandit.joining.window import Window
 from adbandit.outcomes import Outcomes
 
@@ -14,15 +15,33 @@ from adbandit.outcomes import Outcomes
 class Facts:
     """The first feedback of each kind for some impressions. Arrays are (kinds, impressions)."""
 
-    def __init__(self, rows: Outcomes, window: Window, batch: int, settings: Settings) -> None:
-        """`batch` is the address at which the present batch begins."""
+    def __init__(
+        self, rows: Outcomes, logged: Floats, window: Window, batch: int, settings: Settings
+    ) -> None:
+        """`logged` is when the log took each row, and `batch` is the present batch's address."""
         self._rows, self._confirming = rows, settings.impressions == "confirmed"
         addresses = window.find((KIND_KEYS[:, None] ^ rows.key).ravel()).reshape(3, -1)
         self.known, self.earlier = addresses > 0, (addresses > 0) & (addresses < batch)
         self.feedback = np.full(addresses.shape, np.nan, FEEDBACK)
         payloads = [window.read(address)[0] for address in addresses[self.known].tolist()]
         self.feedback[self.known] = np.frombuffer(b"".join(payloads), FEEDBACK)
-        self.on_time = self.feedback["happened"] - rows.time <= settings.trainer.click_window
+        happened, longest = self.feedback["happened"], settings.trainer.click_window
+        # Feedback that follows its decision's logging is on time, whatever the ranker's clock said.
+        follows = (happened - logged >= -LEAST_SKEW) & (happened - logged <= longest)
+        self._behind = np.where(logged - rows.time > longest * SPARE_WINDOWS, logged - rows.time, 0)
+        self._rescued = follows & (self._behind > LEAST_SKEW) & (happened - rows.time > longest)
+        self.on_time = (happened - rows.time <= longest) | self._rescued
+        began = np.where(self._rescued[CLICK], logged, rows.time)
+        self.delays = self.feedback["received"][CLICK] - began
+
+    def lags(self, fresh: Array) -> dict[str, float]:
+        """The clocks that this feedback shows to be behind, with their skews."""
+        stamped = fresh & (self.feedback["happened"] < self.feedback["received"])
+        lags = {
+            "feedback": (self.feedback["happened"] - self._rows.time)[stamped].min(initial=0),
+            "ranker": -(self._behind * (self._rescued & fresh)).max(initial=0),
+        }
+        return {name: float(lag) for name, lag in lags.items() if lag < -LEAST_SKEW}
 
     def changes(self, new: Array, was_due: Array, due: Array) -> Outcomes:
         """The counts now, less those before this batch. `new` impressions had none."""

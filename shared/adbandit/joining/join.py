@@ -46,15 +46,16 @@ class _Rows(NamedTuple):
     outcomes: Outcomes
     lots: Ints
     addresses: Ints
+    logged: Floats
 
     def take(self, rows: Array) -> "_Rows":
-        return _Rows(self.outcomes.take(rows), self.lots[rows], self.addresses[rows])
+        return _Rows(self.outcomes.take(rows), self.lots[rows], self.addresses[rows], self.logged[rows])
 
     def followed_by(self, more: "_Rows | None") -> "_Rows":
         if more is None:
             return self
-        lots, addresses = np.append(self.lots, more.lots), np.append(self.addresses, more.addresses)
-        return _Rows(Outcomes.join([self.outcomes, more.outcomes]), lots, addresses)
+        columns = (np.append(*pair) for pair in zip(self[1:], more[1:], strict=True))
+        return _Rows(Outcomes.join([self.outcomes, more.outcomes]), *columns)
 
 
 class Join:
@@ -81,7 +82,7 @@ class Join:
         parsed = self._parse(r for r in batch.records if r.offset >= read.get(r.partition, 0))
         # Stored first: if the disk is full, nothing has moved and the batch can be tried again.
         new, heard, kinds = self._store(parsed)
-        clock.advance(parsed.end, parsed.times, parsed.logged, batch.behind, wall)
+        clock.advance(parsed, batch.behind, wall)
         self._note(parsed, new, heard, wall)
 
         due = self._delay.advance(clock.now)
@@ -124,7 +125,7 @@ class Join:
             if number:
                 self._window.start_segment()
             for batch in read(start, end) if start != end else ():
-                (rows, lots, _), *_ = self._store(self._parse(batch.records))
+                (rows, lots, *_), *_ = self._store(self._parse(batch.records))
                 self._delay.wait(rows.key[rows.learnt], lots[rows.learnt])
         self.needs_rebuilding = False
 
@@ -157,19 +158,20 @@ class Join:
 
     def _store(self, parsed: Parsed) -> tuple[_Rows, Ints, Ints]:
         """The new impressions; and for each new piece of feedback, its impression and kind."""
-        count, times = len(parsed.decisions), parsed.decision_times
-        payloads = parsed.decision_payloads + parsed.feedback_payloads
-        addresses = self._window.store(payloads, times + [0.0] * (len(payloads) - count))
-        rows = self._rows(parsed.decisions, times, addresses[:count])
+        payloads, count = parsed.decision_payloads + parsed.feedback_payloads, len(parsed.decisions)
+        times = np.zeros((len(payloads), 2))
+        times[:count] = parsed.decision_times or 0
+        addresses = self._window.store(payloads, times)
+        rows = self._rows(parsed.decisions, times[:count], addresses[:count])
         keys, kinds = np.array([parsed.feedback_keys, parsed.feedback_kinds], np.int64)
         first = self._window.add(keys ^ KIND_KEYS[kinds], addresses[count:])
         added = self._window.add(rows.outcomes.key, rows.addresses)
         return rows.take(added), keys[first], kinds[first]
 
-    def _rows(self, decisions: list[DecisionEvent], times: list[float], at: Ints) -> _Rows:
-        rows, owners = impressions(decisions, times, self._sources)
+    def _rows(self, decisions: list[DecisionEvent], times: Floats, at: Ints) -> _Rows:
+        rows, owners = impressions(decisions, times[:, 0], self._sources)
         slates = rows.key[owners.searchsorted(owners)]
-        return _Rows(rows, self._delay.lots(rows, slates), at[owners])
+        return _Rows(rows, self._delay.lots(rows, slates), at[owners], times[owners, 1])
 
     def _recall(self, keys: Ints) -> Iterator[_Rows]:
         """Those of these impressions that the window has, each once. `keys` are in order."""
@@ -181,7 +183,7 @@ class Join:
             decisions.append(read_decision(payload))
             times.append(time)
             if (size := size + len(payload)) >= _RECALLED_BYTES or stop == len(wanted):
-                rows = self._rows(decisions, times, wanted[start:stop])
+                rows = self._rows(decisions, np.array(times), wanted[start:stop])
                 found = rows.outcomes.key
                 places = keys.searchsorted(found).clip(max=len(keys) - 1)
                 own = np.flatnonzero(
@@ -191,7 +193,7 @@ class Join:
                 decisions, times, size, start = [], [], 0, stop
 
     def _changes(self, rows: _Rows, begin: int, just_due: Ints, wall: float) -> Outcomes:
-        facts = Facts(rows.outcomes, self._window, begin, self._settings)
+        facts = Facts(rows.outcomes, rows.logged, self._window, begin, self._settings)
         new, due = rows.addresses >= begin, self._delay.is_exposed(rows.lots)
         changes = facts.changes(new, due & ~np.isin(rows.outcomes.key, just_due), due)
         fresh, received = facts.known & ~facts.earlier, facts.feedback["received"]
@@ -200,14 +202,10 @@ class Join:
             late=int((fresh & ~facts.on_time).sum()),
             early=int((facts.earlier & new).sum()),
         )
-        stamped = fresh & (facts.feedback["happened"] < received)
-        if (
-            lag := (facts.feedback["happened"] - changes.time)[stamped].min(initial=0)
-        ) < -LEAST_SKEW:
-            self.skews["feedback"] = float(lag), self.clock.latest
+        self.skews |= {name: (lag, self.clock.latest) for name, lag in facts.lags(fresh).items()}
 
         clicked, learnt, horizon = changes.clicks > 0, changes.learnt, self.clock.horizon
-        delays = (received[CLICK] - changes.time)[clicked & learnt]
+        delays = facts.delays[clicked & learnt]
         self._delay.observe(changes.time[(changes.shown > 0) & learnt], delays)
         if self._settings.impressions == "confirmed":
             confirmed = facts.on_time[CONFIRMATION]
@@ -247,8 +245,8 @@ class Join:
             duplicate=len(parsed.feedback_keys) - len(heard),
             unknown=int(np.count_nonzero(self._window.find(heard) == 0)),
         )
-        if (ahead := max(parsed.decision_times, default=0) - wall) > LEAST_SKEW:
-            parsed.skews["ranker"] = ahead
+        if (ahead := new.outcomes.time.max(initial=0) - wall) > LEAST_SKEW:
+            parsed.skews["ranker"] = float(ahead)
         now = self.clock.latest
         self.skews = {k: v for k, v in self.skews.items() if abs(now - v[1]) <= self._length}
         self.skews |= {source: (seconds, now) for source, seconds in parsed.skews.items()}

@@ -19,7 +19,7 @@ _HALF_LIFE = 200  # of the usual rate, in clicks
 # In missing clicks. Seven are missing by chance once in 1,000 times. A model that follows drift
 # would believe twenty, and even a tenfold fall in the rate seldom leaves sixty.
 _WAIT, _SUSPECT, _OUTAGE = 7, 20, 60
-_PAUSE_REQUESTS = 20
+_PAUSE_REQUESTS, _LONE_CLICKS = 20, 3
 _MOST_HELD = 1_000_000
 NEVER = 1e12
 
@@ -35,6 +35,8 @@ class Gap:
     returned: int = 0
     first_returned: float = NEVER
     """Its clicks that have come since, and the time of the oldest impression among them."""
+    oldest_clicked: float = NEVER
+    """As `first_returned`, but also of the impressions from before the gap."""
     expected_since: float = 0.0
     """The clicks that later traffic should have brought by now."""
     trusted_from: float = NEVER
@@ -66,6 +68,9 @@ class Outage:
     last_ranked: float = 0.0
     quiet: float = 0.0
     """Clicks expected since the last one. From `_WAIT` on, the last gap is open."""
+    chain: int = 0
+    chain_heard: int = 0
+    """Silences in a row with only a click or so between them, and `heard` before the last."""
     gaps: list[Gap] = field(default_factory=list)
     dropped: Array = field(default_factory=lambda: totals(NOTHING))
 
@@ -102,10 +107,13 @@ class Outage:
         ordinary = len(ranked) - int(sizes[silent].sum())
         for i in np.flatnonzero(silent).tolist():
             if i or not was_open:
-                self.gaps.append(Gap(max(float(ends[i - 1]) if i else self.last_click, earlier)))
+                self._open(max(float(ends[i - 1]) if i else self.last_click, earlier), i)
             gap = self.gaps[-1]
             gap.end, gap.missing = max(float(ends[i]), earlier), float(missing[i])
             gap.ranked += int(sizes[i])
+            # Clicks do get through, one by one. So it is the ads that are shown that get none.
+            if self.chain >= 3 and gap.missing >= _SUSPECT and len(self.gaps) > 1:
+                self.gaps[-2].missing = _SUSPECT
         for gap in self.gaps:
             gap.expected_since += float(usual[0]) * int(np.count_nonzero(ranked > gap.end))
         self.quiet, self.last_ranked = float(missing[-1]), float(ranked.max(initial=earlier))
@@ -126,6 +134,7 @@ class Outage:
             returned = rows.time[waiting & (rows.clicks > 0)]
             gap.returned += len(returned)
             gap.first_returned = float(returned.min(initial=gap.first_returned))
+            gap.oldest_clicked = float(rows.time[rows.clicks > 0].min(initial=gap.oldest_clicked))
             if gap.mask:
                 waiting[inside] |= request_hashes(rows.request_id[inside]) & gap.mask > 0
             if waiting.any():
@@ -139,9 +148,13 @@ class Outage:
         freed = [NOTHING]
         for gap in self.gaps:
             if gap.missing >= _OUTAGE:
-                self._drop(gap, gap.held["time"] < horizon)
+                self._drop(gap, (gap.start < gap.held["time"]) & (gap.held["time"] < horizon))
             if gap.end < NEVER and (start := gap.redeemed_from(horizon)) < gap.trusted_from:
-                rows = gap.held["time"] >= start
+                rows = (times := gap.held["time"]) >= start
+                if start <= horizon and gap.missing >= _OUTAGE:
+                    # Older impressions have had their late clicks too, if those still counted.
+                    older = times <= gap.start
+                    rows[older] = times[older] >= min(horizon, gap.oldest_clicked)
                 self.impressions += gap.ranked * (float(rows.mean()) if len(rows) else 1)
                 freed.append(gap.held[rows])
                 gap.held, gap.trusted_from, gap.ranked, gap.returned = gap.held[~rows], start, 0, 0
@@ -169,6 +182,13 @@ class Outage:
     def from_state(cls, state: State) -> "Outage":
         gaps = [Gap(**gap | {"held": gap["held"].view(HELD)}) for gap in state["gaps"].values()]
         return replace(cls(**state), gaps=gaps)
+
+    def _open(self, start: float, clicks: int) -> None:
+        """`clicks` of this batch came before it."""
+        again = self.gaps and self.gaps[-1].missing >= _OUTAGE
+        lone = self.heard + clicks - self.chain_heard <= _LONE_CLICKS
+        self.chain, self.chain_heard = self.chain + 1 if again and lone else 1, self.heard + clicks
+        self.gaps.append(Gap(start))
 
     def _thin(self, gap: Gap) -> None:
         while True:

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from adbandit import events
-from adbandit.arrays import Array, Ints
+from adbandit.arrays import Array, Floats, Ints
 from adbandit.errors import FormatError
 from adbandit.events import DecisionEvent, FeedbackEvent, Offsets, Record
 from adbandit.joining.trimming import trim
@@ -34,7 +34,8 @@ class Parsed:
     def __init__(self, records: Iterable[Record], tolerance: float) -> None:
         """An event dated more than `tolerance` after the log took it gets the log's time."""
         self.decisions: list[DecisionEvent] = []
-        self.decision_times: list[float] = []
+        self.decision_times: list[tuple[float, float]] = []
+        """When each was made, and when the log took it."""
         self.decision_payloads: list[bytes] = []
         self.feedback_keys: list[int] = []
         self.feedback_kinds: list[int] = []
@@ -45,6 +46,7 @@ class Parsed:
         self.end: Offsets = {}
         self.times: defaultdict[str, list[float]] = defaultdict(list)
         self.logged: list[float] = []
+        self.live: list[float] = []
         for record in records:
             self.end[record.partition] = record.offset + 1
             try:
@@ -55,20 +57,24 @@ class Parsed:
             time = event.time
             if 0 < record.time < time - tolerance:
                 self.skews["ranker"], time = time - record.time, record.time
+            elif record.time > 0 and time >= record.time - tolerance:
+                self.live.append(time)
             self.times[record.partition].append(time)
             self.logged.append(record.time)
             if isinstance(event, FeedbackEvent):
                 self._add_feedback(event, time)
             elif event.ads:
-                self._add_decision(event, time, record.value)
+                self._add_decision(event, (time, record.time), record.value)
 
-    def _add_decision(self, event: DecisionEvent, time: float, payload: bytes) -> None:
+    def _add_decision(
+        self, event: DecisionEvent, times: tuple[float, float], payload: bytes
+    ) -> None:
         trimmed = trim(event, len(payload))
         if trimmed or event.candidates:
             payload = msgspec.json.encode(msgspec.structs.replace(event, candidates=None))
         self.trimmed += trimmed
         self.decisions.append(event)
-        self.decision_times.append(time)
+        self.decision_times.append(times)
         self.decision_payloads.append(payload)
 
     def _add_feedback(self, event: FeedbackEvent, received: float) -> None:
@@ -85,7 +91,7 @@ class Parsed:
 
 
 def impressions(
-    decisions: Sequence[DecisionEvent], times: Sequence[float], sources: frozenset[str]
+    decisions: Sequence[DecisionEvent], times: Floats, sources: frozenset[str]
 ) -> tuple[Outcomes, Ints]:
     """A row for each ad, with no counts yet; and the decision that each row is from."""
     owners = np.arange(len(decisions)).repeat([len(one.ads) for one in decisions])
@@ -107,7 +113,7 @@ def impressions(
         request_id=request_ids,
         ad_id=ad_ids,
         user=shared((user_hash(one.user_id, one.request_id) for one in decisions), np.uint64),
-        time=shared(times, float),
+        time=times[owners],
         arm=of_decision("arm"),
         split=of_decision("split"),
         named=of_decision("assigned", bool),

@@ -14,12 +14,12 @@ from typing import IO
 
 import numpy as np
 
-from adbandit.arrays import Array, Ints
+from adbandit.arrays import Array, Floats, Ints
 from adbandit.compiled import compiled
 from adbandit.errors import Unavailable
 
 _OFFSET_BITS = 40  # an address is a segment's number, then an offset; 0 is none
-_HEADER = struct.Struct("<Id")  # a payload's size and time
+_HEADER = struct.Struct("<Idd")  # a payload's size, and two times
 _FIRST_READ = 2048  # enough for most payloads, which saves a second system call
 _FULLEST, _ROOM = 0.8, 1.8  # of the index: about 30 bytes a key, and few probes
 
@@ -39,10 +39,10 @@ class Window:
         """Whatever is stored from now on has at least this address."""
         return (self._oldest + len(self._segments) - 1) << _OFFSET_BITS | self._size
 
-    def store(self, payloads: Sequence[bytes], times: Sequence[float]) -> Ints:
-        """Returns their addresses. If the disk is full, nothing has changed."""
+    def store(self, payloads: Sequence[bytes], times: Floats) -> Ints:
+        """`times` is (payloads, 2). Returns their addresses. A full disk changes nothing."""
         sizes = list(map(len, payloads))
-        headers = map(_HEADER.pack, sizes, times)
+        headers = map(_HEADER.pack, sizes, *times.T.tolist())
         data = b"".join(chain.from_iterable(zip(headers, payloads, strict=True)))
         try:
             file = self._segments[-1] = self._segments[-1] or self._open()
@@ -57,16 +57,16 @@ class Window:
         self._size += len(data)
         return addresses
 
-    def read(self, address: int) -> tuple[bytes, float]:
+    def read(self, address: int) -> tuple[bytes, list[float]]:
         segment, offset = divmod(address, 1 << _OFFSET_BITS)
         file = self._segments[segment - self._oldest]
         assert file is not None
         file.seek(offset)
         data = file.read(_FIRST_READ)
-        size, time = _HEADER.unpack_from(data)
+        size, *times = _HEADER.unpack_from(data)
         if (missing := _HEADER.size + size - len(data)) > 0:
             data += file.read(missing)
-        return data[_HEADER.size : _HEADER.size + size], time
+        return data[_HEADER.size : _HEADER.size + size], times
 
     def add(self, keys: Ints, addresses: Ints) -> Array:
         """The first address of a key stays. Returns which keys were new."""

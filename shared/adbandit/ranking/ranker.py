@@ -45,6 +45,8 @@ class Ranker:
         self._rng = np.random.default_rng(seed)
         self._split = Split(settings)
         self._serving: dict[str, _Serving] = {}
+        self.least_random_share = 0.0
+        """For calls that are logged."""
         for arm in settings.arms:
             self.load(arm, None)
 
@@ -122,7 +124,8 @@ class Ranker:
 
         views = policy.live_views(scores)
         k = min(raw.k, len(bids))
-        slate = policy.choose(views, bids, k, self._rng, settings.random_share)
+        share = max(settings.random_share, 0 if raw.shadow else self.least_random_share)
+        slate = policy.choose(views, bids, k, self._rng, share)
         if not raw.shadow and not slate.randomized:
             policy.shown(scores, slate.ads)
         prices = second_prices(slate.ads, bids, scores.ctr, reserve)

@@ -92,6 +92,8 @@ def calibration(value: float | None, low: float | None, high: float | None) -> s
 def skew(source: str, ahead: float) -> str:
     size, unit = next((s, u) for s, u in _UNITS if abs(ahead) >= 1.5 * s or u == "minutes")
     amount = f"{abs(ahead) / size:,.1f} {unit}"
+    if source == "ranker" and ahead < 0:
+        return f"Clock skew: a ranker's clock is {amount} behind the log's, or its outbox is."
     if source == "ranker":
         return f"Clock skew: a ranker's clock is {amount} ahead. Its times are not believed."
     if ahead < 0:

@@ -16,7 +16,9 @@ _PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", f"journal_size_limit = {
 class Database:
     """Connects at first use, so that a full disk stops the work in hand and not the process."""
 
-    def __init__(self, path: Path, format: int, schema: Sequence[str], pragmas: Sequence[str] = ()) -> None:
+    def __init__(
+        self, path: Path, format: int, schema: Sequence[str], pragmas: Sequence[str] = ()
+    ) -> None:
         self.path = path
         self._format = format
         self._schema = schema

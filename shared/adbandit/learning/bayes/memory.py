@@ -37,9 +37,10 @@ class Memory:
 
     def drop(self, count: int) -> None:
         self._drifts = self._drifts[:, count:]
-        while count >= len(self._parts[0]):
+        while self._parts and count >= len(self._parts[0]):
             count -= len(self._parts.pop(0))
-        self._parts[0] = self._parts[0].between(count, len(self._parts[0]))
+        if count:
+            self._parts[0] = self._parts[0].between(count, len(self._parts[0]))
 
     def renumber(self, contexts: Ints, ads: Ints) -> None:
         self._parts = [part.renumbered(contexts, ads) for part in self._parts]

@@ -47,7 +47,7 @@ class Regression:
         if not memory:
             memory.measure(Design.of(rows, self._bits).size / len(rows))
         # With no refit to retire them, old rows are left to the filter as it was after them.
-        if len(memory) - memory.marked >= memory.room / 2:
+        if len(memory) - memory.marked >= memory.room / 2 or len(memory) > 2 * memory.room:
             if len(memory) > memory.room and memory.marked:
                 self._table.retire_to_mark()
                 memory.drop(memory.marked)

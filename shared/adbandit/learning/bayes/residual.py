@@ -46,7 +46,7 @@ class Residual:
 
     @property
     def gain(self) -> float:
-        """docs/model.md, 13: the best fitting one, shrunk so that it is 0 within two standard errors."""
+        """Equation 13: the best fitting one, shrunk to 0 within two standard errors."""
         proven = max(self._slope, 0) ** 2 - 4 * self._curvature
         return min(proven / (self._slope * (self._curvature + 5)), 1.0) if proven > 0 else 0.0
 
