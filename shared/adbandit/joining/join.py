@@ -49,7 +49,9 @@ class _Rows(NamedTuple):
     logged: Floats
 
     def take(self, rows: Array) -> "_Rows":
-        return _Rows(self.outcomes.take(rows), self.lots[rows], self.addresses[rows], self.logged[rows])
+        return _Rows(
+            self.outcomes.take(rows), self.lots[rows], self.addresses[rows], self.logged[rows]
+        )
 
     def followed_by(self, more: "_Rows | None") -> "_Rows":
         if more is None:
