@@ -122,7 +122,7 @@ tests:
     interval: 1m
     input_series:
       - series: 'adbandit_trainer_lag_events{arm="a",instance="active"}'
-        values: "5x30 NaNx30"
+        values: "5x30 NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN"
       - series: 'adbandit_trainer_active{arm="a",instance="active"}'
         values: "1x60"
       - series: 'adbandit_trainer_lag_events{arm="a",instance="standby"}'

@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 def resume(publisher: Publisher, settings: Settings) -> tuple[Pipeline, bool]:
     """The arm's pipeline, and whether it comes from a checkpoint."""
-    arm, folder = publisher.arm, publisher.folder
+    arm, folder = publisher.arm, settings.data_dir / "arms" / publisher.arm
     found = publisher.restore(lambda data: Pipeline.restore(data, arm, settings, folder))
     return found or Pipeline(arm, settings, folder), found is not None
 
