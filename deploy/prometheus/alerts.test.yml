@@ -126,7 +126,7 @@ tests:
       - series: 'adbandit_trainer_active{arm="a",instance="active"}'
         values: "1x60"
       - series: 'adbandit_trainer_lag_events{arm="a",instance="standby"}'
-        values: "NaNx60"
+        values: "NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN"
       - series: 'adbandit_trainer_active{arm="a",instance="standby"}'
         values: "0x60"
     promql_expr_test:
