@@ -13,7 +13,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist loadfile
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -n 2 --dist loadfile
 
 test-lowest:
 	PYTHON=$(PYTHON) scripts/check-lowest $(ARGS)

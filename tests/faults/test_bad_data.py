@@ -96,6 +96,7 @@ def test_a_click_meets_its_decision_through_another_ranker_or_the_topic(system):
 
 
 def test_clicks_that_are_early_unknown_repeated_or_late_are_told_apart(system):
+    system.configure(trainer={"click_window": "5s"})
     ranker, trainer = system.start("ranker"), system.start("trainer")
     only = {"candidates": [{"id": "ad"}]}
 
@@ -106,14 +107,16 @@ def test_clicks_that_are_early_unknown_repeated_or_late_are_told_apart(system):
     def counted(outcome):
         return trainer.metric("adbandit_trainer_join_outcomes_total", outcome=outcome)
 
-    click("early")
     click("never ranked")
+    eventually(lambda: counted("unknown") == 1)
+    click("early")
     eventually(lambda: counted("unknown") == 2)
     for request_id in ("early", "twice", "late"):
         ranker.rank(request_id, **only)
     click("twice")
-    click("twice")
-    click("late", timestamp=time.time() + 7200)
+    click("twice", timestamp=time.time() + 7200)
+    time.sleep(5.5)
+    click("late")
     ranker.wait_trained(3, 2)
     eventually(lambda: [counted(kind) for kind in ("early", "duplicate", "late")] == [1, 1, 1])
 

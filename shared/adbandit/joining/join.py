@@ -191,7 +191,8 @@ class Join:
                 own = np.flatnonzero(
                     (keys[places] == found) & (addresses[places] == rows.addresses)
                 )
-                yield rows.take(own[np.sort(np.unique(found[own], return_index=True)[1])])
+                # By key, as a window that was rebuilt has other addresses.
+                yield rows.take(own[np.unique(found[own], return_index=True)[1]])
                 decisions, times, size, start = [], [], 0, stop
 
     def _changes(self, rows: _Rows, begin: int, just_due: Ints, wall: float) -> Outcomes:
