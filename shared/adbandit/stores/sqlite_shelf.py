@@ -14,7 +14,7 @@ _SCHEMA = (
         PRIMARY KEY (arm, name))""",
 )
 # Each page is a system call, and some builds overwrite what is deleted. A file keeps its page size.
-_FOR_LARGE_VALUES = ("page_size = 65536", "secure_delete = FAST")
+_FOR_LARGE_VALUES = ("page_size = 32768", "secure_delete = FAST")
 _LARGE = 2**20
 _PART = 900 * 2**20  # SQLite refuses a row of 10^9 bytes; the rest follows as NAME#1, NAME#2...
 
