@@ -1,5 +1,6 @@
 """The small server that shows the trainer's series when it runs alone."""
 
+import atexit
 import socket
 import threading
 
@@ -21,7 +22,14 @@ def serve(listener: socket.socket, key: ApiKey) -> None:
     server = make_server(app)
     with listener:
         sockets = acceptors(listener, 1)
-    threading.Thread(target=server.run, args=[sockets], name="metrics", daemon=True).start()
+    thread = threading.Thread(target=server.run, args=[sockets], name="metrics", daemon=True)
+    thread.start()
+
+    @atexit.register
+    def stop() -> None:
+        """An event loop that runs on while the interpreter is torn down can crash the process."""
+        server.should_exit = server.force_exit = True
+        thread.join(5)
 
 
 def _answer(path: str, headers: dict[bytes, bytes], key: ApiKey) -> tuple[int, bytes]:
