@@ -145,3 +145,11 @@ def test_intervals_cover_the_simulators_truth():
         covered += [covers(found[name], np.mean(truths)) for name in ESTIMATORS]
     print(dict(zip(ESTIMATORS, covered, strict=True)))
     assert (covered >= 35).all()  # 95% intervals fall short of this once in seventy tries
+
+
+def test_missing_impression_events_change_no_estimate():
+    test, model = trained_then_logged(1000, random_share=1)
+    confirming = test.settings.model_copy(update={"impressions": "confirmed"})
+    found = evaluate(test, confirming, "random", model)
+    assert found == evaluate(test, test.settings, "random", model)
+    assert covers(found.estimates["ips"], 0.2)
