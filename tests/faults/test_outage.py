@@ -34,8 +34,10 @@ def test_threads_and_files_stay_flat_and_all_catches_up(embedded, request, store
     while time.monotonic() < until:
         ranker.play(f"during-{rounds}", 5)
         rounds += 1
-        for i, process in enumerate(processes if time.monotonic() > settled else ()):
-            most[i] = tuple(map(max, most[i], footprint(process)))
+        for i, (threads, files) in enumerate(map(footprint, processes)):
+            # kafka-python keeps each refused socket until that call gives up.
+            retrying = (store, how) == ("kafka", "kill") and time.monotonic() < settled
+            most[i] = max(most[i][0], threads), max(most[i][1], files - 32 * retrying)
         time.sleep(0.5)
     print(f"\n{how} {store}: threads and files of ranker and trainer {before}, at most {most}")
     for (threads, files), (most_threads, most_files) in zip(before, most, strict=True):
