@@ -100,10 +100,10 @@ def _deep_part(snapshot: Snapshot) -> Line:
     def whole() -> None:
         units = scorer.bottom(context, ads)
         scorer.moments(units)
-        units @ scorer.strays
+        units @ scorer.deviations
 
     layers = deep.weights[0].size // 2 + sum(weights.size for weights in deep.weights[1:])
-    products = 100 * (layers + scorer.strays.size)
+    products = 100 * (layers + scorer.deviations.size)
     with threadpool_limits(1):
         turns = [
             (768**3 / _median_time(lambda: square @ square, 3), _median_time(whole, 50))

@@ -18,9 +18,9 @@ START_LOGIT = -3.0
 
 @dataclass(frozen=True)
 class WideWeights:
-    """The linear part. A feature adds value x scale x the weight in its slot to the logit.
+    """The linear part. A feature adds value x scale x the weight in its bucket to the logit.
 
-    Slots that are not listed are at the prior: mean 0 and, if `bayesian`, variance 1.
+    Buckets that are not listed are at the prior: mean 0 and, if `bayesian`, variance 1.
     """
 
     bits: int
@@ -28,7 +28,7 @@ class WideWeights:
     """Has crosses and variances."""
     scales: Floats
     """(ad fields, context fields). Row and column 0 are those of single features."""
-    slots: Ints
+    buckets: Ints
     means: Floats
     variances: Floats
 
@@ -44,7 +44,7 @@ class DeepWeights:
     biases: list[Floats]
     dropout: float
     """The rate on the last layer's inputs, whose masks are the heads."""
-    doubt: float = 0.0
+    unlearnt_variance: float = 0.0
     """A variance of every logit, for what the network has yet to learn. Heads leave it out."""
 
     def is_silent(self) -> bool:
@@ -87,7 +87,11 @@ class Snapshot:
             "encoder": self.encoder.model_dump(),
             "wide": {"bits": self.wide.bits, "bayesian": self.wide.bayesian},
             "deep": deep
-            and {"layers": len(deep.weights), "dropout": deep.dropout, "doubt": deep.doubt},
+            and {
+                "layers": len(deep.weights),
+                "dropout": deep.dropout,
+                "doubt": deep.unlearnt_variance,
+            },
         }
         return container.dump("model", FORMAT, description, self._tensors())
 
@@ -122,7 +126,7 @@ class Snapshot:
         return snapshot
 
     def _tensors(self) -> dict[str, Array]:
-        tensors = {f"wide.{name}": getattr(self.wide, name) for name in _WIDE}
+        tensors = {f"wide.{name}": getattr(self.wide, field) for name, field in _WIDE.items()}
         if self.deep:
             tensors["deep.embeddings"] = self.deep.embeddings
             tensors |= {f"deep.weights.{i}": w for i, w in enumerate(self.deep.weights)}
@@ -130,4 +134,5 @@ class Snapshot:
         return tensors
 
 
-_WIDE = ("scales", "slots", "means", "variances")
+_WIDE = {"scales": "scales", "slots": "buckets", "means": "means", "variances": "variances"}
+"""Stored names, and the fields that they stand for."""

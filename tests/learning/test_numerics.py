@@ -10,7 +10,7 @@ from scipy.special import expit
 from scipy.stats import multivariate_normal
 
 from adbandit.features import Encoder
-from adbandit.features.tokens import MOST_FIELDS, cross_halves, single_slots
+from adbandit.features.tokens import MOST_FIELDS, cross_halves, single_buckets
 from adbandit.joining.delay import Delay
 from adbandit.learning.bayes import drift, solver
 from adbandit.learning.bayes.design import Design, Matrix
@@ -36,15 +36,15 @@ def rows():
 
 
 def entries(rows, i, scales):
-    """Equation 1 for row i: its slots, and the value in each."""
+    """Equation 1 for row i: its buckets, and the value in each."""
     context, ad = (side.take(np.array([i])).items for side in (rows.contexts, rows.ads))
     left, right = (items[items["crossed"] > 0] for items in (context, ad))
-    crosses = single_slots(left, BITS)[:, None] ^ cross_halves(right, BITS)
+    crosses = single_buckets(left, BITS)[:, None] ^ cross_halves(right, BITS)
     scales = scales.reshape(MOST_FIELDS, MOST_FIELDS)
     sizes = scales[right["field"], left["field"][:, None]] * np.outer(left["value"], right["value"])
-    slots = [single_slots(context, BITS), single_slots(ad, BITS), crosses.ravel()]
+    buckets = [single_buckets(context, BITS), single_buckets(ad, BITS), crosses.ravel()]
     singles = [scales[0, context["field"]] * context["value"], scales[ad["field"], 0] * ad["value"]]
-    return np.concatenate(slots), np.concatenate([*singles, sizes.ravel()])
+    return np.concatenate(buckets), np.concatenate([*singles, sizes.ravel()])
 
 
 def problem(count=400, width=12, seed=0, change=0):
@@ -66,14 +66,14 @@ def mode(data, width=12):
 def test_the_design_is_the_matrix_of_singles_and_crosses(rows):
     rng = np.random.default_rng(0)
     scales, design = rng.random(MOST_FIELDS**2, np.float32), Design.of(rows, BITS)
-    weights = rng.standard_normal(design.slots.max() + 1, np.float32)
+    weights = rng.standard_normal(design.buckets.max() + 1, np.float32)
     written = [entries(rows, i, scales) for i in range(len(rows))]
-    matrix, squares = design.matrix(scales, design.slots), np.zeros(len(weights))
-    for slots, values in written:
-        np.add.at(squares, slots, values**2)
+    matrix, squares = design.matrix(scales, design.buckets), np.zeros(len(weights))
+    for buckets, values in written:
+        np.add.at(squares, buckets, values**2)
     assert matrix.by_row(weights) == pytest.approx([weights[s] @ v for s, v in written], abs=1e-4)
     assert matrix.squared.by_column(np.ones(len(rows))) == pytest.approx(squares, rel=1e-4)
-    assert design.size < sum(len(slots) for slots, _ in written) / 2
+    assert design.size < sum(len(buckets) for buckets, _ in written) / 2
 
 
 def exact_slope(logit, variance, exposure, clicks):
@@ -98,16 +98,16 @@ def test_the_filter_is_equations_3_and_4(rows):
     found = filter_rows(rows, table, priors)
     means, precisions, wanted = np.zeros(2 << BITS), np.zeros(2 << BITS), []
     for i in range(len(rows)):
-        slots, x = entries(rows, i, priors.scales)
-        logit, spread = means[slots] @ x + START_LOGIT, x / (1 + precisions[slots])
+        buckets, x = entries(rows, i, priors.scales)
+        logit, spread = means[buckets] @ x + START_LOGIT, x / (1 + precisions[buckets])
         slope = exact_slope(logit, spread @ x, 1, rows.clicks[i])
         rate = expit(logit + slope * spread @ x)
-        np.add.at(means, slots, slope * spread)
-        np.add.at(precisions, slots, rate * (1 - rate) * x**2)
+        np.add.at(means, buckets, slope * spread)
+        np.add.at(precisions, buckets, rate * (1 - rate) * x**2)
         wanted.append(logit)
     assert found == pytest.approx(wanted, abs=2e-3)
-    assert table.buckets["mean"] == pytest.approx(means, abs=2e-3)
-    assert table.buckets["precision"] == pytest.approx(precisions, rel=2e-3)
+    assert table.cells["mean"] == pytest.approx(means, abs=2e-3)
+    assert table.cells["precision"] == pytest.approx(precisions, rel=2e-3)
 
 
 def test_the_refit_finds_the_mode():

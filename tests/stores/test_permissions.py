@@ -8,7 +8,7 @@ from kafka import KafkaAdminClient
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
 
 from adbandit.errors import Unavailable
-from adbandit.stores import Publisher, redis_shelf
+from adbandit.stores import Publisher, redis_records
 from tests.support.daemons import ROOT, Kafka, Redis, free_port
 from tests.support.processes import SMALL_ARMS, System
 from tests.support.servers import need_servers
@@ -80,7 +80,7 @@ def test_the_listed_acls_and_commands_are_enough(kafka, redis, tmp_path, monkeyp
         with system.log() as log, pytest.raises(Unavailable, match="TopicAuthorizationFailed"):
             log.append(numbered(1))
 
-        monkeypatch.setattr(redis_shelf, "_LARGEST_WHOLE", 2**20)
+        monkeypatch.setattr(redis_records, "_LARGEST_WHOLE", 2**20)
         with Publisher(system.settings, "other") as publisher:
             version = publish(publisher, large := b"x" * 2**21)
             assert publisher.registry.snapshot("other", version) == large

@@ -115,6 +115,6 @@ def test_a_stale_holder_can_write_nothing(registry):
 
 @pytest.mark.parametrize(("data", "cause"), [(b"{", "damaged"), (b'{"format": 2}', "format 2")])
 def test_an_unreadable_catalog_is_refused(registry, data, cause):
-    registry.shelf.swap("default", {}, {"catalog": data})
+    registry.store.swap("default", {}, {"catalog": data})
     with pytest.raises(FormatError, match=cause):
         registry.catalog("default")

@@ -6,7 +6,7 @@ import pytest
 from adbandit.config import make_settings
 from adbandit.errors import FormatError
 from adbandit.events import Message
-from adbandit.stores import Publisher, sqlite_shelf
+from adbandit.stores import Publisher, sqlite_records
 from adbandit.stores.sqlite_log import SqliteLog
 from tests.support.stores import numbered, publish, values
 
@@ -87,8 +87,8 @@ def test_the_disk_levels_off_over_a_thousand_publishes(tmp_path):
 
 @pytest.mark.parametrize("size", [9, 10, 11, 30])
 def test_a_value_too_long_for_a_row_goes_in_parts(tmp_path, monkeypatch, size):
-    monkeypatch.setattr(sqlite_shelf, "_PART", 10)
-    with closing(sqlite_shelf.SqliteShelf(tmp_path / "models.db")) as shelf:
+    monkeypatch.setattr(sqlite_records, "_PART", 10)
+    with closing(sqlite_records.SqliteRecords(tmp_path / "models.db")) as store:
         for value in (bytes(range(45)), bytes(range(size)), None):
-            assert shelf.swap("a", {}, {"checkpoint": value})
-            assert shelf.get("a", "checkpoint") == value
+            assert store.swap("a", {}, {"checkpoint": value})
+            assert store.get("a", "checkpoint") == value

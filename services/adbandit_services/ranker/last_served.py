@@ -6,7 +6,7 @@ from adbandit.config import Settings
 from adbandit.errors import AdbanditError
 from adbandit.stores import Catalog, Version
 from adbandit.stores.opening import open_local_copy
-from adbandit.stores.shelf import Values
+from adbandit.stores.record_store import Values
 
 _MODEL, _VERSION, _CATALOG = "served", "served:version", "served:catalog"
 
@@ -19,22 +19,22 @@ class LastServed:
 
     def __init__(self, settings: Settings) -> None:
         local = open_local_copy(settings)
-        self._shelf = local.shelf if local else None
+        self._store = local.store if local else None
         self._kept: dict[str, bytes] = {}
 
     def catalog(self, arm: str) -> Catalog:
         with suppress(AdbanditError):
-            if self._shelf:
-                return Catalog.from_bytes(self._shelf.get(arm, _CATALOG), arm)
+            if self._store:
+                return Catalog.from_bytes(self._store.get(arm, _CATALOG), arm)
         return Catalog()
 
     def model(self, arm: str, version: Version | None = None) -> bytes | None:
         """The last model, if it is that `version` or any will do."""
-        if self._shelf is None or (label := self._shelf.get(arm, _VERSION)) is None:
+        if self._store is None or (label := self._store.get(arm, _VERSION)) is None:
             return None
         if version and Version.model_validate_json(label).identity != version.identity:
             return None
-        return self._shelf.get(arm, _MODEL)
+        return self._store.get(arm, _MODEL)
 
     def keep_catalog(self, arm: str, catalog: Catalog) -> None:
         data = catalog.model_copy(update={"revision": 0}).to_bytes()
@@ -45,13 +45,13 @@ class LastServed:
         self._keep(arm, _VERSION, {_VERSION: version.model_dump_json().encode(), _MODEL: data})
 
     def close(self) -> None:
-        if self._shelf:
-            self._shelf.close()
+        if self._store:
+            self._store.close()
 
     def _keep(self, arm: str, label: str, records: Values) -> bool:
         """Workers share the disk, and the first one writes for all."""
         with suppress(AdbanditError):
-            if self._shelf and (found := self._shelf.get(arm, label)) != records[label]:
-                return self._shelf.swap(arm, {label: found}, records)
+            if self._store and (found := self._store.get(arm, label)) != records[label]:
+                return self._store.swap(arm, {label: found}, records)
             return True
         return False

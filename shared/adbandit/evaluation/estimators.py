@@ -128,16 +128,16 @@ class Estimators:
 
     def _warnings(self, effective: float, z: float) -> Iterator[str]:
         support = rate(self._sums["w"], self._sums["rows"])
-        mean, doubt = support.total / support.base, 1.5 * z * math.sqrt(support.variance)
+        mean, margin = support.total / support.base, 1.5 * z * math.sqrt(support.variance)
         size = f"the effective sample size is {effective:,.0f} of {self.rows:,} impressions"
-        if mean < _LEAST_SUPPORT and mean + doubt < 1:
+        if mean < _LEAST_SUPPORT and mean + margin < 1:
             yield (
                 f"missing support: the log covers only {mean:.0%} of the target's choices, and "
                 f"{size}. IPS counts the rest as no reward; the other estimates guess it"
             )
         elif effective < _LEAST_EFFECTIVE_SHARE * self.rows:
             yield f"missing support: the log seldom makes the target's choices, so {size}"
-        elif mean - doubt > 1 / _LEAST_SUPPORT:
+        elif mean - margin > 1 / _LEAST_SUPPORT:
             yield f"the weights average {mean:.2f}, not 1: the propensities or the target are wrong"
         if (clicks := effective * self._clicks / self.rows) < _FEWEST_EFFECTIVE_CLICKS:
             yield f"{size}, worth about {clicks:.1f} clicks: too few to trust the intervals"

@@ -70,7 +70,7 @@ def build_report(
         left_out=list(_left_out(periods, control, figures, split)),
         warnings=[
             *_warnings(arms, periods, figures, now),
-            *_doubts(arms, periods, control, unpriced),
+            *_caveats(arms, periods, control, unpriced),
         ],
         arms=arms,
     )
@@ -182,7 +182,7 @@ def _warnings(
         yield "All traffic so far ran under other arms or shares than these settings have."
 
 
-def _doubts(
+def _caveats(
     arms: Mapping[str, ArmReport], periods: Mapping[str, Period], control: str, unpriced: list[str]
 ) -> Iterator[str]:
     """What a comparison has to take on trust, or cannot know."""

@@ -105,12 +105,12 @@ def spans(starts: Ints, sizes: Ints) -> Ints:
     return places
 
 
-def single_slots(items: Array, bits: int) -> Ints:
+def single_buckets(items: Array, bits: int) -> Ints:
     """Single features fill the first half of the wide table, where crosses cannot crowd them."""
-    slots: Ints = items["key"].astype(np.int64) & ((1 << bits) - 1)
-    return slots
+    buckets: Ints = items["key"].astype(np.int64) & ((1 << bits) - 1)
+    return buckets
 
 
 def cross_halves(ad_items: Array, bits: int) -> Ints:
-    """XOR one of these with a context token's `single_slots` to get the slot of their cross."""
-    return single_slots(ad_items, bits) | (1 << bits)
+    """XOR one of these with a context token's `single_buckets` to get the bucket of their cross."""
+    return single_buckets(ad_items, bits) | (1 << bits)

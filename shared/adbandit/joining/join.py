@@ -214,8 +214,8 @@ class Join:
             confirmed = facts.on_time[CONFIRMATION]
             alone = np.where(clicked & ~confirmed, received[CLICK], np.nan)
             heard = received[CONFIRMATION][confirmed & (new | fresh[CONFIRMATION])]
-            doubted = self.unconfirmed.divert(changes, alone, heard, horizon)
-            changes = replace(changes, trusted=~doubted)
+            held = self.unconfirmed.divert(changes, alone, heard, horizon)
+            changes = replace(changes, trusted=~held)
         self.outage.listen(changes.time[new], received[CLICK][clicked], horizon)
         trusted = changes.trusted & ~self.outage.divert(changes)
         future = changes.time > wall + SPARE_WINDOWS * self._length

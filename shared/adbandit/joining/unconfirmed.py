@@ -50,13 +50,13 @@ class Unconfirmed:
         runs[0] += self.run
         self.gaps += [starts[i : i + 2].tolist() for i in np.flatnonzero(runs[:-1] >= _OUTAGE)]
         self.last, self.run = float(starts[-1]), int(runs[-1])
-        chosen = ~np.isnan(clicks) & self._doubted(rows.time)
+        chosen = ~np.isnan(clicks) & self._in_outage(rows.time)
         self.held = np.concatenate([self.held, hold(rows, chosen)])
         return np.asarray(chosen)
 
     def redeem(self, confirmed: Ints, forgotten: float) -> Array:
         """What is trusted again. `confirmed` has the keys of the newly confirmed impressions."""
-        freed = np.isin(self.held["key"], confirmed) | ~self._doubted(self.held["time"])
+        freed = np.isin(self.held["key"], confirmed) | ~self._in_outage(self.held["time"])
         lost = ~freed & (self.held["time"] < forgotten)
         self.dropped = self.dropped + totals(self.held[lost])
         self.gaps = [gap for gap in self.gaps if gap[1] >= forgotten]
@@ -77,8 +77,8 @@ class Unconfirmed:
     def from_state(cls, state: State) -> "Unconfirmed":
         return cls(**state | {"held": state["held"].view(HELD)})
 
-    def _doubted(self, times: Floats) -> Array:
-        doubted = (times > self.last) & (self.silent or self.last == -NEVER)
+    def _in_outage(self, times: Floats) -> Array:
+        held = (times > self.last) & (self.silent or self.last == -NEVER)
         for start, end in self.gaps:
-            doubted |= (start < times) & (times <= end)
-        return np.asarray(doubted)
+            held |= (start < times) & (times <= end)
+        return np.asarray(held)

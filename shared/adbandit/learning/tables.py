@@ -26,25 +26,25 @@ class Table:
 
     def __call__(self, tokens: Tokens) -> Tensor:
         """(rows, width). Autograd stops at these sums, as its way into a table is slow."""
-        slots = tokens.items["key"].astype(np.int64) & (len(self.weights) - 1)
+        buckets = tokens.items["key"].astype(np.int64) & (len(self.weights) - 1)
         values, device = tokens.items["value"].copy(), self.weights.device
         indices, starts, factors = (
-            torch.from_numpy(array).to(device) for array in (slots, tokens.starts[:-1], values)
+            torch.from_numpy(array).to(device) for array in (buckets, tokens.starts[:-1], values)
         )
         sums = embedding_bag(indices, self.weights, starts, mode="sum", per_sample_weights=factors)
         if torch.is_grad_enabled():
-            self._in_use.append((slots, tokens.starts, values, sums.requires_grad_()))
+            self._in_use.append((buckets, tokens.starts, values, sums.requires_grad_()))
         return sums
 
     @torch.no_grad()
     def step(self, pace: float = 1.0) -> None:
-        for slots, starts, values, sums in self._in_use:
+        for buckets, starts, values, sums in self._in_use:
             assert sums.grad is not None
-            ordered = np.sort(slots)
+            ordered = np.sort(buckets)
             touched = ordered[np.diff(ordered, prepend=-1) > 0]
             self._places[touched] = np.arange(len(touched))
             shape = len(touched), len(sums)
-            uses = csc_array((values, self._places.take(slots), starts.astype(np.int32)), shape)
+            uses = csc_array((values, self._places.take(buckets), starts.astype(np.int32)), shape)
             index, gradient = (
                 torch.from_numpy(array).to(sums.device)
                 for array in (touched, uses @ sums.grad.cpu().numpy())

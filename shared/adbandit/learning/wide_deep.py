@@ -47,16 +47,16 @@ class WideDeepModel:
 
     def export(self) -> tuple[WideWeights, DeepWeights]:
         weights = self._wide.weights[:, 0].cpu().numpy()
-        slots = np.flatnonzero(weights != 0).astype(np.int32)
+        buckets = np.flatnonzero(weights != 0).astype(np.int32)
         scales = np.broadcast_to(np.float32(1), (MOST_FIELDS, MOST_FIELDS))
-        means = weights[slots]
-        wide = WideWeights(self._bits, False, scales, slots, means, np.zeros_like(means))
+        means = weights[buckets]
+        wide = WideWeights(self._bits, False, scales, buckets, means, np.zeros_like(means))
         return wide, self._deep.export()
 
     def adopt(self, wide: WideWeights, deep: DeepWeights | None) -> None:
         assert deep is not None
         weights = np.zeros((1 << self._bits, 1), np.float32)
-        weights[wide.slots, 0] = wide.means
+        weights[wide.buckets, 0] = wide.means
         self._wide.adopt(weights)
         self._deep.adopt(deep)
 

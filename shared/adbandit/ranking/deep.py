@@ -28,11 +28,11 @@ class DeepScorer:
 
         keep = 1 - deep.dropout
         masks = rng.random((len(self._output), heads)) < keep
-        self.strays: Floats = (self._output[:, None] * (masks / keep - 1) * strength).astype(
+        self.deviations: Floats = (self._output[:, None] * (masks / keep - 1) * strength).astype(
             np.float32
         )
         """(units, heads): how each head's output weights differ from those without dropout."""
-        self.doubt = deep.doubt
+        self.unlearnt_variance = deep.unlearnt_variance
         self._variances = self._output**2 * np.float32(deep.dropout / keep)
 
     def context_part(self, items: Array) -> Floats:

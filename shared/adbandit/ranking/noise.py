@@ -39,7 +39,7 @@ class WideNoise:
             variance = variance + np.minimum(variance, self._id_prior) ** 2 / self._id_prior
         return (id_keys * self._factor >> 24) % len(self._table), variance * self._own_weight
 
-    def strays(self, ads: AdParts, cross_variance: Floats | float) -> Floats:
-        strays: Floats = self._table.take(ads.noise_rows, axis=0)
-        strays *= np.sqrt(ads.noise_variances + self._cross_weight * cross_variance)[:, None]
-        return strays
+    def deviations(self, ads: AdParts, cross_variance: Floats | float) -> Floats:
+        deviations: Floats = self._table.take(ads.noise_rows, axis=0)
+        deviations *= np.sqrt(ads.noise_variances + self._cross_weight * cross_variance)[:, None]
+        return deviations

@@ -96,7 +96,7 @@ class Ucb(Policy):
         return sigmoid(self.upper_bound(heads))[None]
 
     def live_views(self, scores: Scores) -> Floats:
-        bonuses = self.upper_bound(scores.strays)
+        bonuses = self.upper_bound(scores.deviations)
         return sigmoid(scores.logit + bonuses * self._budget.shares(scores))[None]
 
     def shown(self, scores: Scores, ads: Ints) -> None:

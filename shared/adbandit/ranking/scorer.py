@@ -48,12 +48,12 @@ class Scores(NamedTuple):
     own_variance: Floats
     """The part of it that comes from the ad's own features, whatever the context."""
     id_keys: Ints
-    strays: Floats
+    deviations: Floats
     """(candidates, heads): each head less `logit`; no columns unless heads were asked for."""
 
     @property
     def heads(self) -> Floats:
-        return self.strays + self.logit[:, None]
+        return self.deviations + self.logit[:, None]
 
     def take(self, rows: Ints) -> "Scores":
         return Scores._make(column[rows] for column in self)
@@ -116,18 +116,20 @@ class Scorer:
             mean, cross_variance = self._wide.crosses(context, ads)
             logit += mean
             variance += cross_variance
-        strays = self._noise.strays(ads, cross_variance) if heads else _NO_HEADS[: len(logit)]
+        deviations = (
+            self._noise.deviations(ads, cross_variance) if heads else _NO_HEADS[: len(logit)]
+        )
         if self._deep and first is not None:
             units = self._deep.bottom(first, ads.embedded)
             mean, dropout_variance = self._deep.moments(units)
             logit += mean
-            variance += dropout_variance + self._deep.doubt
+            variance += dropout_variance + self._deep.unlearnt_variance
             if heads:
-                strays += units @ self._deep.strays
+                deviations += units @ self._deep.deviations
         # A network trained under dropout is calibrated as the mean of its heads; the Bayesian
         # models are calibrated at their mode.
         ctr = sigmoid(logit) if self._wide.bayesian else mean_rate(logit, variance)
-        return Scores(ctr, logit, variance, ads.singles.imag, ads.id_keys, strays)
+        return Scores(ctr, logit, variance, ads.singles.imag, ads.id_keys, deviations)
 
     def _parts(self, ads: Ads, group: range) -> AdParts:
         keys = ads.keys[group.start : group.stop]

@@ -8,7 +8,7 @@ from adbandit.features.tokens import (
     MOST_CROSSED_AD,
     MOST_CROSSED_CONTEXT,
     cross_halves,
-    single_slots,
+    single_buckets,
 )
 from adbandit.ranking.ad_cache import AdParts
 from adbandit.snapshot import WideWeights
@@ -22,7 +22,7 @@ class WideScorer:
         self._bits = weights.bits
         self._scales = weights.scales
         self._table = np.full((1 + self.bayesian) << self._bits, 1j * self.bayesian, np.complex64)
-        self._table[weights.slots] = weights.means + 1j * weights.variances
+        self._table[weights.buckets] = weights.means + 1j * weights.variances
 
     def context_singles(self, items: Array) -> complex:
         return complex(self._singles(items, self._scales[0]).sum())
@@ -49,7 +49,7 @@ class WideScorer:
         # Ads share most of their tokens, so each is crossed once.
         tokens, places = _distinct(ads.tokens[:, :width])
         # (context tokens, ads' tokens): NumPy is quick only along a long last axis.
-        found = self._table.take(single_slots(items, self._bits)[:, None] ^ (tokens >> 16))
+        found = self._table.take(single_buckets(items, self._bits)[:, None] ^ (tokens >> 16))
         by_field = self._scales.T.take(items["field"], axis=0) * items["value"][:, None]
         size = by_field.take(tokens & 0xFFFF, axis=1)
         values, ones = ads.values[:, :width], np.ones(len(items), np.float32)
@@ -60,7 +60,7 @@ class WideScorer:
 
     def _singles(self, items: Array, scales: Floats) -> Array:
         size = scales.take(items["field"]) * items["value"]
-        found: Array = self._table.take(single_slots(items, self._bits))
+        found: Array = self._table.take(single_buckets(items, self._bits))
         found *= size
         found.imag *= size
         return found

@@ -2,7 +2,7 @@
 
 from adbandit.stores.catalog import Catalog
 from adbandit.stores.registry import Lease, ModelRegistry, snapshot_record
-from adbandit.stores.shelf import Values
+from adbandit.stores.record_store import Values
 
 
 def repair(arm: str, registry: ModelRegistry, disk: ModelRegistry, lease: Lease | None) -> bool:
@@ -46,6 +46,6 @@ def _records(
     had = {known.identity for known in old.versions}
     names = [snapshot_record(v.version) for v in wanted.versions if v.identity not in had]
     names += ["checkpoint"] if wanted.checkpoint != old.checkpoint else []
-    found = {name: (at_hand or {}).get(name) or source.shelf.get(arm, name) for name in names}
+    found = {name: (at_hand or {}).get(name) or source.store.get(arm, name) for name in names}
     # A record that the source has lost must not take the target's copy with it.
     return {name: value for name, value in found.items() if value is not None}

@@ -5,7 +5,7 @@ from adbandit.errors import AdbanditError
 from adbandit.stores.log import EventLog
 from adbandit.stores.registry import ModelRegistry
 from adbandit.stores.sqlite_log import SqliteLog
-from adbandit.stores.sqlite_shelf import SqliteShelf
+from adbandit.stores.sqlite_records import SqliteRecords
 
 _EVENTS, _MODELS = "events.db", "models.db"
 
@@ -38,10 +38,10 @@ def has_registry(settings: Settings) -> bool:
 def open_registry(settings: Settings) -> ModelRegistry:
     if settings.registry is None:
         return _on_disk(settings)
-    from adbandit.stores.redis_shelf import RedisShelf
+    from adbandit.stores.redis_records import RedisRecords
 
-    shelf = RedisShelf(settings.registry.get_secret_value())
-    return ModelRegistry(shelf, settings.storage.versions)
+    store = RedisRecords(settings.registry.get_secret_value())
+    return ModelRegistry(store, settings.storage.versions)
 
 
 def open_local_copy(settings: Settings) -> ModelRegistry | None:
@@ -50,4 +50,4 @@ def open_local_copy(settings: Settings) -> ModelRegistry | None:
 
 
 def _on_disk(settings: Settings) -> ModelRegistry:
-    return ModelRegistry(SqliteShelf(settings.data_dir / _MODELS), settings.storage.versions)
+    return ModelRegistry(SqliteRecords(settings.data_dir / _MODELS), settings.storage.versions)

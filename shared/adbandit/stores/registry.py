@@ -1,6 +1,6 @@
 """The model registry: for each arm, snapshots, a serving pointer, a checkpoint and a lease.
 
-The rules are written once here, over any `Shelf`.
+The rules are written once here, over any `RecordStore`.
 """
 
 import json
@@ -13,7 +13,7 @@ from typing import Any
 
 from adbandit.errors import AdbanditError, FormatError
 from adbandit.stores.catalog import Catalog, Order, Version
-from adbandit.stores.shelf import Shelf, Values
+from adbandit.stores.record_store import RecordStore, Values
 
 
 class LeaseHeld(AdbanditError):
@@ -48,28 +48,28 @@ def snapshot_record(version: int) -> str:
 
 
 class ModelRegistry:
-    def __init__(self, shelf: Shelf, keep: int = 10) -> None:
-        self.shelf = shelf
+    def __init__(self, store: RecordStore, keep: int = 10) -> None:
+        self.store = store
         self._keep = keep
 
     def catalog(self, arm: str) -> Catalog:
-        return Catalog.from_bytes(self.shelf.get(arm, "catalog"), arm)
+        return Catalog.from_bytes(self.store.get(arm, "catalog"), arm)
 
     def snapshot(self, arm: str, version: int) -> bytes | None:
-        return self.shelf.get(arm, snapshot_record(version))
+        return self.store.get(arm, snapshot_record(version))
 
     def checkpoint(self, arm: str) -> bytes | None:
-        return self.shelf.get(arm, "checkpoint")
+        return self.store.get(arm, "checkpoint")
 
     def figures(self, arm: str) -> dict[str, Any]:
         """What the arm's trainer last said of itself."""
         try:
-            return dict(json.loads(self.shelf.get(arm, "figures") or b"{}"))
+            return dict(json.loads(self.store.get(arm, "figures") or b"{}"))
         except (ValueError, TypeError):
             raise FormatError(f"the figures of arm {arm} are damaged") from None
 
     def close(self) -> None:
-        self.shelf.close()
+        self.store.close()
 
     # An operator moves the pointer without the lease.
 
@@ -89,7 +89,7 @@ class ModelRegistry:
         """Change the catalog, write `records` and delete unlisted snapshots, all or nothing."""
         fence = {"lease": lease.token} if lease else {}
         while True:
-            data = self.shelf.get(arm, "catalog")
+            data = self.store.get(arm, "catalog")
             before = Catalog.from_bytes(data, arm)
             after = change(before)
             if after is before:
@@ -97,9 +97,9 @@ class ModelRegistry:
             gone = {v.version for v in before.versions} - {v.version for v in after.versions}
             changes: dict[str, bytes | None] = {snapshot_record(number): None for number in gone}
             changes |= {**(records or {}), "catalog": after.to_bytes()}
-            if self.shelf.swap(arm, {**fence, "catalog": data}, changes):
+            if self.store.swap(arm, {**fence, "catalog": data}, changes):
                 return after
-            if lease and self.shelf.get(arm, "lease") != lease.token:
+            if lease and self.store.get(arm, "lease") != lease.token:
                 raise _lost(lease)
 
     def replace(
@@ -110,18 +110,18 @@ class ModelRegistry:
 
     def last_version(self, arm: str) -> int:
         """The highest number ever given out, whether or not it was then published."""
-        return _number(self.shelf.get(arm, "last_version"))
+        return _number(self.store.get(arm, "last_version"))
 
     def reserve(self, arm: str, version: int) -> None:
         """Make sure that no later model gets this number or a lower one."""
-        while _number(last := self.shelf.get(arm, "last_version")) < version:
-            if self.shelf.swap(arm, {"last_version": last}, {"last_version": b"%d" % version}):
+        while _number(last := self.store.get(arm, "last_version")) < version:
+            if self.store.swap(arm, {"last_version": last}, {"last_version": b"%d" % version}):
                 return
 
     def acquire(self, lease: Lease, dead: bytes | None = None) -> None:
         """Take a free lease, or the one with the token `dead`, whose holder is known to be gone."""
-        while (held := self.shelf.get(lease.arm, "lease")) is None or held == dead:
-            if self.shelf.swap(lease.arm, {"lease": held}, {"lease": lease.token}, lease.seconds):
+        while (held := self.store.get(lease.arm, "lease")) is None or held == dead:
+            if self.store.swap(lease.arm, {"lease": held}, {"lease": lease.token}, lease.seconds):
                 return
         raise LeaseHeld(lease.arm, held.decode(errors="replace").partition(" ")[2])
 
@@ -129,7 +129,7 @@ class ModelRegistry:
         self._write(lease, {"lease": lease.token}, lease.seconds)
 
     def release(self, lease: Lease) -> None:
-        self.shelf.swap(lease.arm, {"lease": lease.token}, {"lease": None})
+        self.store.swap(lease.arm, {"lease": lease.token}, {"lease": None})
 
     def put_figures(self, lease: Lease, figures: Mapping[str, Any]) -> None:
         self._write(lease, {"figures": json.dumps(figures).encode()})
@@ -158,7 +158,7 @@ class ModelRegistry:
         return self.amend(lease.arm, change, {**records, "checkpoint": checkpoint}, lease)
 
     def _write(self, lease: Lease, changes: Values, ttl: float | None = None) -> None:
-        if not self.shelf.swap(lease.arm, {"lease": lease.token}, changes, ttl):
+        if not self.store.swap(lease.arm, {"lease": lease.token}, changes, ttl):
             raise _lost(lease)
 
 

@@ -53,7 +53,7 @@ class Design:
     """(rows, terms)"""
     starts: Ints
     """Term i is the entries `starts[i]:starts[i + 1]` of the arrays below."""
-    slots: Ints
+    buckets: Ints
     groups: Ints
     """ad field x MOST_FIELDS + context field. The weights of a group share one prior."""
     values: Floats
@@ -74,7 +74,7 @@ class Design:
     @property
     def size(self) -> int:
         """How many numbers it holds, which is also what a product with it costs."""
-        return int(self.rows.nnz) + len(self.slots)
+        return int(self.rows.nnz) + len(self.buckets)
 
     def constants(self) -> Ints:
         """For each row, the entry that is its bias. The next one is its ad's id."""
@@ -110,7 +110,7 @@ def _factor(contexts: Arrays, ads: Arrays, bits: int, entries: Arrays, into: Arr
     """Finds the term of each context token, and lists new terms. Returns how many there are."""
     (starts, keys, fields, crossed, _), (picks, ends, known, hashes) = contexts, into
     ad_starts, ad_keys, ad_fields, ad_crossed, ad_values = ads
-    (slots, groups, values), low, size = entries, (1 << bits) - 1, 0
+    (buckets, groups, values), low, size = entries, (1 << bits) - 1, 0
     ad_bits, mask, terms = ad_values.view(np.uint32), len(known) - 1, 0
     for row in range(len(starts) - 1):
         ad = 0
@@ -123,12 +123,12 @@ def _factor(contexts: Arrays, ads: Arrays, bits: int, entries: Arrays, into: Arr
             while known[place] >= 0 and hashes[known[place]] != term:
                 place = (place + 1) & mask
             if known[place] < 0:
-                slots[size], groups[size], values[size] = keys[i] & low, fields[i], 1
+                buckets[size], groups[size], values[size] = keys[i] & low, fields[i], 1
                 # The constant's key and field are 0, so it gives the ad's single features.
                 half, size = (keys[i] & low) | (0 if i == starts[row] else low + 1), size + 1
                 for j in range(ad_starts[row], ad_starts[row + 1] if with_ad else 0):
                     if i == starts[row] or ad_crossed[j]:
-                        slots[size], values[size] = half ^ (ad_keys[j] & low), ad_values[j]
+                        buckets[size], values[size] = half ^ (ad_keys[j] & low), ad_values[j]
                         groups[size], size = ad_fields[j] * MOST_FIELDS + fields[i], size + 1
                 known[place], hashes[terms], ends[terms + 1] = terms, term, size
                 terms += 1

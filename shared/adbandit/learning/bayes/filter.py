@@ -23,36 +23,39 @@ def filter_rows(rows: Rows, table: Table, priors: Priors, learn: bool = True) ->
     """
     contexts, ads, sizes = sides(rows)
     entries = tuple(np.empty(sizes.max(), kind) for kind in (np.int32, np.int32, np.float32))
-    bits, new = len(table.buckets).bit_length() - 2, np.zeros(MOST_FIELDS**2, bool)
+    bits, new = len(table.cells).bit_length() - 2, np.zeros(MOST_FIELDS**2, bool)
     if _find_groups(contexts, ads, entries, priors.scales, new):
         priors.admit(np.flatnonzero(new).astype(np.int32), rows)
     logits, labels = rows.offsets + START_LOGIT, (rows.exposures * learn, rows.clicks * learn)
-    model = priors.scales, table.buckets, table.slots
+    model = priors.scales, table.cells, table.buckets
     table.count = _filter(contexts, ads, bits, entries, labels, logits, model, table.count)
     return logits
 
 
 @compiled
 def _expand(contexts: Arrays, ads: Arrays, row: int, bits: int, entries: Arrays) -> int:
-    """Lists a row's slots, groups and values (equation 1), and returns how many there are."""
-    (starts, keys, fields, crossed, factors), (slots, groups, values) = contexts, entries
+    """Lists a row's buckets, groups and values (equation 1), and returns how many there are."""
+    (starts, keys, fields, crossed, factors), (buckets, groups, values) = contexts, entries
     ad_starts, ad_keys, ad_fields, ad_crossed, ad_values = ads
     # Unsigned indices spare the test for negative ones.
     low, size, one = (1 << bits) - 1, np.uint64(0), np.uint64(1)
     for wanted in (True, False):  # the crossed tokens first, so that each ad token can sweep them
         for i in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             if crossed[i] == wanted:
-                slots[size], groups[size], values[size] = keys[i] & low, fields[i], factors[i]
+                buckets[size], groups[size], values[size] = keys[i] & low, fields[i], factors[i]
                 size += one
         if wanted:
             partners = size
     for j in range(np.uint64(ad_starts[row]), np.uint64(ad_starts[row + 1])):
-        slot, group, value = ad_keys[j] & low, ad_fields[j] * MOST_FIELDS, ad_values[j]
-        slots[size], groups[size], values[size] = slot, group, value
+        bucket, group, value = ad_keys[j] & low, ad_fields[j] * MOST_FIELDS, ad_values[j]
+        buckets[size], groups[size], values[size] = bucket, group, value
         size += one
         if ad_crossed[j]:
             for i in range(partners):
-                slots[size + i], groups[size + i] = slots[i] ^ slot ^ (low + 1), groups[i] + group
+                buckets[size + i], groups[size + i] = (
+                    buckets[i] ^ bucket ^ (low + 1),
+                    groups[i] + group,
+                )
                 values[size + i] = values[i] * value
             size += partners
     return int(size)
@@ -97,26 +100,26 @@ def _filter(
     count: int,
 ) -> int:
     """Returns the new number of buckets in use."""
-    (slots, groups, values), (scales, buckets, used), one = entries, model, np.float32(1)
+    (buckets, groups, values), (scales, cells, used), one = entries, model, np.float32(1)
     for row in range(len(logits)):
         size = np.uint64(_expand(contexts, ads, row, bits, entries))
         logit, variance = logits[row], np.float32(0)
         for j in range(size):  # no branches, so that the cache misses overlap
-            bucket = buckets[np.uint32(slots[j])]
+            cell = cells[np.uint32(buckets[j])]
             values[j] = x = values[j] * scales[np.uint32(groups[j])]
-            logit += x * bucket["mean"]
-            variance += x * x / (one + bucket["precision"])
+            logit += x * cell["mean"]
+            variance += x * x / (one + cell["precision"])
         logits[row] = logit
         slope, curvature = _at_mode(logit, float(variance), labels[0][row], labels[1][row])
         for j in range(size):
-            bucket = buckets[np.uint32(slots[j])]
-            if not bucket["used"]:
-                used[count], count = slots[j], count + 1
-                bucket["used"] = 1
-            empty = (bucket["precision"] < _EMPTY) | (bucket["group"] == NO_GROUP)
-            bucket["group"] = groups[j] if empty else bucket["group"]
-            bucket["mean"] += values[j] * np.float32(slope) / (one + bucket["precision"])
-            bucket["precision"] += values[j] * values[j] * np.float32(curvature)
+            cell = cells[np.uint32(buckets[j])]
+            if not cell["used"]:
+                used[count], count = buckets[j], count + 1
+                cell["used"] = 1
+            empty = (cell["precision"] < _EMPTY) | (cell["group"] == NO_GROUP)
+            cell["group"] = groups[j] if empty else cell["group"]
+            cell["mean"] += values[j] * np.float32(slope) / (one + cell["precision"])
+            cell["precision"] += values[j] * values[j] * np.float32(curvature)
     return count
 
 

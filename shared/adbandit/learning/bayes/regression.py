@@ -36,7 +36,7 @@ class Regression:
 
     def logits(self, rows: Rows) -> Floats:
         design = Design.of(rows, self._bits)
-        means = self._table.buckets["mean"][design.slots]
+        means = self._table.cells["mean"][design.buckets]
         return self._likelihood(rows, design, np.arange(len(means), dtype=np.int32)).logits(means)
 
     def absorb(self, rows: Rows) -> Floats:
@@ -75,7 +75,7 @@ class Regression:
         everything.rescale(ratios)
         everything.means = means / ratios  # the last mode is the best start
         # Only the weights that these rows use need solving for.
-        used, places = self._table.among(design.slots)
+        used, places = self._table.among(design.buckets)
         weights, data = everything.take(used), self._likelihood(rows, design, places)
         data.offsets += drifts.sum(axis=0)
         walks = self._follow(data, weights, design, places) if self._adaptive else []
@@ -127,12 +127,12 @@ class Regression:
 
     def export(self) -> WideWeights:
         table, scales = self._table, self._priors.scales.reshape(MOST_FIELDS, MOST_FIELDS)
-        used = table.buckets.take(slots := table.slots[: table.count].copy())
+        used = table.cells.take(buckets := table.buckets[: table.count].copy())
         means, variances = used["mean"].copy(), 1 / (1 + used["precision"])
-        return WideWeights(self._bits, True, scales, slots, means, variances)
+        return WideWeights(self._bits, True, scales, buckets, means, variances)
 
     def adopt(self, wide: WideWeights) -> None:
-        self._table.adopt(wide.slots, NO_GROUP, wide.means, 1 / wide.variances - 1)
+        self._table.adopt(wide.buckets, NO_GROUP, wide.means, 1 / wide.variances - 1)
         self._priors.adopt(wide.scales)
 
     def state(self) -> State:
@@ -158,16 +158,16 @@ class Regression:
     def _absorb_as_one_batch(self, rows: Rows) -> Floats:
         """The online algorithm of Chapelle and Li (2011), for an arm with no memory."""
         before = filter_rows(rows, self._table, self._priors, learn=False)
-        design, buckets = Design.of(rows, self._bits), self._table.buckets
-        slots, places = np.unique(design.slots, return_inverse=True)
+        design, cells = Design.of(rows, self._bits), self._table.cells
+        buckets, places = np.unique(design.buckets, return_inverse=True)
         data, means = (
             self._likelihood(rows, design, places.astype(np.int32)),
-            buckets["mean"][slots],
+            cells["mean"][buckets],
         )
-        buckets["mean"][slots], logits = find_mode(
-            data, 1 + buckets["precision"][slots], means, means
+        cells["mean"][buckets], logits = find_mode(
+            data, 1 + cells["precision"][buckets], means, means
         )
-        buckets["precision"][slots] += data.precisions(data.derivatives(logits)[1])
+        cells["precision"][buckets] += data.precisions(data.derivatives(logits)[1])
         return before
 
     def _follow(

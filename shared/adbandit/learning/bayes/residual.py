@@ -39,7 +39,7 @@ class Residual:
         self._network = DeepNetwork(arm, self._rng, device)
         self._slope = self._curvature = 0.0
         """Derivatives of recent rows' log likelihood by the gain."""
-        self._applied = self._shift = self._doubt = 0.0
+        self._applied = self._shift = self._unlearnt = 0.0
         self._seen = 0
         self.cheapness = min(_CHEAP_WEIGHTS / self._network.size, 1.0)
         """Its share of the default network's work, where data is plenty."""
@@ -76,25 +76,27 @@ class Residual:
         self._centre(rows, wide, _BATCH if brief else _CENTRING_ROWS)
 
     def export(self) -> DeepWeights:
-        return replace(self._network.export(self._applied, self._shift), doubt=self._doubt)
+        return replace(
+            self._network.export(self._applied, self._shift), unlearnt_variance=self._unlearnt
+        )
 
     def adopt(self, deep: DeepWeights) -> None:
         """A snapshot's weights include their gain, so they start out trusted in full."""
         self._network.adopt(deep)
         self._applied, self._shift = float(deep.weights[-1].any()), 0.0
         self._slope, self._curvature = 65 * self._applied, 50 * self._applied
-        self._doubt = deep.doubt
+        self._unlearnt = deep.unlearnt_variance
         self._seen = max(self._seen, 100_000)  # or the first decay would undo the embeddings
 
     def state(self) -> State:
         gate = [self._slope, self._curvature, self._applied, self._shift]
-        own = {"seen": self._seen, "doubt": self._doubt, "rng": self._rng.bit_generator.state}
+        own = {"seen": self._seen, "doubt": self._unlearnt, "rng": self._rng.bit_generator.state}
         return {"network": self._network.state(), "gate": gate, **own}
 
     def restore(self, state: State) -> None:
         self._network.restore(state["network"])
         self._slope, self._curvature, self._applied, self._shift = state["gate"]
-        self._seen, self._doubt = state["seen"], state["doubt"]
+        self._seen, self._unlearnt = state["seen"], state["doubt"]
         self._rng.bit_generator.state = state["rng"]
 
     def _replay(self, rows: Rows, wide: Floats, draws: int) -> None:
@@ -125,13 +127,13 @@ class Residual:
 
     def _centre(self, rows: Rows, wide: Floats, centring: int) -> None:
         """Shift the output so that recent rows' expected clicks stay those of the regression."""
-        self._applied, self._shift, self._doubt = self.gain, 0.0, 0.0
+        self._applied, self._shift, self._unlearnt = self.gain, 0.0, 0.0
         if not self._applied:
             return
         recent = np.arange(max(len(rows) - centring, 0), len(rows))
         rows, wide = rows.take(recent), wide[recent].astype(np.float64)
         wanted, logits = rows.exposures @ expit(wide), wide + self.logits(rows)
-        self._doubt = _STILL_MISSING * float(np.var(logits - wide))
+        self._unlearnt = _STILL_MISSING * float(np.var(logits - wide))
         for _ in range(4):
             rates = expit(logits + self._shift)
             slope = rows.exposures @ (rates * (1 - rates)) + 1e-9

@@ -7,7 +7,7 @@ import numpy as np
 from adbandit.arrays import Floats, Ints
 from adbandit.checkpoint import State
 
-BUCKET = np.dtype([("mean", "<f4"), ("precision", "<f4"), ("group", "<i4"), ("used", "<i4")])
+CELL = np.dtype([("mean", "<f4"), ("precision", "<f4"), ("group", "<i4"), ("used", "<i4")])
 
 
 @dataclass
@@ -63,27 +63,27 @@ class Weights:
 
 
 class Table:
-    """The filter works on `buckets`, at one cache line a weight. The rest use `read`."""
+    """The filter works on `cells`, at one cache line a weight. The rest use `read`."""
 
     def __init__(self, bits: int) -> None:
         # Zeros cost no memory until they are written.
-        self.buckets, self.slots = np.zeros(2 << bits, BUCKET), np.zeros(2 << bits, np.int32)
+        self.cells, self.buckets = np.zeros(2 << bits, CELL), np.zeros(2 << bits, np.int32)
         self.count = 0
-        """The first so many of `slots` are the buckets in use."""
+        """The first so many of `buckets` are in use."""
         self._old = np.zeros((3, 0), np.float32)
-        self._mark = np.zeros(0, BUCKET)
+        self._mark = np.zeros(0, CELL)
         self._kept = 1.0
 
-    def among(self, slots: Ints) -> tuple[Ints, Ints]:
-        """The places in `read()` of the buckets that occur, and `slots` numbered among those."""
-        occurs, in_use = np.zeros(len(self.buckets), bool), self.slots[: self.count]
-        occurs[slots] = True
+    def among(self, buckets: Ints) -> tuple[Ints, Ints]:
+        """The places in `read()` of the buckets that occur, and `buckets` numbered among those."""
+        occurs, in_use = np.zeros(len(self.cells), bool), self.buckets[: self.count]
+        occurs[buckets] = True
         used, numbers = np.flatnonzero(occurs[in_use]), np.zeros(len(occurs), np.int32)
         numbers[in_use[used]] = np.arange(len(used))
-        return used, numbers.take(slots)
+        return used, numbers.take(buckets)
 
     def read(self) -> Weights:
-        used = self.buckets.take(self.slots[: self.count])
+        used = self.cells.take(self.buckets[: self.count])
         now = (used[name].copy() for name in ("group", "mean", "precision"))
         weights = Weights(*now, *np.pad(self._old, ((0, 0), (0, self.count - self._old.shape[1]))))
         weights.fade(self._kept)
@@ -91,10 +91,10 @@ class Table:
 
     def write(self, weights: Weights) -> None:
         """Also sets the mark."""
-        self._mark = used = np.empty(self.count, BUCKET)
+        self._mark = used = np.empty(self.count, CELL)
         used["mean"], used["precision"] = weights.means, weights.precisions
         used["group"], used["used"] = weights.groups, 1
-        self.buckets.view("V16")[self.slots[: self.count]] = used.view("V16")
+        self.cells.view("V16")[self.buckets[: self.count]] = used.view("V16")
         self._old = np.array([weights.old_precisions, weights.old_shifts, weights.anchors])
         self._kept = 1.0
 
@@ -103,7 +103,7 @@ class Table:
 
     def mark(self) -> None:
         """Remember the filter as it is now."""
-        self._mark = self.buckets.take(self.slots[: self.count])
+        self._mark = self.cells.take(self.buckets[: self.count])
 
     def retire_to_mark(self) -> None:
         """The rows before the mark leave the memory; the filter of that time stands for them."""
@@ -111,21 +111,21 @@ class Table:
         self._old = np.array([precisions, means * (1 + precisions), np.zeros_like(means)])
         self._kept = 1.0
 
-    def adopt(self, slots: Ints, group: int, means: Floats, precisions: Floats) -> None:
+    def adopt(self, buckets: Ints, group: int, means: Floats, precisions: Floats) -> None:
         old = precisions, means * (1 + precisions), np.zeros_like(means)
-        weights = Weights(np.full(len(slots), group, np.int32), means, precisions, *old)
-        self.restore({"slots": slots, **vars(weights)})
+        weights = Weights(np.full(len(buckets), group, np.int32), means, precisions, *old)
+        self.restore({"slots": buckets, **vars(weights)})
 
     def state(self) -> State:
         self._old = np.array((weights := list(vars(self.read()).values()))[3:])
         self._kept = 1.0  # as after a restore
         named = dict(zip([field.name for field in fields(Weights)], weights, strict=True))
         mark = {name: self._mark[name] for name in ("mean", "precision")}
-        return {"slots": self.slots[: self.count], "mark": mark, **named}
+        return {"slots": self.buckets[: self.count], "mark": mark, **named}
 
     def restore(self, state: State) -> None:
         self.count = len(state["slots"])
-        self.slots[: self.count] = state["slots"]
+        self.buckets[: self.count] = state["slots"]
         self.write(Weights(*(state[field.name] for field in fields(Weights))))
         if mark := state.get("mark"):
             self._mark = self._mark[: len(mark["mean"])]

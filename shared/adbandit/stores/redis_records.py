@@ -14,7 +14,7 @@ import redis
 
 from adbandit.errors import Unavailable
 from adbandit.stores.redis_connection import Primary
-from adbandit.stores.shelf import Values
+from adbandit.stores.record_store import Values
 
 # Redis takes 512 MiB, but stands still for it, and drops a replica that falls 256 MiB behind.
 _LARGEST_WHOLE = 64 * 2**20
@@ -61,7 +61,7 @@ return 1
 """
 
 
-class RedisShelf:
+class RedisRecords:
     def __init__(self, url: str) -> None:
         self._primary = Primary(url)
         self._connected = time.monotonic()

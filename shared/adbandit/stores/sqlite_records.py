@@ -4,7 +4,7 @@ import sqlite3
 import time
 from pathlib import Path
 
-from adbandit.stores.shelf import Values
+from adbandit.stores.record_store import Values
 from adbandit.stores.sqlite import Database
 
 FORMAT = 1
@@ -19,7 +19,7 @@ _LARGE = 2**20
 _PART = 900 * 2**20  # SQLite refuses a row of 10^9 bytes; the rest follows as NAME#1, NAME#2...
 
 
-class SqliteShelf:
+class SqliteRecords:
     def __init__(self, path: Path) -> None:
         self._database = Database(path, FORMAT, _SCHEMA, _FOR_LARGE_VALUES)
 

@@ -7,7 +7,7 @@ Values: TypeAlias = Mapping[str, bytes | None]
 """Records by name. None stands for an absent one."""
 
 
-class Shelf(Protocol):
+class RecordStore(Protocol):
     """Named records for each arm, with an atomic compare-and-swap."""
 
     def get(self, arm: str, name: str) -> bytes | None: ...
