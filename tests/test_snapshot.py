@@ -2,7 +2,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
+from adbandit import container
 from adbandit import snapshot as snapshot_module
 from adbandit.errors import FormatError
 from adbandit.ranking import Ranker
@@ -59,3 +61,10 @@ def test_parts_that_do_not_fit_never_serve(snapshot):
     broken = replace(snapshot, deep=replace(snapshot.deep, weights=snapshot.deep.weights[::-1]))
     with pytest.raises(FormatError, match="do not fit"):
         Ranker(arm_settings()).load("default", broken)
+
+
+def test_the_envelope_is_one_that_the_safetensors_library_reads():
+    tensors = {"flags": np.array([True, False, True]), "none": np.zeros((0, 2), np.float32)}
+    tensors |= {"view": np.arange(12).reshape(3, 4).T, "one": np.array(7, np.uint8)}
+    found = safetensors.numpy.load(container.dump("model", 1, {}, tensors))
+    np.testing.assert_equal(found, tensors)

@@ -13,10 +13,12 @@ from benchmarks.speed.workload import Workload, settings
 
 
 def train() -> Snapshot:
+    from adbandit.features import outcomes_of
     from adbandit.learning import Learner
 
     learner, rows = Learner("default", settings()), list(Workload(1).examples(20_000))
-    learner.warm_start(lambda: [rows])
+    learner.survey(outcomes := outcomes_of(rows))
+    learner.warm_start(lambda: [outcomes], len(rows))
     snapshot = learner.snapshot(1, time.time())
     assert snapshot.deep is not None
     if snapshot.deep.is_silent():  # the ranker would skip the network, and look too quick

@@ -11,17 +11,20 @@ import uuid
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from statistics import mean, median
 from typing import Any, NamedTuple
 
 from adbandit.config import load_settings
 from adbandit.events import Message
 from adbandit.ranking import Ranker
+from adbandit.snapshot import Snapshot
 from adbandit.stores import open_log, open_registry
+from benchmarks.release import COMMIT, old_environment
 from benchmarks.speed.servers import environment, peak_megabytes, running
 from benchmarks.speed.workload import Workload, settings
 from benchmarks.table import Line
 
-_REQUESTS = 70_000
+_REQUESTS, _ROUNDS = 70_000, 5
 _FIRST = 30  # requests, which the trainer has learnt before its clock starts
 
 
@@ -31,25 +34,39 @@ class _Traffic(NamedTuple):
     """The same impressions, already joined, in Vowpal Wabbit's format."""
 
 
+class _Run(NamedTuple):
+    rate: float
+    """Impressions a CPU second, until the version that has learnt them all."""
+    megabytes: float
+    log_loss: float
+
+
 def measure(folder: Path, kafka: str | None, redis: str | None) -> Iterator[Line]:
     traffic, unit = _traffic(), " impressions a CPU second"
-    peer = _vowpal(folder, traffic.lines)
+    peers, runs = [], []
+    for turn in range(_ROUNDS):  # in turns, as the host's speed varies
+        peers.append(_vowpal(folder, traffic.lines))
+        runs.append(_trainer(environment(folder / f"embedded-{turn}"), traffic.messages, 1))
+    peer, rate = median(peers), median(run.rate for run in runs)
     yield Line("Vowpal Wabbit, on joined rows", peer, unit)
-    rate, _ = _trainer(environment(folder / "embedded"), traffic.messages, 1)
     yield Line("trainer, embedded", rate, unit)
     yield Line("that over Vowpal Wabbit's", rate / peer, least=0.3)
-    longer, peak = _trainer(environment(folder / "longer"), traffic.messages, 10)
+    old = _trainer(environment(folder / "old") | old_environment(folder), traffic.messages, 1)
+    yield Line(f"trainer of {COMMIT}", old.rate, unit)
+    loss = mean(run.log_loss for run in runs)
+    yield Line(f"log loss over that of {COMMIT}", loss / old.log_loss, most=1.01)
+    longer = _trainer(environment(folder / "longer"), traffic.messages, 10)
     shutil.rmtree(folder / "longer")
-    yield Line("trainer, ten times the impressions in the window", longer, unit)
-    yield Line("that over Vowpal Wabbit's", longer / peer, least=0.3)
-    yield Line("that over the rate on a tenth of them", longer / rate, least=0.8)
-    yield Line("the trainer's peak memory then", peak, " MB", most=1500)
+    yield Line("trainer, ten times the impressions in the window", longer.rate, unit)
+    yield Line("that over Vowpal Wabbit's", longer.rate / peer, least=0.3)
+    yield Line("that over the rate on a tenth of them", longer.rate / rate, least=0.8)
+    yield Line("the trainer's peak memory then", longer.megabytes, " MB", most=1500)
     if kafka:
         prefix = f"bench-{uuid.uuid4().hex[:8]}"
         env = environment(
             folder / "kafka", log=kafka, registry=redis or "", kafka__topic_prefix=prefix
         )
-        yield Line("trainer, Kafka", _trainer(env, traffic.messages, 1)[0], unit)
+        yield Line("trainer, Kafka", _trainer(env, traffic.messages, 1).rate, unit)
 
 
 def _traffic() -> _Traffic:
@@ -90,11 +107,10 @@ def _vowpal(folder: Path, lines: list[str]) -> float:
             raise SystemExit("Vowpal Wabbit failed")
         return usage.ru_utime + usage.ru_stime
 
-    return len(lines) / sorted(seconds(len(lines)) - seconds(1) for _ in range(3))[1]
+    return len(lines) / (seconds(len(lines)) - seconds(1))
 
 
-def _trainer(env: dict[str, str], messages: list[Message], copies: int) -> tuple[float, float]:
-    """Impressions a CPU second, until the version that has learnt all; and the peak memory."""
+def _trainer(env: dict[str, str], messages: list[Message], copies: int) -> _Run:
     config = load_settings(environ=env)
     with (
         closing(open_log(config)) as log,
@@ -121,7 +137,24 @@ def _trainer(env: dict[str, str], messages: list[Message], copies: int) -> tuple
         finally:
             process.resume()
         count = 3 * _REQUESTS * copies
-        return count / (wait_for(3 * _FIRST + count) - began), peak_megabytes(process.pid)
+        rate, peak = count / (wait_for(3 * _FIRST + count) - began), peak_megabytes(process.pid)
+        newest = registry.catalog("default").versions[-1].version
+        return _Run(
+            rate, peak, _log_loss(Snapshot.from_bytes(registry.snapshot("default", newest)))
+        )
+
+
+def _log_loss(snapshot: Snapshot) -> float:
+    """Expected, on fresh requests."""
+    workload, ranker, losses = Workload(4), Ranker(settings("greedy", random_share=0)), []
+    ranker.load("default", snapshot)
+    for _ in range(3000):
+        request = workload.request(3) | {"shadow": True}
+        features = {ad["id"]: ad["features"] for ad in request["candidates"]}
+        for ad in ranker.rank(request).response.ads:
+            rate = workload.rate(request["context"], features[ad.id])
+            losses.append(-rate * math.log(ad.ctr) - (1 - rate) * math.log1p(-ad.ctr))
+    return mean(losses)
 
 
 def _renamed(message: Message, prefix: str) -> Message:

@@ -48,9 +48,13 @@ class Workload:
         return [json.dumps(self.request(size, unseen)).encode() for _ in range(count)]
 
     def clicked(self, context: dict[str, Any], ad: dict[str, Any]) -> bool:
+        return bool(self.rng.random() < self.rate(context, ad))
+
+    @staticmethod
+    def rate(context: dict[str, Any], ad: dict[str, Any]) -> float:
         """The truth is not linear, so the deep part is at work."""
         match = (context["c0"] == "v0") == (context["c1"] == "v0")
-        return bool(self.rng.random() < (0.08 if match else 0.02) * (1 + (ad["a0"] == "v1")))
+        return (0.08 if match else 0.02) * (1 + (ad["a0"] == "v1"))
 
     def examples(self, count: int) -> Iterator[Example]:
         for pick in self.rng.integers(len(self._ads), size=count).tolist():

@@ -9,7 +9,7 @@ from adbandit.client import FeedbackBody, RankBody
 from adbandit.config import ArmSettings, make_settings
 from adbandit.config.service import TrainerSettings
 from adbandit.events import Batch, Message, Record
-from adbandit.features import Example
+from adbandit.features import Example, outcomes_of
 from adbandit.joining.join import SHORTEST_PAUSE
 from adbandit.ranking import Ranker
 from adbandit.schema import ArmStatus, RankResponse
@@ -89,7 +89,9 @@ class Bandit:
         return self._ranker.status()[_ARM]
 
     def _warm_start(self, examples: Sequence[Example], epochs: int | None = None) -> None:
-        self._pipeline.learner.warm_start(lambda: [examples], epochs)
+        rows = outcomes_of(examples)
+        self._pipeline.learner.survey(rows)
+        self._pipeline.learner.warm_start(lambda: [rows], len(rows), epochs)
         self._learnt = True
         self.update()
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 from xxhash import xxh3_64
 
 from adbandit.arrays import Array
@@ -13,11 +12,18 @@ from adbandit.errors import FormatError
 
 
 def dump(kind: str, version: int, description: object, tensors: Mapping[str, Array]) -> bytes:
-    text = json.dumps(description)
-    # safetensors reads memory as it lies, so views must be made contiguous first.
-    plain = {name: np.require(tensor, requirements="C") for name, tensor in tensors.items()}
-    header = {"kind": kind, "format": str(version), "json": text, "xxh3": _checksum(text, plain)}
-    return safetensors.numpy.save(plain, metadata=header)
+    """The library's own writer copies each tensor three times, a twentieth of a backlog's cost."""
+    text, layout, size = json.dumps(description), dict[str, object](), 0
+    widest_first = sorted(tensors.items(), key=lambda item: (-item[1].itemsize, item[0]))
+    plain = {name: np.require(tensor, requirements="C") for name, tensor in widest_first}
+    for name, tensor in plain.items():
+        code = f"{tensor.dtype.kind.upper()}{8 * tensor.itemsize}".replace("B8", "BOOL")
+        span = size, (size := size + tensor.nbytes)
+        layout[name] = {"dtype": code, "shape": tensor.shape, "data_offsets": span}
+    about = {"kind": kind, "format": str(version), "json": text, "xxh3": _checksum(text, plain)}
+    header = json.dumps({"__metadata__": about} | layout, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    return b"".join([len(header).to_bytes(8, "little"), header, *map(_bytes, plain.values())])
 
 
 def load(kind: str, newest: int, data: bytes) -> tuple[Any, dict[str, Array]]:
@@ -48,5 +54,9 @@ def _checksum(text: str, tensors: Mapping[str, Array]) -> str:
     digest = xxh3_64(text.encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name}{tensor.dtype.str}{tensor.shape}".encode())
-        digest.update(tensor.reshape(-1).view(np.uint8).data)
+        digest.update(_bytes(tensor))
     return digest.hexdigest()
+
+
+def _bytes(tensor: Array) -> memoryview:
+    return tensor.reshape(-1).view(np.uint8).data

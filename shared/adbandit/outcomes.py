@@ -1,7 +1,7 @@
 """The one type between the join and all that learns or counts."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -67,6 +67,15 @@ class Outcomes:
         if rows.dtype == bool and rows.all():
             return self
         return Outcomes(**{name: column[rows] for name, column in vars(self).items()})
+
+    @classmethod
+    def final(cls, **known: Array) -> "Outcomes":
+        """Rows of a file, whose labels will not change. The other columns are empty."""
+        shown = known["shown"]
+        zeros, ones = np.zeros(len(shown)), np.ones(len(shown), bool)
+        usual: dict[str, Array] = {one.name: zeros for one in fields(cls)}
+        usual |= {"exposure": shown, "ranked": shown, "slot": known["position"]}
+        return cls(**usual | {"learnt": ones, "trusted": ones} | known)
 
     @classmethod
     def join(cls, parts: Sequence["Outcomes"]) -> "Outcomes":

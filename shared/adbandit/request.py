@@ -6,7 +6,7 @@ pydantic, which either names the fault or tidies the values; a large body goes i
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Annotated, Any
@@ -70,6 +70,7 @@ _Value = (
 )
 _QUICK_FEATURES = msgspec.json.Decoder(list[dict[str, _Value]])
 _QUICK_MAP = msgspec.json.Decoder(dict[str, _Value])
+read_values: Callable[[bytes], list[Any]] = msgspec.json.Decoder(list[_Value]).decode
 _DECODER = msgspec.json.Decoder(RawRequest)
 _EXT: TypeAdapter[dict[str, Any] | None] = TypeAdapter(dict[str, Any] | None)
 

@@ -167,6 +167,26 @@ def test_clicks_without_impression_events_are_an_outage_until_those_come(at_firs
     assert not test.report().warnings
 
 
+def test_a_loss_of_most_impression_events_is_told_and_teaches_no_higher_rate():
+    test = Experiment(impressions="confirmed", trainer=WINDOW)
+
+    def play(count, kept):
+        for i in range(count):
+            test.clock.now += 0.1
+            event = click(test.rank(ONE).request_id, "ad")
+            test.feedback([event | {"event": "impression"}] * bool(test.rng.random() < kept))
+            test.feedback([event] * bool(test.rng.random() < 0.2))
+            if i % 100 == 99:
+                test.read()
+        test.publish()
+        return test.pipelines["default"].figures().unconfirmed
+
+    assert not play(2000, 1)
+    assert play(6000, 0.3)  # at face value the rate is 0.45
+    assert test.ctr("ad") == pytest.approx(0.2, rel=0.15)
+    assert not play(2000, 1)
+
+
 def test_clicks_whose_impression_events_are_lost_for_good_stay_unlearnt():
     test = Experiment(impressions="confirmed", trainer=WINDOW)
     for count, confirm in [(1000, test.feedback), (1000, lose), (3000, test.feedback)]:

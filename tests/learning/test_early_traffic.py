@@ -8,13 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from adbandit.features import Example
+from adbandit.features import Example, outcomes_of
 from adbandit.features.encoder import SideState
 from adbandit.features.logged import LoggedSide
 from adbandit.features.tokens import TOKEN
 from adbandit.features.vocabulary import Vocabulary
 from adbandit.learning import Learner
-from adbandit.request import read_features
 from tests.support.encoders import encoder_for
 from tests.support.loop import Market, ads, arm_settings
 
@@ -79,8 +78,13 @@ def test_a_file_sorted_by_a_number_is_learnt_as_well_as_a_shuffled_one():
     rng, learner = np.random.default_rng(0), Learner("default", arm_settings(**SMALL))
     cases = zip(np.sort(prices(rng, 6000)).tolist(), "ab" * 3000, strict=True)
     rows = [Example({"price": p}, ad, {}, rng.random() < truth(p, ad)) for p, ad in cases]
-    learner.warm_start(lambda: [rows[i : i + 200] for i in range(0, len(rows), 200)])
-    assert error(lambda p, ad: learner.predict([Example({"price": p}, ad, {}, False)])[0]) < 0.045
+    learner.survey(outcomes_of(rows))
+    parts = [outcomes_of(rows[i : i + 200]) for i in range(0, len(rows), 200)]
+    learner.warm_start(lambda: parts, len(rows))
+    assert (
+        error(lambda p, ad: learner.predict(outcomes_of([Example({"price": p}, ad, {}, False)]))[0])
+        < 0.045
+    )
 
 
 def test_a_new_name_changes_no_prediction():
@@ -115,14 +119,39 @@ values = st.one_of(
 ENCODER = encoder_for([{"a": i, "aa": "x"} for i in range(100)])
 
 
-@given(st.dictionaries(texts, values), st.sampled_from([None, 1]), st.booleans())
-def test_logged_json_gives_the_rankers_tokens(features, indent, recurring):
-    side, text = ENCODER.contexts, json.dumps(features, indent=indent).encode()
-    (found,) = LoggedSide(side, read_features, recurring).encode_all([text])
-    tokens = [
-        sorted(np.frombuffer(data, TOKEN).tolist()) for data in (found, side.encode(features))
+@given(st.lists(st.dictionaries(texts, values), min_size=1), st.sampled_from([None, 1]))
+def test_logged_json_gives_the_rankers_tokens(rows, indent):
+    side, texts = ENCODER.contexts, [json.dumps(row, indent=indent).encode() for row in rows]
+    found, bad = LoggedSide(side).encode_all([b""] * len(rows), texts)
+    assert not bad.any()
+    for i, row in enumerate(rows):
+        wanted = np.frombuffer(side.encode(row), TOKEN)
+        assert sorted(found.between(i, i + 1).items.tolist()) == sorted(wanted.tolist())
+
+
+def test_texts_that_hold_no_features_are_told_from_the_rest():
+    texts = [
+        b"null",
+        b"{ }",
+        b'{"a":1}',
+        b"0",
+        b'"a:b"',
+        b'[1,{"a":1}]',
+        b'{"a":1,"b":{"c":1,"d":2}}',
     ]
-    assert tokens[0] == tokens[1]
+    found, bad = LoggedSide(ENCODER.contexts).encode_all([b""] * len(texts), texts)
+    assert bad.tolist() == [False] * 3 + [True] * 4
+    assert found.between(0, 3).items.tobytes() == ENCODER.contexts.encode({"a": 1})
+
+
+def test_endless_values_fill_no_memory_and_change_no_token(monkeypatch):
+    monkeypatch.setattr("adbandit.features.logged._LARGEST_INDEX", 2**12)
+    side = LoggedSide(ENCODER.contexts)
+    for start, size in enumerate([1500, 1500, 9000, 10, 1500]):
+        rows = [{"aa": f"{start}-{i}"} for i in range(size)]
+        found, _ = side.encode_all([b""] * size, [json.dumps(row).encode() for row in rows])
+        assert found.items.tobytes() == b"".join(map(ENCODER.contexts.encode, rows))
+    assert len(side._index) == 2**12
 
 
 @pytest.mark.parametrize(("later", "knots"), [([100, 500, 2000], (100, 2000)), ([-999], (1, 2))])

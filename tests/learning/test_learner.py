@@ -6,7 +6,7 @@ import torch
 from sklearn.metrics import log_loss
 
 from adbandit.errors import ConfigError, FormatError
-from adbandit.features import Example
+from adbandit.features import Example, outcomes_of
 from adbandit.learning import Learner
 from adbandit.training import Pipeline
 from tests.support.loop import (
@@ -18,6 +18,7 @@ from tests.support.loop import (
     click,
     examples,
     reader,
+    teach,
     trained,
 )
 
@@ -85,7 +86,7 @@ def test_the_deep_part_learns_what_crosses_cannot():
     losses = {
         model: log_loss(
             [row.click for row in held_out],
-            trained(arm_settings(model=model), 8000).predict(held_out),
+            trained(arm_settings(model=model), 8000).predict(outcomes_of(held_out)),
         )
         for model in ("blr", "hybrid-bayes")
     }
@@ -94,13 +95,15 @@ def test_the_deep_part_learns_what_crosses_cannot():
 
 def test_a_network_that_finds_nothing_leaves_the_regression_as_it_is():
     rows = [Example({}, row.ad_id, {}, row.click) for row in examples(4000)]
-    alone, joined = (warm(rows, model).predict(rows[:50]) for model in ("blr", "hybrid-bayes"))
+    alone, joined = (
+        warm(rows, model).predict(outcomes_of(rows[:50])) for model in ("blr", "hybrid-bayes")
+    )
     assert (alone == joined).all()
 
 
 def warm(rows, model="hybrid-bayes", **options):
     learner = Learner("default", arm_settings(model=model, replay_rows=5000))
-    learner.warm_start(lambda: [rows], **options)
+    teach(learner, rows, **options)
     return learner
 
 
@@ -111,7 +114,7 @@ def plain(rate, count, position=0):
 @pytest.mark.parametrize("model", ["hybrid-bayes", "hybrid"])
 def test_subsampled_non_clicks_come_out_calibrated(model):
     learner = warm(plain(0.5, 8000), model, negative_rate=0.1)
-    assert learner.predict(plain(1, 1)) == pytest.approx(1 / 11, rel=0.1)
+    assert learner.predict(outcomes_of(plain(1, 1))) == pytest.approx(1 / 11, rel=0.1)
 
 
 def test_further_epochs_do_not_make_the_posterior_surer():
@@ -122,7 +125,7 @@ def test_further_epochs_do_not_make_the_posterior_surer():
 def test_position_is_learnt_apart_from_the_ad():
     rows = plain(0.2, 2000) + plain(0.05, 2000, position=2)
     learner = warm([rows[i] for i in np.random.default_rng(0).permutation(4000)])
-    assert learner.predict([rows[0], rows[-1]]) == pytest.approx([0.2, 0.05], rel=0.1)
+    assert learner.predict(outcomes_of([rows[0], rows[-1]])) == pytest.approx([0.2, 0.05], rel=0.1)
 
 
 @pytest.mark.parametrize(("before", "after"), [(0.02, 0.2), (0.2, 0.02)])
@@ -136,7 +139,7 @@ def test_after_a_long_warm_start_the_rate_follows_a_tenfold_change(before, after
         if i % 500 == 499:
             pipeline.consume(log.batch())
             learner.snapshot(1, 0.0)
-    assert learner.predict(plain(1, 1)) == pytest.approx(after, rel=0.25)
+    assert learner.predict(outcomes_of(plain(1, 1))) == pytest.approx(after, rel=0.25)
 
 
 def test_a_device_that_is_not_there_is_named():

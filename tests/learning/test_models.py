@@ -3,18 +3,17 @@ import pytest
 import torch
 
 from adbandit.errors import ConfigError
-from adbandit.features import Encoder
+from adbandit.features import Encoder, outcomes_of
 from adbandit.learning.model import make_model
-from adbandit.learning.rows import Rows
-from tests.support.loop import MODELS, arm_settings, examples, trained
+from tests.support.loop import MODELS, arm_settings, encoded, examples, trained
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_goes_on_from_an_adopted_snapshot(name):
     settings, cases = arm_settings(model=name), examples(300, seed=1)
     learner = trained(settings, 3000)
-    snapshot, wanted = learner.snapshot(1, 0.0), learner.predict(cases)
-    rows = Rows.encode(Encoder(snapshot.encoder), cases)
+    snapshot, wanted = learner.snapshot(1, 0.0), learner.predict(outcomes_of(cases))
+    rows = encoded(Encoder(snapshot.encoder), cases)
     model = make_model(settings.arms["default"], np.random.default_rng(1), "cpu")
     model.adopt(snapshot.wide, snapshot.deep)
     assert model.predict(rows) == pytest.approx(wanted, rel=1e-4)
@@ -28,7 +27,7 @@ def test_a_model_goes_on_from_an_adopted_snapshot(name):
 def test_auto_learns_on_the_cpu_where_an_available_gpu_cannot_compute(name, monkeypatch, caplog):
     def predictions(device):
         settings = arm_settings({"trainer": {"device": device}}, model=name, hash_bits=12)
-        return trained(settings, 300).predict(examples(20, seed=1))
+        return trained(settings, 300).predict(outcomes_of(examples(20, seed=1)))
 
     assert predictions("auto") == pytest.approx(wanted := predictions("cpu"))
     assert not caplog.records

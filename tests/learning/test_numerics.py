@@ -21,9 +21,8 @@ from adbandit.learning.bayes.regression import _retire
 from adbandit.learning.bayes.residual import Residual
 from adbandit.learning.bayes.solver import Likelihood, find_mode, learnt_shares
 from adbandit.learning.bayes.weights import Table, Weights
-from adbandit.learning.rows import Rows
 from adbandit.snapshot import START_LOGIT
-from tests.support.loop import arm_settings, examples, trained
+from tests.support.loop import arm_settings, encoded, examples, trained
 
 BITS = 14
 ARM = arm_settings().arms["default"]
@@ -32,7 +31,7 @@ ARM = arm_settings().arms["default"]
 @pytest.fixture(scope="module")
 def rows():
     encoder = Encoder(trained(arm_settings(model="blr"), 600).snapshot(1, 0.0).encoder)
-    return Rows.encode(encoder, [c._replace(position=i % 3) for i, c in enumerate(examples(600))])
+    return encoded(encoder, [c._replace(position=i % 3) for i, c in enumerate(examples(600))])
 
 
 def entries(rows, i, scales):

@@ -1,11 +1,11 @@
 import pytest
 
 from adbandit.errors import ConfigError
-from adbandit.features import Example
+from adbandit.features import Example, outcomes_of
 from adbandit.learning import Learner
 from adbandit.training import Pipeline
 from tests.support.experiment import RATES, Experiment, settings_of
-from tests.support.loop import MODELS, arm_settings, examples, trained
+from tests.support.loop import MODELS, arm_settings, examples, teach, trained
 
 
 def healthy(random_share=0.3):
@@ -18,7 +18,7 @@ def healthy(random_share=0.3):
 
 def poison(test, rates):
     rows = [Example({}, ad, {}, i % 100 < 100 * rates[ad]) for i in range(3000) for ad in rates]
-    test.pipelines["default"].learner.warm_start(lambda: [rows])
+    teach(test.pipelines["default"].learner, rows)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,9 @@ def test_a_new_arm_predicts_as_the_model_it_starts_from(model):
     source, rows = trained(arm_settings(model=model, hash_bits=12), 500), examples(50, seed=1)
     heir = Learner("default", arm_settings(model=model, hash_bits=12), seed=1)
     heir.adopt(source.snapshot(1, 0.0))
-    assert heir.predict(rows) == pytest.approx(source.predict(rows), rel=1e-3)
+    assert heir.predict(outcomes_of(rows)) == pytest.approx(
+        source.predict(outcomes_of(rows)), rel=1e-3
+    )
 
 
 def test_a_new_arm_does_not_learn_again_what_its_source_had():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from adbandit.features import Example
+from adbandit.features import Example, outcomes_of
 from adbandit.ranking import Ranker
 from adbandit.snapshot import Snapshot
 from adbandit.training import Pipeline
@@ -42,7 +42,7 @@ def test_a_stored_checkpoint_predicts_as_it_did_and_learns_on(name, rate):
     checkpoint = read(f"{name}.checkpoint")
     with closing(Pipeline.restore(checkpoint, "default", settings_of(name))) as migrated:
         pipeline = Pipeline.restore(migrated.checkpoint(), "default", settings_of(name))
-    predicted = pipeline.learner.predict([Example(CONTEXT, "ad7", AD, False)])
+    predicted = pipeline.learner.predict(outcomes_of([Example(CONTEXT, "ad7", AD, False)]))
     assert predicted == pytest.approx(rate, rel=1e-4)
     pipeline.join.rebuild(reader([record for batch in batches() for record in batch.records]))
     for batch in batches()[4:]:  # with clicks on impressions that the checkpoint had seen

@@ -6,16 +6,15 @@ import pytest
 import torch
 
 from adbandit.arrays import sigmoid
-from adbandit.features import Encoder, Example
+from adbandit.features import Encoder, Example, outcomes_of
 from adbandit.features.tokens import TOKEN
 from adbandit.learning import Learner
 from adbandit.learning.network import DeepNetwork
-from adbandit.learning.rows import Rows
 from adbandit.ranking import ad_cache
 from adbandit.ranking.deep import DeepScorer
 from adbandit.ranking.scorer import Ads, Scorer
 from adbandit.snapshot import Snapshot
-from tests.support.loop import MODELS, arm_settings, examples, trained
+from tests.support.loop import MODELS, arm_settings, encoded, examples, teach, trained
 
 
 @cache
@@ -49,7 +48,7 @@ def test_numpy_gives_the_trainers_rates(model):
     ]
     for row in rows:
         wanted = learner.predict(
-            [Example(row.context, *candidate, False) for candidate in candidates]
+            outcomes_of([Example(row.context, *candidate, False) for candidate in candidates])
         )
         assert score(scorer, row.context, candidates).ctr == pytest.approx(wanted, rel=1e-4)
 
@@ -62,10 +61,10 @@ def test_they_also_agree_when_a_row_has_too_many_features_to_cross():
 
     rows = [Example(many(40), "a", many(20), rng.random() < 0.3, i % 2) for i in range(300)]
     learner = Learner("default", settings)
-    learner.warm_start(lambda: [rows])
+    teach(learner, rows)
     scorer = Scorer(learner.snapshot(1, 0.0), settings.arms["default"])
     found = [score(scorer, r.context, [("a", r.ad)], r.position).ctr[0] for r in rows[:10]]
-    assert found == pytest.approx(learner.predict(rows[:10]), rel=1e-4)
+    assert found == pytest.approx(learner.predict(outcomes_of(rows[:10])), rel=1e-4)
 
 
 def test_each_head_is_the_torch_network_under_one_mask():
@@ -75,9 +74,7 @@ def test_each_head_is_the_torch_network_under_one_mask():
     deep = network.export()
     candidates = new_ads(60)
     scores = score(Scorer(replace(blank, deep=deep), arm), {"os": "ios"}, candidates)
-    rows = Rows.encode(
-        Encoder(blank.encoder), [Example({"os": "ios"}, *c, False) for c in candidates]
-    )
+    rows = encoded(Encoder(blank.encoder), [Example({"os": "ios"}, *c, False) for c in candidates])
     with torch.no_grad():
         parts = network.units(rows).numpy() * deep.weights[-1][:, 0] / (1 - arm.dropout)
     alive = (parts != 0).sum(axis=0) > 30
@@ -127,7 +124,10 @@ def test_uncertainty_is_the_deviation_of_the_rate():
 
 def test_a_network_that_has_found_something_widens_the_uncertainty_and_no_head():
     _, snapshot, arm = fitted("hybrid-bayes")
-    stored, sure = Snapshot.from_bytes(snapshot.to_bytes()), replace(snapshot.deep, doubt=0.0)
+    stored, sure = (
+        Snapshot.from_bytes(snapshot.to_bytes()),
+        replace(snapshot.deep, unlearnt_variance=0.0),
+    )
     doubting, plain = (
         score(Scorer(one, arm), {}, new_ads(1)) for one in (stored, replace(snapshot, deep=sure))
     )

@@ -9,6 +9,7 @@ import pytest
 from adbandit.features import Example
 from adbandit.stores import Publisher
 from adbandit.training import Pipeline
+from tests.support.loop import teach
 from tests.support.processes import CANDIDATES, SMALL_ARMS, eventually
 
 pytestmark = pytest.mark.slow
@@ -86,7 +87,7 @@ def test_bad_versions_are_held_back_with_their_reasons(system):
 
     def mislead(learner):
         rows = [Example({}, ad["id"], ad["features"], True) for ad in CANDIDATES] * 1000
-        learner.warm_start(lambda: [rows])
+        teach(learner, rows)
 
     def overflow(learner):
         snapshot = learner.snapshot(0, 0.0)

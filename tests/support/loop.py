@@ -8,8 +8,9 @@ import numpy as np
 from adbandit import Bandit
 from adbandit.config import make_settings
 from adbandit.events import Batch, Record
-from adbandit.features import Example
+from adbandit.features import Example, outcomes_of
 from adbandit.learning import Learner
+from adbandit.learning.rows import RowEncoder
 from adbandit.ranking import Ranker
 
 MODELS = ["hybrid-bayes", "hybrid", "wide-deep", "blr"]
@@ -116,9 +117,18 @@ def examples(count, seed=0):
     return made
 
 
+def teach(learner, rows, **options):
+    learner.survey(outcomes := outcomes_of(rows))
+    learner.warm_start(lambda: [outcomes], len(rows), **options)
+
+
+def encoded(encoder, rows):
+    return RowEncoder(encoder).encode(outcomes_of(rows), np.ones(len(rows)))[0]
+
+
 def trained(settings, count=4000):
     learner, rows = Learner("default", settings), examples(count)
-    learner.warm_start(lambda: [rows])
+    teach(learner, rows)
     return learner
 
 

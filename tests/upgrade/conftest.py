@@ -10,7 +10,7 @@ OLD_COMMIT = "d7e2f3e"
 @pytest.fixture(scope="session")
 def old_source(tmp_path_factory):
     """A folder with the code of the release that users upgrade from."""
-    command = ["git", "archive", OLD_COMMIT, "shared", "services"]
+    command = ["git", "archive", OLD_COMMIT, "shared", "services", "tests"]
     try:
         archive = subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout
     except (FileNotFoundError, subprocess.CalledProcessError):

@@ -12,7 +12,7 @@ import numpy as np
 from adbandit.config import Settings
 from adbandit.config.text import fold
 from adbandit.evaluation.quality import Quality, Tally, calibration_interval
-from adbandit.features import Example
+from adbandit.features import outcomes_of
 from adbandit.files.log import ClickLog
 from adbandit.files.options import FileOptions
 from adbandit.stores import Publisher
@@ -51,7 +51,8 @@ def warm_start(
         learner = stack.enter_context(closing(pipeline)).learner
 
         with progress_bar("Scaling") as progress:
-            learner.survey(chunk.examples for chunk in log.chunks(progress=progress))
+            for chunk in log.chunks(progress=progress):
+                learner.survey(outcomes_of(chunk.examples))
         _learn(learner, log, range(split), plan, publisher.check)
         figures, clicks = _score(learner, log, split, plan.negative_rate)
         version = None
@@ -111,15 +112,15 @@ def _learn(
     with progress_bar("Finishing" if rows.start else "Training") as progress:
         done = 0
 
-        def examples() -> Iterator[list[Example]]:
+        def examples() -> Iterator[Any]:
             nonlocal done
             for chunk in log.chunks(rows.start, rows.stop):
                 check()
-                yield chunk.examples
+                yield outcomes_of(chunk.examples)
                 done += len(chunk.examples)
                 progress(done / (len(rows) * (plan.epochs or 1)))
 
-        learner.warm_start(examples, plan.epochs, plan.negative_rate, surveyed=True)
+        learner.warm_start(examples, log.rows, plan.epochs, plan.negative_rate)
 
 
 def _score(
@@ -134,7 +135,7 @@ def _score(
             labels = np.array([example.click for example in chunk.examples])
             # A non-click that was kept stands for those that were not.
             weights = np.where(labels, 1, 1 / negative_rate)
-            tally.add(labels, learner.predict(chunk.examples), weights)
+            tally.add(labels, learner.predict(outcomes_of(chunk.examples)), weights)
             clicks += int(labels.sum())
     held = log.rows - start
     if clicks in (0, held) and min(log.clicks, log.rows - log.clicks) >= _CLICKS_TO_JUDGE:

@@ -14,7 +14,8 @@ from adbandit.publishing import Follower, resume
 from adbandit.schema import Trained
 from adbandit.stores import EventLog, Page, Publisher, replay
 from adbandit.stores.log import PAGE_RECORDS
-from adbandit_services.trainer import memory, metrics
+from adbandit_services import memory
+from adbandit_services.trainer import metrics
 from adbandit_services.trainer.figures import Reporter
 from adbandit_services.trainer.quarantine import Quarantine
 from adbandit_services.trainer.rejects import keep_rejects

@@ -1,12 +1,18 @@
 """The one encoder: requests, logged events and file rows all become tokens here."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import msgspec
+import numpy as np
 
 from adbandit.features.encoder import Encoder, EncoderState
 from adbandit.features.tokens import Tokens
+from adbandit.outcomes import Outcomes
 from adbandit.schema import Features
 
-__all__ = ["Encoder", "EncoderState", "Example", "Tokens"]
+__all__ = ["Encoder", "EncoderState", "Example", "Tokens", "outcomes_of"]
+_JSON = msgspec.json.Encoder(enc_hook=lambda number: number.item())  # NumPy's
 
 
 class Example(NamedTuple):
@@ -17,3 +23,15 @@ class Example(NamedTuple):
     ad: Features
     click: bool
     position: int = 0
+
+
+def outcomes_of(examples: Sequence[Example]) -> Outcomes:
+    contexts, ad_ids, ads, clicks, positions = zip(*examples, strict=True)
+    return Outcomes.final(
+        context=np.array(list(map(_JSON.encode, contexts)), object),
+        ad=np.array(list(map(_JSON.encode, ads)), object),
+        ad_id=np.array(ad_ids, object),
+        position=np.array(positions),
+        shown=np.ones(len(examples)),
+        clicks=np.array(clicks, float),
+    )

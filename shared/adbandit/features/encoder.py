@@ -76,6 +76,12 @@ class Side:
         ]
         return list(map(b"".join, zip(*columns, strict=True)))
 
+    def encode_new(self, spelt: str, values: Sequence[Value]) -> list[bytes]:
+        """Values of one name, which the caller will remember."""
+        if len(values) < _FEWEST_FOR_COLUMNS:
+            return [self.encode({spelt: value}) for value in values]
+        return self._feature(spelt).encode_new(values)
+
     def _new(self, spelt: str, value: Value) -> bytes:
         """Where names keep changing, remembering each would cost more than encoding it."""
         name = folded(spelt)

@@ -64,6 +64,11 @@ class Feature:
         known, encode = self._known.get, self.encode
         return [known(value) or encode(value) for value in values]
 
+    def encode_new(self, values: Sequence[Any]) -> list[bytes]:
+        if set(map(type, values)) == {str}:
+            return self._categories(values, crossed=True)
+        return list(map(self.encode, values))
+
     @cached_property
     def _flags(self) -> tuple[bytes, bytes]:
         return self._category("false", crossed=True), self._category("true", crossed=True)

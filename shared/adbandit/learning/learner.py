@@ -1,7 +1,8 @@
 """One model with its encoder: `Outcomes` in, snapshots out."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -12,12 +13,11 @@ from adbandit.arrays import Floats, Ints
 from adbandit.checkpoint import State
 from adbandit.config import ArmSettings, Settings
 from adbandit.errors import ConfigError, FormatError
-from adbandit.features import Encoder, EncoderState, Example
-from adbandit.features.logged import LoggedSide
+from adbandit.features import Encoder, EncoderState
 from adbandit.features.tokens import MOST_FIELDS
 from adbandit.features.vocabulary import Vocabulary
 from adbandit.learning.model import make_model
-from adbandit.learning.rows import Rows
+from adbandit.learning.rows import RowEncoder
 from adbandit.outcomes import Outcomes
 from adbandit.request import read_features
 from adbandit.schema import Trained
@@ -74,51 +74,44 @@ class Learner:
         # The join gives late clicks in a run of their own, which would look like a trend.
         order = self._rng.permutation(len(rows))
         self._look_at(rows, order[: max(_OBSERVED, _YOUNG + len(rows) - self.trained.impressions)])
-        contexts = self._logged_contexts.encode_all(rows.context.tolist())
-        ads = self._logged_ads.encode_all(rows.ad.tolist())
-        if None in contexts or None in ads:
-            bad = np.array([None in pair for pair in zip(contexts, ads, strict=True)])
+        rows = rows.take(order)
+        encoded, bad = self._rows.encode(rows, self._exposures(rows))
+        if bad.any():
             self._count(rows.take(bad), -1)
-            self.malformed, order = self.malformed + int(bad.sum()), order[~bad[order]]
-        if len(order):
-            columns = (
-                np.fromiter(contexts, object),
-                rows.position,
-                rows.ad_id,
-                np.fromiter(ads, object),
-            )
-            counts = self._exposures(rows)[order], rows.clicks[order], np.zeros(len(order))
-            encoded = Rows.of(*(column[order].tolist() for column in columns), *counts)
+            self.malformed += int(bad.sum())
+            encoded = encoded.take(np.flatnonzero(~bad))
+        if len(encoded):
             self._model.learn(encoded, self._now)
 
-    def survey(self, chunks: Iterable[Sequence[Example]]) -> None:
-        """Look at a whole file's features before `warm_start`, so that its order cannot matter."""
-        for chunk in filter(None, chunks):
-            self._contexts.observe([example.context for example in chunk], np.ones(len(chunk)))
-            self._ads.observe([example.ad for example in chunk], np.ones(len(chunk)))
+    def survey(self, sample: Outcomes) -> None:
+        """Look at rows from all over a file before `warm_start`, so its order cannot matter."""
+        self._observe(self._contexts, sample.context, sample.shown)
+        self._observe(self._ads, sample.ad, sample.shown)
         self._update_fields()
 
     def warm_start(
         self,
-        examples: Callable[[], Iterable[Sequence[Example]]],
+        batches: Callable[[], Iterable[Outcomes]],
+        rows: int,
         epochs: int | None = None,
         negative_rate: float = 1.0,
-        surveyed: bool = False,
     ) -> None:
-        """Learn from final labels, of whose non-clicks only the share `negative_rate` was kept."""
-        if not surveyed:
-            self.survey(examples())
+        """Learn final labels, of whose non-clicks only the share `negative_rate` was kept.
+
+        `rows` counts those of the whole file, and sets what each may cost.
+        """
+        offset = -math.log(negative_rate)  # dropping non-clicks multiplies the odds
         for epoch in range(epochs or 1):
-            for chunk in filter(None, examples()):
-                rows = Rows.encode(self._encoder, chunk, negative_rate)
-                self._model.learn_final(rows, epoch)
+            for batch in filter(len, batches()):
+                encoded, _ = self._rows.encode(batch, batch.exposure, offset)
+                self._model.learn_final(encoded, epoch, rows)
             self._model.settle(thoroughly=not epoch)
 
-    def predict(self, examples: Sequence[Example]) -> Floats:
-        """The click probability of each example, in its own position."""
-        if not examples:
+    def predict(self, rows: Outcomes) -> Floats:
+        """The click probability of each row, in its own position."""
+        if not len(rows):
             return np.zeros(0)
-        return self._model.predict(Rows.encode(self._encoder, examples))
+        return self._model.predict(self._rows.encode(rows, rows.shown)[0])
 
     def snapshot(self, version: int, created: float, hurried: bool = False) -> Snapshot:
         """It may have non-finite weights. If `hurried`, work that can wait is left for the next."""
@@ -169,9 +162,8 @@ class Learner:
         )
 
     def _encode_by(self, state: EncoderState) -> None:
-        self._encoder = encoder = Encoder(state)
-        self._logged_contexts = LoggedSide(encoder.contexts, read_features, recurring=False)
-        self._logged_ads = LoggedSide(encoder.ads, read_features, recurring=True)
+        self._encoder = Encoder(state)
+        self._rows = RowEncoder(self._encoder)
 
     def _exposures(self, rows: Outcomes) -> Floats:
         # The Bayesian models wait for clicks still to come; the others' loss allows for them.
@@ -185,13 +177,20 @@ class Learner:
         # A slate repeats its context, which must not make each value seem to recur.
         requests = dict(zip(rows.request_id[sample], rows.context[sample], strict=True))
         for side, texts in ((self._contexts, requests.values()), (self._ads, rows.ad[sample])):
-            features, weights = [], []
-            for text, count in Counter(texts).items():
-                with suppress(ValidationError):
-                    features.append(read_features(text))
-                    weights.append(count)
-            side.observe(features, np.array(weights, float), len(rows) / len(sample))
+            self._observe(side, texts, np.ones(len(texts)), len(rows) / len(sample))
         self._update_fields()
+
+    @staticmethod
+    def _observe(side: Vocabulary, texts: Iterable[bytes], counts: Floats, each: float = 1) -> None:
+        totals: defaultdict[bytes, float] = defaultdict(float)
+        for text, count in zip(texts, counts.tolist(), strict=True):
+            totals[text] += count
+        features, weights = [], []
+        for text, total in totals.items():
+            with suppress(ValidationError):
+                features.append(read_features(text))
+                weights.append(total)
+        side.observe(features, np.array(weights), each)
 
     def _update_fields(self) -> None:
         moves = [side.update() for side in (self._contexts, self._ads)]

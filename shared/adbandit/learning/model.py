@@ -22,8 +22,8 @@ class Model(Protocol):
     def learn(self, rows: Rows, now: float) -> None:
         """Learn rows of the stream. `now` is the log's time."""
 
-    def learn_final(self, rows: Rows, epoch: int) -> None:
-        """Learn rows of a file, whose labels are final. `epoch` counts from 0."""
+    def learn_final(self, rows: Rows, epoch: int, total: int) -> None:
+        """Learn some of a file's `total` rows, whose labels are final. `epoch` counts from 0."""
 
     def settle(self, thoroughly: bool = False) -> None:
         """Finish the work that can wait until the model is about to be published."""

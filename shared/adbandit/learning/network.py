@@ -17,6 +17,7 @@ from adbandit.snapshot import DeepWeights
 _MOST_BITS, _WIDTH = 16, 32  # of the embedding table
 _LAYER_RATE = 1 / 25  # Adam's step for the layers, over Adagrad's for the tables
 _DAMPING = 1e-4
+_USUAL_WIDTH = 64
 
 
 def glorot(rng: np.random.Generator, inputs: int, outputs: int) -> Floats:
@@ -27,7 +28,13 @@ def glorot(rng: np.random.Generator, inputs: int, outputs: int) -> Floats:
 class DeepNetwork:
     """All randomness comes from `rng`, so a run is repeatable from a checkpoint."""
 
-    def __init__(self, arm: ArmSettings, rng: np.random.Generator, device: torch.device) -> None:
+    def __init__(
+        self,
+        arm: ArmSettings,
+        rng: np.random.Generator,
+        device: torch.device,
+        residual: bool = False,
+    ) -> None:
         self.device = device
         self._rng, rate = rng, arm.learning_rate
         self._dropout = arm.dropout if arm.has_dropout else 0.0
@@ -36,9 +43,14 @@ class DeepNetwork:
         sizes = [2 * _WIDTH, *arm.hidden, *([arm.head_units] if arm.has_dropout else []), 1]
         arrays = [glorot(rng, *shape) for shape in pairwise(sizes)]
         arrays += [np.zeros(size, np.float32) for size in sizes[1:]]
+        layer_rate = rate * _LAYER_RATE
+        if residual:
+            arrays[len(sizes) - 2][:] = 0  # so it need not first unlearn its own noise
+            # Adam moves every weight alike, so a unit with more inputs would move further.
+            layer_rate *= min(_USUAL_WIDTH / max(sizes), 1)
         flat = torch.tensor(np.concatenate([array.ravel() for array in arrays]), device=device)
         self.size = len(flat)
-        self._optimiser = Adam(flat, rate * _LAYER_RATE)
+        self._optimiser = Adam(flat, layer_rate)
         self._parameters = [
             part.view(array.shape).detach().requires_grad_()  # shares its memory with `flat`
             for part, array in zip(flat.split([a.size for a in arrays]), arrays, strict=True)

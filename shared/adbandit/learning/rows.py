@@ -1,19 +1,18 @@
 """What a model learns from: hashed tokens with counts."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import repeat
-from operator import add
 
 import numpy as np
 
-from adbandit.arrays import Floats, Ints
+from adbandit.arrays import Array, Floats, Ints
 from adbandit.checkpoint import State
-from adbandit.features import Encoder, Example, Tokens
+from adbandit.features import Encoder, Tokens
 from adbandit.features.encoder import CONSTANT_TOKEN, ad_row, position_token
+from adbandit.features.logged import LoggedSide
 from adbandit.features.tokens import MOST_FIELDS, OTHER, TOKEN
 from adbandit.features.vocabulary import GONE
+from adbandit.outcomes import Outcomes
 
 
 @dataclass(frozen=True)
@@ -26,37 +25,6 @@ class Rows:
     clicks: Floats
     offsets: Floats
     """Known to be part of the row's logit, as when non-clicks were subsampled."""
-
-    @classmethod
-    def of(
-        cls,
-        contexts: Sequence[bytes],
-        positions: Sequence[int],
-        ad_ids: Sequence[str | None],
-        ads: Sequence[bytes],
-        *counts: Floats,
-    ) -> "Rows":
-        """From the tokens of each row's features."""
-        ids = {ad_id: ad_row(ad_id, b"") for ad_id in set(ad_ids)}
-        places = {position: position_token(position) for position in set(positions)}
-        whole = map(
-            b"".join, zip(repeat(CONSTANT_TOKEN), contexts, map(places.__getitem__, positions))
-        )
-        return cls(
-            Tokens.from_rows(list(whole)),
-            Tokens.from_rows(list(map(add, map(ids.__getitem__, ad_ids), ads))),
-            *(column.astype(np.float32) for column in counts),
-        )
-
-    @classmethod
-    def encode(
-        cls, encoder: Encoder, examples: Sequence[Example], negative_rate: float = 1.0
-    ) -> "Rows":
-        contexts, ad_ids, ads, clicks, positions = zip(*examples, strict=True)
-        tokens = encoder.contexts.encode_all(contexts), encoder.ads.encode_all(ads)
-        ones = np.ones(len(examples))
-        offsets = ones * -math.log(negative_rate)  # dropping non-clicks multiplies the odds
-        return cls.of(tokens[0], positions, ad_ids, tokens[1], ones, np.array(clicks), offsets)
 
     @classmethod
     def join(cls, parts: Sequence["Rows"]) -> "Rows":
@@ -107,6 +75,23 @@ class Rows:
             for name in ("contexts", "ads")
         )
         return cls(contexts, ads, state["exposures"], state["clicks"], state["offsets"])
+
+
+class RowEncoder:
+    def __init__(self, encoder: Encoder) -> None:
+        self._contexts, self._ads = LoggedSide(encoder.contexts), LoggedSide(encoder.ads)
+
+    def encode(self, rows: Outcomes, exposures: Floats, offset: float = 0.0) -> tuple[Rows, Array]:
+        """Also which rows' features cannot be read."""
+        ids, positions = rows.ad_id.tolist(), rows.position.tolist()
+        named = {ad_id: ad_row(ad_id, b"") for ad_id in set(ids)}
+        placed = {one: CONSTANT_TOKEN + position_token(one) for one in set(positions)}
+        contexts, bad = self._contexts.encode_all(
+            [placed[p] for p in positions], rows.context.tolist()
+        )
+        ads, bad_ads = self._ads.encode_all([named[ad_id] for ad_id in ids], rows.ad.tolist())
+        counts = exposures, rows.clicks, np.full(len(rows), offset)
+        return Rows(contexts, ads, *(column.astype(np.float32) for column in counts)), bad | bad_ads
 
 
 def _moved(tokens: Tokens, moves: Ints) -> Tokens:

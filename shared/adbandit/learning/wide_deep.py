@@ -31,7 +31,7 @@ class WideDeepModel:
     def learn(self, rows: Rows, now: float) -> None:
         self._descend(rows, fake_negative_loss)
 
-    def learn_final(self, rows: Rows, epoch: int) -> None:
+    def learn_final(self, rows: Rows, epoch: int, total: int) -> None:
         self._descend(rows, log_loss)
 
     def settle(self, thoroughly: bool = False) -> None:

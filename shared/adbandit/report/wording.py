@@ -11,7 +11,7 @@ _METRICS = {"ctr": "CTR", "revenue": "revenue"}
 
 _UNITS = ((86400, "days"), (3600, "hours"), (60, "minutes"))
 UNCONFIRMED = (
-    'Clicks arrive, but no `impression` events, which impressions = "confirmed" needs. They '
+    'Many clicks come with no `impression` events, which impressions = "confirmed" needs. They '
     "are set aside, not learnt, and the click rates shown for this time are too high."
 )
 

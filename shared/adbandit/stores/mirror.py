@@ -1,8 +1,8 @@
 """Copying an arm between Redis and a trainer's disk, so that either can be lost or set back."""
 
 from adbandit.stores.catalog import Catalog
-from adbandit.stores.registry import Lease, ModelRegistry, snapshot_record
 from adbandit.stores.record_store import Values
+from adbandit.stores.registry import Lease, ModelRegistry, snapshot_record
 
 
 def repair(arm: str, registry: ModelRegistry, disk: ModelRegistry, lease: Lease | None) -> bool:

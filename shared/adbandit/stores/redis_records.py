@@ -13,8 +13,8 @@ from typing import Any, cast
 import redis
 
 from adbandit.errors import Unavailable
-from adbandit.stores.redis_connection import Primary
 from adbandit.stores.record_store import Values
+from adbandit.stores.redis_connection import Primary
 
 # Redis takes 512 MiB, but stands still for it, and drops a replica that falls 256 MiB behind.
 _LARGEST_WHOLE = 64 * 2**20

@@ -7,6 +7,7 @@ from adbandit.learning.bayes.solver import Likelihood
 
 _SIGNIFICANCE = 6.0  # standard errors; features overlap, which the test does not allow for
 _FASTEST = 12.0
+_HASTE = 2.0  # over the rate for a smooth walk, which is slow after a sudden change
 
 
 def forgetting_rate(data: Likelihood, logits: Floats, tested: Array) -> float:
@@ -30,5 +31,4 @@ def forgetting_rate(data: Likelihood, logits: Floats, tested: Array) -> float:
     error = np.sqrt(2 * weights**2 @ variances**2)
     wander = max(float(weights @ excess - _SIGNIFICANCE * error), 0.0) / size
     typical = float(np.exp((weights * variances**2) @ np.log(precision + 1e-9) / size))
-    # Twice the rate for a smooth walk, which did better after a sudden change.
-    return min(2 * float(np.sqrt(wander * typical)), _FASTEST)
+    return min(_HASTE * float(np.sqrt(wander * typical)), _FASTEST)

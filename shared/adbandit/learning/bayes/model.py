@@ -49,7 +49,7 @@ class BayesModel:
         self._time = now
         self._stream(rows)
 
-    def learn_final(self, rows: Rows, epoch: int) -> None:
+    def learn_final(self, rows: Rows, epoch: int, total: int) -> None:
         """Each row counts once in the posterior; further epochs only train the network."""
         if epoch:
             if self._deep:

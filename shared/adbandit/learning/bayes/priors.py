@@ -17,6 +17,8 @@ NO_GROUP = OTHER * MOST_FIELDS + OTHER
 
 _DAMPING = 0.7  # groups that overlap would overshoot together
 _LEAST_ID_VARIANCE = 0.35
+_TOTALS = np.array([0.5, 0.3, 0.15, 0.3])  # T of contexts, ads, ids x contexts, ads x contexts
+_PULLS = np.array([1.0, 0.25])  # P of ids, and of the rest
 
 
 def renumbered(groups: Ints, contexts: Ints, ads: Ints) -> Ints:
@@ -54,7 +56,7 @@ class Priors:
         expected = self._expected(rows)
         logs = 2 * np.log(self.scales[self._groups], dtype=np.float64)
         # The hyperprior is normal in the log variance, around what we would expect.
-        pull = np.where(self._groups == ID_GROUP, 1.0, 0.25)
+        pull = np.where(self._groups == ID_GROUP, *_PULLS)
         step = (excess / 2 - pull * (logs - np.log(expected))) / (evidence / 2 + pull)
         fitted = np.exp(logs + np.clip(step * _DAMPING, -1, 1))
         # New ads must stay worth a try, however alike the known ones are.
@@ -94,12 +96,8 @@ class Priors:
         variances, (of_contexts, of_ads) = np.zeros(len(self._groups)), rows.presence()
         of_ads[0] = 1
         present = of_ads[ad] * of_contexts[context]
-        for kind, total in (
-            (ad == 0, 0.5),
-            (context == 0, 0.3),
-            ((ad == ID) & (context > 0), 0.15),
-            ((ad > ID) & (context > 0), 0.3),
-        ):
+        kinds = ad == 0, context == 0, (ad == ID) & (context > 0), (ad > ID) & (context > 0)
+        for kind, total in zip(kinds, _TOTALS, strict=True):
             variances[kind] = total / max(present[kind].sum(), 3)
         variances[self._groups == ID_GROUP] = _LEAST_ID_VARIANCE
         variances *= self._variance

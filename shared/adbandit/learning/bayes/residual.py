@@ -36,7 +36,7 @@ class Residual:
     def __init__(self, arm: ArmSettings, rng: np.random.Generator, device: torch.device) -> None:
         # A stream of its own: for as long as the gain is 0, the model is exactly `blr`.
         self._rng = np.random.default_rng(deepcopy(rng).integers(2**63))
-        self._network = DeepNetwork(arm, self._rng, device)
+        self._network = DeepNetwork(arm, self._rng, device, residual=True)
         self._slope = self._curvature = 0.0
         """Derivatives of recent rows' log likelihood by the gain."""
         self._applied = self._shift = self._unlearnt = 0.0

@@ -121,6 +121,10 @@ class Table:
         self._kept = 1.0  # as after a restore
         named = dict(zip([field.name for field in fields(Weights)], weights, strict=True))
         mark = {name: self._mark[name] for name in ("mean", "precision")}
+        if np.array_equal(mark["mean"], named["means"]) and np.array_equal(
+            mark["precision"], named["precisions"]
+        ):
+            mark = {}  # as just after a refit
         return {"slots": self.buckets[: self.count], "mark": mark, **named}
 
     def restore(self, state: State) -> None:

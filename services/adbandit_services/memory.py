@@ -1,0 +1,21 @@
+"""When freed memory goes back to the system. Only glibc has these calls."""
+
+import ctypes
+import gc
+
+_LIBC = ctypes.CDLL(None)
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def keep() -> None:
+    """Reuse it until `give_back`. Fresh pages for each large array cost a fifth of training."""
+    if hasattr(_LIBC, "malloc_trim"):
+        _LIBC.mallopt(_M_MMAP_MAX, 0)
+        _LIBC.mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+def give_back() -> None:
+    """Publishing needs hundreds of MB for a moment, which glibc would keep for good."""
+    gc.collect()  # it seldom runs by itself, and a cycle may hold large arrays
+    if hasattr(_LIBC, "malloc_trim"):
+        _LIBC.malloc_trim(ctypes.c_size_t(0))
