@@ -37,6 +37,10 @@ def test_behind_the_log_the_first_model_is_early_and_the_rest_take_little_time()
     assert 2 / min(gaps(times)) < 0.05
 
 
+def test_a_cheap_first_version_does_not_put_another_into_a_short_backlog():
+    assert publishes(lambda now, _: now < 8, cost=0.1, until=9)[:2] == pytest.approx([1, 8.1])
+
+
 def test_the_setting_is_the_longest_gap_also_behind_the_log():
     assert set(gaps(publishes(lambda *_: True, cost=2, longest=10, until=300))) == {10}
 

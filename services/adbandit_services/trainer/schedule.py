@@ -3,6 +3,7 @@
 FIRST_SECONDS = 1.0
 _GROWTH = 1.3
 _WORK_PER_COST = 20  # seconds of learning from a backlog, for each second of publishing
+_LEAST_WORK = 10.0  # the last version may have been of a far smaller model, and cheap
 
 
 class Schedule:
@@ -38,7 +39,8 @@ class Schedule:
         if waited >= self._longest:
             return True
         if self._behind:
-            return waited >= self._interval and self._backlog_seconds >= _WORK_PER_COST * self._cost
+            work = max(_WORK_PER_COST * self._cost, _LEAST_WORK) if self._cost else 0
+            return waited >= self._interval and self._backlog_seconds >= work
         return self._owed or waited >= self._interval
 
     def done(self, began: float, ended: float) -> None:

@@ -45,6 +45,8 @@ class DeepNetwork:
         arrays += [np.zeros(size, np.float32) for size in sizes[1:]]
         layer_rate = rate * _LAYER_RATE
         if residual:
+            for weights in arrays:
+                weights *= np.sqrt(2)  # each ReLU halves the variance (He et al. 2015)
             arrays[len(sizes) - 2][:] = 0  # so it need not first unlearn its own noise
             # Adam moves every weight alike, so a unit with more inputs would move further.
             layer_rate *= min(_USUAL_WIDTH / max(sizes), 1)
