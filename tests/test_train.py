@@ -124,7 +124,7 @@ def test_any_arm_can_be_trained(tmp_path, train, model):
 
 
 def test_a_column_that_leaks_is_named(tmp_path, train):
-    text = "os,paid,click\n" + "ios,0,0\nweb,0,0\nios,1.5,1\n" * 50
+    text = "os,paid,click\n" + "ios,1,0\nweb,1,0\nios,1.5,1\n" * 50
     train(write(tmp_path, text), "--no-publish")
     assert "column 'paid' may leak the label" in train.said
 
@@ -153,6 +153,10 @@ def test_criteo_files_are_read(tmp_path, train):
     text = "".join("\t".join(map(str, row)) + "\n" for row in rows)
     result = train(write(tmp_path, text), "--format", "criteo", "--no-publish")
     assert (result["rows"], result["clicks"], result["auc"]) == (600, sum(marks), 1)
+    assert (
+        "warning"
+        not in train.said.replace("warning: column 'C1' may leak", "").partition("Training")[0]
+    )
 
 
 @pytest.mark.parametrize("flag", ["--holdout=20", "--negative-rate=0", "--arm=b", "--format=xls"])
@@ -226,3 +230,38 @@ def test_training_after_a_rollback_goes_on_from_that_version(tmp_path, settings,
     app(["train", str(good), "--data-dir", str(settings.data_dir)], standalone_mode=False)
     assert served(settings).version == 3
     assert ctr(settings, "007", site_id=2, age=40) == pytest.approx(wanted, rel=0.25)
+
+
+def test_fresh_starts_from_nothing(tmp_path, settings, train):
+    train(write(tmp_path, "ad_id,site_id,click\n" + "a,1,1\na,1,0\n" * 500))
+    train(write(tmp_path, "ad_id,click\n" + ("a,1\n" + "a,0\n" * 19) * 20), "--fresh")
+    assert ctr(settings, "a") == pytest.approx(0.05, rel=0.2)
+    assert served(settings).version == 2 and served(settings).encoder.categorical == []
+
+
+@pytest.mark.slow
+@needs_data
+def test_upworthy_trains_as_rows_of_counts(train):
+    result = train(DATA / "upworthy/packages.csv.gz", "--no-publish")
+    assert result["rows"] > 60_000_000 and "in 18,176 rows" in train.said
+    assert result["auc"] > 0.5 and 0.5 < result["calibration"] < 2
+
+
+def test_evaluate_takes_the_roles_from_the_model(tmp_path, settings, train, capsys):
+    def evaluate(text):
+        flags = ["--policy", "greedy", "--json", "--data-dir", str(settings.data_dir)]
+        app(["evaluate", str(write(tmp_path, text)), *flags], standalone_mode=False)
+        return json.loads(capsys.readouterr().out)
+
+    header = "ad_id,size,propensity,impressions,clicks\n"
+    rows = [f"a{n},big,0.5,1000,200\nb{n},small,0.5,1000,20\n" for n in range(30)]
+    train(write(tmp_path, header + "".join(rows)), "--ad-features", "size")
+    unseen = header + "x,small,0.5,1000,20\ny,big,0.5,1000,200\n"
+    result = evaluate(unseen)
+    assert (result["impressions"], result["clicks"]) == (2000, 220)
+    estimate = result["estimates"]["snips"]
+    assert estimate["value"] == pytest.approx(0.2) and 0.17 < estimate["low"] < 0.185
+    with pytest.raises(AdbanditError, match="'size' of 'x' varies by row"):
+        evaluate(unseen + "x,big,0.5,10,1\n")
+    with pytest.raises(AdbanditError, match="knows ads by size, which the file lacks"):
+        evaluate("ad_id,propensity,click\nx,0.5,1\ny,0.5,0\n")

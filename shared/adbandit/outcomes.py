@@ -24,6 +24,8 @@ class Outcomes:
     """`impression_key` of the two ids."""
     request_id: Array
     ad_id: Array
+    user_id: Array
+    """Or None."""
     user: Ints
     """`user_hash`."""
     time: Floats

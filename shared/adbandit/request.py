@@ -60,17 +60,13 @@ class RawRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     ext: msgspec.Raw = NO_FEATURES
 
 
-_Value = (
-    str
-    | bool
-    | _Whole
-    | float
-    | Annotated[list[str], msgspec.Meta(max_length=schema.MAX_LIST_LENGTH)]
-    | None
-)
+_Plain = str | bool | _Whole | float | None
+_Set = list[str | _Whole]
+_Value = _Plain | Annotated[_Set, msgspec.Meta(max_length=schema.MAX_LIST_LENGTH)]
 _QUICK_FEATURES = msgspec.json.Decoder(list[dict[str, _Value]])
-_QUICK_MAP = msgspec.json.Decoder(dict[str, _Value])
-read_values: Callable[[bytes], list[Any]] = msgspec.json.Decoder(list[_Value]).decode
+# A file's lists may be longer than a request's.
+_QUICK_MAP = msgspec.json.Decoder(dict[str, _Plain | _Set])
+read_values: Callable[[bytes], list[Any]] = msgspec.json.Decoder(list[_Plain | _Set]).decode
 _DECODER = msgspec.json.Decoder(RawRequest)
 _EXT: TypeAdapter[dict[str, Any] | None] = TypeAdapter(dict[str, Any] | None)
 

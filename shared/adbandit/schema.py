@@ -16,7 +16,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError, core_schema
 
-Value: TypeAlias = str | bool | int | float | list[str] | None
+Value: TypeAlias = str | bool | int | float | list[str] | list[str | int] | None
 """A number is a quantity, a string or boolean a category, a list a set of them, None missing."""
 Features: TypeAlias = Mapping[str, Value]
 
@@ -39,19 +39,22 @@ def _whole(value: object) -> object:
 def _value_schema(*_: object) -> core_schema.CoreSchema:
     """One error for a bad feature, where a plain union would list one for each member."""
     text = core_schema.str_schema(strict=True, min_length=0)  # a bound makes it check the UTF-8
+    whole = core_schema.int_schema(strict=True, gt=-(10**308), lt=10**308)
     return core_schema.nullable_schema(
         core_schema.union_schema(
             [
                 text,
                 core_schema.bool_schema(strict=True),
-                core_schema.int_schema(strict=True, gt=-(10**308), lt=10**308),
+                whole,
                 core_schema.float_schema(strict=True, allow_inf_nan=False),
-                core_schema.list_schema(text, max_length=MAX_LIST_LENGTH),
+                core_schema.list_schema(
+                    core_schema.union_schema([text, whole]), max_length=MAX_LIST_LENGTH
+                ),
             ],
             mode="left_to_right",
             custom_error_type="feature_value",
             custom_error_message="A feature should be a finite number, a string, a boolean, "
-            f"a list of at most {MAX_LIST_LENGTH} strings, or null",
+            f"a list of at most {MAX_LIST_LENGTH} strings or whole numbers, or null",
         )
     )
 

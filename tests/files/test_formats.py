@@ -1,11 +1,16 @@
 """However a log is saved, it gives the same examples."""
 
+import bz2
 import gzip
 import io
 import json
+import lzma
+import re
 import tracemalloc
+import zipfile
 from decimal import Decimal
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -40,6 +45,23 @@ def json_lines(records):
     return "".join(json.dumps(record) + "\n" for record in records)
 
 
+def zipped(files):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return buffer.getvalue()
+
+
+def workbook(rows):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+NAMES = HEADER.strip().split(",")
+R_TABLE = HEADER + "".join(f'"{n}",{row}' for n, row in enumerate(ROWS, 1))
 SAVED = {
     "clean": CLEAN,
     "tabs": CLEAN.replace(",", "\t"),
@@ -66,6 +88,16 @@ SAVED = {
     "TRUE and FALSE": CLEAN.replace(",1\n", ",TRUE\n").replace(",0\n", ",FALSE\n"),
     "floats": CLEAN.replace(",1\n", ",1.0\n").replace(",0\n", ",0.0\n").replace("12,", "12.0,"),
     "gzip": gzip.compress(EUROPEAN.encode("utf-16")),
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zip": zipped({"10.csv": ROWS[2], "9.csv": HEADER + ROWS[0] + ROWS[1], "__MACOSX/._9": "x"}),
+    "xlsx": workbook([["Report"], [], NAMES, *([r.get(name) for name in NAMES] for r in RECORDS)]),
+    "row names": R_TABLE,
+    "row names, spaces": re.sub("([^,\n]+)", r'"\1"', R_TABLE.replace('"', "")).replace(",", " "),
+    "aligned quotes": CLEAN.replace(",Leeds", ',   "Leeds"'),
+    "old line ends": CLEAN.replace("\n", "\r"),
+    "one or blank": CLEAN.replace(",0\n", ",\n"),
     "json lines": json_lines(RECORDS),
     "gzipped json lines": gzip.compress(json_lines(RECORDS).encode("utf-8-sig")),
     "parquet": parquet(pa.Table.from_pylist(RECORDS)),
@@ -88,6 +120,33 @@ def test_a_skipped_title_is_reported(tmp_path):
 def test_windows_1252_may_first_show_far_into_the_file(tmp_path):
     text = "city,click\n" + "Leeds,0\n" * 20_000 + "Köln,1\n"
     assert examples(opened(tmp_path, text.encode("cp1252")))[-1].context == {"city": "Köln"}
+
+
+def test_a_guessed_encoding_is_shown_and_can_be_set(tmp_path):
+    saved = "ad,city,click\na,Москва,1\na,Leeds,0\n".encode("cp1251")
+    assert "read as Windows-1252, as in 'Ìîñêâà'; --encoding" in opened(tmp_path, saved).warnings[0]
+    log = opened(tmp_path, saved, encoding="Windows-1251")
+    assert (examples(log)[0].context, log.warnings) == ({"city": "Москва"}, [])
+    with pytest.raises(FileError, match="is not utf-8 throughout"):
+        opened(tmp_path, saved, encoding="utf-8")
+
+
+def test_the_names_of_folders_are_columns(tmp_path):
+    for day, country, click in [(2, "de", 1), (10, "New%20Zealand", 0)]:
+        (folder := tmp_path / f"day_of_month={day}" / f"country={country}").mkdir(parents=True)
+        write(folder, parquet(pa.table({"ad_id": ["a"], "click": [click]})), "part-0.parquet")
+        write(folder, b"\0\1", ".part-0.parquet.crc")
+    write(tmp_path, "", "_SUCCESS")
+    wanted = [{"day_of_month": 2, "country": "de"}, {"day_of_month": 10, "country": "New Zealand"}]
+    assert [row.context for row in examples(ClickLog([tmp_path]))] == wanted
+    assert examples(ClickLog([folder / "part-0.parquet"]))[0].context == wanted[1]
+
+
+@pytest.mark.parametrize("save", [json_lines, lambda rows: parquet(pa.Table.from_pylist(rows))])
+def test_names_and_paths_stay_text(tmp_path, save):
+    context = {'a"); DROP TABLE rows; --': "x'y", "$.b/~[0]*": "$$?"}
+    (folder := tmp_path / "it's [*]").mkdir()
+    assert examples(opened(folder, save([context | {"click": 1}]), "a'?.x"))[0].context == context
 
 
 def test_a_file_without_a_header_keeps_its_first_row(tmp_path):
@@ -208,8 +267,14 @@ def test_parquet_types_become_request_values(tmp_path):
         ('{"click": 1}\n\n{"click": \n', "line 3: not one JSON object"),
         ('{"click": 1}\n[1]\n', "line 2: should be a JSON object"),
         ('[{"click": 1}]', "JSON array"),
-        (SAVED["gzip"][:-12], "gzip data is damaged"),
+        (SAVED["gzip"][:-12], "compressed data is damaged"),
         (SAVED["parquet"][:-12], "no Parquet file, or is damaged"),
+        ("1 |user age:3 ios |ad a1\n-1 |user age:4 |ad a2\n", "Vowpal Wabbit's format"),
+        ("0 | price:.23 sqft:.25\n1 2 'second | price:.18\n", "Vowpal Wabbit's format"),
+        (HEADER + '1,"a\n\nb",2,true,0\n\n\n1,Rome\n', "line 7: expected 5 cells"),
+        (CLEAN + ROWS[0] * 400 + "1,Rome,1,5,true,0,7,8\n", "line 405: expected 5 cells"),
+        (b"a,click\n\x81\x8d,1\n", "given with --encoding"),
+        (SAVED["zstd"][:-9], "compressed data is damaged"),
         (b"PK\x03\x04 and so on", "spreadsheet"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
@@ -225,10 +290,11 @@ def test_a_range_of_rows_spans_chunks_and_reports_progress(tmp_path):
     log = ClickLog([path], FileOptions(extra=["n"], ad_id="n"), scanned.append)
     chunks = list(log.chunks(7_001, 22_000, progress=read.append))
     assert [len(chunk.examples) for chunk in chunks] == [10_000, 4_999]
-    assert [n for chunk in chunks for n in chunk.extra["n"]] == list(range(7_001, 22_000))
+    assert [n for chunk in chunks for n in chunk.extra] == list(range(7_001, 22_000))
     assert scanned == sorted(scanned) and scanned[-1] == read[-1] == 1
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_rows(tmp_path):
     def peak(rows):
         path = write(tmp_path, "u,click\n" + "".join(f"u{n},{n % 2}\n" for n in range(rows)))
@@ -238,4 +304,4 @@ def test_memory_does_not_grow_with_the_rows(tmp_path):
         tracemalloc.stop()
         return most
 
-    assert peak(90_000) < 1.1 * peak(30_000)
+    assert peak(400_000) < 1.1 * peak(140_000)

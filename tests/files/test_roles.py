@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from adbandit.features import Example
+from adbandit.features import Example, outcomes_of
 from adbandit.files.leaks import find_leaks
 from adbandit.files.source import FileError
 from tests.support.click_files import examples, opened, write
@@ -24,7 +24,7 @@ def test_usual_names_are_recognised_and_the_rest_is_context(tmp_path):
     ]
     assert chunk.propensities == [0.125, 1.0]
     assert [told.role for told in log.roles] == [
-        *("ignored", "ignored", "ad id", "position", "label", "propensity", "context"),
+        *("ignored", "time", "ad id", "position", "label", "propensity", "context"),
         "ad feature",
     ]
 
@@ -62,7 +62,11 @@ def test_the_rarer_of_two_unknown_labels_is_the_click(tmp_path):
         ("a,click\n1,0\n2,0\n3,maybe\n", {}, "line 4, column 'click': 'maybe' is no label"),
         (LOG + "2,,1,1,2,1,a,b\n", {}, "line 4, column 'click': '2' is no label"),
         (LOG + "2,,1,1,,1,a,b\n", {}, "line 4, column 'click': the label is missing"),
-        ('{"a": 1}\n{"a": 1, "click": 1}\n', {}, "line 1, column 'click': the label is missing"),
+        (
+            '{"a": 1}\n{"a": 1, "click": 1}\n{"click": 0}\n',
+            {},
+            "line 1, column 'click': the label is missing",
+        ),
         (LOG + "2,,1,1.5,0,1,a,b\n", {"position": "3"}, "line 4, column 'position': '1.5'"),
         (LOG + "2,,1.2E+17,1,0,1,a,b\n", {}, "line 4, column 'item_id': a spreadsheet has"),
         ('{"ad_id": ["a", "b"], "click": 1}\n', {}, "line 1, column 'ad_id': the ad id is a list"),
@@ -119,5 +123,28 @@ def test_columns_that_give_the_label_away_are_named():
         }
         return Example(context, None, {"outcome": "won" if click else "lost"}, click)
 
-    warnings = find_leaks([row(n) for n in range(k, k + 5_000)] for k in range(0, 20_000, 5_000))
+    warnings = find_leaks(
+        outcomes_of([row(n) for n in range(k, k + 5_000)]) for k in range(0, 20_000, 5_000)
+    )
     assert [warning.split("'")[1] for warning in warnings] == ["dwell", "receipt", "outcome"]
+
+
+@pytest.mark.parametrize("name", ["banner_id", "Banner ID", "listingId", "creative", "Ad name"])
+def test_other_names_of_the_ad_are_recognised(tmp_path, name):
+    log = opened(tmp_path, f"{name},os,click\nb1,ios,1\n")
+    assert (examples(log), log.warnings) == ([Example({"os": "ios"}, "b1", {}, True)], [])
+
+
+def test_a_file_with_no_ad_says_what_that_means(tmp_path):
+    assert "will rank ads all alike" in opened(tmp_path, "os,click\nios,1\n").warnings[0]
+
+
+@pytest.mark.parametrize(("no", "yes"), [("0", "1"), ("", "12.5"), ("false", "true"), ("", "sold")])
+def test_a_column_that_is_set_only_on_clicks_is_left_out_unless_named(tmp_path, no, yes):
+    rows = [
+        f"a,{yes if n % 100 == 0 else no},{int(n == 10)},{int(n % 10 == 0)}\n" for n in range(900)
+    ]
+    text = "ad,converted,rare,click\n" + "".join(rows)
+    log = opened(tmp_path, text)
+    assert log.context == ["rare"] and "'converted' is left out" in log.warnings[0]
+    assert opened(tmp_path, text, categorical=["converted"]).context == ["converted", "rare"]

@@ -3,19 +3,33 @@
 import json
 from itertools import product
 
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adbandit.files.cells import shape_of, to_number
+from adbandit import Bandit
+from adbandit.files.cells import Reading, examine, members
+from adbandit.files.database import Database
 from adbandit.files.source import FileError
 from tests.support.click_files import examples, opened
 from tests.support.encoders import encoder_for
 
 
 def column(folder, cells, name="x", separator=",", **options):
-    rows = "".join(f'"{cell}"{separator}{n % 2}\n' for n, cell in enumerate(cells))
-    return opened(folder, f"{name}{separator}click\n{rows}", **options)
+    rows = "".join(
+        f'"{cell}"{separator}a{separator}{int(n % 7 == 1)}\n' for n, cell in enumerate(cells)
+    )
+    return opened(folder, f"{name}{separator}ad{separator}click\n{rows}", **options)
+
+
+DATABASE = Database()
+
+
+def read_number(text, mark):
+    [cells] = examine(DATABASE, [pa.array([text])], typed=False)
+    [found] = members(DATABASE, [("x", cells, Reading("number", mark))])
+    return json.loads(f"{{{found[0]}}}")["x"]
 
 
 def values(log):
@@ -97,7 +111,7 @@ def test_json_values_are_kept_as_they_are(tmp_path):
 def test_any_float_is_read_back_exactly_with_either_decimal_mark(number):
     for mark in ".,":
         text = repr(number).replace(".", mark)
-        assert to_number(text, shape_of(text), mark) == number
+        assert read_number(text, mark) == number
 
 
 @pytest.mark.parametrize(("mark", "thousands"), [".,", ",.", ", ", ".'"])
@@ -106,7 +120,7 @@ def test_a_number_is_read_back_at_any_size_and_precision(mark, thousands):
         [0.875, -0.125, 12.375, 1234.5, 7e6], range(6), ["", ","]
     ):
         text = f"{number:{grouped}.{places}f}".translate(str.maketrans(".,", mark + thousands))
-        assert to_number(text, shape_of(text), mark) == round(number, places), text
+        assert read_number(text, mark) == round(number, places), text
 
 
 @pytest.mark.parametrize(
@@ -148,3 +162,28 @@ def test_amounts_with_a_unit_stay_text_and_say_so(tmp_path, form):
 
 def test_price_bands_are_plain_categories(tmp_path):
     assert not column(tmp_path, ["$", "$$", "$0-$10", "under $5"]).warnings
+
+
+@pytest.mark.parametrize("form", ["a|b", "{a,b}", "a; b", "a,b"])
+def test_tags_get_a_warning_that_names_the_flag_that_splits_them(tmp_path, form):
+    cells = [form, form.replace("a", "c"), form.replace("b", "c"), "a", ""]
+    assert "--sets x" in column(tmp_path, cells).warnings[0]
+    log = column(tmp_path, cells, sets=["x"])
+    assert (values(log), log.warnings) == ([["a", "b"], ["c", "b"], ["a", "c"], ["a"], None], [])
+
+
+def test_places_with_commas_and_hexadecimal_codes_get_no_warning(tmp_path):
+    assert not column(tmp_path, ["Paris, France", "Lyon, France", "Leeds, UK"]).warnings
+    assert not column(
+        tmp_path, ["241546e0", "12345678", "68fd1e64", "0a1b2c3d", "beefbeef"]
+    ).warnings
+
+
+def test_a_list_of_whole_numbers_is_a_set_of_codes_in_a_request_too(tmp_path):
+    log, bandit = column(tmp_path, ["[1, 20]", "[3]"] * 200), Bandit(model="blr")
+    bandit._warm_start([row._replace(click=row.context["x"] == ["3"]) for row in examples(log)])
+    rates = [
+        bandit.rank({"context": {"x": sent}, "candidates": [{"id": "a"}]}).ads[0].ctr
+        for sent in ([3], ["3"], [20, 1], ["1", "20"])
+    ]
+    assert rates[0] == rates[1] > 0.9 and rates[2] == rates[3] < 0.1

@@ -12,22 +12,30 @@ import typer
 from adbandit.errors import ConfigError
 
 if TYPE_CHECKING:
+    from adbandit.config import Settings
     from adbandit.files.log import ClickLog
     from adbandit.files.options import FileOptions
 
 _MOST_NAMED = 16
-_ROLES = ("label", "ad id", "position", "propensity", "ad feature", "context", "extra", "ignored")
+_ROLES = ["label", "impressions", "event", "request id", "ad id", "time", "position", "propensity"]
+_ROLES += ["ad feature", "context", "extra", "ignored"]
 _FLAGS = {
     "label": ("COL", "The label: a column's name, or its number from 0."),
     "click_value": ("TEXT", "The label's value that means a click."),
+    "impressions": ("COL", "A row stands for this many, and the label is a count."),
+    "event": ("COL", "Says whether a row is an impression or a click."),
+    "clicks": ("FILE", "The clicks, joined by the request's or the impression's id."),
+    "time": ("COL", "Rows are learnt in its order."),
     "ad_id": ("COL", "The ad's id."),
     "position": ("COL", "The slot, counted from 0 or from 1."),
     "propensity": ("COL", "The logged chance of showing this ad here."),
     "ad_features": ("A,B", "Ad features; the rest are context."),
     "ads": ("FILE", "More ad features, a row for each ad id."),
     "categorical": ("A,B", "Columns whose numbers are codes."),
+    "sets": ("A,B", "Columns whose cells hold several values, as in a|b|c."),
     "ignore": ("A,B", "Columns that are no features."),
     "format": ("NAME", "csv, tsv, jsonl, parquet or criteo. [default: by content]"),
+    "encoding": ("NAME", "Such as cp1251. [default: UTF-8, UTF-16 or Windows-1252]"),
     "columns": ("A,B", "Names for a file without a header."),
     "decimal": ("MARK", "The decimal mark, where 1,234 could be either."),
 }
@@ -77,10 +85,16 @@ def _parameter(name: str) -> inspect.Parameter:
 def progress_bar(task: str) -> Iterator[Callable[[float], None]]:
     """On stderr, so that stdout holds the result alone. Takes the share that is done."""
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
     console = Console(stderr=True)
-    with Progress(console=console, redirect_stdout=False) as bar:
+    columns = (
+        "{task.description}",
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(elapsed_when_finished=True),
+    )
+    with Progress(*columns, console=console, redirect_stdout=False) as bar:
         job = bar.add_task(f"{task:<9}", total=1)
         try:
             yield lambda done: bar.update(job, completed=done)
@@ -100,7 +114,10 @@ def warn(message: str) -> None:
 
 
 def open_and_tell(
-    paths: Sequence[Path], options: "FileOptions", reword: Callable[[str], str] = str
+    paths: Sequence[Path],
+    options: "FileOptions",
+    reword: Callable[[str], str] = str,
+    settings: "Settings | None" = None,
 ) -> "ClickLog":
     """Check the files, and tell the user on stderr how they are read and what looks wrong."""
     from adbandit.files.leaks import find_leaks
@@ -109,10 +126,13 @@ def open_and_tell(
 
     try:
         with progress_bar("Reading") as progress:
-            log = ClickLog(paths, options, progress)
-            leaks = list(find_leaks(chunk.examples for chunk in log.chunks()))
+            log = ClickLog(paths, options, progress, settings)
+            leaks = list(find_leaks(log.outcomes())) if log.rows == log.length else []
     except FileError as error:
         raise FileError(reword(str(error))) from None
+    counted = f", in {log.length:,} rows" * (log.length != log.rows)
+    rate = f"{log.clicks / log.rows:.2%}"
+    tell(f"  {log.rows:,} impressions with {log.clicks:,} clicks ({rate}){counted}")
     groups: dict[str, list[str]] = {}
     for column, role, detail in sorted(log.roles, key=lambda told: _ROLES.index(told.role)):
         groups.setdefault(f"{role} ({detail})" if detail else role, []).append(column)
@@ -121,6 +141,7 @@ def open_and_tell(
             more = f"{len(columns) - _MOST_NAMED + 1} more"
             columns = [*columns[: _MOST_NAMED - 2], more, columns[-1]]
         tell(f"  {role}: {', '.join(columns)}")
+    tell(f"  order: {log.order}")
     for message in (*log.warnings, *leaks):
         warn(reword(message))
     return log

@@ -17,6 +17,7 @@ from adbandit_services.cli.options import Config, DataDir
 class Format(StrEnum):
     jsonl = "jsonl"
     parquet = "parquet"
+    csv = "csv"
 
 
 def register(app: typer.Typer) -> None:
@@ -25,28 +26,44 @@ def register(app: typer.Typer) -> None:
 
 def export(
     out: Annotated[
-        Path | None, typer.Option(help="FILE.jsonl, .jsonl.gz or .parquet. [default: stdout]")
+        Path | None,
+        typer.Option(help="FILE.jsonl, .parquet or, if labelled, .csv; .gz too. [default: stdout]"),
     ] = None,
     format: Annotated[
         Format | None,
         typer.Option(case_sensitive=False, help="[default: by the file's name, or else jsonl]"),
     ] = None,
+    labelled: Annotated[
+        bool, typer.Option("--labelled", help="A row for each impression, with its outcomes.")
+    ] = False,
     config: Config = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Write the event log as JSON Lines or Parquet. The services may go on running."""
+    """Write the event log to a file. The services may go on running."""
     from adbandit.config import load_settings
-    from adbandit.files.export import LoggedEvents, write_jsonl, write_parquet
+    from adbandit.files.database import Database
+    from adbandit.files.export import LoggedEvents, write_jsonl, write_labelled, write_parquet
+    from adbandit.files.labelled import label
+    from adbandit.stores import replay
     from adbandit.stores.opening import open_existing_log
 
-    parquet = (format or _format_of(out)) == Format.parquet
-    if parquet and out is None and sys.stdout.isatty():
+    format = format or _format_of(out)
+    if format == Format.csv and not labelled:
+        raise AdbanditError(
+            "events are nested, which CSV cannot hold: use .jsonl or .parquet, or add --labelled"
+        )
+    if format == Format.parquet and out is None and sys.stdout.isatty():
         raise AdbanditError("Parquet is not text: name a file with --out")
-    settings = load_settings(config, data_dir=data_dir)
+    settings, where = load_settings(config, data_dir=data_dir), f" to {out}" if out else ""
     with closing(open_existing_log(settings)) as log, _output(out) as file:
+        if labelled:
+            database = Database()
+            count = write_labelled(label(replay(log), settings, database), format, file)
+            typer.echo(f"Exported {count:,} impressions{where}.", err=True)
+            return
         logged = LoggedEvents(log)
-        (write_parquet if parquet else write_jsonl)(logged, file)
-    notes = [f"Exported {logged.read:,} events" + (f" to {out}" if out else "")]
+        (write_parquet if format == Format.parquet else write_jsonl)(logged, file)
+    notes = [f"Exported {logged.read:,} events{where}"]
     if logged.malformed:
         notes.append(f"left out {logged.malformed:,} malformed records")
     if logged.expired:
@@ -56,8 +73,10 @@ def export(
 
 def _format_of(out: Path | None) -> Format:
     suffixes = {suffix.lower() for suffix in out.suffixes} if out else set()
-    if suffixes & {".csv", ".tsv"}:
-        raise AdbanditError("events are nested, which CSV cannot hold: use .jsonl or .parquet")
+    if suffixes & {".tsv", ".xlsx"}:
+        raise AdbanditError("export writes .jsonl, .parquet or, with --labelled, .csv")
+    if ".csv" in suffixes:
+        return Format.csv
     return Format.parquet if suffixes & {".parquet", ".pq"} else Format.jsonl
 
 

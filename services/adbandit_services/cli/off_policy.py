@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from adbandit.config import Settings, load_settings, make_settings
+from adbandit.config.text import fold
 from adbandit.errors import AdbanditError
 from adbandit.evaluation.estimators import Estimate, Evaluation
-from adbandit.evaluation.from_file import evaluate_column, evaluate_rows
+from adbandit.evaluation.from_file import Row, evaluate_column, evaluate_rows
 from adbandit.evaluation.from_log import Reward, evaluate_log
 from adbandit.evaluation.target import MODEL_FREE, Target
-from adbandit.features import Example
+from adbandit.features import EncoderState
 from adbandit.files.log import ClickLog
 from adbandit.files.options import FileOptions
-from adbandit.schema import Value
 from adbandit.snapshot import Snapshot
 from adbandit.stores import ModelRegistry, Page, replay
 from adbandit.stores.opening import has_registry, open_existing_log
-from adbandit_services.cli.click_files import open_and_tell, progress_bar, tell
+from adbandit_services.cli.click_files import open_and_tell, progress_bar, tell, warn
 from adbandit_services.cli.registry import choose_arm, opened
 
 _NAMES = {"replay": "replay", "ips": "IPS", "snips": "self-normalised IPS", "dr": "doubly robust"}
@@ -58,7 +58,18 @@ def on_files(
     settings, target = _find_target(choice)
     known = target.snapshot.encoder.categorical if target.snapshot else []
     known = [*known, *settings.features.categorical]
-    log = open_and_tell(paths, options.but(known_categorical=known))
+    encoder = target.snapshot.encoder if target.snapshot else EncoderState()
+    of_ads = [name for name in encoder.ad.names if name not in encoder.context.names]
+    options = options.but(known_categorical=known, known_ad_features=of_ads)
+    log = open_and_tell(paths, options, settings=settings)
+    lacking = [name for name in encoder.ad.names if name not in map(fold, log.ad_features)]
+    if lacking and target.needs_model and not log.ad_features:
+        raise AdbanditError(
+            f"the model knows ads by {', '.join(lacking)}, which the file lacks; "
+            "give them with --ads, as for `train`"
+        )
+    if lacking := lacking + [n for n in encoder.context.names if n not in map(fold, log.context)]:
+        warn(f"the file lacks the model's features {', '.join(lacking)}, so it ranks without them")
     if target.snapshot:
         tell("If the model has learnt these rows, the estimates are too high.")
     with closing(_rows(log, "Listing")) as first, closing(_rows(log, "Weighing")) as second:
@@ -90,13 +101,12 @@ def summary(result: Evaluation) -> str:
     return "\n".join(lines)
 
 
-def _rows(log: ClickLog, task: str) -> Generator[tuple[Example, float, Value], None, None]:
+def _rows(log: ClickLog, task: str) -> Generator[Row, None, None]:
     """Closing it takes its progress bar down, which must come before an error is printed."""
     with progress_bar(task) as progress:
         for chunk in log.chunks(propensities=True, progress=progress):
             assert chunk.propensities is not None
-            extra = next(iter(chunk.extra.values()), [None] * len(chunk.examples))
-            yield from zip(chunk.examples, chunk.propensities, extra, strict=True)
+            yield from map(Row, chunk.examples, chunk.counts, chunk.propensities, chunk.extra)
 
 
 def _find_target(choice: Choice) -> tuple[Settings, Target]:

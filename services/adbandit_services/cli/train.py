@@ -29,7 +29,10 @@ def register(app: typer.Typer) -> None:
 def train(
     options: "FileOptions",
     files: Annotated[
-        list[Path], typer.Argument(help="Click logs in time order: CSV, TSV, JSON Lines, Parquet.")
+        list[Path],
+        typer.Argument(
+            help="Click logs, or folders of them: CSV, TSV, JSON Lines, Parquet, Excel."
+        ),
     ],
     config: Config = None,
     data_dir: DataDir = None,
@@ -39,11 +42,15 @@ def train(
     ] = None,
     holdout: Annotated[float, typer.Option(help="The last share of rows, scored first.")] = 0.2,
     negative_rate: NegativeRate = 1.0,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Start from nothing, not from the arm's model.")
+    ] = False,
     no_publish: Annotated[bool, typer.Option("--no-publish", help="Score; store nothing.")] = False,
     as_json: Json = False,
 ) -> None:
     """Warm start an arm's model from click logs, and publish it."""
     from adbandit.config import load_settings
+    from adbandit_services import memory
     from adbandit_services.cli.registry import choose_arm
     from adbandit_services.cli.warm_start import Plan, warm_start
 
@@ -52,7 +59,8 @@ def train(
     settings = load_settings(config, data_dir=data_dir)
     options = options.but(known_categorical=settings.features.categorical)
     arm = choose_arm(arm or ("default" if "default" in settings.arms else None), settings)
-    plan = Plan(arm, holdout, epochs, negative_rate, not no_publish)
+    plan = Plan(arm, holdout, epochs, negative_rate, not no_publish, fresh)
+    memory.keep()
     result = warm_start(settings, files, options, plan)
     typer.echo(json.dumps(result) if as_json else _summary(result))
 

@@ -3,18 +3,18 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from adbandit.config import Settings
 from adbandit.config.text import fold
 from adbandit.evaluation.quality import Quality, Tally, calibration_interval
-from adbandit.features import outcomes_of
 from adbandit.files.log import ClickLog
 from adbandit.files.options import FileOptions
+from adbandit.files.table import Progress
+from adbandit.outcomes import Outcomes
 from adbandit.stores import Publisher
 from adbandit_services.cli.click_files import open_and_tell, progress_bar, tell, warn
 
@@ -31,6 +31,7 @@ class Plan(NamedTuple):
     epochs: int | None
     negative_rate: float
     publish: bool
+    fresh: bool
 
 
 def warm_start(
@@ -44,26 +45,27 @@ def warm_start(
         # The lease comes first, so that a running trainer refuses us before the long work.
         # A run that stores nothing needs none, and may go on beside that trainer.
         stack.enter_context(publisher if plan.publish else closing(publisher.registry))
-        log = open_and_tell(paths, options)
+        log = open_and_tell(paths, options, settings=settings)
         _check_log(log, settings)
-        split = max(log.rows - round(log.rows * plan.holdout), 1)
-        pipeline, resumed = _pipeline(settings, publisher, log, plan)
-        learner = stack.enter_context(closing(pipeline)).learner
-
-        with progress_bar("Scaling") as progress:
-            for chunk in log.chunks(progress=progress):
-                learner.survey(outcomes_of(chunk.examples))
-        _learn(learner, log, range(split), plan, publisher.check)
-        figures, clicks = _score(learner, log, split, plan.negative_rate)
-        version = None
-        if plan.publish:
-            _learn(learner, log, range(split, log.rows), plan, publisher.check)
-            version = _publish(pipeline, publisher, resumed)
+        split = max(log.length - round(log.length * plan.holdout), 1)
+        with progress_bar("Training") as progress:
+            pipeline, resumed = _pipeline(settings, publisher, log, plan)
+            learner = stack.enter_context(closing(pipeline)).learner
+            learner.survey(log.sample())
+            work = _Work(log, plan, split, publisher.check, progress)
+            work.learn(learner, 0, split)
+            figures, held, clicks = work.score(learner, split)
+            version = None
+            if plan.publish:
+                work.learn(learner, split, log.length)
+                version = _publish(pipeline, publisher, resumed)
+    if held and clicks < _CLICKS_TO_JUDGE:
+        warn(f"the holdout has only {clicks} clicks, so its figures are mostly noise")
     bounds = figures.calibration and calibration_interval(figures.calibration, clicks)
     return {
         "rows": log.rows,
         "clicks": log.clicks,
-        "holdout_rows": log.rows - split,
+        "holdout_rows": held,
         **figures._asdict(),
         "calibration_low": bounds[0] if bounds else None,
         "calibration_high": bounds[1] if bounds else None,
@@ -98,51 +100,49 @@ def _pipeline(
     settings = settings.model_copy(update={"features": features})
     pipeline, restored = resume(publisher, settings)
     follower = Follower(publisher, pipeline)
-    if restored or follower.inherit(settings):
-        tell(f"Arm {plan.arm} has a model, which goes on learning; rows it has seen count again.")
+    if not plan.fresh and (restored or follower.inherit(settings)):
+        tell(
+            f"Arm {plan.arm} has a model, which goes on learning; rows it has "
+            "seen count again. --fresh starts from nothing."
+        )
     follower.follow()
+    if plan.fresh and restored:
+        pipeline.roll_back(None)
     return pipeline, follower.resumed
 
 
-def _learn(
-    learner: "Learner", log: ClickLog, rows: range, plan: Plan, check: Callable[[], None]
-) -> None:
-    if not rows:
-        return
-    with progress_bar("Finishing" if rows.start else "Training") as progress:
-        done = 0
+class _Work:
+    """All passes over the rows, under one progress bar."""
 
-        def examples() -> Iterator[Any]:
-            nonlocal done
-            for chunk in log.chunks(rows.start, rows.stop):
-                check()
-                yield outcomes_of(chunk.examples)
-                done += len(chunk.examples)
-                progress(done / (len(rows) * (plan.epochs or 1)))
+    def __init__(
+        self, log: ClickLog, plan: Plan, split: int, check: Callable[[], None], progress: Progress
+    ) -> None:
+        self._log, self._plan, self._check, self._progress = log, plan, check, progress
+        learnt = (log.length if plan.publish else split) * (plan.epochs or 1)
+        self._done, self._total = 0, learnt + log.length - split
 
-        learner.warm_start(examples, log.rows, plan.epochs, plan.negative_rate)
+    def learn(self, learner: "Learner", start: int, stop: int) -> None:
+        if start < stop:
+            rows, plan = partial(self._read, start, stop), self._plan
+            learner.warm_start(rows, self._log.length, plan.epochs, plan.negative_rate)
 
-
-def _score(
-    learner: "Learner", log: ClickLog, start: int, negative_rate: float
-) -> tuple[Quality, int]:
-    """With the number of clicks that the figures rest on."""
-    if start == log.rows:
-        return Quality(), 0
-    tally, clicks = Tally(), 0
-    with progress_bar("Scoring") as progress:
-        for chunk in log.chunks(start, progress=progress):
-            labels = np.array([example.click for example in chunk.examples])
+    def score(self, learner: "Learner", start: int) -> tuple[Quality, int, int]:
+        """With the impressions and the clicks that the figures rest on."""
+        tally, shown, clicks = Tally(), 0, 0
+        for rows in self._read(start, self._log.length):
+            predicted = learner.predict(rows)
+            tally.add(1, predicted, rows.clicks)
             # A non-click that was kept stands for those that were not.
-            weights = np.where(labels, 1, 1 / negative_rate)
-            tally.add(labels, learner.predict(outcomes_of(chunk.examples)), weights)
-            clicks += int(labels.sum())
-    held = log.rows - start
-    if clicks in (0, held) and min(log.clicks, log.rows - log.clicks) >= _CLICKS_TO_JUDGE:
-        warn("the holdout has one label only; a file sorted by its label gives a wrong model")
-    elif clicks < _CLICKS_TO_JUDGE:
-        warn(f"the holdout has only {clicks} clicks, so its figures are mostly noise")
-    return tally.quality(), clicks
+            tally.add(0, predicted, (rows.exposure - rows.clicks) / self._plan.negative_rate)
+            shown, clicks = shown + int(rows.shown.sum()), clicks + int(rows.clicks.sum())
+        return tally.quality(), shown, clicks
+
+    def _read(self, start: int, stop: int) -> Iterator[Outcomes]:
+        for rows in self._log.outcomes(start, stop):
+            self._check()
+            yield rows
+            self._done += len(rows)
+            self._progress(self._done / self._total)
 
 
 def _publish(pipeline: "Pipeline", publisher: Publisher, resumed: int | None) -> int:

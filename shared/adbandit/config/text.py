@@ -1,11 +1,11 @@
 """Text as people save and type it, in settings and in click files alike."""
 
-import codecs
-import io
-import json
 import os
 from pathlib import Path
-from typing import IO
+
+from charset_normalizer import from_bytes
+
+_NARROW, _WIDE = ["utf_8", "cp1252"], ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 
 def fold(name: str) -> str:
@@ -17,17 +17,14 @@ def as_path(typed: str | Path) -> Path:
     return Path(os.path.expanduser(str(typed).strip()))  # noqa: PTH111 (that one can raise)
 
 
-def as_text(data: IO[bytes]) -> IO[str]:
-    """UTF-8, UTF-16 or Windows-1252, with or without a byte-order mark, and any line end."""
-    head = data.read(8)
-    data.seek(0)
-    return io.TextIOWrapper(data, json.detect_encoding(head), "adbandit.cp1252")
+def encoding_of(data: bytes) -> str | None:
+    """The first of UTF-8 and Windows-1252 that can read it; UTF-16 or UTF-32 if it has zeros."""
+    names = _WIDE if b"\0" in data else _NARROW
+    found = from_bytes(data or b" ", cp_isolation=names, threshold=100, preemptive_behaviour=False)
+    fitting = [name for match in found for name in match.could_be_from_charset]
+    return next(iter(fitting if names is _WIDE else sorted(fitting, key=names.index)), None)
 
 
-def _windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-# The first byte that is not UTF-8 can lie gigabytes in, so no sample could choose the encoding.
-codecs.register_error("adbandit.cp1252", _windows_1252)
+def read_text(path: Path) -> str:
+    """With or without a byte-order mark, and with any line end."""
+    return path.read_text(encoding_of(path.read_bytes()) or "latin-1").lstrip("\ufeff")

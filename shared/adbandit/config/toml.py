@@ -1,6 +1,5 @@
 """Reading a TOML file of settings or of a world."""
 
-import io
 import re
 import tomllib
 from collections.abc import Collection
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from adbandit.config.problems import is_secret
-from adbandit.config.text import as_path, as_text, fold
+from adbandit.config.text import as_path, fold, read_text
 from adbandit.errors import ConfigError
 
 _VALUE_FAULTS = ("Invalid value", "Expected newline")
@@ -18,7 +17,7 @@ _VALUE_RULES = '; values are written as in "text", "10m", 0.5 and true'
 def read_toml(path: Path, known: Collection[str]) -> dict[str, Any]:
     """Keys that fold to one of the `known` names are respelt; others stay as they were typed."""
     try:
-        text = as_text(io.BytesIO(as_path(path).read_bytes())).read()
+        text = read_text(as_path(path))
         return _respell(tomllib.loads(text), known, path)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None

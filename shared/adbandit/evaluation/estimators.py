@@ -40,6 +40,8 @@ class Sample(NamedTuple):
     modelled: float = math.nan
     expected: float = math.nan
     """A model's reward for this ad, and its mean over the target's choices."""
+    times: int = 1
+    """It stands for so many independent impressions."""
 
 
 class Estimate(BaseModel):
@@ -71,7 +73,7 @@ class Estimators:
         self._negative_rate = negative_rate
         self._sums = {name: np.zeros(BUCKETS) for name in _SUMS}
         self._squares = self._agreed_squares = 0.0
-        self._clicks = 0
+        self._clicks, self._rng = 0, np.random.default_rng(0)
 
     @property
     def rows(self) -> int:
@@ -80,16 +82,25 @@ class Estimators:
     def add(self, samples: Sequence[Sample]) -> None:
         if not samples:
             return
-        unit, propensity, target, uniform, logged, reward, q, expected = np.array(samples, float).T
+        table = np.array(samples, float)
+        self._add(table[table[:, -1] == 1])
+        for row in table[table[:, -1] > 1]:  # dealt to the units, as its impressions would be
+            times = self._rng.multinomial(int(row[-1]), np.full(BUCKETS, 1 / BUCKETS))
+            dealt = np.tile(row, (np.count_nonzero(times), 1))
+            dealt[:, 0], dealt[:, -1] = times.nonzero()[0], times[times > 0]
+            self._add(dealt)
+
+    def _add(self, table: Floats) -> None:
+        unit, propensity, target, uniform, logged, reward, q, expected, times = table.T
         w, agreed, known = target / propensity, target * uniform, np.isfinite(q)
         robust = w * reward + np.where(known, expected - w * q, 0)
         columns = (1, logged, w, w * reward, agreed, agreed * reward, robust, ~known * (1 - w))
-        counts = np.where(logged, 1, 1 / self._negative_rate)
+        counts = times * np.where(logged, 1, 1 / self._negative_rate)
         for name, values in zip(_SUMS, columns, strict=True):
             np.add.at(self._sums[name], unit.astype(int) % BUCKETS, counts * values)
         self._squares += float(counts @ w**2)
         self._agreed_squares += float(counts @ agreed**2)
-        self._clicks += int(np.count_nonzero(logged))
+        self._clicks += int(times @ (logged != 0))
 
     def result(self, target: str, reward: str) -> Evaluation:
         sums, z = self._sums, NormalDist().inv_cdf(0.5 + _CONFIDENCE / 2)

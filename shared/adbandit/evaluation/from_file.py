@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,47 +11,56 @@ from adbandit.evaluation.estimators import Estimators, Evaluation, Sample
 from adbandit.evaluation.target import Target
 from adbandit.features import Example
 from adbandit.ranking.scorer import Ads, Scorer, Scores
-from adbandit.schema import Features, Value
+from adbandit.schema import Features
 
 _MOST_ADS = 10_000
 _ROWS_AT_ONCE = 10_000
 
 
-def evaluate_column(
-    rows: Iterable[tuple[Example, float, Value]], column: str, negative_rate: float = 1.0
-) -> Evaluation:
-    """Each row has its propensity, and the target's chance of the same choice."""
+class Row(NamedTuple):
+    example: Example
+    times: int
+    """The impressions that it stands for."""
+    propensity: float
+    target: float
+    """The target's chance of the same choice, where a column has it."""
 
+
+def evaluate_column(rows: Iterable[Row], column: str, negative_rate: float = 1.0) -> Evaluation:
     def samples() -> Iterator[Sample]:
-        for number, (example, propensity, chance) in enumerate(rows):
-            if not isinstance(chance, int | float) or not 0 <= chance <= 1:
+        for number, (example, times, propensity, chance) in enumerate(rows):
+            if not 0 <= chance <= 1:
                 cause = f"{chance!r} is no probability from 0 to 1"
                 raise AdbanditError(f"row {number + 1:,} of column {column!r}: {cause}")
-            yield Sample(number, propensity, chance, True, example.click, example.click)
+            yield Sample(
+                number, propensity, chance, True, example.click, example.click, times=times
+            )
 
     return _evaluate(samples(), f"the policy in column {column}", negative_rate)
 
 
 def evaluate_rows(
-    rows: Callable[[], Iterable[tuple[Example, float, Value]]],
+    rows: Callable[[], Iterable[Row]],
     target: Target,
     negative_rate: float = 1.0,
 ) -> Evaluation:
     """The target chooses among all ads of the file, at equal bids. `rows` is read twice."""
     if target.arm.policy == "passthrough":
         raise AdbanditError("a file has no order of candidates for passthrough to keep")
-    features = _catalogue(example for example, _, _ in rows())
+    features = _catalogue((row.example for row in rows()), target.needs_model)
     ids, listed = list(features), list(features.values())
     ads = Ads(ids, ids, lambda wanted: [listed[i] for i in wanted])
     places: dict[str | None, int] = {ad: place for place, ad in enumerate(ids)}
     samples = (
-        _sample(number, example, propensity, target, ads, places[example.ad_id])
-        for number, (example, propensity, _) in enumerate(rows())
+        _sample(number, example, propensity, target, ads, places[example.ad_id])._replace(
+            times=times
+        )
+        for number, (example, times, propensity, _) in enumerate(rows())
     )
     return _evaluate(samples, str(target), negative_rate)
 
 
-def _catalogue(examples: Iterable[Example]) -> dict[str, Features]:
+def _catalogue(examples: Iterable[Example], ranked: bool) -> dict[str, Features]:
     features: dict[str, Features] = {}
     slots = 0
     for number, example in enumerate(examples):
@@ -60,7 +70,13 @@ def _catalogue(examples: Iterable[Example]) -> dict[str, Features]:
                 f"row {number + 1:,} names no ad: give the ad's column with --ad-id, or the "
                 "target's probabilities with --target"
             )
-        features.setdefault(example.ad_id, example.ad)
+        if (known := features.setdefault(example.ad_id, example.ad)) != example.ad and ranked:
+            name = min(n for n in {*known, *example.ad} if known.get(n) != example.ad.get(n))
+            raise AdbanditError(
+                f"the ad feature {name!r} of {example.ad_id!r} varies by row, so its value for the "
+                "ads that a row did not show is unknown: "
+                "give the target's probabilities with --target"
+            )
         if len(features) > _MOST_ADS:
             raise AdbanditError(
                 f"the file has over {_MOST_ADS:,} ads, too many to be each row's candidates: "

@@ -33,7 +33,6 @@ class _Census(NamedTuple):
     """What must be known of the whole log before any impression can be weighed."""
 
     decisions: int
-    arms: set[str]
     random_share: float
     candidate_sample: float
     until: float
@@ -65,7 +64,7 @@ def evaluate_log(
     reader = _Reader(settings, target, reward, census)
     # The estimates are for each ad that was ranked, whether or not it was confirmed.
     ranked = settings.model_copy(update={"impressions": "ranked"})
-    with closing(Join(ranked, census.arms, Path(gettempdir()))) as join:
+    with closing(Join(ranked, None, Path(gettempdir()))) as join:
         for batch in read():
             reader.add(join.consume(batch, now))
             reader.settle(join.clock.dropped_until)
@@ -85,12 +84,11 @@ def evaluate_log(
 
 
 def _count(batches: Iterable[Batch], settings: Settings, now: float) -> _Census:
-    kinds, arms, warnings = Counter[str](), set(), []
+    kinds, warnings = Counter[str](), []
     until, young = now - settings.trainer.click_window, 0
     for record in (record for batch in batches for record in batch.records):
         with suppress(FormatError):
             if isinstance(event := events.decode(record), DecisionEvent):
-                arms.add(event.arm)
                 kinds["random" if event.randomized else "sampled" if event.candidates else ""] += 1
                 young += bool(event.candidates) and event.time > until
     r, c = settings.random_share, settings.candidate_sample
@@ -112,7 +110,7 @@ def _count(batches: Iterable[Batch], settings: Settings, now: float) -> _Census:
         warnings.append(
             "most impressions are still within their click window; clicks yet to come are missed"
         )
-    return _Census(total, arms, r, c, until, warnings)
+    return _Census(total, r, c, until, warnings)
 
 
 class _Reader:

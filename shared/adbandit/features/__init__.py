@@ -11,7 +11,7 @@ from adbandit.features.tokens import Tokens
 from adbandit.outcomes import Outcomes
 from adbandit.schema import Features
 
-__all__ = ["Encoder", "EncoderState", "Example", "Tokens", "outcomes_of"]
+__all__ = ["Encoder", "EncoderState", "Example", "Tokens", "examples_of", "outcomes_of"]
 _JSON = msgspec.json.Encoder(enc_hook=lambda number: number.item())  # NumPy's
 
 
@@ -35,3 +35,11 @@ def outcomes_of(examples: Sequence[Example]) -> Outcomes:
         shown=np.ones(len(examples)),
         clicks=np.array(clicks, float),
     )
+
+
+def examples_of(rows: Outcomes) -> list[Example]:
+    contexts, ads = (
+        msgspec.json.decode(b"[%b]" % b",".join(side)) for side in (rows.context, rows.ad)
+    )
+    labels = (rows.clicks > 0).tolist(), rows.position.tolist()
+    return list(map(Example, contexts, rows.ad_id.tolist(), ads, *labels))

@@ -77,10 +77,10 @@ class Feature:
         tokens = self._category(value, crossed=True)
         return self._remember(value, tokens) if len(value) <= LONGEST_REMEMBERED else tokens
 
-    def _members(self, values: Sequence[str]) -> bytes:
+    def _members(self, values: Sequence[str | int]) -> bytes:
         if len(values) == 1:
-            return self._category(values[0], crossed=True)
-        members = sorted(set(values))
+            return self._category(str(values[0]), crossed=True)
+        members = sorted(set(map(str, values)))
         # A long list must not outweigh the other features.
         weight = 1 / math.sqrt(len(members) / 4) if len(members) > 4 else 1.0
         return b"".join(self._categories(members, True, weight))

@@ -2,54 +2,74 @@
 
 from pathlib import Path
 
-from adbandit.files.cells import to_id
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from adbandit.arrays import Ints
+from adbandit.files.database import Database
+from adbandit.files.objects import Members, members_of, objects
 from adbandit.files.options import FileOptions
-from adbandit.files.profile import Profile, feature_rows
-from adbandit.files.roles import AD_ID_NAMES, Role, feature_name, settle_kinds, why_no_feature
+from adbandit.files.profile import Profile
+from adbandit.files.roles import AD_NAMES, Role, named, why_no_feature
 from adbandit.files.source import FileError
 from adbandit.files.table import Table
-from adbandit.schema import Features
 
 
 class AdFile:
     """Held in memory: it grows with the ads, not with the log."""
 
-    def __init__(self, path: Path, id_name: str, options: FileOptions) -> None:
-        # A column's number counts in the log, not here.
-        options = options.but(
-            format=None,
-            columns=(),
-            label=None,
-            categorical=[name for name in options.categorical if not name.lstrip("-").isdigit()],
+    def __init__(self, path: Path, id_name: str, options: FileOptions, database: Database) -> None:
+        options = options.for_another_file()
+        self.table = table = Table([path], options, database)
+        ids = table.get(id_name) or named(
+            list(table.columns.values()), [*AD_NAMES[:4], "id", "c0", *AD_NAMES[4:]]
         )
-        self.table = table = Table([path], options)
-        settle_kinds(table, options)
-        ids = next(filter(None, map(table.get, [id_name, *AD_ID_NAMES, "id", "c0"])), None)
         if ids is None:
             raise FileError(f"--ads: {path} has no column {id_name!r} or 'id'; {table.listing()}")
-        ignored = [table.get(name) for name in options.ignore if not name.lstrip("-").isdigit()]
-        self.columns: dict[str, Profile] = {}
+        ignored = list(map(table.get, options.ignore))
+        self.columns: list[Profile] = []
         self.told: list[Role] = []
-        for column in table.columns.values():
-            why = "as asked" if column in ignored else why_no_feature(column)
-            if why and column is not ids:
+        for column in (column for column in table.columns.values() if column is not ids):
+            if why := "as asked" if column in ignored else why_no_feature(column):
                 self.told.append(Role(f"{column.name} ({path.name})", "ignored", why))
-            elif column is not ids:
-                table.settle_decimals(column, options.decimal)
-                self.columns[feature_name(column)] = column
+            else:
+                table.settle_decimals(column)
+                self.columns.append(column)
                 self.told.append(
                     Role(column.name, "ad feature", f"{column.kind}, from {path.name}")
                 )
-        self.features = self._read(ids)
+        self._places: dict[str, int] = {}
+        self._members = self._read(ids)
 
-    def _read(self, ids: Profile) -> dict[str | None, Features]:
-        ads: dict[str | None, Features] = {}
+    def places(self, ids: pa.Array) -> Ints:
+        """The row of each ad, or -1."""
+        return np.array([self._places.get(ad, -1) for ad in ids.to_pylist()], np.int64)
+
+    def beneath(self, own: dict[str, Members], ids: Members) -> dict[str, Members]:
+        """A row's own features, and its ad's listed ones where it has none."""
+        places, merged = self.places(ids.texts), dict(own)
+        for name, listed in self._members.items():
+            texts = listed.take(pa.array(places, mask=places < 0))
+            merged[name] = Members(texts, ids.codes)
+            if name in own:
+                both = pc.coalesce(own[name].texts.take(own[name].codes), texts.take(ids.codes))
+                merged[name] = Members(both, np.arange(len(both)))
+        return merged
+
+    def _read(self, column: Profile) -> dict[str, pa.Array]:
+        parts: dict[str, list[pa.Array]] = {one.feature: [] for one in self.columns}
+        database, seen = self.table.database, dict[str, bytes]()
         for block in self.table.blocks():
-            rows = feature_rows(self.columns, block)
-            for line, cell, row in zip(block.lines, block.cells(ids.name), rows, strict=True):
-                if (ad := to_id(cell, block.source.typed)) is None:
-                    raise FileError(f"{block.source.at(line, ids.name)}: the ad's id is missing")
-                if ads.setdefault(ad, row) != row:
+            cells, features = block.cells(column.name), members_of(self.columns, block, database)
+            whole = objects(list(features.values()), len(block.lines)).to_pylist()
+            for row, ad in enumerate(cells.ids(database).take(cells.codes).to_pylist()):
+                if ad is None:
+                    raise FileError(f"{block.at(row, column.name)}: the ad's id is missing")
+                if seen.setdefault(ad, whole[row]) != whole[row]:
                     cause = f"the ad {ad!r} is listed twice, with different features"
-                    raise FileError(f"{block.source.at(line, ids.name)}: {cause}")
-        return ads
+                    raise FileError(f"{block.at(row, column.name)}: {cause}")
+                self._places[ad] = block.first + row
+            for name, (texts, codes) in features.items():
+                parts[name].append(texts.take(codes))
+        return {name: pa.concat_arrays(arrays) for name, arrays in parts.items()}

@@ -1,91 +1,158 @@
-"""CSV, TSV and Criteo files: find the separator and the header, then stream the rows."""
+"""CSV, TSV and Criteo files, parsed by DuckDB. Each row keeps its line, for messages."""
 
-import csv
-import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, zip_longest
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
 
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from adbandit.arrays import Array, Ints
 from adbandit.config.text import fold
-from adbandit.files.cells import NUMBERS, Shape, shape_of
-from adbandit.files.labels import LABEL_NAMES, is_usual
-from adbandit.files.source import BLOCK_ROWS, Block, FileError, Source, open_stream
+from adbandit.files.database import Database
+from adbandit.files.header import Layout, Row, repeats
+from adbandit.files.source import FileError, Piece, Source
 
-CRITEO = ("label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27)))
-_SAMPLE_LINES = 300
+_HEAD_LINES, _MOST_COLUMNS, _MOST_CELLS = 300, 10_000, 3_000_000
+_EMPTY_LINE = "\x1e"  # DuckDB would skip the line, and later ones would get wrong numbers
 _VALID_CELL = re.compile(r' *(?:"(?:[^"]|"")*"|[^" ].*)?')
+_QUOTE_FAULT = "a quotation mark is out of place or never closed"
 
 
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
+class Delimited:
+    """`head` has the first rows that are not empty."""
 
+    def __init__(self, source: Source, database: Database, one_column: bool = False) -> None:
+        self._source, self._database = source, database
+        self._path, self._lines, self._quoted = database.scratch(), 0, False
+        text = "\n".join(next(source.texts(), "").split("\n", _HEAD_LINES)[:_HEAD_LINES]) + "\n"
+        marks = "\t" if source.format == "criteo" else "\t;,|"
+        found = {mark: self._parse_head(text, mark) for mark in marks if mark in text}
+        if not found and '" "' in text:  # as R writes a table
+            found = {" ": self._parse_head(text, " ")}
+        self._separator = max(found, key=lambda mark: _regularity(found[mark]), default=",")
+        self.head = found.get(self._separator) or self._parse_head(text, self._separator)
+        if not self.head:
+            raise FileError(f"{source.path} is empty")
+        if not _regularity(self.head) and not one_column:
+            marks = "tabs" if source.format == "criteo" else "commas, semicolons or tabs"
+            raise FileError(
+                f"{source.at(self.head[0].line)}: found no columns separated by {marks}"
+            )
+        self.decimal = "," if self._separator == ";" else "."
+        """The usual mark with its separator."""
 
-class Layout(NamedTuple):
-    separator: str
-    names: Sequence[str]
-    header: list[str] | None
-    start: int
-    """The first line that may hold data."""
-    titles: Sequence[Row] = ()
+    def pieces(self, layout: Layout) -> Iterator[Piece]:
+        width, line = len(layout.names), 1
+        room = max(width, *(len(row.cells) for row in self.head)) + 1
+        self._write(self._source.texts(), self._separator, width)
+        try:
+            for batch in self._read(self._separator, room, strict=True):
+                columns, lines, line = self._numbered(batch.columns, line, layout)
+                kept = (lines >= layout.start) & ~_filler(columns, layout.header or ())
+                if not kept.all():
+                    columns, lines = [column.filter(kept) for column in columns], lines[kept]
+                self._check_widths(columns, lines, layout.names)
+                named = dict(zip(layout.names, columns, strict=False))
+                yield Piece(lines, named, {}, (line - 1) / self._lines)
+        except (duckdb.InvalidInputException, OSError) as error:
+            if not (at := re.search(r"CSV Error on Line: (\d+)", str(error))):
+                raise
+            raise self._fault(int(at[1]), layout.names, str(error)) from None
+        if line <= self._lines:  # DuckDB ends quietly at a quotation that is still open
+            raise FileError(f"{self._source.at(max(line - 1, 1))}: {_QUOTE_FAULT}")
+        self._path.unlink()
 
+    def _write(self, texts: Iterator[str], separator: str, width: int) -> None:
+        """A copy in UTF-8 with one kind of line end, which is all that DuckDB reads."""
+        self._lines = 0
+        with self._path.open("w", encoding="utf-8") as file:
+            for text in texts:
+                if '"' in text:
+                    self._quoted, text = True, _tidy_quotes(text, separator, width)
+                if "\n\n" in text or text[0] == "\n":
+                    text = re.sub(r"(?m)^\n", f"{_EMPTY_LINE}\n", text)
+                self._lines += text.count("\n")
+                file.write(text)
 
-def find_layout(source: Source, columns: Sequence[str], hints: Iterable[str]) -> Layout:
-    """`columns` names a file without a header; `hints` are names that a header would hold."""
-    with open_stream(source.path) as stream, stream.text() as text:
-        sample = "".join(islice(_unmarked(text), _SAMPLE_LINES))
-    separators = "\t" if source.format == "criteo" else "\t;,|"
-    separator = max(separators, key=lambda mark: _regularity(_sample_rows(sample, mark)))
-    rows = _sample_rows(sample, separator)
-    if not rows:
-        raise FileError(f"{source.path} is empty")
-    if not _regularity(rows):
-        marks = "tabs" if source.format == "criteo" else "commas, semicolons or tabs"
-        raise FileError(f"{source.at(rows[0].line)}: found no columns separated by {marks}")
-    width = Counter(len(row.cells) for row in rows if len(row.cells) > 1).most_common(1)[0][0]
-    top = next((n for n, row in enumerate(rows) if not _is_title(row, width)), 0)
-    known = {fold(name) for name in (*LABEL_NAMES, *hints, *columns) if not is_usual(name)}
-    if _is_header(rows[top], rows[top + 1 :], known | {"click", "clicked"}):
-        header = rows[top]
-        names = CRITEO if source.format == "criteo" else _names(header, source)
-        return Layout(separator, names, header.cells, header.line + 1, rows[:top])
-    top = next(n for n, row in enumerate(rows) if n == top or not _is_caption(row))
-    names = CRITEO if source.format == "criteo" else [f"c{n}" for n in range(width)]
-    if columns and len(columns) != len(names):
-        raise FileError(
-            f"--columns has {len(columns)} names, and {source.path} {len(names)} columns"
-        )
-    return Layout(separator, columns or names, None, rows[top].line, rows[:top])
+    def _read(self, separator: str, room: int, strict: bool) -> pa.RecordBatchReader:
+        """A cell that its row lacks is null."""
+        connection = self._database.open()
+        return connection.read_csv(
+            str(self._path),
+            columns={f"c{n}": "VARCHAR" for n in range(room)},
+            sep=separator,
+            quotechar='"',
+            escapechar='"',
+            na_values="\x01",
+            header=False,
+            auto_detect=False,
+            null_padding=True,
+            parallel=False,
+            strict_mode=strict,
+        ).to_arrow_reader(min(_MOST_CELLS // room, 2**16))
 
+    def _parse_head(self, text: str, separator: str) -> list[Row]:
+        counts = [line.count(separator) + 1 for line in text.split("\n")]
+        self._write(iter([text]), separator, max(counts, key=counts.count))
+        rows, line = [], 1
+        for batch in self._read(separator, min(2 * max(counts), _MOST_COLUMNS), strict=False):
+            for cells in zip(*batch.to_pydict().values(), strict=True):
+                rows.append(Row(line, [cell.lstrip(" ") for cell in cells if cell is not None]))
+                line += 1 + "".join(rows[-1].cells).count("\n")
+        return [row for row in rows if row.filled]
 
-def _unmarked(lines: Iterable[str]) -> Iterator[str]:
-    """Files joined with `cat` keep their byte-order marks."""
-    return (line.lstrip("\ufeff") for line in lines)
+    def _numbered(
+        self, columns: list[pa.Array], line: int, layout: Layout
+    ) -> tuple[list[pa.Array], Ints, int]:
+        """With each row's first line, and the line after the last row."""
+        heights, opened = np.ones(len(columns[0]), np.int64), []
+        for n, column in enumerate(columns if self._quoted else ()):
+            if (data := column.buffers()[2]) and b"\n" in data.to_pybytes():
+                breaks, marks = (_counts(column, text) for text in ("\n", self._separator))
+                heights += breaks
+                columns[n] = pc.replace_substring(column, _EMPTY_LINE, "")
+                swallowed = (breaks > 0) & (marks >= breaks * max(2, len(layout.names) - 1))
+                opened += [
+                    (row, name)
+                    for row in np.flatnonzero(swallowed)[:1]
+                    for name in layout.names[n : n + 1]
+                ]
+        lines = line + heights.cumsum() - heights
+        for row, name in opened:
+            cause = "a quotation mark opens here and takes in the rows below; close it"
+            raise FileError(f"{self._source.at(lines[row], name)}: {cause}")
+        return columns, lines, line + int(heights.sum())
 
+    def _check_widths(self, columns: list[pa.Array], lines: Ints, names: Sequence[str]) -> None:
+        """Allow for separators at the end of a line, and nothing else that could shift columns."""
+        named = [n for n, name in enumerate(names) if not name.startswith("Unnamed: ")]
+        needed = columns[0 if self._source.format == "criteo" else max(named, default=0)]
+        wrong = needed.is_null().to_numpy(False)
+        for column in columns[len(names) :]:
+            wrong |= ~_matching(column, "")
+        if wrong.any():
+            found = sum(column[wrong.argmax()].is_valid for column in columns)
+            raise self._fault(lines[wrong.argmax()], names, f"Found: {found}")
 
-def _repeats(cells: Sequence[str], header: Sequence[str]) -> bool:
-    """They also repeat their header, which need not be spelt alike."""
-    pairs = zip_longest(cells, header, fillvalue="")
-    return all(a == b or (fold(a) == fold(b) and not _is_datum(a)) for a, b in pairs)
-
-
-def repeated(names: Iterable[str]) -> str | None:
-    return next((name for name, count in Counter(map(fold, names)).items() if count > 1), None)
-
-
-def _sample_rows(sample: str, separator: str) -> list[Row]:
-    reader = csv.reader(io.StringIO(sample), delimiter=separator, skipinitialspace=True)
-    rows, line = [], 1
-    try:
-        for cells in reader:
-            if "".join(cells).strip():
-                rows.append(Row(line, cells))
-            line = reader.line_num + 1
-    except csv.Error:
-        pass  # the full read reports it, if this turns out to be the separator
-    return rows
+    def _fault(self, line: int, names: Sequence[str], detail: str) -> FileError:
+        found = re.search(r"Found: (\d+)", detail)
+        if "line size" in detail.lower():
+            cause = f"the row is over 2 MB long, or {_QUOTE_FAULT}"
+        elif not found or _line(self._path, line).count('"') % 2:
+            cause = _QUOTE_FAULT
+        else:
+            absent = names[int(found[1]) :]
+            cause = f"expected {len(names)} cells, found {found[1]}; " + (
+                f"the row ends before column {absent[0]!r}"
+                if absent
+                else f"put quotes round any value with {self._separator!r} in it"
+            )
+        return FileError(f"{self._source.at(line)}: {cause}")
 
 
 def _regularity(rows: Sequence[Row]) -> int:
@@ -93,115 +160,51 @@ def _regularity(rows: Sequence[Row]) -> int:
     return max(widths.values(), default=0)
 
 
-def _filled(row: Row) -> list[str]:
-    return [cell.strip() for cell in row.cells if cell.strip()]
-
-
-def _is_title(row: Row, width: int) -> bool:
-    """Spreadsheets pad a title with separators, and a report's heading may have a value too."""
-    if any(fold(cell) in LABEL_NAMES[:5] for cell in row.cells):
-        return len(_filled(row)) < 2
-    return len(_filled(row)) <= max(1, width / 2) or len(row.cells) < width - 1
-
-
-def _is_caption(row: Row) -> bool:
-    """Above a file without a header, only a lone phrase is surely not a row of data."""
-    filled = _filled(row)
-    return len(filled) == 1 and shape_of(filled[0]) is Shape.TEXT and not is_usual(filled[0])
-
-
-def _is_header(row: Row, below: Sequence[Row], known: set[str]) -> bool:
-    filled = _filled(row)
-    if len(filled) > 2 and filled == [str(n) for n in range(len(filled))]:
-        return True  # as a data frame numbers its columns
-    others = [other.cells for other in below if not _repeats(other.cells, row.cells)]
-    columns = list(zip(row.cells, zip_longest(*others, fillvalue=""), strict=False))
-    wordy = not any(map(_is_datum, filled))
-    named = any(fold(cell) in known and shape_of(cell) is Shape.TEXT for cell in filled)
-    if not wordy and not named:
-        return False
-    if wordy and any(
-        shape_of(top) is Shape.TEXT and all(map(_is_datum, rest)) for top, rest in columns
-    ):
-        return True
-    return not any(top.strip() and top in rest for top, rest in columns)
-
-
-def _is_datum(cell: str) -> bool:
-    """Whether the cell could hardly be a column's name."""
-    shapes = (*NUMBERS, Shape.CODE, Shape.BOOLEAN, Shape.TIME)
-    return shape_of(cell) in shapes or cell.strip().lower() in ("yes", "no")
-
-
-def _names(header: Row, source: Source) -> list[str]:
-    cells = [re.sub(r"^#\s+", "", header.cells[0]), *header.cells[1:]]
-    names = [cell.strip() or f"Unnamed: {n}" for n, cell in enumerate(cells)]
-    if twice := repeated(names):
-        raise FileError(f"{source.at(header.line, twice)}: several columns have this name")
-    return names
-
-
-def read_delimited(source: Source, layout: Layout) -> Iterator[Block]:
-    with open_stream(source.path) as stream, stream.text() as file:
-        text: Iterable[str] = islice(_unmarked(file), layout.start - 1, None)
-        if layout.separator == "\t":
-            text = (_quote(line, len(layout.names)) if '"' in line else line for line in text)
-        rows = _rows(text, source, layout)
-        while batch := list(islice(rows, BLOCK_ROWS)):
-            lines, cells = zip(*batch, strict=True)
-            columns = dict(zip(layout.names, zip(*cells, strict=True), strict=True))
-            yield Block(source, lines, columns, stream.done())
-
-
-def _quote(line: str, width: int) -> str:
+def _tidy_quotes(text: str, separator: str, width: int) -> str:
     """Databases write TSV without quoting, so in a whole row `"Best" deal` is just that text."""
-    cells = line.rstrip("\n").split("\t")
-    if len(cells) != width or (cells[-1].startswith('"') and cells[-1].count('"') == 1):
-        return line
-    quoted = (c if _VALID_CELL.fullmatch(c) else '"' + c.replace('"', '""') + '"' for c in cells)
-    return "\t".join(quoted) + "\n"
+
+    def quoted(line: str) -> str:
+        cells = line.split("\t")
+        if len(cells) != width or (cells[-1].startswith('"') and cells[-1].count('"') == 1):
+            return line
+        return "\t".join(
+            c if _VALID_CELL.fullmatch(c) else '"' + c.replace('"', '""') + '"' for c in cells
+        )
+
+    if '  "' in text and separator != " ":  # DuckDB allows one space before a quotation
+        text = re.sub(rf'(?m)(^|{re.escape(separator)}) +"(?!")', r'\1"', text)
+    if separator != "\t":
+        return text
+    return "\n".join(quoted(line) if '"' in line else line for line in text.split("\n"))
 
 
-def _rows(text: Iterable[str], source: Source, layout: Layout) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(text, delimiter=layout.separator, skipinitialspace=True, strict=True)
-    width, line, header = len(layout.names), layout.start, layout.header or ()
-    first = fold(header[0]) if header else None
-    try:
-        for cells in reader:
-            following = layout.start + reader.line_num
-            if following > line + 1:
-                _check_quotes(cells, source, layout, line)
-            if "".join(cells).strip() and not (fold(cells[0]) == first and _repeats(cells, header)):
-                yield line, cells if len(cells) == width else _fit(cells, source, layout, line)
-            line = following
-    except csv.Error as error:
-        long = ", or a cell is too long" if "limit" in str(error) else ""
-        cause = f"a quotation mark is out of place or never closed{long} ({error})"
-        raise FileError(f"{source.at(line)}: {cause}") from None
+def _filler(columns: Sequence[pa.Array], header: Sequence[str]) -> Array:
+    """Empty rows and repeated headers."""
+    empty, headers = np.arange(len(columns[0])), np.arange(len(columns[0]) if header else 0)
+    for n, column in enumerate(columns):
+        empty = empty[_matching(column.take(empty), "")]
+        if len(headers) and n < len(header):
+            words = map(re.escape, fold(header[n]).split("_"))
+            headers = headers[_matching(column.take(headers), r"[-_\s]*".join(words))]
+    found = np.zeros(len(columns[0]), bool)
+    found[empty] = True
+    for row in headers.tolist():
+        found[row] |= repeats([column[row].as_py() or "" for column in columns], header)
+    return found
 
 
-def _check_quotes(cells: list[str], source: Source, layout: Layout, line: int) -> None:
-    """Two stray quotation marks would swallow the rows between them."""
-    for name, cell in zip(layout.names, cells, strict=False):
-        if "\n" in cell and cell.count(layout.separator) >= cell.count("\n") * max(
-            2, len(cells) - 1
-        ):
-            cause = "a quotation mark opens here and takes in the rows below; close it"
-            raise FileError(f"{source.at(line, name)}: {cause}")
+def _matching(column: pa.Array, pattern: str) -> Array:
+    """Nulls match too."""
+    if column.null_count == len(column):
+        return np.ones(len(column), bool)
+    whole = rf"(?i)^[\s\pZ{_EMPTY_LINE}]*{pattern}\s*$"
+    return np.asarray(pc.match_substring_regex(column, whole).fill_null(True))
 
 
-def _fit(cells: list[str], source: Source, layout: Layout, line: int) -> list[str]:
-    """Allow for separators at the end of a line, and nothing else that could shift columns."""
-    width = len(layout.names)
-    if len(cells) > width and not "".join(cells[width:]).strip():
-        return cells[:width]
-    absent = layout.names[len(cells) :]
-    optional = source.format == "criteo" or all(name.startswith("Unnamed: ") for name in absent)
-    if absent and optional:
-        return cells + [""] * len(absent)
-    cause = (
-        f"the row ends before column {absent[0]!r}"
-        if absent
-        else f"put quotes round any value with {layout.separator!r} in it"
-    )
-    raise FileError(f"{source.at(line)}: expected {width} cells, found {len(cells)}; {cause}")
+def _counts(column: pa.Array, text: str) -> Ints:
+    return np.asarray(pc.count_substring(column, text).fill_null(0))
+
+
+def _line(path: Path, number: int) -> str:
+    with path.open(encoding="utf-8") as file:
+        return next(islice(file, number - 1, None), "")

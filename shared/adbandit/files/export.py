@@ -1,15 +1,19 @@
-"""Writing the event log out as JSON Lines or Parquet, one event to a row."""
+"""Writing the event log out: a row for each event, or for each impression."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from functools import partial
 from typing import Any, BinaryIO
 
 import msgspec
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 
 from adbandit import events
 from adbandit.errors import FormatError
 from adbandit.events import Event
+from adbandit.files.labelled import escaped
 from adbandit.stores import EventLog, replay
 
 _TIME = pa.timestamp("us", tz="UTC")
@@ -75,6 +79,36 @@ def write_parquet(pages: Iterable[list[Event]], file: BinaryIO) -> None:
     with pq.ParquetWriter(file, SCHEMA, compression="zstd") as writer:
         for page in filter(None, pages):
             writer.write_table(pa.Table.from_pylist([_row(event) for event in page], SCHEMA))
+
+
+def write_labelled(batches: pa.RecordBatchReader, format: str, file: BinaryIO) -> int:
+    """Returns the number of rows."""
+    count = 0
+    with ExitStack() as stack:
+        if format != "jsonl":
+            kind = (
+                partial(pq.ParquetWriter, compression="zstd")
+                if format == "parquet"
+                else pyarrow.csv.CSVWriter
+            )
+            writer = stack.enter_context(kind(file, batches.schema))
+        for batch in batches:
+            count += len(batch)
+            if format == "jsonl":
+                file.writelines(map(_line, batch.to_pylist()))
+            elif format == "csv":
+                columns = [
+                    escaped(one) if one.type == pa.string() else one for one in batch.columns
+                ]
+                writer.write(pa.record_batch(columns, batch.schema))
+            else:
+                writer.write(batch)
+    return count
+
+
+def _line(row: dict[str, Any]) -> bytes:
+    features = {side: msgspec.Raw(row[side] or "null") for side in ("context", "features")}
+    return _compact(msgspec.json.encode(row | features)) + b"\n"
 
 
 def _row(event: Event) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """Which values of the label column mean a click."""
 
+import re
 from collections import Counter
 from typing import NamedTuple
 
-from adbandit.files.cells import Shape, shape_of, to_id
+from adbandit.files.cells import Shape, shape_of
 from adbandit.files.profile import Profile
-from adbandit.files.source import Cell, FileError
+from adbandit.files.source import FileError
 
 LABEL_NAMES = ("click", "clicked", "is_click", "is_clicked", "label", "clicks", "target", "y")
 _YES = {"1", "true", "yes", "y", "t", "click", "clicked"}
@@ -13,19 +14,19 @@ _NO = {"0", "-1", "false", "no", "n", "f"}
 
 
 class Labels(NamedTuple):
-    meaning: dict[Cell, bool]
-    clicks: int
+    clicked: list[str]
+    """The cells that mean a click."""
     guess: str | None
     """What to tell the user, where the click's value was not given and is no usual one."""
 
 
-def _word(cell: Cell) -> str:
+def _word(cell: str) -> str:
     if shape_of(cell) in (Shape.MISSING, Shape.BLANK):
         return ""
-    return (to_id(cell) or "").casefold().rstrip(".")
+    return re.sub(r"(?<=\d)[.,]00?$", "", cell.strip()).casefold().rstrip(".")
 
 
-def is_usual(cell: Cell) -> bool:
+def is_usual(cell: str) -> bool:
     return _word(cell) in _YES or _word(cell) in _NO
 
 
@@ -49,6 +50,10 @@ def label_likeness(column: Profile) -> int:
 
 def read_labels(column: Profile, click_value: str | None) -> Labels:
     words = _words(column)
+    given = _YES if click_value is None else {_word(click_value)}
+    if "" in words and len(words) == 2 and given & words.keys() and not column.many:
+        note = f"column {column.name!r}: a blank is taken as no click ({words['']:,} rows)"
+        return Labels([cell for cell in column.values if _word(cell)], note)
     _check(column, words, click_value is not None)
     guess = None
     if click_value is not None:
@@ -68,8 +73,7 @@ def read_labels(column: Profile, click_value: str | None) -> Labels:
         )
     else:
         raise FileError(f"the label {column.name!r} has one value only, {next(iter(words))!r}")
-    clicks = sum(count for word, count in words.items() if word in yes)
-    return Labels({cell: _word(cell) in yes for cell in column.values}, clicks, guess)
+    return Labels([cell for cell in column.values if _word(cell) in yes], guess)
 
 
 def _check(column: Profile, words: Counter[str], explained: bool) -> None:
@@ -86,6 +90,8 @@ def _check(column: Profile, words: Counter[str], explained: bool) -> None:
             raise FileError(
                 f"{place}: {str(cell).strip()!r} is no label; "
                 "a label has two values, such as 0/1, true/false or yes/no"
+                + "; if it counts clicks, name the impressions with --impressions"
+                * word.isdigit()
             )
     if column.many:
         raise FileError(f"column {column.name!r} has too many values to be the label")

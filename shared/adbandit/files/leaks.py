@@ -6,10 +6,18 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
+import pyarrow.compute as pc
 
-from adbandit.features import Example
+from adbandit.arrays import Floats, Ints
+from adbandit.features import Example, examples_of
+from adbandit.files.blocks import Block
+from adbandit.files.cells import Shape
+from adbandit.files.profile import Profile
+from adbandit.outcomes import Outcomes
 from adbandit.schema import Value
 
+_NOTHING = r"(?i)^(?:0+(?:[.,]0*)?|false|f|no|n|none)$"
+_CHANCE = 1e-4
 _SAMPLE = 1_000  # of clicks, and of non-clicks
 _LEAST = 10
 _MOST_CHUNKS = 50
@@ -17,7 +25,25 @@ _BINS = 16
 _SUSPECT_AUC = 0.98
 
 
-def find_leaks(chunks: Iterable[Sequence[Example]]) -> Iterator[str]:
+def after_the_click(
+    columns: Sequence[Profile], blocks: Iterable[tuple[Block, Floats]]
+) -> list[Profile]:
+    """Those that are empty, 0 or false wherever there is no click, and not by chance."""
+    filled, clicked, rows = dict.fromkeys(columns, 0), 0, 0
+    for block, clicks in blocks:
+        clicked, rows = clicked + np.count_nonzero(clicks), rows + len(clicks)
+        for column in list(filled):
+            texts, shapes, codes = block.cells(column.name)
+            some = (shapes > Shape.BLANK) & ~np.asarray(pc.match_substring_regex(texts, _NOTHING))
+            filled[column] += int(np.count_nonzero(some[codes]))
+            if some[codes[clicks == 0]].any():
+                del filled[column]
+        if not filled:
+            break
+    return [column for column, count in filled.items() if (clicked / rows) ** count < _CHANCE]
+
+
+def find_leaks(chunks: Iterable[Outcomes]) -> Iterator[str]:
     """A warning for each feature that alone predicts the label almost perfectly."""
     clicks, others = _sample(chunks)
     if min(len(clicks), len(others)) < _LEAST:
@@ -34,23 +60,23 @@ def find_leaks(chunks: Iterable[Sequence[Example]]) -> Iterator[str]:
                 )
 
 
-def _sample(chunks: Iterable[Sequence[Example]]) -> tuple[list[Example], list[Example]]:
+def _sample(chunks: Iterable[Outcomes]) -> tuple[list[Example], list[Example]]:
     clicks: list[Example] = []
     others: list[Example] = []
     for chunk in islice(chunks, _MOST_CHUNKS):
         # Non-clicks come from beside the clicks, or whatever drifts in the file would look guilty.
-        found = [row for row in chunk if row.click]
-        rest = [row for row in chunk if not row.click]
-        clicks += _spread(found, _SAMPLE - len(clicks))
-        others += _spread(rest, min(max(5 * len(found), 50), 5 * _SAMPLE - len(others)))
+        found, rest = np.flatnonzero(chunk.clicks), np.flatnonzero(chunk.clicks == 0)
+        clicks += examples_of(chunk.take(_spread(found, _SAMPLE - len(clicks))))
+        wanted = min(max(5 * len(found), 50), 5 * _SAMPLE - len(others))
+        others += examples_of(chunk.take(_spread(rest, wanted)))
         if len(clicks) == _SAMPLE and len(others) >= _SAMPLE:
             break
     return clicks, others
 
 
-def _spread(rows: list[Example], most: int) -> list[Example]:
+def _spread(rows: Ints, most: int) -> Ints:
     count = min(most, len(rows))
-    return [rows[n * len(rows) // count] for n in range(count)]
+    return rows[np.arange(count) * len(rows) // max(count, 1)]
 
 
 def _groups(values: Sequence[Value], clicks: int) -> list[Hashable]:

@@ -1,39 +1,54 @@
-"""Click files as a stream of examples, whose values are those of a /rank request."""
+"""Click files as `Outcomes`, whose features are those of a /rank request."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from adbandit.features import Example
+import numpy as np
+import pyarrow as pa
+
+from adbandit.arrays import Array
+from adbandit.config import Settings
+from adbandit.features import Example, examples_of
 from adbandit.files.ads import AdFile
-from adbandit.files.cells import NUMBERS, Shape, shape_of, to_id, to_number
-from adbandit.files.doubts import doubts
-from adbandit.files.labels import read_labels
+from adbandit.files.blocks import Block
+from adbandit.files.cells import Shape
+from adbandit.files.database import Database
+from adbandit.files.impressions import Impressions, slots
+from adbandit.files.leaks import after_the_click
+from adbandit.files.objects import Members, members_of, objects
 from adbandit.files.options import FileOptions
-from adbandit.files.profile import Profile, feature_rows
-from adbandit.files.roles import Role, assign_roles, settle_kinds
-from adbandit.files.source import Block, Cell, FileError
+from adbandit.files.roles import Role, assign_roles
+from adbandit.files.source import FileError
 from adbandit.files.table import Progress, Table
-from adbandit.schema import MAX_POSITION, Value
+from adbandit.files.warnings import warnings_of
+from adbandit.outcomes import Outcomes
 
 CHUNK_ROWS = 10_000
+_SAMPLED_CELLS = 1_000_000
 
 
 class Chunk(NamedTuple):
+    """Rows one by one, for those who must rank each."""
+
     examples: list[Example]
+    counts: list[int]
+    """The impressions that each stands for."""
     propensities: list[float] | None
     """Where they were asked for; each is in (0, 1]."""
-    extra: dict[str, list[Value]]
-    """The columns of `FileOptions.extra`, under the names given there."""
+    extra: list[float]
+    """The column `FileOptions.extra`, or NaN."""
 
 
 class ClickLog:
-    """Opening reads every row once, to count, type and check; `chunks` then streams them.
+    """Opening reads, types, checks, joins and orders all rows; `outcomes` then streams them.
 
-    `rows` and `clicks` count all the files. `roles` and `warnings` are for showing to the user.
+    `rows` and `clicks` count impressions and clicks. `length` counts the rows that hold them, and
+    is less in a file of counts. `roles`, `order` and `warnings` are for showing to the user.
     `categorical` names the features that a model must take as categories even if they come as
-    numbers. `has_propensities` says whether a propensity column was named or found.
+    numbers.
     """
 
     def __init__(
@@ -41,90 +56,51 @@ class ClickLog:
         paths: Sequence[Path],
         options: FileOptions | None = None,
         progress: Progress | None = None,
+        settings: Settings | None = None,
     ) -> None:
-        options = options or FileOptions()
+        options, self._database = options or FileOptions(), Database()
         if options.decimal not in (None, ".", ","):
             raise FileError(f"--decimal is . or , and not {options.decimal!r}")
-        self._table = table = Table(paths, options, progress)
-        settle_kinds(table, options)
+        self._table = table = Table(paths, options, self._database, settings, progress)
         self._roles = roles = assign_roles(table, options)
         self._ads = self._open_ads(options)
         self._check_names(options)
-        labels = read_labels(roles.label, options.click_value)
-        self._clicked = labels.meaning
-        features = [*roles.context.items(), *roles.ad.items()]
-        for column in [*roles.context.values(), *roles.ad.values(), *roles.extra.values()]:
-            table.settle_decimals(column, options.decimal)
-        features += self._ads.columns.items() if self._ads else []
-        if not features and not roles.ad_id:
+        self._impressions = impressions = Impressions(table, roles, options, settings)
+        query = "SELECT count(*), sum(shown)::BIGINT, sum(clicks)::BIGINT FROM impressions"
+        self.length, self.rows, self.clicks = self._database.one(query)
+        if not self.length:
+            raise FileError(f"{table.path} has no impressions")
+        late = list(self._leave_out_leaks(options))
+        for column in (*roles.context, *roles.ad):
+            table.settle_decimals(column)
+        features = [*roles.context, *roles.ad, *(self._ads.columns if self._ads else ())]
+        if not features and "ad id" not in roles.special:
             raise FileError(f"{paths[0]} has a label, but no feature and no ad id to learn from")
-        self._first_position = self._find_first_position()
+        self.has_propensities = "propensity" in roles.special
+        self.context = [column.feature for column in roles.context]
+        self.ad_features = [column.feature for column in features if column not in roles.context]
+        self.categorical = sorted({column.feature for column in features if column.coded})
+        self.roles = [
+            *map(self._detailed, roles.told(table)),
+            *(self._ads.told if self._ads else ()),
+        ]
+        self.warnings = [*table.warnings, *impressions.warnings, *late, *self._check_ids()]
+        self.warnings += [warning for column in features for warning in warnings_of(column)]
+        self.warnings += (
+            [*self._ads.table.warnings, *self._unlisted(self._ads)] if self._ads else []
+        )
+        unsorted, self.order = impressions.times.order("impressions" in roles.special)
+        self._sorted = self._sort() if unsorted else None
 
-        self.rows, self.clicks = table.rows, labels.clicks
-        self.has_propensities = roles.propensity is not None
-        self.categorical = sorted({name for name, column in features if column.coded})
-        self.roles = [self._detailed(role) for role in roles.told]
-        self.warnings = [*table.warnings, *filter(None, [labels.guess]), *self._id_doubts()]
-        self.warnings += [doubt for _, column in features for doubt in doubts(column)]
-        if self._ads:
-            self.roles += self._ads.told
-            self.warnings += [*self._ads.table.warnings, *self._unlisted(self._ads, progress)]
+    def outcomes(self, start: int = 0, stop: int | None = None) -> Iterator[Outcomes]:
+        """Rows `start` to `stop` of `length`, in batches that no format or split changes."""
+        return map(_outcomes, self._batches(start, stop))
 
-    def _open_ads(self, options: FileOptions) -> AdFile | None:
-        if options.ads is None:
-            return None
-        if self._roles.ad_id is None:
-            raise FileError("--ads joins by the ad's id: say which column holds it with --ad-id")
-        return AdFile(options.ads, self._roles.ad_id.name, options)
-
-    def _check_names(self, options: FileOptions) -> None:
-        for flag, names in [
-            ("--ad-features", options.ad_features),
-            ("--categorical", options.categorical),
-            ("--ignore", options.ignore),
-        ]:
-            for name in names:
-                if not (self._ads and self._ads.table.get(name)):
-                    self._table.find(name, flag)
-
-    def _find_first_position(self) -> int:
-        """A file that never has position 0 counts from 1."""
-        if (column := self._roles.position) is None:
-            return 0
-        if not column.many:
-            return min(1, *(_slot(cell, place) for cell, place in column.places.items()))
-        return min(1, *(min(_slots(column, block)) for block in self._table.blocks()))
-
-    def _detailed(self, role: Role) -> Role:
-        if role.role == "label":
-            return role._replace(detail=f"{self.clicks:,} clicks in {self.rows:,} rows")
-        if role.role == "position":
-            return role._replace(detail=f"{self._first_position} is the top slot")
-        return role
-
-    def _id_doubts(self) -> Iterator[str]:
-        if (column := self._roles.ad_id) is None:
-            return
-        if seen := column.seen(Shape.MISSING):
-            yield f"{seen.place}: the ad's id is missing; such rows teach only their features"
-        if (seen := column.seen(Shape.POINT, Shape.COMMA)) and "e+" in str(seen.cell).lower():
-            raise FileError(
-                f"{seen.place}: a spreadsheet has rounded the id to {seen.cell!r}; "
-                "export the column again as text"
-            )
-
-    def _unlisted(self, ads: AdFile, progress: Progress | None) -> Iterator[str]:
-        assert self._roles.ad_id
-        count, first, path = 0, "", ads.table.sources[0].path
-        for block in self._table.blocks(progress):
-            for line, ad in zip(block.lines, self._ids(block), strict=True):
-                if ad not in ads.features:
-                    count += 1
-                    first = first or f"{block.source.at(line, self._roles.ad_id.name)}: {ad!r}"
-        if count == self.rows:
-            raise FileError(f"{first} is not in {path}, and nor is any other ad of the log")
-        if count:
-            yield f"{first} is not in {path}; {count:,} such rows get no features from it"
+    def sample(self) -> Outcomes:
+        """Rows from all over the files; all of them, if they are few."""
+        step = self.length * len(self._table.columns) // _SAMPLED_CELLS + 1
+        parts = (self._rows(*part) for part in self._blocks(f"hash(n) % {step} = 0"))
+        return _outcomes(pa.concat_tables(parts))
 
     def chunks(
         self,
@@ -134,86 +110,187 @@ class ClickLog:
         propensities: bool = False,
         progress: Progress | None = None,
     ) -> Iterator[Chunk]:
-        """Rows `start` to `stop` in the files' order, in chunks that no format or split changes."""
-        if propensities and not self.has_propensities:
+        """A row of counts gives two examples: its clicks, and the rest."""
+        if propensities:
+            self._check_propensities()
+        done, total = 0, min(stop or self.length, self.length) - start
+        for batch in self._batches(start, stop):
+            rows, done = _outcomes(batch), done + len(batch)
+            counts = np.column_stack([rows.clicks, rows.exposure - rows.clicks]).astype(int)
+            picks, unclicked = np.nonzero(counts)
+            examples = examples_of(replace(rows.take(picks), clicks=1 - unclicked))
+            chances = rows.propensity[picks].tolist() if propensities else None
+            extra = batch["extra"].to_numpy()[picks].tolist()
+            yield Chunk(examples, counts[counts > 0].tolist(), chances, extra)
+            if progress:
+                progress(done / total)
+
+    def _open_ads(self, options: FileOptions) -> AdFile | None:
+        if options.ads is None:
+            return None
+        if (column := self._roles.special.get("ad id")) is None:
+            raise FileError("--ads joins by the ad's id: say which column holds it with --ad-id")
+        return AdFile(options.ads, column.name, options, self._database)
+
+    def _check_names(self, options: FileOptions) -> None:
+        for key in ("ad_features", "categorical", "sets", "ignore"):
+            for name in getattr(options, key):
+                if not (self._ads and self._ads.table.get(name)):
+                    self._table.find(name, f"--{key.replace('_', '-')}")
+
+    def _leave_out_leaks(self, options: FileOptions) -> Iterator[str]:
+        """What lies inside `context` or `features` came with the request."""
+        asked = list(
+            map(self._table.get, [*options.ad_features, *options.categorical, *options.sets])
+        )
+        columns = [c for c in self._roles.context if c not in asked and c.name == c.feature]
+        blocks = ((block, counts["clicks"].to_numpy()) for block, counts in self._blocks())
+        for column in after_the_click(columns, blocks):
+            self._roles.context.remove(column)
+            self._roles.ignored[column] = "set only where there is a click"
+            yield (
+                f"column {column.name!r} is left out, as it would leak the label. If it is known "
+                "before the ad is shown, name it in --ad-features or --categorical"
+            )
+
+    def _detailed(self, role: Role) -> Role:
+        if role.role == "position":
+            return role._replace(detail=f"{self._impressions.first_position} is the top slot")
+        return role
+
+    def _check_ids(self) -> Iterator[str]:
+        if (column := self._roles.special.get("ad id")) is None:
+            if self._table.sources[0].format != "criteo":
+                yield (
+                    "no column is taken as the ad (--ad-id), so the model will rank ads "
+                    + ("by their features alone" if self._roles.ad else "all alike")
+                )
+            return
+        if (seen := column.seen(Shape.MISSING)) and "event" not in self._roles.special:
+            yield f"{seen.place}: the ad's id is missing; such rows teach only their features"
+        for role in {"ad id", "request id"} & self._roles.special.keys():
+            seen = self._roles.special[role].seen(Shape.POINT, Shape.COMMA)
+            if seen and "e+" in seen.cell.lower():
+                cause = f"a spreadsheet has rounded the id to {seen.cell!r}"
+                raise FileError(f"{seen.place}: {cause}; export the column again as text")
+
+    def _unlisted(self, ads: AdFile) -> Iterator[str]:
+        count, first, name = 0, "", self._roles.special["ad id"].name
+        for block, _ in self._blocks():
+            ids = self._ids(block)
+            if (absent := ads.places(ids.texts)[ids.codes] < 0).any():
+                row, count = int(absent.argmax()), count + int(absent.sum())
+                first = first or f"{block.at(row, name)}: {block.text(row, name)!r}"
+        if count == self.length:
+            raise FileError(
+                f"{first} is not in {ads.table.path}, and nor is any other ad of the log"
+            )
+        if count:
+            yield f"{first} is not in {ads.table.path}; {count:,} such rows get no features from it"
+
+    def _check_propensities(self) -> None:
+        if (column := self._roles.special.get("propensity")) is None:
             listing = self._table.listing()
             raise FileError(f"say which column is the propensity with --propensity; {listing}")
-        stop = self.rows if stop is None else min(stop, self.rows)
-        rows, done = self._rows(start, stop, propensities), 0
-        while batch := list(islice(rows, CHUNK_ROWS)):
-            examples, chances, *extra = map(list, zip(*batch, strict=True))
-            named = dict(zip(self._roles.extra, extra, strict=True))
-            yield Chunk(examples, chances if propensities else None, named)
-            done += len(batch)
-            if progress:
-                progress(done / (stop - start))
+        for block, _ in self._blocks():
+            chances = self._numbers(block, "propensity")
+            if (wrong := ~((chances > 0) & (chances <= 1))).any():
+                cell = block.text(row := int(wrong.argmax()), column.name)
+                cause = f"{cell!r} is no propensity, which is above 0 and at most 1"
+                raise FileError(f"{block.at(row, column.name)}: {cause}")
 
-    def _rows(self, start: int, stop: int, propensities: bool) -> Iterator[tuple[object, ...]]:
-        roles, seen = self._roles, 0
-        for block in self._table.blocks() if start < stop else ():
-            count = len(block.lines)
-            if seen + count > start:
-                column = roles.propensity if propensities else None
-                chances = _chances(column, block) if column else [1.0] * count
-                extra = [column.convert(block) for column in roles.extra.values()]
-                rows = zip(self._examples(block), chances, *extra, strict=True)
-                yield from islice(rows, max(start - seen, 0), stop - seen)
-            seen += count
-            if seen >= stop:
-                return
-        if start < stop:
-            raise FileError(f"{self._table.sources[-1].path} changed while it was being read")
+    def _blocks(self, where: str = "true") -> Iterator[tuple[Block, pa.Table]]:
+        """The rows that are impressions, with their counts."""
+        for block in self._table.blocks():
+            span = f"n >= {block.first} AND n < {block.first + len(block.lines)}"
+            counts = self._database.run(f"FROM impressions WHERE {span} AND {where}")
+            if len(counts):
+                yield block.take(counts["n"].to_numpy() - block.first), counts
 
-    def _ids(self, block: Block) -> list[str | None]:
-        if self._roles.ad_id is None:
-            return [None] * len(block.lines)
-        cells = block.cells(self._roles.ad_id.name)
-        ids = {cell: to_id(cell, block.source.typed) for cell in set(cells)}
-        return list(map(ids.__getitem__, cells))
+    def _ids(self, block: Block) -> Members:
+        cells = block.cells(column.name if (column := self._roles.special.get("ad id")) else "")
+        return Members(cells.ids(self._database), cells.codes)
 
-    def _examples(self, block: Block) -> Iterator[Example]:
-        roles, ids = self._roles, self._ids(block)
-        ads = feature_rows(roles.ad, block)
-        if self._ads:
-            listed = self._ads.features
-            ads = [{**listed.get(ad, {}), **own} for ad, own in zip(ids, ads, strict=True)]
-        # A file that is still being written may have rows that were never checked.
-        clicks = [self._clicked.get(cell, False) for cell in block.cells(roles.label.name)]
-        slots = _slots(roles.position, block) if roles.position else [0] * len(ids)
-        positions = [slot - self._first_position for slot in slots]
-        return map(Example, feature_rows(roles.context, block), ids, ads, clicks, positions)
+    def _numbers(self, block: Block, role: str) -> Array:
+        if column := self._roles.special.get(role):
+            return block.cells(column.name).numbers(self._database)
+        return np.full(len(block.lines), np.nan)
 
-
-def _number(cell: Cell) -> float | None:
-    """For columns that cannot hold a thousand, so that either mark is a decimal one."""
-    if not isinstance(cell, str):
-        return None if isinstance(cell, tuple) else cell
-    shape = shape_of(cell)
-    known = shape in NUMBERS or shape is Shape.CODE
-    return to_number(cell, shape, "," if "," in cell else ".") if known else None
-
-
-def _slot(cell: Cell, place: str) -> int:
-    number = _number(cell)
-    if number is None or not 0 <= number <= MAX_POSITION or number % 1:
-        raise FileError(
-            f"{place}: {cell or ''!r} is no position, which is a whole number from 0 or 1; "
-            "mend it, or leave the column out with --ignore"
+    def _rows(self, block: Block, counts: pa.Table) -> pa.Table:
+        roles, ids, size = self._roles, self._ids(block), len(counts)
+        context, ad = (
+            members_of(side, block, self._database) for side in (roles.context, roles.ad)
         )
-    return int(number)
+        positions = np.zeros(size, int)
+        if column := roles.special.get("position"):
+            positions = (
+                slots(self._table, block, column).astype(int) - self._impressions.first_position
+            )
+        columns = {
+            "ad_id": ids.texts.take(ids.codes),
+            "context": objects(list(context.values()), size),
+            "ad": objects(list((self._ads.beneath(ad, ids) if self._ads else ad).values()), size),
+            "position": positions,
+            **{role: self._numbers(block, role) for role in ("propensity", "extra")},
+        }
+        return pa.table(dict(zip(counts.column_names, counts.columns, strict=True)) | columns)
+
+    def _sort(self) -> Path:
+        """By time, and at random within one time."""
+        parts = (
+            batch for part in self._blocks() for batch in self._rows(*part).to_batches(CHUNK_ROWS)
+        )
+        first, path = next(parts), self._database.scratch()
+        connection = self._database.open(
+            rows=pa.RecordBatchReader.from_batches(first.schema, chain([first], parts))
+        )
+        ordered = connection.sql("FROM rows ORDER BY time NULLS FIRST, hash(n)").to_arrow_reader(
+            CHUNK_ROWS
+        )
+        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        with pa.ipc.new_file(str(path), ordered.schema, options=options) as file:
+            for batch in ordered:
+                file.write(batch)
+        return path
+
+    def _batches(self, start: int, stop: int | None) -> Iterator[pa.Table]:
+        waiting: pa.Table | None = None
+        for part in self._between(start, self.length if stop is None else stop):
+            waiting = part if waiting is None else pa.concat_tables([waiting, part])
+            while len(waiting) >= CHUNK_ROWS:
+                yield waiting[:CHUNK_ROWS]
+                waiting = waiting[CHUNK_ROWS:]
+        if waiting:
+            yield waiting
+
+    def _between(self, start: int, stop: int) -> Iterator[pa.Table]:
+        if self._sorted:
+            with pa.OSFile(str(self._sorted)) as file:
+                reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
+                for n in range(
+                    start // CHUNK_ROWS, min(-(-stop // CHUNK_ROWS), reader.num_record_batches)
+                ):
+                    first = n * CHUNK_ROWS
+                    yield pa.table(reader.get_batch(n))[max(start - first, 0) : stop - first]
+            return
+        for block, counts in self._blocks():
+            if len(wanted := np.arange(max(start, 0), min(stop, len(counts)))):
+                yield self._rows(block.take(wanted), counts.take(wanted))
+            start, stop = start - len(counts), stop - len(counts)
+            if stop <= 0:
+                return
 
 
-def _slots(column: Profile, block: Block) -> list[int]:
-    cells = block.cells(column.name)
-    slots = {cell: _slot(cell, block.at(column.name, cell)) for cell in dict.fromkeys(cells)}
-    return list(map(slots.__getitem__, cells))
-
-
-def _chances(column: Profile, block: Block) -> list[float]:
-    cells = block.cells(column.name)
-    chances = {cell: float(_number(cell) or 0) for cell in cells}
-    for cell, chance in chances.items():
-        if not 0 < chance <= 1:
-            cause = f"{cell!r} is no propensity, which is above 0 and at most 1"
-            raise FileError(f"{block.at(column.name, cell)}: {cause}")
-    return list(map(chances.__getitem__, cells))
+def _outcomes(batch: pa.Table) -> Outcomes:
+    names = (
+        "time",
+        "shown",
+        "exposure",
+        "clicks",
+        "ad_id",
+        "context",
+        "ad",
+        "position",
+        "propensity",
+    )
+    return Outcomes.final(**{name: batch[name].to_numpy() for name in names})

@@ -24,12 +24,21 @@ class FileKeys(Section):
     """Names for the columns of a file without a header."""
     decimal: str | None = None
     """The decimal mark, for files where nothing shows what 1,234 means."""
+    encoding: str | None = None
     label: str | None = None
     click_value: str | None = None
     """The label's value that means a click."""
     ad_id: str | None = None
     position: str | None = None
     propensity: str | None = None
+    time: str | None = None
+    impressions: str | None = None
+    """A row stands for so many, and its label is a count."""
+    event: str | None = None
+    """A row is an impression or a click, as this column says."""
+    clicks: Path | None = None
+    """A second file with a row for each click."""
+    sets: Names = ()
     ad_features: Names = ()
     ads: Path | None = None
     """A second file with a row of features for each ad id."""
@@ -40,8 +49,19 @@ class FileKeys(Section):
 class FileOptions(FileKeys):
     known_categorical: Names = ()
     """As `categorical`, but from the settings or a model, so the file need not have them."""
+    known_ad_features: Names = ()
+    ids_only: bool = False
+    """The file may have a single column."""
     extra: Names = ()
-    """Columns to hand over beside the examples, in `Chunk.extra`; they are no features."""
+    """A column of numbers to hand over in `Chunk.extra`; it is no feature."""
 
     def but(self, **changes: object) -> "FileOptions":
         return FileOptions.model_validate(self.model_dump() | changes)
+
+    def for_another_file(self, **changes: object) -> "FileOptions":
+        """A column's number counts in the log, not there."""
+        lists = {
+            key: [name for name in getattr(self, key) if not name.lstrip("-").isdigit()]
+            for key in ("categorical", "sets", "ignore")
+        }
+        return self.but(format=None, columns=(), label=None, **lists, **changes)

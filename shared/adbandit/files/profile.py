@@ -2,60 +2,73 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
-from adbandit.files.cells import NUMBERS, Shape, shape_of, to_id, to_list, to_number
-from adbandit.files.source import Block, Cell, Source
-from adbandit.schema import Features, Value
+import numpy as np
+
+from adbandit.files.blocks import Block
+from adbandit.files.cells import FRACTIONS, NUMBERS, Reading, Shape
+from adbandit.files.source import Source
 
 Kind: TypeAlias = Literal["number", "code", "category", "boolean", "set", "time", "empty"]
 
 _FEW = 32
 _PLACEHOLDERS = 2  # words such as "unknown" that a column of numbers may hold in any quantity
 CODE_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|code|zip|zipcode|postcode))$|[a-z](?:Id|ID|Code)$")
-FRACTIONS = (Shape.POINT, Shape.COMMA, Shape.EITHER)
 
 
 class Sighting(NamedTuple):
     place: str
-    cell: Cell
+    cell: str
 
 
 class Profile:
     """Takes the same memory for any number of rows."""
 
     def __init__(self, name: str) -> None:
-        self.name = name
+        self.name, self.feature = name, re.sub(r"(?i)^(context|features)\.", "", name)
+        """`feature` is its name in a request."""
         self.shapes: Counter[Shape] = Counter()
         self.first: dict[tuple[Source, Shape], Sighting] = {}
-        self.values: Counter[Cell] = Counter()
+        self.values: Counter[str] = Counter()
         """The first few distinct cells; `many` says that there are more."""
-        self.places: dict[Cell, str] = {}
+        self.places: dict[str, str] = {}
         self.many = False
-        self._words: set[Cell] = set()
+        self._words: set[str] = set()
         self.kind: Kind = "empty"
+        self.coded = self._split = False
+        """`coded`: a request might send as a number what is a category here."""
         self.decimal: dict[Source, str] = {}
 
+    def lacked_by(self, rows: int, source: Source) -> None:
+        """So many rows came before its first."""
+        if rows:
+            self.shapes[Shape.MISSING], self.values[""] = rows, rows
+            self.places[""] = place = source.at(1, self.name)
+            self.first[source, Shape.MISSING] = Sighting(place, "")
+
     def add(self, block: Block) -> None:
-        typed = block.source.typed
-        shapes: dict[Shape, list[Cell]] = {}
-        counts = Counter(block.cells(self.name))
-        for cell in counts:
-            shapes.setdefault(shape_of(cell, typed), []).append(cell)
-        for shape, cells in shapes.items():
-            self.shapes[shape] += sum(map(counts.__getitem__, cells))
+        texts, shapes, codes = block.cells(self.name)
+        counts = np.bincount(codes, minlength=len(shapes))
+
+        def sighting(code: int) -> Sighting:
+            return Sighting(block.at(int((codes == code).argmax()), self.name), str(texts[code]))
+
+        totals = np.bincount(shapes, counts)
+        for code in sorted((shapes == shape).argmax() for shape in totals.nonzero()[0]):
+            shape = Shape(shapes[code])
+            self.shapes[shape] += int(totals[shape])
             if (block.source, shape) not in self.first:
-                self.first[block.source, shape] = Sighting(block.at(self.name, cells[0]), cells[0])
+                self.first[block.source, shape] = sighting(int(code))
         if len(self._words) <= _PLACEHOLDERS:
-            self._words.update(shapes.get(Shape.TEXT, [])[: _PLACEHOLDERS + 1])
-        for cell in () if self.many else counts:
+            self._words.update(texts.filter(shapes == Shape.TEXT)[:_FEW].to_pylist())
+        for code, cell in enumerate(() if self.many else texts[: 9 * _FEW].to_pylist()):
             if cell not in self.places:
                 if len(self.places) == _FEW:
                     self.many = True
                     break
-                self.places[cell] = block.at(self.name, cell)
-            self.values[cell] += counts[cell]
+                self.places[cell] = sighting(code).place
+            self.values[cell] += int(counts[code])
 
     def count(self, *shapes: Shape) -> int:
         return sum(self.shapes[shape] for shape in shapes)
@@ -63,11 +76,18 @@ class Profile:
     def seen(self, *shapes: Shape) -> Sighting | None:
         return next((seen for (_, shape), seen in self.first.items() if shape in shapes), None)
 
-    def settle(self, categorical: bool) -> None:
-        """Choose the kind, once every row has been added."""
-        self.kind = self._kind()
+    def settle(self, categorical: bool, split: bool, exact: bool) -> None:
+        """Choose the kind, once every row has been added. `exact` cells come from requests."""
+        self.kind, self._split = "set" if split else self._kind(), split
+        if exact and self.kind in ("code", "category"):
+            self.kind = "number" if self.count(*NUMBERS, Shape.CODE) else "category"
         if categorical and self.kind in ("number", "time", "empty"):
             self.kind = "code"
+        self.coded = self.kind == "code" or (
+            self.kind == "category"
+            and not exact
+            and self.count(Shape.CODE, Shape.QUOTED, *NUMBERS) > 0
+        )
 
     def _kind(self) -> Kind:
         present = self.shapes.total() - self.count(Shape.MISSING, Shape.BLANK, Shape.INFINITE)
@@ -88,52 +108,14 @@ class Profile:
         coded = self.count(Shape.CODE) or self.count(Shape.QUOTED) > present / 2
         return "code" if coded or CODE_NAME.search(self.name) else "number"
 
-    @property
-    def coded(self) -> bool:
-        """Whether a request might send as a number what is a category here."""
-        digits = self.count(Shape.CODE, Shape.QUOTED, *NUMBERS)
-        return self.kind == "code" or (self.kind == "category" and digits > 0)
-
-    def convert(self, block: Block) -> list[Value]:
-        cells = block.cells(self.name)
-        values = {cell: self.value(cell, block.source) for cell in set(cells)}
-        return list(map(values.__getitem__, cells))
-
-    def value(self, cell: Cell, source: Source) -> Value:
-        if isinstance(cell, tuple):
-            return list(cell)
-        shape = shape_of(cell, source.typed)
-        word = isinstance(cell, str) and self.kind == "category"
-        if shape is Shape.MISSING or (shape is Shape.INFINITE and not word):
-            return None
-        if not isinstance(cell, str):
-            return to_id(cell) if self.coded else cell
-        if shape is Shape.BOOLEAN:
-            return cell.strip().lower() == "true"
-        return cell if source.typed else self._parse(cell.strip(), shape, source)
-
-    def _parse(self, text: str, shape: Shape, source: Source) -> Value:
-        if shape is Shape.LIST:
-            return to_list(text)
-        if shape is Shape.BLANK and self.kind != "category":
-            return None
-        if self.kind == "number" and (shape in NUMBERS or shape is Shape.CODE):
-            return to_number(text, shape, self.decimal.get(source, "."))
+    def reading(self, source: Source) -> Reading:
+        if self._split:
+            return Reading("split", next((m for m in "|;" if m in "".join(self.places)), ","))
+        if self.kind == "number":
+            return Reading("number", self.decimal.get(source, "."))
         if self.kind != "code":
-            return text
+            return Reading("text" if self.kind == "category" else "plain")
         if not self.count(Shape.POINT, Shape.COMMA):
-            return to_id(text)
+            return Reading("id")
         # Fractions keep their digits, since version 2.10 is not version 2.1.
-        commas = self.count(Shape.COMMA) and shape in NUMBERS and shape is not Shape.POINT
-        return text.replace(",", ".") if commas else text
-
-
-def feature_rows(columns: Mapping[str, Profile], block: Block) -> list[Features]:
-    """Each row's features by name, without the missing ones."""
-    if not columns:
-        return [{} for _ in block.lines]
-    values = [column.convert(block) for column in columns.values()]
-    return [
-        {name: value for name, value in zip(columns, row, strict=True) if value is not None}
-        for row in zip(*values, strict=True)
-    ]
+        return Reading("digits", "," if self.count(Shape.COMMA) else ".")

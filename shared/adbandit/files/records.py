@@ -1,116 +1,120 @@
 """JSON Lines and Parquet, whose values have types already. Nested objects become `a.b` columns."""
 
+import io
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
-from decimal import Decimal
-from itertools import islice
-from typing import Any
 
-from pydantic_core import from_json
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from adbandit.files.source import BLOCK_ROWS, Block, Cell, FileError, Source, open_stream
+from adbandit.arrays import Array
+from adbandit.files.database import Database
+from adbandit.files.source import FileError, Piece, Source
 
-_MOST_KEYS = 2_000
-
-
-def read_json_lines(source: Source) -> Iterator[Block]:
-    with open_stream(source.path) as stream, stream.text() as text:
-        numbered = ((line, row) for line, row in enumerate(text, 1) if row.strip())
-        while batch := list(islice(numbered, BLOCK_ROWS)):
-            rows = [_object(row, source, line) for line, row in batch]
-            lines = [line for line, _ in batch]
-            yield Block(source, lines, dict(_spread("", rows, source)), stream.done())
+_MOST_KEYS, _MOST_CELLS = 2_000, 2_000_000
+_AS_TEXT = ("context", "features")  # warehouses keep an object that has no schema as JSON text
 
 
-def _object(text: str, source: Source, line: int) -> dict[str, Any]:
+def json_lines(source: Source, database: Database) -> Iterator[tuple[Array, pa.Array, float]]:
+    """Lines' numbers, their objects, and the share of the file that has been read."""
+    total, first = sum(text.count("\n") for text in source.texts()), 1
+    for text in source.texts():
+        rows = pc.utf8_trim_whitespace(pc.split_pattern([text[:-1]], "\n").flatten())
+        lines, first = np.arange(len(rows)) + first, first + len(rows)
+        filled = np.asarray(pc.not_equal(rows, ""))
+        rows, lines = rows.filter(filled), lines[filled]
+        valid = _each(database, "json_valid(text)", rows).to_numpy(False)
+        if (wrong := ~valid | ~np.asarray(pc.starts_with(rows, "{"))).any():
+            cause = "not one JSON object on one line"
+            if valid[wrong.argmax()]:
+                cause = 'should be a JSON object, as in {"click": 1}'
+            raise FileError(f"{source.at(lines[wrong.argmax()])}: {cause}")
+        yield lines, rows, (first - 1) / total
+
+
+def read_json_lines(source: Source, database: Database) -> Iterator[Piece]:
+    for lines, rows, done in json_lines(source, database):
+        yield Piece(lines, {}, dict(spread("", rows, source, database)), done)
+
+
+def parquet_batches(source: Source) -> Iterator[tuple[pa.RecordBatch, float]]:
+    """With the share that has been read."""
     try:
-        row = from_json(text.strip().lstrip("\ufeff"))
-    except ValueError as error:
-        cause = str(error).replace("line 1 column", "character")
-        raise FileError(f"{source.at(line)}: not one JSON object on one line ({cause})") from None
-    if not isinstance(row, dict):
-        raise FileError(f'{source.at(line)}: should be a JSON object, as in {{"click": 1}}')
-    return row
+        with source.data() as data, ExitStack() as stack:
+            if not isinstance(getattr(data, "raw", None), io.FileIO):  # it is read from its end
+                copy = stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(data, copy)
+                data = copy
+            file = pq.ParquetFile(data, buffer_size=1 << 16, pre_buffer=False)
+            about, done = file.metadata, 0
+            size = min(_MOST_CELLS // max(about.num_columns, 1), 2**15)
+            for batch in file.iter_batches(size, use_threads=False):
+                yield batch, (done := done + len(batch)) / about.num_rows
+    except (pa.ArrowException, OSError) as error:
+        raise FileError(f"{source.path} is no Parquet file, or is damaged: {error}") from None
 
 
-def read_parquet(source: Source) -> Iterator[Block]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    with open_stream(source.path) as stream, ExitStack() as stack:
-        data = stream.data
-        if data is not stream.disk:  # Parquet is read from its end, and gzip cannot seek
-            data = stack.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(stream.data, data)
-        try:
-            file, done = pq.ParquetFile(data, buffer_size=1 << 16, pre_buffer=False), 0
-            for batch in file.iter_batches(BLOCK_ROWS, use_threads=False):
-                columns: dict[str, Sequence[Cell]] = {}
-                for name, array in zip(batch.schema.names, batch.columns, strict=True):
-                    columns.update(_from_arrow(name, array, source))
-                lines = range(done + 1, done + len(batch) + 1)
-                done += len(batch)
-                yield Block(source, lines, columns, done / file.metadata.num_rows)
-        except (pa.ArrowException, OSError, OverflowError) as error:
-            raise FileError(f"{source.path} is no Parquet file, or is damaged: {error}") from None
+def read_parquet(source: Source, database: Database) -> Iterator[Piece]:
+    first = 1
+    for batch, done in parquet_batches(source):
+        lines, first = np.arange(len(batch)) + first, first + len(batch)
+        yield Piece(lines, {}, typed_columns(batch, source, database), done)
 
 
-def _from_arrow(name: str, array: Any, source: Source) -> Iterator[tuple[str, Sequence[Cell]]]:
-    import pyarrow as pa
+def typed_columns(batch: pa.RecordBatch, source: Source, database: Database) -> dict[str, pa.Array]:
+    table = pa.table(batch)
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    arrays = {f"c{n}": _readable(column) for n, column in enumerate(table.columns)}
+    try:
+        found = database.run("SELECT to_json(COLUMNS(*))::VARCHAR FROM rows", rows=pa.table(arrays))
+    except duckdb.Error as error:
+        raise FileError(f"{source.path} has a column that cannot be read: {error}") from None
+    return {
+        inner: values
+        for name, column in zip(table.column_names, found.columns, strict=True)
+        for inner, values in spread(name, column.combine_chunks(), source, database)
+    }
 
-    if pa.types.is_struct(array.type):
-        for field, inner in zip(array.type, array.flatten(), strict=True):
-            yield from _from_arrow(f"{name}.{field.name}", inner, source)
+
+def spread(
+    name: str, values: pa.Array, source: Source, database: Database
+) -> Iterator[tuple[str, pa.Array]]:
+    """The columns in one of JSON values."""
+    if name in _AS_TEXT:
+        inner = (
+            "CASE WHEN text ^@ '\"{' AND json_valid(text ->> '$') THEN text ->> '$' ELSE text END"
+        )
+        values = _each(database, inner, values)
+    objects = pc.starts_with(values, "{")
+    if not pc.any(objects).as_py():
+        yield name, values
         return
-    if pa.types.is_float32(array.type):  # through its digits, so that 0.1 stays 0.1
-        array = array.cast(pa.string()).cast(pa.float64())
-    elif pa.types.is_timestamp(array.type):
-        array = array.cast(pa.timestamp(array.type.unit)).cast(pa.string())
-    elif pa.types.is_date(array.type) or pa.types.is_time(array.type):
-        array = array.cast(pa.string())  # Python's own types cannot hold them all
-    values = array.to_pylist()
-    if pa.types.is_map(array.type):
-        values = [dict(pairs or ()) for pairs in values]
-    yield from _spread(name, values, source)
-
-
-def _spread(name: str, values: list[Any], source: Source) -> Iterator[tuple[str, Sequence[Cell]]]:
-    if name in ("context", "features"):
-        values = [_unpack(value) for value in values]
-    types = set(map(type, values))
-    if dict not in types:
-        yield name, values if types <= {str, int, type(None)} else list(map(_cell, values))
-        return
-    if types - {dict, type(None)}:
-        yield name, [None if isinstance(value, dict) else _cell(value) for value in values]
-    rows = [value if isinstance(value, dict) else {} for value in values]
-    keys = dict.fromkeys(key for row in rows for key in row)
+    others, values = pc.if_else(objects, None, values), pc.if_else(objects, values, "{}")
+    if pc.any(pc.not_equal(others, "null")).as_py():
+        yield name, others
+    values = values.fill_null("{}")
+    keys = _each(database, "json_keys(text)", values).flatten().unique().to_pylist()
     if len(keys) > _MOST_KEYS:
         raise FileError(f"{source.path}: over {_MOST_KEYS:,} different keys; use a list for a set")
-    for key in keys:
-        inner = f"{name}.{key}" if name else str(key).strip() or "Unnamed: 0"
-        yield from _spread(inner, [row.get(key) for row in rows], source)
+    pointers = ["/" + key.replace("~", "~0").replace("/", "~1") for key in keys]
+    cells = _each(database, "json_extract(text, ?)::VARCHAR[]", values, pointers) if keys else None
+    for n, key in enumerate(keys):
+        inner = f"{name}.{key}" if name else key.strip() or "Unnamed: 0"
+        yield from spread(inner, pc.list_element(cells, n), source, database)
 
 
-def _unpack(value: object) -> object:
-    """Warehouses keep an object that has no schema as JSON text."""
-    if isinstance(value, str) and value.startswith("{"):
-        try:
-            return from_json(value)
-        except ValueError:
-            pass
-    return value
+def _readable(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_float32(column.type):  # through its digits, so that 0.1 stays 0.1
+        return column.cast(pa.string()).cast(pa.float64())
+    return column.cast(pa.float64()) if pa.types.is_float16(column.type) else column
 
 
-def _cell(value: object) -> Cell:
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, Decimal):
-        value = int(value) if value == value.to_integral_value() else float(value)
-    if value is None or isinstance(value, str | int | float):
-        return value if value == value else None  # NaN is how data frames write a gap
-    if isinstance(value, list):
-        return tuple(str(_cell(item)) for item in value if item is not None)
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+def _each(database: Database, expression: str, texts: pa.Array, *parameters: object) -> pa.Array:
+    query = f"SELECT {expression} FROM cells"
+    return database.run(query, *parameters, cells=pa.table({"text": texts}))[0].combine_chunks()

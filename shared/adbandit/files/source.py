@@ -1,79 +1,208 @@
-"""What every format's reader shares: opening a file, and the blocks of cells that it yields."""
+"""From paths to the files that hold rows: folders, archives, compression, formats and encodings."""
 
+import bz2
+import csv
 import gzip
+import io
+import lzma
+import re
+import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import IO, NamedTuple, TypeAlias, cast
+from typing import IO, Any, NamedTuple
+from urllib.parse import unquote
 
-from adbandit.config.text import as_text
+import pyarrow as pa
+from python_calamine import CalamineError, CalamineWorkbook
+
+from adbandit.arrays import Ints
+from adbandit.config.text import encoding_of
 from adbandit.errors import AdbanditError
+from adbandit.files.database import Database
+from adbandit.files.options import FileOptions
 
-BLOCK_ROWS = 5_000
-
-Cell: TypeAlias = str | int | float | tuple[str, ...] | None
-"""Hashable, so that each distinct cell of a block is examined once. Booleans are their text."""
+FORMATS = ("csv", "tsv", "jsonl", "parquet", "criteo")
+_PIECE, _SAMPLE = 2**23, 2**16  # bytes
+_COMPRESSIONS: dict[bytes, Callable[[Any], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh\d1AY&SY": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+    rb"\x28\xb5\x2f\xfd": lambda file: io.BufferedReader(pa.CompressedInputStream(file, "zstd")),
+}
+_VOWPAL = re.compile(r"(?:shared|[-+\d.:]+)(?: [^|,;\t\n]*)? '?\w*\|(?:\w| [^|\n]*(?:\w:[-\d]|\n))")
 
 
 class FileError(AdbanditError, ValueError):
     """A click file cannot be read, or could be read in more than one way."""
 
 
-class Source(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Source:
     path: Path
-    format: str
+    open: Callable[[], IO[bytes]]
+    partitions: Mapping[str, str] = field(default_factory=dict)
+    """From folders named `column=value`."""
+    format: str = ""
+    encoding: str = "utf-8"
+    note: str = ""
+    """A guess that the user should know of."""
 
     @property
     def typed(self) -> bool:
-        """Whether the format itself tells 7 from "7"."""
         return self.format in ("jsonl", "parquet")
 
     def at(self, line: int, column: str | None = None) -> str:
         place = f"{self.path}, {'row' if self.format == 'parquet' else 'line'} {line}"
         return place if column is None else f"{place}, column {column!r}"
 
+    @contextmanager
+    def data(self) -> Iterator[IO[bytes]]:
+        """Decompressed."""
+        with self.open() as file:
+            with self.open() as again:
+                head = again.read(10)
+            unpack = next((f for magic, f in _COMPRESSIONS.items() if re.match(magic, head)), None)
+            try:
+                yield unpack(file) if unpack else file
+            except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+                if getattr(error, "errno", None):  # of the disk, not of the data
+                    raise
+                cause = f"the compressed data is damaged or cut short ({error})"
+                raise FileError(f"{self.path}: {cause}") from None
 
-class Block(NamedTuple):
-    """Consecutive rows of one file, by column."""
+    def texts(self) -> Iterator[str]:
+        """Pieces of whole lines. Files joined with `cat` keep their byte-order marks."""
+        with self.data() as data, io.TextIOWrapper(data, self.encoding) as text:
+            try:
+                while piece := text.read(_PIECE) + text.readline():
+                    yield piece.replace("\ufeff", "") + "\n" * (piece[-1] != "\n")
+            except UnicodeError as error:
+                cause = f"is not {self.encoding} throughout ({error}); give its --encoding"
+                raise FileError(f"{self.path} {cause}, or save it as UTF-8") from None
 
-    source: Source
-    lines: Sequence[int]
-    columns: Mapping[str, Sequence[Cell]]
+
+class Piece(NamedTuple):
+    """Consecutive rows of one file."""
+
+    lines: Ints
+    texts: dict[str, pa.Array]
+    """Columns as a text file has them."""
+    typed: dict[str, pa.Array]
+    """Columns of JSON values, which tell 7 from "7"."""
     done: float
     """The share of the file that has been read."""
 
-    def cells(self, name: str) -> Sequence[Cell]:
-        return self.columns.get(name) or [None] * len(self.lines)
 
-    def at(self, name: str, cell: Cell) -> str:
-        """Where `cell` first appears in a column."""
-        return self.source.at(self.lines[self.cells(name).index(cell)], name)
-
-
-class Stream(NamedTuple):
-    data: IO[bytes]
-    """Decompressed."""
-    disk: IO[bytes]
-    size: int
-
-    def done(self) -> float:
-        return self.disk.tell() / self.size
-
-    def text(self) -> IO[str]:
-        return as_text(self.data)
+def find_sources(paths: Sequence[Path], options: FileOptions, database: Database) -> list[Source]:
+    if options.format is not None and options.format.lower() not in FORMATS:
+        raise FileError(f"--format is one of {', '.join(FORMATS)}, not {options.format!r}")
+    try:
+        "".encode(options.encoding or "utf-8")
+    except LookupError:
+        raise FileError(f"--encoding: {options.encoding!r} is unknown; try cp1251") from None
+    found = (one for path in paths for file in _files(path) for one in _unpacked(file, database))
+    return [_recognised(source, options) for source in found]
 
 
-@contextmanager
-def open_stream(path: Path) -> Iterator[Stream]:
+def _files(path: Path) -> Iterator[Source]:
     if not path.exists():
         raise FileError(f"{path}: no such file")
-    if not path.is_file():
-        what = "a folder; name the files in it" if path.is_dir() else "a pipe; save it to a file"
-        raise FileError(f"{path} is {what}")
-    with path.open("rb") as disk:
-        data = cast(IO[bytes], gzip.open(disk)) if disk.peek(2)[:2] == b"\x1f\x8b" else disk  # noqa: SIM115
-        try:
-            yield Stream(data, disk, max(path.stat().st_size, 1))
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise FileError(f"{path}: the gzip data is damaged or cut short ({error})") from None
+    if not path.is_file() and not path.is_dir():
+        raise FileError(f"{path} is a pipe; save it to a file")
+    inside = [p for p in path.rglob("*") if p.is_file() and p.stat().st_size]
+    names = _data_files([str(file.relative_to(path)) for file in inside])
+    if path.is_dir() and not names:
+        raise FileError(f"{path} is a folder with no files in it")
+    for file in [path / name for name in names] or [path]:
+        yield Source(file, partial(file.open, "rb"), _partitions(file))
+
+
+def _data_files(names: list[str]) -> list[str]:
+    """In natural order, without the likes of `_SUCCESS`, `.DS_Store` and `README`."""
+    extra = re.compile(r"(?i)(?:^|/)(?:[._~][^=/]*(?:/|$)|readme|licen[sc]e)|/$")
+    kept = (name for name in names if not extra.search(name))
+    return sorted(kept, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
+
+
+def _partitions(file: Path) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for folder in file.parents:
+        name, _, value = folder.name.partition("=")
+        if not name or name == folder.name:
+            break
+        found = {unquote(name): unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "")} | found
+    return found
+
+
+def _unpacked(source: Source, database: Database) -> Iterator[Source]:
+    with source.open() as file:
+        magic = file.read(4)
+    try:
+        if magic == b"PK\x03\x04":
+            names = zipfile.ZipFile(source.path).namelist()
+            if not {"xl/workbook.xml", "content.xml"} & set(names):
+                for name in _data_files(names):
+                    member = zipfile.Path(source.path, name)
+                    yield Source(source.path / name, partial(member.open, "rb"), source.partitions)
+                return
+        yield _sheet(source, database) if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") else source
+    except (zipfile.BadZipFile, CalamineError) as error:
+        raise FileError(f"{source.path} is a damaged zip archive or spreadsheet: {error}") from None
+
+
+def _sheet(source: Source, database: Database) -> Source:
+    with source.open() as file, (path := database.scratch()).open("w", encoding="utf-8") as out:
+        book = CalamineWorkbook.from_filelike(file)
+        sheets = [sheet for sheet in map(book.get_sheet_by_name, book.sheet_names) if sheet.height]
+        for row in sheets[0].to_python(skip_empty_area=False) if sheets else ():
+            whole = (int(c) if isinstance(c, float) and c % 1 == 0 and c < 1e15 else c for c in row)
+            csv.writer(out, lineterminator="\n").writerow(whole)
+    note = f"only the first sheet is read, {sheets[0].name!r}" if len(sheets) > 1 else ""
+    return replace(source, open=partial(path.open, "rb"), format="csv", note=note)
+
+
+def _recognised(source: Source, options: FileOptions) -> Source:
+    """By content, since names lie."""
+    if source.format:
+        return source
+    given = (options.format or "").lower()
+    with source.data() as data:
+        head = data.read(4096)
+        if given == "parquet" or (not given and head.startswith(b"PAR1")):
+            return replace(source, format="parquet")
+        sample = head if options.encoding or b"\0" in head else _beyond_ascii(head, data)
+    if not (encoding := options.encoding or encoding_of(sample)):
+        raise FileError(f"{source.path} is binary, or its encoding must be given with --encoding")
+    start, note = head.decode(encoding, "ignore").lstrip("\ufeff \t\r\n"), ""
+    if encoding == "cp1252" and not options.encoding:
+        words = re.findall(r"[^\s,;]*[^\0-\x7f][^\s,;]*", sample[:1000].decode(encoding, "ignore"))
+        note = (
+            f"read as Windows-1252, as in {' '.join(words[:3])[:60]!r}; --encoding says otherwise"
+        )
+    if re.match(r"\[\s*\{", start):
+        raise FileError(
+            f"{source.path} is a JSON array; write an object a line, as `jq -c '.[]'` does"
+        )
+    if start.count("\0") > 4:
+        raise FileError(f"{source.path} is binary, and not CSV, TSV, JSON Lines or Parquet")
+    if not given and _VOWPAL.match(start):
+        raise FileError(
+            f"{source.path} is in Vowpal Wabbit's format; give a table with named columns"
+        )
+    named = {".jsonl", ".ndjson"} & {suffix.lower() for suffix in source.path.suffixes[-2:]}
+    found = given or ("jsonl" if named or start.startswith("{") else "csv")
+    return replace(source, format=found, encoding=encoding, note=note)
+
+
+def _beyond_ascii(piece: bytes, rest: IO[bytes]) -> bytes:
+    """The first lines that say anything about the encoding. They can lie gigabytes in."""
+    sample = b""
+    while len(sample) < _SAMPLE and (piece := piece + rest.read(_PIECE) + rest.readline()):
+        if not piece.isascii():
+            sample += b"\n".join([line for line in piece.splitlines() if not line.isascii()][:1000])
+        piece = b""
+    return sample

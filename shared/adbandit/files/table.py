@@ -1,4 +1,4 @@
-"""One or more files of any format as one table, examined in a first pass over every row."""
+"""One or more files of any format as one table. They are read once, and kept on disk in blocks."""
 
 import difflib
 import re
@@ -7,110 +7,60 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from adbandit.config import Settings
 from adbandit.config.text import fold
-from adbandit.files.cells import Shape
-from adbandit.files.delimited import CRITEO, Layout, find_layout, read_delimited, repeated
+from adbandit.files import labelled
+from adbandit.files.blocks import Block, Stored
+from adbandit.files.cells import Shape, examine
+from adbandit.files.database import Database
+from adbandit.files.delimited import Delimited
+from adbandit.files.header import CRITEO, Layout, find_layout, repeated
 from adbandit.files.options import FileOptions
 from adbandit.files.profile import Profile
-from adbandit.files.records import read_json_lines, read_parquet
-from adbandit.files.source import Block, Cell, FileError, Source, open_stream
+from adbandit.files.records import read_json_lines, read_parquet, spread, typed_columns
+from adbandit.files.source import FileError, Piece, Source, find_sources
 
 Progress: TypeAlias = Callable[[float], None]
 """Is told the share of a pass that is done, from 0 to 1."""
 
-FORMATS = ("csv", "tsv", "jsonl", "parquet", "criteo")
-_FOREIGN = {
-    b"PK\x03\x04": "a zip archive or a spreadsheet; unpack it, or save it as CSV",
-    b"\xd0\xcf\x11\xe0": "a spreadsheet; save it as CSV",
-    b"BZh9": "compressed with bzip2; unpack it, or use gzip",
-    b"\xfd7zX": "compressed with xz; unpack it, or use gzip",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it, or use gzip",
-}
-
 
 class Table:
     def __init__(
-        self, paths: Sequence[Path], options: FileOptions, progress: Progress | None = None
+        self,
+        paths: Sequence[Path],
+        options: FileOptions,
+        database: Database,
+        settings: Settings | None = None,
+        progress: Progress | None = None,
     ) -> None:
-        self.sources = [Source(path, _format_of(path, options.format)) for path in paths]
+        """`settings` say how the events of an export are joined."""
+        self.database, self._options, self.path = database, options, paths[0]
+        self.sources = find_sources(paths, options, database)
         self.columns: dict[str, Profile] = {}
         """By folded name, in the order of the file."""
-        self.rows = 0
-        self.warnings = [
-            f"{path} is given {count} times, and its rows count each time"
-            for path, count in Counter(path.resolve() for path in paths).items()
-            if count > 1
-        ]
-        self._layouts: dict[Source, Layout] = {}
-        for source in self.sources:
-            if not source.typed:
-                self._layouts[source] = self._layout(source, options)
-        self._scan(progress)
+        self.rows, self.ours = 0, False
+        """`ours`: it was written by `adbandit export`."""
+        self.warnings = [f"{one.path}: {one.note}" for one in self.sources if one.note][:3]
+        given = Counter(source.path.resolve() for source in self.sources)
+        self.warnings += [f"{path} is given {n} times" for path, n in given.items() if n > 1]
+        self._blocks: list[Stored] = []
+        self._first_layout: Layout | None = None
+        self._decimals: dict[Source, str] = {}
+        self._read_all(settings, progress or (lambda _: None))
         if not self.rows or not self.columns:
             raise FileError(f"{', '.join(map(str, paths))}: no rows of data")
+        self._settle()
 
-    def _layout(self, source: Source, options: FileOptions) -> Layout:
-        layout = find_layout(source, options.columns, filter(None, [options.label, options.ad_id]))
-        for line, cells in layout.titles:
-            title = " ".join(filter(None, cells))[:60]
-            self.warnings.append(f"{source.at(line)}: skipped as a title: {title!r}")
-        if layout.header and options.columns and not self._same(layout.names, options.columns):
-            raise FileError(f"--columns is for files without a header, and {source.path} has one")
-        ignored = set(map(fold, options.ignore))
-        if twice := repeated(name for name in options.columns if fold(name) not in ignored):
-            raise FileError(f"--columns gives the name {twice!r} to several columns")
-        first = next(iter(self._layouts.values()), layout)
-        if layout.header is None and len(layout.names) == len(first.names):
-            return layout._replace(names=first.names)  # a later part of a file that was split
-        return layout
+    def blocks(self) -> Iterator[Block]:
+        return (stored.load() for stored in self._blocks)
 
-    @staticmethod
-    def _same(names: Sequence[str], others: Sequence[str]) -> bool:
-        return list(map(fold, names)) == list(map(fold, others))
-
-    def _scan(self, progress: Progress | None) -> None:
-        had: dict[Source, set[str]] = {}
-        for block in self.blocks(progress):
-            had.setdefault(block.source, set()).update(block.columns)
-            for name in block.columns:
-                if fold(name) not in self.columns:
-                    self.columns[fold(name)] = column = Profile(name)
-                    if self.rows:  # the rows before it lack it
-                        column.add(Block(self.sources[0], [1], {}, 0))
-            for column in self.columns.values():
-                column.add(block)
-            self.rows += len(block.lines)
-        for source, names in had.items():
-            absent = [c.name for c in self.columns.values() if c.name not in names]
-            if absent := [name for name in absent if not name.startswith("Unnamed: ")]:
-                self.warnings.append(f"{source.path} lacks {', '.join(absent)}: read as missing")
-
-    def blocks(self, progress: Progress | None = None) -> Iterator[Block]:
-        sizes = [source.path.stat().st_size for source in self.sources]
-        for n, source in enumerate(self.sources):
-            for block in self._read(source):
-                yield self._respell(block)
-                if progress:
-                    progress((sum(sizes[:n]) + block.done * sizes[n]) / sum(sizes))
-
-    def _read(self, source: Source) -> Iterator[Block]:
-        if source.format == "parquet":
-            return read_parquet(source)
-        if source.format == "jsonl":
-            return read_json_lines(source)
-        return read_delimited(source, self._layouts[source])
-
-    def _respell(self, block: Block) -> Block:
-        """Each column keeps the spelling that it was first seen in."""
-        spelt = {key: column.name for key, column in self.columns.items()}
-        columns: dict[str, Sequence[Cell]] = {}
-        for found, cells in block.columns.items():
-            name = spelt.setdefault(fold(found), found)
-            if name in columns:
-                pairs = zip(columns[name], cells, strict=True)
-                cells = [old if new is None else new for old, new in pairs]
-            columns[name] = cells
-        return block._replace(columns=columns)
+    def at(self, row: int, column: str | None = None) -> str:
+        block = next(one for one in reversed(self._blocks) if one.first <= row).load()
+        return block.at(row - block.first, column)
 
     def get(self, name: str) -> Profile | None:
         """A column by its name, by its name within a request, or by its number."""
@@ -127,27 +77,22 @@ class Table:
             return column
         close = difflib.get_close_matches(fold(name), self.columns, 1, 0.75)
         hint = f"did you mean {self.columns[close[0]].name!r}?" if close else self.listing()
-        raise FileError(f"{flag}: {self.sources[0].path} has no column {name!r}; {hint}")
+        raise FileError(f"{flag}: {self.path} has no column {name!r}; {hint}")
 
     def listing(self) -> str:
         names = [column.name for column in self.columns.values()]
         shown = names if len(names) <= 20 else [*names[:16], "...", *names[-3:]]
         return f"the columns, numbered 0 to {len(names) - 1}, are {', '.join(shown)}"
 
-    def settle(self, categorical: Sequence[Profile]) -> None:
-        criteo = CRITEO[14:] if self.sources[0].format == "criteo" else ()
-        for column in self.columns.values():
-            column.settle(column in categorical or column.name in criteo)
-
-    def settle_decimals(self, column: Profile, decimal: str | None) -> None:
+    def settle_decimals(self, column: Profile) -> None:
         """Is 1,234 a thousand? Ask the rest of its column, then the rest of its file."""
         numbers = [other for other in self.columns.values() if other.kind == "number"]
         for (source, shape), seen in column.first.items():
             if shape is not Shape.EITHER or column.kind != "number":
                 continue
-            marks = {decimal} if decimal else _marks([column], source) or _marks(numbers, source)
-            usual = "," if self._layouts[source].separator == ";" else "."
-            if not marks and usual in str(seen.cell):
+            given, usual = self._options.decimal, self._decimals.get(source, ".")
+            marks = {given} if given else _marks([column], source) or _marks(numbers, source)
+            if not marks and usual in seen.cell:
                 marks = {usual}
                 if usual == ",":
                     cause = f"{seen.cell!r} is read as a fraction; --decimal . says otherwise"
@@ -159,28 +104,101 @@ class Table:
                 )
             column.decimal[source] = marks.pop()
 
+    def _read_all(self, settings: Settings | None, progress: Progress) -> None:
+        raw = [one for one in self.sources if labelled.is_raw_export(one)]
+        files = [one for one in self.sources if one not in raw[1:]]
+        had: dict[Source, set[str]] = {}
+        for n, source in enumerate(files):
+            pieces = self._joined(raw, settings) if source in raw else self._pieces(source)
+            for piece in pieces:
+                if len(piece.lines):
+                    had.setdefault(source, set()).update(self._add(piece, source))
+                progress((n + piece.done) / len(files))
+        lacking = []
+        for source, keys in had.items():
+            absent = [column.name for key, column in self.columns.items() if key not in keys]
+            if absent := [name for name in absent if not name.startswith("Unnamed: ")]:
+                lacking.append(f"{source.path} lacks {', '.join(absent)}: read as missing")
+        self.warnings += [] if self.ours else lacking[:5]
+
+    def _joined(self, exports: list[Source], settings: Settings | None) -> Iterator[Piece]:
+        first = 1
+        for batch in labelled.from_exports(exports, self.database, settings):
+            lines, first = np.arange(len(batch)) + first, first + len(batch)
+            yield Piece(lines, {}, typed_columns(batch, exports[0], self.database), 1)
+
+    def _pieces(self, source: Source) -> Iterator[Piece]:
+        if source.typed:
+            read = read_parquet if source.format == "parquet" else read_json_lines
+            return read(source, self.database)
+        options, file = self._options, Delimited(source, self.database, self._options.ids_only)
+        layout, self._decimals[source] = find_layout(file.head, source, options), file.decimal
+        for title in layout.titles:
+            text = " ".join(title.filled)[:60]
+            self.warnings.append(f"{source.at(title.line)}: skipped as a title: {text!r}")
+        named = list(map(fold, options.columns))
+        if layout.header and named and list(map(fold, layout.names)) != named:
+            raise FileError(f"--columns is for files without a header, and {source.path} has one")
+        if twice := repeated(name for name in named if name not in map(fold, options.ignore)):
+            raise FileError(f"--columns gives the name {twice!r} to several columns")
+        first = self._first_layout = self._first_layout or layout
+        if layout.header is None and len(layout.names) == len(first.names):
+            layout = layout._replace(names=first.names)  # a later part of a file that was split
+        return file.pieces(layout)
+
+    def _add(self, piece: Piece, source: Source) -> Sequence[str]:
+        """Returns the keys of its columns."""
+        database, size, texts, typed = self.database, len(piece.lines), piece.texts, piece.typed
+        names = [*texts, *typed]
+        if labelled.is_labelled(names):
+            self.ours = True
+            if "ad_id" in texts:
+                typed["ad_id"] = labelled.unescaped(texts.pop("ad_id"), database)
+        for name in ("context", "features"):
+            if name in texts and _holds_objects(texts[name], database):
+                typed |= spread(name, texts.pop(name), source, database)
+        for name, value in source.partitions.items():
+            if fold(name) not in map(fold, names):
+                texts[name] = pa.repeat(value, size)
+        merged: dict[str, tuple[str, pa.Array, bool]] = {}
+        for name, array in (*texts.items(), *typed.items()):
+            if (key := fold(name)) in merged:  # JSON keys that are spelt in two ways
+                name, array = merged[key][0], pc.coalesce(array, merged[key][1])
+            merged[key] = name, array, name in typed
+        found = {}
+        for is_typed in (False, True):
+            keys = [key for key, (*_, one) in merged.items() if one == is_typed]
+            found |= zip(
+                keys, examine(database, [merged[key][1] for key in keys], is_typed), strict=True
+            )
+        block = Block(source, self.rows, piece.lines, found)
+        for key in [*(key for key in map(fold, names) if key in merged), *merged]:
+            if key not in self.columns:
+                self.columns[key] = column = Profile(merged[key][0])
+                column.lacked_by(self.rows, self.sources[0])
+        for column in self.columns.values():
+            column.add(block)
+        self._blocks.append(block.store(database.scratch()))
+        self.rows += size
+        return list(merged)
+
+    def _settle(self) -> None:
+        options, criteo = self._options, CRITEO[14:] * (self.sources[0].format == "criteo")
+        known = {fold(name) for name in (*options.known_categorical, *criteo)}
+        coded, sets = (
+            [self.get(name) for name in names] for names in (options.categorical, options.sets)
+        )
+        for column in self.columns.values():
+            column.settle(
+                column in coded or fold(column.feature) in known, column in sets, self.ours
+            )
+
+
+def _holds_objects(texts: pa.Array, database: Database) -> bool:
+    query = """SELECT bool_and(text ^@ '{' AND json_valid(text)) FROM cells WHERE text <> ''"""
+    return bool(database.run(query, cells=pa.table({"text": texts}))[0][0].as_py())
+
 
 def _marks(columns: Sequence[Profile], source: Source) -> set[str]:
     shapes = {".": Shape.POINT, ",": Shape.COMMA}
     return {mark for mark in shapes for c in columns if (source, shapes[mark]) in c.first}
-
-
-def _format_of(path: Path, given: str | None) -> str:
-    """By content, since names lie."""
-    if given is not None and given.lower() not in FORMATS:
-        raise FileError(f"--format is one of {', '.join(FORMATS)}, not {given!r}")
-    with open_stream(path) as stream:
-        magic = stream.data.read(4)
-        if magic in _FOREIGN:
-            raise FileError(f"{path} is {_FOREIGN[magic]}")
-        if given or magic == b"PAR1":
-            return (given or "parquet").lower()
-        stream.data.seek(0)
-        with stream.text() as text:
-            start = text.read(4096).lstrip()
-    if re.match(r"\[\s*\{", start):
-        raise FileError(f"{path} is a JSON array; write one object a line, as `jq -c '.[]'` does")
-    if start.count("\0") > 4:
-        raise FileError(f"{path} is binary, and not CSV, TSV, JSON Lines or Parquet")
-    named = {".jsonl", ".ndjson"} & {suffix.lower() for suffix in path.suffixes[-2:]}
-    return "jsonl" if named or start.startswith("{") else "csv"

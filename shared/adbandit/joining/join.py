@@ -61,10 +61,13 @@ class _Rows(NamedTuple):
 
 
 class Join:
-    """Yields the traffic of all arms. That of the `sources` is marked as to be learnt."""
+    """Yields the traffic of all arms. That of the `sources`, or all, is to be learnt."""
 
-    def __init__(self, settings: Settings, sources: Iterable[str], folder: Path | None) -> None:
-        self._settings, self._sources, self._folder = settings, frozenset(sources), folder
+    def __init__(
+        self, settings: Settings, sources: Iterable[str] | None, folder: Path | None
+    ) -> None:
+        self._settings, self._folder = settings, folder
+        self._sources = None if sources is None else frozenset(sources)
         self._length = settings.trainer.click_window
         self._window, self._delay = Window(folder), Delay(self._length)
         self.clock = Clock(self._length)

@@ -91,7 +91,7 @@ class Parsed:
 
 
 def impressions(
-    decisions: Sequence[DecisionEvent], times: Floats, sources: frozenset[str]
+    decisions: Sequence[DecisionEvent], times: Floats, sources: frozenset[str] | None
 ) -> tuple[Outcomes, Ints]:
     """A row for each ad, with no counts yet; and the decision that each row is from."""
     owners = np.arange(len(decisions)).repeat([len(one.ads) for one in decisions])
@@ -112,6 +112,7 @@ def impressions(
         key=np.fromiter(map(impression_key, request_ids, ad_ids), np.int64, len(ads)),
         request_id=request_ids,
         ad_id=ad_ids,
+        user_id=of_decision("user_id"),
         user=shared((user_hash(one.user_id, one.request_id) for one in decisions), np.uint64),
         time=times[owners],
         arm=of_decision("arm"),
@@ -126,7 +127,8 @@ def impressions(
         context=shared(bytes(one.context) for one in decisions),
         ad=np.fromiter([bytes(ad.features) for ad in ads], object, len(ads)),
         offers=of_decision("candidates"),
-        learnt=shared((one.arm in sources for one in decisions), bool) & ~randomized,
+        learnt=shared((sources is None or one.arm in sources for one in decisions), bool)
+        & ~randomized,
         trusted=np.ones(len(ads), bool),
         **dict.fromkeys(COUNTS, np.zeros(len(ads))),
     )

@@ -1,6 +1,7 @@
 """`wide-deep` and the paper's `hybrid`: both parts trained together by gradient descent."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from adbandit.snapshot import START_LOGIT, DeepWeights, WideWeights
 
 _WIDE_RATE = 3.0  # over the embeddings' rate
 _SMALLEST_BATCH, _LARGEST_BATCH = 64, 256
+_DRAWS = 100_000  # from a file of counts
 
 
 class WideDeepModel:
@@ -32,6 +34,15 @@ class WideDeepModel:
         self._descend(rows, fake_negative_loss)
 
     def learn_final(self, rows: Rows, epoch: int, total: int) -> None:
+        if (exposure := rows.exposures.sum(dtype=float)) > len(rows):
+            # A row of counts would be one huge step, so its impressions are drawn one by one.
+            draws = int(min(exposure, max(_DRAWS * len(rows) / total, 4 * len(rows))))
+            rows = rows.take(
+                self._rng.choice(len(rows), draws, p=rows.exposures.astype(float) / exposure)
+            )
+            rows = replace(
+                rows, exposures=np.ones(draws, np.float32), clicks=rows.clicks / rows.exposures
+            )
         self._descend(rows, log_loss)
 
     def settle(self, thoroughly: bool = False) -> None:

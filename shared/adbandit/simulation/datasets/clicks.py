@@ -38,9 +38,12 @@ class TruthSpec(ClickFileSpec):
 def open_clicks(data: Path, options: FileOptions) -> ClickLog:
     """Every run opens the file, so its warnings are left for the command to give once."""
     try:
-        return ClickLog([data], options)
+        log = ClickLog([data], options)
     except FileError as error:
         raise FileError(with_keys(str(error))) from None
+    if log.rows != log.length:
+        raise FileError(f"{data} has rows of counts, and a world needs a row for each impression")
+    return log
 
 
 def with_keys(message: str) -> str:

@@ -2,6 +2,7 @@
 
 import csv
 import html
+import io
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from adbandit.arrays import Ints
-from adbandit.config.text import as_text
+from adbandit.config.text import read_text
 from adbandit.errors import ConfigError
 from adbandit.schema import Value
 
@@ -69,9 +70,8 @@ def _ads16(files: list[Path]) -> Ratings:
 
 
 def _rows(path: Path) -> list[list[str]]:
-    with path.open("rb") as file, as_text(file) as text:
-        reader = csv.reader(text, delimiter=";")
-        rows = [[html.unescape(cell).strip() for cell in row] for row in reader if any(row)]
+    reader = csv.reader(io.StringIO(read_text(path)), delimiter=";")
+    rows = [[html.unescape(cell).strip() for cell in row] for row in reader if any(row)]
     if len(rows) < 2:
         raise ConfigError(f"{path} should have a header and at least one row")
     return rows

@@ -1,0 +1,60 @@
+"""DuckDB, with a temporary folder for what does not fit in memory.
+
+Users' names, paths and cells reach it as parameters or as data, never as SQL.
+"""
+
+import shutil
+import tempfile
+import weakref
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+_SETTINGS: dict[str, Any] = {
+    "memory_limit": "600MB",
+    "threads": 1,  # more would cost more CPU time in all, and learning takes one anyway
+    "autoinstall_known_extensions": False,
+}
+
+
+class Database:
+    def __init__(self) -> None:
+        self._folder, self._numbers = Path(tempfile.mkdtemp(prefix="adbandit-")), count()
+        weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+        self._root = duckdb.connect(config=_SETTINGS | {"temp_directory": str(self.scratch())})
+        self._root.sql("SET GLOBAL TimeZone = 'UTC'")
+        self._shared = self._cursor()
+
+    def scratch(self) -> Path:
+        """A new path, which lasts as long as this does."""
+        return self._folder / str(next(self._numbers))
+
+    def run(self, sql: str, *parameters: object, **tables: object) -> pa.Table:
+        """Each keyword names Arrow data for the query. A statement with no result gives None."""
+        for name, table in tables.items():
+            self._shared.register(name, table)
+        try:
+            result = self._shared.sql(sql, params=parameters or None)
+            return None if result is None else result.to_arrow_table()
+        finally:
+            for name in tables:
+                self._shared.unregister(name)
+
+    def one(self, sql: str) -> tuple[Any, ...]:
+        """The first row."""
+        return next(iter(self._shared.sql(sql).limit(1).fetchall()), ())
+
+    def open(self, **tables: object) -> duckdb.DuckDBPyConnection:
+        """For a result that is read bit by bit, beside other queries."""
+        cursor = self._cursor()
+        for name, table in tables.items():
+            cursor.register(name, table)
+        return cursor
+
+    def _cursor(self) -> duckdb.DuckDBPyConnection:
+        cursor = self._root.cursor()
+        cursor.sql("SET enable_progress_bar = false")
+        return cursor

@@ -1,0 +1,107 @@
+"""When each row happened, and so the order in which rows are learnt."""
+
+import numpy as np
+import pyarrow as pa
+
+from adbandit.files.blocks import Block
+from adbandit.files.cells import WEEKDAY, Shape
+from adbandit.files.database import Database
+from adbandit.files.profile import Profile
+from adbandit.files.source import FileError
+from adbandit.files.table import Table
+
+_CLOCKS = ("", " %H %M", " %H %M %S", " %I %M %p", " %I %M %S %p")
+_WORDY = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
+_FEWEST_CHANGES = 8
+
+
+def _parsed(numeric: str) -> str:
+    formats = [date + clock for date in (numeric, *_WORDY) for clock in _CLOCKS]
+    return f"""CASE WHEN regexp_matches(text, '^\\d{{4}}[-/]')
+        THEN epoch(try_cast(text AS TIMESTAMPTZ)) ELSE epoch(try_strptime(plain, {formats})) END"""
+
+
+# `plain` has no weekday, marks, zone or fraction of a second.
+_SECONDS = f"""SELECT {_parsed("%d %m %Y")}, {_parsed("%m %d %Y")} FROM (
+    SELECT text, trim(regexp_replace(regexp_replace(
+        regexp_replace(replace(lower(text), 'sept ', 'sep '), '^{WEEKDAY}', ''),
+        '(\\d:\\d\\d(?::\\d\\d)?)(?:\\.\\d+)? ?([ap]m)?.*', '\\1 \\2'),
+        '[-./,: ]+', ' ', 'g')) AS plain
+    FROM cells)"""
+
+
+class Times:
+    def __init__(self, table: Table, column: Profile | None, asked: bool) -> None:
+        self._table, self._database, self._column, self._asked = (
+            table,
+            table.database,
+            column,
+            asked,
+        )
+        self._note = ""
+
+    def of(self, block: Block) -> list[pa.Array]:
+        """Each row's time, reading 01/02/2026 with the day first and with the month first."""
+        if self._column is None:
+            return [pa.nulls(len(block.lines))] * 2
+        cells = block.cells(self._column.name)
+        if not self._column.count(Shape.TIME):  # in any unit, as only their order matters
+            return [pa.array(cells.numbers(self._database), from_pandas=True)] * 2
+        found = self._database.run(_SECONDS, cells=cells.table())
+        return [column.take(cells.codes) for column in found.columns]
+
+    def choose(self) -> str:
+        """Which of the two, in `rows`: the one that reads more cells, or else spans less time."""
+        if self._column is None:
+            return "time"
+        day, month = (
+            self._database.one(f"""SELECT count(*) - count({name}),
+                coalesce(max({name}) - min({name}), 0),
+                min(n) FILTER ({name} IS NULL), count(*) FROM rows WHERE shown > 0""")
+            for name in ("time", "other_time")
+        )
+        unread, _, first, rows = min(day, month, key=lambda found: found[:2])
+        if day[0] == month[0] and day[1] != month[1]:
+            self._note = f", with the {'day' if day[1] < month[1] else 'month'} first"
+        if unread and self._asked:
+            raise FileError(f"{self._table.at(first, self._column.name)}: this is no date or time")
+        if unread > 0.01 * rows:
+            cause = f"{unread:,} such cells are no times, so the rows are not put in their order"
+            self._table.warnings.append(f"{self._table.at(first, self._column.name)}: {cause}")
+            self._column = None
+            return "NULL::DOUBLE"
+        return "time" if day[:2] <= month[:2] else "other_time"
+
+    def order(self, counts: bool) -> tuple[bool, str]:
+        """Whether the impressions must be sorted, and what to tell the user."""
+        backwards, by_label = _examine(self._database, counts)
+        if self._column:
+            found = f"by {self._column.name}{self._note}"
+            return backwards or by_label, found + (
+                "; the rows were sorted" if backwards or by_label else ", as in the file"
+            )
+        if by_label:
+            return True, "shuffled, as the file's order follows the label and it has no time"
+        return False, "as in the file, which has no time (--time)"
+
+
+def _examine(database: Database, counts: bool) -> tuple[bool, bool]:
+    """Whether time ever runs backwards, and whether the order follows the label."""
+    rises, falls, rows, clicked, ties = np.zeros(2), np.zeros(2), 0, 0.0, 0
+    last, backwards, connection = np.zeros((3, 0)), False, database.open()
+    query = "SELECT time, clicks, clicks / shown FROM impressions"
+    for batch in connection.sql(query).to_arrow_reader(2**18):
+        values = np.hstack([last, [column.to_numpy(False) for column in batch.columns]])
+        steps, last = np.diff(values), values[:, -1:]
+        backwards |= bool((steps[0] < 0).any())
+        ties += int(np.count_nonzero(~(steps[0] > 0)))
+        rises, falls = rises + (steps[1:] > 0).sum(axis=1), falls + (steps[1:] < 0).sum(axis=1)
+        rows, clicked = rows + len(batch), clicked + batch[1].to_numpy().sum()
+    if not ties:
+        return backwards, False
+    if counts:
+        return backwards, bool(
+            (np.maximum(rises, falls) > _FEWEST_CHANGES + 9 * np.minimum(rises, falls)).any()
+        )
+    expected = 2 * clicked * (1 - clicked / rows)  # changes between neighbours, in a random order
+    return backwards, rises[0] + falls[0] + _FEWEST_CHANGES < expected / 2

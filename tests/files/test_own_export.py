@@ -1,0 +1,84 @@
+"""Training on an export teaches what the log taught."""
+
+import csv
+import json
+from contextlib import closing
+
+import pytest
+from typer.testing import CliRunner
+
+from adbandit.events import Message
+from adbandit.files.log import ClickLog
+from adbandit.stores import open_log
+from adbandit_services.cli import app
+from tests.support.click_files import examples
+from tests.support.experiment import Experiment
+
+RATES = {"=1+1": 0.3, "'007": 0.1, "12.0": 0.2}
+REQUEST = {
+    "k": 2,
+    "user_id": "@home",
+    "context": {"site_id": 7, "day": "2026-03-01", "tags": ["a", 2]},
+    "candidates": [{"id": ad, "features": {"size": n + 0.5}} for n, ad in enumerate(RATES)],
+}
+
+
+@pytest.fixture(scope="module")
+def logged(tmp_path_factory):
+    """With late clicks, a spell without feedback, and clicks still to come."""
+    folder = tmp_path_factory.mktemp("own")
+    test = Experiment(data_dir=folder, trainer={"click_window": 60})
+    (folder / "adbandit.toml").write_text(f'data_dir = "{folder}"\ntrainer.click_window = 60')
+    for count, send in [(1000, None), (1000, lambda _: None), (1500, None)]:
+        test.play(
+            count,
+            RATES,
+            send,
+            lambda: 30 * (test.rng.random() < 0.5),
+            user_id=None,
+            **{k: v for k, v in REQUEST.items() if k != "user_id"},
+        )
+    test.play(1, RATES, **REQUEST)
+    test.pipelines["default"].pause(100)
+    with closing(open_log(test.settings)) as log:
+        log.append([Message("", record.value) for record in test.records])
+    return test
+
+
+def run(test, *args):
+    config = ["--config", test.settings.data_dir / "adbandit.toml"]
+    result = CliRunner().invoke(app, list(map(str, [*args, *config])), catch_exceptions=False)
+    return result.stdout
+
+
+@pytest.mark.parametrize(
+    "name", ["raw.jsonl.gz", "raw.parquet", "labelled.jsonl", "labelled.parquet", "labelled.csv"]
+)
+def test_an_export_gives_the_rows_that_the_trainer_learnt(logged, tmp_path, name):
+    run(logged, "export", "--out", tmp_path / name, *["--labelled"] * ("labelled" in name))
+    log, trained = (
+        ClickLog([tmp_path / name], settings=logged.settings),
+        logged.pipelines["default"].learner.trained,
+    )
+    assert (log.rows, log.clicks) == pytest.approx((trained.impressions, trained.clicks), rel=0.01)
+    assert log.rows < 5500 and log.categorical == []
+    rows = examples(log)
+    assert {row.ad_id: row.ad for row in rows} == {
+        ad["id"]: ad["features"] for ad in REQUEST["candidates"]
+    }
+    assert rows[0].context == REQUEST["context"] | {"tags": ["a", "2"]}
+    assert {row.position for row in rows} == {0, 1}
+    assert 100 < log.rows - len(rows) < 500  # the young ones that wait for their clicks
+    assert log.clicks / len(rows) == pytest.approx(0.2, rel=0.1)
+
+
+def test_train_takes_an_export(logged, tmp_path):
+    run(logged, "export", "--out", tmp_path / "events.jsonl")
+    result = json.loads(run(logged, "train", tmp_path / "events.jsonl", "--no-publish", "--json"))
+    assert result["auc"] > 0.58 and result["calibration"] == pytest.approx(1, abs=0.15)
+
+
+def test_exported_text_is_no_formula(logged):
+    rows = list(csv.DictReader(run(logged, "export", "--labelled", "--format", "csv").splitlines()))
+    assert {row["ad_id"] for row in rows} == {"'=1+1", "''007", "12.0"}
+    assert rows[-1]["user_id"] == "'@home" and len(rows) == 7002
