@@ -1,14 +1,12 @@
-"""Default `adbandit train` against a tuned hashed logistic regression, and the memory it takes.
+"""Default `adbandit train` against a tuned hashed logistic regression.
 
-python benchmarks/warm_start.py quality [--adult FOLDER] [--seeds 0 1 2]
-python benchmarks/warm_start.py memory --rows 1000000 10000000 [--train]
+python benchmarks/warm_start.py [--adult FOLDER] [--seeds 0 1 2]
 """
 
 import argparse
 import csv
 import gzip
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -16,11 +14,6 @@ from pathlib import Path
 from typing import Any
 
 ADBANDIT = [sys.executable, "-m", "adbandit_services"]
-READ = """
-import pathlib, sys
-from adbandit.files.log import ClickLog
-print(sum(len(chunk.examples) for chunk in ClickLog([pathlib.Path(sys.argv[1])]).chunks()))
-"""
 BINS = (8, 16, 32, 64, 128, 256)
 CS = (0.01, 0.03, 0.1, 0.2, 0.3, 1.0, 3.0, 10.0, 30.0)
 HOLDOUT = 0.2
@@ -105,20 +98,9 @@ def baseline(paths: list[Path]) -> tuple[str, dict[str, Any]]:
     return f"logistic regression, {bins} bins, C = {c:g}", result._asdict()
 
 
-def run(command: list[str | Path]) -> tuple[str, float, float]:
-    """Stdout, peak resident megabytes and CPU seconds."""
-    with tempfile.TemporaryFile() as errors:
-        child = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True)
-        output = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
-        if status:
-            errors.seek(0)
-            sys.exit(errors.read().decode())
-    return output, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime
-
-
 def compare(name: str, paths: list[Path], folder: Path) -> None:
-    output, _, _ = run([*ADBANDIT, "train", *paths, "--no-publish", "--json", "--data-dir", folder])
+    command = [*ADBANDIT, "train", *paths, "--no-publish", "--json", "--data-dir", folder]
+    output = subprocess.check_output(command)
     for model, result in [("adbandit train", json.loads(output)), baseline(paths)]:
         figures = f"{result['auc']:.4f} | {result['log_loss']:.4f} | {result['calibration']:.3f}"
         print(f"| {name} | {model} | {figures} |", flush=True)
@@ -133,30 +115,13 @@ def measure_quality(args: argparse.Namespace, folder: Path) -> None:
         compare(f"Long tail, seed {seed}", [folder / "tail.csv"], folder)
 
 
-def measure_memory(args: argparse.Namespace, folder: Path) -> None:
-    """This process stays small, since a child's peak starts from its parent's."""
-    path = folder / "narrow.csv"
-    train = [*ADBANDIT, "train", "--data-dir", folder / "data", "--no-publish"]
-    print("| Rows | Peak memory, MB | CPU seconds |\n|---|---|---|")
-    for rows in args.rows:
-        with path.open("w") as file:
-            file.write("ad_id,user,age,click\n")
-            for n in range(rows):
-                file.write(f"a{n % 997},u{n * 7919 % 5_000_011},{n % 61},{int(n % 23 == 0)}\n")
-        _, peak, seconds = run([*(train if args.train else [sys.executable, "-c", READ]), path])
-        print(f"| {rows:,} | {peak:.0f} | {seconds:.0f} |", flush=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("what", choices=["quality", "memory"])
     parser.add_argument("--adult", type=Path, help="a folder with adult.{data,test}.gz")
     parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2])
-    parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 10_000_000])
-    parser.add_argument("--train", action="store_true", help="all of `train`, not just the reader")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        (measure_quality if args.what == "quality" else measure_memory)(args, Path(folder))
+        measure_quality(args, Path(folder))
 
 
 if __name__ == "__main__":

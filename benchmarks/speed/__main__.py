@@ -2,15 +2,18 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import bodies, requests, soak, trainer
+from benchmarks.speed import bodies, files, requests, soak, trainer
 from benchmarks.table import HEADER
 
 parser = argparse.ArgumentParser(description="Print the speed table. Run it on an idle machine.")
 parser.add_argument(
-    "parts", nargs="*", help="requests, trainer, bodies or soak; default: the first two"
+    "parts",
+    nargs="*",
+    help="requests, trainer, files, long-files, bodies or soak; default: the first four",
 )
 parser.add_argument("--kafka", help="also measure the trainer on this kafka:// address")
 parser.add_argument("--redis", help="with --kafka: an empty redis:// database for the models")
+parser.add_argument("--data", type=Path, help="for files: a folder with adult/ and movielens/")
 parser.add_argument("--minutes", type=float, default=30, help="the length of the soak")
 args = parser.parse_args()
 
@@ -18,12 +21,14 @@ with tempfile.TemporaryDirectory() as name:
     parts = {
         "requests": requests.measure(Path(name)),
         "trainer": trainer.measure(Path(name), args.kafka, args.redis),
+        "files": files.measure(Path(name), args.data),
+        "long-files": files.measure_long(Path(name)),
         "bodies": bodies.measure(Path(name, "bodies")),
         "soak": soak.measure(Path(name, "soak"), args.minutes),
     }
     if unknown := set(args.parts) - parts.keys():
         parser.error(f"no part named {unknown.pop()}")
     print(HEADER)
-    for part in args.parts or ["requests", "trainer"]:
+    for part in args.parts or list(parts)[:4]:
         for line in parts[part]:
             print(line, flush=True)

@@ -2,6 +2,8 @@
 
 import ctypes
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _LIBC = ctypes.CDLL(None)
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -19,3 +21,14 @@ def give_back() -> None:
     gc.collect()  # it seldom runs by itself, and a cycle may hold large arrays
     if hasattr(_LIBC, "malloc_trim"):
         _LIBC.malloc_trim(ctypes.c_size_t(0))
+
+
+@contextmanager
+def lasting() -> Iterator[None]:
+    """For large imports: the collector would walk them again and again, and once more at exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

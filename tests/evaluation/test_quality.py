@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 from adbandit.evaluation.quality import Quality, Tally, calibration_interval, quality
 
@@ -39,3 +40,14 @@ def test_the_calibration_s_interval_holds_the_truth_from_a_few_dozen_clicks():
     drawn = np.random.default_rng(0).poisson(30, 2000)
     bounds = [calibration_interval(30 / clicks, clicks) for clicks in drawn]
     assert 0.95 <= np.mean([low <= 1 <= high for low, high in bounds]) <= 0.98
+
+
+def test_the_areas_are_those_of_scikit_learn_with_ties_and_weights():
+    rng = np.random.default_rng(0)
+    predictions, weights = rng.integers(1, 20, 500) / 20, rng.random(500)
+    labels = rng.random(500) < predictions
+    expected = [
+        score(labels, predictions, sample_weight=weights)
+        for score in (roc_auc_score, average_precision_score)
+    ]
+    assert quality(labels, predictions, weights)[:2] == pytest.approx(expected)

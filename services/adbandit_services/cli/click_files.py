@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from adbandit.errors import ConfigError
+from adbandit_services.cli.threads import limit_threads
 
 if TYPE_CHECKING:
     from adbandit.config import Settings
@@ -57,6 +58,7 @@ def with_file_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**given: Any) -> None:
+        limit_threads()
         from adbandit.files.options import FileOptions
 
         flags = {name: flag for name in _FLAGS if (flag := given.pop(name)) is not None}

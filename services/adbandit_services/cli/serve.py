@@ -10,6 +10,7 @@ import typer
 
 from adbandit.errors import AdbanditError, ConfigError
 from adbandit_services.cli.options import Config, DataDir
+from adbandit_services.cli.threads import limit_threads
 
 if TYPE_CHECKING:
     from adbandit.config import Settings
@@ -84,7 +85,7 @@ def trainer(
     stop = stop_on_signals()
     if listen:
         _show_metrics(settings, port)
-    _limit_threads()
+    limit_threads()
 
     from adbandit_services.trainer.loop import run_trainer
 
@@ -126,10 +127,3 @@ def _show_metrics(settings: "Settings", port: int | None) -> None:
         logging.getLogger(__name__).warning("%s; give --port to have /metrics", error)
     else:
         server.serve(listener, ApiKey(settings.api_key))
-
-
-def _limit_threads() -> None:
-    """Batches are small, so more than a few threads would only take cores from the rankers."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, min(4, (cores or 1) // 2))))
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -16,6 +16,7 @@ from adbandit.files.options import FileOptions
 from adbandit.files.table import Progress
 from adbandit.outcomes import Outcomes
 from adbandit.stores import Publisher
+from adbandit_services import memory
 from adbandit_services.cli.click_files import open_and_tell, progress_bar, tell, warn
 
 if TYPE_CHECKING:
@@ -93,7 +94,8 @@ def _pipeline(
 ) -> tuple["Pipeline", int | None]:
     """Where a trainer would go on from, and the version of a rollback that this takes up."""
     # torch takes seconds, which a bad file need not wait for.
-    from adbandit.publishing import Follower, resume
+    with memory.lasting():
+        from adbandit.publishing import Follower, resume
 
     names = sorted({*settings.features.categorical, *log.categorical})
     features = settings.features.model_copy(update={"categorical": names})

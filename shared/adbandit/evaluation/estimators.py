@@ -86,7 +86,7 @@ class Estimators:
         self._add(table[table[:, -1] == 1])
         for row in table[table[:, -1] > 1]:  # dealt to the units, as its impressions would be
             times = self._rng.multinomial(int(row[-1]), np.full(BUCKETS, 1 / BUCKETS))
-            dealt = np.tile(row, (np.count_nonzero(times), 1))
+            dealt = np.tile(row, (int(np.count_nonzero(times)), 1))
             dealt[:, 0], dealt[:, -1] = times.nonzero()[0], times[times > 0]
             self._add(dealt)
 

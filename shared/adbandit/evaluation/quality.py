@@ -23,8 +23,6 @@ class Quality(NamedTuple):
 
 def quality(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None = None) -> Quality:
     """Score `predictions` against final 0/1 `labels`; a row of weight 2 counts as two rows."""
-    from sklearn.metrics import average_precision_score, roc_auc_score  # takes a second
-
     y, p = np.asarray(labels, dtype=float), np.asarray(predictions, dtype=float)
     w = np.ones_like(y) if weights is None else np.asarray(weights, dtype=float)
     y, p, w = y[w > 0], p[w > 0], w[w > 0]
@@ -35,13 +33,16 @@ def quality(labels: ArrayLike, predictions: ArrayLike, weights: ArrayLike | None
     if y.all() or not y.any():
         return Quality(log_loss=loss, calibration=calibration)
     baseline = _log_loss(y, np.full_like(p, np.average(y, weights=w)), w)
-    return Quality(
-        auc=float(roc_auc_score(y, p, sample_weight=w)),
-        pr_auc=float(average_precision_score(y, p, sample_weight=w)),
-        log_loss=loss,
-        rce=100 * (1 - loss / baseline),
-        calibration=calibration,
-    )
+    return Quality(*_areas(y, p, w), loss, 100 * (1 - loss / baseline), calibration)
+
+
+def _areas(y: Floats, p: Floats, w: Floats) -> tuple[float, float]:
+    """ROC-AUC and average precision, as scikit-learn has them; importing that takes a second."""
+    levels = np.unique(-p, return_inverse=True)[1]
+    hits, misses = np.bincount(levels, w * y), np.bincount(levels, w * (1 - y))
+    above, shares = hits.cumsum(), hits / hits.sum()
+    auc = misses @ (above - hits / 2) / (hits.sum() * misses.sum())
+    return float(auc), float(shares @ (above / (above + misses.cumsum())))
 
 
 def calibration_interval(calibration: float, clicks: int) -> tuple[float, float]:

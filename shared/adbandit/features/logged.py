@@ -117,22 +117,25 @@ def _cut(data: Array, start: int, stop: int, hashes: Ints, places: Ints, count: 
     whole = stop == start or data[start] != _OPEN
     first, last = (start, stop) if whole else (start + 1, stop - 1)
     colon, name, digest, depth, quoted, escaped = first - 1, 0, 1, int(whole), False, False
-    for i in range(first, last + 1):
-        byte = np.int64(data[np.uint64(i)]) if i < last else _COMMA
-        if quoted and i < last:
+    i = first
+    while i <= last:
+        while quoted and i < last:  # most bytes are here, so it is a loop of its own
+            byte = np.int64(data[np.uint64(i)])
             quoted, escaped = escaped or byte != _QUOTE, byte == _ESCAPE and not escaped
-        elif byte == _COMMA and (not depth or i == last):
+            digest, i = _mixed(digest, int(byte)), i + 1
+        byte = np.int64(data[np.uint64(i)] if i < last else _COMMA)
+        if byte == _COMMA and (not depth or i == last):
             if whole or colon >= first:
                 hashes[count], places[count, 0] = _mixed(digest, whole), name
                 places[count, 1], places[count, 2], places[count, 3] = first, colon, i
                 count += 1
             first, digest = i + 1, 1
-            continue
         else:
             if byte == _COLON and colon < first and not whole:
                 colon, name = i, digest
             quoted, depth = byte == _QUOTE, depth + _DEPTH[byte]
-        digest = _mixed(digest, byte)
+            digest = _mixed(digest, int(byte))
+        i += 1
     return count
 
 

@@ -72,8 +72,7 @@ class Tokens:
         chosen = self.crossed_places(most)
         if len(chosen) == len(self.items):
             return self
-        sizes = np.bincount(self.rows.take(chosen), minlength=len(self))
-        return Tokens(self.items.take(chosen), starts_of(sizes))
+        return Tokens(self.items.take(chosen), chosen.searchsorted(self.starts))
 
     def crossed_places(self, most: int | None = None) -> Ints:
         """A row with more than `most` keeps those of the first fields."""

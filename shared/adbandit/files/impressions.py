@@ -147,12 +147,8 @@ class Impressions:
             return shown, clicks
         cells = block.cells(column.name)
         clicks = np.asarray(pc.is_in(cells.texts, pa.array(clicked, pa.string())))[cells.codes]
-        shown = (
-            _among(cells, f"(?i){SHOWN_EVENTS.replace('_?', '[-_ ]?')}")
-            if "event" in special
-            else True
-        )
-        return ones * shown, ones * clicks
+        words = f"(?i){SHOWN_EVENTS.replace('_?', '[-_ ]?')}"
+        return ones * (_among(cells, words) if "event" in special else 1), ones * clicks
 
     def _whole(self, block: Block, column: Profile) -> Floats:
         cells = block.cells(column.name)
@@ -264,8 +260,9 @@ class Impressions:
 def slots(table: Table, block: Block, column: Profile) -> Floats:
     numbers = block.cells(column.name).numbers(table.database)
     if (wrong := ~((numbers >= 0) & (numbers <= MAX_POSITION) & (numbers % 1 == 0))).any():
+        row = int(wrong.argmax())
         raise FileError(
-            f"{block.at(row := int(wrong.argmax()), column.name)}: {block.text(row, column.name)!r} "
+            f"{block.at(row, column.name)}: {block.text(row, column.name)!r} "
             "is no position, which is a whole number from 0 or 1; "
             "mend it, or leave the column out with --ignore"
         )

@@ -31,7 +31,7 @@ def after_the_click(
     """Those that are empty, 0 or false wherever there is no click, and not by chance."""
     filled, clicked, rows = dict.fromkeys(columns, 0), 0, 0
     for block, clicks in blocks:
-        clicked, rows = clicked + np.count_nonzero(clicks), rows + len(clicks)
+        clicked, rows = clicked + int(np.count_nonzero(clicks)), rows + len(clicks)
         for column in list(filled):
             texts, shapes, codes = block.cells(column.name)
             some = (shapes > Shape.BLANK) & ~np.asarray(pc.match_substring_regex(texts, _NOTHING))

@@ -118,7 +118,7 @@ class ClickLog:
             rows, done = _outcomes(batch), done + len(batch)
             counts = np.column_stack([rows.clicks, rows.exposure - rows.clicks]).astype(int)
             picks, unclicked = np.nonzero(counts)
-            examples = examples_of(replace(rows.take(picks), clicks=1 - unclicked))
+            examples = examples_of(replace(rows.take(picks), clicks=1.0 - unclicked))
             chances = rows.propensity[picks].tolist() if propensities else None
             extra = batch["extra"].to_numpy()[picks].tolist()
             yield Chunk(examples, counts[counts > 0].tolist(), chances, extra)

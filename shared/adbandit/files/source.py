@@ -43,7 +43,8 @@ class FileError(AdbanditError, ValueError):
 @dataclass(frozen=True, eq=False)
 class Source:
     path: Path
-    open: Callable[[], IO[bytes]]
+    open: Callable[[], IO[Any]]
+    """In binary mode."""
     partitions: Mapping[str, str] = field(default_factory=dict)
     """From folders named `column=value`."""
     format: str = ""

@@ -15,7 +15,7 @@ from adbandit.config import Settings
 from adbandit.config.text import fold
 from adbandit.files import labelled
 from adbandit.files.blocks import Block, Stored
-from adbandit.files.cells import Shape, examine
+from adbandit.files.cells import Cells, Shape, examine
 from adbandit.files.database import Database
 from adbandit.files.delimited import Delimited
 from adbandit.files.header import CRITEO, Layout, find_layout, repeated
@@ -165,7 +165,7 @@ class Table:
             if (key := fold(name)) in merged:  # JSON keys that are spelt in two ways
                 name, array = merged[key][0], pc.coalesce(array, merged[key][1])
             merged[key] = name, array, name in typed
-        found = {}
+        found: dict[str, Cells] = {}
         for is_typed in (False, True):
             keys = [key for key, (*_, one) in merged.items() if one == is_typed]
             found |= zip(

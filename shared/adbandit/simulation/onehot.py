@@ -31,8 +31,10 @@ class Bins:
         """The row with every value a category or a set of them."""
         binned: dict[str, str | list[str]] = {}
         for name, value in row.items():
-            if isinstance(value, str | list):
+            if isinstance(value, str):
                 binned[name] = value
+            elif isinstance(value, list):
+                binned[name] = list(map(str, value))
             elif isinstance(value, bool):
                 binned[name] = str(value).lower()
             elif value is not None:

@@ -97,12 +97,35 @@ def sides(rows: Rows) -> tuple[Arrays, Arrays, Ints]:
 
 def _side(tokens: Tokens, most: int) -> tuple[Arrays, Ints]:
     """Starts, keys, fields, whether crossed, and values; and how many of each row are crossed."""
-    items, crossed = tokens.items, tokens.items["crossed"] != 0
-    if (counts := np.add.reduceat(crossed, tokens.starts[:-1], dtype=int)).max() > most:
-        crossed[:] = False
-        crossed[tokens.crossed_places(most)] = True
-    columns = items["key"].copy(), items["field"].copy(), crossed, items["value"].copy()
-    return (tokens.starts.astype(np.int32), *columns), counts.clip(max=most)
+    starts, size = tokens.starts.astype(np.int32), len(tokens.items)
+    columns = tuple(np.empty(size, kind) for kind in ("u4", "u2", "?", "f4"))
+    return (starts, *columns), _unpack(starts, tokens.items.view(np.uint32), most, columns)
+
+
+@compiled
+def _unpack(starts: Ints, words: Array, most: int, columns: Arrays) -> Ints:
+    """As in `Tokens.crossed_places`, a row with too many crosses those of its first fields."""
+    (keys, fields, crossed, values), floats = columns, words.view(np.float32)
+    for i in range(len(keys)):
+        keys[i], fields[i], values[i] = words[3 * i], words[3 * i + 1] & 0xFFFF, floats[3 * i + 2]
+        crossed[i] = words[3 * i + 1] >> 16 != 0
+    counts, by_field = np.zeros(len(starts) - 1, np.int64), np.zeros(MOST_FIELDS, np.int64)
+    for row in range(len(counts)):
+        span = range(np.uint64(starts[row]), np.uint64(starts[row + 1]))
+        for i in span:
+            counts[row] += crossed[i]
+        if counts[row] > most:
+            for i in span:
+                by_field[fields[i]] += crossed[i]
+            last, room = 0, most
+            while by_field[last] < room:
+                last, room = last + 1, room - by_field[last]
+            for i in span:
+                by_field[fields[i]] = 0
+                room -= crossed[i] & (fields[i] == last)
+                crossed[i] &= (fields[i] < last) | ((fields[i] == last) & (room >= 0))
+            counts[row] = most
+    return counts
 
 
 @compiled

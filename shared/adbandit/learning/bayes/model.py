@@ -18,7 +18,7 @@ from adbandit.snapshot import DeepWeights, WideWeights
 _FEWEST_NEW = 1024  # rows between refits, unless a model is to be published
 _PIECE = 2048  # rows of a file that are absorbed at once, unless a fifth of the memory is more
 _MOST_DRAWS = 30_000  # rows that the network replays at a refit
-_LONG_FILE = 300_000  # rows, after which a file is learnt as a stream is
+_LONG_FILE = 300_000  # rows; a longer file is learnt as a stream is
 _LONGEST_WAIT = 2500  # new rows, after which a model is not published without a refit
 _PLENTY = 4096  # rows at once
 _STREAM_DRAWS = 0.3  # of the network for each row, where they are plenty
@@ -40,7 +40,7 @@ class BayesModel:
         self._wide = Regression(arm, rng)
         self._deep = Residual(arm, rng, device) if arm.has_dropout else None
         self._fresh = self._seen = self._fitted = self._from_files = 0
-        """Rows since the last refit, in all, when the priors were last fitted, and from files."""
+        """Rows since the last refit, in all, at the last fit of the priors, and of short files."""
         self._time: float | None = None
 
     def learn(self, rows: Rows, now: float) -> None:
@@ -54,8 +54,9 @@ class BayesModel:
         if epoch:
             if self._deep:
                 self._deep.learn(rows, self._wide.logits(rows), len(rows))
-        elif self._from_files >= _LONG_FILE:
+        elif total > _LONG_FILE:
             self._stream(rows)
+            self._fresh = 0  # after so many rows a refit gains nothing
         else:
             self._from_files += len(rows)
             for piece in _pieces(rows, max(_PIECE, len(self._wide.memory) // 5)):
@@ -64,7 +65,9 @@ class BayesModel:
                     self._refit(_FROM_FILE)
 
     def settle(self, thoroughly: bool = False) -> None:
-        for _ in range(4 * thoroughly):  # each refit moves the priors one step
+        for _ in range(
+            4 * (thoroughly and self._from_files > 0)
+        ):  # each refit moves the priors one step
             self._refit(_PUBLISHING)
         if self._fresh >= min(max(_PUBLISHING.share * len(self._wide.memory), 20), _LONGEST_WAIT):
             self._refit(_PUBLISHING)

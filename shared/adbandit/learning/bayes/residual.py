@@ -58,10 +58,11 @@ class Residual:
     def judge(self, rows: Rows, wide: Floats) -> None:
         """`wide` holds the regression's logits; neither part has learnt these rows."""
         self._seen += len(rows)
-        if (most := int(_MOST_JUDGED * self.cheapness)) < len(rows):
-            rows, wide = rows.between(0, most), wide[:most]
         rates = expit(wide.astype(np.float64))
-        weights = rows.exposures * rates * (1 - rates)
+        weights, most = rows.exposures * rates * (1 - rates), int(_MOST_JUDGED * self.cheapness)
+        if most < len(rows):  # plenty, so a few batches' worth of clicks make up the evidence
+            most = min(most, int(weights.cumsum().searchsorted(_JUDGED_CLICKS / 8)) + _BATCH)
+            rows, rates, weights = rows.between(0, most), rates[:most], weights[:most]
         if (total := float(weights.sum())) <= 0:
             return
         outputs = self._outputs(rows)

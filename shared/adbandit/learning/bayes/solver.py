@@ -9,7 +9,7 @@ from adbandit.arrays import Floats
 from adbandit.learning.bayes.design import Matrix
 
 _NEWTON_STEPS = 12
-_CG_STEPS = 9
+_CG_STEPS, _STIFFEST = 9, 400
 _CONVERGED = 0.3
 """A step that moves no logit further than this was within the quadratic region."""
 
@@ -22,6 +22,11 @@ class Likelihood:
     offsets: Floats
     exposures: Floats
     clicks: Floats
+
+    @property
+    def stiffness(self) -> float:
+        """Rows of counts say much more than the priors, and the solver needs more steps."""
+        return float(np.clip(self.exposures.mean(), 1, _STIFFEST))
 
     def logits(self, weights: Floats) -> Floats:
         return self.matrix.by_row(weights) + self.offsets
@@ -93,8 +98,9 @@ def _solve(
     residual = target.copy()
     direction = residual / diagonal
     size = first = float(residual @ direction)
-    for _ in range(_CG_STEPS):
-        if size <= max(1e-4 * first, 1e-12):
+    stiffness = data.stiffness
+    for _ in range(round(_CG_STEPS * stiffness**0.5)):
+        if size <= max(1e-4 * first / stiffness**2, 1e-12):
             break
         along = data.matrix.by_row(direction)
         product = data.matrix.by_column(curvature * along) + precision * direction
