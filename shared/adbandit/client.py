@@ -16,8 +16,9 @@ from pydantic import BaseModel, ValidationError
 
 from adbandit.config.service import Limits
 from adbandit.errors import AdbanditError, InvalidRequest, RequestTooLarge, Unavailable
+from adbandit.fallback import by_bid
 from adbandit.request import Request
-from adbandit.schema import Feedback, RankedAd, RankRequest, RankResponse
+from adbandit.schema import Feedback, RankRequest, RankResponse
 
 RankBody: TypeAlias = Mapping[str, Any] | RankRequest
 _OneFeedback: TypeAlias = Mapping[str, Any] | Feedback
@@ -64,7 +65,6 @@ class _Base:
         return slate
 
     def _fall_back(self, body: bytes, error: Exception) -> RankResponse:
-        """Highest bid first, ties in the caller's order. Nothing is known about click rates."""
         cause = self._cause(error)
         if not self._fallback:
             raise Unavailable(cause) from error
@@ -74,21 +74,13 @@ class _Base:
         checked = Request(body, _ANY_SIZE)
         for group in checked.groups(len(checked.ids) or 1):
             checked.features(group)
-        request = checked.raw
-        reserve = request.reserve_price or 0.0
-        order = sorted((c for c in request.candidates if c.bid >= reserve), key=lambda c: -c.bid)
-        rivals = [candidate.bid for candidate in order[1:]] + [reserve]
-        unknown = {"ctr": 0.0, "uncertainty": 0.0, "score": 1.0, "propensity": 1.0}
         return RankResponse(
             # A fresh id: the ranker may yet log its own slate, and these clicks are not that one's.
             request_id=f"{FALLBACK_ARM}-{os.urandom(12).hex()}",
             arm=FALLBACK_ARM,
             model_version=0,
             randomized=False,
-            ads=[
-                RankedAd(id=str(candidate.id), position=i, price=rivals[i], **unknown)
-                for i, candidate in enumerate(order[: request.k])
-            ],
+            ads=by_bid(checked.raw),
         )
 
     def _cause(self, error: Exception) -> str:
@@ -242,17 +234,24 @@ def _status(response: httpx.Response) -> dict[str, Any]:
 
 def _rank_json(request: RankBody) -> bytes:
     """With a request id, a call that is tried twice counts once."""
-    body = request.model_dump() if isinstance(request, BaseModel) else request
+    body = _given(request) if isinstance(request, BaseModel) else request
     if isinstance(body, Mapping) and body.get("request_id") is None:
         body = {**body, "request_id": os.urandom(16).hex()}
     return _json(body)
+
+
+def _given(body: BaseModel) -> dict[str, Any]:
+    """Ours leave out their defaults, as an older ranker would refuse a newer field."""
+    return body.model_dump(exclude_defaults=type(body).__module__ == Feedback.__module__)
 
 
 def _json(body: object) -> bytes:
     """NaN is sent as it is, for the ranker to refuse by name."""
 
     def plain(value: Any) -> object:
-        for method in ("model_dump", "tolist", "isoformat"):
+        if isinstance(value, BaseModel):
+            return _given(value)
+        for method in ("tolist", "isoformat"):
             if hasattr(value, method):
                 return getattr(value, method)()
         message = f"A value of type {type(value).__name__} cannot be sent as JSON"

@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple, TypeAlias
 import msgspec
 
 from adbandit.errors import FormatError
-from adbandit.schema import MAX_MONEY, MAX_POSITION, Feedback, FeedbackKind
+from adbandit.schema import MAX_MONEY, MAX_POSITION, Feedback, FeedbackKind, Unit
 from adbandit.validation import UNREADABLE, parse_event
 
 FORMAT = 1
@@ -45,7 +45,10 @@ class Batch:
     behind: frozenset[str] = frozenset()
 
 
-class ServedAd(msgspec.Struct, gc=False):
+_ALWAYS_WRITTEN = msgspec.Raw(b"{}")  # as it is no caller's value, it is never an omitted default
+
+
+class ServedAd(msgspec.Struct, omit_defaults=True, gc=False):
     """An ad in a logged slate. Features stay raw JSON, so any later encoder can learn from them."""
 
     id: str
@@ -56,13 +59,19 @@ class ServedAd(msgspec.Struct, gc=False):
     score: float
     propensity: float
     price: float
-    features: msgspec.Raw = NO_FEATURES
+    features: msgspec.Raw = _ALWAYS_WRITTEN
+    bid_per: Unit | None = None
+    """None is per click."""
+    cvr: float | None = None
 
 
-class LoggedCandidate(msgspec.Struct, gc=False):
+class LoggedCandidate(msgspec.Struct, omit_defaults=True, gc=False):
     id: str
     bid: float
-    features: msgspec.Raw = NO_FEATURES
+    features: msgspec.Raw = _ALWAYS_WRITTEN
+    bid_per: Unit | None = None
+    boost: float | None = None
+    group: str | None = None
 
 
 class DecisionEvent(msgspec.Struct, tag="decision", kw_only=True, gc=False):
@@ -83,6 +92,7 @@ class DecisionEvent(msgspec.Struct, tag="decision", kw_only=True, gc=False):
     ads: list[ServedAd]
     candidates: list[LoggedCandidate] | None = None
     """Every eligible candidate, for random traffic and a sample of the rest."""
+    max_per_group: int | None = None
 
 
 class FeedbackEvent(msgspec.Struct, tag="feedback", kw_only=True, gc=False):
@@ -96,6 +106,7 @@ class FeedbackEvent(msgspec.Struct, tag="feedback", kw_only=True, gc=False):
     timestamp: float | None = None
     position: _Position | None = None
     price: _Money | None = None
+    value: _Money | None = None
 
     @classmethod
     def received(cls, feedback: Feedback, time: float) -> "FeedbackEvent":

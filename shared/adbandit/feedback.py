@@ -23,6 +23,7 @@ class _Quick(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     timestamp: Annotated[float, msgspec.Meta(ge=-1e308, le=schema.MAX_SECONDS)] | str | None = None
     position: Annotated[float, msgspec.Meta(ge=0, le=schema.MAX_POSITION)] | None = None
     price: Annotated[float, msgspec.Meta(ge=0, le=schema.MAX_MONEY)] | None = None
+    value: Annotated[float, msgspec.Meta(ge=0, le=schema.MAX_MONEY)] | None = None
 
     def received(self, now: float) -> FeedbackEvent:
         request_id, ad_id, when = str(self.request_id), str(self.ad_id), self.timestamp
@@ -30,6 +31,8 @@ class _Quick(msgspec.Struct, forbid_unknown_fields=True, gc=False):
             raise ValueError("an id is too long")
         if self.position and not self.position.is_integer():
             raise ValueError("the position is not whole")
+        if self.value is not None and self.event != "conversion":
+            raise ValueError("only a conversion has a value")
         return FeedbackEvent(
             time=now,
             request_id=request_id,
@@ -38,6 +41,7 @@ class _Quick(msgspec.Struct, forbid_unknown_fields=True, gc=False):
             timestamp=schema.iso_seconds(when) if isinstance(when, str) else when,
             position=None if self.position is None else int(self.position),
             price=self.price,
+            value=self.value,
         )
 
 

@@ -1,14 +1,26 @@
 """The one type between the join and all that learns or counts."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from adbandit.arrays import Array, Floats, Ints
 
-COUNTS = ("ranked", "shown", "exposure", "clicks", "dismissals", "priced", "revenue")
+COUNTS: tuple[str, ...] = (
+    "ranked",
+    "shown",
+    "exposure",
+    "clicks",
+    "dismissals",
+    "priced",
+    "revenue",
+)
+COUNTS += ("trials", "conversions", "value")
+UNITS = (None, "impression", "conversion")
+PER_CLICK, PER_IMPRESSION, PER_CONVERSION = range(3)
+UNLIMITED, CLICK_LIMITED, ALL_LIMITED = range(3)
 
 
 @dataclass(frozen=True)
@@ -16,8 +28,8 @@ class Outcomes:
     """A batch of columns, with a row for each change in what is known of an impression.
 
     The counts are signed, and their readers only add them up. A late click is a row with a click
-    alone. Counts that were held back and are trusted after all come again in two rows: negative
-    and not `trusted`, then positive and `trusted`.
+    alone, and a retraction one with negative counts. Counts that were held back and are trusted
+    after all come again in two rows: negative and not `trusted`, then positive and `trusted`.
     """
 
     key: Ints
@@ -41,15 +53,21 @@ class Outcomes:
     propensity: Floats
     bid: Floats
     price: Floats
+    unit: Ints
+    """What those two are per."""
     context: Array
     ad: Array
     """Features, as JSON bytes. The rows of a slate share one context."""
     offers: Array
-    """Where it is `ranked`: the request's candidates, if they were logged, else None."""
+    """Where it is `ranked`: its decision, if that was logged with its candidates, else None."""
     learnt: Array
     """It is traffic that this arm's model is for."""
     trusted: Array
     """False while its feedback may be lost. Reports count such rows, and models do not."""
+    tracked: Array
+    """Its conversion would be reported, so the conversion model may learn it."""
+    limited: Ints
+    """How much of it lies past the bound on one user."""
 
     ranked: Floats
     shown: Floats
@@ -58,8 +76,12 @@ class Outcomes:
     clicks: Floats
     dismissals: Floats
     priced: Floats
-    """Clicks for which the caller has said what it charged."""
+    """Clicks, less the charges that are at our price for want of the caller's."""
     revenue: Floats
+    trials: Floats
+    """As `clicks`, but only once its conversion has had its chance (docs/model.md, 16)."""
+    conversions: Floats
+    value: Floats
 
     def __len__(self) -> int:
         return len(self.key)
@@ -70,6 +92,16 @@ class Outcomes:
             return self
         return Outcomes(**{name: column[rows] for name, column in vars(self).items()})
 
+    def bounded(self) -> "Outcomes":
+        """With only the counts that the bound on one user lets through."""
+        if not self.limited.any():
+            return self
+        whole, click = self.limited != ALL_LIMITED, self.limited == UNLIMITED
+        kept = dict.fromkeys(COUNTS, click)
+        kept |= dict.fromkeys(("ranked", "shown", "exposure", "dismissals"), whole)
+        kept["revenue"] = np.where(self.unit == PER_IMPRESSION, whole, click)
+        return replace(self, **{name: vars(self)[name] * mask for name, mask in kept.items()})
+
     @classmethod
     def final(cls, **known: Array) -> "Outcomes":
         """Rows of a file, whose labels will not change. The other columns are empty."""
@@ -77,7 +109,7 @@ class Outcomes:
         zeros, ones = np.zeros(len(shown)), np.ones(len(shown), bool)
         usual: dict[str, Array] = {one.name: zeros for one in fields(cls)}
         usual |= {"exposure": shown, "ranked": shown, "slot": known["position"]}
-        return cls(**usual | {"learnt": ones, "trusted": ones} | known)
+        return cls(**usual | {"learnt": ones, "trusted": ones, "tracked": ones} | known)
 
     @classmethod
     def join(cls, parts: Sequence["Outcomes"]) -> "Outcomes":

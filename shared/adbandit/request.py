@@ -46,6 +46,9 @@ class RawCandidate(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     id: _Id
     bid: _Money = 1.0
     features: msgspec.Raw = NO_FEATURES
+    bid_per: schema.Unit = "click"
+    boost: Annotated[float, msgspec.Meta(gt=0, le=schema.MAX_MONEY)] = 1.0
+    group: _Id | None = None
 
 
 class RawRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -53,6 +56,7 @@ class RawRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     request_id: _Id | None = None
     user_id: _Id | None = None
     k: Annotated[int, msgspec.Meta(ge=1)] = 1
+    max_per_group: Annotated[int, msgspec.Meta(ge=1)] | None = None
     context: msgspec.Raw = NO_FEATURES
     arm: str | None = None
     shadow: bool = False
@@ -128,7 +132,8 @@ def _read_slowly(body: bytes, limits: Limits) -> RawRequest:
 
 def _candidate(item: bytes, index: int) -> RawCandidate:
     ad, fields = outline(Candidate, item, ["candidates", index])
-    return RawCandidate(ad.id, ad.bid, msgspec.Raw(fields.get("features", b"{}")))
+    features = msgspec.Raw(fields.get("features", b"{}"))
+    return RawCandidate(ad.id, ad.bid, features, ad.bid_per, ad.boost, ad.group)
 
 
 def _shortened(feature: bytes) -> bytes:

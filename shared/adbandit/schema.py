@@ -11,6 +11,7 @@ from pydantic import (
     Field,
     GetPydanticSchema,
     TypeAdapter,
+    ValidationInfo,
     WithJsonSchema,
     field_validator,
 )
@@ -95,6 +96,7 @@ Id = Annotated[
     ),
 ]
 Money = Annotated[float, Field(strict=True, ge=0, le=MAX_MONEY, allow_inf_nan=False)]
+Boost = Annotated[float, Field(strict=True, gt=0, le=MAX_MONEY, allow_inf_nan=False)]
 Slots = Annotated[int, Field(strict=True, ge=1), BeforeValidator(_whole)]
 Position = Annotated[int, Field(strict=True, ge=0, le=MAX_POSITION), BeforeValidator(_whole)]
 Timestamp = Annotated[
@@ -109,7 +111,8 @@ FeatureMap: TypeAlias = dict[
     Annotated[str, Field(strict=True, min_length=0)],
     Annotated[Value, GetPydanticSchema(_value_schema)],
 ]
-FeedbackKind: TypeAlias = Literal["click", "dismiss", "impression"]
+FeedbackKind: TypeAlias = Literal["click", "dismiss", "impression", "conversion", "retract"]
+Unit: TypeAlias = Literal["click", "impression", "conversion"]
 
 
 class _Body(BaseModel):
@@ -120,7 +123,10 @@ class Candidate(_Body):
     """An ad that may be shown."""
 
     id: Id = Field(description="The ad's id, which is always a feature too.")
-    bid: Money = Field(default=1.0, description="Bid per click. Under the reserve: not eligible.")
+    bid: Money = Field(default=1.0, description="Under the reserve: not eligible.")
+    bid_per: Unit = Field(default="click", description="What one bid buys.")
+    boost: Boost = Field(default=1.0, description="Your own weight, such as a quality score.")
+    group: Id | None = Field(default=None, description="Its ads never set each other's price.")
     features: FeatureMap | None = Field(default=None, description="What describes the ad.")
 
 
@@ -146,6 +152,7 @@ class RankRequest(_Body):
     request_id: Id | None = Field(default=None, description="Generated when absent.")
     user_id: Id | None = Field(default=None, description="Keeps a user in one arm.")
     k: Slots = Field(default=1, description="The number of slots.")
+    max_per_group: Slots | None = Field(default=None, description="In one slate.")
     context: FeatureMap | None = Field(default=None, description="The user and the page.")
     candidates: list[Candidate] = Field(description="The ads to choose from; no id twice.")
     arm: str | None = Field(default=None, description="Overrides the hash of `user_id`.")
@@ -172,9 +179,14 @@ class RankedAd(BaseModel):
     position: int = Field(description="The slot, from 0.")
     ctr: float = Field(description="Calibrated click probability in position 0, with no bonus.")
     uncertainty: float = Field(description="The posterior standard deviation of `ctr`.")
-    score: float = Field(description="What the policy made of it; ads are ordered by bid x score.")
+    score: float = Field(
+        description="What the policy made of its rate; ads go by bid x score x boost."
+    )
     propensity: float = Field(description="The chance that this arm gives this ad this position.")
-    price: float = Field(description="The generalised second price per click.")
+    price: float = Field(description="In the unit of its bid.")
+    cvr: float | None = Field(
+        default=None, description="Conversions per click, for an ad that bids per conversion."
+    )
 
 
 class RankResponse(BaseModel):
@@ -204,6 +216,14 @@ class Feedback(_Body):
     price: Money | None = Field(
         default=None, description="What you charged for this event; revenue uses it, not ours."
     )
+    value: Money | None = Field(default=None, description="What a conversion was worth.")
+
+    @field_validator("value")
+    @classmethod
+    def _of_a_conversion(cls, value: float | None, info: ValidationInfo) -> float | None:
+        if value is not None and info.data.get("event", "conversion") != "conversion":
+            raise PydanticCustomError("value", "Only a conversion has a value")
+        return value
 
 
 class Trained(BaseModel):
@@ -211,6 +231,7 @@ class Trained(BaseModel):
 
     impressions: int = 0
     clicks: int = 0
+    conversions: int = 0
 
 
 class ArmStatus(BaseModel):

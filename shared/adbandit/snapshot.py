@@ -1,6 +1,7 @@
 """A served model. The four kinds differ only in which parts they have."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
@@ -60,6 +61,8 @@ class Snapshot:
     wide: WideWeights
     deep: DeepWeights | None = None
     trained: Trained = field(default_factory=Trained)
+    conversion: WideWeights | None = None
+    """Conversions per click, from the same tokens; None until there has been one."""
 
     @classmethod
     def untrained(cls, model: str) -> "Snapshot":
@@ -71,7 +74,8 @@ class Snapshot:
         return cls(0, model, 0.0, state, wide)
 
     def check(self) -> None:
-        if self.wide.scales.shape != (self.encoder.ad.fields, self.encoder.context.fields):
+        fields = self.encoder.ad.fields, self.encoder.context.fields
+        if any(wide.scales.shape != fields for wide in self._wides().values()):
             raise FormatError("the model's parts do not fit together: its fields differ")
         for name, tensor in self._tensors().items():
             if not np.isfinite(tensor).all():
@@ -85,7 +89,7 @@ class Snapshot:
             "created": self.created,
             "trained": self.trained.model_dump(),
             "encoder": self.encoder.model_dump(),
-            "wide": {"bits": self.wide.bits, "bayesian": self.wide.bayesian},
+            **{part: {"bits": w.bits, "bayesian": w.bayesian} for part, w in self._wides().items()},
             "deep": deep
             and {
                 "layers": len(deep.weights),
@@ -106,11 +110,8 @@ class Snapshot:
                 created=about["created"],
                 trained=Trained.model_validate(about["trained"]),
                 encoder=EncoderState.model_validate(about["encoder"]),
-                wide=WideWeights(
-                    about["wide"]["bits"],
-                    about["wide"]["bayesian"],
-                    *[tensors[f"wide.{name}"] for name in _WIDE],
-                ),
+                wide=_wide("wide", about, tensors),
+                conversion=_wide("conversion", about, tensors) if "conversion" in about else None,
                 deep=about["deep"]
                 and DeepWeights(
                     tensors["deep.embeddings"],
@@ -125,8 +126,15 @@ class Snapshot:
         snapshot.check()
         return snapshot
 
+    def _wides(self) -> dict[str, WideWeights]:
+        return {"wide": self.wide} | ({"conversion": self.conversion} if self.conversion else {})
+
     def _tensors(self) -> dict[str, Array]:
-        tensors = {f"wide.{name}": getattr(self.wide, field) for name, field in _WIDE.items()}
+        tensors = {
+            f"{part}.{name}": getattr(wide, field)
+            for part, wide in self._wides().items()
+            for name, field in _WIDE.items()
+        }
         if self.deep:
             tensors["deep.embeddings"] = self.deep.embeddings
             tensors |= {f"deep.weights.{i}": w for i, w in enumerate(self.deep.weights)}
@@ -136,3 +144,8 @@ class Snapshot:
 
 _WIDE = {"scales": "scales", "slots": "buckets", "means": "means", "variances": "variances"}
 """Stored names, and the fields that they stand for."""
+
+
+def _wide(part: str, about: dict[str, Any], tensors: dict[str, Array]) -> WideWeights:
+    arrays = [tensors[f"{part}.{name}"] for name in _WIDE]
+    return WideWeights(about[part]["bits"], about[part]["bayesian"], *arrays)

@@ -11,6 +11,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import numpy as np
+
 from adbandit import checkpoint, migration
 from adbandit.config import Settings
 from adbandit.errors import FormatError
@@ -47,7 +49,10 @@ class Pipeline:
         self.rolled_back = Trained()
         """What was learnt, and then undone by `roll_back`."""
         self._inherited_until = -1e12
+        self._undone: list[list[float]] = []
+        """The times of the traffic that each rollback undid."""
         self._troubles: dict[str, str] = {}
+        self._lost_retractions = 0
 
     @classmethod
     def restore(
@@ -62,6 +67,7 @@ class Pipeline:
             pipeline.holdout.restore(state["holdout"])
         pipeline.rolled_back = Trained.model_validate(state["rolled_back"])
         pipeline._inherited_until = state["inherited_until"]
+        pipeline._undone = state.get("undone", [])
         return pipeline
 
     def consume(self, batch: Batch) -> list[tuple[Record, str]]:
@@ -95,6 +101,8 @@ class Pipeline:
         """Go on from these weights, or from none. What was read since is not read again."""
         before = self.learner.trained
         self.learner.adopt(snapshot)
+        since, now = snapshot.created if snapshot else -1e12, self.join.clock.latest
+        self._undone = [*(span for span in self._undone if span[1] <= since), [since, now]][-16:]
         # Going forward to a version that was rolled back makes its lessons count again.
         counts = zip(self.rolled_back, before, self.learner.trained, strict=True)
         self.rolled_back = Trained(**{n: max(a + b - c, 0) for (n, a), (_, b), (_, c) in counts})
@@ -113,7 +121,10 @@ class Pipeline:
             unconfirmed=join.unconfirmed.silent,
             skews={source: seconds for source, (seconds, _) in join.skews.items()},
             set_aside=int((join.outage.set_aside() + join.unconfirmed.set_aside())[0]),
-            rolled_back=self.rolled_back.impressions,
+            rolled_back=max(self.rolled_back.impressions, 0),
+            conversions_silent_since=join.conversions.silent_since,
+            retracted=join.tally["retraction"],
+            unmatched=join.unmatched(),
         )
 
     def checkpoint(self) -> bytes:
@@ -128,6 +139,7 @@ class Pipeline:
                 "holdout": self.holdout.state(),
                 "rolled_back": self.rolled_back.model_dump(),
                 "inherited_until": self._inherited_until,
+                "undone": self._undone,
             }
         )
 
@@ -138,11 +150,24 @@ class Pipeline:
         for rows in batches:
             now = self.join.clock.now
             self.ledger.add(rows)
-            self.holdout.add(rows, now - self._trainer.click_window)
+            self.holdout.add(rows.bounded(), now - self._trainer.click_window)
             known = rows.time <= self._inherited_until
             known[known] = rows.arm[known] != self._arm
-            self.learner.learn(rows.take(rows.learnt & rows.trusted & ~known), now)
+            self.learner.learn(
+                self._not_undone(rows.take(rows.learnt & rows.trusted & ~known)), now
+            )
         self._count_malformed()
+
+    def _not_undone(self, rows: Outcomes) -> Outcomes:
+        """What a rollback has taken back, a retraction must not take back again."""
+        undone = np.zeros(len(rows), bool)
+        for since, until in self._undone:
+            undone |= (since < rows.time) & (rows.time <= until)
+        undone &= (rows.shown < 0) | (rows.conversions < 0) | (rows.trials < 0)
+        self.rolled_back.impressions += int(rows.shown[undone].sum())
+        self.rolled_back.clicks += int(rows.clicks[undone].sum())
+        self.rolled_back.conversions += int(rows.conversions[undone].sum())
+        return rows.take(~undone)
 
     def _count_malformed(self) -> None:
         self.join.tally += Counter(malformed=self.learner.malformed)
@@ -155,6 +180,11 @@ class Pipeline:
             troubles["clicks"] = "no clicks arrive; traffic is set aside"
         if join.unconfirmed.silent:
             troubles["impression events"] = wording.UNCONFIRMED
+        if join.conversions.silent_since is not None:
+            troubles["conversions"] = "no conversions arrive; clicks are not learnt as failures"
+        if (lost := join.unmatched()["retract"]) > self._lost_retractions:
+            logger.warning("arm %s: %s", self._arm, wording.too_old(lost, self._trainer))
+        self._lost_retractions = lost
         for name in troubles.keys() - self._troubles.keys():
             logger.warning("arm %s: %s", self._arm, troubles[name])
         for name in self._troubles.keys() - troubles.keys() - {"ranker", "feedback"}:

@@ -15,6 +15,7 @@ from adbandit_services.cli import (
     export,
     models,
     report,
+    retract,
     serve,
     simulate,
     traffic,
@@ -29,7 +30,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (demo, serve, train, simulate, traffic, evaluate, report, models, export):
+for _module in (demo, serve, train, simulate, traffic, evaluate, report, models, export, retract):
     _module.register(app)
 
 

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 class Reward(StrEnum):
     ctr = "ctr"
     revenue = "revenue"
+    conversions = "conversions"
+    value = "value"
 
 
 def register(app: typer.Typer) -> None:
@@ -59,7 +61,7 @@ def evaluate(
     if not files and negative_rate < 1:
         raise ConfigError("--negative-rate describes a file; the event log keeps every impression")
     if files and reward != Reward.ctr:
-        raise ConfigError("a file has no prices: --reward revenue needs the event log")
+        raise ConfigError(f"a file is judged by its clicks: --reward {reward} needs the event log")
     if target and (policy or arm or version is not None):
         raise ConfigError("--target is the whole policy: leave out --policy, --arm and --version")
     choice = off_policy.Choice(config, data_dir, arm, version, policy)
@@ -67,7 +69,7 @@ def evaluate(
         options = options.but(extra=[target] if target else [])
         result = off_policy.on_files(files, options, choice, negative_rate)
     else:
-        result = off_policy.on_log(choice, "ctr" if reward == Reward.ctr else "revenue")
+        result = off_policy.on_log(choice, reward.value)
     typer.echo(result.model_dump_json() if as_json else off_policy.summary(result))
     for warning in result.warnings:
         warn(warning)

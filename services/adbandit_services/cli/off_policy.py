@@ -23,6 +23,7 @@ from adbandit_services.cli.click_files import open_and_tell, progress_bar, tell,
 from adbandit_services.cli.registry import choose_arm, opened
 
 _NAMES = {"replay": "replay", "ips": "IPS", "snips": "self-normalised IPS", "dr": "doubly robust"}
+_EVENTS = {"ctr": "clicks", "revenue": "charges", "conversions": "conversions", "value": "sales"}
 
 
 class Choice(NamedTuple):
@@ -77,7 +78,7 @@ def on_files(
 
 
 def summary(result: Evaluation) -> str:
-    unit = "CTR" if result.reward == "ctr" else "revenue / 1,000 impressions"
+    unit = "CTR" if result.reward == "ctr" else f"{result.reward} / 1,000 impressions"
 
     def line(name: str, estimate: Estimate | None, missing: str) -> str:
         if estimate is None:
@@ -90,7 +91,7 @@ def summary(result: Evaluation) -> str:
 
     lines = [
         f"Target: {result.target}.",
-        f"{result.impressions:,} impressions with {result.clicks:,} clicks; "
+        f"{result.impressions:,} impressions with {result.clicks:,} {_EVENTS[result.reward]}; "
         f"effective sample size {result.effective_sample_size:,.0f}.",
         f"{unit}, with {result.confidence:.0%} intervals:",
         line("as logged", result.logged, ""),

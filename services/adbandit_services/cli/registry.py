@@ -21,6 +21,14 @@ def opened(config: Path | None, data_dir: Path | None) -> Iterator[tuple[Setting
         yield _as_trained(settings, registry), registry
 
 
+def settings_in_force(config: Path | None, data_dir: Path | None) -> Settings:
+    """As `opened` has them, also where there is no registry yet."""
+    if not has_registry(settings := load_settings(config, data_dir=data_dir)):
+        return settings
+    with opened(config, data_dir) as (settings, _):
+        return settings
+
+
 def choose_arm(arm: str | None, settings: Settings) -> str:
     arms = list(settings.arms)
     if arm is None and len(arms) == 1:

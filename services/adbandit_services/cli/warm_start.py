@@ -150,7 +150,7 @@ class _Work:
 def _publish(pipeline: "Pipeline", publisher: Publisher, resumed: int | None) -> int:
     snapshot = pipeline.learner.snapshot(publisher.next_version(), time.time())
     snapshot.check()
-    catalog = publisher.save(pipeline.checkpoint(), snapshot, resumed=resumed)
+    catalog = publisher.save(pipeline.checkpoint(), snapshot, resumed=resumed, warm_start=True)
     if catalog.serving != snapshot.version:
         warn(f"version {catalog.serving} is pinned, and serves until `adbandit models unpin`")
     return snapshot.version

@@ -18,6 +18,8 @@ _OF_AN_ARM: dict[str, tuple[str, Callable[[ArmReport], float | None]]] = {
         "In the unit of the bids.",
         lambda arm: arm.revenue_per_thousand,
     ),
+    "arm_conversions": ("Conversions of those clicks.", lambda arm: arm.conversions),
+    "arm_value_per_thousand_requests": ("Their value.", lambda arm: arm.value_per_thousand),
     "arm_dismissal_ratio": ("Dismissals over impressions.", lambda arm: arm.dismissal_rate),
     "arm_new_ad_ratio": ("The share of ranked ads that were new.", lambda arm: arm.new_ad_share),
     "arm_verdict": (

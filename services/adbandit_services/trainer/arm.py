@@ -120,4 +120,5 @@ class Arm:
         metrics.ACTIVE.labels(self._name).set(0)
         metrics.LAG.labels(self._name).set(math.nan)
         metrics.SILENT.labels(self._name).set(0)
+        metrics.NO_CONVERSIONS.labels(self._name).set(0)
         self._held.close()

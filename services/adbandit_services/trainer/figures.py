@@ -7,14 +7,16 @@ from adbandit.report.figures import Figures, RandomQuality
 from adbandit.training import Pipeline
 
 _QUALITY_SECONDS = 5.0  # it sorts some tens of thousands of rows
-_SETUP = {"arms", "experiment", "random_share", "candidate_sample", "reserve_price"}
+_SETUP = {"arms", "experiment", "random_share", "candidate_sample", "reserve_price", "auction"}
 
 
 class Reporter:
     def __init__(self, settings: Settings, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
         self._setup = settings.model_dump(mode="json", include=_SETUP)
-        self._setup["trainer"] = {"click_window": settings.trainer.click_window}
+        self._setup["trainer"] = settings.trainer.model_dump(
+            include={"click_window", "conversion_window"}
+        )
         self._quality, self._due = RandomQuality(), 0.0
 
     def figures(self) -> Figures:

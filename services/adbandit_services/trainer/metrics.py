@@ -19,6 +19,7 @@ ACTIVE = _gauge("active", "1 while this trainer holds the arm's lease, 0 as a st
 LAG = _gauge("lag_events", "Events in the log that the arm has not read; NaN if unknown.")
 LAST_READ = _gauge("last_read_timestamp_seconds", "When the arm last reached the log.")
 SILENT = _gauge("feedback_silent", "1 while ads are ranked and no clicks arrive.")
+NO_CONVERSIONS = _gauge("conversions_silent", "1 while clicks await conversions and none arrive.")
 
 EVENTS = _counter("events", "Events read.")
 OUTCOMES = _counter("join_outcomes", "What the join made of the events.", "outcome")
@@ -31,9 +32,22 @@ ERRORS = _counter("errors", "Steps that failed and will be tried again.")
 
 def begin(arm: str) -> None:
     """A counter that first appears above zero shows no increase."""
-    for series in (ACTIVE, LAG, SILENT, EVENTS, MALFORMED, EXPIRED, PUBLISHED, ERRORS):
+    for series in (
+        ACTIVE,
+        LAG,
+        SILENT,
+        NO_CONVERSIONS,
+        EVENTS,
+        MALFORMED,
+        EXPIRED,
+        PUBLISHED,
+        ERRORS,
+    ):
         series.labels(arm)
     for cause in get_args(Cause):
         HELD.labels(arm, cause)
     for outcome in ("joined", "early", "late", "unknown", "duplicate", "trimmed"):
         OUTCOMES.labels(arm, outcome)
+    for kind in ("conversion", "retraction"):
+        for outcome in (kind, f"early_{kind}", f"unmatched_{kind}"):
+            OUTCOMES.labels(arm, outcome)

@@ -196,6 +196,7 @@ class Training:
         self._offsets = page.offsets
         join = self.pipeline.join
         metrics.SILENT.labels(arm).set(join.outage.since is not None or join.unconfirmed.silent)
+        metrics.NO_CONVERSIONS.labels(arm).set(join.conversions.silent_since is not None)
         self._note_partitions(page.down)
         metrics.EVENTS.labels(arm).inc(len(page.records))
         metrics.LAG.labels(arm).set(math.nan if page.down else page.lag)

@@ -62,6 +62,12 @@ class ArmSettings(Section):
     def has_dropout(self) -> bool:
         return self.model in ("hybrid-bayes", "hybrid")
 
+    @property
+    def of_conversions(self) -> "ArmSettings":
+        """Whatever predicts its clicks, conversions are few, and take a Bayesian regression."""
+        own = {"model": "blr", "learn_priors": True, "prior_variance": 1.0, "replay_rows": 100_000}
+        return self.model_copy(update=own)
+
     @model_validator(mode="after")
     def _can_explore(self) -> Self:
         if self.bayesian and self.prior_variance == 0:

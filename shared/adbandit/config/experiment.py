@@ -15,7 +15,9 @@ class ExperimentSettings(Section):
         default=None,
         description="The arm to beat; default: one named control, a passthrough arm, or the first.",
     )
-    metric: Literal["ctr", "revenue"] = Field(default="ctr", description="What the verdict is on.")
+    metric: Literal["ctr", "revenue", "conversions", "value"] = Field(
+        default="ctr", description="What the verdict is on."
+    )
     alpha: float = Field(
         default=0.05, gt=0, lt=0.5, description="The chance of a false verdict, over all arms."
     )

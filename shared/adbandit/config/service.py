@@ -129,6 +129,9 @@ class TrainerSettings(Section):
         default=600.0, description="The longest that something learnt stays unpublished."
     )
     click_window: Duration = Field(default=3600.0, description="Later clicks are not learnt.")
+    conversion_window: Duration = Field(
+        default=7 * 86400.0, description="How long a click awaits its conversion, or a retraction."
+    )
     device: Annotated[str, AfterValidator(str.lower)] = Field(
         default="auto", description="auto (a GPU where there is one), cpu, cuda."
     )

@@ -26,6 +26,9 @@ class Settings(ServiceSettings):
     reserve_price: float = Field(
         default=0.0, ge=0, description="The least bid and price per click."
     )
+    auction: Literal["second", "first"] = Field(
+        default="second", description="Whether an ad pays what keeps its place, or its bid."
+    )
     impressions: Literal["ranked", "confirmed"] = Field(
         default="ranked", description="Whether an ad counts as shown only once feedback says so."
     )

@@ -32,7 +32,7 @@ class Sample(NamedTuple):
     target: float
     """The target's chance of putting this ad in this position."""
     uniform: float
-    """The number of candidates if it was drawn uniformly from them, and otherwise 0."""
+    """One over its chance if it is of a random slate, and otherwise 0."""
     logged: float
     """The reward that it brought."""
     reward: float

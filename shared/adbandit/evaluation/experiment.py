@@ -56,6 +56,8 @@ def build_report(
         _compare(settings, arms, periods, control, unpriced)
     outcome = _outcome(arms, behind, ratio)
     untils = [period.until for period in periods.values() if period.until]
+    furthest = max(figures.values(), key=lambda one: (one.retracted, sum(one.unmatched.values())))
+    lost = furthest.unmatched.get("retract")
     return Report(
         verdict=wording.verdict(
             outcome, arms, control, settings.experiment.metric, behind, unpriced
@@ -67,8 +69,11 @@ def build_report(
         since=newest.since if untils else None,
         until=min(untils, default=None),
         sample_ratio=ratio,
-        left_out=list(_left_out(periods, control, figures, split)),
+        left_out=[*_left_out(periods, control, figures, split), *_invalid(periods, furthest)],
+        retracted=furthest.retracted,
+        unmatched=furthest.unmatched,
         warnings=[
+            *([wording.too_old(lost, settings.trainer)] if lost else []),
             *_warnings(arms, periods, figures, now),
             *_caveats(arms, periods, control, unpriced),
         ],
@@ -79,7 +84,7 @@ def build_report(
 def _arm(
     settings: Settings, name: str, period: Period, figures: Figures, catalog: Catalog
 ) -> ArmReport:
-    arm, revenue = settings.arms[name], period.revenue.value
+    arm, revenue, value = settings.arms[name], period.revenue.value, period.value.value
     return ArmReport(
         model=arm.model,
         policy=arm.policy,
@@ -90,6 +95,8 @@ def _arm(
         clicks=round(period.ctr.total),
         ctr=period.ctr.value,
         revenue_per_thousand=None if revenue is None else 1000 * revenue,
+        conversions=round(period.conversions.total),
+        value_per_thousand=None if value is None else 1000 * value,
         dismissal_rate=period.dismissals.value,
         new_ad_share=period.new_ads.value,
         quality=figures.quality,
@@ -98,6 +105,7 @@ def _arm(
         pinned=catalog.pinned,
         versions=[ModelVersion.model_validate(v, from_attributes=True) for v in catalog.versions],
         silent_since=figures.silent_since,
+        conversions_silent_since=figures.conversions_silent_since,
         set_aside=figures.set_aside,
         rolled_back=figures.rolled_back,
         updated=figures.time,
@@ -142,10 +150,16 @@ def _lifts(traffic: Comparison, planned: int, alpha: float) -> Iterator[tuple[st
         ("ctr", arm.ctr, control.ctr, clicks),
         ("revenue", arm.revenue, control.revenue, clicks),
         ("dismissals", arm.dismissals, control.dismissals, None),
+        ("conversions", arm.conversions, control.conversions, None),
+        ("value", arm.value, control.value, arm.conversions.total + control.conversions.total),
     ]:
         total = own.total + other.total
         events = total if events is None else events
-        if total and events * min(own.base, other.base) >= _FEWEST_EVENTS * (own.base + other.base):
+        if (
+            total > 0
+            and own.base > 0 < other.base
+            and events * min(own.base, other.base) >= _FEWEST_EVENTS * (own.base + other.base)
+        ):
             yield metric, sequential.lift(own, other, errors, total / events)
 
 
@@ -167,6 +181,9 @@ def _warnings(
     if silent := [arm.silent_since for arm in arms.values() if arm.silent_since]:
         since = wording.moment(min(silent))
         yield f"No click has arrived since {since}. That traffic is set aside, not learnt."
+    if silent := list(filter(None, (arm.conversions_silent_since for arm in arms.values()))):
+        since = wording.moment(min(silent))
+        yield f"No conversion has arrived since {since}. Clicks are not learnt as failures."
     if any(one.unconfirmed for one in figures.values()):
         yield wording.UNCONFIRMED
     skews = {source: ahead for one in figures.values() for source, ahead in one.skews.items()}
@@ -197,7 +214,7 @@ def _caveats(
         yield (
             f"The revenue of {name} cannot be known: {arms[name].clicks - periods[name].priced:,} "
             f"of its {arms[name].clicks:,} clicks came with no `price`. Its figure has our "
-            "auction's prices for those, and is not compared. Send each click's real price."
+            "auction's prices for those, and is not compared. Send the real price of each charge."
         )
 
 
@@ -210,3 +227,12 @@ def _left_out(
     earlier = (p for one in figures.values() for name, p in one.periods.items() if name != split)
     if len(periods) > 1 and (count := round(sum(period.revenue.base for period in earlier))):
         yield f"Left out: at least {count:,} requests that ran under other arms or shares."
+
+
+def _invalid(periods: Mapping[str, Period], figures: Figures) -> Iterator[str]:
+    if count := sum(period.limited for period in periods.values()):
+        yield f"Left out: {count:,} impressions of users who alone would move an ad's rate too far."
+    if figures.retracted:
+        yield f"Left out: {figures.retracted:,} retracted impressions, with their outcomes."
+    if count := figures.unmatched.get("conversion", 0):
+        yield f"Left out: {count:,} unmatched conversions, with no counted click in their window."

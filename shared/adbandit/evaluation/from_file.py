@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-import numpy as np
-
 from adbandit.errors import AdbanditError
 from adbandit.evaluation.estimators import Estimators, Evaluation, Sample
 from adbandit.evaluation.target import Target
+from adbandit.events import LoggedCandidate
 from adbandit.features import Example
 from adbandit.ranking.scorer import Ads, Scorer, Scores
 from adbandit.schema import Features
 
 _MOST_ADS = 10_000
 _ROWS_AT_ONCE = 10_000
+_EQUAL_BID = LoggedCandidate("", 1.0)
 
 
 class Row(NamedTuple):
@@ -93,13 +93,13 @@ def _catalogue(examples: Iterable[Example], ranked: bool) -> dict[str, Features]
 def _sample(
     number: int, example: Example, propensity: float, target: Target, ads: Ads, shown: int
 ) -> Sample:
-    def score(scorer: Scorer, position: int, heads: bool) -> Scores:
+    def score(scorer: Scorer, _: object, position: int, heads: bool) -> Scores:
         return scorer.score(example.context, ads, heads, position)
 
     click, count = float(example.click), len(ads.ids)
     if target.snapshot is None:
         return Sample(number, propensity, 1 / count, True, click, click)
-    chances, _, rates = target.choose(score, np.ones(count), example.position)
+    chances, _, rates = target.choose(score, [_EQUAL_BID] * count, example.position)
     assert rates is not None
     expected = float(chances @ rates)
     return Sample(number, propensity, chances[shown], True, click, click, rates[shown], expected)

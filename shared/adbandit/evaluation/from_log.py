@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 from tempfile import gettempdir
@@ -23,10 +23,12 @@ from adbandit.evaluation.sequential import BUCKETS
 from adbandit.evaluation.target import Target
 from adbandit.events import Batch, DecisionEvent
 from adbandit.joining import Join
-from adbandit.outcomes import Outcomes
+from adbandit.outcomes import PER_CONVERSION, Outcomes
+from adbandit.ranking.groups import GroupLimit
 from adbandit.ranking.scorer import Scorer, Scores
+from adbandit.rivals import group_numbers
 
-Reward: TypeAlias = Literal["ctr", "revenue"]
+Reward: TypeAlias = Literal["ctr", "revenue", "conversions", "value"]
 
 
 class _Census(NamedTuple):
@@ -40,16 +42,21 @@ class _Census(NamedTuple):
     warnings: list[str]
 
 
+_SUMS = ("ranked", "shown", "clicks", "conversions", "value", "revenue")
+_BILLED = ("clicks", "shown", "conversions")  # by unit
+_COMPLETE = 0.95
+
+
 @dataclass(slots=True)
 class _Open:
-    """An impression in the click window."""
+    """An impression of which more may become known."""
 
     time: float
+    unit: int
     sample: Sample
-    """As if it was clicked."""
-    clicks: float = 0
-    revenue: float = 0
-    held: float = 0
+    """As if it had brought its reward once."""
+    sums: Floats = field(default_factory=lambda: np.zeros(len(_SUMS) + 1))
+    """The last is how much of it is held back."""
 
 
 def evaluate_log(
@@ -59,7 +66,7 @@ def evaluate_log(
     reward: Reward,
     now: float,
 ) -> Evaluation:
-    """The log is read twice. Memory follows the click window, and not the log's length."""
+    """The log is read twice. Memory follows the two windows, and not the log's length."""
     census = _count(read(), settings, now)
     reader = _Reader(settings, target, reward, census)
     # The estimates are for each ad that was ranked, whether or not it was confirmed.
@@ -67,9 +74,9 @@ def evaluate_log(
     with closing(Join(ranked, None, Path(gettempdir()))) as join:
         for batch in read():
             reader.add(join.consume(batch, now))
-            reader.settle(join.clock.dropped_until)
+            reader.settle(join.clock.dropped_until, join)
         reader.add(join.pause(math.inf))
-    reader.settle(math.inf)
+    reader.settle(math.inf, join)
     if not reader.estimators.rows:
         raise AdbanditError(
             f"none of the log's {census.decisions:,} decisions can be used. It takes random "
@@ -80,6 +87,10 @@ def evaluate_log(
     result.warnings += census.warnings
     if reader.held:
         result.warnings.append(f"{reader.held:,} impressions are left out, as feedback had stopped")
+    if (share := reader.arrived[0] / max(reader.arrived[1], 1)) < _COMPLETE and reader.arrived[1]:
+        result.warnings.append(
+            f"many clicks are young, and about {1 - share:.0%} of their conversions are yet to come"
+        )
     return result
 
 
@@ -117,33 +128,47 @@ class _Reader:
     def __init__(self, settings: Settings, target: Target, reward: Reward, census: _Census) -> None:
         self._settings, self._target, self._reward, self._census = settings, target, reward, census
         self._open: dict[int, _Open] = {}
-        self.estimators, self.held = Estimators(), 0
+        self._clicked: dict[int, _Open] = {}
+        self.estimators, self.held, self.arrived = Estimators(), 0, np.zeros(2)
+        """`arrived`: for clicks whose conversions count, their shares so far, and their number."""
 
     def add(self, batches: Iterable[Outcomes]) -> None:
-        for rows in batches:
+        for rows in map(Outcomes.bounded, batches):
             offered = np.fromiter(map(bool, rows.offers), bool) & (rows.ranked > 0)
             for i in np.flatnonzero(offered & (rows.time <= self._census.until)).tolist():
                 with suppress(ValidationError, ValueError):  # not written by a ranker
                     if sample := self._weighed(rows, i):
-                        self._open[rows.key.item(i)] = _Open(rows.time.item(i), sample)
-            columns = rows.key, rows.clicks, rows.revenue, rows.shown * ~rows.trusted
-            for key, clicks, revenue, held in zip(*(c.tolist() for c in columns), strict=True):
-                if one := self._open.get(key):
-                    one.clicks, one.revenue = one.clicks + clicks, one.revenue + revenue
-                    one.held += held
+                        opened = _Open(rows.time.item(i), rows.unit.item(i), sample)
+                        self._open[rows.key.item(i)] = opened
+            columns = [*(getattr(rows, name) for name in _SUMS), rows.shown * ~rows.trusted]
+            for key, counts in zip(rows.key.tolist(), np.column_stack(columns), strict=True):
+                if one := self._open.get(key) or self._clicked.get(key):
+                    one.sums += counts
 
-    def settle(self, until: float) -> None:
-        """Nothing more can become known of the impressions from before this time."""
-        keys = list(takewhile(lambda key: self._open[key].time < until, self._open))
-        self.estimators.add(list(self._final(map(self._open.pop, keys))))
+    def settle(self, until: float, join: Join) -> None:
+        """The impressions from before this time have left the click window."""
+        done, later = [], until - 2 * self._settings.trainer.conversion_window
+        for key in list(takewhile(lambda key: self._open[key].time < until, self._open)):
+            if (one := self._open.pop(key)).sums[_SUMS.index("clicks")]:
+                self._clicked[key] = one
+            else:
+                done.append(one)
+        keys = list(takewhile(lambda key: self._clicked[key].time < later, self._clicked))
+        self.estimators.add(list(self._final([*done, *map(self._clicked.pop, keys)], join)))
 
-    def _final(self, impressions: Iterable[_Open]) -> Iterator[Sample]:
+    def _final(self, impressions: Iterable[_Open], join: Join) -> Iterator[Sample]:
         for one in impressions:
-            if one.held:
-                self.held += 1
+            sums = dict(zip(_SUMS, one.sums.tolist(), strict=False))
+            self.held += bool(one.sums[-1])
+            if one.sums[-1] or not sums["ranked"]:  # or it was retracted
                 continue
-            logged = one.revenue if self._reward == "revenue" else one.clicks
-            yield one.sample._replace(logged=logged, reward=one.sample.reward * one.clicks)
+            logged = sums["clicks" if self._reward == "ctr" else self._reward]
+            times = sums[_BILLED[one.unit]] if self._reward == "revenue" else logged
+            by_sale = self._reward == "revenue" and one.unit == PER_CONVERSION
+            if sums["clicks"] and (by_sale or self._reward in ("conversions", "value")):
+                age = np.array([max(join.clock.now - one.time, 0)])
+                self.arrived += join.conversions.delay.arrived(age).item(), 1
+            yield one.sample._replace(logged=logged, reward=one.sample.reward * times)
 
     def _weighed(self, rows: Outcomes, i: int) -> Sample | None:
         """With its chance of being both chosen and logged with its candidates."""
@@ -152,7 +177,7 @@ class _Reader:
             self._census.candidate_sample,
             self._target.snapshot,
         )
-        uniform = 1 / len(rows.offers[i])
+        uniform = _uniform(rows, i)
         # Whose traffic a version has learnt is not recorded, so only its date can clear it.
         unlearnt = snapshot is None or rows.time[i] > snapshot.created
         if c and (unlearnt or not self._target.needs_model):
@@ -165,35 +190,45 @@ class _Reader:
         return self._sample(rows, i)._replace(propensity=uniform) if rows.randomized[i] else None
 
     def _sample(self, rows: Outcomes, i: int) -> Sample:
-        candidates, slot, propensity = rows.offers[i], rows.slot.item(i), rows.propensity.item(i)
+        decision, slot, propensity = rows.offers[i], rows.slot.item(i), rows.propensity.item(i)
+        candidates = decision.candidates
         shown = [candidate.id for candidate in candidates].index(rows.ad_id[i])
-        bids = np.array([candidate.bid for candidate in candidates])
         if not 0 < propensity <= 1:
             raise ValueError("no propensity")
 
-        def score(scorer: Scorer, position: int, heads: bool) -> Scores:
-            return score_logged(scorer, rows.context[i], candidates, position, heads)
+        def score(scorer: Scorer, some: Sequence[int] | None, position: int, heads: bool) -> Scores:
+            ads = candidates if some is None else [candidates[n] for n in some]
+            return score_logged(scorer, rows.context[i], ads, position, heads)
 
-        chances, top, there = self._target.choose(score, bids, slot)
-        worth = np.ones_like(bids)
+        chances, auction, there = self._target.choose(
+            score, candidates, slot, decision.max_per_group
+        )
+        worth: Floats = np.ones(len(chances))
         if self._reward == "revenue":
-            worth = _prices(bids, worth if top is None else top, slot, self._settings.reserve_price)
-        unit, uniform = rows.user.item(i) % BUCKETS, rows.randomized.item(i) * len(candidates)
+            worth = auction.bids.copy()
+            for ad in np.flatnonzero(chances * (self._settings.auction == "second")).tolist():
+                worth[ad] = auction.price_in(slot, ad, self._settings.reserve_price)
+        unit, uniform = rows.user.item(i) % BUCKETS, rows.randomized.item(i) / _uniform(rows, i)
         sample = Sample(unit, propensity, chances[shown], uniform, 1.0, worth[shown])
-        if there is None:
+        if there is None or self._reward in ("conversions", "value"):
             return sample
+        if self._reward == "revenue":
+            per_impression = auction.rates.ctr == 1
+            there = np.where(per_impression, 1, there * auction.rates.ctr / auction.clicks.ctr)
         return sample._replace(
-            modelled=there[shown] * worth[shown], expected=chances @ (there * worth)
+            modelled=there[shown] * worth[shown], expected=float(chances @ (there * worth))
         )
 
 
-def _prices(bids: Floats, ctr: Floats, position: int, reserve: float) -> Floats:
-    """What each ad would pay in `position`, with the most valuable of the others above it."""
-    values = bids * ctr
-    best = np.append(np.sort(values)[::-1], 0.0)
-    rivals = np.where(values >= best[position], best[position + 1], best[position])
-    prices: Floats = np.minimum(np.maximum(rivals / ctr, reserve), bids)
-    return prices
+def _uniform(rows: Outcomes, i: int) -> float:
+    """The chance that a random slate has this ad here."""
+    decision = rows.offers[i]
+    candidates = decision.candidates
+    if not decision.max_per_group:
+        return 1 / len(candidates)
+    groups = np.array(group_numbers([one.group for one in candidates]))
+    shown = [one.id for one in candidates].index(rows.ad_id[i])
+    return float(GroupLimit(groups, decision.max_per_group).uniform[shown])
 
 
 def _plausible(count: int, total: int, share: float) -> bool:

@@ -82,6 +82,9 @@ class Holdout:
                 case.clicked = True
             if pending := self._pending.get(key):
                 pending.clicked = True
+        for key in outcomes.key[outcomes.ranked < 0].tolist():
+            self._cases.pop(key, None)
+            self._pending.pop(key, None)
         for key in list(islice(self._cases, max(len(self._cases) - _MOST_TRIED, 0))):
             del self._cases[key]
         self._finish(horizon)

@@ -1,17 +1,27 @@
 """The policy under evaluation: a way of ranking, and the model that it ranks by."""
 
-from collections.abc import Callable
-
-import numpy as np
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from adbandit.arrays import Floats
 from adbandit.config import ArmSettings
 from adbandit.errors import ConfigError
+from adbandit.events import LoggedCandidate
+from adbandit.ranking.auction import Auction
 from adbandit.ranking.policies import make_policy
-from adbandit.ranking.scorer import Scorer, Scores
+from adbandit.ranking.scorer import Scorer, Scores, conversion_scorer
 from adbandit.snapshot import Snapshot
 
 MODEL_FREE = ("random", "passthrough")
+
+
+class Choice(NamedTuple):
+    """For one position, with an entry for each candidate."""
+
+    chances: Floats
+    auction: Auction
+    ctr: Floats | None
+    """In that position, if there is a model."""
 
 
 class Target:
@@ -24,7 +34,9 @@ class Target:
                 "--data-dir, or make one with `adbandit train`"
             )
         self._policy = make_policy(arm)
-        self._scorer = Scorer(snapshot, arm) if snapshot else None
+        snapshot = snapshot or Snapshot.untrained(arm.model)
+        self._scorer = Scorer(snapshot, arm)
+        self._conversions = conversion_scorer(snapshot, arm, self._scorer)
 
     def __str__(self) -> str:
         if self.snapshot is None or not self.needs_model:
@@ -32,16 +44,21 @@ class Target:
         return f"{self.arm.policy} on version {self.snapshot.version} of arm {self.name}"
 
     def choose(
-        self, score: Callable[[Scorer, int, bool], Scores], bids: Floats, position: int
-    ) -> tuple[Floats, Floats | None, Floats | None]:
-        """For each candidate: its chance of `position`, and its click rate at the top and there.
-
-        `score` takes a scorer, a position and whether heads are wanted.
-        """
-        if self._scorer is None:
-            views: Floats = np.ones((1, len(bids)))
-            return self._policy.propensities(views, bids, position), None, None
-        top = score(self._scorer, 0, self._policy.samples)
-        there = score(self._scorer, position, False) if position else top
-        views = self._policy.views(top.ctr, top.heads)
-        return self._policy.propensities(views, bids, position), top.ctr, there.ctr
+        self,
+        score: Callable[[Scorer, Sequence[int] | None, int, bool], Scores],
+        candidates: Sequence[LoggedCandidate],
+        position: int,
+        max_per_group: int | None = None,
+    ) -> Choice:
+        """`score` takes a scorer, some candidates or all, a position and whether to give heads."""
+        heads = self._policy.samples
+        top = score(self._scorer, None, 0, heads)
+        auction = Auction(
+            candidates, top, lambda rows: score(self._conversions, rows, 0, heads), 0, max_per_group
+        )
+        views = self._policy.views(auction.rates.ctr, auction.rates.heads)
+        chances = self._policy.propensities(views, auction.weights, position, auction.limit)
+        if self.snapshot is None:
+            return Choice(chances, auction, None)
+        there = score(self._scorer, None, position, False) if position else top
+        return Choice(chances, auction, there.ctr)

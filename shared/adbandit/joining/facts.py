@@ -4,12 +4,30 @@ from dataclasses import replace
 
 import numpy as np
 
-from adbandit.arrays import Array, Floats
+from adbandit.arrays import Array, Floats, Ints
 from adbandit.config import Settings
 from adbandit.joining.clock import SPARE_WINDOWS
-from adbandit.joining.parsing import CLICK, CONFIRMATION, DISMISSAL, FEEDBACK, KIND_KEYS, LEAST_SKEW
+from adbandit.joining.parsing import (
+    CLICK,
+    CONFIRMATION,
+    CONVERSION,
+    DISMISSAL,
+    FEEDBACK,
+    KIND_KEYS,
+    LEAST_SKEW,
+    RETRACTION,
+)
 from adbandit.joining.window import Window
-from adbandit.outcomes import Outcomes
+from adbandit.outcomes import PER_CLICK, PER_IMPRESSION, Outcomes
+
+
+def look_up(window: Window, keys: Ints) -> tuple[Ints, Array]:
+    """The addresses of feedback, and what it says, under keys that include its kind."""
+    addresses = window.find(keys.ravel()).reshape(keys.shape)
+    feedback = np.full(keys.shape, np.nan, FEEDBACK)
+    payloads = [window.read(address)[0] for address in addresses[addresses > 0].tolist()]
+    feedback[addresses > 0] = np.frombuffer(b"".join(payloads), FEEDBACK)
+    return addresses, feedback
 
 
 class Facts:
@@ -20,19 +38,21 @@ class Facts:
     ) -> None:
         """`logged` is when the log took each row, and `batch` is the present batch's address."""
         self._rows, self._confirming = rows, settings.impressions == "confirmed"
-        addresses = window.find((KIND_KEYS[:, None] ^ rows.key).ravel()).reshape(3, -1)
+        addresses, self.feedback = look_up(window, KIND_KEYS[:, None] ^ rows.key)
         self.known, self.earlier = addresses > 0, (addresses > 0) & (addresses < batch)
-        self.feedback = np.full(addresses.shape, np.nan, FEEDBACK)
-        payloads = [window.read(address)[0] for address in addresses[self.known].tolist()]
-        self.feedback[self.known] = np.frombuffer(b"".join(payloads), FEEDBACK)
         happened, longest = self.feedback["happened"], settings.trainer.click_window
         # Feedback that follows its decision's logging is on time, whatever the ranker's clock said.
         follows = (happened - logged >= -LEAST_SKEW) & (happened - logged <= longest)
         self._behind = np.where(logged - rows.time > longest * SPARE_WINDOWS, logged - rows.time, 0)
         self._rescued = follows & (self._behind > LEAST_SKEW) & (happened - rows.time > longest)
         self.on_time = (happened - rows.time <= longest) | self._rescued
-        began = np.where(self._rescued[CLICK], logged, rows.time)
-        self.delays = self.feedback["received"][CLICK] - began
+        proofs = [CLICK, CONVERSION]  # a conversion implies its click
+        received = np.where(self.on_time[proofs], self.feedback["received"][proofs], np.nan)
+        self.clicked_at = np.fmin(*received)
+        self.delays = self.clicked_at - np.where(self._rescued[proofs].any(0), logged, rows.time)
+        self.charged = (self.on_time & ~np.isnan(self.feedback["price"]))[:CONVERSION].any(axis=0)
+        self.totals: dict[str, Floats] = {}
+        """The counts now, once `changes` has been called."""
 
     def lags(self, fresh: Array) -> dict[str, float]:
         """The clocks that this feedback shows to be behind, with their skews."""
@@ -46,27 +66,31 @@ class Facts:
     def changes(self, new: Array, was_due: Array, due: Array) -> Outcomes:
         """The counts now, less those before this batch. `new` impressions had none."""
         before, after = self._counts(self.earlier, was_due), self._counts(self.known, due)
+        self.totals = after
         counts: dict[str, Array] = {name: after[name] - before[name] * ~new for name in after}
         # A click must land on the position under which its impression was exposed.
         heard = np.where((before["exposure"] > 0) & ~new, self.earlier, self.known)
         position = self._rows.slot
-        for kind in (DISMISSAL, CLICK, CONFIRMATION):  # the last has the final word
+        for kind in (CONVERSION, DISMISSAL, CLICK, CONFIRMATION):  # the last has the final word
             given = self.feedback["position"][kind]
             position = np.where(heard[kind] & ~np.isnan(given), given, position)
-        return replace(self._rows, position=position.astype(int), ranked=new * 1.0, **counts)
+        return replace(self._rows, position=position.astype(int), **counts)
 
     def _counts(self, heard: Array, due: Array) -> dict[str, Floats]:
-        valid, prices = heard & self.on_time, self.feedback["price"]
-        clicked = valid[CLICK]
-        shown = clicked | valid[CONFIRMATION] | (not self._confirming)
+        real, unit = ~heard[RETRACTION], self._rows.unit
+        valid, prices = heard & self.on_time & real, self.feedback["price"][:CONVERSION]
+        clicked = valid[CLICK] | valid[CONVERSION]
+        shown = real & (clicked | valid[CONFIRMATION] | (not self._confirming))
         # A caller that charged for the impression did not charge our price for its click as well.
-        charged = valid & ~np.isnan(prices)
-        priced, total = charged.any(axis=0), np.where(charged, prices, 0).sum(axis=0)
+        charged = valid[:CONVERSION] & ~np.isnan(prices)
+        billed = np.where(unit == PER_IMPRESSION, shown, clicked & (unit == PER_CLICK))
+        ours = billed & ~charged.any(axis=0)
         return {
+            "ranked": real * 1.0,
             "shown": shown * 1.0,
             "exposure": (shown & self._rows.learnt & (due | clicked)) * 1.0,
             "clicks": clicked * 1.0,
             "dismissals": valid[DISMISSAL] * 1.0,
-            "priced": (clicked & priced) * 1.0,
-            "revenue": np.where(priced, total, clicked * self._rows.price),
+            "priced": clicked * 1.0 - ours,
+            "revenue": np.where(charged, prices, 0).sum(axis=0) + ours * self._rows.price,
         }

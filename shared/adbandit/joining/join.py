@@ -7,7 +7,7 @@ yields the counts after it less those before it, so there is no state to keep fo
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +18,9 @@ from adbandit.arrays import Array, Floats, Ints
 from adbandit.checkpoint import State
 from adbandit.config import Settings
 from adbandit.events import Batch, DecisionEvent, Offsets, Record
+from adbandit.joining.bound import Bound
 from adbandit.joining.clock import SPARE_WINDOWS, Clock
+from adbandit.joining.conversions import Conversions
 from adbandit.joining.delay import Delay
 from adbandit.joining.facts import Facts
 from adbandit.joining.held import MOVED, totals
@@ -26,8 +28,10 @@ from adbandit.joining.outage import Outage
 from adbandit.joining.parsing import (
     CLICK,
     CONFIRMATION,
+    CONVERSION,
     KIND_KEYS,
     LEAST_SKEW,
+    RETRACTION,
     Parsed,
     impressions,
     read_decision,
@@ -72,6 +76,7 @@ class Join:
         self._window, self._delay = Window(folder), Delay(self._length)
         self.clock = Clock(self._length)
         self.outage, self.unconfirmed = Outage(), Unconfirmed()
+        self.conversions, self._bound = Conversions(settings.trainer.conversion_window), Bound()
         self.tally: Counter[str] = Counter()
         """What became of the events, by kind."""
         self.skews: dict[str, tuple[float, float]] = {}
@@ -88,7 +93,7 @@ class Join:
         # Stored first: if the disk is full, nothing has moved and the batch can be tried again.
         new, heard, kinds = self._store(parsed)
         clock.advance(parsed, batch.behind, wall)
-        self._note(parsed, new, heard, wall)
+        self._note(parsed, new, heard, kinds, wall)
 
         due = self._delay.advance(clock.now)
         learnt = new.outcomes.learnt
@@ -97,9 +102,10 @@ class Join:
         touched = np.union1d(heard, due)
         recalled = self._recall(touched[self._window.find(touched) < begin])
         # One batch for both, or the new impressions would seem to have come in a silence.
-        yield self._changes(new.followed_by(next(recalled, None)), begin, due, wall)
-        for rows in recalled:
-            yield self._changes(rows, begin, due, wall)
+        for rows in chain([new.followed_by(next(recalled, None))], recalled):
+            yield from self._changes(rows, begin, due, wall)
+        yield from self._after_the_click(heard[kinds == CONVERSION], heard[kinds == RETRACTION])
+        yield from self.conversions.advance(clock, len(batch.records))
 
         yield from self._trust(self.outage.redeem(clock.now - self._length, clock.dropped_until))
         confirmed = heard[kinds == CONFIRMATION]
@@ -109,16 +115,26 @@ class Join:
         if count := clock.expire(min(clock.now, self.outage.undecided_since)):
             self._window.drop_segments(count)
             self._delay.forget(clock.dropped)
+            self._bound.forget(clock.now, self._window)
 
     def pause(self, seconds: float) -> Iterator[Outcomes]:
         """The log has been idle for this long, so a short silence at its end is no outage."""
         if seconds >= SHORTEST_PAUSE:
             yield from self._trust(self.outage.pause(seconds))
             yield from self._trust(self.unconfirmed.pause())
+            yield from self.conversions.advance(self.clock, 0, idle=True)
 
     def arrived(self, times: Floats) -> Floats:
         """For impressions made at these times, the share of their clicks that is in by now."""
         return self._delay.arrived(self.clock.now - times)
+
+    def unmatched(self) -> dict[str, int]:
+        """By event, those whose click or impression is unknown, or was too old."""
+        kinds = {"conversion": "conversion", "retract": "retraction"}
+        return {
+            event: max(self.tally[f"unmatched_{kind}"] - self.tally[f"early_{kind}"], 0)
+            for event, kind in kinds.items()
+        }
 
     def rebuild(self, read: Callable[[Offsets, Offsets], Iterable[Batch]]) -> None:
         """After a restore, fill the window again. `read` gives the log from and to offsets."""
@@ -143,6 +159,8 @@ class Join:
             "delay": self._delay.state(),
             "outage": self.outage.state(),
             "unconfirmed": self.unconfirmed.state(),
+            "conversions": self.conversions.state(),
+            "bound": self._bound.state(),
             "tally": dict(self.tally),
             "skews": self.skews,
         }
@@ -155,6 +173,9 @@ class Join:
         self.outage = Outage.from_state(state["outage"])
         if self._settings.impressions == "confirmed":
             self.unconfirmed = Unconfirmed.from_state(state["unconfirmed"])
+        if "conversions" in state:
+            self.conversions.restore(state["conversions"])
+            self._bound.restore(state["bound"])
         self.tally, self.skews = Counter(state["tally"]), state["skews"]
         self.needs_rebuilding = bool(self.clock.end)
 
@@ -198,31 +219,61 @@ class Join:
                 yield rows.take(own[np.unique(found[own], return_index=True)[1]])
                 decisions, times, size, start = [], [], 0, stop
 
-    def _changes(self, rows: _Rows, begin: int, just_due: Ints, wall: float) -> Outcomes:
+    def _changes(self, rows: _Rows, begin: int, just_due: Ints, wall: float) -> Iterator[Outcomes]:
         facts = Facts(rows.outcomes, rows.logged, self._window, begin, self._settings)
         new, due = rows.addresses >= begin, self._delay.is_exposed(rows.lots)
         changes = facts.changes(new, due & ~np.isin(rows.outcomes.key, just_due), due)
-        fresh, received = facts.known & ~facts.earlier, facts.feedback["received"]
+        fresh = facts.known & ~facts.earlier
+        retracted = facts.known[RETRACTION] & (new | fresh[RETRACTION])
         self.tally += Counter(
-            joined=int((fresh & facts.on_time).sum()),
-            late=int((fresh & ~facts.on_time).sum()),
-            early=int((facts.earlier & new).sum()),
+            joined=int((fresh & facts.on_time)[:CONVERSION].sum()),
+            late=int((fresh & ~facts.on_time)[:CONVERSION].sum()),
+            early=int((facts.earlier & new)[:CONVERSION].sum()),
+            retraction=int(retracted.sum()),
+            early_retraction=int((facts.earlier[RETRACTION] & new).sum()),
         )
         self.skews |= {name: (lag, self.clock.latest) for name, lag in facts.lags(fresh).items()}
+        trusted = self._guard(changes, facts, new)
+        time = np.where(changes.time > wall + SPARE_WINDOWS * self._length, wall, changes.time)
+        changes = replace(changes, trusted=trusted, time=time, limited=self._bound.decide(changes))
+        yield changes
+        clicked = self.conversions.note(changes, facts, self.clock.horizon)
+        yield from self.conversions.retract(changes.key[retracted], whole=False)
+        if (converted := facts.known[CONVERSION] & np.isin(changes.key, clicked)).any():
+            self.tally["early_conversion"] += int((converted & facts.earlier[CONVERSION]).sum())
+            earlier = changes.key[converted & facts.earlier[CONVERSION]]
+            yield from self.conversions.convert(earlier, self._window, self.clock, self.tally)
 
+    def _guard(self, changes: Outcomes, facts: Facts, new: Array) -> Array:
+        """Which rows are trusted. The others are held back, as feedback may be lost."""
         clicked, learnt, horizon = changes.clicks > 0, changes.learnt, self.clock.horizon
         delays = facts.delays[clicked & learnt]
         self._delay.observe(changes.time[(changes.shown > 0) & learnt], delays)
         if self._settings.impressions == "confirmed":
             confirmed = facts.on_time[CONFIRMATION]
-            alone = np.where(clicked & ~confirmed, received[CLICK], np.nan)
-            heard = received[CONFIRMATION][confirmed & (new | fresh[CONFIRMATION])]
+            alone = np.where(clicked & ~confirmed, facts.clicked_at, np.nan)
+            fresh = confirmed & (new | ~facts.earlier[CONFIRMATION])
+            heard = facts.feedback["received"][CONFIRMATION][fresh]
             held = self.unconfirmed.divert(changes, alone, heard, horizon)
             changes = replace(changes, trusted=~held)
-        self.outage.listen(changes.time[new], received[CLICK][clicked], horizon)
-        trusted = changes.trusted & ~self.outage.divert(changes)
-        future = changes.time > wall + SPARE_WINDOWS * self._length
-        return replace(changes, trusted=trusted, time=np.where(future, wall, changes.time))
+        # A click that only a conversion shows does not prove that clicks get through.
+        self.outage.listen(
+            changes.time[new], facts.clicked_at[clicked & facts.on_time[CLICK]], horizon
+        )
+        return np.asarray(changes.trusted & ~self.outage.divert(changes))
+
+    def _after_the_click(self, converted: Ints, retracted: Ints) -> Iterator[Outcomes]:
+        """The keys of new feedback, whose impressions may have left the window."""
+        conversions, gone = self.conversions, retracted[self._window.find(retracted) == 0]
+        self.tally += Counter(
+            unmatched_conversion=int((~conversions.knows(converted)).sum()),
+            unmatched_retraction=int((~conversions.knows(gone)).sum()),
+        )
+        for rows in conversions.retract(gone, whole=True):
+            self.tally["retraction"] -= int(rows.shown.sum())
+            self._bound.decide(rows, rows.limited)
+            yield rows
+        yield from conversions.convert(converted, self._window, self.clock, self.tally)
 
     def _trust(self, held: Array) -> Iterator[Outcomes]:
         """Moves counts that were held back to the trusted side."""
@@ -235,21 +286,23 @@ class Join:
         sums: dict[str, Array] = {name: np.bincount(owners, held[name]) for name in MOVED}
         for rows, *_ in self._recall(keys):
             places = keys.searchsorted(rows.key)
-            rows = replace(rows, position=held["position"][first[places]].astype(int))
+            position = held["position"][first[places]].astype(int)
+            rows = replace(rows, position=position, limited=self._bound.recall(rows.key))
+            self.conversions.trust(rows.key[sums["clicks"][places] > 0])
             back = {name: -sums[name][places] for name in MOVED}
             forth = {name: sums[name][places] for name in MOVED}
             yield Outcomes.join(
                 [replace(rows, trusted=~rows.trusted, **back), replace(rows, **forth)]
             )
 
-    def _note(self, parsed: Parsed, new: _Rows, heard: Ints, wall: float) -> None:
+    def _note(self, parsed: Parsed, new: _Rows, heard: Ints, kinds: Ints, wall: float) -> None:
         self.rejects = parsed.malformed
         self.tally += Counter(
             malformed=len(parsed.malformed),
             trimmed=parsed.trimmed,
             repeated_decision=sum(len(one.ads) for one in parsed.decisions) - len(new.lots),
             duplicate=len(parsed.feedback_keys) - len(heard),
-            unknown=int(np.count_nonzero(self._window.find(heard) == 0)),
+            unknown=int(np.count_nonzero(self._window.find(heard[kinds < CONVERSION]) == 0)),
         )
         if (ahead := new.outcomes.time.max(initial=0) - wall) > LEAST_SKEW:
             parsed.skews["ranker"] = float(ahead)

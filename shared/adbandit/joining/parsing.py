@@ -14,18 +14,29 @@ from adbandit.arrays import Array, Floats, Ints
 from adbandit.errors import FormatError
 from adbandit.events import DecisionEvent, FeedbackEvent, Offsets, Record
 from adbandit.joining.trimming import trim
-from adbandit.outcomes import COUNTS, Outcomes, impression_key, user_hash
+from adbandit.outcomes import COUNTS, UNITS, Outcomes, impression_key, user_hash
 
-CONFIRMATION, CLICK, DISMISSAL = range(3)
+CONFIRMATION, CLICK, DISMISSAL, CONVERSION, RETRACTION = range(5)
 _KINDS = {"impression": CONFIRMATION, "click": CLICK, "dismiss": DISMISSAL}
+_KINDS |= {"conversion": CONVERSION, "retract": RETRACTION}
 # The window keeps feedback under its impression's key, XOR one of these.
-KIND_KEYS = np.array([0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x14057B7EF767814F])
-FEEDBACK = np.dtype([(name, "<f8") for name in ("received", "happened", "position", "price")])
+KIND_KEYS = np.array(
+    [
+        0x2545F4914F6CDD1D,
+        0x5851F42D4C957F2D,
+        0x14057B7EF767814F,
+        0x3C6EF372FE94F82B,
+        0x6A09E667F3BCC909,
+    ]
+)
+_TOLD = ("received", "happened", "position", "price", "value")
+FEEDBACK = np.dtype([(name, "<f8") for name in _TOLD])
 """NaN stands for what was not given."""
 LEAST_SKEW = 60.0  # seconds; clocks that differ by less are not worth a warning
 
+_UNITS = {name: number for number, name in enumerate(UNITS)}
 read_decision = msgspec.json.Decoder(DecisionEvent).decode
-_pack_feedback = struct.Struct("<4d").pack
+_pack_feedback = struct.Struct("<5d").pack
 
 
 class Parsed:
@@ -87,7 +98,8 @@ class Parsed:
         price = math.nan if event.price is None else event.price
         self.feedback_keys.append(impression_key(event.request_id, event.ad_id))
         self.feedback_kinds.append(_KINDS[event.event])
-        self.feedback_payloads.append(_pack_feedback(received, happened, position, price))
+        told = received, happened, position, price, event.value or 0.0
+        self.feedback_payloads.append(_pack_feedback(*told))
 
 
 def impressions(
@@ -124,12 +136,15 @@ def impressions(
         propensity=of_ad("propensity"),
         bid=of_ad("bid"),
         price=of_ad("price"),
+        unit=np.fromiter((_UNITS.get(ad.bid_per, 0) for ad in ads), np.int8, len(ads)),
         context=shared(bytes(one.context) for one in decisions),
         ad=np.fromiter([bytes(ad.features) for ad in ads], object, len(ads)),
-        offers=of_decision("candidates"),
+        offers=shared(one if one.candidates else None for one in decisions),
         learnt=shared((sources is None or one.arm in sources for one in decisions), bool)
         & ~randomized,
         trusted=np.ones(len(ads), bool),
+        tracked=np.zeros(len(ads), bool),
+        limited=np.zeros(len(ads), np.int8),
         **dict.fromkeys(COUNTS, np.zeros(len(ads))),
     )
     return rows, owners

@@ -58,6 +58,8 @@ class Unconfirmed:
         self.last, self.run = float(starts[-1]), int(runs[-1])
         self._compare(rows.time[rows.clicks > 0], ~np.isnan(clicks[rows.clicks > 0]))
         chosen = ~np.isnan(clicks) & self._in_outage(rows.time)
+        if (retracted := rows.shown < 0).any():  # it waits beside what it takes back
+            chosen |= retracted & np.isin(rows.key, self.held["key"])
         self.held = np.concatenate([self.held, hold(rows, chosen)])
         return np.asarray(chosen)
 

@@ -15,13 +15,12 @@ from typing import IO
 import numpy as np
 
 from adbandit.arrays import Array, Floats, Ints
-from adbandit.compiled import compiled
 from adbandit.errors import Unavailable
+from adbandit.joining.index import Index
 
 _OFFSET_BITS = 40  # an address is a segment's number, then an offset; 0 is none
 _HEADER = struct.Struct("<Idd")  # a payload's size, and two times
 _FIRST_READ = 2048  # enough for most payloads, which saves a second system call
-_FULLEST, _ROOM = 0.8, 1.8  # of the index: about 30 bytes a key, and few probes
 
 
 class Window:
@@ -30,9 +29,7 @@ class Window:
         self._folder = folder
         self._segments: deque[IO[bytes] | None] = deque([None])
         self._oldest, self._size = 1, 0
-        self._index = np.zeros((1024, 2), np.int64)
-        """Rows of key and address, by open addressing."""
-        self._filled = 0
+        self._index = Index()
 
     @property
     def end(self) -> int:
@@ -70,18 +67,11 @@ class Window:
 
     def add(self, keys: Ints, addresses: Ints) -> Array:
         """The first address of a key stays. Returns which keys were new."""
-        oldest = self._oldest << _OFFSET_BITS
-        if self._filled + len(keys) > _FULLEST * len(self._index):
-            old = self._index
-            self._filled = int(np.count_nonzero(old[:, 1] >= oldest))
-            self._index = np.zeros((int(_ROOM * (self._filled + len(keys))) + 1024, 2), np.int64)
-            _insert(self._index, old, oldest)
-        self._filled += len(keys)
-        return _insert(self._index, np.column_stack([keys, addresses]), oldest)
+        return self._index.add(keys, addresses, self._oldest << _OFFSET_BITS)
 
     def find(self, keys: Ints) -> Ints:
         """Their addresses; 0 for a key that is not in the window."""
-        return _find(self._index, np.ascontiguousarray(keys), self._oldest << _OFFSET_BITS)
+        return self._index.find(keys, self._oldest << _OFFSET_BITS)
 
     def start_segment(self) -> None:
         self._segments.append(None)
@@ -101,32 +91,3 @@ class Window:
             return io.BytesIO()
         self._folder.mkdir(parents=True, exist_ok=True)
         return tempfile.TemporaryFile(buffering=0, dir=self._folder)
-
-
-@compiled
-def _place(index: Array, key: int) -> int:
-    place = (key >> 1) % len(index)
-    while index[place, 1] and index[place, 0] != key:
-        place = place + 1 if place + 1 < len(index) else 0
-    return place
-
-
-@compiled
-def _insert(index: Array, entries: Array, oldest: int) -> Array:
-    added = np.zeros(len(entries), np.bool_)
-    for i in range(len(entries)):
-        key, address = entries[i, 0], entries[i, 1]
-        if address >= oldest:
-            place = _place(index, key)
-            if index[place, 1] < oldest:
-                index[place, 0], index[place, 1], added[i] = key, address, True
-    return added
-
-
-@compiled
-def _find(index: Array, keys: Ints, oldest: int) -> Ints:
-    addresses = np.zeros(len(keys), np.int64)
-    for i in range(len(keys)):
-        address = index[_place(index, keys[i]), 1]
-        addresses[i] = address if address >= oldest else 0
-    return addresses

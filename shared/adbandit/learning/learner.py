@@ -1,4 +1,4 @@
-"""One model with its encoder: `Outcomes` in, snapshots out."""
+"""The models of clicks and of conversions, with their encoder: `Outcomes` in, snapshots out."""
 
 import math
 from collections import defaultdict
@@ -9,15 +9,15 @@ from dataclasses import replace
 import numpy as np
 from pydantic import ValidationError
 
-from adbandit.arrays import Floats, Ints
+from adbandit.arrays import Array, Floats, Ints
 from adbandit.checkpoint import State
 from adbandit.config import ArmSettings, Settings
 from adbandit.errors import ConfigError, FormatError
 from adbandit.features import Encoder, EncoderState
 from adbandit.features.tokens import MOST_FIELDS
 from adbandit.features.vocabulary import Vocabulary
-from adbandit.learning.model import make_model
-from adbandit.learning.rows import RowEncoder
+from adbandit.learning.model import Model, make_conversion_model, make_model
+from adbandit.learning.rows import RowEncoder, Rows
 from adbandit.outcomes import Outcomes
 from adbandit.request import read_features
 from adbandit.schema import Trained
@@ -34,6 +34,7 @@ class Learner:
     def __init__(self, arm: str, settings: Settings, seed: int | None = 0) -> None:
         self._name, self._arm, self._settings = arm, settings.arms[arm], settings
         self._rng, self._now = np.random.default_rng(seed), 0.0
+        self._conversion_rng = np.random.default_rng(seed)
         self.malformed = 0
         """Rows whose features could not be read, since the caller last set this to 0."""
         self.adopt(None)
@@ -47,6 +48,10 @@ class Learner:
                 raise ConfigError(f"arm {self._name} is {wanted}, and cannot start from {found}")
             model.adopt(snapshot.wide, snapshot.deep)
         self._model, self._waiting, self._waiting_bytes = model, list[Outcomes](), 0
+        self._conversions: Model | None = None
+        self._sales = list[Outcomes]()
+        if snapshot and snapshot.conversion:
+            self._of_conversions().adopt(snapshot.conversion, None)
         self.trained = snapshot.trained.model_copy() if snapshot else Trained()
         self._begin_with(snapshot.encoder if snapshot else EncoderState())
 
@@ -54,6 +59,12 @@ class Learner:
         """`now` is the log's time."""
         self._now = now
         self._count(outcomes, +1)
+        if outcomes.limited.any():  # or the bound would not hold of the published weights
+            self._model.demand_exactness()
+        outcomes = outcomes.bounded()
+        if len(sales := _sales(outcomes)):
+            self._sales.append(sales)
+            self._waiting_bytes += sum(map(len, sales.context)) + sum(map(len, sales.ad))
         rows = outcomes.take((self._exposures(outcomes) != 0) | (outcomes.clicks != 0))
         sizes = np.add(*(np.fromiter(map(len, side), int) for side in (rows.context, rows.ad)))
         pieces = sizes.cumsum() // _MOST_BYTES
@@ -62,26 +73,20 @@ class Learner:
             self._waiting_bytes += int(sizes[pieces == piece].sum())
             if self._waiting_bytes > _MOST_BYTES:
                 self.flush()
-        if sum(map(len, self._waiting)) >= _GATHERED:
+        if sum(map(len, self._waiting)) >= _GATHERED or self._waiting_bytes > _MOST_BYTES:
             self.flush()
 
     def flush(self) -> None:
         """Learn the rows that wait."""
         parts, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        if not parts:
-            return
-        rows = Outcomes.join(parts)
-        # The join gives late clicks in a run of their own, which would look like a trend.
-        order = self._rng.permutation(len(rows))
-        self._look_at(rows, order[: max(_OBSERVED, _YOUNG + len(rows) - self.trained.impressions)])
-        rows = rows.take(order)
-        encoded, bad = self._rows.encode(rows, self._exposures(rows))
-        if bad.any():
-            self._count(rows.take(bad), -1)
-            self.malformed += int(bad.sum())
-            encoded = encoded.take(np.flatnonzero(~bad))
-        if len(encoded):
-            self._model.learn(encoded, self._now)
+        sales, self._sales = self._sales, []
+        if parts:
+            self._learn_clicks(Outcomes.join(parts))
+        if sales:
+            rows = Outcomes.join(sales)
+            rows = rows.take(self._conversion_rng.permutation(len(rows)))
+            encoded, bad = self._rows.encode(rows, rows.exposure)
+            self._teach(self._of_conversions(), encoded, bad)
 
     def survey(self, sample: Outcomes) -> None:
         """Look at rows from all over a file before `warm_start`, so its order cannot matter."""
@@ -105,7 +110,13 @@ class Learner:
             for batch in filter(len, batches()):
                 encoded, _ = self._rows.encode(batch, batch.exposure, offset)
                 self._model.learn_final(encoded, epoch, rows)
-            self._model.settle(thoroughly=not epoch)
+                if len(sales := _sales(batch)):
+                    encoded, _ = self._rows.encode(sales, sales.exposure)
+                    self._of_conversions().learn_final(
+                        encoded, epoch, rows * len(sales) // len(batch)
+                    )
+            for model in self._models():
+                model.settle(thoroughly=not epoch)
 
     def predict(self, rows: Outcomes) -> Floats:
         """The click probability of each row, in its own position."""
@@ -116,13 +127,19 @@ class Learner:
     def snapshot(self, version: int, created: float, hurried: bool = False) -> Snapshot:
         """It may have non-finite weights. If `hurried`, work that can wait is left for the next."""
         self.flush()
-        if not hurried:
-            self._model.settle()
+        for model in [] if hurried else self._models():
+            model.settle()
+        encoder, trained = self._encoder.state.model_copy(deep=True), self.trained.model_copy()
+
+        def trimmed(wide: WideWeights) -> WideWeights:
+            scales = wide.scales[: encoder.ad.fields, : encoder.context.fields].copy()
+            return replace(wide, scales=scales)
+
         wide, deep = self._model.export()
-        encoder = self._encoder.state.model_copy(deep=True)
-        scales = wide.scales[: encoder.ad.fields, : encoder.context.fields].copy()
-        wide, trained = replace(wide, scales=scales), self.trained.model_copy()
-        return Snapshot(version, self._arm.model, created, encoder, wide, deep, trained)
+        sales = trimmed(self._conversions.export()[0]) if self._conversions else None
+        return Snapshot(
+            version, self._arm.model, created, encoder, trimmed(wide), deep, trained, sales
+        )
 
     def state(self) -> State:
         self.flush()
@@ -132,6 +149,8 @@ class Learner:
             "vocabulary": {"contexts": self._contexts.state(), "ads": self._ads.state()},
             "model": self._model.state(),
             "rng": self._rng.bit_generator.state,
+            "conversions": self._conversions and self._conversions.state(),
+            "conversion_rng": self._conversion_rng.bit_generator.state,
             "trained": self.trained.model_dump(),
         }
 
@@ -150,8 +169,37 @@ class Learner:
                 self._ads.restore(vocabulary["ads"])
             self._model.restore(state["model"])
             self._rng.bit_generator.state = state["rng"]
+            if state.get("conversions"):
+                self._of_conversions().restore(state["conversions"])
+                self._conversion_rng.bit_generator.state = state["conversion_rng"]
         except (KeyError, ValueError, RuntimeError) as error:
             raise FormatError(f"the checkpoint is incomplete: {error!r}") from None
+
+    def _learn_clicks(self, rows: Outcomes) -> None:
+        # The join gives late clicks in a run of their own, which would look like a trend.
+        order = self._rng.permutation(len(rows))
+        self._look_at(rows, order[: max(_OBSERVED, _YOUNG + len(rows) - self.trained.impressions)])
+        rows = rows.take(order)
+        encoded, bad = self._rows.encode(rows, self._exposures(rows))
+        if bad.any():
+            self._count(rows.take(bad), -1)
+            self.malformed += int(bad.sum())
+        self._teach(self._model, encoded, bad)
+
+    def _teach(self, model: Model, rows: Rows, bad: Array) -> None:
+        back = (rows.exposures < 0) | (rows.clicks < 0)
+        if (forth := ~back & ~bad).any():
+            model.learn(rows if forth.all() else rows.take(np.flatnonzero(forth)), self._now)
+        if len(rows := rows.take(np.flatnonzero(back & ~bad))):
+            model.unlearn(replace(rows, exposures=-rows.exposures, clicks=-rows.clicks))
+
+    def _of_conversions(self) -> Model:
+        if self._conversions is None:
+            self._conversions = make_conversion_model(self._arm, self._conversion_rng)
+        return self._conversions
+
+    def _models(self) -> list[Model]:
+        return [self._model, *([self._conversions] if self._conversions else [])]
 
     def _begin_with(self, state: EncoderState) -> None:
         """A name that was categorical stays so; the settings add to them."""
@@ -172,6 +220,7 @@ class Learner:
     def _count(self, rows: Outcomes, sign: int) -> None:
         self.trained.impressions += sign * int(rows.shown.sum())
         self.trained.clicks += sign * int(rows.clicks.sum())
+        self.trained.conversions += sign * int(rows.conversions.sum())
 
     def _look_at(self, rows: Outcomes, sample: Ints) -> None:
         # A slate repeats its context, which must not make each value seem to recur.
@@ -195,9 +244,17 @@ class Learner:
     def _update_fields(self) -> None:
         moves = [side.update() for side in (self._contexts, self._ads)]
         if any(one is not None for one in moves):
-            self._model.renumber(*(np.arange(MOST_FIELDS) if m is None else m for m in moves))
+            for model in self._models():
+                model.renumber(*(np.arange(MOST_FIELDS) if m is None else m for m in moves))
             sides = {"context": self._contexts.fields, "ad": self._ads.fields}
             self._encode_by(self._encoder.state.model_copy(update=sides))
+
+
+def _sales(rows: Outcomes) -> Outcomes:
+    """To the conversion model a trial is an exposure, and a conversion a click. Slots are alike."""
+    rows = rows.take(((rows.trials != 0) | (rows.conversions != 0)) & rows.tracked)
+    slots = np.zeros(len(rows), int)
+    return replace(rows, exposure=rows.trials, clicks=rows.conversions, position=slots)
 
 
 def _shape(arm: ArmSettings) -> dict[str, object]:

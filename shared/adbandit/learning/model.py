@@ -22,8 +22,14 @@ class Model(Protocol):
     def learn(self, rows: Rows, now: float) -> None:
         """Learn rows of the stream. `now` is the log's time."""
 
+    def unlearn(self, rows: Rows) -> None:
+        """Take back rows that were learnt. Their counts are positive."""
+
     def learn_final(self, rows: Rows, epoch: int, total: int) -> None:
         """Learn some of a file's `total` rows, whose labels are final. `epoch` counts from 0."""
+
+    def demand_exactness(self) -> None:
+        """The next `settle` must not leave the newest rows with more than their weight."""
 
     def settle(self, thoroughly: bool = False) -> None:
         """Finish the work that can wait until the model is about to be published."""
@@ -48,6 +54,10 @@ def make_model(arm: ArmSettings, rng: np.random.Generator, device: str) -> Model
     if arm.bayesian:
         return BayesModel(arm, rng, _device(device))
     return WideDeepModel(arm, rng, _device(device))
+
+
+def make_conversion_model(arm: ArmSettings, rng: np.random.Generator) -> Model:
+    return BayesModel(arm.of_conversions, rng, torch.device("cpu"), steady=True)
 
 
 def _device(name: str) -> torch.device:

@@ -10,7 +10,7 @@ from adbandit.checkpoint import State
 from adbandit.features import Encoder, Tokens
 from adbandit.features.encoder import CONSTANT_TOKEN, ad_row, position_token
 from adbandit.features.logged import LoggedSide
-from adbandit.features.tokens import MOST_FIELDS, OTHER, TOKEN
+from adbandit.features.tokens import MOST_FIELDS, OTHER, TOKEN, single_buckets
 from adbandit.features.vocabulary import GONE
 from adbandit.outcomes import Outcomes
 
@@ -25,6 +25,8 @@ class Rows:
     clicks: Floats
     offsets: Floats
     """Known to be part of the row's logit, as when non-clicks were subsampled."""
+    keys: Ints
+    """Of the impressions, by which they can be taken back; 0 for none."""
 
     @classmethod
     def join(cls, parts: Sequence["Rows"]) -> "Rows":
@@ -34,20 +36,27 @@ class Rows:
             np.concatenate([part.exposures for part in parts]),
             np.concatenate([part.clicks for part in parts]),
             np.concatenate([part.offsets for part in parts]),
+            np.concatenate([part.keys for part in parts]),
         )
 
     def __len__(self) -> int:
         return len(self.clicks)
 
     def take(self, rows: Ints) -> "Rows":
-        labels = self.exposures[rows], self.clicks[rows], self.offsets[rows]
+        labels = self.exposures[rows], self.clicks[rows], self.offsets[rows], self.keys[rows]
         return Rows(self.contexts.take(rows), self.ads.take(rows), *labels)
 
     def between(self, start: int, stop: int) -> "Rows":
         """A view."""
         contexts, ads = (side.between(start, stop) for side in (self.contexts, self.ads))
-        labels = (column[start:stop] for column in (self.exposures, self.clicks, self.offsets))
-        return Rows(contexts, ads, *labels)
+        exposures, clicks, offsets = (
+            column[start:stop] for column in (self.exposures, self.clicks, self.offsets)
+        )
+        return Rows(contexts, ads, exposures, clicks, offsets, self.keys[start:stop])
+
+    def id_buckets(self, bits: int) -> Ints:
+        """Of each row's ad."""
+        return single_buckets(self.ads.items.take(self.ads.starts[:-1]), bits)
 
     def renumbered(self, contexts: Ints, ads: Ints) -> "Rows":
         """Each side's fields move as its array says. The tokens of one that is gone count for 0."""
@@ -63,7 +72,7 @@ class Rows:
 
     def state(self) -> State:
         sides = {"contexts": self.contexts, "ads": self.ads}
-        return {"exposures": self.exposures, "clicks": self.clicks, "offsets": self.offsets} | {
+        return {name: vars(self)[name] for name in ("exposures", "clicks", "offsets", "keys")} | {
             name: {"items": tokens.items.view(np.uint8), "starts": tokens.starts}
             for name, tokens in sides.items()
         }
@@ -74,7 +83,8 @@ class Rows:
             Tokens(state[name]["items"].view(TOKEN), state[name]["starts"])
             for name in ("contexts", "ads")
         )
-        return cls(contexts, ads, state["exposures"], state["clicks"], state["offsets"])
+        keys = state.get("keys", np.zeros(len(contexts), np.int64))
+        return cls(contexts, ads, state["exposures"], state["clicks"], state["offsets"], keys)
 
 
 class RowEncoder:
@@ -90,8 +100,9 @@ class RowEncoder:
             [placed[p] for p in positions], rows.context.tolist()
         )
         ads, bad_ads = self._ads.encode_all([named[ad_id] for ad_id in ids], rows.ad.tolist())
-        counts = exposures, rows.clicks, np.full(len(rows), offset)
-        return Rows(contexts, ads, *(column.astype(np.float32) for column in counts)), bad | bad_ads
+        counts = np.array([exposures, rows.clicks, np.full(len(rows), offset)], np.float32)
+        keys = rows.key.astype(np.int64)
+        return Rows(contexts, ads, counts[0], counts[1], counts[2], keys), bad | bad_ads
 
 
 def _moved(tokens: Tokens, moves: Ints) -> Tokens:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy.special import logit
 from torch import Tensor
 
 from adbandit.arrays import Floats, Ints
@@ -15,6 +16,7 @@ from adbandit.learning.losses import fake_negative_loss, log_loss
 from adbandit.learning.network import DeepNetwork
 from adbandit.learning.rows import Rows
 from adbandit.learning.tables import Table
+from adbandit.learning.totals import AdTotals, is_large
 from adbandit.ranking.scorer import mean_rate
 from adbandit.snapshot import START_LOGIT, DeepWeights, WideWeights
 
@@ -29,11 +31,25 @@ class WideDeepModel:
         self._deep = DeepNetwork(arm, rng, device)
         zeros = np.zeros((1 << self._bits, 1), np.float32)
         self._wide = Table(zeros, arm.learning_rate * _WIDE_RATE, 1.0, device)
+        self._totals = AdTotals(self._bits)
 
     def learn(self, rows: Rows, now: float) -> None:
+        self._totals.add(rows)
         self._descend(rows, fake_negative_loss)
 
+    @torch.no_grad()
+    def unlearn(self, rows: Rows) -> None:
+        """Steps cannot be retraced, so each ad's own weight goes where the rest would put it."""
+        ads, excess, (shown, clicks) = self._totals.take_back(rows)
+        places, usual = ads.searchsorted(rows.id_buckets(self._bits)), 1 + np.exp(-START_LOGIT)
+        now = np.bincount(places, logit(self.predict(rows))) / np.bincount(places)
+        honest = logit(((clicks + 1) / (shown + usual)).clip(max=0.99))
+        shifts = np.where(is_large(excess, clicks), honest - now, -excess / (clicks + 1))
+        self._wide.weights[torch.from_numpy(ads), 0] += self._deep.tensor(shifts)
+
     def learn_final(self, rows: Rows, epoch: int, total: int) -> None:
+        if not epoch:
+            self._totals.add(rows)
         if (exposure := rows.exposures.sum(dtype=float)) > len(rows):
             # A row of counts would be one huge step, so its impressions are drawn one by one.
             draws = int(min(exposure, max(_DRAWS * len(rows) / total, 4 * len(rows))))
@@ -44,6 +60,9 @@ class WideDeepModel:
                 rows, exposures=np.ones(draws, np.float32), clicks=rows.clicks / rows.exposures
             )
         self._descend(rows, log_loss)
+
+    def demand_exactness(self) -> None:
+        """It has no other way to learn."""
 
     def settle(self, thoroughly: bool = False) -> None:
         """Nothing waits: each row is learnt as it comes."""
@@ -72,11 +91,16 @@ class WideDeepModel:
         self._deep.adopt(deep)
 
     def state(self) -> State:
-        return {"wide": self._wide.state(), "deep": self._deep.state()}
+        return {
+            "wide": self._wide.state(),
+            "deep": self._deep.state(),
+            "totals": self._totals.state(),
+        }
 
     def restore(self, state: State) -> None:
         self._wide.restore(state["wide"])
         self._deep.restore(state["deep"])
+        self._totals.restore(state.get("totals"))
 
     def _logits(self, rows: Rows, dropout: bool) -> Tensor:
         wide = (self._wide(rows.contexts) + self._wide(rows.ads))[:, 0]

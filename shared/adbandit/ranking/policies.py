@@ -8,6 +8,7 @@ import numpy as np
 from adbandit.arrays import Floats, Ints, sigmoid
 from adbandit.config import ArmSettings
 from adbandit.ranking.budget import Budget
+from adbandit.ranking.groups import GroupLimit
 from adbandit.ranking.scorer import Scores
 
 _SIDES: tuple[Literal["right"], Literal["left"]] = ("right", "left")
@@ -46,13 +47,24 @@ class Policy:
         """These ads were served by its own choice."""
 
     def choose(
-        self, views: Floats, bids: Floats, k: int, rng: np.random.Generator, random_share: float = 0
+        self,
+        views: Floats,
+        bids: Floats,
+        k: int,
+        rng: np.random.Generator,
+        random_share: float = 0,
+        limit: GroupLimit | None = None,
     ) -> Slate:
         count = len(bids)
         view = int(rng.integers(len(views))) if len(views) > 1 else 0
         values = self._values(views, bids)
         uniform = random_share + (1 - random_share) * self._uniform_share()
         draw = rng.random()
+        if limit:
+            ads = limit.fill(np.zeros(count) if draw < uniform else values[view], k, rng)
+            own = limit.chances(values, ads, np.arange(len(ads)))
+            mixed = np.minimum((1 - uniform) * own + uniform * limit.uniform[ads], 1)
+            return Slate(ads, views[view].take(ads), mixed, draw < random_share)
         ads = values[view].argsort()[: -k - 2 : -1]  # one more than the slate, to notice a tie
         tied = len(set(values[view].take(ads).tolist())) < len(ads)
         if draw < uniform:
@@ -67,11 +79,15 @@ class Policy:
         mixed = np.array([min((1 - uniform) * chance + uniform / count, 1.0) for chance in chances])
         return Slate(ads, views[view].take(ads), mixed, draw < random_share)
 
-    def propensities(self, views: Floats, bids: Floats, position: int) -> Floats:
+    def propensities(
+        self, views: Floats, bids: Floats, position: int, limit: GroupLimit | None = None
+    ) -> Floats:
         """For each candidate, the chance that the policy itself puts it in `position`."""
         count, uniform = len(bids), self._uniform_share()
-        chances = _chances(self._values(views, bids), np.arange(count), np.full(count, position))
-        return (1 - uniform) * chances + uniform / count
+        places = self._values(views, bids), np.arange(count), np.full(count, position)
+        if limit:
+            return (1 - uniform) * limit.chances(*places) + uniform * limit.uniform
+        return (1 - uniform) * _chances(*places) + uniform / count
 
     def _values(self, views: Floats, bids: Floats) -> Floats:
         return views * bids.astype(views.dtype, copy=False)  # heads are quicker in float32

@@ -8,17 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from adbandit import events
-from adbandit.arrays import Floats
 from adbandit.config import Settings
 from adbandit.errors import InvalidRequest, Problem
 from adbandit.events import DecisionEvent, LoggedCandidate, Message, ServedAd
 from adbandit.feedback import parse_feedback
 from adbandit.ranking.ad_cache import ad_keys
-from adbandit.ranking.auction import second_prices
+from adbandit.ranking.auction import Auction
 from adbandit.ranking.policies import Policy, make_policy
-from adbandit.ranking.scorer import Ads, Scorer
+from adbandit.ranking.scorer import Ads, Scorer, conversion_scorer
 from adbandit.ranking.split import Split
-from adbandit.request import Request
+from adbandit.request import RawCandidate, Request
 from adbandit.schema import ArmStatus, RankResponse
 from adbandit.snapshot import Snapshot
 
@@ -31,6 +30,7 @@ class Ranked(NamedTuple):
 
 class _Serving(NamedTuple):
     scorer: Scorer
+    conversions: Scorer
     policy: Policy
 
 
@@ -55,7 +55,8 @@ class Ranker:
         settings, before = self._settings.arms[arm], self._serving.get(arm)
         snapshot = snapshot or Snapshot.untrained(settings.model)
         scorer = Scorer(snapshot, settings, before.scorer if before else None)
-        self._serving[arm] = _Serving(scorer, make_policy(settings))
+        conversions = conversion_scorer(snapshot, settings, scorer)
+        self._serving[arm] = _Serving(scorer, conversions, make_policy(settings))
 
     def status(self) -> dict[str, ArmStatus]:
         return {
@@ -66,7 +67,7 @@ class Ranker:
                 model_version=scorer.version,
                 trained=scorer.trained,
             )
-            for name, (scorer, _) in self._serving.items()
+            for name, (scorer, *_) in self._serving.items()
         }
 
     def feedback(self, body: object) -> list[Message]:
@@ -112,39 +113,52 @@ class Ranker:
         policy, candidates = serving.policy, raw.candidates
         # Ineligible ads are scored too, since scoring is what checks their features.
         ads = Ads(request.ids, ad_keys(request.ids, candidates), request.features, request.groups)
-        scores = serving.scorer.score(request.context, ads, policy.samples)
-        bids: Floats = np.array([candidate.bid for candidate in candidates])
         reserve = settings.reserve_price if raw.reserve_price is None else raw.reserve_price
-        if reserve and bids.min() < reserve:
-            eligible = np.flatnonzero(bids >= reserve)
-            if not len(eligible):
-                return
-            scores, bids = scores.take(eligible), bids[eligible]
-            candidates = [candidates[i] for i in eligible]
-
-        views = policy.live_views(scores)
-        k = min(raw.k, len(bids))
+        auction = Auction(
+            candidates,
+            serving.scorer.score(request.context, ads, policy.samples),
+            lambda rows: serving.conversions.score(request.context, ads.take(rows), policy.samples),
+            reserve,
+            raw.max_per_group,
+        )
+        if not auction.eligible:
+            return
+        views, k = policy.live_views(auction.rates), min(raw.k, len(auction.bids))
         share = max(settings.random_share, 0 if raw.shadow else self.least_random_share)
-        slate = policy.choose(views, bids, k, self._rng, share)
+        slate = policy.choose(views, auction.weights, k, self._rng, share, auction.limit)
         if not raw.shadow and not slate.randomized:
-            policy.shown(scores, slate.ads)
-        prices = second_prices(slate.ads, bids, scores.ctr, reserve)
+            policy.shown(auction.rates, slate.ads)
+        prices = auction.bids[slate.ads].tolist()
+        if settings.auction == "second":
+            prices = auction.second_prices(slate.ads, reserve)
         decision.randomized = slate.randomized
-        decision.ads = [
-            ServedAd(
-                id=str(candidates[ad].id),
+        for position, ad in enumerate(slate.ads.tolist()):
+            won = candidates[auction.eligible[ad]]
+            served = ServedAd(
+                id=str(won.id),
                 position=position,
-                bid=candidates[ad].bid,
-                ctr=scores.ctr.item(ad),
-                uncertainty=scores.uncertainty(ad),
-                score=slate.scores.item(position),
+                bid=won.bid,
+                ctr=auction.clicks.ctr.item(ad),
+                uncertainty=auction.clicks.uncertainty(ad),
+                score=1.0 if won.bid_per == "impression" else slate.scores.item(position),
                 propensity=slate.propensities.item(position),
                 price=prices[position],
-                features=candidates[ad].features,
+                features=won.features,
+                bid_per=None if won.bid_per == "click" else won.bid_per,
+                cvr=auction.cvr(ad),
             )
-            for position, ad in enumerate(slate.ads.tolist())
-        ]
+            decision.ads.append(served)
         if slate.randomized or self._rng.random() < settings.candidate_sample:
-            decision.candidates = [
-                LoggedCandidate(str(c.id), c.bid, c.features) for c in candidates
-            ]
+            decision.candidates = [_logged(candidates[i]) for i in auction.eligible]
+            decision.max_per_group = raw.max_per_group and min(raw.max_per_group, len(candidates))
+
+
+def _logged(one: RawCandidate) -> LoggedCandidate:
+    return LoggedCandidate(
+        str(one.id),
+        one.bid,
+        one.features,
+        None if one.bid_per == "click" else one.bid_per,
+        None if one.boost == 1 else one.boost,
+        None if one.group is None else str(one.group),
+    )

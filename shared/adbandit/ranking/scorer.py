@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from operator import mul
 from typing import NamedTuple
 
@@ -36,6 +37,10 @@ class Ads(NamedTuple):
     """Gives the features of the ads at these indices; called only for those not cached."""
     groups: Callable[[int], Iterable[range]] | None = None
     """Splits the indices into runs of at most that many, which are scored in turn."""
+
+    def take(self, rows: list[int]) -> "Ads":
+        ids, keys = [self.ids[i] for i in rows], [self.keys[i] for i in rows]
+        return Ads(ids, keys, lambda some: self.features([rows[i] for i in some]))
 
 
 class Scores(NamedTuple):
@@ -155,3 +160,12 @@ class Scorer:
             )
 
         return self._cache.get(keys, compute)
+
+
+def conversion_scorer(snapshot: Snapshot, arm: ArmSettings, clicks: Scorer) -> Scorer:
+    """Its `ctr` is conversions per click. It shares the tokens of the scorer of `clicks`."""
+    if snapshot.conversion is None:
+        return Scorer(Snapshot.untrained("blr"), arm)
+    version = snapshot.version + 2**32  # so that its heads are independent of theirs
+    own = replace(snapshot, version=version, wide=snapshot.conversion, deep=None)
+    return Scorer(own, arm.of_conversions, clicks)

@@ -36,6 +36,9 @@ class Sample(BaseModel):
     ctr: Rate = Rate()
     revenue: Rate = Rate()
     dismissals: Rate = Rate()
+    conversions: Rate = Rate()
+    value: Rate = Rate()
+    """Those two are for each request, as revenue is."""
 
 
 class Period(Sample):
@@ -50,6 +53,8 @@ class Period(Sample):
     """Requests whose caller named the arm."""
     priced: int = 0
     """Clicks whose price is the caller's."""
+    limited: int = 0
+    """Impressions past the bound on one user."""
     new_ads: Rate = Rate()
     timeline: list[Point] = []
     hashed: Sample | None = None
@@ -87,3 +92,7 @@ class Figures(BaseModel):
     """The seconds by which the times of a `ranker`, or of `feedback`, have lately been ahead."""
     set_aside: int = 0
     rolled_back: int = 0
+    conversions_silent_since: float | None = None
+    retracted: int = 0
+    unmatched: dict[str, int] = {}
+    """Of all arms, since the trainer began: impressions, and `conversion` and `retract` events."""

@@ -39,11 +39,14 @@ class ArmReport(BaseModel):
     impressions: int
     clicks: int
     ctr: float | None
-    revenue_per_thousand: float | None = Field(description="Clicks' prices for 1,000 requests.")
+    revenue_per_thousand: float | None = Field(description="Prices paid in 1,000 requests.")
+    conversions: int = 0
+    value_per_thousand: float | None = Field(default=None, description="Theirs, in 1,000 requests.")
     dismissal_rate: float | None
     new_ad_share: float | None = Field(description="The share of ranked ads that were new.")
     lift: dict[str, Lift] = Field(
-        default={}, description="For ctr, revenue and dismissals, once each has enough data."
+        default={},
+        description="For ctr, revenue, dismissals, conversions and value, given enough data.",
     )
     standing: Standing = "undecided"
     quality: RandomQuality
@@ -53,6 +56,7 @@ class ArmReport(BaseModel):
     pinned: bool
     versions: list[ModelVersion] = Field(description="Oldest first.")
     silent_since: float | None = Field(description="When clicks stopped arriving, if they have.")
+    conversions_silent_since: float | None = Field(default=None, description="Likewise.")
     set_aside: int = Field(description="Impressions left unlearnt because no feedback came.")
     rolled_back: int = Field(description="Impressions whose lessons a rollback undid.")
     updated: float | None = Field(description="When the arm's trainer last reported.")
@@ -77,5 +81,9 @@ class Report(BaseModel):
     until: float | None = Field(description="The last request that every arm has counted.")
     sample_ratio: SampleRatio
     left_out: list[str] = Field(default=[], description="Traffic that no lift uses, and why.")
+    retracted: int = Field(default=0, description="Impressions of all arms, since they began.")
+    unmatched: dict[str, int] = Field(
+        default={}, description="`conversion` and `retract` events that were unknown or too late."
+    )
     warnings: list[str]
     arms: dict[str, ArmReport]

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from adbandit.config.service import TrainerSettings
 from adbandit.report.model import ArmReport, Lift, ModelVersion, Outcome, Report
 
-_METRICS = {"ctr": "CTR", "revenue": "revenue"}
+_METRICS = {"ctr": "CTR", "revenue": "revenue", "conversions": "conversions", "value": "value"}
 
 
 _UNITS = ((86400, "days"), (3600, "hours"), (60, "minutes"))
@@ -69,7 +70,9 @@ def coverage(report: Report) -> str:
 
 
 def tables(report: Report) -> list[Table]:
-    traffic = [_traffic(arm, len(report.arms) > 1) for arm in report.arms.values()]
+    sales = report.metric in ("conversions", "value")
+    sales |= any(arm.conversions for arm in report.arms.values())
+    traffic = [_traffic(arm, len(report.arms) > 1, sales) for arm in report.arms.values()]
     models = [_model(arm) for arm in report.arms.values()]
     return [
         Table(title, {row: [column[row] for column in columns] for row in columns[0]})
@@ -90,8 +93,7 @@ def calibration(value: float | None, low: float | None, high: float | None) -> s
 
 
 def skew(source: str, ahead: float) -> str:
-    size, unit = next((s, u) for s, u in _UNITS if abs(ahead) >= 1.5 * s or u == "minutes")
-    amount = f"{abs(ahead) / size:,.1f} {unit}"
+    amount = _span(abs(ahead))
     if source == "ranker" and ahead < 0:
         return f"Clock skew: a ranker's clock is {amount} behind the log's, or its outbox is."
     if source == "ranker":
@@ -101,6 +103,19 @@ def skew(source: str, ahead: float) -> str:
     return (
         f"Clock skew: feedback is stamped {amount} ahead of its receipt, whose time is used "
         "instead. Is it in UTC?"
+    )
+
+
+def too_old(count: int, trainer: TrainerSettings) -> str:
+    return (
+        f"{count:,} retractions came for impressions that are too old, or unknown. {reach(trainer)}"
+    )
+
+
+def reach(trainer: TrainerSettings) -> str:
+    return (
+        f"An impression can be retracted for {_span(trainer.click_window)} (trainer.click_window), "
+        f"and a clicked one for {_span(trainer.conversion_window)} (trainer.conversion_window)."
     )
 
 
@@ -117,7 +132,7 @@ def moment(seconds: float, style: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
     return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=max(seconds, 0))).strftime(style)
 
 
-def _traffic(arm: ArmReport, compared: bool) -> dict[str, str]:
+def _traffic(arm: ArmReport, compared: bool, sales: bool) -> dict[str, str]:
     rows = {
         "Model and policy": f"{arm.model}:{arm.policy}",
         "Users": f"{arm.users:,}",
@@ -127,11 +142,21 @@ def _traffic(arm: ArmReport, compared: bool) -> dict[str, str]:
         "CTR lift": lift(arm.lift.get("ctr")),
         "Revenue / 1,000 requests": _number(arm.revenue_per_thousand, ",.2f"),
         "Revenue lift": lift(arm.lift.get("revenue")),
+        **(_sales(arm) if sales else {}),
         "Dismissal rate": _number(arm.dismissal_rate, ".2%"),
         "Dismissal lift": lift(arm.lift.get("dismissals")),
         "On new ads": _number(arm.new_ad_share, ".1%"),
     }
     return {row: text for row, text in rows.items() if compared or not row.endswith("lift")}
+
+
+def _sales(arm: ArmReport) -> dict[str, str]:
+    return {
+        "Conversions": f"{arm.conversions:,}",
+        "Conversion lift": lift(arm.lift.get("conversions")),
+        "Value / 1,000 requests": _number(arm.value_per_thousand, ",.2f"),
+        "Value lift": lift(arm.lift.get("value")),
+    }
 
 
 def _model(arm: ArmReport) -> dict[str, str]:
@@ -149,6 +174,13 @@ def _model(arm: ArmReport) -> dict[str, str]:
         "Impressions set aside": f"{arm.set_aside:,}",
         "Impressions rolled back": f"{arm.rolled_back:,}",
     }
+
+
+def _span(seconds: float) -> str:
+    size, unit = next(((s, u) for s, u in _UNITS if seconds >= 1.5 * s), (1, "seconds"))
+    if unit == "seconds" and seconds >= 60:
+        size, unit = _UNITS[-1]
+    return f"{seconds / size:,.1f} {unit}"
 
 
 def _number(value: float | None, style: str, missing: str = "-") -> str:

@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import count, islice
 from time import process_time
 from typing import Any, NamedTuple, Protocol
 
@@ -33,6 +33,7 @@ class Game:
         self.world, self.agent = world, agent
         self.rank_seconds = self.learn_seconds = 0.0
         self._pending: list[tuple[float, int, list[dict[str, Any]]]] = []
+        self._serial = count()
 
     def turns(self) -> Iterator[Turn]:
         counted = 0
@@ -83,14 +84,30 @@ class Game:
             dismissed = not click and bool(1 - coin < risk)
             bid = visit.request["candidates"][i].get("bid", 1.0)
             age = math.inf if visit.ages is None else visit.ages[i]
-            outcome = truth, truth * seen, click, dismissed, bid, ad.price
+            worth, real = (
+                bid if visit.sales is None else visit.sales.worths[i],
+                visit.exposed_after is None,
+            )
+            price = ad.price if visit.sales is None else ad.price * worth / bid
+            outcome = truth, truth * seen * real, click and real, dismissed, worth, price
             shown.append(Impression(number, ad.id, position, age, *outcome, ad.ctr, ad.uncertainty))
+            ids = {"request_id": response.request_id, "ad_id": ad.id}
             if click or dismissed:
-                event = "click" if click else "dismiss"
-                events.append({"request_id": response.request_id, "ad_id": ad.id, "event": event})
+                events.append(ids | {"event": "click" if click else "dismiss"})
+            if click and (later := _after_the_click(visit, i)):
+                due = visit.time + visit.delay + later[0]
+                heapq.heappush(self._pending, (due, next(self._serial), [ids | later[1]]))
         if events:
-            heapq.heappush(self._pending, (visit.time + visit.delay, number, events))
+            heapq.heappush(self._pending, (visit.time + visit.delay, next(self._serial), events))
         return shown
+
+
+def _after_the_click(visit: Visit, ad: int) -> tuple[float, dict[str, Any]] | None:
+    if visit.exposed_after is not None:
+        return visit.exposed_after, {"event": "retract"}
+    if (sales := visit.sales) and sales.coins[ad] < sales.rates[ad]:
+        return sales.delay, {"event": "conversion", "value": float(sales.values[ad])}
+    return None
 
 
 def play(world: World, agent: Agent) -> Trace:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from adbandit.arrays import Floats
 from adbandit.config import ArmSettings
@@ -11,8 +11,9 @@ from adbandit.ranking.auction import second_prices
 from adbandit.ranking.policies import make_policy
 from adbandit.schema import RankedAd, RankResponse
 from adbandit.simulation.world import World
+from adbandit.snapshot import START_LOGIT
 
-_EDGE = 1e-9
+_EDGE, _CVR = 1e-9, expit(START_LOGIT)
 
 
 def respond(
@@ -21,7 +22,10 @@ def respond(
     """`ctr` is (candidates,) and `heads` is (heads, candidates), both click probabilities."""
     candidates = body["candidates"]
     ctr, heads = (x.astype(float).clip(_EDGE, 1 - _EDGE) for x in (ctr, heads.T))
-    bids = np.array([candidate.get("bid", 1.0) for candidate in candidates])
+    units = np.array([candidate.get("bid_per", "click") for candidate in candidates])
+    # These agents know no conversions, so they take the rate at which the served models begin.
+    per_click = np.select([units == "impression", units == "conversion"], [1 / ctr, _CVR], 1.0)
+    bids = np.array([candidate.get("bid", 1.0) for candidate in candidates]) * per_click
     policy = make_policy(arm)
     slate = policy.choose(policy.views(ctr, logit(heads)), bids, body["k"], rng)
     prices, spreads = second_prices(slate.ads, bids, ctr, 0.0), heads[slate.ads].std(axis=1)
@@ -33,7 +37,7 @@ def respond(
             uncertainty=spreads[position],
             score=slate.scores[position],
             propensity=slate.propensities[position],
-            price=prices[position],
+            price=prices[position] / per_click[i],
         )
         for position, i in enumerate(slate.ads.tolist())
     ]

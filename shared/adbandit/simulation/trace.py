@@ -24,6 +24,7 @@ class Impression(NamedTuple):
     dismissed: bool
     bid: float
     price: float
+    """Those two are for each click, whatever the bid was per."""
     ctr: float
     uncertainty: float
 

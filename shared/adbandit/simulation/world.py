@@ -16,6 +16,18 @@ START = 1_700_000_000.0  # simulated clocks begin at a plausible date
 
 
 @dataclass(slots=True)
+class Sales:
+    """What follows a click, with an entry for each candidate."""
+
+    rates: Floats
+    coins: Floats
+    values: Floats
+    worths: Floats
+    """What a click is worth to the advertiser, whatever the bid is per."""
+    delay: float
+
+
+@dataclass(slots=True)
 class Visit:
     """One request. Each sequence has an entry for each candidate, in the request's order."""
 
@@ -39,6 +51,9 @@ class Visit:
     """Seconds until this visitor's clicks arrive."""
     logged: str | None = None
     """In a replayed log, the only ad whose outcome is known."""
+    sales: Sales | None = None
+    exposed_after: float | None = None
+    """For a bot, which is worth nothing: the seconds until its clicks are retracted."""
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,8 @@ class Version(BaseModel):
     trained: Trained
     held: str | None = None
     """Why it is held back. The pointer never moves to such a version by itself."""
+    warm_start: bool = False
+    """The last few of these stay, however many versions follow."""
 
     @property
     def identity(self) -> Identity:
@@ -98,7 +100,8 @@ class Catalog(BaseModel):
             version = version.model_copy(update={"held": reason})
         serving = self.serving if self.pinned or version.held else version.version
         versions = (*self.versions, version)
-        needed = [v for v in versions[:-keep] if v.version in (serving, self.resume_from)]
+        starts = [v.version for v in versions if v.warm_start][-keep:]
+        needed = [v for v in versions[:-keep] if v.version in (serving, self.resume_from, *starts)]
         kept = needed + list(versions[-keep:])
         return self.changed(versions=tuple(kept), serving=serving)
 

@@ -112,6 +112,7 @@ class Publisher:
         snapshot: Publishable | None = None,
         held: str | None = None,
         resumed: int | None = None,
+        warm_start: bool = False,
     ) -> Catalog:
         """Store both at once. The snapshot is served, unless it is `held` or a pin is set."""
         written, model = {"checkpoint": checkpoint}, None
@@ -121,6 +122,7 @@ class Publisher:
                 created=snapshot.created,
                 trained=snapshot.trained,
                 held=held,
+                warm_start=warm_start,
             )
             model = version, snapshot.to_bytes()
             written[snapshot_record(version.version)] = model[1]

@@ -17,6 +17,7 @@ from adbandit.evaluation.ledger.columns import (
     REVENUE,
     SHOWN,
     sample,
+    widened,
 )
 from adbandit.evaluation.ledger.named import NamedTraffic
 from adbandit.evaluation.ledger.users import UserSample
@@ -36,6 +37,8 @@ class Book:
         self.users = UserSample()
         self.priced = 0
         """Clicks whose price is the caller's."""
+        self.limited = 0
+        """Impressions past the bound on one user."""
         self._sums: Floats = np.zeros((BUCKETS, COLUMNS))
         self._step = 1.0
         self._steps: dict[int, Floats] = {}
@@ -76,6 +79,7 @@ class Book:
             users=self.users.estimate(arm, arm + NAMED),
             assigned=int(sums[ASSIGNED].sum()),
             priced=self.priced,
+            limited=self.limited,
             new_ads=rate(sums[NEW], sums[RANKED]),
             timeline=[self._point(step) for step in sorted(self._steps)],
             hashed=sample(self._hashed),
@@ -93,15 +97,17 @@ class Book:
             "named": self._named.state(),
             "mixed": [self._mixed_until, self._mixed],
             "priced": self.priced,
+            "limited": self.limited,
         }
 
     def restore(self, state: State) -> None:
         self.since, self.until, self._step = state["times"]
         self.users.restore(state["users"])
-        self._sums = state["sums"]
-        self._steps = {step: np.array(sums) for step, sums in state["steps"]}
+        self._sums = widened(state["sums"])
+        self._steps = {step: widened(np.array(sums)) for step, sums in state["steps"]}
+        self.limited = state.get("limited", 0)
         if "hashed" in state:
-            self._hashed, self.priced = state["hashed"], state["priced"]
+            self._hashed, self.priced = widened(state["hashed"]), state["priced"]
             self._mixed_until, self._mixed = state["mixed"]
             self._named.restore(state["named"])
             return

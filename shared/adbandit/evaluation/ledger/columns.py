@@ -6,7 +6,13 @@ from adbandit.arrays import Floats
 from adbandit.evaluation.sequential import rate
 from adbandit.report.figures import Sample
 
-REQUESTS, ASSIGNED, RANKED, NEW, SHOWN, CLICKS, DISMISSALS, REVENUE = range(COLUMNS := 8)
+REQUESTS, ASSIGNED, RANKED, NEW, SHOWN, CLICKS, DISMISSALS, REVENUE = range(8)
+CONVERSIONS, VALUE = range(8, COLUMNS := 10)
+
+
+def widened(sums: Floats) -> Floats:
+    """A checkpoint may have only the first columns."""
+    return np.concatenate([sums, np.zeros((*sums.shape[:-1], COLUMNS - sums.shape[-1]))], axis=-1)
 
 
 def sample(sums: Floats, requests: float | None = None) -> Sample:
@@ -18,4 +24,6 @@ def sample(sums: Floats, requests: float | None = None) -> Sample:
         ctr=rate(column[CLICKS], column[SHOWN]),
         revenue=rate(column[REVENUE], column[REQUESTS]),
         dismissals=rate(column[DISMISSALS], column[SHOWN]),
+        conversions=rate(column[CONVERSIONS], column[REQUESTS]),
+        value=rate(column[VALUE], column[REQUESTS]),
     )

@@ -27,7 +27,7 @@ class Ledger:
         for split, rows in groups(outcomes.split):
             part = outcomes if len(rows) == len(outcomes) else outcomes.take(rows)
             name = split or self._unnamed
-            if name not in self._books and part.ranked.any():
+            if name not in self._books and (part.ranked > 0).any():
                 self._books[name] = Book()
             if book := self._books.get(name):
                 self._count(book, part)
@@ -46,7 +46,8 @@ class Ledger:
         for split, saved in state["books"].items():
             self._books.setdefault(split, Book()).restore(saved)
 
-    def _count(self, book: Book, rows: Outcomes) -> None:
+    def _count(self, book: Book, given: Outcomes) -> None:
+        rows = given.bounded()
         ranked, new = rows.ranked > 0, np.zeros(len(rows))
         new[ranked] = self._ads.find_new(rows.ad_id[ranked].tolist(), self._young)
         requests, own = ranked & (rows.slot == 0), np.zeros(len(rows), bool)
@@ -59,16 +60,19 @@ class Ledger:
                 book.users.add(arm + NAMED * named, rows.user[among[rows.named[among] == named]])
         book.count_named(rows.time[requests & rows.named], rows.arm[requests & rows.named])
         counts = {
-            column.REQUESTS: requests,
-            column.ASSIGNED: requests & rows.named,
+            column.REQUESTS: rows.ranked * (rows.slot == 0),
+            column.ASSIGNED: rows.ranked * (rows.slot == 0) * rows.named,
             column.NEW: new,
-            column.RANKED: rows.ranked,
+            column.RANKED: ranked,
             column.SHOWN: rows.shown,
             column.CLICKS: rows.clicks,
             column.DISMISSALS: rows.dismissals,
             column.REVENUE: rows.revenue,
+            column.CONVERSIONS: rows.conversions,
+            column.VALUE: rows.value,
         }
         book.priced += int(rows.priced[own].sum())
+        book.limited += int((given.shown - rows.shown)[own].sum())
         if (own := own & np.any(list(counts.values()), axis=0)).any():
             sums = {name: values[own] for name, values in counts.items()}
             book.add(rows.time[own], rows.user[own], rows.named[own], sums)

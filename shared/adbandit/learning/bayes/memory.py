@@ -1,5 +1,8 @@
 """The most recent training rows, oldest first."""
 
+from collections import Counter
+from dataclasses import replace
+
 import numpy as np
 
 from adbandit.arrays import Floats, Ints
@@ -27,6 +30,37 @@ class Memory:
 
     def add(self, rows: Rows) -> None:
         self._parts.append(rows)
+
+    def add_oldest(self, rows: Rows) -> None:
+        if self._capacity and len(rows):
+            self._parts, self.marked = [rows, *self._parts], self.marked + len(rows)
+            self._drifts = np.pad(self._drifts, ((0, 0), (len(rows), 0)))
+
+    def strike(self, rows: Rows) -> Rows:
+        """Sets these counts to 0. Returns the rows with only the counts that were not here."""
+        left = {name: getattr(rows, name).copy() for name in ("exposures", "clicks")}
+        for part in self._parts:
+            if not len(matches := np.flatnonzero(np.isin(part.keys, rows.keys))):
+                continue
+            for name, counts in left.items():
+                wanted, own = Counter(rows.keys[counts > 0].tolist()), getattr(part, name)
+                found = []
+                for i, key in zip(matches.tolist(), part.keys[matches].tolist(), strict=True):
+                    if own[i] > 0 and wanted[key]:
+                        own[i], wanted[key] = 0, wanted[key] - 1
+                        found.append(key)
+                counts[np.isin(rows.keys, found)] = 0
+        return replace(rows, **left)
+
+    def forget_drift(self, rows: Ints | None = None) -> None:
+        """That of these rows' ads; or all of it."""
+        if self._parts:
+            self.whole()[1][np.s_[:] if rows is None else np.s_[1, rows]] = 0
+
+    def fade(self, kept: float) -> None:
+        for part in self._parts:
+            part.exposures[:] *= kept
+            part.clicks[:] *= kept
 
     def whole(self) -> tuple[Rows, Floats]:
         """Also each row's offsets for the drift of the base rate and of its ad, to be updated."""

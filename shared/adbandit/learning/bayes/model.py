@@ -20,6 +20,7 @@ _PIECE = 2048  # rows of a file that are absorbed at once, unless a fifth of the
 _MOST_DRAWS = 30_000  # rows that the network replays at a refit
 _LONG_FILE = 300_000  # rows; a longer file is learnt as a stream is
 _LONGEST_WAIT = 2500  # new rows, after which a model is not published without a refit
+_THOROUGH = 4  # refits; each moves the priors one step
 _PLENTY = 4096  # rows at once
 _STREAM_DRAWS = 0.3  # of the network for each row, where they are plenty
 _GROWTH, _LONGEST_RUN = 1.0, 200_000  # a stream's priors are fitted when it has grown by either
@@ -36,18 +37,25 @@ _FROM_FILE, _PUBLISHING = _Effort(0.15, 6), _Effort(0.08, 12)
 
 
 class BayesModel:
-    def __init__(self, arm: ArmSettings, rng: np.random.Generator, device: torch.device) -> None:
-        self._wide = Regression(arm, rng)
+    def __init__(
+        self, arm: ArmSettings, rng: np.random.Generator, device: torch.device, steady: bool = False
+    ) -> None:
+        self._wide = Regression(arm, rng, steady)
         self._deep = Residual(arm, rng, device) if arm.has_dropout else None
         self._fresh = self._seen = self._fitted = self._from_files = 0
         """Rows since the last refit, in all, at the last fit of the priors, and of short files."""
         self._time: float | None = None
+        self._owed = 0
+        """Refits, whether or not enough rows are new."""
 
     def learn(self, rows: Rows, now: float) -> None:
         if self._time is not None:
             self._wide.age(min(max(now - self._time, 0), 86400))
         self._time = now
         self._stream(rows)
+
+    def unlearn(self, rows: Rows) -> None:
+        self._owed = max(self._owed, _THOROUGH if self._wide.unlearn(rows) else 1)
 
     def learn_final(self, rows: Rows, epoch: int, total: int) -> None:
         """Each row counts once in the posterior; further epochs only train the network."""
@@ -64,11 +72,16 @@ class BayesModel:
                 if self._fresh >= max(_FROM_FILE.share * len(self._wide.memory), _FEWEST_NEW):
                     self._refit(_FROM_FILE)
 
+    def demand_exactness(self) -> None:
+        """In the filter each weight of a row claims the same evidence, so a few rows overshoot."""
+        self._owed = max(self._owed, 1)
+
     def settle(self, thoroughly: bool = False) -> None:
-        for _ in range(
-            4 * (thoroughly and self._from_files > 0)
-        ):  # each refit moves the priors one step
+        if self._owed == _THOROUGH:  # the network has learnt those rows too
+            self._fresh = max(self._fresh, min(len(self._wide.memory), _LONGEST_WAIT))
+        for _ in range(_THOROUGH if thoroughly and self._from_files else self._owed):
             self._refit(_PUBLISHING)
+        self._owed = 0
         if self._fresh >= min(max(_PUBLISHING.share * len(self._wide.memory), 20), _LONGEST_WAIT):
             self._refit(_PUBLISHING)
 
@@ -90,13 +103,13 @@ class BayesModel:
     def state(self) -> State:
         parts = {"wide": self._wide.state(), "deep": self._deep.state() if self._deep else {}}
         counts = {"fresh": self._fresh, "seen": self._seen, "fitted": self._fitted}
-        return parts | counts | {"time": self._time}
+        return parts | counts | {"time": self._time, "owed": self._owed}
 
     def restore(self, state: State) -> None:
         self._wide.restore(state["wide"])
         if self._deep:
             self._deep.restore(state["deep"])
-        self._fresh, self._time = state["fresh"], state["time"]
+        self._fresh, self._time, self._owed = state["fresh"], state["time"], state.get("owed", 0)
         self._seen, self._fitted = (
             state.get(n, len(self._wide.memory)) for n in ("seen", "fitted")
         )

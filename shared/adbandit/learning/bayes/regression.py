@@ -19,17 +19,21 @@ from adbandit.learning.bayes.forgetting import forgetting_rate
 from adbandit.learning.bayes.memory import Memory
 from adbandit.learning.bayes.priors import BIAS_GROUP, ID_GROUP, NO_GROUP, Priors, renumbered
 from adbandit.learning.bayes.solver import Likelihood, find_mode, learnt_shares
+from adbandit.learning.bayes.unlearning import Unlearning
 from adbandit.learning.bayes.weights import Table, Weights
 from adbandit.learning.rows import Rows
+from adbandit.learning.totals import AdTotals
 from adbandit.snapshot import START_LOGIT, WideWeights
 
 _MOST_PRECISION = 2000.0  # of a weight in logits, so that no history is too long to outweigh
 _HALF_LIFE = 14 * 86400.0  # of what has left the memory
+_MANY_CLICKS = 10
 
 
 class Regression:
-    def __init__(self, arm: ArmSettings, rng: np.random.Generator) -> None:
-        self._arm = arm
+    def __init__(self, arm: ArmSettings, rng: np.random.Generator, steady: bool = False) -> None:
+        """If `steady`, the order of rows says nothing of time, so they only fade as they age."""
+        self._arm, self._steady, self._totals = arm, steady, AdTotals(arm.hash_bits)
         self._bits, self._adaptive, self._rng = arm.hash_bits, arm.learn_priors, rng
         self._table, self._priors = Table(arm.hash_bits), Priors(arm)
         self.memory = Memory(arm.replay_rows)
@@ -41,6 +45,7 @@ class Regression:
 
     def absorb(self, rows: Rows) -> Floats:
         """Returns the rows' logits from before they were learnt."""
+        self._totals.add(rows)
         if not self._arm.replay_rows:
             return self._absorb_as_one_batch(rows)
         memory = self.memory
@@ -55,6 +60,14 @@ class Regression:
             memory.marked = len(memory)
         memory.add(rows)
         return filter_rows(rows, self._table, self._priors)
+
+    def unlearn(self, rows: Rows) -> bool:
+        """Returns whether they had led the whole model astray, its drift and priors included."""
+        filter_rows(rows, self._table, self._priors, learn=False)
+        work = Unlearning(self._table, self._priors, self.memory, self._bits)
+        if astray := work.run(rows, self._totals, self._rng) >= _MANY_CLICKS:
+            self.memory.forget_drift()
+        return astray
 
     def fit_priors(self, rows: Rows) -> None:
         """One step from the filter alone, at a small share of a refit's cost. `rows` are recent."""
@@ -78,8 +91,9 @@ class Regression:
         used, places = self._table.among(design.buckets)
         weights, data = everything.take(used), self._likelihood(rows, design, places)
         data.offsets += drifts.sum(axis=0)
-        walks = self._follow(data, weights, design, places) if self._adaptive else []
-        kept = _forget(data, weights, leaving) if self._adaptive else 1.0
+        moving = self._adaptive and not self._steady
+        walks = self._follow(data, weights, design, places) if moving else []
+        kept = _forget(data, weights, leaving) if moving else 1.0
         for part in (everything, weights):
             part.fade(kept)
         everything.means, everything.precisions[:] = everything.centres(), everything.old_precisions
@@ -111,6 +125,8 @@ class Regression:
     def age(self, seconds: float) -> None:
         if self._adaptive:
             self._table.fade(0.5 ** (seconds / _HALF_LIFE))
+        if self._steady:
+            self.memory.fade(0.5 ** (seconds / _HALF_LIFE))
 
     def renumber(self, contexts: Ints, ads: Ints) -> None:
         self.memory.renumber(contexts, ads)
@@ -140,12 +156,14 @@ class Regression:
             "columns": self._table.state(),
             "priors": self._priors.state(),
             "memory": self.memory.state(),
+            "totals": self._totals.state(),
         }
 
     def restore(self, state: State) -> None:
         self._table.restore(state["columns"])
         self._priors.restore(state["priors"])
         self.memory.restore(state["memory"])
+        self._totals.restore(state.get("totals"))
 
     def _write(self, weights: Weights) -> None:
         self._table.write(weights)

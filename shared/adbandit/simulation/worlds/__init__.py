@@ -12,6 +12,7 @@ from adbandit.errors import ConfigError
 from adbandit.simulation.world import WorldSpec
 from adbandit.simulation.worlds.fitted import FittedSpec
 from adbandit.simulation.worlds.logged import LoggedSpec
+from adbandit.simulation.worlds.marketplace import MarketplaceSpec
 from adbandit.simulation.worlds.pool import PoolSpec
 from adbandit.simulation.worlds.ratings import RatingsSpec
 from adbandit.simulation.worlds.synthetic import SyntheticSpec
@@ -20,6 +21,7 @@ from adbandit.simulation.worlds.traits import Side
 _BUILT_IN = Path(__file__).parent / "builtin"
 KINDS: dict[str, type[WorldSpec]] = {
     "synthetic": SyntheticSpec,
+    "marketplace": MarketplaceSpec,
     "fitted": FittedSpec,
     "pool": PoolSpec,
     "ratings": RatingsSpec,

@@ -13,7 +13,7 @@ from adbandit.simulation.worlds.slates import level, offer, yardsticks
 from adbandit.simulation.worlds.synthetic_spec import SyntheticKeys
 from adbandit.simulation.worlds.traits import MAIN, TASTE, TWIST, WIDTH, Group, Population
 
-_BLOCK = 100  # ads launch, end and drift between blocks
+BLOCK = 100  # ads launch, end and drift between blocks
 
 
 class SyntheticSpec(SyntheticKeys):
@@ -21,7 +21,7 @@ class SyntheticSpec(SyntheticKeys):
         return SyntheticWorld(self, seed)
 
 
-class _Market:
+class Market:
     """The live ads. A new ad takes the place of one that ends."""
 
     def __init__(
@@ -78,7 +78,7 @@ class SyntheticWorld(World):
         self._users = self._draw_users(spec.users, rng)
         # Levels are set on ads like those that will be played: the very same, if none ever ends.
         size = 1000 if spec.ad_lifetime else spec.ads
-        market = _Market(spec, self._makers, size, np.random.default_rng([seed, 1]))
+        market = self._market(size, np.random.default_rng([seed, 1]))
         times = rng.uniform(0, spec.season_period, 2000)
         sample = self._logits(self._draw_users(2000, rng), market, times)
         sample = np.take_along_axis(sample, rng.integers(size, size=(2000, 10)), axis=1)
@@ -87,15 +87,21 @@ class SyntheticWorld(World):
 
     def visits(self) -> Iterator[Visit]:
         rng = np.random.default_rng([self.seed, 1])
-        market = _Market(self.spec, self._makers, self.spec.ads, rng)
-        for first in count(0, _BLOCK):
+        market = self._market(self.spec.ads, rng)
+        for first in count(0, BLOCK):
             yield from self._block(first, market, rng)
-            market.advance(START + (first + _BLOCK) / self.rate, _BLOCK / self.rate)
+            market.advance(START + (first + BLOCK) / self.rate, BLOCK / self.rate)
 
     def holdout(self) -> list[Labelled]:
         later = islice(self.visits(), self.requests, self.requests + self.spec.holdout)
         visits = later if self.spec.holdout else ()
         return [Labelled(visit.request, (visit.coins < visit.truth).tolist()) for visit in visits]
+
+    def _market(self, size: int, rng: np.random.Generator) -> Market:
+        return Market(self.spec, self._makers, size, rng)
+
+    def _offer(self, rng: np.random.Generator) -> Ints:
+        return offer(rng, BLOCK, self.spec.ads, self.spec.candidates)
 
     def _draw_users(self, size: int, rng: np.random.Generator) -> Group:
         group = self._people.draw(size, rng)
@@ -105,13 +111,13 @@ class SyntheticWorld(World):
 
     def _visitors(self, rng: np.random.Generator) -> tuple[Group, list[str] | None]:
         if not self.spec.users:
-            return self._draw_users(_BLOCK, rng), None
-        who = (self.spec.users * rng.random(_BLOCK) ** 1.5).astype(int).tolist()  # some come often
+            return self._draw_users(BLOCK, rng), None
+        who = (self.spec.users * rng.random(BLOCK) ** 1.5).astype(int).tolist()  # some come often
         users = self._users
         group = Group([users.features[i] for i in who], users.traits[who], users.joint[who])
         return group, [f"user-{i}" for i in who]
 
-    def _logits(self, users: Group, market: _Market, times: Floats) -> Floats:
+    def _logits(self, users: Group, market: Market, times: Floats) -> Floats:
         """(visitors, live ads), about zero."""
         spec, ads = self.spec, market.traits
         logits = users.traits[:, MAIN, None] + spec.quality * ads[:, MAIN]
@@ -123,16 +129,16 @@ class SyntheticWorld(World):
             logits += spec.season * (np.sin(angle) + np.sin(angle + market.phase))
         return np.asarray(logits)
 
-    def _block(self, first: int, market: _Market, rng: np.random.Generator) -> Iterator[Visit]:
+    def _block(self, first: int, market: Market, rng: np.random.Generator) -> Iterator[Visit]:
         spec = self.spec
-        times = START + np.arange(first, first + _BLOCK) / self.rate
+        times = START + np.arange(first, first + BLOCK) / self.rate
         users, names = self._visitors(rng)
-        offered = offer(rng, _BLOCK, spec.ads, spec.candidates)
+        offered = self._offer(rng)
         logits = np.take_along_axis(self._logits(users, market, times), offered, axis=1)
         truth, coins = expit(self._level + logits), rng.random(offered.shape)
-        delays = rng.exponential(spec.click_delay, _BLOCK) * (rng.random(_BLOCK) < spec.late_share)
+        delays = rng.exponential(spec.click_delay, BLOCK) * (rng.random(BLOCK) < spec.late_share)
         ages = times[:, None] - market.born[offered]
-        dismissals: Any = [None] * _BLOCK
+        dismissals: Any = [None] * BLOCK
         if self._dismiss_level is not None:
             dismissals = expit(self._dismiss_level - logits)
         candidates, ids = market.candidates[offered].tolist(), market.ids[offered].tolist()

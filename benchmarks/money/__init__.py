@@ -1,0 +1,1 @@
+"""Conversions, the bound on one user, retractions, and the world `marketplace`."""

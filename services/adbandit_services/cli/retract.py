@@ -1,0 +1,77 @@
+"""`adbandit retract`."""
+
+import re
+import time
+from contextlib import closing, suppress
+from typing import Annotated
+
+import typer
+
+from adbandit.errors import AdbanditError, ConfigError
+from adbandit_services.cli.options import Config, DataDir
+
+_WHEN = "ISO 8601 (UTC without a zone), seconds since 1970, or an age such as 2h."
+_YEAR_2001 = 1e9
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(retract)
+
+
+def retract(
+    user: Annotated[list[str] | None, typer.Option(metavar="ID", help="May be repeated.")] = None,
+    ad: Annotated[list[str] | None, typer.Option(metavar="ID", help="May be repeated.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help=_WHEN)] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to, and without.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count; change nothing.")] = False,
+    config: Config = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Take back the impressions that match all flags, with their clicks and conversions."""
+    from adbandit.report import wording
+    from adbandit.retracting import Selection, find, send
+    from adbandit.stores.opening import open_existing_log
+    from adbandit_services.cli.click_files import warn
+    from adbandit_services.cli.registry import settings_in_force
+
+    if not (user or ad or since):
+        raise ConfigError("say what to take back, with --user, --ad or --since")
+    now = time.time()
+    start, stop = _moment("--since", since, now, -1e12), _moment("--until", until, now, 1e12)
+    if start >= stop:
+        raise ConfigError(f"--since {since} is not before --until {until}")
+    settings = settings_in_force(config, data_dir)
+    reach = wording.reach(settings.trainer)
+    with closing(open_existing_log(settings)) as log:
+        found = find(log, Selection(set(user or ()), set(ad or ()), start, stop), settings, now)
+        if not dry_run:
+            send(log, found.impressions, now)
+    too_old = f"{found.too_old:,} impressions are too old. {reach}"
+    if found.too_old and not found.impressions and not found.already:
+        raise AdbanditError(too_old)
+    counts = f"{len(found.impressions):,} impressions with {found.clicks:,} clicks"
+    again = f"; {found.already:,} more were retracted before" if found.already else ""
+    typer.echo(f"{'Would retract' if dry_run else 'Retracted'} {counts}{again}.")
+    if found.too_old:
+        warn(too_old)
+    elif since and start < now - settings.trainer.conversion_window:
+        warn(f"what is older than the reach is too old to take back. {reach}")
+    if not (found.impressions or found.too_old or found.already):
+        warn(f"nothing matches, among the {found.searched:,} impressions that the log still holds")
+
+
+def _moment(flag: str, text: str | None, now: float, default: float) -> float:
+    from adbandit.config.base import parse_duration
+    from adbandit.schema import MAX_SECONDS, iso_seconds
+
+    if text is None:
+        return default
+    with suppress(ValueError):
+        if re.match(r"\s*\d{4}-", text):
+            return iso_seconds(text.strip())
+        seconds = float(str(parse_duration(text)))
+        if text.strip()[-1].isalpha() and 0 <= seconds < now:
+            return now - seconds
+        if _YEAR_2001 <= seconds <= MAX_SECONDS:  # less could be an age, or a date's digits
+            return seconds
+    raise ConfigError(f"{flag} {text!r} is no time: give {_WHEN}")
