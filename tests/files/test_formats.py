@@ -192,6 +192,31 @@ def test_several_files_are_one_log(tmp_path):
     assert examples(ClickLog(paths)) == EXPECTED
 
 
+def test_folders_are_columns_at_any_depth_and_in_a_zip(tmp_path):
+    files = {f"country={name}/data/x/p.csv": "ad,click\na,1\n" for name in ("de", "fr")}
+    for name, text in files.items():
+        (tmp_path / "log" / name).parent.mkdir(parents=True)
+        write(tmp_path / "log", text, name)
+    for log in (ClickLog([tmp_path / "log"]), opened(tmp_path, zipped(files), "log.zip")):
+        assert [row.context for row in examples(log)] == [{"country": "de"}, {"country": "fr"}]
+        assert log.files == 2
+
+
+def test_a_folder_may_hold_a_compressed_copy_and_an_empty_part(tmp_path):
+    write(tmp_path, CLEAN)
+    write(tmp_path, gzip.compress(CLEAN.encode()), "log.csv.gz")
+    write(tmp_path, gzip.compress(b""), "part.csv.gz")
+    log = ClickLog([tmp_path])
+    assert examples(log) == EXPECTED and "its copy log.csv.gz is left out" in log.warnings[0]
+    write(tmp_path, '{"entries": 2}', "manifest.json")
+    with pytest.raises(FileError, match=r"manifest\.json has no column 'click'"):
+        ClickLog([tmp_path])
+
+
+def test_a_stray_zero_byte_does_not_make_text_utf_16(tmp_path):
+    assert examples(opened(tmp_path, CLEAN.replace("Leeds", "Leeds\0")))[:2] == EXPECTED[:2]
+
+
 def test_a_file_that_is_given_twice_is_reported(tmp_path):
     assert "is given 2 times" in ClickLog([write(tmp_path, CLEAN)] * 2).warnings[0]
 
@@ -271,6 +296,7 @@ def test_parquet_types_become_request_values(tmp_path):
         (SAVED["parquet"][:-12], "no Parquet file, or is damaged"),
         ("1 |user age:3 ios |ad a1\n-1 |user age:4 |ad a2\n", "Vowpal Wabbit's format"),
         ("0 | price:.23 sqft:.25\n1 2 'second | price:.18\n", "Vowpal Wabbit's format"),
+        ("1|u de|a a1\n-1|u fr|a a2\n-1|u de|a a2\n", "Vowpal Wabbit's format"),
         (HEADER + '1,"a\n\nb",2,true,0\n\n\n1,Rome\n', "line 7: expected 5 cells"),
         (CLEAN + ROWS[0] * 400 + "1,Rome,1,5,true,0,7,8\n", "line 405: expected 5 cells"),
         (b"a,click\n\x81\x8d,1\n", "given with --encoding"),

@@ -135,6 +135,8 @@ def test_what_was_done_is_said(tmp_path):
             "%d.%m.%Y %H:%M:%S.%f",
         ),
         *("%d/%b/%Y:%H:%M:%S +0000", "%Y%m%d%H%M", "%s000"),
+        *("%Y.%m.%d %H:%M", "%Y-%m-%d %H", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %H:%M:%S,123"),
+        *("%Y-%m-%d %H:%M:%S +0000 UTC", "%a %b %d %H:%M:%S %Y"),
     ],
 )
 def test_rows_are_put_in_order_of_time_however_it_is_written(tmp_path, form):

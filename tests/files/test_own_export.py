@@ -11,7 +11,7 @@ from adbandit.events import Message
 from adbandit.files.log import ClickLog
 from adbandit.stores import open_log
 from adbandit_services.cli import app
-from tests.support.click_files import examples
+from tests.support.click_files import examples, opened
 from tests.support.experiment import Experiment
 
 RATES = {"=1+1": 0.3, "'007": 0.1, "12.0": 0.2}
@@ -82,3 +82,19 @@ def test_exported_text_is_no_formula(logged):
     rows = list(csv.DictReader(run(logged, "export", "--labelled", "--format", "csv").splitlines()))
     assert {row["ad_id"] for row in rows} == {"'=1+1", "''007", "12.0"}
     assert rows[-1]["user_id"] == "'@home" and len(rows) == 7002
+
+
+def test_flags_may_come_back_from_a_database_as_t_and_f(tmp_path):
+    text = "request_id,ad_id,click,trusted,pending\n1,a,1,t,f\n2,a,0,f,f\n3,a,0,t,t\n"
+    log = opened(tmp_path, text)
+    assert (log.rows, len(examples(log))) == (2, 1)
+
+
+def test_unconfirmed_ads_and_unreadable_events_are_reported(logged, tmp_path):
+    events = [json.loads(record.value) for record in logged.records[:40]]
+    decision, *_, last = [event for event in events if event["type"] == "decision"]
+    confirmation = {key: decision[key] for key in ("format", "time", "request_id")}
+    confirmation |= {"type": "feedback", "event": "impression", "ad_id": decision["ads"][0]["id"]}
+    events += [confirmation, last | {"format": 99}]
+    said = " ".join(opened(tmp_path, "".join(json.dumps(e) + "\n" for e in events)).warnings)
+    assert "1 events cannot be read" in said and 'impressions = "confirmed"' in said

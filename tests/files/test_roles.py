@@ -148,3 +148,51 @@ def test_a_column_that_is_set_only_on_clicks_is_left_out_unless_named(tmp_path, 
     log = opened(tmp_path, text)
     assert log.context == ["rare"] and "'converted' is left out" in log.warnings[0]
     assert opened(tmp_path, text, categorical=["converted"]).context == ["converted", "rare"]
+
+
+@pytest.mark.parametrize(("no", "yes"), [("0", "1"), ("not_converted", "converted")])
+def test_a_few_conversions_are_left_out_too(tmp_path, no, yes):
+    rows = [f"a,{yes if n in (5, 10) else no},{int(n % 5 == 0)}\n" for n in range(100)]
+    assert opened(tmp_path, "ad,converted,click\n" + "".join(rows)).context == []
+
+
+@pytest.mark.parametrize(
+    ("text", "label"),
+    [
+        ("request_id,ad,action\n1,a,skip\n2,a,skip\n3,a,click\n", "action"),
+        ("ad,type,outcome\na,click,0\na,view,0\na,view,1\n", "outcome"),
+        ("mobile,ad,was_clicked\n1,a,\n0,a,\n1,a,1\n", "was_clicked"),
+    ],
+)
+def test_a_label_is_found_among_its_lookalikes(tmp_path, text, label):
+    log = opened(tmp_path, text)
+    assert [told.column for told in log.roles if told.role == "label"] == [label]
+    assert [row.click for row in examples(log)] == [False, False, True]
+
+
+def test_a_creative_is_the_ad_rather_than_the_article_that_it_is_on(tmp_path):
+    assert examples(opened(tmp_path, "article_id,creative,click\n7,c,1\n"))[0].ad_id == "c"
+
+
+@pytest.mark.parametrize(
+    ("names", "cells"),
+    [
+        ("published", lambda n: f"2026-03-0{1 + n % 3}"),
+        ("created_at", lambda n: f"2026-03-0{1 + n % 3}"),
+        ("renewal", lambda n: f"2026-03-0{1 + n % 5}"),
+        ("created_at,date", lambda n: f"2026-03-0{1 + n % 5},2026-04-{1 + n:02}"),
+        ("timestamp", lambda n: f"{7 * n % 24:02}3000"),
+    ],
+)
+def test_other_dates_and_times_of_day_order_nothing(tmp_path, names, cells):
+    text = "".join(f"{cells(n)},a{n % 3},{n},{n % 2}\n" for n in range(30))
+    log = opened(tmp_path, f"{names},ad,age,click\n{text}")
+    assert [row.context for row in examples(log)] == [{"age": n} for n in range(30)]
+
+
+@pytest.mark.parametrize(
+    ("name", "start"), [("unix_time", 1772323200), ("timestamp_ms", 1772323200000), ("day", 46083)]
+)
+def test_times_may_be_numbers(tmp_path, name, start):
+    log = opened(tmp_path, f"{name},ad,click\n{start + 1},b,0\n{start},a,1\n")
+    assert examples(log) == [Example({}, "a", {}, True), Example({}, "b", {}, False)]

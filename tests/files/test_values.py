@@ -187,3 +187,9 @@ def test_a_list_of_whole_numbers_is_a_set_of_codes_in_a_request_too(tmp_path):
         for sent in ([3], ["3"], [20, 1], ["1", "20"])
     ]
     assert rates[0] == rates[1] > 0.9 and rates[2] == rates[3] < 0.1
+
+
+def test_a_set_may_show_its_separator_late_or_be_written_by_numpy(tmp_path):
+    for last in ("cars|golf", "['cars' 'golf']"):
+        text = "x,click\n" + "".join(f"t{n},0\n" for n in range(50)) + f"{last},1\n"
+        assert examples(opened(tmp_path, text, sets=["x"]))[-1].context == {"x": ["cars", "golf"]}

@@ -133,6 +133,7 @@ def open_and_tell(
     except FileError as error:
         raise FileError(reword(str(error))) from None
     counted = f", in {log.length:,} rows" * (log.length != log.rows)
+    counted += f", from {log.files:,} files" * (log.files > 1)
     rate = f"{log.clicks / log.rows:.2%}"
     tell(f"  {log.rows:,} impressions with {log.clicks:,} clicks ({rate}){counted}")
     groups: dict[str, list[str]] = {}

@@ -48,6 +48,8 @@ WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
 _DATES = (
     r"\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-./]\d\d?[-./]\d{4}|\d\d?/\d\d?/\d\d",
     rf"{WEEKDAY}(?:\d\d?\.?[-/ ]{_MONTH}[-/ ]|{_MONTH} \d\d?,? )\d\d(?:\d\d)?",
+    r"(?:19|20)\d\d\.[01]\d\.[0-3]\d|\d{4}-\d\d-\d\d[-t ]\d\d",
+    rf"{WEEKDAY}{_MONTH} +\d\d? \d\d:\d\d:\d\d(?: [a-z]+)? \d{{4}}",
 )
 _PATTERNS = {
     Shape.CODE: r"[-+]?(?:0\d+|\d{16,99})",
@@ -60,10 +62,12 @@ _PATTERNS = {
     Shape.BOOLEAN: "true|false",
     Shape.INFINITE: rf"{_SIGN}inf(?:inity)?",
     Shape.TIME: rf"(?:{'|'.join(_DATES)})(?:,?[t :]\d\d?:\d\d.*)?",
-    Shape.LIST: r"\[.*\]",
+    Shape.LIST: r"\[(?s:.*)\]",
 }
 _SHAPE = re.compile("(?ia)" + "|".join(f"(?P<{s.name}>{one})" for s, one in _PATTERNS.items()))
 _LONGEST_NUMBER = 100
+_ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+"""
+_NUMPY_LIST = re.compile(rf"\[\s*(?:{_ITEM})(?:\s+(?:{_ITEM}))+\s*\]")
 
 
 def _among(*shapes: Shape) -> str:
@@ -126,6 +130,15 @@ class Cells(NamedTuple):
 
     def table(self) -> pa.Table:
         return pa.table({"text": self.texts, "shape": self.shapes})
+
+    def matching(self, pattern: str) -> Array:
+        """Of each row, in any letter case."""
+        found = pc.match_substring_regex(self.texts, f"(?i)^(?:{pattern})$")
+        return np.asarray(np.asarray(found)[self.codes])
+
+    def among(self, texts: Sequence[str]) -> Array:
+        found = pc.is_in(self.texts, pa.array(texts, pa.string()))
+        return np.asarray(np.asarray(found)[self.codes])
 
     def ids(self, database: Database) -> pa.Array:
         """Of the distinct cells; null where one is missing."""
@@ -197,7 +210,9 @@ def members(database: Database, columns: Sequence[tuple[str, Cells, Reading]]) -
 
 
 def _as_list(text: str) -> str | None:
-    """From a list as JSON or Python writes it, to one of strings in JSON."""
+    """From a list as JSON, Python or NumPy writes it, to one of strings in JSON."""
+    if _NUMPY_LIST.fullmatch(text):  # it has no commas, and Python would run the strings together
+        text = f"[{','.join(re.findall(_ITEM, text))}]"
     for parse in (json.loads, ast.literal_eval):
         with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             if isinstance(items := parse(text), list):

@@ -5,30 +5,23 @@ the row of the files that has the features. Only numbers and hashes enter the jo
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from adbandit.arrays import Array, Floats
 from adbandit.config import Settings
 from adbandit.config.text import fold
 from adbandit.files.blocks import Block
-from adbandit.files.cells import Cells, Shape
-from adbandit.files.labels import LABEL_NAMES, label_likeness, read_labels
+from adbandit.files.cells import Shape
+from adbandit.files.joins import Joins
+from adbandit.files.labels import YES, read_labels
 from adbandit.files.options import FileOptions
 from adbandit.files.profile import Profile
-from adbandit.files.roles import (
-    AD_NAMES,
-    CLICK_EVENTS,
-    ID_NAMES,
-    SHOWN_EVENTS,
-    Roles,
-    find_events,
-    named,
-    why_no_feature,
-)
+from adbandit.files.reports import Totals
+from adbandit.files.roles import CLICK_EVENTS, SHOWN_EVENTS, Roles, why_no_feature
 from adbandit.files.source import FileError
 from adbandit.files.table import Table
 from adbandit.files.times import Times
@@ -39,7 +32,16 @@ _ROW = "n BIGINT, id UBIGINT, ad UBIGINT, whole UBIGINT, time DOUBLE, other_time
 _COUNTS = "shown DOUBLE, exposure DOUBLE, clicks DOUBLE"
 
 
+class _Values(NamedTuple):
+    """Cells of the label's or the event's column."""
+
+    clicked: list[str]
+    shown: list[str]
+
+
 class Impressions:
+    """It takes from `roles` a request id or a time that the rows show to be none."""
+
     def __init__(
         self, table: Table, roles: Roles, options: FileOptions, settings: Settings | None
     ) -> None:
@@ -52,69 +54,54 @@ class Impressions:
         if options.clicks:
             others = options.for_another_file(ids_only=True)
             clicks = Table([options.clicks], others, self._database, settings)
-        keys = self._keys(clicks)
-        self._load("rows", table, self._special | keys[0], options.click_value)
-        self._drop_repeats(joined=bool(clicks) or "event" in self._special)
+        joins = Joins(table, self._special, self.warnings)
+        self._totals = Totals(table, self._special) if "impressions" in self._special else None
+        ours, theirs = joins.keys(clicks)
+        self._load("rows", table, self._special | ours, options.click_value)
+        self.of_events = not clicks and ("event" in self._special or joins.has_click_rows())
+        """Clicks have rows of their own, among those of the impressions."""
         if clicks:
-            self._load("clicks", clicks, keys[1], None)
-            self._join(clicks, by_ad="ad id" in keys[1])
-        elif "event" in self._special:
-            self._database.run("CREATE TABLE clicks AS FROM rows WHERE clicks > 0")
-            with_ad, total = self._database.one("SELECT count(ad), count(*) FROM clicks")
-            self._join(table, by_ad=with_ad == total > 0)
-        elif "impressions" in self._special:
-            self._drop_total()
+            self._load("clicks", clicks, theirs, None)
+        elif self.of_events:
+            self._database.run("""CREATE TABLE clicks AS FROM rows WHERE clicks > 0;
+                DELETE FROM rows WHERE clicks > 0""")
+            if "event" not in self._special:
+                self.warnings.append(
+                    "rows with a click have the id of a row without one, so they are joined to it"
+                )
+        if ours:
+            joins.drop_repeats(ours["request id"], joined=bool(clicks) or self.of_events)
+        if clicks or self.of_events:
+            joins.join(clicks or table)
+        self.warnings += self._totals.drop() if self._totals else []
+        query = "SELECT min(n) FROM rows WHERE shown > 0 AND ad IS NULL"
+        self.first_without_ad: int | None = self._database.one(query)[0]
         self._database.run(f"""CREATE TABLE impressions AS
             SELECT n, {self.times.choose()} AS time, shown, exposure, clicks
             FROM rows WHERE shown > 0 ORDER BY n; DROP TABLE rows; DROP TABLE IF EXISTS clicks""")
-
-    def _keys(self, clicks: Table | None) -> tuple[dict[str, Profile], dict[str, Profile]]:
-        """The columns that tie clicks to impressions, in the log and in the file of clicks."""
-        table, own = self._table, list(self._table.columns.values())
-        if clicks is None:
-            if "event" in self._special and "request id" not in self._special:
-                event = self._special["event"].name
-                raise FileError(
-                    f"{table.path} has a row for each event, but no request_id or impression_id to "
-                    f"join them by; if each row is one impression, add --label {event}"
-                )
-            row_id = self._special.get("request id") or named(own, ["(event|row)_?id"])
-            return {"request id": row_id} if row_id else {}, {}
-        theirs = list(clicks.columns.values())
-        for name in (*ID_NAMES, "id"):
-            if (left := named(own, [name])) and (right := named(theirs, [name])):
-                break
-        else:
-            cause = f"{clicks.path} shares no request_id or impression_id with {table.path}"
-            raise FileError(f"--clicks: {cause}; {clicks.listing()}")
-        self._special["request id"], ad = left, self._special.get("ad id")
-        label = named([c for c in theirs if label_likeness(c) == 2], [*LABEL_NAMES, "clicks"])
-        found = {
-            "request id": right,
-            "ad id": ad and (clicks.columns.get(fold(ad.name)) or named(theirs, AD_NAMES)),
-            "label": label,
-            "event": None if label else find_events(theirs),
-        }
-        return {}, {role: column for role, column in found.items() if column}
+        if self.times.column is None:
+            self._special.pop("time", None)
 
     def _load(
         self, name: str, table: Table, special: Mapping[str, Profile], yes: str | None
     ) -> None:
-        clicked: list[str] = []
-        if "label" in special and "impressions" not in special:
+        values, own = _Values([], []), table is self._table
+        if own and "label" in special and "impressions" not in special:
             clicked, note = read_labels(special["label"], yes)
+            values = _Values(clicked, [])
             self.warnings += filter(None, [note])
         elif events := special.get("event"):
-            clicked = [c for c in events.values if re.fullmatch(CLICK_EVENTS, fold(c)) or c == yes]
-            self.warnings += _check_events(events, clicked, table is self._table)
+            values = self._read_events(events, yes, own)
         self._database.run(f"CREATE TABLE {name} ({_ROW}, {_COUNTS})")
         for block in table.blocks():
-            size, own = len(block.lines), table is self._table
-            shown, clicks = self._counts(block, special, clicked, own)
+            size = len(block.lines)
+            shown, clicks = self._counts(block, special, values, own)
             exposure = shown
             if table.ours:
-                shown = shown * _among(block.cells("trusted"), "(?i)true")
-                exposure = shown * ~_among(block.cells("pending"), "(?i)true")
+                shown = shown * block.cells("trusted").matching(YES)
+                exposure = shown * ~block.cells("pending").matching(YES)
+            if self._totals:
+                self._totals.add(block, shown, clicks)
             if own and (column := special.get("position")) and shown.any():
                 first = slots(table, block.take(np.flatnonzero(shown)), column).min()
                 self.first_position = min(self.first_position, int(first))
@@ -129,8 +116,25 @@ class Impressions:
                 f"INSERT INTO {name} FROM new", new=pa.table(rows, list("abcdefghi"))
             )
 
+    def _read_events(self, column: Profile, yes: str | None, with_impressions: bool) -> _Values:
+        clicked = [c for c in column.values if re.fullmatch(CLICK_EVENTS, fold(c)) or c == yes]
+        rest = [cell for cell in column.values if cell not in clicked]
+        shown = [cell for cell in rest if re.fullmatch(SHOWN_EVENTS, fold(cell))]
+        if yes in clicked and len(rest) == 1:
+            shown = rest
+        if column.many or not clicked or (with_impressions and not shown):
+            found = ", ".join(map(repr, list(column.values)[:8]))
+            raise FileError(
+                f"--event: {column.name!r} should hold 'impression' and 'click', not {found}; "
+                "of two other values, --click-value names the click"
+            )
+        if others := [f"{cell!r} ({column.values[cell]:,})" for cell in rest if cell not in shown]:
+            cause = f"rows of other events are left out: {', '.join(others)}"
+            self.warnings.append(f"column {column.name!r}: {cause}")
+        return _Values(clicked, shown)
+
     def _counts(
-        self, block: Block, special: Mapping[str, Profile], clicked: list[str], own: bool
+        self, block: Block, special: Mapping[str, Profile], values: _Values, own: bool
     ) -> tuple[Floats, Floats]:
         """Each row's impressions and clicks."""
         ones, column = np.ones(len(block.lines)), special.get("label") or special.get("event")
@@ -139,16 +143,19 @@ class Impressions:
         if "impressions" in special:
             shown, clicks = (self._whole(block, special[role]) for role in ("impressions", "label"))
             if (wrong := clicks > shown).any():
-                raise FileError(
-                    f"{block.at(int(row := wrong.argmax()))}: {clicks[row]:.0f} clicks on "
-                    f"{shown[row]:.0f} impressions; if {special['impressions'].name!r} does not "
-                    "count the row's impressions, name it in --ad-features or --ignore"
-                )
+                row, hint = int(wrong.argmax()), "add it to the row that has its impressions"
+                if shown[row] and wrong.mean() > 0.05:
+                    name = special["impressions"].name
+                    hint = f"if {name!r} is no count of them, name it in --ad-features or --ignore"
+                cause = f"{clicks[row]:.0f} clicks on {shown[row]:.0f} impressions"
+                raise FileError(f"{block.at(row)}: {cause}; remove the row, or {hint}")
             return shown, clicks
         cells = block.cells(column.name)
-        clicks = np.asarray(pc.is_in(cells.texts, pa.array(clicked, pa.string())))[cells.codes]
-        words = f"(?i){SHOWN_EVENTS.replace('_?', '[-_ ]?')}"
-        return ones * (_among(cells, words) if "event" in special else 1), ones * clicks
+        if "event" in special:
+            return ones * cells.among(values.shown), ones * cells.among(values.clicked)
+        if not own:
+            return ones, ones * (cells.matching(YES) | (cells.numbers(self._database) > 0))
+        return ones, ones * cells.among(values.clicked)
 
     def _whole(self, block: Block, column: Profile) -> Floats:
         cells = block.cells(column.name)
@@ -165,11 +172,10 @@ class Impressions:
     def _hashes(self, block: Block, column: Profile | None) -> pa.Array:
         if column is None:
             return pa.nulls(len(block.lines))
-        cells, query = (
-            block.cells(column.name),
-            "SELECT CASE WHEN id <> '' THEN hash(id) END FROM ids",
-        )
-        hashes = self._database.run(query, ids=pa.table({"id": cells.ids(self._database)}))[0]
+        cells = block.cells(column.name)
+        ids = pa.table({"id": cells.ids(self._database)})
+        query = "SELECT CASE WHEN id NOT IN ('', '-') THEN hash(id) END FROM ids"
+        hashes = self._database.run(query, ids=ids)[0]
         return hashes.take(cells.codes)
 
     def _fingerprints(self, block: Block, table: Table) -> Array:
@@ -186,76 +192,6 @@ class Impressions:
             )
         return found
 
-    def _drop_repeats(self, joined: bool) -> None:
-        """With no ad to tell them apart, equal rows of one request may be its several slots."""
-        database, column = self._database, self._special.get("request id")
-        if not database.one("SELECT count(id) FROM rows")[0]:
-            return
-        if column and not re.match("imp", fold(column.name)) and "ad id" not in self._special:
-            slates = "SELECT 1 FROM rows WHERE shown > 0 GROUP BY id HAVING min(whole) < max(whole)"
-            if not joined and database.one(slates):
-                return
-        database.run("""
-            CREATE TABLE repeats AS SELECT n FROM rows JOIN (
-                SELECT whole, min(n) AS first FROM rows WHERE id NOT NULL
-                GROUP BY whole HAVING count(*) > 1) USING (whole)
-            WHERE n > first""")
-        self._report("FROM repeats", self._table, "repeats an earlier row; {} such rows count once")
-        database.run("DELETE FROM rows WHERE n IN (FROM repeats); DROP TABLE repeats")
-
-    def _join(self, clicks: Table, by_ad: bool) -> None:
-        database, key = self._database, "id, ad" if by_ad else "id"
-        database.run(f"""
-            CREATE TABLE clicked AS SELECT {key}, min(n) AS n, count(*) AS times
-                FROM clicks WHERE clicks > 0 GROUP BY ALL;
-            CREATE TABLE matches AS
-                SELECT min(rows.n) AS n, clicked.n AS click, count(*) AS rows,
-                    count(DISTINCT ad_of_row) AS ads
-                FROM (SELECT *, ad AS ad_of_row FROM rows WHERE shown > 0) AS rows
-                JOIN clicked USING ({key}) GROUP BY click""")
-        if found := database.one(
-            "SELECT click, rows FROM matches WHERE rows > 1 AND ads <> 1 ORDER BY 1"
-        ):
-            raise FileError(
-                f"{clicks.at(found[0])}: this click's id is that of {found[1]} impressions, and "
-                "nothing says which ad was clicked; give both an ad's column, named alike"
-            )
-        lost = "FROM clicked WHERE n NOT IN (SELECT click FROM matches)"
-        (total, extra), (unmatched, first) = (
-            database.one("SELECT count(*), sum(times - 1) FROM clicked"),
-            database.one(f"SELECT count(*), min(n) {lost}"),
-        )
-        if unmatched > total / 2:
-            hint = "check that the files cover the same time, and spell ids alike"
-            if event := self._special.get("event"):
-                hint = f"if each row is one impression, add --label {event.name}"
-            cause = f"{unmatched:,} of {total:,} clicks match no impression, such as this one"
-            raise FileError(f"{clicks.at(first)}: {cause}; {hint}")
-        self._report(lost, clicks, "this click matches no impression; {} such are left out")
-        several = "FROM matches WHERE rows > 1"
-        self._report(
-            several,
-            self._table,
-            "other rows have its ids; in {} such cases only the first gets the click",
-        )
-        self.warnings += [f"{extra:,} repeated clicks count once"] if extra else []
-        database.run("""UPDATE rows SET clicks = 1 WHERE n IN (SELECT n FROM matches);
-            DROP TABLE clicked; DROP TABLE matches""")
-
-    def _drop_total(self) -> None:
-        """Reports end with a row that adds up the others."""
-        query = """FROM rows WHERE n IN (0, (SELECT max(n) FROM rows))
-            AND (SELECT count(*) > 2 FROM rows)
-            AND (2 * shown, 2 * clicks) = (SELECT (sum(shown), sum(clicks)) FROM rows)"""
-        for (row,) in filter(None, [self._database.one(f"SELECT n {query}")]):
-            self.warnings.append(f"{self._table.at(row)}: skipped as the total of the other rows")
-            self._database.run("DELETE FROM rows WHERE n = ?", row)
-
-    def _report(self, rows: str, table: Table, message: str) -> None:
-        count, first = self._database.one(f"SELECT count(*), min(n) {rows}")
-        if count:
-            self.warnings.append(f"{table.at(first)}: {message.format(f'{count:,}')}")
-
 
 def slots(table: Table, block: Block, column: Profile) -> Floats:
     numbers = block.cells(column.name).numbers(table.database)
@@ -267,21 +203,3 @@ def slots(table: Table, block: Block, column: Profile) -> Floats:
             "mend it, or leave the column out with --ignore"
         )
     return numbers
-
-
-def _among(cells: Cells, pattern: str) -> Array:
-    return np.asarray(
-        np.asarray(pc.match_substring_regex(cells.texts, f"^(?:{pattern})$"))[cells.codes]
-    )
-
-
-def _check_events(column: Profile, clicked: list[str], with_impressions: bool) -> Iterator[str]:
-    shown = [cell for cell in column.values if re.fullmatch(SHOWN_EVENTS, fold(cell))]
-    if column.many or not clicked or (with_impressions and not shown):
-        found = ", ".join(map(repr, list(column.values)[:8]))
-        raise FileError(
-            f"--event: {column.name!r} should hold 'impression' and 'click', not {found}"
-        )
-    if others := {cell: n for cell, n in column.values.items() if cell not in (*shown, *clicked)}:
-        listed = ", ".join(f"{cell!r} ({count:,})" for cell, count in others.items())
-        yield f"column {column.name!r}: rows of other events are left out: {listed}"

@@ -32,8 +32,13 @@ _EVENT = """json_merge_patch(to_json(events), json_object('time', epoch(time), '
     lambda ad: json_merge_patch(to_json(ad), json_object('features', ad.features::JSON)))))"""
 
 
-def label(batches: Iterable[Batch], settings: Settings, database: Database) -> pa.RecordBatchReader:
-    """In order of time."""
+def label(
+    batches: Iterable[Batch],
+    settings: Settings,
+    database: Database,
+    warnings: list[str] | None = None,
+) -> pa.RecordBatchReader:
+    """In order of time. It adds to `warnings`."""
     database.run("""
         CREATE TABLE ranked (key BIGINT, time DOUBLE, request_id TEXT, user_id TEXT, arm TEXT,
             ad_id TEXT, randomized BOOL, propensity DOUBLE, bid DOUBLE, price DOUBLE,
@@ -45,6 +50,8 @@ def label(batches: Iterable[Batch], settings: Settings, database: Database) -> p
         for batch in batches:
             _store(join.consume(batch, now), database)
         _store(join.pause(math.inf), database)
+    if warnings is not None and (unread := join.tally["malformed"]):
+        warnings.append(f"{unread:,} events cannot be read by this version, and are left out")
     # As in the trainer, a share of young impressions waits, as that share of their clicks does.
     ages = np.linspace(settings.trainer.click_window, 0, 1025)
     delays = pa.table(
@@ -83,7 +90,7 @@ def is_raw_export(source: Source) -> bool:
 
 
 def from_exports(
-    sources: Sequence[Source], database: Database, settings: Settings | None
+    sources: Sequence[Source], database: Database, settings: Settings | None, warnings: list[str]
 ) -> pa.RecordBatchReader:
     """An export has lost its partitions, so its events are read in order of time."""
     database.run("CREATE TABLE logged (event TEXT)")
@@ -97,16 +104,26 @@ def from_exports(
             for _, rows, _ in json_lines(source, database):
                 database.run("INSERT INTO logged FROM events", events=pa.table({"event": rows}))
 
+    confirmations: list[int] = []
+
     def batches() -> Iterator[Batch]:
-        query = (
-            "SELECT encode(event) FROM logged ORDER BY try_cast(event ->> 'time' AS DOUBLE), rowid"
-        )
+        query = """SELECT encode(event), (event ->> 'event') = 'impression' FROM logged
+            ORDER BY try_cast(event ->> 'time' AS DOUBLE), rowid"""
         for n, page in enumerate(database.open().sql(query).to_arrow_reader(_ROWS)):
+            confirmations.append(page[1].true_count)
             values = enumerate(page[0].to_pylist(), n * _ROWS)
             yield Batch([Record("export", offset, value, 0.0) for offset, value in values])
         database.run("DROP TABLE logged")
 
-    return label(batches(), settings or make_settings({}), database)
+    settings = settings or make_settings({})
+    rows = label(batches(), settings, database, warnings)
+    confirmed, (ranked,) = sum(confirmations), database.one("SELECT count(*) FROM ranked")
+    if settings.impressions == "ranked" and 0 < confirmed < 0.95 * ranked:
+        warnings.append(
+            f"all {ranked:,} ranked ads count as shown, but only {confirmed:,} have an impression "
+            'event; if the service has impressions = "confirmed", give its --config'
+        )
+    return rows
 
 
 def is_labelled(names: Iterable[str]) -> bool:

@@ -4,12 +4,16 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from adbandit.files.cells import Shape, shape_of
+from adbandit.files.cells import NUMBERS, Shape, shape_of
 from adbandit.files.profile import Profile
 from adbandit.files.source import FileError
 
 LABEL_NAMES = ("click", "clicked", "is_click", "is_clicked", "label", "clicks", "target", "y")
 _YES = {"1", "true", "yes", "y", "t", "click", "clicked"}
+FLAG_NAMES = "((is|was|did|got|ad)_?)?click(ed)?(_flag)?"
+CLICKS_NAMES = "(n_|num_|total_|ad_|sum_)?clicks(_total|_sum)?|clicks?_(count|cnt)"
+YES = "|".join(sorted(_YES))
+"""As a pattern."""
 _NO = {"0", "-1", "false", "no", "n", "f"}
 
 
@@ -46,6 +50,19 @@ def label_likeness(column: Profile) -> int:
     if usual > 0.9 * words.total():  # a stray cell is then reported with its line
         return 2
     return int(len(words) == 2 and "" not in words)
+
+
+def counts_clicks(column: Profile) -> bool:
+    """Its cells could say how often a row was clicked: numbers, yes or no, and blanks."""
+    words = _words(column).keys() - {""}
+    numbers = column.count(*NUMBERS, Shape.QUOTED, Shape.MISSING, Shape.BLANK)
+    return bool(words) and (numbers == column.shapes.total() or all(map(is_usual, words)))
+
+
+def is_flag(column: Profile) -> bool:
+    """0/1 and the like, or 1 and blank."""
+    words = _words(column).keys() - {""}
+    return bool(words) and not column.many and all(map(is_usual, words))
 
 
 def read_labels(column: Profile, click_value: str | None) -> Labels:

@@ -1,5 +1,6 @@
 """Features that give the label away, as one recorded after the click does."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -16,7 +17,8 @@ from adbandit.files.profile import Profile
 from adbandit.outcomes import Outcomes
 from adbandit.schema import Value
 
-_NOTHING = r"(?i)^(?:0+(?:[.,]0*)?|false|f|no|n|none)$"
+_NOTHING = r"(?i)^(?:[$€£]?0+(?:[.,]0*)?|-1|false|f|n|none|no[nt]?(?:[-_ ].*)?|unconverted)$"
+_AFTERWARDS = re.compile(r"(?i)conver(?:t|sion)|purchase|revenue|dwell")
 _CHANCE = 1e-4
 _SAMPLE = 1_000  # of clicks, and of non-clicks
 _LEAST = 10
@@ -40,7 +42,11 @@ def after_the_click(
                 del filled[column]
         if not filled:
             break
-    return [column for column, count in filled.items() if (clicked / rows) ** count < _CHANCE]
+    return [
+        column
+        for column, count in filled.items()
+        if (clicked / rows) ** count < (0.5 if _AFTERWARDS.search(column.name) else _CHANCE)
+    ]
 
 
 def find_leaks(chunks: Iterable[Outcomes]) -> Iterator[str]:

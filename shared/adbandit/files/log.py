@@ -14,13 +14,14 @@ from adbandit.config import Settings
 from adbandit.features import Example, examples_of
 from adbandit.files.ads import AdFile
 from adbandit.files.blocks import Block
-from adbandit.files.cells import Shape
 from adbandit.files.database import Database
 from adbandit.files.impressions import Impressions, slots
+from adbandit.files.joins import refuse_rounded
 from adbandit.files.leaks import after_the_click
 from adbandit.files.objects import Members, members_of, objects
 from adbandit.files.options import FileOptions
-from adbandit.files.roles import Role, assign_roles
+from adbandit.files.reports import results_among
+from adbandit.files.roles import Role, assign_features, assign_roles, unused_counts
 from adbandit.files.source import FileError
 from adbandit.files.table import Progress, Table
 from adbandit.files.warnings import warnings_of
@@ -46,7 +47,7 @@ class ClickLog:
     """Opening reads, types, checks, joins and orders all rows; `outcomes` then streams them.
 
     `rows` and `clicks` count impressions and clicks. `length` counts the rows that hold them, and
-    is less in a file of counts. `roles`, `order` and `warnings` are for showing to the user.
+    is less in a file of counts. `files`, `roles`, `order` and `warnings` are for the user.
     `categorical` names the features that a model must take as categories even if they come as
     numbers.
     """
@@ -70,7 +71,9 @@ class ClickLog:
         self.length, self.rows, self.clicks = self._database.one(query)
         if not self.length:
             raise FileError(f"{table.path} has no impressions")
-        late = list(self._leave_out_leaks(options))
+        self.files = len(table.sources)
+        assign_features(roles, table, options, impressions.of_events)
+        late = [*self._leave_out_leaks(options), *unused_counts(roles)]
         for column in (*roles.context, *roles.ad):
             table.settle_decimals(column)
         features = [*roles.context, *roles.ad, *(self._ads.columns if self._ads else ())]
@@ -145,9 +148,13 @@ class ClickLog:
         )
         columns = [c for c in self._roles.context if c not in asked and c.name == c.feature]
         blocks = ((block, counts["clicks"].to_numpy()) for block, counts in self._blocks())
-        for column in after_the_click(columns, blocks):
+        leaks = dict.fromkeys(after_the_click(columns, blocks), "set only where there is a click")
+        if "impressions" in self._roles.special:
+            results = results_among(columns, *next(self._blocks()), self._database)
+            leaks |= dict.fromkeys(results, "follows the impressions or the clicks")
+        for column, why in leaks.items():
             self._roles.context.remove(column)
-            self._roles.ignored[column] = "set only where there is a click"
+            self._roles.ignored[column] = why
             yield (
                 f"column {column.name!r} is left out, as it would leak the label. If it is known "
                 "before the ad is shown, name it in --ad-features or --categorical"
@@ -166,13 +173,10 @@ class ClickLog:
                     + ("by their features alone" if self._roles.ad else "all alike")
                 )
             return
-        if (seen := column.seen(Shape.MISSING)) and "event" not in self._roles.special:
-            yield f"{seen.place}: the ad's id is missing; such rows teach only their features"
-        for role in {"ad id", "request id"} & self._roles.special.keys():
-            seen = self._roles.special[role].seen(Shape.POINT, Shape.COMMA)
-            if seen and "e+" in seen.cell.lower():
-                cause = f"a spreadsheet has rounded the id to {seen.cell!r}"
-                raise FileError(f"{seen.place}: {cause}; export the column again as text")
+        refuse_rounded(column)
+        if (row := self._impressions.first_without_ad) is not None:
+            place = self._table.at(row, column.name)
+            yield f"{place}: the ad's id is missing; such rows teach only their features"
 
     def _unlisted(self, ads: AdFile) -> Iterator[str]:
         count, first, name = 0, "", self._roles.special["ad id"].name

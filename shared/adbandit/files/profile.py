@@ -36,7 +36,8 @@ class Profile:
         self.many = False
         self._words: set[str] = set()
         self.kind: Kind = "empty"
-        self.coded = self._split = False
+        self._separator = ""
+        self.coded = False
         """`coded`: a request might send as a number what is a category here."""
         self.decimal: dict[Source, str] = {}
 
@@ -76,9 +77,12 @@ class Profile:
     def seen(self, *shapes: Shape) -> Sighting | None:
         return next((seen for (_, shape), seen in self.first.items() if shape in shapes), None)
 
-    def settle(self, categorical: bool, split: bool, exact: bool) -> None:
-        """Choose the kind, once every row has been added. `exact` cells come from requests."""
-        self.kind, self._split = "set" if split else self._kind(), split
+    def settle(self, categorical: bool, separator: str, exact: bool) -> None:
+        """Choose the kind, once every row has been added. `exact` cells come from requests.
+
+        With a `separator`, each cell is a set.
+        """
+        self.kind, self._separator = "set" if separator else self._kind(), separator
         if exact and self.kind in ("code", "category"):
             self.kind = "number" if self.count(*NUMBERS, Shape.CODE) else "category"
         if categorical and self.kind in ("number", "time", "empty"):
@@ -109,8 +113,8 @@ class Profile:
         return "code" if coded or CODE_NAME.search(self.name) else "number"
 
     def reading(self, source: Source) -> Reading:
-        if self._split:
-            return Reading("split", next((m for m in "|;" if m in "".join(self.places)), ","))
+        if self._separator:
+            return Reading("split", self._separator)
         if self.kind == "number":
             return Reading("number", self.decimal.get(source, "."))
         if self.kind != "code":

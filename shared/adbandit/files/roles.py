@@ -1,13 +1,13 @@
 """Which column is the label, the ad, the time; which are features, and which are none."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from adbandit.config.text import fold
 from adbandit.files.cells import NUMBERS, Shape
-from adbandit.files.labels import LABEL_NAMES, is_usual, label_likeness
+from adbandit.files.labels import CLICKS_NAMES, FLAG_NAMES, LABEL_NAMES, is_flag, label_likeness
 from adbandit.files.options import FileOptions
 from adbandit.files.profile import Profile
 from adbandit.files.source import FileError
@@ -17,19 +17,35 @@ from adbandit.files.table import Table
 AD_NAMES = (
     *("ad_?id", "item_?id", "creative_?id", "ad"),
     *(f"{word}_?(id|key)" for word in ("ad", "advert(isement)?", "banner", "listing", "offer")),
-    *(f"{word}_?(id|key)" for word in ("promo(tion)?", "product", "article", "variant")),
+    "promo(tion)?_?(id|key)",
     "(banner|creative|advert)(_?name)?|ad_?name",
+    # These may as well be the page that the ad is on.
+    *(f"{word}_?(id|key)" for word in ("product", "article", "variant")),
 )
 ID_NAMES = ("imp(ression)?_?id", "req(uest)?_?id", "(auction|page_?view|display|bid)_?id")
 CLICK_EVENTS = r"(ad_?)?click(ed|s)?"
 SHOWN_EVENTS = r"(ad_?)?(imp|impression|view|show|display|serve)(s|d|n|ed)?"
 _EVENT_NAMES = ("event(_?(type|name|kind))?", "type", "action")
-_COUNT_NAMES = (r"(n_|num_|total_)?(impression|impr?|view|show|display)s?(_count)?\.?",)
-_CLICKS_NAMES = ("(n_|num_|total_)clicks|click_count",)
+_COUNT_NAMES = tuple(
+    rf"(n_|num_|total_|ad_|sum_)?({word})s?(_(count|cnt|total|sum|served))?\.?"
+    for word in ("impression|impr?", "view|show|display")
+)
+_WEIGHT_NAMES = (
+    *_COUNT_NAMES,
+    r"(.*_)?imp(r|ression)?s(_.*)?",
+    "(row_)?(counts?|cnt)|weight|n|freq",
+)
+_WRAPPER = r"((event_)?(properties|params)|payload|data)\."  # as analytics services nest an event
 _PROPENSITY_NAMES = ("propensity", "propensity_score", "pscore")
-_TIME_NAMES = (
-    r"(event|impression|request|shown?|served?)_?(time(stamp)?|at|ts)",
-    *("timestamp", "ts", "date_?time", "time", "created_at", "hour", "date", "dt", "day"),
+_UNIT = "(_?(s|ms|us|ns|sec|millis|micros|utc|unix|epoch))?"
+TIME_NAMES = (
+    rf"(event|imp(ression)?|request|shown?|served?|view(ed)?)_?(time(stamp)?|at|ts){_UNIT}",
+    *(f"((unix|epoch|utc)_?)?{name}{_UNIT}" for name in ("timestamp", "ts", "date_?time", "time")),
+    *(f"epoch{_UNIT}", "hour", "((event|impression|report|log)_?)?date", "dt", "day", "logged_at"),
+)
+_OF_OTHERS = (
+    "birth|dob|sign|regist|join|first|last|start|end|expir|updat|click|conver"
+    "|creat|publi|modif|launch|install|releas"
 )
 _NO_FEATURES = {
     r"unnamed:_0(\.\d)?|__index_level_\d+__|index": "a row index",
@@ -39,7 +55,12 @@ _NO_FEATURES = {
 }
 _RATIOS = r"(.*[\W_])?(ctr|click_?(through_)?rate|cp[cma]|cvr|roas)([\W_].*)?"
 _RESULTS = f"{_RATIOS}|cost|spend|revenue|conversions"
+_RESULT_WORDS = (
+    r"(.*[\W_])?(clicks|impr(essions)?|interactions?|engagements?|conv|conver(ted|sions?)|purchases"
+    r"|orders|leads|installs|results|sales|cost|spen[dt]|revenue|reach|ecpm|rpm)([\W_].*)?|frequency"
+)
 _FIRST_DATE = 19_000_101
+_SERIAL_DAYS = range(36_526, 55_000)  # 2000 to 2050, as a spreadsheet counts
 
 
 class Role(NamedTuple):
@@ -68,6 +89,7 @@ class Roles:
 
 
 def assign_roles(table: Table, options: FileOptions) -> Roles:
+    """The special ones. `assign_features` follows, once the rows have borne them out."""
     ignored = [column for name in options.ignore if (column := table.get(name))]
     of_ad = [column for name in options.ad_features if (column := table.get(name))]
     flags = ("label", "ad id", "position", "propensity", "time", "impressions", "event")
@@ -86,7 +108,7 @@ def assign_roles(table: Table, options: FileOptions) -> Roles:
         "request id": named([*free, *ignored], ID_NAMES),
         "position": named(list(filter(_may_be_slots, free)), ["position"]),
         "propensity": named(free, _PROPENSITY_NAMES),
-        "time": _find_time(free),
+        "time": _find_time(free, gaps=0.5 if "impressions" in special else 0.01),
     }
     roles = Roles({role: one for role, one in found.items() if one} | special)
     if options.extra:
@@ -98,14 +120,12 @@ def assign_roles(table: Table, options: FileOptions) -> Roles:
             and (seen := one.seen(Shape.LIST))
         ):
             raise FileError(f"{seen.place}: the {role} is a list; give each impression its own row")
-    known = set(map(fold, options.known_ad_features))
-    of_ad += [c for c in free if fold(c.feature) in known and c.name == c.feature]
-    _assign_features(roles, table, ignored, of_ad)
     return roles
 
 
 def named(columns: Sequence[Profile], names: Sequence[str]) -> Profile | None:
-    found = (c for name in names for c in columns if re.fullmatch(name, fold(c.name)))
+    patterns = [*names, *(f"{_WRAPPER}({name})" for name in names)]
+    found = (c for name in patterns for c in columns if re.fullmatch(name, fold(c.name)))
     return next(found, None)
 
 
@@ -120,6 +140,8 @@ def find_events(columns: Sequence[Profile]) -> Profile | None:
 def why_no_feature(column: Profile) -> str | None:
     if column.kind in ("time", "empty"):
         return "a time" if column.kind == "time" else "empty"
+    if named([column], TIME_NAMES) and _holds_dates(column):
+        return "a time"
     name = fold(column.name)
     return next((why for names, why in _NO_FEATURES.items() if re.fullmatch(names, name)), None)
 
@@ -135,46 +157,78 @@ def _find_outcome(
         raise FileError(f"{given[0]} and {given[1]} both say where the clicks are; give one")
     if options.event:
         return
-    label = special.get("label") or named(free, [*LABEL_NAMES, *_CLICKS_NAMES])
+    label = special.get("label") or named(free, [*LABEL_NAMES, CLICKS_NAMES])
+    label = label or named(list(filter(is_flag, free)), [FLAG_NAMES])
     if options.clicks:
         if label and label_likeness(label) == 2:
             cause = f"{table.path} has the label {label.name!r} already"
             raise FileError(f"--clicks: {cause}; leave out the flag, or add --ignore {label.name}")
         return
-    if not options.label and not options.impressions and (events := find_events(free)):
-        shown = any(re.fullmatch(SHOWN_EVENTS, fold(cell)) for cell in events.values)
-        if shown and not (label and label_likeness(label) == 2):
-            special["event"] = events
-            return
+    events = None if options.label or options.impressions else find_events(free)
+    if events and not (label and label_likeness(label) == 2) and _are_events(events, free):
+        special["event"] = events
+        return
     special["label"] = label = label or _guess_label(table, free)
+    _check_files_have(label, table)
     counts = named([c for c in free if c.count(*NUMBERS, Shape.QUOTED)], _COUNT_NAMES)
-    counted = re.search("clicks|count", fold(label.name)) or (
-        label.count(*NUMBERS) and not all(is_usual(cell) or not cell for cell in label.values)
-    )
-    if counts and counted:
+    if counts and options.click_value is None and _is_count(label, counts):
         special.setdefault("impressions", counts)
-    elif "impressions" not in special and (weight := counts or named(free, ["count|weight|n"])):
-        table.warnings.append(
-            f"column {weight.name!r} is a feature here; if a row stands for that many "
-            "impressions, make the label their clicks and add --impressions " + weight.name
+
+
+def _are_events(column: Profile, free: Sequence[Profile]) -> bool:
+    """Beside a label, a `type` of click or view is how the ad is billed."""
+    shown = [fold(cell) for cell in column.values if re.fullmatch(SHOWN_EVENTS, fold(cell))]
+    ends = [end for end in (free[0], free[-1]) if label_likeness(end) == 2]
+    if ends and fold(column.name) == "type" and not any("imp" in cell for cell in shown):
+        return bool(
+            shown and named(free, ID_NAMES) and not named(ends, ["outcome|response|result"])
         )
+    return bool(shown)
 
 
-def _find_time(free: Sequence[Profile]) -> Profile | None:
-    """Not one that most rows lack, such as that of the click."""
+def _is_count(label: Profile, counts: Profile) -> bool:
+    by_name = bool(re.search("clicks|count", fold(label.name)))
+    if is_flag(label):  # beside a label, `views` is as likely the item's popularity
+        return by_name and bool(named([counts], _COUNT_NAMES[:1]))
+    return by_name or bool(label.count(*NUMBERS) and label_likeness(label) != 1)
 
-    def is_time(column: Profile) -> bool:
-        if column.count(Shape.MISSING, Shape.BLANK) > 0.01 * column.shapes.total():
-            return False
-        if column.kind == "time" or why_no_feature(column) == "a time":
-            return column.name == column.feature
-        digits = [cell.partition(".")[0] for cell in column.values if cell]
-        return bool(digits) and all(one.isdecimal() and int(one) > _FIRST_DATE for one in digits)
 
-    times = list(filter(is_time, free))
-    of_users = r".*(birth|dob|sign|regist|join|first|last|start|end|expir|updat|click|conver).*"
-    others = [c for c in times if c.kind == "time" and not re.fullmatch(of_users, fold(c.name))]
-    return named(times, _TIME_NAMES) or next(iter(others), None)
+def _check_files_have(label: Profile, table: Table) -> None:
+    for source, absent in table.lacking.items():
+        # JSON may leave the key out wherever there is no click.
+        if label in absent and (source.format != "jsonl" or len(absent) > 1):
+            raise FileError(
+                f"{source.path} has no column {label.name!r}, the label. Give only the files of "
+                "the log; name a file of clicks with --clicks, and one of ads with --ads"
+            )
+
+
+def _holds_dates(column: Profile) -> bool:
+    """As text, as digits such as 20260301 or Unix time, or as a spreadsheet's days."""
+    if column.count(Shape.TIME) > (column.shapes.total() - column.count(Shape.MISSING)) / 2:
+        return True
+    digits = [re.split("[.,]", cell)[0] for cell in column.values if cell]
+    if not digits or not all(one.isdecimal() and len(one) < 20 for one in digits):
+        return False
+    serial = named([column], ["date|day|date_?time"])
+    return all(n > _FIRST_DATE or (serial and n in _SERIAL_DAYS) for n in map(int, digits))
+
+
+def _find_time(free: Sequence[Profile], gaps: float) -> Profile | None:
+    """Not one that more than `gaps` of the rows lack, such as that of the click."""
+    filled = [
+        column
+        for column in free
+        if column.count(Shape.MISSING, Shape.BLANK) <= gaps * column.shapes.total()
+        and column.name == column.feature
+    ]
+    dated = list(filter(_holds_dates, filled))
+    others = (c for c in dated if c.kind == "time" and not re.search(_OF_OTHERS, fold(c.name)))
+    return (
+        named(dated, [*TIME_NAMES, "created(_at)?"])
+        or named([c for c in filled if why_no_feature(c) == "a time"], [*TIME_NAMES, "created_at"])
+        or next(others, None)
+    )
 
 
 def _may_be_slots(column: Profile) -> bool:
@@ -194,18 +248,25 @@ def _guess_label(table: Table, free: Sequence[Profile]) -> Profile:
     filled = [column for column in table.columns.values() if column.kind != "empty"]
     filled = [column for column in filled if why_no_feature(column) != "a row index"]
     ends = {column: label_likeness(column) for column in filled[:1] + filled[-1:] if column in free}
+    ends |= {column: 2 for column in ends if "click" in fold(column.name) and is_flag(column)}
     best = [column for column, likeness in ends.items() if likeness == max(ends.values()) > 0]
     # Beside a request id, two words such as ios and android are a feature of unlabelled rows.
-    if len(best) != 1 or (ends[best[0]] == 1 and named(free, ID_NAMES)):
+    clicks = any(re.fullmatch(CLICK_EVENTS, fold(cell)) for one in best for cell in one.values)
+    if len(best) != 1 or (ends[best[0]] == 1 and not clicks and named(free, ID_NAMES)):
         flags = "--label, or name a file of clicks with --clicks"
         raise FileError(f"say which column is the label with {flags}; {table.listing()}")
     table.warnings.append(f"column {best[0].name!r} is taken as the label; --label says otherwise")
     return best[0]
 
 
-def _assign_features(
-    roles: Roles, table: Table, ignored: Sequence[Profile], of_ad: Sequence[Profile]
-) -> None:
+def assign_features(roles: Roles, table: Table, options: FileOptions, of_events: bool) -> None:
+    columns, known = list(table.columns.values()), set(map(fold, options.known_ad_features))
+    ignored, of_ad, asked = (
+        list(map(table.get, names))
+        for names in (options.ignore, options.ad_features, options.categorical + options.sets)
+    )
+    of_ad += [c for c in columns if fold(c.feature) in known and c.name == c.feature]
+    markers = [find_events(columns), named(list(filter(is_flag, columns)), _COUNT_NAMES)]
     nested = table.ours or any(key.startswith("context.") for key in table.columns)
     nested |= {"context", "features"} <= {key.partition(".")[0] for key in table.columns}
     for key, column in table.columns.items():
@@ -219,7 +280,29 @@ def _assign_features(
             roles.ignored[column] = "outside `context` and `features`"
         elif not nested and (why := why_no_feature(column)):
             roles.ignored[column] = why
-        elif "impressions" in roles.special and re.fullmatch(_RESULTS, key):
+        elif of_events and column in markers and column not in asked:
+            roles.ignored[column] = "the kind of event"
+        elif "impressions" in roles.special and _is_result(column) and column not in asked:
             roles.ignored[column] = "a result of the impressions"
         else:
             roles.context.append(column)
+
+
+def unused_counts(roles: Roles) -> Iterator[str]:
+    numbers = [column for column in roles.context if column.count(*NUMBERS, Shape.QUOTED)]
+    if "label" not in roles.special or "impressions" in roles.special:
+        return
+    if weight := named(numbers, _WEIGHT_NAMES):
+        yield (
+            f"column {weight.name!r} is a feature here; if a row stands for that many "
+            f"impressions, make the label their clicks and add --impressions {weight.name}"
+        )
+
+
+def _is_result(column: Profile) -> bool:
+    """`cost_model` and `conversion_goal` are known beforehand, but hold no amounts."""
+    name, cells = fold(column.name), [cell for cell in column.values if cell]
+    amounts = [cell for cell in cells if re.fullmatch(r"\W*\d[\d\W]*", cell)]
+    numeric = column.kind == "number" or (not column.coded and len(amounts) > len(cells) / 2)
+    by_word = numeric and column.name == column.feature and re.fullmatch(_RESULT_WORDS, name)
+    return bool(by_word or re.fullmatch(_RESULTS, name))

@@ -20,7 +20,7 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook
 
 from adbandit.arrays import Ints
-from adbandit.config.text import encoding_of
+from adbandit.config.text import encoding_of, is_wide
 from adbandit.errors import AdbanditError
 from adbandit.files.database import Database
 from adbandit.files.options import FileOptions
@@ -106,7 +106,30 @@ def find_sources(paths: Sequence[Path], options: FileOptions, database: Database
     except LookupError:
         raise FileError(f"--encoding: {options.encoding!r} is unknown; try cp1251") from None
     found = (one for path in paths for file in _files(path) for one in _unpacked(file, database))
-    return [_recognised(source, options) for source in found]
+    return [_recognised(source, options) for source in _distinct(list(found))]
+
+
+def _distinct(sources: list[Source]) -> list[Source]:
+    """Without empty parts, and without `log.csv.gz` where it is a copy of `log.csv`."""
+    if len(sources) == 1:
+        return sources
+    starts = {source: _start(source) for source in sources}
+    by_path, kept = {source.path: source for source in sources}, {one: one for one in sources}
+    for source, start in starts.items():
+        plain = by_path.get(source.path.with_suffix(""))
+        if start is None:
+            del kept[source]
+        elif plain and plain.path != source.path and starts[plain] == start:
+            note = f"its copy {kept.pop(source).path.name} is left out"
+            kept |= {plain: replace(plain, note=note)} if plain in kept else {}
+    return list(kept.values()) or sources
+
+
+def _start(source: Source) -> int | None:
+    """A checksum of the first bytes; None if there are none."""
+    with source.data() as data:
+        head = data.read(_SAMPLE)
+    return zlib.crc32(head) if head.strip() else None
 
 
 def _files(path: Path) -> Iterator[Source]:
@@ -119,7 +142,7 @@ def _files(path: Path) -> Iterator[Source]:
     if path.is_dir() and not names:
         raise FileError(f"{path} is a folder with no files in it")
     for file in [path / name for name in names] or [path]:
-        yield Source(file, partial(file.open, "rb"), _partitions(file))
+        yield Source(file, partial(file.open, "rb"), _partitions(file, path))
 
 
 def _data_files(names: list[str]) -> list[str]:
@@ -129,13 +152,17 @@ def _data_files(names: list[str]) -> list[str]:
     return sorted(kept, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
 
 
-def _partitions(file: Path) -> dict[str, str]:
+def _partitions(file: Path, given: Path) -> dict[str, str]:
+    """Above the path that was given, the second plain folder ends them."""
     found: dict[str, str] = {}
+    plain = 0
     for folder in file.parents:
         name, _, value = folder.name.partition("=")
-        if not name or name == folder.name:
+        if name and name != folder.name:
+            value = unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "")
+            found = {unquote(name): value} | found
+        elif given not in folder.parents and (plain := plain + 1) > 1:
             break
-        found = {unquote(name): unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "")} | found
     return found
 
 
@@ -148,7 +175,10 @@ def _unpacked(source: Source, database: Database) -> Iterator[Source]:
             if not {"xl/workbook.xml", "content.xml"} & set(names):
                 for name in _data_files(names):
                     member = zipfile.Path(source.path, name)
-                    yield Source(source.path / name, partial(member.open, "rb"), source.partitions)
+                    partitions = _partitions(source.path / name, source.path) | {
+                        **source.partitions
+                    }
+                    yield Source(source.path / name, partial(member.open, "rb"), partitions)
                 return
         yield _sheet(source, database) if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") else source
     except (zipfile.BadZipFile, CalamineError) as error:
@@ -175,28 +205,36 @@ def _recognised(source: Source, options: FileOptions) -> Source:
         head = data.read(4096)
         if given == "parquet" or (not given and head.startswith(b"PAR1")):
             return replace(source, format="parquet")
-        sample = head if options.encoding or b"\0" in head else _beyond_ascii(head, data)
+        sample = head if options.encoding or is_wide(head) else _beyond_ascii(head, data)
     if not (encoding := options.encoding or encoding_of(sample)):
         raise FileError(f"{source.path} is binary, or its encoding must be given with --encoding")
-    start, note = head.decode(encoding, "ignore").lstrip("\ufeff \t\r\n"), ""
+    start, note = head.decode(encoding, "ignore").lstrip("\ufeff \t\r\n"), source.note
     if encoding == "cp1252" and not options.encoding:
         words = re.findall(r"[^\s,;]*[^\0-\x7f][^\s,;]*", sample[:1000].decode(encoding, "ignore"))
-        note = (
-            f"read as Windows-1252, as in {' '.join(words[:3])[:60]!r}; --encoding says otherwise"
-        )
+        guess = f"read as Windows-1252, as in {' '.join(words[:3])[:60]!r}"
+        note = f"{note}; " * bool(note) + f"{guess}; --encoding says otherwise"
     if re.match(r"\[\s*\{", start):
         raise FileError(
             f"{source.path} is a JSON array; write an object a line, as `jq -c '.[]'` does"
         )
     if start.count("\0") > 4:
         raise FileError(f"{source.path} is binary, and not CSV, TSV, JSON Lines or Parquet")
-    if not given and _VOWPAL.match(start):
+    if not given and _is_vowpal(start):
         raise FileError(
-            f"{source.path} is in Vowpal Wabbit's format; give a table with named columns"
+            f"{source.path} is in Vowpal Wabbit's format; give a table with named columns, "
+            "or add --format csv if it is one"
         )
     named = {".jsonl", ".ndjson"} & {suffix.lower() for suffix in source.path.suffixes[-2:]}
     found = given or ("jsonl" if named or start.startswith("{") else "csv")
     return replace(source, format=found, encoding=encoding, note=note)
+
+
+def _is_vowpal(start: str) -> bool:
+    """`1|u de|a a1` differs from a table only in that each line has the same namespaces."""
+    lines = start.splitlines()[:-1]
+    tight = all(re.fullmatch(r"[-+\d.]+(\|\w+ [^|]+)+", line) for line in lines)
+    spaces = {tuple(re.findall(r"\|(\w+) ", line)) for line in lines}
+    return bool(_VOWPAL.match(start)) or (tight and len(lines) > 1 and len(spaces) == 1)
 
 
 def _beyond_ascii(piece: bytes, rest: IO[bytes]) -> bytes:

@@ -47,6 +47,8 @@ class Table:
         self.warnings = [f"{one.path}: {one.note}" for one in self.sources if one.note][:3]
         given = Counter(source.path.resolve() for source in self.sources)
         self.warnings += [f"{path} is given {n} times" for path, n in given.items() if n > 1]
+        self.lacking: dict[Source, list[Profile]] = {}
+        """The columns that only other files have."""
         self._blocks: list[Stored] = []
         self._first_layout: Layout | None = None
         self._decimals: dict[Source, str] = {}
@@ -116,14 +118,16 @@ class Table:
                 progress((n + piece.done) / len(files))
         lacking = []
         for source, keys in had.items():
-            absent = [column.name for key, column in self.columns.items() if key not in keys]
-            if absent := [name for name in absent if not name.startswith("Unnamed: ")]:
+            self.lacking[source] = [one for key, one in self.columns.items() if key not in keys]
+            if absent := [
+                c.name for c in self.lacking[source] if not c.name.startswith("Unnamed: ")
+            ]:
                 lacking.append(f"{source.path} lacks {', '.join(absent)}: read as missing")
         self.warnings += [] if self.ours else lacking[:5]
 
     def _joined(self, exports: list[Source], settings: Settings | None) -> Iterator[Piece]:
         first = 1
-        for batch in labelled.from_exports(exports, self.database, settings):
+        for batch in labelled.from_exports(exports, self.database, settings, self.warnings):
             lines, first = np.arange(len(batch)) + first, first + len(batch)
             yield Piece(lines, {}, typed_columns(batch, exports[0], self.database), 1)
 
@@ -189,9 +193,16 @@ class Table:
             [self.get(name) for name in names] for names in (options.categorical, options.sets)
         )
         for column in self.columns.values():
-            column.settle(
-                column in coded or fold(column.feature) in known, column in sets, self.ours
-            )
+            separator = self._separator(column) if column in sets else ""
+            column.settle(column in coded or fold(column.feature) in known, separator, self.ours)
+
+    def _separator(self, column: Profile) -> str:
+        """Of a set's members. The first cell that has several may come late."""
+        for mark in "|;":
+            cells = (block.cells(column.name).texts for block in self.blocks())
+            if any(pc.any(pc.match_substring(texts, mark)).as_py() for texts in cells):
+                return mark
+        return ","
 
 
 def _holds_objects(texts: pa.Array, database: Database) -> bool:
