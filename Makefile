@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 BENCH_INSTALLED := .venv/.bench-installed
 
 .PHONY: demo test test-slow test-lowest fault-run outage-run lint format
-.PHONY: bench bench-regret loadtest install constraints
+.PHONY: bench bench-regret bench-money loadtest install constraints
 
 demo: $(INSTALLED)
 	$(BIN)/adbandit demo
@@ -44,6 +44,9 @@ bench: $(BENCH_INSTALLED)
 
 bench-regret: $(BENCH_INSTALLED)
 	$(BIN)/python -m benchmarks.regret $(ARGS)
+
+bench-money: $(BENCH_INSTALLED)
+	$(BIN)/python -m benchmarks.money $(ARGS)
 
 loadtest: $(INSTALLED)
 	$(BIN)/python -m loadtest $(ARGS)

@@ -226,6 +226,21 @@ tests:
           - labels: 'ALERTS{alertname="AdbanditFeedbackStopped",alertstate="firing",severity="page"}'
             value: 1
 
+  - name: AdbanditConversionsStopped
+    interval: 1m
+    input_series:
+      - series: 'adbandit_trainer_conversions_silent{arm="a"}'
+        values: "0x30 1x30"
+    promql_expr_test:
+      - expr: &AdbanditConversionsStopped ALERTS{alertname="AdbanditConversionsStopped", alertstate="firing"}
+        eval_time: 30m
+        exp_samples: []
+      - expr: *AdbanditConversionsStopped
+        eval_time: 60m
+        exp_samples:
+          - labels: 'ALERTS{alertname="AdbanditConversionsStopped",alertstate="firing",severity="page"}'
+            value: 1
+
   - name: AdbanditFeedbackUnmatched
     interval: 1m
     input_series:

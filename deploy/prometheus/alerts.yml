@@ -151,6 +151,17 @@ groups:
             The model is safe: this traffic is set aside. Clicks that are sent within
             trainer.click_window are still learnt. If you send clicks in batches, lengthen `for`.
 
+      - alert: AdbanditConversionsStopped
+        expr: max(adbandit_trainer_conversions_silent) == 1
+        for: 15m
+        labels: {severity: page}
+        annotations:
+          summary: "Ads are clicked, and no conversions arrive"
+          runbook: |-
+            Check what sends `conversion` events, and that they carry the ids that /rank gave.
+            The model is safe: these clicks are not learnt as failures. Send the missing events,
+            with their timestamps, within trainer.conversion_window of their clicks.
+
       - alert: AdbanditFeedbackUnmatched
         expr: |-
           sum by (arm) (rate(adbandit_trainer_join_outcomes_total{outcome=~"unknown|late"}[15m]))

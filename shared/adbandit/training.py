@@ -105,7 +105,9 @@ class Pipeline:
         self._undone = [*(span for span in self._undone if span[1] <= since), [since, now]][-16:]
         # Going forward to a version that was rolled back makes its lessons count again.
         counts = zip(self.rolled_back, before, self.learner.trained, strict=True)
-        self.rolled_back = Trained(**{n: max(a + b - c, 0) for (n, a), (_, b), (_, c) in counts})
+        self.rolled_back = Trained(
+            **{n: max(a + b - c, min(a, 0)) for (n, a), (_, b), (_, c) in counts}
+        )
 
     def start_from(self, snapshot: Snapshot) -> None:
         """Begin as another arm's model, which stands for other arms' traffic up to its date."""

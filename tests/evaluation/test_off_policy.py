@@ -109,7 +109,7 @@ def test_intervals_cover_at_their_stated_rate_with_rare_clicks_and_uneven_weight
         ads = rng.choice(3, 2000, p=logging)
         clicks, estimators = rng.random(2000) < rates[ads], Estimators()
         columns = range(2000), logging[ads], target[ads], 0, clicks, clicks, guesses[ads]
-        estimators.add(list(np.column_stack(np.broadcast_arrays(*columns, target @ guesses))))
+        estimators.add(list(np.column_stack(np.broadcast_arrays(*columns, target @ guesses, 1))))
         found = estimators.result("some", "ctr").estimates
         covered += [covers(found[name], target @ rates) for name in ESTIMATORS[1:]]
     print(covered / 400)

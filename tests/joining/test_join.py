@@ -241,5 +241,5 @@ def test_the_window_finds_what_it_stored_until_its_segment_is_dropped(tmp_path):
             assert [window.read(at) for at in window.find(keys)] == [
                 (p, [segment] * 2) for p in payloads
             ]
-        assert len(window._index) < 8000
+        assert len(window._index._table) < 8000
         assert not list(tmp_path.iterdir())

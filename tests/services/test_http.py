@@ -23,7 +23,7 @@ def connect(ranker):
 def test_it_ranks_on_loopback_before_any_model_and_without_torch(ranker):
     slate = ranker.rank("r1", k=2)
     assert (slate["arm"], slate["model_version"], len(slate["ads"])) == ("default", 0, 2)
-    assert ranker.arm()["trained"] == {"impressions": 0, "clicks": 0}
+    assert ranker.arm()["trained"] == {"impressions": 0, "clicks": 0, "conversions": 0}
     assert ranker.url.startswith("http://127.0.0.1:")
     assert "WARNING" not in ranker.output
     if (maps := Path(f"/proc/{ranker.popen.pid}/maps")).exists():

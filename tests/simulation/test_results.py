@@ -122,7 +122,7 @@ def test_each_published_figure_stands_beside_an_agent_that_is_run(paper, tmp_pat
 
 
 def test_a_click_file_is_described_once_with_its_leak(tmp_path):
-    (file := tmp_path / "log.csv").write_text("ad_id,paid,click\n" + "a,0,0\nb,1.5,1\n" * 30)
+    (file := tmp_path / "log.csv").write_text("ad_id,paid,click\n" + "a,0.5,0\nb,1.5,1\n" * 30)
     flags = ["--agents=Random", "--seeds=2", "--jobs=1", "--data", file, "--out", tmp_path]
     said = simulate("--world=Logged", *flags).stderr
     assert "context (number): paid" in said

@@ -100,9 +100,9 @@ class Process:
     def arm(self, name="default"):
         return self.http.get("/status").json()["arms"][name]
 
-    def wait_trained(self, impressions, clicks, arm="default"):
+    def wait_trained(self, impressions, clicks, arm="default", conversions=0):
         """Wait until the serving model has learnt exactly this much. Returns its version."""
-        wanted = {"impressions": impressions, "clicks": clicks}
+        wanted = {"impressions": impressions, "clicks": clicks, "conversions": conversions}
         with suppress(AssertionError):
             eventually(lambda: self.arm(arm)["trained"] == wanted)
         status = self.arm(arm)

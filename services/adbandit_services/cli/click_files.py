@@ -19,13 +19,14 @@ if TYPE_CHECKING:
 
 _MOST_NAMED = 16
 _ROLES = ["label", "impressions", "event", "request id", "ad id", "time", "position", "propensity"]
-_ROLES += ["ad feature", "context", "extra", "ignored"]
+_ROLES += ["conversion", "ad feature", "context", "extra", "ignored"]
 _FLAGS = {
     "label": ("COL", "The label: a column's name, or its number from 0."),
     "click_value": ("TEXT", "The label's value that means a click."),
     "impressions": ("COL", "A row stands for this many, and the label is a count."),
     "event": ("COL", "Says whether a row is an impression or a click."),
     "clicks": ("FILE", "The clicks, joined by the request's or the impression's id."),
+    "conversion": ("COL", "Says which clicks converted, to learn conversions too."),
     "time": ("COL", "Rows are learnt in its order."),
     "ad_id": ("COL", "The ad's id."),
     "position": ("COL", "The slot, counted from 0 or from 1."),
@@ -132,10 +133,11 @@ def open_and_tell(
             leaks = list(find_leaks(log.outcomes())) if log.rows == log.length else []
     except FileError as error:
         raise FileError(reword(str(error))) from None
+    sales = f" and {log.conversions:,} conversions" * bool(log.conversions)
     counted = f", in {log.length:,} rows" * (log.length != log.rows)
     counted += f", from {log.files:,} files" * (log.files > 1)
     rate = f"{log.clicks / log.rows:.2%}"
-    tell(f"  {log.rows:,} impressions with {log.clicks:,} clicks ({rate}){counted}")
+    tell(f"  {log.rows:,} impressions with {log.clicks:,} clicks ({rate}){sales}{counted}")
     groups: dict[str, list[str]] = {}
     for column, role, detail in sorted(log.roles, key=lambda told: _ROLES.index(told.role)):
         groups.setdefault(f"{role} ({detail})" if detail else role, []).append(column)

@@ -66,6 +66,7 @@ def warm_start(
     return {
         "rows": log.rows,
         "clicks": log.clicks,
+        "conversions": log.conversions,
         "holdout_rows": held,
         **figures._asdict(),
         "calibration_low": bounds[0] if bounds else None,

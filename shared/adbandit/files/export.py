@@ -19,10 +19,13 @@ from adbandit.stores import EventLog, replay
 _TIME = pa.timestamp("us", tz="UTC")
 # Features have no fixed schema, so they stay JSON text.
 _CANDIDATE = [("id", pa.string()), ("bid", pa.float64()), ("features", pa.string())]
+_TERMS = [("bid_per", pa.string()), ("boost", pa.float64()), ("group", pa.string())]
 _AD = [
     *_CANDIDATE,
     ("position", pa.int32()),
     *((name, pa.float64()) for name in ("ctr", "uncertainty", "score", "propensity", "price")),
+    ("bid_per", pa.string()),
+    ("cvr", pa.float64()),
 ]
 SCHEMA = pa.schema(
     [
@@ -38,12 +41,14 @@ SCHEMA = pa.schema(
         ("assigned", pa.bool_()),
         ("context", pa.string()),
         ("ads", pa.list_(pa.struct(_AD))),
-        ("candidates", pa.list_(pa.struct(_CANDIDATE))),
+        ("candidates", pa.list_(pa.struct(_CANDIDATE + _TERMS))),
         ("ad_id", pa.string()),
         ("event", pa.string()),
         ("timestamp", _TIME),
         ("position", pa.int32()),
         ("price", pa.float64()),
+        ("value", pa.float64()),
+        ("max_per_group", pa.int64()),
     ]
 )
 

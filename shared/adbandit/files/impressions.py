@@ -1,7 +1,8 @@
 """Which rows are impressions, and their clicks, whatever form the log has.
 
-The result is the database's table `impressions (n, time, shown, exposure, clicks)`, where `n` is
-the row of the files that has the features. Only numbers and hashes enter the joins.
+The result is the database's table `impressions (n, time, shown, exposure, clicks, trials,
+conversions)`, where `n` is the row of the files that has the features. Only numbers and hashes
+enter the joins.
 """
 
 import re
@@ -16,6 +17,7 @@ from adbandit.config import Settings
 from adbandit.config.text import fold
 from adbandit.files.blocks import Block
 from adbandit.files.cells import Shape
+from adbandit.files.conversions import conversions_of
 from adbandit.files.joins import Joins
 from adbandit.files.labels import YES, read_labels
 from adbandit.files.options import FileOptions
@@ -29,7 +31,7 @@ from adbandit.schema import MAX_POSITION
 
 _MOST_IMPRESSIONS = 1e12  # in one row
 _ROW = "n BIGINT, id UBIGINT, ad UBIGINT, whole UBIGINT, time DOUBLE, other_time DOUBLE"
-_COUNTS = "shown DOUBLE, exposure DOUBLE, clicks DOUBLE"
+_COUNTS = "shown DOUBLE, exposure DOUBLE, clicks DOUBLE, tried DOUBLE, conversions DOUBLE"
 
 
 class _Values(NamedTuple):
@@ -57,6 +59,9 @@ class Impressions:
         joins = Joins(table, self._special, self.warnings)
         self._totals = Totals(table, self._special) if "impressions" in self._special else None
         ours, theirs = joins.keys(clicks)
+        if clicks and options.conversion and "conversion" not in self._special:
+            theirs["conversion"] = clicks.find(options.conversion, "--conversion")
+        self._converts = "conversion" in self._special | theirs
         self._load("rows", table, self._special | ours, options.click_value)
         self.of_events = not clicks and ("event" in self._special or joins.has_click_rows())
         """Clicks have rows of their own, among those of the impressions."""
@@ -74,10 +79,15 @@ class Impressions:
         if clicks or self.of_events:
             joins.join(clicks or table)
         self.warnings += self._totals.drop() if self._totals else []
+        query = "SELECT sum(conversions - clicks), min(n) FROM rows WHERE conversions > clicks"
+        if (extra := self._database.one(query))[0]:
+            cause = f"a conversion has no click of its own; {extra[0]:,.0f} such are left out"
+            self.warnings.append(f"{table.at(extra[1])}: {cause}")
         query = "SELECT min(n) FROM rows WHERE shown > 0 AND ad IS NULL"
         self.first_without_ad: int | None = self._database.one(query)[0]
         self._database.run(f"""CREATE TABLE impressions AS
-            SELECT n, {self.times.choose()} AS time, shown, exposure, clicks
+            SELECT n, {self.times.choose()} AS time, shown, exposure, clicks,
+                clicks * tried AS trials, least(conversions, clicks) AS conversions
             FROM rows WHERE shown > 0 ORDER BY n; DROP TABLE rows; DROP TABLE IF EXISTS clicks""")
         if self.times.column is None:
             self._special.pop("time", None)
@@ -96,7 +106,12 @@ class Impressions:
         for block in table.blocks():
             size = len(block.lines)
             shown, clicks = self._counts(block, special, values, own)
-            exposure = shown
+            exposure, conversions, tried = shown, 0 * shown, np.full(size, 1.0 * self._converts)
+            if column := special.get("conversion"):
+                conversions = conversions_of(table, block, column, "impressions" in special)
+            if table.ours and column:
+                tried = block.cells("conversion_trial").numbers(self._database)
+                tried, conversions = np.nan_to_num(tried), conversions * ~np.isnan(tried)
             if table.ours:
                 shown = shown * block.cells("trusted").matching(YES)
                 exposure = shown * ~block.cells("pending").matching(YES)
@@ -110,10 +125,10 @@ class Impressions:
                 *(self._hashes(block, special.get(role)) for role in ("request id", "ad id")),
                 self._fingerprints(block, table) if "request id" in special else pa.nulls(size),
                 *(self.times.of(block) if own else [pa.nulls(size)] * 2),
-                *(shown, exposure, clicks),
+                *(shown, exposure, clicks, tried, conversions),
             ]
             self._database.run(
-                f"INSERT INTO {name} FROM new", new=pa.table(rows, list("abcdefghi"))
+                f"INSERT INTO {name} FROM new", new=pa.table(rows, list("abcdefghijk"))
             )
 
     def _read_events(self, column: Profile, yes: str | None, with_impressions: bool) -> _Values:

@@ -25,8 +25,18 @@ from adbandit.outcomes import Outcomes
 _ROWS = 4096
 _MARKS = {"request_id", "ad_id", "click", "trusted", "pending"}
 _FORMULA = r"^[-=+@'\t\r\n]"  # a leading quotation mark is doubled, so that it can be undone
-_ABOUT = ("request_id", "user_id", "arm", "ad_id", "randomized", "propensity", "bid", "price")
-_SUMS = ("shown", "clicks", "dismissals", "revenue")
+_ABOUT: tuple[str, ...] = (
+    "request_id",
+    "user_id",
+    "arm",
+    "ad_id",
+    "randomized",
+    "propensity",
+    "bid",
+    "price",
+)
+_ABOUT += ("unit",)
+_SUMS = ("shown", "clicks", "dismissals", "revenue", "conversions", "value", "trials")
 _EVENT = """json_merge_patch(to_json(events), json_object('time', epoch(time), 'candidates', NULL,
     'timestamp', epoch(timestamp), 'context', context::JSON, 'ads', list_transform(ads,
     lambda ad: json_merge_patch(to_json(ad), json_object('features', ad.features::JSON)))))"""
@@ -42,9 +52,10 @@ def label(
     database.run("""
         CREATE TABLE ranked (key BIGINT, time DOUBLE, request_id TEXT, user_id TEXT, arm TEXT,
             ad_id TEXT, randomized BOOL, propensity DOUBLE, bid DOUBLE, price DOUBLE,
-            context BLOB, features BLOB);
-        CREATE TABLE changes (key BIGINT, time DOUBLE, position INT, held DOUBLE,
-            shown DOUBLE, clicks DOUBLE, dismissals DOUBLE, revenue DOUBLE)""")
+            unit INT, context BLOB, features BLOB);
+        CREATE TABLE changes (key BIGINT, time DOUBLE, position INT, held DOUBLE, tracked BOOL,
+            shown DOUBLE, clicks DOUBLE, dismissals DOUBLE, revenue DOUBLE, conversions DOUBLE,
+            value DOUBLE, trials DOUBLE)""")
     with closing(Join(settings, None, database.scratch())) as join:
         now = time.time()
         for batch in batches:
@@ -63,13 +74,19 @@ def label(
     query = """
         SELECT to_timestamp(time) AS time, request_id, user_id, arm, ad_id, position, randomized,
             propensity, bid, price, (clicks > 0)::INT AS click, (dismissals > 0)::INT AS dismissed,
-            revenue, held <= 0 AS trusted, pending, try(decode(context)) AS context,
+            revenue, held <= 0 AS trusted, pending,
+            ['click', 'impression', 'conversion'][unit + 1] AS bid_per,
+            conversions::INT AS conversion, value,
+            CASE WHEN tracked THEN trials::INT END AS conversion_trial,
+            try(decode(context)) AS context,
             try(decode(features)) AS features
         FROM ranked JOIN (
             SELECT *, clicks <= 0 AND hash(key) % 1024 >= 1024 * arrived AS pending FROM (
                 SELECT key, time, arg_max(position, (shown > 0, -rowid)) AS position,
                     sum(held) AS held, sum(shown) AS shown, sum(clicks) AS clicks,
-                    sum(dismissals) AS dismissals, sum(revenue) AS revenue
+                    sum(dismissals) AS dismissals, sum(revenue) AS revenue, sum(value) AS value,
+                    sum(conversions) AS conversions, sum(trials) AS trials,
+                    bool_or(tracked) AS tracked
                 FROM changes GROUP BY key, time) AS sums
             ASOF JOIN delays ON sums.time >= since WHERE shown > 0) USING (key, time)
         ORDER BY time, request_id, position"""
@@ -143,7 +160,13 @@ def unescaped(texts: pa.Array, database: Database) -> pa.Array:
 
 def _store(batches: Iterable[Outcomes], database: Database) -> None:
     for rows in filter(len, batches):
-        sums = [rows.position, rows.shown * ~rows.trusted, *(getattr(rows, name) for name in _SUMS)]
+        held = rows.shown * ~rows.trusted + (rows.limited > 0)
+        sums = [
+            rows.position,
+            held,
+            rows.tracked & rows.learnt,
+            *(getattr(rows, name) for name in _SUMS),
+        ]
         new = rows.take(rows.ranked > 0)
         about = [new.key, new.time, *(getattr(new, name) for name in _ABOUT), new.context, new.ad]
         for name, columns in (("changes", [rows.key, rows.time, *sums]), ("ranked", about)):

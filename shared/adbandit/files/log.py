@@ -67,10 +67,13 @@ class ClickLog:
         self._ads = self._open_ads(options)
         self._check_names(options)
         self._impressions = impressions = Impressions(table, roles, options, settings)
-        query = "SELECT count(*), sum(shown)::BIGINT, sum(clicks)::BIGINT FROM impressions"
-        self.length, self.rows, self.clicks = self._database.one(query)
+        sums = ", ".join(f"sum({name})::BIGINT" for name in ("shown", "clicks", "conversions"))
+        found = self._database.one(f"SELECT count(*), {sums} FROM impressions")
+        self.length, self.rows, self.clicks, self.conversions = found
         if not self.length:
             raise FileError(f"{table.path} has no impressions")
+        if options.conversion and not self.conversions:
+            raise FileError(f"--conversion: no click has a conversion in {options.conversion!r}")
         self.files = len(table.sources)
         assign_features(roles, table, options, impressions.of_events)
         late = [*self._leave_out_leaks(options), *unused_counts(roles)]
@@ -286,15 +289,5 @@ class ClickLog:
 
 
 def _outcomes(batch: pa.Table) -> Outcomes:
-    names = (
-        "time",
-        "shown",
-        "exposure",
-        "clicks",
-        "ad_id",
-        "context",
-        "ad",
-        "position",
-        "propensity",
-    )
+    names = set(batch.column_names) - {"n", "extra"}
     return Outcomes.final(**{name: batch[name].to_numpy() for name in names})

@@ -36,6 +36,8 @@ class FileKeys(Section):
     """A row stands for so many, and its label is a count."""
     event: str | None = None
     """A row is an impression or a click, as this column says."""
+    conversion: str | None = None
+    """Says which clicks converted. It may be in the file of clicks."""
     clicks: Path | None = None
     """A second file with a row for each click."""
     sets: Names = ()
@@ -64,4 +66,4 @@ class FileOptions(FileKeys):
             key: [name for name in getattr(self, key) if not name.lstrip("-").isdigit()]
             for key in ("categorical", "sets", "ignore")
         }
-        return self.but(format=None, columns=(), label=None, **lists, **changes)
+        return self.but(format=None, columns=(), label=None, conversion=None, **lists, **changes)

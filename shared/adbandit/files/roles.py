@@ -75,7 +75,7 @@ class Role(NamedTuple):
 @dataclass
 class Roles:
     special: dict[str, Profile]
-    """By role: label, ad id, request id, time, impressions, event, position, propensity, extra."""
+    """By role, such as label, ad id or time."""
     context: list[Profile] = field(default_factory=list)
     ad: list[Profile] = field(default_factory=list)
     ignored: dict[Profile, str] = field(default_factory=dict)
@@ -98,6 +98,10 @@ def assign_roles(table: Table, options: FileOptions) -> Roles:
         for role in flags
         if (name := getattr(options, role.replace(" ", "_"))) is not None
     }
+    if options.conversion and (not options.clicks or table.get(options.conversion)):
+        special["conversion"] = table.find(options.conversion, "--conversion")
+    elif table.ours and (own := table.get("conversion")) and table.get("conversion_trial"):
+        special["conversion"] = own
     _check_distinct([*special.items(), *(("ignored", column) for column in ignored)])
     if special.get("label") in of_ad:
         raise FileError(f"the label {special['label'].name!r} cannot be an ad feature too")

@@ -47,9 +47,9 @@ class ConversionDelay:
 
 
 def _exponential(counts: Ints, at_risk: Floats, shapes: Floats) -> Floats:
-    """The likeliest rates. Each shape pays for its total, as most of a long one is never seen."""
+    """The posterior mean. Each shape pays for its total, as most of a long one is never seen."""
     shapes = shapes / shapes.sum(axis=1, keepdims=True)
     totals = counts.sum() / (shapes @ at_risk).clip(min=1e-9)
     fits = np.log(shapes) @ counts + (counts.sum() - 2) * np.log(totals)
-    best: Floats = (shapes * totals[:, None])[fits.argmax()]
-    return best
+    rates: Floats = np.average(shapes * totals[:, None], axis=0, weights=np.exp(fits - fits.max()))
+    return rates

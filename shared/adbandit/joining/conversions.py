@@ -1,7 +1,7 @@
 """What becomes of a click after it is counted: its conversion, or a retraction.
 
-A click is a trial of the conversion model only from the moment at which its conversion would have
-come, drawn from the fitted delay (docs/model.md, 16). So a young one is unknown, and no failure.
+A click is a trial of the conversion model once it converts, or else from a moment that is drawn
+from the fitted delay (docs/model.md, 16). So a young one is unknown, and no failure.
 """
 
 from collections import Counter
@@ -26,6 +26,7 @@ _SPARE = 1 / 16  # of the window, for conversions that are on their way
 _REVIEWS = 2048  # in a window, at least
 _EVENTS_A_REVIEW = 0.02  # of the clicks kept, as a review passes over them all
 _SLACK = 0.05  # a trial is taken back only if the delay has clearly grown
+_HIGHEST_RATE = 0.95
 _NEVER_CONVERTED = 500  # clicks on bids per conversion, before that is worth a warning
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread more evenly than random draws
 
@@ -149,7 +150,8 @@ class Conversions:
         self._clicks.rows["more_revenue"][places] = revenue
         self._clicks.rows["more_priced"][places] = priced
         counts = {"conversions": np.ones(len(rows)), "value": kept["value"]}
-        counts |= {"revenue": revenue, "priced": priced}
+        counts |= {"revenue": revenue, "priced": priced, "trials": 1.0 * (kept["trial"] != TRIED)}
+        self._clicks.rows["trial"][places] = TRIED
         return replace(rows, trusted=np.ones(len(rows), bool), **counts)
 
     def _all_are_tracked(self) -> bool:
@@ -159,7 +161,7 @@ class Conversions:
         if not own.any() or own.all():
             return not own.any()
         others = converted[~own]
-        return bool(others.sum() >= FEWEST and others.mean() >= converted[own].mean() / 2)
+        return bool(others.sum() >= FEWEST and others.mean() >= converted[own].mean() / 3)
 
     def _decide_tracking(self, places: Ints) -> None:
         rows = self._clicks.rows
@@ -175,22 +177,25 @@ class Conversions:
         self._all_tracked = self._all_are_tracked()
         real = ~rows["retracted"] & (rows["limited"] == 0)
         watched = real & (self._all_tracked | (rows["unit"] == PER_CONVERSION))
-        clicked, delays = rows["clicked"], rows["delay"][watched].astype(float)
+        clicked, sold = rows["clicked"], real & ~np.isnan(rows["delay"])
         draws = (self._clicks.first + np.arange(len(rows))) * _GOLDEN % 1
-        moments, converted = clicked + self.delay.quantiles(draws), clicked[watched] + delays
-        if outage.review(moments[watched], converted[~np.isnan(delays)], now):
+        moments, converted = clicked + self.delay.quantiles(draws), clicked + rows["delay"]
+        if outage.review(moments[watched], converted[watched & sold], now):
             rows["trial"][rows["trial"] == SKIPPED] = WAITING
         paused = now - outage.until <= 1.5 * outage.usual_pause
         self.silent_since = outage.until if outage.silent and not paused else None
-        if (seen := ~np.isnan(delays) & ~outage.covers(converted)).any():
-            self.delay.fit(clicked[watched], delays[seen], outage.watched)
+        if (seen := sold & ~outage.covers(converted)).any():
+            self.delay.fit(clicked[real], rows["delay"][seen], outage.watched)
 
+        draws /= 1 - min(outage.rate, _HIGHEST_RATE) * (
+            1 - draws
+        )  # those that convert need no turn
         moments = clicked + self.delay.quantiles(draws)
         due = moments <= outage.until
         due[:leaving] |= (moments[:leaving] <= now) & (not outage.silent)
         due &= real & (rows["trial"] == WAITING)
         lost = due & outage.covers(moments)
-        early = real & (rows["trial"] == TRIED)
+        early = real & ~sold & (rows["trial"] == TRIED)
         early &= self.delay.arrived(np.maximum(outage.until - clicked, 0)) < draws - _SLACK
         rows["trial"][due], rows["trial"][lost], rows["trial"][early] = TRIED, SKIPPED, WAITING
         self._decide_tracking(places := np.flatnonzero(due & ~lost | early))

@@ -87,6 +87,7 @@ class Learner:
             rows = rows.take(self._conversion_rng.permutation(len(rows)))
             encoded, bad = self._rows.encode(rows, rows.exposure)
             self._teach(self._of_conversions(), encoded, bad)
+            self._of_conversions().demand_exactness()  # its rows are few, so that is cheap
 
     def survey(self, sample: Outcomes) -> None:
         """Look at rows from all over a file before `warm_start`, so its order cannot matter."""

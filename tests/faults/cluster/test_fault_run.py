@@ -7,11 +7,14 @@ import json
 import os
 import signal
 import time
+from collections import defaultdict
 from contextlib import ExitStack, closing, suppress
 
 import pytest
 
+from adbandit import events
 from adbandit.errors import Unavailable
+from adbandit.stores import replay
 from adbandit.training import Pipeline
 from tests.faults.cluster.schedule import rounds
 from tests.faults.cluster.servers import Servers
@@ -123,7 +126,7 @@ class Run(ExitStack):
         return lambda: self.trainers.update({name: self.start_trainer(name)})
 
     def finish(self):
-        """Returns the log's decisions and clicks, the report, and the last checkpoint."""
+        """Returns the log's decisions, its feedback by kind, the report and the last checkpoint."""
         self.settle()
         self.traffic.close()
         for ranker in self.rankers:
@@ -136,16 +139,25 @@ class Run(ExitStack):
         eventually(lambda: last <= self.logged()[1])
         for ranker in self.rankers:
             eventually(lambda r=ranker: not r.process.metric("adbandit_outbox_events"))
-        decisions, clicks = eventually(lambda: (found := self.logged())[0] and found)
+        decisions, _ = eventually(lambda: (found := self.logged())[0] and found)
+        feedback = eventually(self.feedback)
         pipeline = eventually(self.caught_up, 180)
         report = self.system.start("report", "--json")
         assert report.popen.wait(60) == 0
-        return decisions, clicks, json.loads(report.output)["arms"]["default"], pipeline
+        return decisions, feedback, json.loads(report.output)["arms"]["default"], pipeline
 
     def logged(self):
         with suppress(Unavailable):
             return self.system.logged()
         return set(), set()
+
+    def feedback(self):
+        found = defaultdict(set)
+        with suppress(Unavailable), self.system.log() as log:
+            for event in (events.decode(one) for page in replay(log) for one in page.records):
+                if isinstance(event, events.FeedbackEvent):
+                    found[event.event].add(event.request_id)
+            return found
 
     def caught_up(self):
         time.sleep(1)
@@ -172,25 +184,36 @@ def test_no_call_fails_no_order_is_undone_and_everything_counts_once(seed, tmp_p
         for number, round in enumerate(rounds(seed, PASSES), 1):
             print(f"Round {number}")
             run.play(round)
-        decisions, clicks, report, pipeline = run.finish()
-        promises, outcomes = run.promises, pipeline.join.tally
+        decisions, feedback, report, pipeline = run.finish()
+        promises, outcomes, clicks = run.promises, pipeline.join.tally, feedback["click"]
         assert not promises.broken
         assert promises.decisions <= decisions <= promises.sent
         assert promises.clicks <= clicks
+        assert promises.conversions <= feedback["conversion"]
+        assert promises.retractions <= feedback["retract"]
 
-        matched = len(clicks & decisions)
-        assert (report["impressions"], report["clicks"]) == (len(decisions), matched)
-        assert outcomes["joined"] + outcomes["early"] == matched
+        real = decisions - feedback["retract"]
+        converted = len(real & feedback["conversion"])
+        clicked = len(real & (clicks | feedback["conversion"]))
+        assert 0 < converted < clicked and len(real) < len(decisions)
+        assert (report["impressions"], report["clicks"]) == (len(real), clicked)
+        assert report["conversions"] == converted
+        assert report["value_per_thousand"] == pytest.approx(2500 * converted / len(real))
+        assert outcomes["joined"] + outcomes["early"] == len(clicks & decisions)
         assert outcomes["unknown"] - outcomes["early"] == len(clicks - decisions)
+        assert outcomes["retraction"] == len(decisions) - len(real)
+        assert pipeline.join.unmatched()["retract"] == len(feedback["retract"] - decisions)
         aside, clicks_aside = pipeline.join.outage.set_aside(least=0)
         trained, undone = pipeline.learner.trained, pipeline.rolled_back
-        assert trained.impressions + undone.impressions + aside == len(decisions)
-        assert trained.clicks + undone.clicks + clicks_aside == matched
+        assert trained.impressions + undone.impressions + aside == len(real)
+        assert trained.clicks + undone.clicks + clicks_aside == clicked
+        assert trained.conversions + undone.conversions == converted
         assert not any("Traceback" in process.output for process in run.system.processes)
         print(
             f"Seed {seed}: {len(decisions):,} decisions, of which {undone.impressions:,} rolled "
             f"back and {aside:,} set aside; {len(clicks):,} clicks, of which "
-            f"{len(clicks - decisions)} on lost decisions; "
+            f"{len(clicks - decisions)} on lost decisions; {converted:,} conversions; "
+            f"{len(decisions) - len(real):,} retractions; "
             f"{outcomes['repeated_decision'] + outcomes['duplicate']:,} repeats counted once"
         )
         run.system.quiet = True

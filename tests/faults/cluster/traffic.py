@@ -3,6 +3,7 @@
 import itertools
 import random
 import threading
+from collections import deque
 from dataclasses import dataclass, field
 
 import httpx
@@ -35,6 +36,9 @@ class Promises:
     """Known to have reached the outbox: a later 202 of the same process flushed them."""
     clicks: set = field(default_factory=set)
     """Those that got a 202."""
+    conversions: set = field(default_factory=set)
+    retractions: set = field(default_factory=set)
+    """Likewise."""
     sent: set = field(default_factory=set)
     pinned: int | None = None
     rolled_back: frozenset = frozenset()
@@ -60,7 +64,7 @@ class Traffic:
             thread.join()
 
     def _run(self, ranker, rng):
-        unflushed = []
+        unflushed, recent = [], deque(maxlen=100)
         with httpx.Client(timeout=60, trust_env=False) as http:
             for i in itertools.islice(itertools.count(), self._MOST_REQUESTS):
                 if self._stop.wait(self._PAUSE):
@@ -69,15 +73,29 @@ class Traffic:
                 if not (slate := self._rank(http, ranker, request_id, rng)):
                     continue
                 unflushed.append((life, request_id))
+                ids = {"request_id": request_id, "ad_id": slate["ads"][0]["id"]}
+                if rng.random() < 0.03:
+                    recent.append(ids)
+                if recent and rng.random() < 0.1:
+                    self._follow_up(http, rng.choice(recent), rng)
                 if rng.random() > 0.2:
                     continue
                 through = rng.choice(self._rankers)
-                click = {"request_id": request_id, "ad_id": slate["ads"][0]["id"], "event": "click"}
-                if self._post(http, through, "/feedback", click):
+                recent.append(ids)
+                if self._post(http, through, "/feedback", ids | {"event": "click"}):
                     self.promises.clicks.add(request_id)
                     if through is ranker and ranker.life is life:
                         self.promises.decisions |= {id for at, id in unflushed if at is life}
                         unflushed = []
+
+    def _follow_up(self, http, ids, rng):
+        """Some come twice, some convert after their retraction, and some had no click."""
+        event = (
+            {"event": "retract"} if rng.random() < 0.3 else {"event": "conversion", "value": 2.5}
+        )
+        if self._post(http, rng.choice(self._rankers), "/feedback", ids | event):
+            promised = self.promises.conversions if "value" in event else self.promises.retractions
+            promised.add(ids["request_id"])
 
     def _rank(self, http, ranker, request_id, rng):
         promises = self.promises

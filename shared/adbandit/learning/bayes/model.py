@@ -20,6 +20,7 @@ _PIECE = 2048  # rows of a file that are absorbed at once, unless a fifth of the
 _MOST_DRAWS = 30_000  # rows that the network replays at a refit
 _LONG_FILE = 300_000  # rows; a longer file is learnt as a stream is
 _LONGEST_WAIT = 2500  # new rows, after which a model is not published without a refit
+_CHEAP = 3000  # rows in the memory, up to which a refit costs next to nothing
 _THOROUGH = 4  # refits; each moves the priors one step
 _PLENTY = 4096  # rows at once
 _STREAM_DRAWS = 0.3  # of the network for each row, where they are plenty
@@ -82,7 +83,8 @@ class BayesModel:
         for _ in range(_THOROUGH if thoroughly and self._from_files else self._owed):
             self._refit(_PUBLISHING)
         self._owed = 0
-        if self._fresh >= min(max(_PUBLISHING.share * len(self._wide.memory), 20), _LONGEST_WAIT):
+        size = len(self._wide.memory)
+        if self._fresh >= (20 if size <= _CHEAP else min(_PUBLISHING.share * size, _LONGEST_WAIT)):
             self._refit(_PUBLISHING)
 
     def predict(self, rows: Rows) -> Floats:

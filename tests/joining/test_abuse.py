@@ -1,0 +1,107 @@
+"""The bound on one user, and retractions."""
+
+from functools import partial
+from itertools import permutations
+
+import pytest
+
+from benchmarks.money.shop import Shop, farm, one_user
+from tests.support.sales import DAY, Sales
+
+SHOP = partial(Shop, model="blr", hash_bits=14)
+
+
+@pytest.mark.parametrize("clicks", [True, False])
+def test_one_user_moves_a_known_ad_by_at_most_a_fifth(clicks):
+    assert 0.8 < one_user(SHOP(), 0.05, clicks, 600) < 1.2
+
+
+def test_the_report_leaves_a_bot_out_and_a_retraction_takes_back_only_what_came_through():
+    test = Sales()
+    for number in range(400):
+        test.tell(test.show(user=f"u{number}"), *["click"] * (number % 20 == 0))
+    early = [test.show(user="bot") for _ in range(30)]  # their clicks come late
+    test.read()
+    for ids in early:
+        test.tell(ids, "click", "conversion")
+    test.restart()
+    for ids in (late := [test.show(user="bot") for _ in range(30)]):
+        test.tell(ids, "click")
+    test.read()
+    arm = test.report().arms["default"]
+    assert arm.ctr < 0.06 and arm.conversions <= 4 and "users who" in test.report().left_out[0]
+    assert test.pipelines["default"].learner.trained.clicks == 80
+    for ids in early[::2] + late[::2]:
+        test.tell(ids, "retract")
+    test.skip(DAY)
+    for ids in early + late:
+        test.tell(ids, "retract")
+    assert test.counts() == (400, 20, 0)
+
+
+@pytest.mark.parametrize("users", [None, 12])
+def test_honest_heavy_users_and_nameless_traffic_count(users):
+    test, clicks = Sales(), 0
+    for number in range(3000):
+        clicks += (clicked := test.rng.random() < 0.2)
+        test.tell(test.show(user=users and f"u{number % users}"), *["click"] * clicked)
+    test.read()
+    arm = test.report().arms["default"]
+    assert arm.impressions >= (2950 if users else 3000)
+    assert arm.ctr == pytest.approx(clicks / 3000, rel=0.01)
+
+
+@pytest.mark.parametrize("impressions", ["ranked", "confirmed"])
+def test_in_any_order_and_however_often_a_retraction_counts_once(impressions):
+    test = Sales(impressions=impressions, auction="first")
+    test.tell(test.show(), "impression", "click")
+    for order in permutations(["show", "click", "conversion", "retract"]):
+        ids = {"request_id": test.sent + 1, "ad_id": "a"}
+        for step in (*order, "retract"):
+            test.tell(test.show(), "impression") if step == "show" else test.tell(ids, step)
+            test.read()
+    assert test.counts() == (1, 1, 0) and test.revenue() == 1
+    assert test.report().retracted == 24 and not test.report().warnings
+
+
+def test_a_click_can_be_retracted_for_days_and_what_is_too_old_is_said(caplog):
+    test = Sales()
+    clicked, unclicked = test.show(), test.show()
+    test.tell(clicked, "conversion")
+    for _ in range(2):
+        test.skip(2 * DAY)
+        test.restart()
+        test.tell(clicked, "retract")
+        assert test.counts() == (1, 0, 0) and not test.report().warnings
+    test.tell(unclicked, "retract")
+    assert test.counts() == (1, 0, 0)
+    assert "too old" in test.report().warnings[0] and "too old" in caplog.text
+    test.change({"default": {}, "later": {"learn_from": ["default"], "share": 0}})
+    test.read()
+    assert test.pipelines["later"].learner.trained.clicks == 0
+
+
+@pytest.mark.parametrize(("rows", "later"), [(100_000, 0), (2000, 300)])
+def test_a_retracted_farm_is_as_if_it_had_never_been(rows, later):
+    under, after = farm(partial(SHOP, replay_rows=rows), later, DAY)
+    assert under > 5 and after == pytest.approx(1, abs=0.1)
+
+
+def test_a_model_that_learns_by_gradient_steps_lets_go_of_a_farm_too():
+    under, after = farm(partial(SHOP, model="wide-deep", policy="greedy"), 0)
+    assert under > 4 and 0.5 < after < 1.5
+
+
+def test_what_a_rollback_undid_is_not_taken_back_twice():
+    test = Sales()
+    test.play(1500, {"good": 0.1}, candidates=[{"id": "good"}])
+    clean, pipeline = test.snapshot(), test.pipelines["default"]
+    for ids in (bots := [test.show("good") for _ in range(200)]):
+        test.tell(ids, "click")
+    test.read()
+    pipeline.roll_back(clean)
+    for ids in bots:
+        test.tell(ids, "retract")
+    test.read()
+    assert pipeline.learner.trained == clean.trained and not pipeline.rolled_back.clicks
+    assert test.snapshot().wide.means == pytest.approx(clean.wide.means, abs=1e-4)
