@@ -23,7 +23,7 @@ from adbandit.simulation.worlds import load_world
 
 _WORLDS, _SEED, _BATCH, _BATCHES = ("turnover", "drift", "nonlinear"), 100, 2500, 16
 _CONSTANTS = {
-    "bayes.priors": ["_TOTALS", "_LEAST_ID_VARIANCE", "_PULLS", "_DAMPING"],
+    "bayes.priors": ["_TOTALS", "_ID_VARIANCE", "_PULLS", "_DAMPING"],
     "bayes.drift": ["_SPEEDS"],
     "bayes.forgetting": ["_HASTE", "_FASTEST", "_SIGNIFICANCE"],
     "bayes.residual": ["_PACE", "_DECAY", "_JUDGED_CLICKS", "_LEAST_CLICK_SHARE"],

@@ -11,6 +11,7 @@ from adbandit.simulation.play import Agent
 from adbandit.simulation.runner import play_all
 from adbandit.simulation.world import World
 from adbandit.simulation.worlds import load_world
+from benchmarks.regret.peers.base import restated
 from benchmarks.table import Line
 
 _SEEDS = range(3)
@@ -41,15 +42,14 @@ class _ByClicks:
 
 def measure() -> Iterator[Line]:
     spec: Any = load_world("marketplace")
-    usual = {"click": 1.0, "conversion": spec.cvr, "impression": 1 / spec.ctr}
     agents = {
         "by money": agent_factory("hybrid-bayes:ucb"),
         "by clicks": partial(_ByClicks, None),
-        "by clicks x bids restated at typical rates": partial(_ByClicks, usual),
+        "by clicks x bids restated at typical rates": partial(_ByClicks, restated(spec)),
     }
     runs = [(run.agent, run.trace.regret) for run in play_all(spec, agents, _SEEDS)]
     regrets = {name: mean(regret for agent, regret in runs if agent == name) for name in agents}
-    own, clicks, restated = regrets.values()
+    own, clicks, converted = regrets.values()
     yield from (Line(f"regret in `marketplace`, {name}", regrets[name]) for name in regrets)
     yield Line("the first over the second", own / clicks, most=0.5)
-    yield Line("the first over the third", own / restated)
+    yield Line("the first over the third", own / converted)

@@ -6,22 +6,26 @@ from typing import Any
 
 from benchmarks.regret import checks, quick, tables
 from benchmarks.regret.agents import DEFAULT, ENTRANTS, GREEDY
-from benchmarks.regret.runs import WORLDS, Bench
+from benchmarks.regret.runs import FROM_DATA, WORLDS, Bench
 from benchmarks.regret.tuning import compete
 from benchmarks.table import HEADER
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Tune the rivals, play everyone, print tables.")
-    parser.add_argument("--coat", type=Path, help="the Coat folder, for the world `fitted`")
+    parser.add_argument("--data", type=Path, help="a folder with coat/, movielens/ and upworthy/")
+    parser.add_argument(
+        "--worlds", nargs="+", help="default: all; with --quick, those with stored peers"
+    )
     parser.add_argument("--seeds", type=int, default=5, help="of the full run")
     parser.add_argument("--jobs", type=int, default=multiprocessing.cpu_count())
     parser.add_argument("--out", type=Path, default=Path("results/regret"), help="kept results")
     parser.add_argument("--quick", action="store_true", help="only the default and its greedy twin")
     args = parser.parse_args()
-    worlds = [world for world in WORLDS if args.coat or world != "fitted"]
+    data = {world: args.data / name for world, name in FROM_DATA.items()} if args.data else {}
+    worlds = args.worlds or [w for w in (*WORLDS, *data) if not args.quick or w in quick.stored()]
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(Path(scratch) if args.quick else args.out, args.coat)
+        bench = Bench(Path(scratch) if args.quick else args.out, data)
         seeds = quick.SEEDS if args.quick else dict.fromkeys(ENTRANTS, args.seeds)
         tasks = [(bench, world, agent, seeds[agent]) for agent in seeds for world in worlds]
         with multiprocessing.get_context("spawn").Pool(args.jobs) as pool:

@@ -15,6 +15,10 @@ SEEDS = {DEFAULT: 5, GREEDY: 2}
 _STORED = Path(__file__).with_name("stored.json")
 
 
+def stored() -> dict[str, dict[str, int]]:
+    return json.loads(_STORED.read_text())
+
+
 def _means(runs: Runs, world: str) -> dict[str, float]:
     return {
         agent: float(np.mean([run["regret"] for run in of])) for agent, of in runs[world].items()
@@ -23,16 +27,17 @@ def _means(runs: Runs, world: str) -> dict[str, float]:
 
 def store(runs: Runs) -> None:
     """The peers' mean regrets in a full run. They change only with a world or a peer."""
-    stored = json.loads(_STORED.read_text())
+    known = stored()
     for world in runs:
         means = _means(runs, world)
-        stored[world] = {name: round(means[name]) for name in ENTRANTS if ENTRANTS[name].peer}
-    _STORED.write_text(json.dumps(stored, indent=2) + "\n")
+        known[world] = {name: round(means[name]) for name in ENTRANTS if ENTRANTS[name].peer}
+    _STORED.write_text(json.dumps(known, indent=2) + "\n")
 
 
 def over_best_peer(runs: Runs) -> Iterator[str]:
     """A ratio of means, so it has no interval."""
-    stored = json.loads(_STORED.read_text())
-    ratios = [_means(runs, world)[DEFAULT] / min(stored[world].values()) for world in runs]
+    if not (known := stored()).keys() >= runs.keys():
+        return
+    ratios = [_means(runs, world)[DEFAULT] / min(known[world].values()) for world in runs]
     cells = [f"{ratio:.2f}" for ratio in [*ratios, stats.gmean(ratios)]]
     yield f"| the best peer | {' | '.join(cells)} |"

@@ -15,15 +15,17 @@ from adbandit.simulation.world import WorldSpec
 from adbandit.simulation.worlds import load_world
 from benchmarks.regret.agents import ENTRANTS
 
-WORLDS = ("turnover", "drift", "nonlinear", "late-clicks", "slots", "fitted")
+WORLDS = ("turnover", "drift", "nonlinear", "late-clicks", "slots", "marketplace")
+FROM_DATA = {"fitted": "coat", "movielens": "movielens", "upworthy": "upworthy"}
+"""Further worlds, and the folders that they read."""
 
 
 class Bench:
-    def __init__(self, folder: Path, coat: Path | None) -> None:
-        self._folder, self._coat = folder, coat
+    def __init__(self, folder: Path, data: Mapping[str, Path]) -> None:
+        self._folder, self._data = folder, data
 
     def spec(self, world: str) -> WorldSpec:
-        return load_world(world, data=self._coat if world == "fitted" else None)
+        return load_world(world, data=self._data.get(world))
 
     def result(self, world: str, agent: str, settings: Mapping[str, Any], seed: int) -> Any:
         label = "".join(f",{key}={value}" for key, value in sorted(settings.items()))
@@ -39,6 +41,7 @@ class Bench:
 def _measure(trace: Trace, click_delay: float) -> dict[str, Any]:
     """Calibration and coverage leave out the first fifth, when there is hardly a model."""
     shown = trace.impressions[trace.impressions["request"] >= len(trace.requests) // 5]
+    shown = shown[shown["chance"] > 0]  # not a bot's
     _, ad = np.unique(shown["ad"].astype(str), return_inverse=True)
     mostly_low = np.bincount(ad, shown["position"] > 0) > 0.75 * np.bincount(ad)
     spread = 1.645 * shown["uncertainty"] / (shown["ctr"] * (1 - shown["ctr"]))
@@ -48,6 +51,7 @@ def _measure(trace: Trace, click_delay: float) -> dict[str, Any]:
         "calibration": _sums(shown),
         "young": _sums(shown[shown["age"] < click_delay]),
         "low": _sums(shown[mostly_low[ad]]),
+        "whole_bid": float((shown["price"] >= shown["bid"] * (1 - 1e-9)).mean()),
         "coverage": float(((low < shown["truth"]) & (shown["truth"] < high)).mean()),
     }
 

@@ -68,7 +68,8 @@ def targets(runs: Runs) -> Iterator[Line]:
     yield Line("over the best peer, geometric mean", stats.gmean(ratio(None)), most=0.7)
     yield Line("over the best peer, worst world", ratio(None).max(), most=1)
     yield Line("over greedy, worst world with turnover", ratio(GREEDY, _TURNOVER).max(), most=0.85)
-    yield Line("over greedy, worst world", ratio(GREEDY).max(), most=1.02)
+    yield Line("over greedy, worst world", ratio(GREEDY).max(), most=1)
+    yield Line("over greedy, geometric mean", stats.gmean(ratio(GREEDY)), most=0.85)
     yield Line("over `blr`, worst non-linear world", ratio(LINEAR, _NON_LINEAR).max(), most=1)
     yield Line("over `blr`, worst linear world", ratio(LINEAR, linear).max(), most=1.03)
 
@@ -80,8 +81,15 @@ def calibration(runs: Runs) -> Iterator[Line]:
 
     worst = max(error(world, "calibration") for world in runs)
     yield Line("calibration error, worst world", worst, "%", most=5)
-    yield Line("calibration error, young ads", error("late-clicks", "young"), "%", most=15)
-    yield Line("calibration error, ads mostly in low slots", error("slots", "low"), "%", most=15)
+    for world, key, ads in (
+        ("late-clicks", "young", "young ads"),
+        ("slots", "low", "ads mostly in low slots"),
+    ):
+        if world in runs:
+            yield Line(f"calibration error, {ads}", error(world, key), "%", most=15)
+    if "marketplace" in runs:
+        share = np.mean([run["whole_bid"] for run in runs["marketplace"][DEFAULT]]) * 100
+        yield Line("slots that pay their whole bid, marketplace", float(share), "%", most=15)
     for world in runs:
         covered = np.mean([run["coverage"] for run in runs[world][DEFAULT]]) * 100
         yield Line(f"90% intervals cover, {world}", float(covered), "%", least=85, most=95)

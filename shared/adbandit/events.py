@@ -72,6 +72,8 @@ class LoggedCandidate(msgspec.Struct, omit_defaults=True, gc=False):
     bid_per: Unit | None = None
     boost: float | None = None
     group: str | None = None
+    ahead: float | None = None
+    """The auctions that it was expected to have yet."""
 
 
 class DecisionEvent(msgspec.Struct, tag="decision", kw_only=True, gc=False):

@@ -69,8 +69,10 @@ _Set = list[str | _Whole]
 _Value = _Plain | Annotated[_Set, msgspec.Meta(max_length=schema.MAX_LIST_LENGTH)]
 _QUICK_FEATURES = msgspec.json.Decoder(list[dict[str, _Value]])
 # A file's lists may be longer than a request's.
-_QUICK_MAP = msgspec.json.Decoder(dict[str, _Plain | _Set])
-read_values: Callable[[bytes], list[Any]] = msgspec.json.Decoder(list[_Plain | _Set]).decode
+_Loose = _Plain | list[str | _Whole | float]
+_LOOSE_FEATURES = msgspec.json.Decoder(list[dict[str, _Loose]])
+_QUICK_MAP: Any = msgspec.json.Decoder(dict[str, _Loose])
+read_values: Callable[[bytes], list[Any]] = msgspec.json.Decoder(list[_Loose]).decode
 _DECODER = msgspec.json.Decoder(RawRequest)
 _EXT: TypeAdapter[dict[str, Any] | None] = TypeAdapter(dict[str, Any] | None)
 
@@ -136,11 +138,24 @@ def _candidate(item: bytes, index: int) -> RawCandidate:
     return RawCandidate(ad.id, ad.bid, features, ad.bid_per, ad.boost, ad.group)
 
 
+def _features(listed: bytes) -> list[dict[str, Any]]:
+    """msgspec's unions take one kind of list, so bodies with vectors need a second look."""
+    with suppress(msgspec.ValidationError):
+        return _QUICK_FEATURES.decode(listed)
+    found = _LOOSE_FEATURES.decode(listed)
+    for value in (value for row in found for value in row.values() if isinstance(value, list)):
+        kinds = set(map(type, value))
+        most = schema.MAX_LIST_LENGTH if str in kinds else schema.MAX_VECTOR_LENGTH
+        if len(value) > most or {str, float} <= kinds:
+            raise ValueError("neither a set nor a vector")
+    return found
+
+
 def _shortened(feature: bytes) -> bytes:
     """Just as valid or invalid, with few values."""
     if not feature.startswith(b"["):
         return emptied(feature)
-    return b"[%b]" % b",".join(map(emptied, islice(items(feature), schema.MAX_LIST_LENGTH + 1)))
+    return b"[%b]" % b",".join(map(emptied, islice(items(feature), schema.MAX_VECTOR_LENGTH + 1)))
 
 
 class _Values:
@@ -217,7 +232,7 @@ class Request:
         listed = b"[%b]" % b",".join(raws)
         if len(listed) <= _QUICK_BYTES:
             with suppress(*UNREADABLE):
-                found = _QUICK_FEATURES.decode(listed)
+                found = _features(listed)
                 if max(map(len, found), default=0) <= self._limits.features:
                     return [*found]
         return None
@@ -228,7 +243,7 @@ class Request:
             if len(piece) > PIECE_BYTES and piece.startswith(b"{"):
                 piece = trimmed(members(piece), _shortened)
             try:
-                found |= _QUICK_FEATURES.decode(b"[%b]" % piece)[0]
+                found |= _features(b"[%b]" % piece)[0]
             except UNREADABLE:
                 checked = validate(schema.FEATURES, piece, where)
                 found |= checked or {}
@@ -244,6 +259,7 @@ class Request:
 def read_features(logged: bytes | msgspec.Raw) -> Features:
     """From the event log. Raises pydantic's ValidationError."""
     try:
-        return _QUICK_MAP.decode(logged)
+        found: Features = _QUICK_MAP.decode(logged)
+        return found
     except UNREADABLE:
         return schema.FEATURES.validator.validate_json(bytes(logged)) or {}

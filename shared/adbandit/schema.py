@@ -17,12 +17,16 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError, core_schema
 
-Value: TypeAlias = str | bool | int | float | list[str] | list[str | int] | None
-"""A number is a quantity, a string or boolean a category, a list a set of them, None missing."""
+Value: TypeAlias = str | bool | int | float | list[str] | list[str | int] | list[float] | None
+"""A number is a quantity, a string or boolean a category, and None missing.
+
+A list is a set of categories or, with a fraction in it, a vector.
+"""
 Features: TypeAlias = Mapping[str, Value]
 
 MAX_ID_LENGTH = 256
 MAX_LIST_LENGTH = 256
+MAX_VECTOR_LENGTH = 2048
 MAX_MONEY = 1e15
 MAX_POSITION = 1_000_000
 MAX_SECONDS = 1e11
@@ -41,21 +45,26 @@ def _value_schema(*_: object) -> core_schema.CoreSchema:
     """One error for a bad feature, where a plain union would list one for each member."""
     text = core_schema.str_schema(strict=True, min_length=0)  # a bound makes it check the UTF-8
     whole = core_schema.int_schema(strict=True, gt=-(10**308), lt=10**308)
+    fraction = core_schema.float_schema(strict=True, allow_inf_nan=False)
     return core_schema.nullable_schema(
         core_schema.union_schema(
             [
                 text,
                 core_schema.bool_schema(strict=True),
                 whole,
-                core_schema.float_schema(strict=True, allow_inf_nan=False),
+                fraction,
                 core_schema.list_schema(
                     core_schema.union_schema([text, whole]), max_length=MAX_LIST_LENGTH
+                ),
+                core_schema.list_schema(
+                    core_schema.union_schema([whole, fraction]), max_length=MAX_VECTOR_LENGTH
                 ),
             ],
             mode="left_to_right",
             custom_error_type="feature_value",
             custom_error_message="A feature should be a finite number, a string, a boolean, "
-            f"a list of at most {MAX_LIST_LENGTH} strings or whole numbers, or null",
+            f"a list of at most {MAX_LIST_LENGTH} strings or whole numbers, "
+            f"a vector of at most {MAX_VECTOR_LENGTH} finite numbers, or null",
         )
     )
 

@@ -125,6 +125,7 @@ class Pipeline:
             set_aside=int((join.outage.set_aside() + join.unconfirmed.set_aside())[0]),
             rolled_back=max(self.rolled_back.impressions, 0),
             conversions_silent_since=join.conversions.silent_since,
+            odd_vectors=self.learner.odd_vectors(),
             retracted=join.tally["retraction"],
             unmatched=join.unmatched(),
         )
@@ -184,6 +185,8 @@ class Pipeline:
             troubles["impression events"] = wording.UNCONFIRMED
         if join.conversions.silent_since is not None:
             troubles["conversions"] = "no conversions arrive; clicks are not learnt as failures"
+        for name, count in self.learner.odd_vectors().items():
+            troubles[f"vectors {name!r} of the usual length"] = wording.odd_vector(name, count)
         if (lost := join.unmatched()["retract"]) > self._lost_retractions:
             logger.warning("arm %s: %s", self._arm, wording.too_old(lost, self._trainer))
         self._lost_retractions = lost

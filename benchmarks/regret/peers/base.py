@@ -13,6 +13,7 @@ import numpy as np
 from adbandit.arrays import Floats
 from adbandit.schema import RankedAd, RankResponse
 from adbandit.simulation.world import World
+from adbandit.simulation.worlds.marketplace import MarketplaceSpec
 
 
 @dataclass(slots=True)
@@ -27,16 +28,24 @@ class Shown:
     clicked: bool = False
 
 
+def restated(spec: MarketplaceSpec) -> dict[str, float]:
+    """What turns a bid of each unit into one per click, at the market's typical rates."""
+    return {"click": 1.0, "conversion": spec.cvr, "impression": 1 / spec.ctr}
+
+
 class Peer(ABC):
     """Learns at the same updates as adbandit does.
 
     Peers are told things that adbandit must find out: the scale of each number, and how visible
-    each slot is. Where clicks are late, they label an impression after `wait` seconds.
+    each slot is. They get all bids per click.
+    Where clicks are late, they label an impression after `wait` seconds.
     """
 
     def __init__(self, world: World, wait: float) -> None:
         self.world, self.rng = world, np.random.default_rng([world.seed, 7])
         self._wait = wait
+        spec = getattr(world, "spec", None)
+        self._per_click = restated(spec) if isinstance(spec, MarketplaceSpec) else None
         self._waiting: deque[tuple[tuple[str, str], Shown]] = deque()
         self._by_key: dict[tuple[str, str], Shown] = {}
         self.sample = [visit.request for visit in islice(world.visits(), 1000)]
@@ -86,6 +95,10 @@ class Peer(ABC):
 
     def rank(self, body: dict[str, Any]) -> RankResponse:
         context, candidates, ads = self.prepare(body["context"]), body["candidates"], []
+        if self._per_click:
+            candidates = [
+                ad | {"bid": ad["bid"] * self._per_click[ad["bid_per"]]} for ad in candidates
+            ]
         for position, (i, chance) in enumerate(self.choose(context, candidates, body["k"])):
             key = body["request_id"], candidates[i]["id"]
             self._by_key[key] = shown = Shown(

@@ -15,6 +15,7 @@ from adbandit.files.log import ClickLog
 from adbandit.files.options import FileOptions
 from adbandit.files.table import Progress
 from adbandit.outcomes import Outcomes
+from adbandit.report import wording
 from adbandit.stores import Publisher
 from adbandit_services import memory
 from adbandit_services.cli.click_files import open_and_tell, progress_bar, tell, warn
@@ -53,6 +54,8 @@ def warm_start(
             pipeline, resumed = _pipeline(settings, publisher, log, plan)
             learner = stack.enter_context(closing(pipeline)).learner
             learner.survey(log.sample())
+            for name, count in learner.odd_vectors().items():
+                warn(wording.odd_vector(name, count))
             work = _Work(log, plan, split, publisher.check, progress)
             work.learn(learner, 0, split)
             figures, held, clicks = work.score(learner, split)

@@ -26,8 +26,8 @@ class ArmSettings(Section):
     exploration: float | None = Field(
         default=None,
         ge=0,
-        description="How far heads stray from the mean; 1 is the posterior itself. Default: 0.8 "
-        "for `ucb` and 0.35 for `thompson` with learnt priors, otherwise 1.",
+        description="Gives the plain rule, in which heads stray this many posterior deviations "
+        "from the mean. By default each ad's future auctions decide.",
     )
     epsilon: Share = Field(default=0.1, description="The share of random slates under `epsilon`.")
 
@@ -50,12 +50,18 @@ class ArmSettings(Section):
         return self.model in ("hybrid-bayes", "blr")
 
     @property
+    def looks_ahead(self) -> bool:
+        """It explores each ad as far as that ad's future auctions can repay."""
+        explores = self.policy in ("ucb", "thompson")
+        return explores and self.exploration is None and self.bayesian and self.learn_priors
+
+    @property
     def strength(self) -> float:
-        """`exploration`, or its default."""
+        """`exploration`, or its default. The fifth of 100 heads is 1 / 0.61 deviations out."""
         if self.exploration is not None:
             return self.exploration
-        if self.bayesian and self.learn_priors:
-            return 0.35 if self.policy == "thompson" else 0.8
+        if self.looks_ahead:
+            return 0.3 if self.policy == "thompson" else 0.61
         return 1.0
 
     @property

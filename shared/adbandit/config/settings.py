@@ -17,6 +17,9 @@ class FeatureSettings(Section):
     categorical: Annotated[list[str], Listed] = Field(
         default=[], description="Features whose numbers are codes, not quantities."
     )
+    text: Annotated[list[str], Listed] = Field(
+        default=[], description="Features whose strings are split into words."
+    )
 
 
 class Settings(ServiceSettings):

@@ -186,6 +186,8 @@ def _warnings(
         yield f"No conversion has arrived since {since}. Clicks are not learnt as failures."
     if any(one.unconfirmed for one in figures.values()):
         yield wording.UNCONFIRMED
+    odd = {name: count for one in figures.values() for name, count in one.odd_vectors.items()}
+    yield from (wording.odd_vector(name, count) for name, count in odd.items())
     skews = {source: ahead for one in figures.values() for source, ahead in one.skews.items()}
     yield from (wording.skew(source, ahead) for source, ahead in skews.items())
     for name, arm in arms.items():

@@ -201,7 +201,7 @@ class _Reader:
             return score_logged(scorer, rows.context[i], ads, position, heads)
 
         chances, auction, there = self._target.choose(
-            score, candidates, slot, decision.max_per_group
+            score, candidates, slot, decision.max_per_group, len(decision.ads)
         )
         worth: Floats = np.ones(len(chances))
         if self._reward == "revenue":

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from adbandit.arrays import Floats
 from adbandit.config import ArmSettings
 from adbandit.errors import ConfigError
@@ -49,14 +51,19 @@ class Target:
         candidates: Sequence[LoggedCandidate],
         position: int,
         max_per_group: int | None = None,
+        k: int = 1,
     ) -> Choice:
         """`score` takes a scorer, some candidates or all, a position and whether to give heads."""
         heads = self._policy.samples
         top = score(self._scorer, None, 0, heads)
-        auction = Auction(
-            candidates, top, lambda rows: score(self._conversions, rows, 0, heads), 0, max_per_group
-        )
-        views = self._policy.views(auction.rates.ctr, auction.rates.heads)
+        told = self.arm.looks_ahead and candidates[0].ahead is not None
+        ahead = np.array([one.ahead for one in candidates], float) if told else None
+
+        def conversions(rows: Sequence[int]) -> Scores:
+            return score(self._conversions, rows, 0, heads)
+
+        auction = Auction(candidates, top, conversions, 0, max_per_group, ahead)
+        views = self._policy.live_views(auction.rates, auction.weights, k)
         chances = self._policy.propensities(views, auction.weights, position, auction.limit)
         if self.snapshot is None:
             return Choice(chances, auction, None)

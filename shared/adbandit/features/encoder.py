@@ -5,6 +5,7 @@ Each token belongs to a field, and each field has its own prior.
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -37,19 +38,37 @@ class SideState(BaseModel):
     fields: int = FIRST_NAMED_FIELD
     names: dict[str, int] = {}
     numbers: dict[str, NumberState] = {}
+    vectors: dict[str, int] = {}
+    """The usual length of each."""
+
+
+class Pair(BaseModel, frozen=True):
+    """A name of the context and one of the ad, whose values are compared."""
+
+    context: str
+    ad: str | None
+    """None is its id."""
+    centre: float = 0.0
+    spread: float = 0.0
+    """Of the dot product of two vectors; 0 for a match of strings."""
 
 
 class EncoderState(BaseModel):
     categorical: list[str] = []
+    text: list[str] = []
+    pairs: list[Pair] = []
     context: SideState = SideState()
     ad: SideState = SideState()
 
 
 class Side:
-    def __init__(self, prefix: str, state: SideState, categorical: Iterable[str]) -> None:
+    def __init__(
+        self, prefix: str, state: SideState, categorical: Iterable[str], text: Iterable[str] = ()
+    ) -> None:
         self.state = state
         self._prefix = prefix
         self._categorical = frozenset(map(fold, categorical))
+        self._text = frozenset(map(fold, text))
         self._features: dict[str, Feature] = {}
         self._remembered = 0
 
@@ -87,7 +106,8 @@ class Side:
         name = folded(spelt)
         if len(self._features) >= MOST_NAMES and type(value) in (str, int, float):
             state = self.state
-            if not (name in state.names or name in state.numbers or name in self._categorical):
+            known = state.names, state.numbers, self._categorical, self._text
+            if not any(name in names for names in known):
                 return encode_unknown(f"{self._prefix}{name}\0", value)  # type: ignore[arg-type]
         return self._make(spelt, name).encode(value)
 
@@ -97,9 +117,9 @@ class Side:
     def _make(self, spelt: str, name: str) -> Feature:
         state = self.state
         field, code = state.names.get(name, OTHER), name in self._categorical
-        feature = Feature(
-            f"{self._prefix}{name}\0", field, state.numbers.get(name), code, self._tally
-        )
+        parts: Any = "words" if name in self._text else "axes" if name in state.vectors else None
+        stem = f"{self._prefix}{name}\0"
+        feature = Feature(stem, field, state.numbers.get(name), code, self._tally, parts)
         if len(self._features) >= 2 * MOST_NAMES:
             self._features.clear()
         if len(spelt) <= LONGEST_REMEMBERED:
@@ -124,8 +144,8 @@ def folded(spelt: str) -> str:
 class Encoder:
     def __init__(self, state: EncoderState) -> None:
         self.state = state
-        self.contexts = Side("c", state.context, state.categorical)
-        self.ads = Side("a", state.ad, state.categorical)
+        self.contexts = Side("c", state.context, state.categorical, state.text)
+        self.ads = Side("a", state.ad, state.categorical, state.text)
 
     def context(self, features: Features, position: int = 0) -> bytes:
         return CONSTANT_TOKEN + self.contexts.encode(features) + position_token(position)

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from adbandit.arrays import Array, Ints
 from adbandit.compiled import compiled
 from adbandit.features.encoder import Side
+from adbandit.features.pairs import Comparable
 from adbandit.features.tokens import TOKEN, Tokens, starts_of
 from adbandit.request import read_features, read_values
 from adbandit.validation import UNREADABLE
@@ -24,7 +25,7 @@ _DEPTH = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np
 
 
 class LoggedSide:
-    def __init__(self, side: Side) -> None:
+    def __init__(self, side: Side | Comparable) -> None:
         self._side = side
         self._forget(_SMALLEST_INDEX)
 

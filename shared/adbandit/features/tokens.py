@@ -64,6 +64,12 @@ class Tokens:
         starts = self.starts[start : stop + 1]
         return Tokens(self.items[starts[0] : starts[-1]], starts - starts[0])
 
+    def extended(self, rows: Ints, items: Array) -> "Tokens":
+        """With each of `items` at the end of its row. `rows` are in order."""
+        sizes = self.sizes + np.bincount(rows, minlength=len(self))
+        joined = np.insert(self.items.view("V12"), self.starts[rows + 1], items.view("V12"))
+        return Tokens(joined.view(TOKEN), starts_of(sizes))
+
     def sum_rows(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self.starts[:-1], axis=0)
 

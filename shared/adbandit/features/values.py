@@ -1,7 +1,8 @@
 """The tokens of one feature's values.
 
 A category gives one token. A number gives its normal score, a coarse bin and a fine bin, and also
-its exact value where values recur.
+its exact value where values recur. A set or a text gives a token for each member or word, and a
+vector one for each axis of its direction.
 """
 
 import math
@@ -10,10 +11,12 @@ from contextlib import suppress
 from functools import cache, cached_property
 from itertools import repeat
 from types import NoneType
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest
 
+from adbandit.features import lists
 from adbandit.features.numbers import NumberState, spell
 from adbandit.features.tokens import KEY_MASK, OTHER, key_of, pack
 from adbandit.schema import Value
@@ -35,10 +38,12 @@ class Feature:
         number: NumberState | None,
         code: bool,
         tally: Callable[[int], None],
+        parts: Literal["words", "axes"] | None = None,
     ) -> None:
         """`code`: its numbers are categories. `tally` counts the values remembered."""
         self._known: dict[object, bytes] = {None: b""}
         self._stem, self._field, self._code, self._tally = f"{stem}=", field, code, tally
+        self._parts = parts
         self._quantity = _quantity(stem, number) if number else None
         continuous = number is not None and not number.scale.repeats and not code
         self._number = self._quantity if self._quantity and continuous else self._recurring
@@ -49,7 +54,7 @@ class Feature:
         if isinstance(value, bool):
             return self._flags[value]
         if isinstance(value, list):
-            return self._members(value)
+            return self._list(value)
         return b"" if value is None else self._number(value)
 
     def encode_all(self, values: Sequence[Value]) -> list[bytes]:
@@ -59,13 +64,13 @@ class Feature:
         with suppress(KeyError):
             return list(map(self._known.__getitem__, values))
         fresh = set(values).difference(self._known)
-        if len(fresh) > _MANY:
+        if len(fresh) > _MANY and self._parts != "words":
             self._remember_all(fresh)
         known, encode = self._known.get, self.encode
         return [known(value) or encode(value) for value in values]
 
     def encode_new(self, values: Sequence[Any]) -> list[bytes]:
-        if set(map(type, values)) == {str}:
+        if set(map(type, values)) == {str} and self._parts != "words":
             return self._categories(values, crossed=True)
         return list(map(self.encode, values))
 
@@ -74,13 +79,21 @@ class Feature:
         return self._category("false", crossed=True), self._category("true", crossed=True)
 
     def _text(self, value: str) -> bytes:
-        tokens = self._category(value, crossed=True)
+        split = self._parts == "words"
+        tokens = self._members(lists.words(value)) if split else self._category(value, crossed=True)
         return self._remember(value, tokens) if len(value) <= LONGEST_REMEMBERED else tokens
 
-    def _members(self, values: Sequence[str | int]) -> bytes:
-        if len(values) == 1:
-            return self._category(str(values[0]), crossed=True)
-        members = sorted(set(map(str, values)))
+    def _list(self, values: Sequence[Any]) -> bytes:
+        if (vector := lists.vector(values, self._parts == "axes")) is not None:
+            return lists.axes(self._stem, self._field, vector / (np.linalg.norm(vector) or 1))
+        if self._parts == "words":
+            values = lists.words(" ".join(map(str, values)))
+        return self._members(values)
+
+    def _members(self, values: Sequence[Any]) -> bytes:
+        if len(values) == 1 and type(values[0]) is str:
+            return self._category(values[0], crossed=True)
+        members = lists.members(values)
         # A long list must not outweigh the other features.
         weight = 1 / math.sqrt(len(members) / 4) if len(members) > 4 else 1.0
         return b"".join(self._categories(members, True, weight))

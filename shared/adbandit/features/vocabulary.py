@@ -15,6 +15,7 @@ import numpy as np
 from adbandit.arrays import Floats, Ints
 from adbandit.checkpoint import State
 from adbandit.config.text import fold
+from adbandit.features import lists
 from adbandit.features.encoder import SideState, folded
 from adbandit.features.numbers import NumberState, Scale
 from adbandit.features.tokens import FIRST_NAMED_FIELD, MOST_FIELDS, MOST_NAMES
@@ -65,6 +66,9 @@ class Vocabulary:
         self.fields = fields
         self._categorical = frozenset(map(fold, categorical))
         self._uses = dict.fromkeys(fields.names, 1.0)
+        self._vectors = dict(fields.vectors)
+        self.odd_lengths: dict[str, float] = {}
+        """For each vector, about how many have lately come with another length than its usual."""
         self._outliers: dict[str, _Sample] = {}
         """The values that lie far outside their number's scale."""
         self._samples = {name: _Sample(-max(learnt, _EARLY_VALUES)) for name in fields.numbers}
@@ -73,15 +77,19 @@ class Vocabulary:
         """Each row has come as often as its weight says, in a sample of one in `each`."""
         kept, plain = 0.5 ** (each * float(weights.sum()) / _HALF_LIFE), (each * weights).tolist()
         uses = defaultdict(float, {name: count * kept for name, count in self._uses.items()})
-        numbers = []
+        numbers, odd = [], self.odd_lengths.items()
+        self.odd_lengths = {name: count * kept for name, count in odd if count * kept >= 0.5}
         for spelt, (values, owners) in _columns(rows).items():
             if kinds := set(map(type, values)) - {NoneType}:
                 uses[name := folded(spelt)] += sum(map(plain.__getitem__, owners))
                 if not kinds.isdisjoint((int, float)) and name not in self._categorical:
                     numbers.append((name, values, owners))
+                if list in kinds:
+                    self._note_lists(name, values, [plain[row] for row in owners])
         self._uses = uses
         self._uses = {name: uses[name] for name in self._most_used(2 * MOST_NAMES)}
         self._samples = {name: one for name, one in self._samples.items() if name in self._uses}
+        self._vectors = {name: size for name, size in self._vectors.items() if name in self._uses}
         for name, values, owners in numbers:
             if name in self._uses:
                 places = [i for i, value in enumerate(values) if type(value) in (int, float)]
@@ -95,10 +103,12 @@ class Vocabulary:
         fitted = {n: self._samples[n].scale(known.get(n)) for n in names if n in self._samples}
         scales = {name: scale for name, scale in fitted.items() if scale}
         self._outliers = {n: v for n, v in self._outliers.items() if scales.get(n) == known.get(n)}
-        if scales == known and old.names.keys() == set(names):
+        vectors = {name: self._vectors[name] for name in names if name in self._vectors}
+        if scales == known and old.names.keys() == set(names) and vectors == old.vectors:
             return None
         first = FIRST_NAMED_FIELD + len(names)
         self.fields = new = SideState(
+            vectors=vectors,
             fields=first + 3 * len(scales),
             names={name: FIRST_NAMED_FIELD + i for i, name in enumerate(names)},
             numbers={
@@ -118,14 +128,27 @@ class Vocabulary:
 
     def state(self) -> State:
         parts = {"samples": _state(self._samples), "far": _state(self._outliers)}
-        return {"uses": list(self._uses.items()), **parts}
+        return {"uses": list(self._uses.items()), "vectors": list(self._vectors.items()), **parts}
 
     def restore(self, state: State) -> None:
         self._uses = dict(state["uses"])
+        self._vectors = dict(state.get("vectors", ()))
         self._samples, self._outliers = (
             {one["name"]: _Sample(**one["sample"]) for one in state[part].values()}
             for part in ("samples", "far")
         )
+
+    def _note_lists(self, name: str, values: Sequence[Value], weights: Sequence[float]) -> None:
+        lengths: defaultdict[int, float] = defaultdict(float)
+        known = name in self._vectors
+        for value, weight in zip(values, weights, strict=True):
+            if isinstance(value, list) and lists.vector(value, known) is not None:
+                lengths[len(value)] += weight
+        if lengths:
+            commonest = max(lengths, key=lengths.__getitem__)
+            usual, self._vectors[name] = self._vectors.get(name, commonest), commonest
+            if odd := sum(count for length, count in lengths.items() if length != usual):
+                self.odd_lengths[name] = self.odd_lengths.get(name, 0) + odd
 
     def _add(self, name: str, values: Floats, weights: Floats, each: float) -> None:
         sample = self._samples.setdefault(name, _Sample())

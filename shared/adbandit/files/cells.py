@@ -5,6 +5,7 @@ DuckDB examines each distinct cell of a block once, for all its columns in one q
 
 import ast
 import json
+import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -66,6 +67,8 @@ _PATTERNS = {
 }
 _SHAPE = re.compile("(?ia)" + "|".join(f"(?P<{s.name}>{one})" for s, one in _PATTERNS.items()))
 _LONGEST_NUMBER = 100
+_NOT_FINITE = "[NaN]"
+_NO_LISTS = {None: Shape.TEXT, _NOT_FINITE: Shape.INFINITE}
 _ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+"""
 _NUMPY_LIST = re.compile(rf"\[\s*(?:{_ITEM})(?:\s+(?:{_ITEM}))+\s*\]")
 
@@ -180,7 +183,7 @@ def examine(database: Database, columns: Sequence[pa.Array], typed: bool) -> lis
     if (listed := shapes == Shape.LIST).any():
         spelt = texts.filter(listed).to_pylist()
         lists = list(map(_as_list, spelt))
-        shapes[listed] = [Shape.LIST if one else Shape.TEXT for one in lists]
+        shapes[listed] = [_NO_LISTS.get(one, Shape.LIST) for one in lists]
         tidied = [one or text for one, text in zip(lists, spelt, strict=True)]
         texts = pc.replace_with_mask(texts, listed, pa.array(tidied))
     ends = np.cumsum([len(one.dictionary) for one in coded]).tolist()
@@ -210,12 +213,18 @@ def members(database: Database, columns: Sequence[tuple[str, Cells, Reading]]) -
 
 
 def _as_list(text: str) -> str | None:
-    """From a list as JSON, Python or NumPy writes it, to one of strings in JSON."""
+    """From a list as JSON, Python or NumPy writes it, to one of strings or of numbers in JSON."""
     if _NUMPY_LIST.fullmatch(text):  # it has no commas, and Python would run the strings together
         text = f"[{','.join(re.findall(_ITEM, text))}]"
+    if "'" not in text and '"' not in text:
+        text = re.sub(r"\b(nan|inf)\b", "NaN", text)
     for parse in (json.loads, ast.literal_eval):
         with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             if isinstance(items := parse(text), list):
+                if items and all(type(v) in (int, float) and abs(v) < 2**63 for v in items):
+                    return json.dumps(items)
+                if any(isinstance(v, float) and not math.isfinite(v) for v in items):
+                    return _NOT_FINITE
                 found = [
                     str(v).lower() if isinstance(v, bool) else str(v)
                     for v in items

@@ -20,6 +20,7 @@ _TIME = pa.timestamp("us", tz="UTC")
 # Features have no fixed schema, so they stay JSON text.
 _CANDIDATE = [("id", pa.string()), ("bid", pa.float64()), ("features", pa.string())]
 _TERMS = [("bid_per", pa.string()), ("boost", pa.float64()), ("group", pa.string())]
+_TERMS += [("ahead", pa.float64())]
 _AD = [
     *_CANDIDATE,
     ("position", pa.int32()),

@@ -82,10 +82,15 @@ class Roles:
 
     def told(self, table: Table) -> list[Role]:
         told = {column: ("ignored", why) for column, why in self.ignored.items()}
-        told |= {column: ("context", column.kind) for column in self.context}
-        told |= {column: ("ad feature", column.kind) for column in self.ad}
+        told |= {column: ("context", _kind(column)) for column in self.context}
+        told |= {column: ("ad feature", _kind(column)) for column in self.ad}
         told |= {column: (role, "") for role, column in reversed(self.special.items())}
         return [Role(column.name, *told[column]) for column in table.columns.values()]
+
+
+def _kind(column: Profile) -> str:
+    fractions = (re.fullmatch(r'\[[^"]*\.\d*[1-9][^"]*', cell) for cell in column.values)
+    return "vector" if column.kind == "set" and any(fractions) else column.kind
 
 
 def assign_roles(table: Table, options: FileOptions) -> Roles:

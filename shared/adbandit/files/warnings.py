@@ -19,6 +19,9 @@ def warnings_of(column: Profile) -> Iterator[str]:
             f"{seen.place}: {seen.cell!r} is no number, unlike the rest of the column; "
             f"such cells ({column.count(*_WORDS):,}) are categories, as strings are in a request"
         )
+    if column.kind == "set" and (seen := column.seen(Shape.INFINITE)):
+        count = column.count(Shape.INFINITE)
+        yield f"{seen.place}: vectors with NaN or infinity ({count:,}) are read as missing"
     if column.kind == "number" and (seen := column.seen(Shape.INFINITE)):
         count = column.count(Shape.INFINITE)
         yield f"{seen.place}: infinite numbers ({count:,}) are read as missing"

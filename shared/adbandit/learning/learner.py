@@ -14,6 +14,7 @@ from adbandit.checkpoint import State
 from adbandit.config import ArmSettings, Settings
 from adbandit.errors import ConfigError, FormatError
 from adbandit.features import Encoder, EncoderState
+from adbandit.features.pairing import find_pairs
 from adbandit.features.tokens import MOST_FIELDS
 from adbandit.features.vocabulary import Vocabulary
 from adbandit.learning.model import Model, make_conversion_model, make_model
@@ -94,6 +95,12 @@ class Learner:
         self._observe(self._contexts, sample.context, sample.shown)
         self._observe(self._ads, sample.ad, sample.shown)
         self._update_fields()
+        self._update_pairs(sample, np.arange(0, len(sample), len(sample) // _YOUNG + 1))
+
+    def odd_vectors(self) -> dict[str, int]:
+        """By name, about how many have lately had an unusual length."""
+        sides = self._contexts.odd_lengths | self._ads.odd_lengths
+        return {name: math.ceil(count) for name, count in sides.items()}
 
     def warm_start(
         self,
@@ -203,9 +210,10 @@ class Learner:
         return [self._model, *([self._conversions] if self._conversions else [])]
 
     def _begin_with(self, state: EncoderState) -> None:
-        """A name that was categorical stays so; the settings add to them."""
+        """A name that was categorical, or text, stays so; the settings add to them."""
         codes = sorted({*state.categorical, *self._settings.features.categorical})
-        self._encode_by(state.model_copy(update={"categorical": codes}))
+        text = sorted({*state.text, *self._settings.features.text})
+        self._encode_by(state.model_copy(update={"categorical": codes, "text": text}))
         self._contexts, self._ads = (
             Vocabulary(side, codes, self.trained.impressions) for side in (state.context, state.ad)
         )
@@ -229,6 +237,17 @@ class Learner:
         for side, texts in ((self._contexts, requests.values()), (self._ads, rows.ad[sample])):
             self._observe(side, texts, np.ones(len(texts)), len(rows) / len(sample))
         self._update_fields()
+        self._update_pairs(rows, sample[: 4 * _OBSERVED])
+
+    def _update_pairs(self, rows: Outcomes, sample: Ints) -> None:
+        read, state = [], self._encoder.state
+        for i in sample.tolist() if state.ad.names or any(rows.ad_id[sample]) else ():
+            with suppress(ValidationError):
+                read.append(
+                    (read_features(rows.context[i]), rows.ad_id[i], read_features(rows.ad[i]))
+                )
+        if read and (pairs := find_pairs(state, *zip(*read, strict=True))) != state.pairs:
+            self._encode_by(state.model_copy(update={"pairs": pairs}))
 
     @staticmethod
     def _observe(side: Vocabulary, texts: Iterable[bytes], counts: Floats, each: float = 1) -> None:

@@ -10,6 +10,7 @@ from adbandit.checkpoint import State
 from adbandit.features import Encoder, Tokens
 from adbandit.features.encoder import CONSTANT_TOKEN, ad_row, position_token
 from adbandit.features.logged import LoggedSide
+from adbandit.features.pairs import Pairs, string_token
 from adbandit.features.tokens import MOST_FIELDS, OTHER, TOKEN, single_buckets
 from adbandit.features.vocabulary import GONE
 from adbandit.outcomes import Outcomes
@@ -90,6 +91,8 @@ class Rows:
 class RowEncoder:
     def __init__(self, encoder: Encoder) -> None:
         self._contexts, self._ads = LoggedSide(encoder.contexts), LoggedSide(encoder.ads)
+        self._pairs = pairs = Pairs(encoder.state) if encoder.state.pairs else None
+        self._compared = [LoggedSide(pairs.contexts), LoggedSide(pairs.ads)] if pairs else []
 
     def encode(self, rows: Outcomes, exposures: Floats, offset: float = 0.0) -> tuple[Rows, Array]:
         """Also which rows' features cannot be read."""
@@ -100,9 +103,24 @@ class RowEncoder:
             [placed[p] for p in positions], rows.context.tolist()
         )
         ads, bad_ads = self._ads.encode_all([named[ad_id] for ad_id in ids], rows.ad.tolist())
+        if self._pairs:
+            contexts = contexts.extended(*self._pair_tokens(self._pairs, rows))
         counts = np.array([exposures, rows.clicks, np.full(len(rows), offset)], np.float32)
         keys = rows.key.astype(np.int64)
         return Rows(contexts, ads, counts[0], counts[1], counts[2], keys), bad | bad_ads
+
+    def _pair_tokens(self, pairs: Pairs, rows: Outcomes) -> tuple[Ints, Array]:
+        ids = rows.ad_id.tolist()
+        named = {ad_id: string_token(ad_id or "") for ad_id in set(ids)}
+        contexts, _ = self._compared[0].encode_all(
+            [CONSTANT_TOKEN] * len(ids), rows.context.tolist()
+        )
+        ads, _ = self._compared[1].encode_all([named[ad_id] for ad_id in ids], rows.ad.tolist())
+        values = pairs.values(contexts, ads)
+        owners, places = values.nonzero()
+        tokens = pairs.tokens.take(places)
+        tokens["value"] = values[owners, places]
+        return owners, tokens
 
 
 def _moved(tokens: Tokens, moves: Ints) -> Tokens:

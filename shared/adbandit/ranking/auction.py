@@ -17,6 +17,7 @@ from adbandit.rivals import best_rivals, group_numbers
 
 Bidder: TypeAlias = RawCandidate | LoggedCandidate
 _CERTAIN = 40.0  # a logit
+_IN_TIME = 0.25  # what a conversion teaches comes days late, and is worth so much of a click's
 
 
 class Auction:
@@ -29,8 +30,10 @@ class Auction:
         conversions: Callable[[list[int]], Scores],
         reserve: float = 0.0,
         max_per_group: int | None = None,
+        ahead: Floats | None = None,
     ) -> None:
-        """`conversions` scores the candidates at the given places."""
+        """`conversions` scores the candidates at some places. `ahead` has their future auctions."""
+        self._ahead, clicks = ahead, clicks if ahead is None else clicks.worth_knowing(ahead)
         self.bids: Floats = np.array([one.bid for one in candidates])
         self.clicks = self.rates = clicks
         """`rates` are of what the bid buys."""
@@ -91,6 +94,8 @@ class Auction:
             rates.ctr[shown], rates.logit[shown], rates.deviations[shown] = 1, _CERTAIN, 0
         if sold:
             given, rows = conversions(sold), np.array(sold)
+            if self._ahead is not None:
+                given = given.worth_knowing(_IN_TIME * self._ahead[rows] * rates.ctr[rows])
             ctr, self._cvr = rates.ctr[rows], dict(zip(sold, given.ctr.tolist(), strict=True))
             rates.ctr[rows] = rate = ctr * given.ctr
             rates.logit[rows] = np.log(rate / (1 - rate))

@@ -12,6 +12,7 @@ from adbandit.ranking.groups import GroupLimit
 from adbandit.ranking.scorer import Scores
 
 _SIDES: tuple[Literal["right"], Literal["left"]] = ("right", "left")
+_ORDERING_SHARE = 0.25  # of a bonus; a higher slot does teach a little faster
 
 
 class Slate(NamedTuple):
@@ -39,8 +40,8 @@ class Policy:
         """
         return ctr[None]
 
-    def live_views(self, scores: Scores) -> Floats:
-        """As `views`, in the light of what it has `shown`."""
+    def live_views(self, scores: Scores, weights: Floats, k: int) -> Floats:
+        """As `views`, for a slate of `k`, and in the light of what it has `shown`."""
         return self.views(scores.ctr, scores.heads)
 
     def shown(self, scores: Scores, ads: Ints) -> None:
@@ -111,9 +112,12 @@ class Ucb(Policy):
     def views(self, ctr: Floats, heads: Floats) -> Floats:
         return sigmoid(self.upper_bound(heads))[None]
 
-    def live_views(self, scores: Scores) -> Floats:
-        bonuses = self.upper_bound(scores.deviations)
-        return sigmoid(scores.logit + bonuses * self._budget.shares(scores))[None]
+    def live_views(self, scores: Scores, weights: Floats, k: int) -> Floats:
+        bonuses = self.upper_bound(scores.deviations) * self._budget.shares(scores)
+        bounds = sigmoid(scores.logit + bonuses)
+        if k > 1 and self._arm.looks_ahead:
+            return _lowest_first(bounds, scores.ctr, weights, k)[None]
+        return bounds[None]
 
     def shown(self, scores: Scores, ads: Ints) -> None:
         self._budget.spend(scores, ads)
@@ -147,6 +151,20 @@ _BY_NAME |= {"random": Uniform, "passthrough": Passthrough}
 
 def make_policy(arm: ArmSettings) -> Policy:
     return _BY_NAME[arm.policy](arm)
+
+
+def _lowest_first(bounds: Floats, rates: Floats, weights: Floats, k: int) -> Floats:
+    """Scores that choose the same slate as `bounds`, and order it mostly by the `rates`.
+
+    An ad that is being tried then displaces the last of the slate, and not the first.
+    """
+    worths = bounds * weights
+    best_loser = np.partition(worths, -k - 1)[-k - 1] if k < len(worths) else 0.0
+    scores = np.minimum(rates + _ORDERING_SHARE * (bounds - rates), bounds)
+    if best_loser:
+        entry = (best_loser + 1e-3 * (worths - best_loser)) / weights.clip(min=1e-300)
+        scores = np.maximum(scores, np.minimum(entry, bounds))
+    return scores
 
 
 def _chances(values: Floats, ads: Ints, positions: Ints) -> Floats:

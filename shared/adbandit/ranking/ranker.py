@@ -14,8 +14,9 @@ from adbandit.events import DecisionEvent, LoggedCandidate, Message, ServedAd
 from adbandit.feedback import parse_feedback
 from adbandit.ranking.ad_cache import ad_keys
 from adbandit.ranking.auction import Auction
+from adbandit.ranking.horizon import Horizon
 from adbandit.ranking.policies import Policy, make_policy
-from adbandit.ranking.scorer import Ads, Scorer, conversion_scorer
+from adbandit.ranking.scorer import Ads, Scorer, Scores, conversion_scorer
 from adbandit.ranking.split import Split
 from adbandit.request import RawCandidate, Request
 from adbandit.schema import ArmStatus, RankResponse
@@ -45,6 +46,7 @@ class Ranker:
         self._rng = np.random.default_rng(seed)
         self._split = Split(settings)
         self._serving: dict[str, _Serving] = {}
+        self._horizons = {name: Horizon() for name, arm in settings.arms.items() if arm.looks_ahead}
         self.least_random_share = 0.0
         """For calls that are logged."""
         for arm in settings.arms:
@@ -56,6 +58,8 @@ class Ranker:
         snapshot = snapshot or Snapshot.untrained(settings.model)
         scorer = Scorer(snapshot, settings, before.scorer if before else None)
         conversions = conversion_scorer(snapshot, settings, scorer)
+        if before and before.scorer.version and (horizon := self._horizons.get(arm)):
+            horizon.compare(scorer.trained.impressions - before.scorer.trained.impressions)
         self._serving[arm] = _Serving(scorer, conversions, make_policy(settings))
 
     def status(self) -> dict[str, ArmStatus]:
@@ -114,20 +118,24 @@ class Ranker:
         # Ineligible ads are scored too, since scoring is what checks their features.
         ads = Ads(request.ids, ad_keys(request.ids, candidates), request.features, request.groups)
         reserve = settings.reserve_price if raw.reserve_price is None else raw.reserve_price
-        auction = Auction(
-            candidates,
-            serving.scorer.score(request.context, ads, policy.samples),
-            lambda rows: serving.conversions.score(request.context, ads.take(rows), policy.samples),
-            reserve,
-            raw.max_per_group,
-        )
+        clicks = serving.scorer.score(request.context, ads, policy.samples)
+        horizon = self._horizons.get(decision.arm)
+        ahead = horizon.ahead(clicks.id_keys, not raw.shadow) if horizon else None
+
+        def conversions(rows: list[int]) -> Scores:
+            return serving.conversions.score(request.context, ads.take(rows), policy.samples)
+
+        auction = Auction(candidates, clicks, conversions, reserve, raw.max_per_group, ahead)
         if not auction.eligible:
             return
-        views, k = policy.live_views(auction.rates), min(raw.k, len(auction.bids))
+        k = min(raw.k, len(auction.bids))
+        views = policy.live_views(auction.rates, auction.weights, k)
         share = max(settings.random_share, 0 if raw.shadow else self.least_random_share)
         slate = policy.choose(views, auction.weights, k, self._rng, share, auction.limit)
         if not raw.shadow and not slate.randomized:
             policy.shown(auction.rates, slate.ads)
+            if horizon:
+                horizon.shown(len(slate.ads))
         prices = auction.bids[slate.ads].tolist()
         if settings.auction == "second":
             prices = auction.second_prices(slate.ads, reserve)
@@ -149,11 +157,14 @@ class Ranker:
             )
             decision.ads.append(served)
         if slate.randomized or self._rng.random() < settings.candidate_sample:
-            decision.candidates = [_logged(candidates[i]) for i in auction.eligible]
+            decision.candidates = [
+                _logged(candidates[i], None if ahead is None else round(ahead.item(i), 1))
+                for i in auction.eligible
+            ]
             decision.max_per_group = raw.max_per_group and min(raw.max_per_group, len(candidates))
 
 
-def _logged(one: RawCandidate) -> LoggedCandidate:
+def _logged(one: RawCandidate, ahead: float | None) -> LoggedCandidate:
     return LoggedCandidate(
         str(one.id),
         one.bid,
@@ -161,4 +172,5 @@ def _logged(one: RawCandidate) -> LoggedCandidate:
         None if one.bid_per == "click" else one.bid_per,
         None if one.boost == 1 else one.boost,
         None if one.group is None else str(one.group),
+        ahead,
     )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from operator import mul
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from adbandit.arrays import Array, Floats, Ints, sigmoid
 from adbandit.config import ArmSettings
 from adbandit.errors import FormatError
 from adbandit.features import Encoder
-from adbandit.features.encoder import ad_row
-from adbandit.features.tokens import TOKEN
+from adbandit.features.encoder import CONSTANT_TOKEN, ad_row
+from adbandit.features.pairs import Pairs, string_token
+from adbandit.features.tokens import TOKEN, Tokens
 from adbandit.ranking.ad_cache import AdCache, AdParts, TokenCache
 from adbandit.ranking.deep import DeepScorer
 from adbandit.ranking.noise import WideNoise
@@ -22,6 +23,7 @@ from adbandit.schema import Features
 from adbandit.snapshot import START_LOGIT, Snapshot
 
 _CHUNK = 256  # keeps the work in the processor's cache, and lets other requests in between
+_CONTESTED = 0.06  # the c of equation 19
 _NO_HEADS = np.zeros((_CHUNK, 0), np.float32)
 _HERMITE = np.polynomial.hermite_e.hermegauss(7)  # quadrature for a standard normal
 _NODES: list[float] = _HERMITE[0].tolist()
@@ -63,6 +65,12 @@ class Scores(NamedTuple):
     def take(self, rows: Ints) -> "Scores":
         return Scores._make(column[rows] for column in self)
 
+    def worth_knowing(self, trials: Floats) -> "Scores":
+        """With heads that stray as far as so many future trials of each ad can repay (19)."""
+        gain = trials * (self.ctr * (1 - self.ctr) * self.own_variance)
+        reach = np.sqrt(np.log1p((_CONTESTED * gain) ** 2, dtype=np.float32) / 2)
+        return self._replace(deviations=self.deviations * reach[:, None])
+
     def uncertainty(self, row: int) -> float:
         """The posterior standard deviation of the click rate. NumPy is slower on so few numbers."""
         logit, deviation = self.logit.item(row), math.sqrt(self.variance.item(row))
@@ -86,13 +94,19 @@ class Scorer:
         rng = np.random.default_rng(snapshot.version)
         self._cache = AdCache()
         self._encoder, self._tokens = Encoder(snapshot.encoder), TokenCache()
+        self._compared = TokenCache()
         if before and before._encoder.state == snapshot.encoder:
             self._encoder, self._tokens = before._encoder, before._tokens
+            self._compared = before._compared
         # `hybrid-bayes` switches its network off for as long as that predicts nothing.
         deep = snapshot.deep if snapshot.deep and not snapshot.deep.is_silent() else None
         try:
             self._wide = WideScorer(snapshot.wide)
-            self._noise = WideNoise(snapshot.wide, arm, rng)
+            self._pairs = Pairs(snapshot.encoder) if snapshot.encoder.pairs else None
+            self._pair_weights = (
+                self._wide.context_terms(self._pairs.tokens) if self._pairs else None
+            )
+            self._noise = WideNoise(arm, rng)
             self._deep = DeepScorer(deep, arm.heads, arm.strength, rng) if deep else None
             self.score({}, Ads([""], [None], lambda _: [{}]), heads=True)
         except (ValueError, IndexError) as error:
@@ -103,9 +117,16 @@ class Scorer:
         items = np.frombuffer(self._encoder.context(context, position), TOKEN)
         shared = self._wide.context_singles(items) + START_LOGIT
         first = self._deep.context_part(items) if self._deep else None
+        compared = CONSTANT_TOKEN + self._pairs.contexts.encode(context) if self._pairs else b""
         evenly = (range(start, start + _CHUNK) for start in range(0, len(ads.ids), _CHUNK))
         chunks = [
-            self._score_chunk(items, shared, first, self._parts(ads, group), heads)
+            self._score_chunk(
+                items,
+                shared + self._pair_terms(compared, ads, group),
+                first,
+                self._parts(ads, group),
+                heads,
+            )
             for group in (ads.groups(_CHUNK) if ads.groups else evenly)
         ]
         if len(chunks) == 1:
@@ -113,7 +134,7 @@ class Scorer:
         return Scores(*[np.concatenate(columns) for columns in zip(*chunks, strict=True)])
 
     def _score_chunk(
-        self, context: Array, shared: complex, first: Floats | None, ads: AdParts, heads: bool
+        self, context: Array, shared: Any, first: Floats | None, ads: AdParts, heads: bool
     ) -> Scores:
         logit, variance = ads.singles.real + shared.real, ads.singles.imag + shared.imag
         cross_variance: Floats | float = 0.0
@@ -135,6 +156,21 @@ class Scorer:
         # models are calibrated at their mode.
         ctr = sigmoid(logit) if self._wide.bayesian else mean_rate(logit, variance)
         return Scores(ctr, logit, variance, ads.singles.imag, ads.id_keys, deviations)
+
+    def _pair_terms(self, context: bytes, ads: Ads, group: range) -> Any:
+        """For each ad, mean + variance x 1j."""
+        pairs, weights = self._pairs, self._pair_weights
+        if pairs is None or weights is None:
+            return 0
+
+        def encode(unknown: list[int]) -> list[bytes]:
+            rows = [group[i] for i in unknown]
+            described = zip(rows, ads.features(rows), strict=True)
+            return [string_token(ads.ids[i]) + pairs.ads.encode(ad) for i, ad in described]
+
+        tokens = self._compared.get(ads.keys[group.start : group.stop], encode)
+        values = pairs.values(Tokens.from_rows([context]), tokens)
+        return (values @ weights.real + values**2 @ weights.imag * 1j).astype(np.complex64)
 
     def _parts(self, ads: Ads, group: range) -> AdParts:
         keys = ads.keys[group.start : group.stop]

@@ -25,7 +25,10 @@ class WideScorer:
         self._table[weights.buckets] = weights.means + 1j * weights.variances
 
     def context_singles(self, items: Array) -> complex:
-        return complex(self._singles(items, self._scales[0]).sum())
+        return complex(self.context_terms(items).sum())
+
+    def context_terms(self, items: Array) -> Array:
+        return self._singles(items, self._scales[0])
 
     def ad_singles(self, ads: Tokens) -> Array:
         return ads.sum_rows(self._singles(ads.items, self._scales[:, 0]))

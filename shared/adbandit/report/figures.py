@@ -96,3 +96,5 @@ class Figures(BaseModel):
     retracted: int = 0
     unmatched: dict[str, int] = {}
     """Of all arms, since the trainer began: impressions, and `conversion` and `retract` events."""
+    odd_vectors: dict[str, int] = {}
+    """By name, about how many have lately come with an unusual length."""

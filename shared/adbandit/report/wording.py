@@ -106,6 +106,13 @@ def skew(source: str, ahead: float) -> str:
     )
 
 
+def odd_vector(name: str, count: int) -> str:
+    return (
+        f"The vector {name!r} has changed its length, in about {count:,} recent impressions. Each "
+        "length is learnt apart, and has a dot product only with vectors of that length."
+    )
+
+
 def too_old(count: int, trainer: TrainerSettings) -> str:
     return (
         f"{count:,} retractions came for impressions that are too old, or unknown. {reach(trainer)}"

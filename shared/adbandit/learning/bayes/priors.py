@@ -16,7 +16,7 @@ NO_GROUP = OTHER * MOST_FIELDS + OTHER
 """For weights adopted from a snapshot, until a row claims them. No real cross has it."""
 
 _DAMPING = 0.7  # groups that overlap would overshoot together
-_LEAST_ID_VARIANCE = 0.35
+_ID_VARIANCE, _FREEDOM = 0.35, 4  # as expected before any data; of their t distribution
 _TOTALS = np.array([0.5, 0.3, 0.15, 0.3])  # T of contexts, ads, ids x contexts, ads x contexts
 _PULLS = np.array([1.0, 0.25])  # P of ids, and of the rest
 
@@ -26,6 +26,14 @@ def renumbered(groups: Ints, contexts: Ints, ads: Ints) -> Ints:
     ad, context = ads[groups // MOST_FIELDS], contexts[groups % MOST_FIELDS]
     moved = np.where((ad == GONE) | (context == GONE), GONE, ad * MOST_FIELDS + context)
     return moved.astype(np.int32)
+
+
+def tail_precisions(weights: Weights) -> Floats:
+    """Ids have Student's t as their prior: one that is clearly far out is pulled back less."""
+    squares = weights.means**2 + 1 / (1 + weights.precisions)
+    return np.where(
+        weights.groups == ID_GROUP, (_FREEDOM + 1) / (_FREEDOM + squares), np.float32(1)
+    )
 
 
 class Priors:
@@ -51,7 +59,7 @@ class Priors:
         alone, groups = weights.precisions / (1 + weights.precisions), weights.groups.astype(int)
         excess, evidence = (
             np.bincount(groups, terms, self._groups.max() + 1)[self._groups]
-            for terms in (weights.means**2 - learnt, alone**2)
+            for terms in (weights.means**2 * tail_precisions(weights) - learnt, alone**2)
         )
         expected = self._expected(rows)
         logs = 2 * np.log(self.scales[self._groups], dtype=np.float64)
@@ -59,10 +67,8 @@ class Priors:
         pull = np.where(self._groups == ID_GROUP, *_PULLS)
         step = (excess / 2 - pull * (logs - np.log(expected))) / (evidence / 2 + pull)
         fitted = np.exp(logs + np.clip(step * _DAMPING, -1, 1))
-        # New ads must stay worth a try, however alike the known ones are.
-        least = np.where(self._groups == ID_GROUP, _LEAST_ID_VARIANCE * self._variance, 1e-6)
         fixed = np.isin(self._groups, (BIAS_GROUP, POSITION))
-        variances = np.where(fixed, expected, np.clip(fitted, least, 9.0))
+        variances = np.where(fixed, expected, np.clip(fitted, 1e-6, 9.0))
         self._next = np.sqrt(variances).astype(np.float32)
 
     def advance(self, groups: Ints) -> Floats:
@@ -99,7 +105,7 @@ class Priors:
         kinds = ad == 0, context == 0, (ad == ID) & (context > 0), (ad > ID) & (context > 0)
         for kind, total in zip(kinds, _TOTALS, strict=True):
             variances[kind] = total / max(present[kind].sum(), 3)
-        variances[self._groups == ID_GROUP] = _LEAST_ID_VARIANCE
+        variances[self._groups == ID_GROUP] = _ID_VARIANCE
         variances *= self._variance
         variances[self._groups == POSITION] = 1.0
         variances[self._groups == BIAS_GROUP] = 4.0

@@ -17,7 +17,14 @@ from adbandit.learning.bayes.drift import Drifted, follow
 from adbandit.learning.bayes.filter import filter_rows
 from adbandit.learning.bayes.forgetting import forgetting_rate
 from adbandit.learning.bayes.memory import Memory
-from adbandit.learning.bayes.priors import BIAS_GROUP, ID_GROUP, NO_GROUP, Priors, renumbered
+from adbandit.learning.bayes.priors import (
+    BIAS_GROUP,
+    ID_GROUP,
+    NO_GROUP,
+    Priors,
+    renumbered,
+    tail_precisions,
+)
 from adbandit.learning.bayes.solver import Likelihood, find_mode, learnt_shares
 from adbandit.learning.bayes.unlearning import Unlearning
 from adbandit.learning.bayes.weights import Table, Weights
@@ -98,10 +105,11 @@ class Regression:
             part.fade(kept)
         everything.means, everything.precisions[:] = everything.centres(), everything.old_precisions
 
-        old = 1 + weights.old_precisions
-        weights.means, logits = find_mode(data, old, weights.centres(), weights.means)
+        own = tail_precisions(weights) if self._adaptive else np.ones_like(weights.means)
+        old = own + weights.old_precisions
+        weights.means, logits = find_mode(data, old, weights.centres(own), weights.means)
         residuals, curvature = data.derivatives(logits)
-        weights.precisions = weights.old_precisions + data.precisions(curvature)
+        weights.precisions = (old - 1 + data.precisions(curvature)).clip(min=0)
         if self._adaptive:
             everything.put(used, weights)
             learnt = _learnt_alone(everything)

@@ -37,9 +37,9 @@ class Weights:
         for name, values in vars(self).items():
             values[places] = getattr(part, name)
 
-    def centres(self) -> Floats:
+    def centres(self, prior: Floats | float = 1.0) -> Floats:
         """The weights as the rows that have left the memory would have them now."""
-        centres: Floats = self.old_shifts / (1 + self.old_precisions) - self.anchors
+        centres: Floats = self.old_shifts / (prior + self.old_precisions) - self.anchors
         return centres
 
     def fade(self, kept: Floats | float) -> None:

@@ -13,16 +13,20 @@ from adbandit.simulation.world import WorldSpec
 from adbandit.simulation.worlds.fitted import FittedSpec
 from adbandit.simulation.worlds.logged import LoggedSpec
 from adbandit.simulation.worlds.marketplace import MarketplaceSpec
+from adbandit.simulation.worlds.movielens import MovieLensSpec
 from adbandit.simulation.worlds.pool import PoolSpec
 from adbandit.simulation.worlds.ratings import RatingsSpec
 from adbandit.simulation.worlds.synthetic import SyntheticSpec
 from adbandit.simulation.worlds.traits import Side
+from adbandit.simulation.worlds.upworthy import UpworthySpec
 
 _BUILT_IN = Path(__file__).parent / "builtin"
 KINDS: dict[str, type[WorldSpec]] = {
     "synthetic": SyntheticSpec,
     "marketplace": MarketplaceSpec,
     "fitted": FittedSpec,
+    "movielens": MovieLensSpec,
+    "upworthy": UpworthySpec,
     "pool": PoolSpec,
     "ratings": RatingsSpec,
     "logged": LoggedSpec,
@@ -52,7 +56,8 @@ def load_world(name: str | Path, /, **overrides: object) -> WorldSpec:
     if "data" in fields and "data" not in values:
         raise ConfigError(f"world {name} needs --data. {fields['data'].description}")
     if "data" in values and "data" not in fields:
-        raise ConfigError(f"world {name} reads no data; fitted, pool, ratings and logged do")
+        others = ", ".join(key for key, one in KINDS.items() if "data" in one.model_fields)
+        raise ConfigError(f"world {name} reads no data; these do: {others}")
     try:
         return kind.model_validate(values)
     except ValidationError as error:

@@ -1,0 +1,45 @@
+"""The default policy explores an ad as far as its future auctions can repay."""
+
+import numpy as np
+import pytest
+
+from adbandit.ranking.horizon import Horizon
+from tests.support.loop import Market, ads
+
+
+def offered(horizon, requests):
+    """Ad 1 is in every request, and ad 2 in one of a hundred."""
+    for number in range(requests):
+        horizon.ahead(np.array([1, 2] if number % 100 == 0 else [1]), note=True)
+        horizon.shown(1)
+    return horizon.ahead(np.array([1, 2]), note=False)
+
+
+def test_an_ad_has_as_many_auctions_ahead_as_behind_and_other_rankers_count_too():
+    horizon = Horizon()
+    assert offered(horizon, 10_000) == pytest.approx([10_000, 100], rel=0.05)
+    horizon.compare(learnt=40_000)
+    assert offered(horizon, 0) == pytest.approx([40_000, 400], rel=0.05)
+
+
+def bonuses(**settings):
+    """Of two ads that were never shown: one is always offered, and the other hardly ever."""
+    market = Market(model="blr", hash_bits=12, **settings)
+    for name in ("rare", "common"):
+        body = {"candidates": [{"id": "known"}, {"id": name, "bid": 1e-6}]}
+        market.play(1 if name == "rare" else 2000, lambda body=body: body, lambda *_: 0.1)
+    return [ad.score / ad.ctr for ad in map(market.look, ("rare", "common"))]
+
+
+def test_an_ad_with_few_auctions_ahead_gets_no_bonus_unless_the_plain_rule_is_asked_for():
+    rare, common = bonuses()
+    assert rare < 1.02 and common > 1.5
+    rare, common = bonuses(exploration=1)
+    assert rare == pytest.approx(common) and rare > 1.5
+
+
+def test_an_ad_that_is_tried_takes_the_last_slot():
+    market, rates = Market(model="blr", hash_bits=12), {"a": 0.22, "b": 0.18, "c": 0.16, "d": 0.1}
+    market.play(3000, lambda: ads(*rates) | {"k": 4}, lambda _, ad: rates[ad.id])
+    slate = market.bandit.rank(ads(*rates, "new") | {"k": 2}).ads
+    assert [ad.id for ad in slate] == ["a", "new"] and slate[0].score > slate[1].score
