@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import count
 
 
 def group_numbers(groups: Sequence[object]) -> list[int]:
     """From 0. An ad with no group is one of its own, and 7 is "7"."""
-    numbers: dict[object, int] = {}
-    names = (i if group is None else str(group) for i, group in enumerate(groups))
-    return [numbers.setdefault(name, len(numbers)) for name in names]
+    names = [i if group is None else str(group) for i, group in enumerate(groups)]
+    numbers = dict(zip(dict.fromkeys(names), count()))
+    return list(map(numbers.__getitem__, names))
 
 
 def best_rivals(
@@ -18,17 +19,18 @@ def best_rivals(
 
     Those are the ads not above it, of another group that the slots above it have not filled.
     """
-    placed, counts = set(slate), Counter(groups[ad] for ad in slate)
-    best = [0.0] * len(worths)
-    for ad, worth in enumerate(worths):
-        if worth > best[groups[ad]] and ad not in placed:
-            best[groups[ad]] = worth
-    room = (group for group in range(len(best)) if counts.get(group, 0) != most)
-    leaders = sorted(room, key=best.__getitem__)[-2:]
+    placed, filled, best = set(slate), [groups[ad] for ad in slate], dict[int, float]()
+    for ad in sorted(range(len(worths)), key=worths.__getitem__, reverse=True):
+        if len(best) == len(slate) + 2:  # at least two of these groups have room
+            break
+        if ad not in placed:
+            best.setdefault(groups[ad], worths[ad])
+    counts = Counter(filled)
+    leaders = [group for group in best if counts.get(group, 0) != most][:2]
     found = []
     for ad in reversed(slate):  # each step up frees one ad, and with it a place in its group
         own = groups[ad]
         found.append(max((best[group] for group in leaders if group != own), default=0.0))
-        best[own] = max(best[own], worths[ad])
+        best[own] = max(best.get(own, 0.0), worths[ad])
         leaders = sorted({*leaders, own}, key=best.__getitem__)[-2:]
     return found[::-1]

@@ -77,6 +77,8 @@ class Snapshot:
         fields = self.encoder.ad.fields, self.encoder.context.fields
         if any(wide.scales.shape != fields for wide in self._wides().values()):
             raise FormatError("the model's parts do not fit together: its fields differ")
+        if self.conversion and self.conversion.bits != self.wide.bits:
+            raise FormatError("the model's parts do not fit together: its tables differ")
         for name, tensor in self._tensors().items():
             if not np.isfinite(tensor).all():
                 raise FormatError(f"the model has a non-finite weight in {name}")

@@ -273,7 +273,7 @@ def test_parquet_types_become_request_values(tmp_path):
         }
     )
     first, second = examples(opened(tmp_path, parquet(table)))
-    assert first.context == {"share": 0.1, "cost": 1.5, "os": "ios", "tags": ["1", "2"]}
+    assert first.context == {"share": 0.1, "cost": 1.5, "os": "ios", "tags": [1, 2]}
     assert second.context.keys() <= {"until"}
 
 

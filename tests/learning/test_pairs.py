@@ -28,10 +28,11 @@ def mixed(count, seed=0):
     rng, rows = np.random.default_rng(seed), []
     for number in range(count):
         taste, look = rng.normal(size=(2, 4)).round(2).tolist()
-        context = {"Seen": [number - int(rng.integers(3))], "taste": taste, "q": "Red shoes"}
-        ad = {"look": look, "title": str(rng.choice(["red hat", "blue SHOES, red"])), "size": 7}
-        rate = 0.1 + 0.3 * (context["Seen"] == [number]) + 0.3 * (np.dot(taste, look) > 0)
-        rows.append(Example(context | {"size": 7}, str(number), ad, bool(rng.random() < rate)))
+        seen, asked = (number - rng.integers(3, size=2)).tolist()
+        context = {"Seen": [seen], "taste": taste, "q": f"Item{asked}", "size": 7, "lang": "de"}
+        ad = {"look": look, "title": f"New: ITEM{number}!", "size": 7, "lang": "de"}
+        rate = 0.05 + 0.3 * sum([seen == number, asked == number, np.dot(taste, look) > 0])
+        rows.append(Example(context, str(number), ad, bool(rng.random() < rate)))
     return rows
 
 
@@ -41,7 +42,11 @@ def test_the_ranker_and_the_learner_agree_on_every_kind(model):
     teach(learner := Learner("default", settings), mixed(2000))
     snapshot = Snapshot.from_bytes(learner.snapshot(1, 0.0).to_bytes())
     pairs = {(pair.context, pair.ad) for pair in snapshot.encoder.pairs}
-    assert pairs == {("seen", None), ("taste", "look"), ("q", "title")}  # and no quantity
+    assert pairs == {
+        ("seen", None),
+        ("taste", "look"),
+        ("q", "title"),
+    }  # and none that says nothing
     (ranker := Ranker(settings)).load("default", snapshot)
     rows = mixed(20, seed=1)
     rows[0].ad["look"], rows[1].ad["look"], rows[2].context["taste"] = [1, 0, 0, 2], [0.5], None

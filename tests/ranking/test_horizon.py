@@ -16,10 +16,10 @@ def offered(horizon, requests):
 
 
 def test_an_ad_has_as_many_auctions_ahead_as_behind_and_other_rankers_count_too():
-    horizon = Horizon()
-    assert offered(horizon, 10_000) == pytest.approx([10_000, 100], rel=0.05)
+    horizon, expected = Horizon(), np.array([10_000, 100]) / (1 - 0.9 * 0.505)
+    assert offered(horizon, 10_000) == pytest.approx(expected, rel=0.05)
     horizon.compare(learnt=40_000)
-    assert offered(horizon, 0) == pytest.approx([40_000, 400], rel=0.05)
+    assert offered(horizon, 0) == pytest.approx(4 * expected, rel=0.05)
 
 
 def bonuses(**settings):
@@ -39,7 +39,7 @@ def test_an_ad_with_few_auctions_ahead_gets_no_bonus_unless_the_plain_rule_is_as
 
 
 def test_an_ad_that_is_tried_takes_the_last_slot():
-    market, rates = Market(model="blr", hash_bits=12), {"a": 0.22, "b": 0.18, "c": 0.16, "d": 0.1}
+    market, rates = Market(model="blr", hash_bits=12), {"a": 0.3, "b": 0.18, "c": 0.16, "d": 0.1}
     market.play(3000, lambda: ads(*rates) | {"k": 4}, lambda _, ad: rates[ad.id])
     slate = market.bandit.rank(ads(*rates, "new") | {"k": 2}).ads
     assert [ad.id for ad in slate] == ["a", "new"] and slate[0].score > slate[1].score

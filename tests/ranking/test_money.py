@@ -29,10 +29,12 @@ CANDIDATES = st.lists(TERMS, min_size=1, max_size=8).map(
 
 
 @cache
-def ranker(policy="greedy", **top):
+def ranker(policy="greedy", exploration=None, **top):
     model = trained(arm_settings(model="blr", hash_bits=12), 1500).snapshot(1, 0.0)
     sales = replace(model.wide, means=-model.wide.means)
-    made = Ranker(arm_settings(top, model="blr", hash_bits=12, policy=policy), seed=0)
+    made = Ranker(
+        arm_settings(top, model="blr", hash_bits=12, policy=policy, exploration=exploration), seed=0
+    )
     made.load("default", replace(model, conversion=sales))
     return made
 
@@ -106,8 +108,10 @@ def test_a_first_price_is_the_bid():
 
 
 def test_exploration_covers_the_conversion_rate():
+    explorer = ranker("ucb", exploration=1)
+
     def bonus(unit):
-        (ad,) = slate([{"id": "new", "bid_per": unit}], ranker("ucb"))
+        (ad,) = slate([{"id": "new", "bid_per": unit}], explorer)
         return ad.score / ad.ctr / (ad.cvr or 1)
 
     assert bonus("conversion") > 1.05 * bonus("click") > 1.05

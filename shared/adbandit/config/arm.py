@@ -57,7 +57,7 @@ class ArmSettings(Section):
 
     @property
     def strength(self) -> float:
-        """`exploration`, or its default. The fifth of 100 heads is 1 / 0.61 deviations out."""
+        """`exploration`, or its default. The fifth of 100 heads lies about 1 / 0.61 out."""
         if self.exploration is not None:
             return self.exploration
         if self.looks_ahead:
@@ -69,8 +69,8 @@ class ArmSettings(Section):
         return self.model in ("hybrid-bayes", "hybrid")
 
     @property
-    def of_conversions(self) -> "ArmSettings":
-        """Whatever predicts its clicks, conversions are few, and take a Bayesian regression."""
+    def as_regression(self) -> "ArmSettings":
+        """Whatever predicts its clicks, a job with few rows takes a Bayesian regression."""
         own = {"model": "blr", "learn_priors": True, "prior_variance": 1.0, "replay_rows": 100_000}
         return self.model_copy(update=own)
 

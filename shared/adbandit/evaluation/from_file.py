@@ -9,7 +9,7 @@ from adbandit.evaluation.estimators import Estimators, Evaluation, Sample
 from adbandit.evaluation.target import Target
 from adbandit.events import LoggedCandidate
 from adbandit.features import Example
-from adbandit.ranking.scorer import Ads, Scorer, Scores
+from adbandit.ranking.scorer import Ads
 from adbandit.schema import Features
 
 _MOST_ADS = 10_000
@@ -93,13 +93,10 @@ def _catalogue(examples: Iterable[Example], ranked: bool) -> dict[str, Features]
 def _sample(
     number: int, example: Example, propensity: float, target: Target, ads: Ads, shown: int
 ) -> Sample:
-    def score(scorer: Scorer, _: object, position: int, heads: bool) -> Scores:
-        return scorer.score(example.context, ads, heads, position)
-
     click, count = float(example.click), len(ads.ids)
     if target.snapshot is None:
         return Sample(number, propensity, 1 / count, True, click, click)
-    chances, _, rates = target.choose(score, [_EQUAL_BID] * count, example.position)
+    chances, _, rates = target.choose(example.context, ads, [_EQUAL_BID] * count, example.position)
     assert rates is not None
     expected = float(chances @ rates)
     return Sample(number, propensity, chances[shown], True, click, click, rates[shown], expected)

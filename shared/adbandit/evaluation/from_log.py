@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -18,14 +18,14 @@ from adbandit.arrays import Floats
 from adbandit.config import Settings
 from adbandit.errors import AdbanditError, FormatError
 from adbandit.evaluation.estimators import Estimators, Evaluation, Sample
-from adbandit.evaluation.scoring import score_logged
+from adbandit.evaluation.scoring import logged_ads
 from adbandit.evaluation.sequential import BUCKETS
 from adbandit.evaluation.target import Target
 from adbandit.events import Batch, DecisionEvent
 from adbandit.joining import Join
 from adbandit.outcomes import PER_CONVERSION, Outcomes
 from adbandit.ranking.groups import GroupLimit
-from adbandit.ranking.scorer import Scorer, Scores
+from adbandit.request import read_features
 from adbandit.rivals import group_numbers
 
 Reward: TypeAlias = Literal["ctr", "revenue", "conversions", "value"]
@@ -196,12 +196,9 @@ class _Reader:
         if not 0 < propensity <= 1:
             raise ValueError("no propensity")
 
-        def score(scorer: Scorer, some: Sequence[int] | None, position: int, heads: bool) -> Scores:
-            ads = candidates if some is None else [candidates[n] for n in some]
-            return score_logged(scorer, rows.context[i], ads, position, heads)
-
+        context, ads = read_features(rows.context[i]), logged_ads(candidates)
         chances, auction, there = self._target.choose(
-            score, candidates, slot, decision.max_per_group, len(decision.ads)
+            context, ads, candidates, slot, decision.max_per_group, len(decision.ads)
         )
         worth: Floats = np.ones(len(chances))
         if self._reward == "revenue":

@@ -13,11 +13,12 @@ from adbandit.checkpoint import State
 from adbandit.config import ArmSettings
 from adbandit.evaluation.check import Objection, object_to
 from adbandit.evaluation.quality import calibration_interval, quality
-from adbandit.evaluation.scoring import score_logged
+from adbandit.evaluation.scoring import logged_ads
 from adbandit.events import LoggedCandidate
 from adbandit.outcomes import Outcomes
 from adbandit.ranking.scorer import Scorer
 from adbandit.report.figures import RandomQuality
+from adbandit.request import read_features
 from adbandit.snapshot import Snapshot
 
 _MOST_A_BATCH = 64  # scoring is slow beside learning, so a large random share is sampled
@@ -40,7 +41,8 @@ class Case(msgspec.Struct, array_like=True):
 
     def predicted_by(self, scorer: Scorer) -> float:
         ad = LoggedCandidate(self.ad_id, 1.0, msgspec.Raw(self.ad))
-        return score_logged(scorer, self.context, [ad], self.position).ctr.item()
+        context = read_features(self.context)
+        return scorer.score(context, logged_ads([ad]), False, self.position).ctr.item()
 
 
 class Pending(msgspec.Struct, array_like=True):

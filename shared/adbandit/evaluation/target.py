@@ -1,6 +1,6 @@
 """The policy under evaluation: a way of ranking, and the model that it ranks by."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,8 @@ from adbandit.errors import ConfigError
 from adbandit.events import LoggedCandidate
 from adbandit.ranking.auction import Auction
 from adbandit.ranking.policies import make_policy
-from adbandit.ranking.scorer import Scorer, Scores, conversion_scorer
+from adbandit.ranking.scorer import Ads, Scorer, Scores
+from adbandit.schema import Features
 from adbandit.snapshot import Snapshot
 
 MODEL_FREE = ("random", "passthrough")
@@ -38,7 +39,6 @@ class Target:
         self._policy = make_policy(arm)
         snapshot = snapshot or Snapshot.untrained(arm.model)
         self._scorer = Scorer(snapshot, arm)
-        self._conversions = conversion_scorer(snapshot, arm, self._scorer)
 
     def __str__(self) -> str:
         if self.snapshot is None or not self.needs_model:
@@ -47,25 +47,24 @@ class Target:
 
     def choose(
         self,
-        score: Callable[[Scorer, Sequence[int] | None, int, bool], Scores],
+        context: Features,
+        ads: Ads,
         candidates: Sequence[LoggedCandidate],
         position: int,
         max_per_group: int | None = None,
         k: int = 1,
     ) -> Choice:
-        """`score` takes a scorer, some candidates or all, a position and whether to give heads."""
-        heads = self._policy.samples
-        top = score(self._scorer, None, 0, heads)
+        """`candidates` has the terms of the `ads`, and `k` is the length of the slate."""
         told = self.arm.looks_ahead and candidates[0].ahead is not None
         ahead = np.array([one.ahead for one in candidates], float) if told else None
 
-        def conversions(rows: Sequence[int]) -> Scores:
-            return score(self._conversions, rows, 0, heads)
+        def score(conversions: bool) -> tuple[list[Scores], Floats | None]:
+            return self._scorer.score_all(context, ads, self._policy.samples, 0, conversions), ahead
 
-        auction = Auction(candidates, top, conversions, 0, max_per_group, ahead)
+        auction = Auction(candidates, score, 0, max_per_group)
         views = self._policy.live_views(auction.rates, auction.weights, k)
         chances = self._policy.propensities(views, auction.weights, position, auction.limit)
         if self.snapshot is None:
             return Choice(chances, auction, None)
-        there = score(self._scorer, None, position, False) if position else top
+        there = self._scorer.score(context, ads, False, position) if position else auction.clicks
         return Choice(chances, auction, there.ctr)

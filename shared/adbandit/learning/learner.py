@@ -9,15 +9,16 @@ from dataclasses import replace
 import numpy as np
 from pydantic import ValidationError
 
-from adbandit.arrays import Array, Floats, Ints
+from adbandit.arrays import Array, Floats, Ints, sigmoid
 from adbandit.checkpoint import State
 from adbandit.config import ArmSettings, Settings
 from adbandit.errors import ConfigError, FormatError
 from adbandit.features import Encoder, EncoderState
-from adbandit.features.pairing import find_pairs
 from adbandit.features.tokens import MOST_FIELDS
 from adbandit.features.vocabulary import Vocabulary
+from adbandit.learning.bayes.regression import Regression
 from adbandit.learning.model import Model, make_conversion_model, make_model
+from adbandit.learning.pairing import Pairing
 from adbandit.learning.rows import RowEncoder, Rows
 from adbandit.outcomes import Outcomes
 from adbandit.request import read_features
@@ -27,6 +28,7 @@ from adbandit.snapshot import DeepWeights, Snapshot, WideWeights
 _GATHERED = 4096  # rows wait for this many, or for a snapshot: tiny batches learn poorly
 _MOST_BYTES = 8 * 2**20  # of the waiting rows' features
 _YOUNG, _OBSERVED = 10_000, 256  # after so many rows, the vocabulary sees so many of each batch
+_PAIRING = 50_000  # rows
 
 
 class Learner:
@@ -50,7 +52,7 @@ class Learner:
             model.adopt(snapshot.wide, snapshot.deep)
         self._model, self._waiting, self._waiting_bytes = model, list[Outcomes](), 0
         self._conversions: Model | None = None
-        self._sales = list[Outcomes]()
+        self._sales, self._pairing = list[Outcomes](), Pairing()
         if snapshot and snapshot.conversion:
             self._of_conversions().adopt(snapshot.conversion, None)
         self.trained = snapshot.trained.model_copy() if snapshot else Trained()
@@ -95,7 +97,7 @@ class Learner:
         self._observe(self._contexts, sample.context, sample.shown)
         self._observe(self._ads, sample.ad, sample.shown)
         self._update_fields()
-        self._update_pairs(sample, np.arange(0, len(sample), len(sample) // _YOUNG + 1))
+        self._update_pairs(sample, _YOUNG, young=True)
 
     def odd_vectors(self) -> dict[str, int]:
         """By name, about how many have lately had an unusual length."""
@@ -155,6 +157,7 @@ class Learner:
             "shape": _shape(self._arm),
             "encoder": self._encoder.state.model_dump(),
             "vocabulary": {"contexts": self._contexts.state(), "ads": self._ads.state()},
+            "pairing": self._pairing.state(),
             "model": self._model.state(),
             "rng": self._rng.bit_generator.state,
             "conversions": self._conversions and self._conversions.state(),
@@ -175,6 +178,7 @@ class Learner:
             if vocabulary := state["vocabulary"]:
                 self._contexts.restore(vocabulary["contexts"])
                 self._ads.restore(vocabulary["ads"])
+            self._pairing.restore(state.get("pairing"))
             self._model.restore(state["model"])
             self._rng.bit_generator.state = state["rng"]
             if state.get("conversions"):
@@ -187,7 +191,12 @@ class Learner:
         # The join gives late clicks in a run of their own, which would look like a trend.
         order = self._rng.permutation(len(rows))
         self._look_at(rows, order[: max(_OBSERVED, _YOUNG + len(rows) - self.trained.impressions)])
-        rows = rows.take(order)
+        rows, earlier = rows.take(order), self.trained.impressions - len(rows)
+        if self._pairing_is_due(earlier, len(rows)):
+            new = replace(rows, exposure=self._exposures(rows))
+            self._update_pairs(
+                new, 4 * _OBSERVED if earlier < _YOUNG else _OBSERVED, earlier < _YOUNG
+            )
         encoded, bad = self._rows.encode(rows, self._exposures(rows))
         if bad.any():
             self._count(rows.take(bad), -1)
@@ -237,16 +246,36 @@ class Learner:
         for side, texts in ((self._contexts, requests.values()), (self._ads, rows.ad[sample])):
             self._observe(side, texts, np.ones(len(texts)), len(rows) / len(sample))
         self._update_fields()
-        self._update_pairs(rows, sample[: 4 * _OBSERVED])
 
-    def _update_pairs(self, rows: Outcomes, sample: Ints) -> None:
-        read, state = [], self._encoder.state
-        for i in sample.tolist() if state.ad.names or any(rows.ad_id[sample]) else ():
-            with suppress(ValidationError):
-                read.append(
-                    (read_features(rows.context[i]), rows.ad_id[i], read_features(rows.ad[i]))
-                )
-        if read and (pairs := find_pairs(state, *zip(*read, strict=True))) != state.pairs:
+    @staticmethod
+    def _pairing_is_due(earlier: int, new: int) -> bool:
+        """For every batch at first, and then once in so many rows."""
+        return earlier < _PAIRING or (earlier + new) // _PAIRING > earlier // _PAIRING
+
+    def _update_pairs(self, rows: Outcomes, most: int, young: bool) -> None:
+        """From at most so many of these new rows with a click, and as many without."""
+        state, rows = self._encoder.state, rows.take((rows.exposure >= 0) & (rows.clicks >= 0))
+        if not len(rows) or not state.context.names or not (state.ad.names or any(rows.ad_id)):
+            return
+        kinds = np.flatnonzero(rows.clicks), np.flatnonzero(rows.clicks == 0)
+        steps = [len(kind) // most + 1 for kind in kinds]
+        parts = [kind[::step] for kind, step in zip(kinds, steps, strict=True)]
+        sample, weights = (
+            rows.take(picks := np.concatenate(parts)),
+            np.repeat(steps, list(map(len, parts))),
+        )
+
+        def predict() -> Floats:
+            if not young:
+                return self.predict(sample)
+            # The model knows too little to explain anything, so a filter learns these rows first.
+            scout = Regression(self._arm.as_regression, np.random.default_rng(0))
+            return sigmoid(scout.absorb(self._rows.encode(rows, rows.exposure)[0])[picks])
+
+        weighted = replace(
+            sample, exposure=sample.exposure * weights, clicks=sample.clicks * weights
+        )
+        if (pairs := self._pairing.update(state, weighted, predict)) != state.pairs:
             self._encode_by(state.model_copy(update={"pairs": pairs}))
 
     @staticmethod

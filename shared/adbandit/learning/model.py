@@ -57,7 +57,7 @@ def make_model(arm: ArmSettings, rng: np.random.Generator, device: str) -> Model
 
 
 def make_conversion_model(arm: ArmSettings, rng: np.random.Generator) -> Model:
-    return BayesModel(arm.of_conversions, rng, torch.device("cpu"), steady=True)
+    return BayesModel(arm.as_regression, rng, torch.device("cpu"), steady=True)
 
 
 def _device(name: str) -> torch.device:

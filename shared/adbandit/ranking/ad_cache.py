@@ -30,9 +30,10 @@ class AdParts(NamedTuple):
 
     id_keys: Ints
     singles: Array
-    """The ad's own wide features: mean + variance x 1j."""
+    """(ads, models): the ad's own wide features, as mean + variance x 1j."""
     noise_rows: Ints
     noise_variances: Floats
+    """Those two are (ads, models) as well."""
     tokens: Ints
     """Each crossed token's `cross_halves`, with its field in 16 further bits."""
     values: Floats
@@ -84,7 +85,7 @@ class AdCache:
                 if len(missing) == len(keys):
                     return parts
             index = np.fromiter(rows, np.intp, len(rows))
-            return AdParts._make(column.take(index, axis=0) for column in self._store)
+            return AdParts._make([column.take(index, axis=0) for column in self._store])
 
     def _add(self, parts: AdParts) -> AdParts:
         store, start = self._store, len(self._rows)

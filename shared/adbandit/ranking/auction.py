@@ -3,19 +3,27 @@
 Prices use calibrated rates, so that nobody pays for a rival's exploration bonus.
 """
 
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+import math
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from adbandit.arrays import Floats, Ints
 from adbandit.events import LoggedCandidate
+from adbandit.outcomes import PER_CLICK, PER_CONVERSION, PER_IMPRESSION, UNITS
 from adbandit.ranking.groups import GroupLimit
 from adbandit.ranking.scorer import Scores
 from adbandit.request import RawCandidate
 from adbandit.rivals import best_rivals, group_numbers
+from adbandit.snapshot import START_LOGIT
 
 Bidder: TypeAlias = RawCandidate | LoggedCandidate
+_TERMS = attrgetter("bid_per", "boost", "group")
+_USUAL = ("click", 1.0, None), (None, None, None)  # in a request, and in the log
+_UNITS = {name: number for number, name in enumerate(UNITS)} | {"click": PER_CLICK}
+_FIRST_CVR = 1 / (1 + math.exp(-START_LOGIT))  # until there has been a conversion
 _CERTAIN = 40.0  # a logit
 _IN_TIME = 0.25  # what a conversion teaches comes days late, and is worth so much of a click's
 
@@ -26,24 +34,27 @@ class Auction:
     def __init__(
         self,
         candidates: Sequence[Bidder],
-        clicks: Scores,
-        conversions: Callable[[list[int]], Scores],
+        score: Callable[[bool], tuple[list[Scores], Floats | None]],
         reserve: float = 0.0,
         max_per_group: int | None = None,
-        ahead: Floats | None = None,
     ) -> None:
-        """`conversions` scores the candidates at some places. `ahead` has their future auctions."""
-        self._ahead, clicks = ahead, clicks if ahead is None else clicks.worth_knowing(ahead)
+        """`score` is told whether conversions are wanted. It gives `Scorer.score_all`, and if the
+        policy looks ahead, each ad's future auctions.
+        """
+        terms = list(map(_TERMS, candidates))
+        self._plain = terms[0] in _USUAL and terms.count(terms[0]) == len(terms)
+        columns: Iterable[Sequence[Any]] = ((),) * 3 if self._plain else zip(*terms, strict=True)
+        units, boosts, groups = columns
+        (clicks, *sales), self.ahead = score("conversion" in units)
+        if self.ahead is not None:
+            np.multiply(clicks.deviations, clicks.reach(self.ahead)[:, None], out=clicks.deviations)
         self.bids: Floats = np.array([one.bid for one in candidates])
         self.clicks = self.rates = clicks
         """`rates` are of what the bid buys."""
         self.eligible: Sequence[int] = range(len(candidates))
         self._most = max_per_group
-        self._cvr: dict[int, float] = {}
-        usual = {(one.bid_per, one.boost, one.group) for one in candidates}
-        self._plain = usual <= {("click", 1.0, None), (None, None, None)}
-        if not self._plain:
-            self._convert(candidates, conversions)
+        if "conversion" in units or "impression" in units:
+            self._convert(np.array(list(map(_UNITS.get, units))), *sales)
         if reserve and (low := self.bids < self._floors(reserve)).any():
             kept = np.flatnonzero(~low)
             self.eligible, self.bids = kept.tolist(), self.bids[kept]
@@ -51,14 +62,17 @@ class Auction:
         self.weights, self.limit = self.bids, None
         """An ad's worth is its weight x its rate."""
         if not self._plain and len(self.bids):
-            self._boosts = np.array([candidates[i].boost or 1.0 for i in self.eligible])
-            self._groups = group_numbers([candidates[i].group for i in self.eligible])
+            if len(self.bids) < len(candidates):
+                boosts, groups = ([column[i] for i in self.eligible] for column in (boosts, groups))
+            self._boosts = np.array([boost or 1.0 for boost in boosts])
+            self._groups = group_numbers(groups)
             self.weights = self.bids * self._boosts
             if max_per_group and max(self._groups) + 1 < len(self.bids):
                 self.limit = GroupLimit(np.array(self._groups), max_per_group)
 
-    def cvr(self, ad: int) -> float | None:
-        return self._cvr.get(self.eligible[ad])
+    def cvr(self, ad: int) -> float:
+        """Of an ad that bids per conversion."""
+        return float(self._cvr[self.eligible[ad]])
 
     def second_prices(self, slate: Ints, reserve: float) -> list[float]:
         if self._plain:
@@ -80,31 +94,25 @@ class Auction:
         """The reserve is per click."""
         return reserve * (self.clicks.ctr / self.rates.ctr)
 
-    def _convert(
-        self, candidates: Sequence[Bidder], conversions: Callable[[list[int]], Scores]
-    ) -> None:
-        shown, sold = (
-            [i for i, one in enumerate(candidates) if one.bid_per == unit]
-            for unit in ("impression", "conversion")
+    def _convert(self, units: Ints, sales: Scores | None = None) -> None:
+        clicks, sold, shown = self.clicks, units == PER_CONVERSION, units == PER_IMPRESSION
+        self._cvr = np.where(sold, sales.ctr if sales else _FIRST_CVR, 1)
+        rate, own = clicks.ctr * self._cvr, clicks.own_variance
+        # Equation 14: how far the logit of the product moves with that of each factor.
+        rest = 1 - rate
+        deviations = (
+            clicks.deviations * ((1 - clicks.ctr) / rest * ~shown).astype(np.float32)[:, None]
         )
-        if not shown and not sold:
-            return
-        self.rates = rates = Scores._make(column.copy() for column in self.clicks)
-        if shown:
-            rates.ctr[shown], rates.logit[shown], rates.deviations[shown] = 1, _CERTAIN, 0
-        if sold:
-            given, rows = conversions(sold), np.array(sold)
-            if self._ahead is not None:
-                given = given.worth_knowing(_IN_TIME * self._ahead[rows] * rates.ctr[rows])
-            ctr, self._cvr = rates.ctr[rows], dict(zip(sold, given.ctr.tolist(), strict=True))
-            rates.ctr[rows] = rate = ctr * given.ctr
-            rates.logit[rows] = np.log(rate / (1 - rate))
-            # Equation 14: how far the logit of the product moves with that of each factor.
-            slopes = (np.array([1 - ctr, 1 - given.ctr]) / (1 - rate)).astype(np.float32)[..., None]
-            rates.deviations[rows] = (
-                slopes[0] * rates.deviations[rows] + slopes[1] * given.deviations
-            )
-            rates.own_variance[rows] += given.own_variance
+        if sales:
+            slopes = ((1 - self._cvr) / rest).astype(np.float32)
+            if self.ahead is not None:
+                slopes *= sales.reach(_IN_TIME * self.ahead * clicks.ctr)
+            more = sales.deviations * slopes[:, None]
+            deviations = np.hypot(deviations, more) if more.shape[1] == 1 else deviations + more
+            own = own + sales.own_variance * sold
+        logit = np.log(rate / rest).astype(np.float32)
+        rate[shown], logit[shown] = 1, _CERTAIN
+        self.rates = Scores(rate, logit, clicks.variance, own, clicks.id_keys, deviations)
 
 
 def second_prices(slate: Ints, bids: Floats, ctr: Floats, reserve: float) -> list[float]:

@@ -51,8 +51,8 @@ class DeepScorer:
 
     def bottom(self, context_part: Floats, embedded: Floats) -> Floats:
         """(ads, units)"""
-        inputs = np.ones((embedded.shape[1] + 1, len(embedded)), np.float32)
-        inputs[:-1] = embedded.T
+        inputs = np.empty((embedded.shape[1] + 1, len(embedded)), np.float32)
+        inputs[:-1], inputs[-1] = embedded.T, 1
         active = _relu(np.concatenate([self._ad_weights, context_part[None]]).T @ inputs)
         for weights in self._layers:
             active = _relu(_product(active, weights, ones=inputs[-1]))

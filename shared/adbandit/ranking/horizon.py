@@ -4,42 +4,38 @@ import numpy as np
 
 from adbandit.arrays import Floats, Ints
 
-_PLACES = 1 << 18  # an ad whose place another takes begins anew
+_PLACES = 1 << 17  # an ad whose place another takes begins anew
 _SHORTEST_LIFE = 5000.0  # requests; a ranker that has just started knows of no longer one
-_PACE = 1 / 256
+_PACE = 1 / 256  # of the mean age, for each request
 _FIRST_GUESS = 0.5  # offers
+_SAME_RIVALS = 0.9
+_AT_ONCE = 32  # requests; counting each by itself would cost a thirtieth of it
 
 
 class Horizon:
     """It outlives model versions. Time is counted in this ranker's requests."""
 
     def __init__(self) -> None:
-        self._ads = np.zeros((_PLACES, 3))
-        """Each one's key, the request that first offered it, and its offers since."""
-        self._requests = self._offers = self._distinct = 0
-        self._life = 0.0
-        self._shown = self._learnt = 0
-        self._scale = 1.0
+        self._keys, self._ads = np.zeros(_PLACES, np.int64), np.zeros(_PLACES, complex)
+        """Each ad's offers + 1j x the request from which they count, so that one look gets both."""
+        self._waiting: list[Ints] = []
+        self._requests = self._offers = self._distinct = self._shown = self._learnt = 0
+        self._age, self._usual, self._scale = 0.0, 1.0, 1.0
 
     def ahead(self, id_keys: Ints, note: bool) -> Floats:
         """With `note`, these ads count as offered once more."""
-        places, now = id_keys & (_PLACES - 1), self._requests
-        keys, firsts, counts = (rows := self._ads.take(places, axis=0)).T
-        if unknown := np.count_nonzero(new := keys != id_keys):
-            keys[:], firsts[new], counts[new] = id_keys, now, 0
-        ages = now - firsts
-        # Before it is known, an ad is taken to be offered as often as the average one.
-        usual = self._offers / (now * self._distinct) if self._distinct else 1.0
-        life = max(self._life, _SHORTEST_LIFE) * self._scale
-        ahead: Floats = (counts + _FIRST_GUESS) * life / (ages + _FIRST_GUESS / usual)
+        found = self._ads.take(id_keys & (_PLACES - 1))
+        rates: Floats = found.real / (self._requests + 1e-9 - found.imag)
+        if not rates.all():
+            rates[rates == 0] = self._usual
+        # Where ads end at random, the time that they have left is on average their age. Where
+        # they always meet the same rivals, what is learnt decides more of their auctions.
+        rates *= max(self._age, _SHORTEST_LIFE) * self._scale / (1 - _SAME_RIVALS * self._usual)
         if note:
-            counts += 1
-            self._ads[places] = rows
-            self._requests, self._offers = now + 1, self._offers + len(places)
-            self._distinct += int(unknown)
-            # Where ads end at random, the time that they have left is on average their age.
-            self._life += _PACE * (float(ages.sum()) / len(ages) - self._life)
-        return ahead
+            self._waiting.append(id_keys)
+            if len(self._waiting) >= min(self._requests / _AT_ONCE, _AT_ONCE):
+                self._count()
+        return rates
 
     def shown(self, count: int) -> None:
         self._shown += count
@@ -49,3 +45,19 @@ class Horizon:
         if self._shown and learnt > 0:
             self._learnt += learnt
             self._scale = min(max(self._learnt / self._shown, 1.0), 1000.0)
+
+    def _count(self) -> None:
+        (keys, offers), new = (
+            np.unique(np.concatenate(self._waiting), return_counts=True),
+            len(self._waiting),
+        )
+        places, self._waiting = keys & (_PLACES - 1), []
+        unknown, self._keys[places] = self._keys[places] != keys, keys
+        self._requests, self._offers = self._requests + new, self._offers + int(offers.sum())
+        self._distinct += int(unknown.sum())
+        self._usual = self._offers / self._requests / self._distinct
+        # An ad's first offer says only that it exists. Until more come, it is as the average ad.
+        guess = _FIRST_GUESS - 1 + 1j * (self._requests - new + 1 - _FIRST_GUESS / self._usual)
+        self._ads[places] = found = np.where(unknown, guess, self._ads[places]) + offers
+        age = self._requests - float(found.imag @ offers / offers.sum())
+        self._age += _PACE * new * (age - self._age)

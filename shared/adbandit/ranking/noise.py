@@ -7,7 +7,8 @@ import numpy as np
 
 from adbandit.arrays import Floats, Ints
 from adbandit.config import ArmSettings
-from adbandit.ranking.ad_cache import AdParts
+from adbandit.features.tokens import ID
+from adbandit.snapshot import WideWeights
 
 _CROSS_SHARE = 0.5  # of their variance: what is learnt about one cross pays in few requests
 
@@ -23,16 +24,24 @@ def _table(heads: int) -> Floats:
 class WideNoise:
     """What all ads share is left out, as it cannot change their order."""
 
-    def __init__(self, arm: ArmSettings, rng: np.random.Generator) -> None:
+    def __init__(self, weights: WideWeights, arm: ArmSettings, rng: np.random.Generator) -> None:
         self._table, self._factor = _table(arm.heads), int(rng.integers(2**29)) * 2 + 1
+        self._id_prior = float(weights.scales[ID, 0]) ** 2 * arm.looks_ahead
         self._own_weight = arm.strength**2
         self._cross_weight = arm.strength**2 * (_CROSS_SHARE if arm.looks_ahead else 1)
 
     def ad_parts(self, id_keys: Ints, variance: Floats) -> tuple[Ints, Floats]:
         """The `noise_rows` and `noise_variances` of `AdParts`."""
+        if self._id_prior:
+            # The t distribution of ids has twice the variance of the normal that stands in for it.
+            # The tails fall away quickly as an ad becomes known.
+            variance = variance + np.minimum(variance, self._id_prior) ** 2 / self._id_prior
         return (id_keys * self._factor >> 24) % len(self._table), variance * self._own_weight
 
-    def deviations(self, ads: AdParts, cross_variance: Floats | float) -> Floats:
-        deviations: Floats = self._table.take(ads.noise_rows, axis=0)
-        deviations *= np.sqrt(ads.noise_variances + self._cross_weight * cross_variance)[:, None]
+    def variances(self, own: Floats, cross_variance: Floats | float) -> Floats:
+        return own + self._cross_weight * cross_variance
+
+    def deviations(self, rows: Ints, variances: Floats) -> Floats:
+        deviations: Floats = self._table.take(rows, axis=0)
+        deviations *= np.sqrt(variances)[:, None]
         return deviations

@@ -1,6 +1,7 @@
 """From posterior samples to a slate, with the exact chance of each ad's position."""
 
 from functools import cached_property
+from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -9,10 +10,10 @@ from adbandit.arrays import Floats, Ints, sigmoid
 from adbandit.config import ArmSettings
 from adbandit.ranking.budget import Budget
 from adbandit.ranking.groups import GroupLimit
-from adbandit.ranking.scorer import Scores
+from adbandit.ranking.scorer import Heads, Scores
 
 _SIDES: tuple[Literal["right"], Literal["left"]] = ("right", "left")
-_ORDERING_SHARE = 0.25  # of a bonus; a higher slot does teach a little faster
+_ORDERING_SHARE = 0.15  # of a bonus; a higher slot does teach a little faster
 
 
 class Slate(NamedTuple):
@@ -27,8 +28,8 @@ class Slate(NamedTuple):
 class Policy:
     """Orders ads by bid x score, with ties broken at random. As it stands, it is `greedy`."""
 
-    samples = False
-    """It needs the heads."""
+    samples: Heads = False
+    """What it needs of the heads."""
 
     def __init__(self, arm: ArmSettings) -> None:
         self._arm = arm
@@ -98,7 +99,7 @@ class Policy:
 
 
 class Ucb(Policy):
-    samples = True
+    samples: Heads = True
 
     @cached_property
     def _budget(self) -> Budget:
@@ -113,14 +114,27 @@ class Ucb(Policy):
         return sigmoid(self.upper_bound(heads))[None]
 
     def live_views(self, scores: Scores, weights: Floats, k: int) -> Floats:
-        bonuses = self.upper_bound(scores.deviations) * self._budget.shares(scores)
-        bounds = sigmoid(scores.logit + bonuses)
-        if k > 1 and self._arm.looks_ahead:
-            return _lowest_first(bounds, scores.ctr, weights, k)[None]
-        return bounds[None]
+        return self._bounds(scores, self.upper_bound(scores.deviations))[None]
+
+    def _bounds(self, scores: Scores, bonuses: Floats) -> Floats:
+        return sigmoid(scores.logit + bonuses * self._budget.shares(scores))
 
     def shown(self, scores: Scores, ads: Ints) -> None:
         self._budget.spend(scores, ads)
+
+
+class LookAhead(Ucb):
+    """The default. Its heads are all but normal, so their spread gives the bound with no sort."""
+
+    samples = "spread"
+
+    @cached_property
+    def _quantile(self) -> float:
+        return NormalDist().inv_cdf(1 - (self._arm.ucb_rank - 0.5) / self._arm.heads)
+
+    def live_views(self, scores: Scores, weights: Floats, k: int) -> Floats:
+        bounds = self._bounds(scores, self._quantile * scores.deviations[:, 0])
+        return (_lowest_first(bounds, scores.ctr, weights, k) if k > 1 else bounds)[None]
 
 
 class Thompson(Policy):
@@ -150,7 +164,7 @@ _BY_NAME |= {"random": Uniform, "passthrough": Passthrough}
 
 
 def make_policy(arm: ArmSettings) -> Policy:
-    return _BY_NAME[arm.policy](arm)
+    return (LookAhead if arm.policy == "ucb" and arm.looks_ahead else _BY_NAME[arm.policy])(arm)
 
 
 def _lowest_first(bounds: Floats, rates: Floats, weights: Floats, k: int) -> Floats:
@@ -159,12 +173,11 @@ def _lowest_first(bounds: Floats, rates: Floats, weights: Floats, k: int) -> Flo
     An ad that is being tried then displaces the last of the slate, and not the first.
     """
     worths = bounds * weights
-    best_loser = np.partition(worths, -k - 1)[-k - 1] if k < len(worths) else 0.0
-    scores = np.minimum(rates + _ORDERING_SHARE * (bounds - rates), bounds)
-    if best_loser:
-        entry = (best_loser + 1e-3 * (worths - best_loser)) / weights.clip(min=1e-300)
-        scores = np.maximum(scores, np.minimum(entry, bounds))
-    return scores
+    best_loser = np.sort(worths).item(-k - 1) if k < len(worths) else 0.0
+    scores = rates + _ORDERING_SHARE * (bounds - rates)
+    if best_loser:  # it takes just more than that to stay in the slate
+        scores = np.maximum(scores, (0.999 * best_loser + 0.001 * worths) / (weights + 1e-200))
+    return np.asarray(np.minimum(scores, bounds))
 
 
 def _chances(values: Floats, ads: Ints, positions: Ints) -> Floats:

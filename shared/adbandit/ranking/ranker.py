@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from adbandit import events
+from adbandit.arrays import Floats
 from adbandit.config import Settings
 from adbandit.errors import InvalidRequest, Problem
 from adbandit.events import DecisionEvent, LoggedCandidate, Message, ServedAd
@@ -16,7 +17,7 @@ from adbandit.ranking.ad_cache import ad_keys
 from adbandit.ranking.auction import Auction
 from adbandit.ranking.horizon import Horizon
 from adbandit.ranking.policies import Policy, make_policy
-from adbandit.ranking.scorer import Ads, Scorer, Scores, conversion_scorer
+from adbandit.ranking.scorer import Ads, Scorer, Scores
 from adbandit.ranking.split import Split
 from adbandit.request import RawCandidate, Request
 from adbandit.schema import ArmStatus, RankResponse
@@ -31,7 +32,6 @@ class Ranked(NamedTuple):
 
 class _Serving(NamedTuple):
     scorer: Scorer
-    conversions: Scorer
     policy: Policy
 
 
@@ -57,10 +57,9 @@ class Ranker:
         settings, before = self._settings.arms[arm], self._serving.get(arm)
         snapshot = snapshot or Snapshot.untrained(settings.model)
         scorer = Scorer(snapshot, settings, before.scorer if before else None)
-        conversions = conversion_scorer(snapshot, settings, scorer)
         if before and before.scorer.version and (horizon := self._horizons.get(arm)):
             horizon.compare(scorer.trained.impressions - before.scorer.trained.impressions)
-        self._serving[arm] = _Serving(scorer, conversions, make_policy(settings))
+        self._serving[arm] = _Serving(scorer, make_policy(settings))
 
     def status(self) -> dict[str, ArmStatus]:
         return {
@@ -71,7 +70,7 @@ class Ranker:
                 model_version=scorer.version,
                 trained=scorer.trained,
             )
-            for name, (scorer, *_) in self._serving.items()
+            for name, (scorer, _) in self._serving.items()
         }
 
     def feedback(self, body: object) -> list[Message]:
@@ -118,14 +117,13 @@ class Ranker:
         # Ineligible ads are scored too, since scoring is what checks their features.
         ads = Ads(request.ids, ad_keys(request.ids, candidates), request.features, request.groups)
         reserve = settings.reserve_price if raw.reserve_price is None else raw.reserve_price
-        clicks = serving.scorer.score(request.context, ads, policy.samples)
         horizon = self._horizons.get(decision.arm)
-        ahead = horizon.ahead(clicks.id_keys, not raw.shadow) if horizon else None
 
-        def conversions(rows: list[int]) -> Scores:
-            return serving.conversions.score(request.context, ads.take(rows), policy.samples)
+        def score(conversions: bool) -> tuple[list[Scores], Floats | None]:
+            found = serving.scorer.score_all(request.context, ads, policy.samples, 0, conversions)
+            return found, horizon.ahead(found[0].id_keys, not raw.shadow) if horizon else None
 
-        auction = Auction(candidates, clicks, conversions, reserve, raw.max_per_group, ahead)
+        auction = Auction(candidates, score, reserve, raw.max_per_group)
         if not auction.eligible:
             return
         k = min(raw.k, len(auction.bids))
@@ -153,10 +151,11 @@ class Ranker:
                 price=prices[position],
                 features=won.features,
                 bid_per=None if won.bid_per == "click" else won.bid_per,
-                cvr=auction.cvr(ad),
+                cvr=auction.cvr(ad) if won.bid_per == "conversion" else None,
             )
             decision.ads.append(served)
         if slate.randomized or self._rng.random() < settings.candidate_sample:
+            ahead = auction.ahead
             decision.candidates = [
                 _logged(candidates[i], None if ahead is None else round(ahead.item(i), 1))
                 for i in auction.eligible

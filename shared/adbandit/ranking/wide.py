@@ -1,5 +1,7 @@
 """The wide part of a snapshot, laid out for quick look-ups."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from adbandit.arrays import Array, Floats, Ints
@@ -13,6 +15,21 @@ from adbandit.features.tokens import (
 from adbandit.ranking.ad_cache import AdParts
 from adbandit.snapshot import WideWeights
 
+_ONES = np.ones(MOST_CROSSED_CONTEXT, np.float32)
+
+
+class Crosses(NamedTuple):
+    """Those of one context with some ads. Models with the same tokens share them."""
+
+    context: Array
+    buckets: Ints
+    """(context tokens, distinct ad tokens): NumPy is quick only along a long last axis."""
+    fields: Ints
+    places: Ints
+    """(ads, tokens): each one's place among the distinct ones."""
+    values: Floats
+    squares: Floats
+
 
 class WideScorer:
     """Results are complex, mean + variance x 1j, so that one gather fetches both."""
@@ -20,12 +37,14 @@ class WideScorer:
     def __init__(self, weights: WideWeights) -> None:
         self.bayesian = weights.bayesian
         self._bits = weights.bits
-        self._scales = weights.scales
+        self._scales, self._by_context = weights.scales, weights.scales.T.copy()
         self._table = np.full((1 + self.bayesian) << self._bits, 1j * self.bayesian, np.complex64)
         self._table[weights.buckets] = weights.means + 1j * weights.variances
 
     def context_singles(self, items: Array) -> complex:
-        return complex(self.context_terms(items).sum())
+        size = self._scales[0].take(items["field"]) * items["value"]
+        found = self._table.take(items["key"] & ((1 << self._bits) - 1))
+        return complex(size @ found.real, (size * size) @ found.imag)
 
     def context_terms(self, items: Array) -> Array:
         return self._singles(items, self._scales[0])
@@ -43,23 +62,27 @@ class WideScorer:
         values[used] = items["value"]
         return tokens, values, widths
 
-    def crosses(self, context: Array, ads: AdParts) -> tuple[Floats, Floats]:
-        """The mean and variance of each ad's crosses with the context's tokens."""
+    def lay_out(self, context: Array, ads: AdParts) -> Crosses:
         items = context.compress(context["crossed"])
         if len(items) > MOST_CROSSED_CONTEXT:
             items = items[np.argsort(items["field"], kind="stable")[:MOST_CROSSED_CONTEXT]]
-        width = ads.widths.max()
+        width = max(ads.widths.tolist())
         # Ads share most of their tokens, so each is crossed once.
         tokens, places = _distinct(ads.tokens[:, :width])
-        # (context tokens, ads' tokens): NumPy is quick only along a long last axis.
-        found = self._table.take(single_buckets(items, self._bits)[:, None] ^ (tokens >> 16))
-        by_field = self._scales.T.take(items["field"], axis=0) * items["value"][:, None]
-        size = by_field.take(tokens & 0xFFFF, axis=1)
-        values, ones = ads.values[:, :width], np.ones(len(items), np.float32)
+        buckets = single_buckets(items, self._bits)[:, None] ^ (tokens >> 16)
+        values = ads.values[:, :width]
+        return Crosses(items, buckets, tokens & 0xFFFF, places, values, values * values)
+
+    def crosses(self, crosses: Crosses) -> tuple[Floats, Floats]:
+        """The mean and variance of each ad's crosses with the context's tokens."""
+        items, buckets, fields, places, values, squares = crosses
+        found, ones = self._table.take(buckets), _ONES[: len(items)]
+        by_field = self._by_context.take(items["field"], axis=0) * items["value"][:, None]
+        size = by_field.take(fields, axis=1)
         means = (ones @ (size * found.real)).take(places)
         size *= size
         size *= found.imag
-        return np.vecdot(means, values), np.vecdot((ones @ size).take(places), values**2)
+        return np.vecdot(means, values), np.vecdot((ones @ size).take(places), squares)
 
     def _singles(self, items: Array, scales: Floats) -> Array:
         size = scales.take(items["field"]) * items["value"]
