@@ -60,7 +60,9 @@ class StorageSettings(Section):
         default=ByteSize(2**30), description="Disk for the events that wait for Kafka."
     )
     versions: int = Field(
-        default=10, ge=1, description="Models kept for each arm, besides the serving one."
+        default=10,
+        ge=1,
+        description="Models kept for each arm, besides the serving one and warm starts.",
     )
 
 
