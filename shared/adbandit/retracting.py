@@ -28,6 +28,8 @@ class Found(NamedTuple):
     impressions: list[Impression]
     """Those that can be taken back."""
     clicks: int
+    old_clicks: int
+    """Those of them from before the click window."""
     too_old: int
     already: int
     searched: int
@@ -60,7 +62,8 @@ def find(log: EventLog, wanted: Selection, settings: Settings, now: float) -> Fo
         or now - clicked.get(key, -1e12) <= trainer.conversion_window
     ]
     clicks = sum(key in clicked for key in within)
-    return Found(within, clicks, len(left) - len(within), len(retracted), searched)
+    old = sum(now - ranked[key] > trainer.click_window for key in within)
+    return Found(within, clicks, old, len(left) - len(within), len(retracted), searched)
 
 
 def send(log: EventLog, impressions: Sequence[Impression], now: float) -> None:

@@ -32,6 +32,8 @@ class WideWeights:
     buckets: Ints
     means: Floats
     variances: Floats
+    totals: Floats | None = None
+    """(3, ads): id bucket, exposures and clicks, for a trainer that goes on from here."""
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,9 @@ class Snapshot:
             for part, wide in self._wides().items()
             for name, field in _WIDE.items()
         }
+        tensors |= {
+            f"{n}.totals": w.totals for n, w in self._wides().items() if w.totals is not None
+        }
         if self.deep:
             tensors["deep.embeddings"] = self.deep.embeddings
             tensors |= {f"deep.weights.{i}": w for i, w in enumerate(self.deep.weights)}
@@ -150,4 +155,6 @@ _WIDE = {"scales": "scales", "slots": "buckets", "means": "means", "variances": 
 
 def _wide(part: str, about: dict[str, Any], tensors: dict[str, Array]) -> WideWeights:
     arrays = [tensors[f"{part}.{name}"] for name in _WIDE]
-    return WideWeights(about[part]["bits"], about[part]["bayesian"], *arrays)
+    (scales, buckets, means, variances), totals = arrays, tensors.get(f"{part}.totals")
+    bits, bayesian = about[part]["bits"], about[part]["bayesian"]
+    return WideWeights(bits, bayesian, scales, buckets, means, variances, totals)

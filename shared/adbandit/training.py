@@ -9,6 +9,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -48,7 +49,9 @@ class Pipeline:
         self.holdout = Holdout(settings.arms[arm])
         self.rolled_back = Trained()
         """What was learnt, and then undone by `roll_back`."""
-        self._inherited_until = -1e12
+        self._inherited_until, source = -1e12, settings.arms[arm].start_from or arm
+        self._inherited = settings.sources(source) if source in settings.arms else [source]
+        """The arms whose traffic the model that this began as had learnt."""
         self._undone: list[list[float]] = []
         """The times of the traffic that each rollback undid."""
         self._troubles: dict[str, str] = {}
@@ -156,10 +159,16 @@ class Pipeline:
             self.holdout.add(rows.bounded(), now - self._trainer.click_window)
             known = rows.time <= self._inherited_until
             known[known] = rows.arm[known] != self._arm
-            self.learner.learn(
-                self._not_undone(rows.take(rows.learnt & rows.trusted & ~known)), now
-            )
+            taught = rows.take(rows.learnt & rows.trusted & ~known)
+            self.learner.learn(self._not_undone(taught), now)
+            if known.any() and self.join.retracted_since > self._inherited_until:
+                self.learner.learn(self._retracted_since_inheriting(rows.take(known)), now)
         self._count_malformed()
+
+    def _retracted_since_inheriting(self, rows: Outcomes) -> Outcomes:
+        theirs = np.isin(rows.arm, self._inherited) & rows.trusted & ~rows.randomized
+        rows = rows.take(theirs & (rows.shown < 0))
+        return replace(rows, exposure=rows.shown)
 
     def _not_undone(self, rows: Outcomes) -> Outcomes:
         """What a rollback has taken back, a retraction must not take back again."""

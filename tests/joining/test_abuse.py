@@ -105,3 +105,30 @@ def test_what_a_rollback_undid_is_not_taken_back_twice():
     test.read()
     assert pipeline.learner.trained == clean.trained and not pipeline.rolled_back.clicks
     assert test.snapshot().wide.means == pytest.approx(clean.wide.means, abs=1e-4)
+
+
+@pytest.mark.parametrize("model", ["blr", "hybrid"])
+@pytest.mark.parametrize("heir", ["default", "new"])
+def test_a_model_that_was_rolled_back_or_inherited_keeps_an_ad_s_honest_past(model, heir):
+    arms = {"default": {"model": model}}
+    test = Sales(arms)
+    for number in range(1600):
+        test.tell(
+            test.show("abcd"[number % 4]), *["click"] * (number % 16 == 0 or number % 41 == 0)
+        )
+    test.read()
+    if heir == "default":
+        test.pipelines[heir].roll_back(test.snapshot())
+    for ids in (bots := [test.show("a") for _ in range(100)]):
+        test.tell(ids, "click")
+    test.read()
+    if heir == "new":
+        poisoned = test.snapshot()
+        test.change(arms | {heir: {"model": model, "start_from": "default", "share": 0}})
+        test.pipelines[heir].start_from(poisoned)
+        test.skip(10)
+    for ids in bots:
+        test.tell(ids, "retract")
+    test.read()
+    test.ranker.load("default", test.snapshot(heir))
+    assert test.ctr("a") == pytest.approx(0.27, rel=0.15)

@@ -95,8 +95,10 @@ def test_a_stop_in_conversions_is_an_outage(backlog):
     assert test.cvr() == pytest.approx(0.25, rel=0.15) and not test.report().warnings
 
 
-def test_clicks_from_before_conversions_were_reported_are_no_failures():
+@pytest.mark.parametrize("trials", [0, 1])
+def test_clicks_from_before_conversions_were_reported_are_no_failures(trials):
     test = Sales()
+    sell(test, trials)
     sell(test, 1000, send=lambda _: None)
     sell(test, 200)
     assert test.cvr() == pytest.approx(0.25, rel=0.15)
@@ -136,3 +138,14 @@ def test_a_verdict_can_rest_on_value():
     report = test.report()
     assert report.verdict.startswith("Arm new is better than control: value")
     assert report.arms["new"].lift["conversions"].low < 0 < report.arms["new"].lift["value"].low
+
+
+@pytest.mark.parametrize(("unit", "price", "paid"), [("click", 5, 6), ("conversion", None, 1)])
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_caller_s_prices_add_up_alike_in_any_order(unit, price, paid, order):
+    test = Sales(auction="first")
+    ids = test.show(bid=2, bid_per=unit)
+    for event, charged in [("click", 1), ("conversion", price)][::order]:
+        test.tell(ids, event, price=charged)
+        test.read()
+    assert test.revenue() == paid

@@ -52,6 +52,7 @@ def test_retract_takes_back_what_matches_and_says_what_is_too_old(test):
     assert "1 impressions" in run(test, "retract", "--user=bot", "--ad=b", "--since=1h").stdout
     done = run(test, "retract", "--user=bot")
     assert "2 impressions with 2 clicks; 1 more" in done.stdout and "too old" in done.stderr
+    assert "1 old clicks go" in done.stderr
     left = [(row["user_id"], row["click"], row["conversion"]) for row in exported(test)]
     assert left == [("old", 0, 0), ("bot", 0, 0), ("kind", 1, 0)]
     assert "nothing matches" in run(test, "retract", "--user=nobody").stderr

@@ -34,8 +34,8 @@ def retract(
     from adbandit_services.cli.click_files import warn
     from adbandit_services.cli.registry import settings_in_force
 
-    if not (user or ad or since):
-        raise ConfigError("say what to take back, with --user, --ad or --since")
+    if not (user or ad or since or until):
+        raise ConfigError("say what to take back, with --user, --ad, --since or --until")
     now = time.time()
     start, stop = _moment("--since", since, now, -1e12), _moment("--until", until, now, 1e12)
     if start >= stop:
@@ -54,6 +54,12 @@ def retract(
     typer.echo(f"{'Would retract' if dry_run else 'Retracted'} {counts}{again}.")
     if found.too_old:
         warn(too_old)
+        if found.old_clicks:
+            warn(
+                f"{found.old_clicks:,} old clicks go, and old impressions without a click stay. "
+                "If much of that traffic was honest, its click rates will be too low; consider "
+                "`adbandit models rollback`"
+            )
     elif since and start < now - settings.trainer.conversion_window:
         warn(f"what is older than the reach is too old to take back. {reach}")
     if not (found.impressions or found.too_old or found.already):

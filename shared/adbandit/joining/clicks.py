@@ -31,7 +31,7 @@ CLICK = np.dtype(
         ("trial", "i1"),
         ("tracked", "i1"),
         ("delay", "<f4"),  # NaN until it converts; the rest is what the conversion added
-        *[("value", "<f8"), ("more_priced", "i1"), ("more_revenue", "<f8")],
+        *[("value", "<f8"), ("price", "<f8"), ("more_priced", "i1"), ("more_revenue", "<f8")],
     ]
 )
 _PACKED: dict[str, type] = dict.fromkeys(("request_id", "ad_id", "user_id", "arm", "split"), object)

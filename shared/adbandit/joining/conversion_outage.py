@@ -12,6 +12,7 @@ from adbandit.joining.outage import NEVER
 
 FEWEST = 20  # conversions, before there is a usual rate
 _OUTAGE = 20  # missing conversions
+_FIRST_RATE = 0.04  # until there is a usual one, 500 clicks make an outage
 _UPLOAD = 600.0  # seconds in which the conversions of one batch may come in any order
 _FIRST_UPLOAD = 5  # conversions beyond those that the clicks since could explain
 
@@ -20,7 +21,7 @@ class Gap(msgspec.Struct):
     start: float
     end: float
     rate: float = 0.0
-    """The usual one when it began; 0 for the time before the first conversion."""
+    """The usual one when it began; 0 if there was none yet."""
     returned: int = 0
     """Conversions that have come since, and are dated within it."""
 
@@ -71,7 +72,7 @@ class ConversionOutage(msgspec.Struct):
         """
         times = np.unique(self.arrivals)
         between = np.bincount(times.searchsorted(moments), minlength=len(times) + 1)[1:-1]
-        for i in np.flatnonzero(self.rate * between >= _OUTAGE).tolist():
+        for i in np.flatnonzero((self.rate or _FIRST_RATE) * between >= _OUTAGE).tolist():
             self.gaps.append(Gap(times.item(i), times.item(i + 1), self.rate))
         self.arrivals = [self.until]
         forgiven = [gap for gap in self.gaps if self._forgiven(gap, moments, converted)]
@@ -82,7 +83,9 @@ class ConversionOutage(msgspec.Struct):
         tried = np.count_nonzero((moments <= self.until) & ~self.covers(moments))
         if len(converted) >= FEWEST and tried:
             self.rate = min(len(converted) / int(tried), 1.0)
-        self.missing = self.rate * int(np.count_nonzero((self.until < moments) & (moments <= now)))
+        self.missing = (self.rate or _FIRST_RATE) * int(
+            np.count_nonzero((self.until < moments) & (moments <= now))
+        )
         return bool(forgiven)
 
     def covers(self, times: Floats) -> Array:

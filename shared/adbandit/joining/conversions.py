@@ -11,7 +11,7 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from adbandit.arrays import Array, Floats, Ints
+from adbandit.arrays import Array, Ints
 from adbandit.checkpoint import State
 from adbandit.joining.clicks import SKIPPED, TRIED, UNDECIDED, WAITING, Clicks
 from adbandit.joining.clock import Clock
@@ -56,6 +56,14 @@ class Conversions:
             clicks.rows[name][places[places >= 0]] = totals[name][kept]
         clicks.rows["charged"][places[places >= 0]] = facts.charged[kept]
         return np.asarray(rows.key[new])
+
+    def reprice(self, keys: Ints) -> Iterator[Outcomes]:
+        """The caller has named a price for these, perhaps after their conversion."""
+        places = np.sort(self._clicks.find(keys))
+        places = places[places >= 0]
+        places = places[~np.isnan(self._clicks.rows["delay"][places])]
+        for rows, part in self._clicks.recall(places):
+            yield self._priced(rows, places[part])
 
     def trust(self, keys: Ints) -> None:
         places = self._clicks.find(keys)
@@ -106,11 +114,12 @@ class Conversions:
         happened = np.where(believed, np.minimum(told["happened"], received), received)
         arrived = self._outage.hear(np.maximum(happened, clicked), received, self.delay.instant)
         rows["delay"][places], rows["value"][places] = arrived - clicked, told["value"]
+        rows["price"][places] = told["price"]
         tally["conversion"] += len(places)
         self._all_tracked = self._all_are_tracked() if self._is_small() else self._all_tracked
         self._decide_tracking(places)
         for outcomes, part in self._clicks.recall(places):
-            yield self._converted(outcomes, places[part], told["price"][part])
+            yield self._converted(outcomes, places[part])
 
     def advance(self, clock: Clock, events: int, idle: bool = False) -> Iterator[Outcomes]:
         """The trials whose moment has come. `events` have been read since the last call."""
@@ -141,17 +150,23 @@ class Conversions:
     def _is_small(self) -> bool:
         return len(self._clicks.rows) < 1000 / _EVENTS_A_REVIEW
 
-    def _converted(self, rows: Outcomes, places: Ints, prices: Floats) -> Outcomes:
-        kept, given = self._clicks.rows[places], ~np.isnan(prices)
+    def _converted(self, rows: Outcomes, places: Ints) -> Outcomes:
+        kept = self._clicks.rows[places]
+        self._clicks.rows["trial"][places] = TRIED
+        counts = {"conversions": np.ones(len(rows)), "value": kept["value"]}
+        return replace(self._priced(rows, places), trials=1.0 * (kept["trial"] != TRIED), **counts)
+
+    def _priced(self, rows: Outcomes, places: Ints) -> Outcomes:
+        """With the change in what their conversions add to the revenue."""
+        kept = self._clicks.rows[places]
+        given = ~np.isnan(kept["price"])
         ours = (rows.unit == PER_CONVERSION) & ~kept["charged"] & ~given
         replaced = given & ~kept["charged"]  # the caller's first price replaces ours
-        revenue = np.where(given, prices, ours * rows.price) - replaced * kept["revenue"]
+        revenue = np.where(given, kept["price"], ours * rows.price) - replaced * kept["revenue"]
         priced = replaced * (1.0 - kept["priced"]) - ours
         self._clicks.rows["more_revenue"][places] = revenue
         self._clicks.rows["more_priced"][places] = priced
-        counts = {"conversions": np.ones(len(rows)), "value": kept["value"]}
-        counts |= {"revenue": revenue, "priced": priced, "trials": 1.0 * (kept["trial"] != TRIED)}
-        self._clicks.rows["trial"][places] = TRIED
+        counts = {"revenue": revenue - kept["more_revenue"], "priced": priced - kept["more_priced"]}
         return replace(rows, trusted=np.ones(len(rows), bool), **counts)
 
     def _all_are_tracked(self) -> bool:

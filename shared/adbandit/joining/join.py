@@ -22,7 +22,7 @@ from adbandit.joining.bound import Bound
 from adbandit.joining.clock import SPARE_WINDOWS, Clock
 from adbandit.joining.conversions import Conversions
 from adbandit.joining.delay import Delay
-from adbandit.joining.facts import Facts
+from adbandit.joining.facts import Facts, look_up
 from adbandit.joining.held import MOVED, totals
 from adbandit.joining.outage import Outage
 from adbandit.joining.parsing import (
@@ -83,6 +83,8 @@ class Join:
         """For each source of wrong times: the seconds that it is ahead, and when it last was."""
         self.rejects: list[tuple[Record, str]] = []
         """The last batch's malformed records, each with the reason."""
+        self.retracted_since = np.inf
+        """When the first of the last batch's retractions was received."""
         self.needs_rebuilding = False
 
     def consume(self, batch: Batch, wall: float) -> Iterator[Outcomes]:
@@ -94,6 +96,8 @@ class Join:
         new, heard, kinds = self._store(parsed)
         clock.advance(parsed, batch.behind, wall)
         self._note(parsed, new, heard, kinds, wall)
+        _, told = look_up(self._window, heard[kinds == RETRACTION] ^ KIND_KEYS[RETRACTION])
+        self.retracted_since = float(told["received"].min(initial=np.inf))
 
         due = self._delay.advance(clock.now)
         learnt = new.outcomes.learnt
@@ -239,6 +243,8 @@ class Join:
         yield changes
         clicked = self.conversions.note(changes, facts, self.clock.horizon)
         yield from self.conversions.retract(changes.key[retracted], whole=False)
+        priced = facts.charged & facts.known[CONVERSION] & ~facts.known[RETRACTION]
+        yield from self.conversions.reprice(changes.key[priced])
         if (converted := facts.known[CONVERSION] & np.isin(changes.key, clicked)).any():
             self.tally["early_conversion"] += int((converted & facts.earlier[CONVERSION]).sum())
             earlier = changes.key[converted & facts.earlier[CONVERSION]]
@@ -265,8 +271,9 @@ class Join:
     def _after_the_click(self, converted: Ints, retracted: Ints) -> Iterator[Outcomes]:
         """The keys of new feedback, whose impressions may have left the window."""
         conversions, gone = self.conversions, retracted[self._window.find(retracted) == 0]
+        void = self._window.find(converted ^ KIND_KEYS[RETRACTION]) > 0
         self.tally += Counter(
-            unmatched_conversion=int((~conversions.knows(converted)).sum()),
+            unmatched_conversion=int((~conversions.knows(converted) & ~void).sum()),
             unmatched_retraction=int((~conversions.knows(gone)).sum()),
         )
         for rows in conversions.retract(gone, whole=True):

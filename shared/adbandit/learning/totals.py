@@ -12,6 +12,8 @@ _LARGE_SHARE, _MOST_CLICKS = 0.1, 200
 class AdTotals:
     def __init__(self, bits: int) -> None:
         self._bits, self._sums = bits, np.zeros((2, 1 << bits))
+        self.whole = True
+        """False if the weights have a history that these lack, as those of format 1 do."""
 
     def add(self, rows: Rows) -> None:
         buckets = rows.id_buckets(self._bits)
@@ -28,13 +30,24 @@ class AdTotals:
         self._sums[:, ads] = left = (self._sums[:, ads] - gone).clip(min=0)
         return ads, gone[1] - gone[0] * left[1] / left[0].clip(min=1), left
 
+    def export(self) -> Floats | None:
+        return self._used() if self.whole else None
+
+    def adopt(self, totals: Floats | None) -> None:
+        self.whole = totals is not None
+        if totals is not None:
+            self._sums[:, totals[0].astype(int)] = totals[1:]
+
     def state(self) -> State:
-        used = np.flatnonzero(self._sums.any(axis=0)).astype(np.int32)
-        return {"used": used, "sums": self._sums[:, used]}
+        return {"used": self._used(), "whole": self.whole}
 
     def restore(self, state: State | None) -> None:
-        if state:
-            self._sums[:, state["used"]] = state["sums"]
+        self.adopt(state["used"] if state else None)
+        self.whole = bool(state and state["whole"])
+
+    def _used(self) -> Floats:
+        used = np.flatnonzero(self._sums[0] + self._sums[1])
+        return np.vstack([used, self._sums[:, used]])
 
 
 def sums_by_ad(rows: Rows, ads: Ints, bits: int) -> Floats:

@@ -80,7 +80,9 @@ class WideDeepModel:
         buckets = np.flatnonzero(weights != 0).astype(np.int32)
         scales = np.broadcast_to(np.float32(1), (MOST_FIELDS, MOST_FIELDS))
         means = weights[buckets]
-        wide = WideWeights(self._bits, False, scales, buckets, means, np.zeros_like(means))
+        wide = WideWeights(
+            self._bits, False, scales, buckets, means, np.zeros_like(means), self._totals.export()
+        )
         return wide, self._deep.export()
 
     def adopt(self, wide: WideWeights, deep: DeepWeights | None) -> None:
@@ -88,6 +90,7 @@ class WideDeepModel:
         weights = np.zeros((1 << self._bits, 1), np.float32)
         weights[wide.buckets, 0] = wide.means
         self._wide.adopt(weights)
+        self._totals.adopt(wide.totals)
         self._deep.adopt(deep)
 
     def state(self) -> State:

@@ -153,11 +153,14 @@ class Regression:
         table, scales = self._table, self._priors.scales.reshape(MOST_FIELDS, MOST_FIELDS)
         used = table.cells.take(buckets := table.buckets[: table.count].copy())
         means, variances = used["mean"].copy(), 1 / (1 + used["precision"])
-        return WideWeights(self._bits, True, scales, buckets, means, variances)
+        return WideWeights(
+            self._bits, True, scales, buckets, means, variances, self._totals.export()
+        )
 
     def adopt(self, wide: WideWeights) -> None:
         self._table.adopt(wide.buckets, NO_GROUP, wide.means, 1 / wide.variances - 1)
         self._priors.adopt(wide.scales)
+        self._totals.adopt(wide.totals)
 
     def state(self) -> State:
         return {

@@ -36,14 +36,14 @@ class Unlearning:
         used, places = self._table.among(ads)
         known = np.isin(ads, self._table.buckets[used])
         ads, excess, left, ids = ads[known], excess[known], left[:, known], used[places[known]]
-        # Totals begin anew at a rollback, and the weights do not.
         clicks = np.maximum(left[1], weights.old_precisions[ids] / scale**2 - excess.clip(min=0))
         far, (shown, clicked) = is_large(excess, clicks), sums_by_ad(old, ads, self._bits)
         step = (clicked - shown * left[1] / left[0].clip(min=1)) / (clicks + 1) / scale
         weights.means[ids] -= excess / (clicks + 1) / scale * ~far
         weights.old_shifts[ids] -= step * (1 + weights.old_precisions[ids]) * ~far
-        if far.any():
-            self._relearn(rows, old, ads[far], left[:, far], rng)
+        # Without whole totals to learn again, an ad keeps its past wherever striking out will do.
+        if (again := far & (totals.whole | (clicked > 0))).any():
+            self._relearn(rows, old, ads[again], left[:, again], rng)
         else:
             self._write()
         return float(np.abs(excess[far]).sum())
