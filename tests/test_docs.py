@@ -72,11 +72,21 @@ def write_clicks(path):
     with path.open("w", newline="") as file:
         rows = csv.writer(file)
         rows.writerow(
-            ["creative", "category", "size", "device", "propensity", "my_probability", "click"]
+            [
+                "creative",
+                "category",
+                "size",
+                "topic",
+                "device",
+                "propensity",
+                "my_probability",
+                "click",
+            ]
         )
         for ad in rng.choices(range(4), k=600):
             device, click = rng.choice(["ios", "web"]), int(rng.random() < 0.1 + 0.05 * ad)
-            rows.writerow([f"ad-{ad}", f"c{ad % 2}", "wide", device, 0.25, 0.1 * (ad + 1), click])
+            about = [f"ad-{ad}", f"c{ad % 2}", "wide", f"topic-{ad % 2}"]
+            rows.writerow([*about, device, 0.25, 0.1 * (ad + 1), click])
 
 
 @pytest.mark.slow

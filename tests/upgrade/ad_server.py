@@ -48,7 +48,10 @@ class AdServer:
         def found():
             report = ranker.http.get("/status").json()["experiment"]
             versions = {arm: report["arms"][arm]["versions"] for arm in ARMS}
-            return counts_in(report), {a: v and v[-1]["trained"] for a, v in versions.items()}
+            newest = {arm: known[-1]["trained"] if known else {} for arm, known in versions.items()}
+            for trained in newest.values():
+                assert trained.pop("conversions", 0) == 0  # the first release has no such count
+            return counts_in(report), newest
 
         wait_equal(found, (wanted, learnt))
 

@@ -130,7 +130,7 @@ def _examine(database: Database, counts: bool) -> tuple[bool, bool]:
     rises, falls, rows, clicked, ties = np.zeros(2), np.zeros(2), 0, 0.0, 0
     last, backwards, connection = np.zeros((3, 0)), False, database.open()
     query = "SELECT time, clicks, clicks / shown FROM impressions"
-    for batch in connection.sql(query).to_arrow_reader(2**18):
+    for batch in connection.sql(query).to_arrow_reader(2**16):
         values = np.hstack([last, [column.to_numpy(False) for column in batch.columns]])
         steps, last = np.diff(values), values[:, -1:]
         backwards |= bool((steps[0] < 0).any())
