@@ -16,7 +16,7 @@ def offered(horizon, requests):
 
 
 def test_an_ad_has_as_many_auctions_ahead_as_behind_and_other_rankers_count_too():
-    horizon, expected = Horizon(), np.array([10_000, 100]) / (1 - 0.9 * 0.505)
+    horizon, expected = Horizon(), np.array([10_000, 100]) * 10 * 0.505
     assert offered(horizon, 10_000) == pytest.approx(expected, rel=0.05)
     horizon.compare(learnt=40_000)
     assert offered(horizon, 0) == pytest.approx(4 * expected, rel=0.05)

@@ -8,7 +8,7 @@ _PLACES = 1 << 17  # an ad whose place another takes begins anew
 _SHORTEST_LIFE = 5000.0  # requests; a ranker that has just started knows of no longer one
 _PACE = 1 / 256  # of the mean age, for each request
 _FIRST_GUESS = 0.5  # offers
-_SAME_RIVALS = 0.9
+_SAME_RIVALS = 10
 _AT_ONCE = 32  # requests; counting each by itself would cost a thirtieth of it
 
 
@@ -30,7 +30,7 @@ class Horizon:
             rates[rates == 0] = self._usual
         # Where ads end at random, the time that they have left is on average their age. Where
         # they always meet the same rivals, what is learnt decides more of their auctions.
-        rates *= max(self._age, _SHORTEST_LIFE) * self._scale / (1 - _SAME_RIVALS * self._usual)
+        rates *= max(self._age, _SHORTEST_LIFE) * self._scale * max(_SAME_RIVALS * self._usual, 1)
         if note:
             self._waiting.append(id_keys)
             if len(self._waiting) >= min(self._requests / _AT_ONCE, _AT_ONCE):
