@@ -1,15 +1,18 @@
 import json
+import logging
 import time
 from contextlib import closing
 
 import pytest
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
+from kafka.errors import KafkaTimeoutError, RequestTimedOutError, SaslAuthenticationFailedError
 
 from adbandit import events
 from adbandit.config import make_settings
 from adbandit.errors import AdbanditError
 from adbandit.events import Message
 from adbandit.stores import open_log
+from adbandit.stores.kafka_clients import Clients
 from adbandit.stores.opening import open_existing_log
 from tests.support.processes import eventually
 from tests.support.servers import back_end
@@ -145,3 +148,11 @@ def test_a_reader_with_a_mistyped_prefix_creates_nothing_and_names_the_topic(set
     with closing(open_existing_log(settings)) as log, pytest.raises(AdbanditError, match=topic):
         log.bounds()
     assert not [name for name in admin.list_topics() if settings.kafka.topic_prefix in name]
+
+
+def test_a_last_try_that_the_deadline_cuts_short_does_not_hide_the_cause():
+    clients, start = Clients(make_settings({"log": "kafka://127.0.0.1:1"})), time.monotonic()
+    for fault in (SaslAuthenticationFailedError("wrong"), RequestTimedOutError("timed out")):
+        logging.getLogger("kafka.net.manager").warning("Bootstrap connection %s: %s", 0, fault)
+    assert "Authentication" in clients.explain(KafkaTimeoutError(), start)
+    assert "KafkaTimeoutError" in clients.explain(KafkaTimeoutError(), time.monotonic())

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from kafka import KafkaProducer
 from kafka.cluster import get_ip_port_afi
-from kafka.errors import KafkaError
+from kafka.errors import KafkaError, KafkaTimeoutError
 from kafka.net.compat import KafkaNetClient
 
 from adbandit.config import Settings
@@ -28,11 +28,20 @@ _GREETING = {f"socket_connection_setup_timeout_{end}": ANSWER_MS for end in ("ms
 class _LastFault(logging.Handler):
     """For a wrong password or certificate kafka-python raises a timeout, and logs the cause."""
 
-    message, when = "", 0.0
+    def __init__(self) -> None:
+        super().__init__()
+        self._faults: dict[bool, tuple[float, str]] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
         if str(record.msg).startswith("Bootstrap connection") and isinstance(record.args, tuple):
-            self.message, self.when = str(record.args[1]), time.monotonic()
+            fault = record.args[1]
+            timed_out = isinstance(fault, KafkaTimeoutError) or "timed out" in str(fault)
+            self._faults[timed_out] = time.monotonic(), str(fault)
+
+    def since(self, start: float) -> str | None:
+        """The deadline cuts the last try short, so any other fault goes before a timeout."""
+        recent = (text for _, (when, text) in sorted(self._faults.items()) if when >= start)
+        return next(recent, None)
 
 
 _LAST_FAULT = _LastFault()
@@ -71,11 +80,10 @@ class Clients:
 
     def explain(self, error: Exception, since: float) -> str:
         """`since` is the monotonic time at which the failed call began."""
-        cause = str(error)
-        if _LAST_FAULT.when >= since:
-            cause = _LAST_FAULT.message
-            if "disconnected" in cause:
-                cause += " (a broker hangs up when authentication fails, or if it expects TLS)"
+        logged = _LAST_FAULT.since(since)
+        cause = logged or str(error)
+        if logged and "disconnected" in logged:
+            cause += " (a broker hangs up when authentication fails, or if it expects TLS)"
         return f"cannot use Kafka at {self.brokers}: {cause}"
 
     def _open_at(self, address: str, kind: Callable[..., T], options: dict[str, Any]) -> T:
