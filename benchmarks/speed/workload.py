@@ -1,6 +1,7 @@
 """100 of 3,000 ads a request, 12 context and 8 ad features, changing bids, three slots."""
 
 import json
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -52,7 +53,7 @@ class Workload:
 
     @staticmethod
     def rate(context: dict[str, Any], ad: dict[str, Any]) -> float:
-        """The truth is not linear, so the deep part is at work."""
+        """One product of two context features, for which a few of the network's units suffice."""
         match = (context["c0"] == "v0") == (context["c1"] == "v0")
         return (0.08 if match else 0.02) * (1 + (ad["a0"] == "v1"))
 
@@ -68,3 +69,18 @@ class Workload:
         values: list[Any] = [f"v{value}" for value in rng.integers(sizes).tolist()]
         values += rng.lognormal(2, 1, numbers).round(2).tolist()
         return {f"{prefix}{i}": value for i, value in enumerate(values)}
+
+
+class HardWorkload(Workload):
+    """The same requests, under a truth that no wide weight can learn."""
+
+    @staticmethod
+    def rate(context: dict[str, Any], ad: dict[str, Any]) -> float:
+        """Each term is a product of two context features and one of the ad."""
+        c, a = ([_sign(value) for value in side.values()] for side in (context, ad))
+        terms = c[0] * c[1] * a[0] + c[2] * c[9] * a[1] + c[10] * c[0] * a[6] + c[3] * c[1] * a[7]
+        return 1 / (1 + math.exp(2.2 - 0.6 * terms))
+
+
+def _sign(value: str | float) -> float:
+    return (-1) ** int(value[1:]) if isinstance(value, str) else math.tanh(math.log1p(value) - 2.2)

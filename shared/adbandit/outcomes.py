@@ -57,7 +57,7 @@ class Outcomes:
     """What those two are per."""
     context: Array
     ad: Array
-    """Features, as JSON bytes. The rows of a slate share one context."""
+    """Features, as JSON bytes, or as places in `Columns`. The rows of a slate share one context."""
     offers: Array
     """Where it is `ranked`: its decision, if that was logged with its candidates, else None."""
     learnt: Array
@@ -91,6 +91,10 @@ class Outcomes:
         if rows.dtype == bool and rows.all():
             return self
         return Outcomes(**{name: column[rows] for name, column in vars(self).items()})
+
+    def between(self, start: int, stop: int) -> "Outcomes":
+        """A view."""
+        return Outcomes(**{name: column[start:stop] for name, column in vars(self).items()})
 
     def bounded(self) -> "Outcomes":
         """With only the counts that the bound on one user lets through."""

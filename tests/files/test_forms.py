@@ -9,11 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adbandit.features import Example, outcomes_of
+from adbandit.features import Encoder, Example, outcomes_of
 from adbandit.files.log import ClickLog
 from adbandit.files.options import FileOptions
 from adbandit.files.source import FileError
 from adbandit.learning import Learner
+from adbandit.learning.rows import RowEncoder
 from tests.support.click_files import examples, opened, write
 from tests.support.loop import arm_settings
 
@@ -191,3 +192,23 @@ def test_clicks_may_be_a_list_of_ids_and_a_few_may_match_nothing(tmp_path):
 def test_a_form_that_cannot_be_settled_is_refused(tmp_path, text, clicks, message):
     with pytest.raises(FileError, match=message):
         opened(tmp_path, text, clicks=clicks and write(tmp_path, clicks, "clicks.csv"))
+
+
+def test_features_by_column_give_the_tokens_of_their_json(tmp_path):
+    rng, names = np.random.default_rng(0), ["é", "b c", "", "NA", 'q""t']
+    lines = [
+        f'{n % 9},"{rng.choice(names)}",{rng.choice(["", n % 5, n / 7])},{n % 2 == 0},'
+        f"{'|'.join(rng.choice(list('xyz'), n % 3))},{int(n % 11 == 0)}\n"
+        for n in range(12_000)
+    ]
+    head = "ad_id,site,price,member,tags,click\n"
+    parts = [write(tmp_path, head + "".join(lines[n::2]), f"{n}.csv") for n in (0, 1)]
+    log = ClickLog(parts, FileOptions(sets=["tags"], ad_features=["tags", "price"]))
+    learner = Learner("default", arm_settings(model="blr"))
+    learner.survey(log.sample())
+    encoder = RowEncoder(Encoder(learner.snapshot(1, 0).encoder))
+    for batches in zip(log.outcomes(5), log.outcomes(5, by_column=True), strict=True):
+        plain, quick = (encoder.encode(rows, rows.shown)[0] for rows in batches)
+        for side in ("contexts", "ads"):
+            assert np.array_equal(getattr(plain, side).items, getattr(quick, side).items)
+            assert np.array_equal(getattr(plain, side).starts, getattr(quick, side).starts)

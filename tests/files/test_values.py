@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adbandit import Bandit
-from adbandit.files.cells import Reading, examine, members
+from adbandit.files.cells import Reading, examine
+from adbandit.files.cells import values as values_in
 from adbandit.files.database import Database
 from adbandit.files.source import FileError
 from tests.support.click_files import examples, opened
@@ -28,8 +29,8 @@ DATABASE = Database()
 
 def read_number(text, mark):
     [cells] = examine(DATABASE, [pa.array([text])], typed=False)
-    [found] = members(DATABASE, [("x", cells, Reading("number", mark))])
-    return json.loads(f"{{{found[0]}}}")["x"]
+    [found] = values_in(DATABASE, [(cells, Reading("number", mark))])
+    return json.loads(str(found[0]))
 
 
 def values(log):

@@ -144,7 +144,7 @@ class _Work:
         return tally.quality(), shown, clicks
 
     def _read(self, start: int, stop: int) -> Iterator[Outcomes]:
-        for rows in self._log.outcomes(start, stop):
+        for rows in self._log.outcomes(start, stop, by_column=True):
             self._check()
             yield rows
             self._done += len(rows)

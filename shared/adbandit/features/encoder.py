@@ -18,6 +18,7 @@ from adbandit.features.tokens import (
     MOST_NAMES,
     OTHER,
     POSITION,
+    Tokens,
     key_of,
     pack,
 )
@@ -100,6 +101,10 @@ class Side:
         if len(values) < _FEWEST_FOR_COLUMNS:
             return [self.encode({spelt: value}) for value in values]
         return self._feature(spelt).encode_new(values)
+
+    def encode_column(self, spelt: str, values: Sequence[Value]) -> Tokens:
+        """As `encode_new`, with a row for each value."""
+        return self._feature(spelt).encode_column(values)
 
     def _new(self, spelt: str, value: Value) -> bytes:
         """Where names keep changing, remembering each would cost more than encoding it."""

@@ -21,6 +21,7 @@ from adbandit.validation import UNREADABLE
 
 _SMALLEST_INDEX, _LARGEST_INDEX, _MOST_TOKENS = 2**12, 2**21, 2**22
 _QUOTE, _ESCAPE, _COMMA, _COLON, _OPEN = b'"\\,:{'
+_RAW_ITEMS = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _DEPTH = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 
 
@@ -49,6 +50,28 @@ class LoggedSide:
         own, known = Tokens.from_rows(heads), (self._words, self._starts, self._invalid)
         words, ends, bad = _gather((own.items.view(np.uint32), own.starts), known, starts, members)
         return Tokens(words.view(TOKEN), ends), bad
+
+    def encode_places(self, heads: Sequence[bytes], places: Array) -> Tokens:
+        """As `encode_all`, for rows of `Columns`."""
+        owners, parts = places["columns"], []
+        changes = np.flatnonzero(owners[1:] != owners[:-1]) + 1
+        for first, stop in pairwise([0, *changes.tolist(), len(places)]):
+            tokens, cells = owners[first].encoded(self._encode_column)
+            own, picks = Tokens.from_rows(heads[first:stop]), cells[places["row"][first:stop]]
+            known = tokens.items.view(np.uint32), tokens.starts, np.zeros(len(tokens), bool)
+            starts = np.arange(len(picks) + 1) * picks.shape[1]
+            words, ends, _ = _gather(
+                (own.items.view(np.uint32), own.starts), known, starts, picks.ravel()
+            )
+            parts.append(Tokens(words.view(TOKEN), ends))
+        return parts[0] if len(parts) == 1 else Tokens.join(parts)
+
+    def _encode_column(self, spelt: str, array: bytes) -> Tokens:
+        try:
+            return self._side.encode_column(spelt, read_values(array))
+        except UNREADABLE:
+            texts = (msgspec.json.encode({spelt: raw}) for raw in _RAW_ITEMS(array))
+            return Tokens.from_rows([self._slowly(text) or b"" for text in texts])
 
     def _forget(self, size: int) -> None:
         self._index = np.zeros((size, 2), np.int64)

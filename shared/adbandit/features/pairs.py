@@ -38,6 +38,9 @@ class Comparable:
             return [b""] * len(values)
         return [self._encode(spelt, value) for value in values]
 
+    def encode_column(self, spelt: str, values: Sequence[Value]) -> Tokens:
+        return Tokens.from_rows(self.encode_new(spelt, values))
+
     def _encode(self, spelt: str, value: Value) -> bytes:
         if (name := self._spelt.get(spelt)) is None:
             name = folded(spelt)

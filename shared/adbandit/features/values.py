@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
-from itertools import repeat
+from itertools import compress, repeat
 from types import NoneType
 from typing import Any, Literal
 
@@ -18,7 +18,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 
 from adbandit.features import lists
 from adbandit.features.numbers import NumberState, spell
-from adbandit.features.tokens import KEY_MASK, OTHER, key_of, pack
+from adbandit.features.tokens import KEY_MASK, OTHER, TOKEN, Tokens, key_of, pack, starts_of
 from adbandit.schema import Value
 
 LONGEST_REMEMBERED = 100
@@ -73,6 +73,21 @@ class Feature:
         if set(map(type, values)) == {str} and self._parts != "words":
             return self._categories(values, crossed=True)
         return list(map(self.encode, values))
+
+    def encode_column(self, values: Sequence[Any]) -> Tokens:
+        """Where they are strings, the only call for each is that of the hash."""
+        kinds = set(map(type, values))
+        if kinds - {NoneType} != {str} or self._parts == "words" or len(self._stem) > _LONG_NAME:
+            return Tokens.from_rows(list(map(self.encode, values)))
+        sizes = np.ones(len(values), np.int64)
+        if NoneType in kinds:
+            sizes[:] = np.not_equal(np.array(values, object), None)  # type: ignore[call-overload]
+            values = list(compress(values, sizes.tolist()))
+        texts = map(str.encode, map(self._stem.__add__, values))
+        items = np.empty(len(values), TOKEN)
+        items["key"] = np.fromiter(map(xxh3_64_intdigest, texts), np.uint64) & KEY_MASK
+        items["field"], items["crossed"], items["value"] = self._field, self._field != OTHER, 1
+        return Tokens(items, starts_of(sizes))
 
     @cached_property
     def _flags(self) -> tuple[bytes, bytes]:

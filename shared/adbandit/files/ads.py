@@ -62,7 +62,7 @@ class AdFile:
         database, seen = self.table.database, dict[str, bytes]()
         for block in self.table.blocks():
             cells, features = block.cells(column.name), members_of(self.columns, block, database)
-            whole = objects(list(features.values()), len(block.lines)).to_pylist()
+            whole = objects(features, len(block.lines)).to_pylist()
             for row, ad in enumerate(cells.ids(database).take(cells.codes).to_pylist()):
                 if ad is None:
                     raise FileError(f"{block.at(row, column.name)}: the ad's id is missing")

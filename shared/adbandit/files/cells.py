@@ -193,22 +193,17 @@ def examine(database: Database, columns: Sequence[pa.Array], typed: bool) -> lis
     ]
 
 
-def members(database: Database, columns: Sequence[tuple[str, Cells, Reading]]) -> list[pa.Array]:
-    """For each named column, `"name":value` of its distinct cells; null where one is missing."""
+def values(database: Database, columns: Sequence[tuple[Cells, Reading]]) -> list[pa.Array]:
+    """For each column, the JSON of its distinct cells; null where one is missing."""
     if not columns:
         return []
-    names, cells, readings = zip(*columns, strict=True)
+    cells, readings = zip(*columns, strict=True)
     sizes = [len(one.texts) for one in cells]
     owners = np.arange(len(sizes), dtype=np.int32).repeat(sizes)
-    shared = {
-        "name": [f"{json.dumps(name)}:" for name in names],
-        "way": [reading.way for reading in readings],
-        "mark": [reading.mark for reading in readings],
-    }
     table = pa.concat_tables([one.table() for one in cells]).combine_chunks()
-    for name, values in shared.items():
-        table = table.append_column(name, pa.DictionaryArray.from_arrays(owners, values))
-    found = database.run(f"SELECT name || {_VALUE} FROM cells", cells=table)[0].combine_chunks()
+    for name, each in zip(Reading._fields, zip(*readings, strict=True), strict=True):
+        table = table.append_column(name, pa.DictionaryArray.from_arrays(owners, each))
+    found = database.run(f"SELECT {_VALUE} FROM cells", cells=table)[0].combine_chunks()
     return [found[end - size : end] for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
 
 

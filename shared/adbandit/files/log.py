@@ -18,7 +18,7 @@ from adbandit.files.database import Database
 from adbandit.files.impressions import Impressions, slots
 from adbandit.files.joins import refuse_rounded
 from adbandit.files.leaks import after_the_click
-from adbandit.files.objects import Members, members_of, objects
+from adbandit.files.objects import Members, members_of, objects, places
 from adbandit.files.options import FileOptions
 from adbandit.files.reports import results_among
 from adbandit.files.roles import Role, assign_features, assign_roles, unused_counts
@@ -98,9 +98,21 @@ class ClickLog:
         unsorted, self.order = impressions.times.order("impressions" in roles.special)
         self._sorted = self._sort() if unsorted else None
 
-    def outcomes(self, start: int = 0, stop: int | None = None) -> Iterator[Outcomes]:
-        """Rows `start` to `stop` of `length`, in batches that no format or split changes."""
-        return map(_outcomes, self._batches(start, stop))
+    def outcomes(
+        self, start: int = 0, stop: int | None = None, by_column: bool = False
+    ) -> Iterator[Outcomes]:
+        """Rows `start` to `stop` of `length`, in batches that no format or split changes.
+
+        Features are JSON, unless they may be `by_column`, which is quicker to learn.
+        """
+        waiting: list[Outcomes] = []
+        for rows, _ in self._between(start, self.length if stop is None else stop, by_column):
+            while (room := CHUNK_ROWS - sum(map(len, waiting))) <= len(rows):
+                yield Outcomes.join([*waiting, rows.between(0, room)])
+                waiting, rows = [], rows.between(room, len(rows))
+            waiting += [rows] if len(rows) else []
+        if waiting:
+            yield Outcomes.join(waiting)
 
     def sample(self) -> Outcomes:
         """Rows from all over the files; all of them, if they are few."""
@@ -119,15 +131,15 @@ class ClickLog:
         """A row of counts gives two examples: its clicks, and the rest."""
         if propensities:
             self._check_propensities()
-        done, total = 0, min(stop or self.length, self.length) - start
-        for batch in self._batches(start, stop):
-            rows, done = _outcomes(batch), done + len(batch)
+        stop = self.length if stop is None else min(stop, self.length)
+        done, total = 0, stop - start
+        for rows, extras in self._between(start, stop, most=CHUNK_ROWS):
+            done += len(rows)
             counts = np.column_stack([rows.clicks, rows.exposure - rows.clicks]).astype(int)
             picks, unclicked = np.nonzero(counts)
             examples = examples_of(replace(rows.take(picks), clicks=1.0 - unclicked))
             chances = rows.propensity[picks].tolist() if propensities else None
-            extra = batch["extra"].to_numpy()[picks].tolist()
-            yield Chunk(examples, counts[counts > 0].tolist(), chances, extra)
+            yield Chunk(examples, counts[counts > 0].tolist(), chances, extras[picks].tolist())
             if progress:
                 progress(done / total)
 
@@ -223,11 +235,15 @@ class ClickLog:
             return block.cells(column.name).numbers(self._database)
         return np.full(len(block.lines), np.nan)
 
-    def _rows(self, block: Block, counts: pa.Table) -> pa.Table:
+    def _features(self, block: Block) -> dict[str, dict[str, Members]]:
+        roles = self._roles
+        context, ad = (members_of(one, block, self._database) for one in (roles.context, roles.ad))
+        ad = self._ads.beneath(ad, self._ids(block)) if self._ads else ad
+        return {"context": context, "ad": ad}
+
+    def _rows(self, block: Block, counts: pa.Table, features: bool = True) -> pa.Table:
         roles, ids, size = self._roles, self._ids(block), len(counts)
-        context, ad = (
-            members_of(side, block, self._database) for side in (roles.context, roles.ad)
-        )
+        sides = self._features(block) if features else {}
         positions = np.zeros(size, int)
         if column := roles.special.get("position"):
             positions = (
@@ -235,8 +251,7 @@ class ClickLog:
             )
         columns = {
             "ad_id": ids.texts.take(ids.codes),
-            "context": objects(list(context.values()), size),
-            "ad": objects(list((self._ads.beneath(ad, ids) if self._ads else ad).values()), size),
+            **{side: objects(members, size) for side, members in sides.items()},
             "position": positions,
             **{role: self._numbers(block, role) for role in ("propensity", "extra")},
         }
@@ -260,34 +275,40 @@ class ClickLog:
                 file.write(batch)
         return path
 
-    def _batches(self, start: int, stop: int | None) -> Iterator[pa.Table]:
-        waiting: pa.Table | None = None
-        for part in self._between(start, self.length if stop is None else stop):
-            waiting = part if waiting is None else pa.concat_tables([waiting, part])
-            while len(waiting) >= CHUNK_ROWS:
-                yield waiting[:CHUNK_ROWS]
-                waiting = waiting[CHUNK_ROWS:]
-        if waiting:
-            yield waiting
+    def _between(
+        self, start: int, stop: int, by_column: bool = False, most: int = 2**62
+    ) -> Iterator[tuple[Outcomes, Array]]:
+        """At `most` so many rows at a time, with their column `extra`."""
+        parts = (
+            self._as_sorted(start, stop) if self._sorted else self._as_read(start, stop, by_column)
+        )
+        for table, sides in parts:
+            rows, extra = _outcomes(table, **sides), table["extra"].to_numpy()
+            for first in range(0, len(rows), most):
+                yield rows.between(first, first + most), extra[first : first + most]
 
-    def _between(self, start: int, stop: int) -> Iterator[pa.Table]:
-        if self._sorted:
-            with pa.OSFile(str(self._sorted)) as file:
-                reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
-                for n in range(
-                    start // CHUNK_ROWS, min(-(-stop // CHUNK_ROWS), reader.num_record_batches)
-                ):
-                    first = n * CHUNK_ROWS
-                    yield pa.table(reader.get_batch(n))[max(start - first, 0) : stop - first]
-            return
-        for block, counts in self._blocks():
+    def _as_sorted(self, start: int, stop: int) -> Iterator[tuple[pa.Table, dict[str, Array]]]:
+        with pa.OSFile(str(self._sorted)) as file:
+            reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
+            last = min(-(-stop // CHUNK_ROWS), reader.num_record_batches)
+            for n in range(start // CHUNK_ROWS, last):
+                first = n * CHUNK_ROWS
+                yield pa.table(reader.get_batch(n))[max(start - first, 0) : stop - first], {}
+
+    def _as_read(
+        self, start: int, stop: int, by_column: bool
+    ) -> Iterator[tuple[pa.Table, dict[str, Array]]]:
+        for whole, counts in self._blocks():
             if len(wanted := np.arange(max(start, 0), min(stop, len(counts)))):
-                yield self._rows(block.take(wanted), counts.take(wanted))
+                block = whole.take(wanted)
+                sides = self._features(block) if by_column else {}
+                table = self._rows(block, counts.take(wanted), features=not by_column)
+                yield table, {side: places(one, len(wanted)) for side, one in sides.items()}
             start, stop = start - len(counts), stop - len(counts)
             if stop <= 0:
                 return
 
 
-def _outcomes(batch: pa.Table) -> Outcomes:
+def _outcomes(batch: pa.Table, **more: Array) -> Outcomes:
     names = set(batch.column_names) - {"n", "extra"}
-    return Outcomes.final(**{name: batch[name].to_numpy() for name in names})
+    return Outcomes.final(**{name: batch[name].to_numpy() for name in names}, **more)

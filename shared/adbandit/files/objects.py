@@ -1,15 +1,18 @@
-"""Each row's features as the JSON object that a request would have."""
+"""Each row's features as a request would have them: as JSON objects, or by column."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from adbandit.arrays import Array, Ints
 from adbandit.compiled import compiled
+from adbandit.features.columns import Columns
 from adbandit.files.blocks import Block
-from adbandit.files.cells import members
+from adbandit.files.cells import values
 from adbandit.files.database import Database
 from adbandit.files.profile import Profile
 
@@ -17,22 +20,31 @@ _OPEN, _COMMA, _CLOSE = b"{,}"
 
 
 class Members(NamedTuple):
-    """A feature's distinct `"name":value`, and which of them each row has."""
+    """A feature's distinct values in JSON, and which of them each row has."""
 
     texts: pa.Array
     codes: Ints
 
 
 def members_of(columns: Sequence[Profile], block: Block, database: Database) -> dict[str, Members]:
-    wanted = [(c.feature, block.cells(c.name), c.reading(block.source)) for c in columns]
-    found = zip(wanted, members(database, wanted), strict=True)
-    return {name: Members(texts, cells.codes) for (name, cells, _), texts in found}
+    wanted = [(block.cells(column.name), column.reading(block.source)) for column in columns]
+    found = zip(columns, wanted, values(database, wanted), strict=True)
+    return {column.feature: Members(texts, cells.codes) for column, (cells, _), texts in found}
 
 
-def objects(features: Sequence[Members], rows: int) -> pa.Array:
-    texts = pa.concat_arrays([pa.array([""]), *(one.texts.fill_null("") for one in features)])
+def places(features: Mapping[str, Members], rows: int) -> Array:
+    def array(texts: pa.Array) -> bytes:
+        whole = pa.ListArray.from_arrays([0, len(texts)], texts.fill_null("null"))
+        return b"[%b]" % pc.binary_join(whole, ",").cast(pa.binary())[0].as_py()
+
+    return Columns({n: (array(one.texts), one.codes) for n, one in features.items()}, rows).places()
+
+
+def objects(features: Mapping[str, Members], rows: int) -> pa.Array:
+    named = (pc.binary_join_element_wise(json.dumps(n), m.texts, ":") for n, m in features.items())
+    texts = pa.concat_arrays([pa.array([""]), *named]).fill_null("")
     codes, first = np.zeros((len(features), rows), np.int32), 1
-    for row, one in zip(codes, features, strict=True):
+    for row, one in zip(codes, features.values(), strict=True):
         row[:] = one.codes
         row += first
         first += len(one.texts)

@@ -8,6 +8,7 @@ import numpy as np
 from adbandit.arrays import Array, Floats, Ints
 from adbandit.checkpoint import State
 from adbandit.features import Encoder, Tokens
+from adbandit.features.columns import PLACE
 from adbandit.features.encoder import CONSTANT_TOKEN, ad_row, position_token
 from adbandit.features.logged import LoggedSide
 from adbandit.features.pairs import Pairs, string_token
@@ -99,10 +100,8 @@ class RowEncoder:
         ids, positions = rows.ad_id.tolist(), rows.position.tolist()
         named = {ad_id: ad_row(ad_id, b"") for ad_id in set(ids)}
         placed = {one: CONSTANT_TOKEN + position_token(one) for one in set(positions)}
-        contexts, bad = self._contexts.encode_all(
-            [placed[p] for p in positions], rows.context.tolist()
-        )
-        ads, bad_ads = self._ads.encode_all([named[ad_id] for ad_id in ids], rows.ad.tolist())
+        contexts, bad = _tokens(self._contexts, [placed[p] for p in positions], rows.context)
+        ads, bad_ads = _tokens(self._ads, [named[ad_id] for ad_id in ids], rows.ad)
         if self._pairs:
             contexts = contexts.extended(*self._pair_tokens(self._pairs, rows))
         counts = np.array([exposures, rows.clicks, np.full(len(rows), offset)], np.float32)
@@ -112,15 +111,19 @@ class RowEncoder:
     def _pair_tokens(self, pairs: Pairs, rows: Outcomes) -> tuple[Ints, Array]:
         ids = rows.ad_id.tolist()
         named = {ad_id: string_token(ad_id or "") for ad_id in set(ids)}
-        contexts, _ = self._compared[0].encode_all(
-            [CONSTANT_TOKEN] * len(ids), rows.context.tolist()
-        )
-        ads, _ = self._compared[1].encode_all([named[ad_id] for ad_id in ids], rows.ad.tolist())
+        contexts, _ = _tokens(self._compared[0], [CONSTANT_TOKEN] * len(ids), rows.context)
+        ads, _ = _tokens(self._compared[1], [named[ad_id] for ad_id in ids], rows.ad)
         values = pairs.values(contexts, ads)
         owners, places = values.nonzero()
         tokens = pairs.tokens.take(places)
         tokens["value"] = values[owners, places]
         return owners, tokens
+
+
+def _tokens(side: LoggedSide, heads: list[bytes], features: Array) -> tuple[Tokens, Array]:
+    if features.dtype == PLACE:
+        return side.encode_places(heads, features), np.zeros(len(heads), bool)
+    return side.encode_all(heads, features.tolist())
 
 
 def _moved(tokens: Tokens, moves: Ints) -> Tokens:

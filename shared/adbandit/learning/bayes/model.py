@@ -126,7 +126,7 @@ class BayesModel:
                 self._wide.fit_priors(piece)
                 self._fitted = self._seen
         if self._deep and len(rows) >= _PLENTY:
-            draws = len(rows) * _STREAM_DRAWS * self._deep.cheapness
+            draws = len(rows) * _STREAM_DRAWS * self._deep.cheapness * self._deep.promise
             self._deep.learn(rows, np.concatenate(logits), int(draws), brief=True)
 
     def _absorb(self, rows: Rows) -> Floats:

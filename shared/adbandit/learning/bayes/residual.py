@@ -25,6 +25,7 @@ _JUDGED_CLICKS = 1000  # the gain's evidence halves with about this many clicks
 _MOST_JUDGED = 4096  # rows of a batch
 _CHEAP_WEIGHTS = 40_000  # up to here a step costs little more than torch's own overhead
 _CENTRING_ROWS = 2000
+_TRIAL, _LEAST_PROMISE = 150_000, 0.3  # rows
 
 
 class Residual:
@@ -49,6 +50,12 @@ class Residual:
         """Equation 13: the best fitting one, shrunk to 0 within two standard errors."""
         proven = max(self._slope, 0) ** 2 - 4 * self._curvature
         return min(proven / (self._slope * (self._curvature + 5)), 1.0) if proven > 0 else 0.0
+
+    @property
+    def promise(self) -> float:
+        """Its share of a stream's work: less, once many rows have not shown even a hint of use."""
+        hinted = self._slope > self._curvature**0.5
+        return 1.0 if hinted else float(np.clip(_TRIAL / max(self._seen, 1), _LEAST_PROMISE, 1))
 
     def logits(self, rows: Rows) -> Floats:
         if not self._applied:
