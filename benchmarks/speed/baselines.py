@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import Any
 from zlib import crc32
 
+import fastapi
 import numpy as np
 import uvicorn
 from fastapi import FastAPI
@@ -95,6 +96,17 @@ MODELS: dict[str, Callable[[], Model]] = {
 }
 
 
+def do_nothing() -> FastAPI:
+    """Its latencies are those of the host and of the load generator."""
+    app = FastAPI()
+
+    @app.api_route("/{path}", methods=["GET", "POST"])
+    async def answer(request: fastapi.Request) -> int:
+        return len(await request.body())
+
+    return app
+
+
 def application(model: Model) -> FastAPI:
     app = FastAPI()
 
@@ -113,4 +125,5 @@ def application(model: Model) -> FastAPI:
 
 
 if __name__ == "__main__":
-    uvicorn.run(application(MODELS[sys.argv[1]]()), port=int(sys.argv[2]), log_level="warning")
+    app = do_nothing() if sys.argv[1] == "nothing" else application(MODELS[sys.argv[1]]())
+    uvicorn.run(app, port=int(sys.argv[2]), log_level="warning")

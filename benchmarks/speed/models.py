@@ -12,11 +12,11 @@ from adbandit.stores import Publisher
 from benchmarks.speed.workload import Workload, settings
 
 
-def train() -> Snapshot:
+def train(workload: type[Workload] = Workload, count: int = 20_000) -> Snapshot:
     from adbandit.features import outcomes_of
     from adbandit.learning import Learner
 
-    learner, rows = Learner("default", settings()), list(Workload(1).examples(20_000))
+    learner, rows = Learner("default", settings()), list(workload(1).examples(count))
     learner.survey(outcomes := outcomes_of(rows))
     learner.warm_start(lambda: [outcomes], len(rows))
     snapshot = learner.snapshot(1, time.time())

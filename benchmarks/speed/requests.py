@@ -12,16 +12,14 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from threadpoolctl import threadpool_limits
 
-from adbandit.features.tokens import TOKEN
-from adbandit.ranking.deep import DeepScorer
+from adbandit.ranking import Ranker
 from adbandit.snapshot import Snapshot
 from benchmarks.speed import models
 from benchmarks.speed.baselines import MODELS
 from benchmarks.speed.load import closed_loop, open_loop
 from benchmarks.speed.servers import Server, environment, running, serving
-from benchmarks.speed.workload import Workload, settings
+from benchmarks.speed.workload import HardWorkload, Workload, settings
 from benchmarks.table import Line
 
 _ROUNDS = 5
@@ -30,21 +28,23 @@ _TAIL_SECONDS = 8
 
 
 def measure(folder: Path) -> Iterator[Line]:
-    snapshot, workload = models.train(), Workload(2)
+    snapshot, workload = models.train(HardWorkload, 60_000), Workload(2)
     bodies = workload.bodies(1000)
+    yield from _shortlist(snapshot)
     with ExitStack() as stack:
         servers = {}
-        for policy in ("ucb", "thompson", "greedy"):
-            models.publish(snapshot, settings(data_dir=folder / policy))
-            env = environment(folder / policy, arms__default__policy=policy)
+        cases = {policy: (policy, snapshot) for policy in ("ucb", "thompson", "greedy")}
+        for name, (policy, model) in (cases | {"ucb, easy truth": ("ucb", models.train())}).items():
+            models.publish(model, settings(data_dir=folder / name))
+            env = environment(folder / name, arms__default__policy=policy)
             command = ["adbandit_services", "ranker", "--port"]
-            servers[policy] = stack.enter_context(serving(command, env))
+            servers[name] = stack.enter_context(serving(command, env))
         for name in MODELS:
             servers[name] = stack.enter_context(serving(["benchmarks.speed.baselines", name]))
         ours = servers["ucb"]
         yield from _against_baselines(servers, bodies)
-        yield _deep_part(snapshot)
-        yield from _tails(ours, bodies, snapshot, folder / "ucb")
+        idle = stack.enter_context(serving(["benchmarks.speed.baselines", "nothing"]))
+        yield from _tails(ours, idle, bodies, snapshot, folder / "ucb")
         yield from _sizes(ours, bodies, workload)
         worker = max(process.memory_info().rss for process in ours.family()) / 1e6
         yield Line("ranker worker's memory after all this", worker, " MB", most=400)
@@ -80,7 +80,7 @@ def _against_baselines(servers: dict[str, Server], bodies: list[bytes]) -> Itera
     for one, other, most in (
         ("ucb", "torch-hybrid", 1 / 6),
         ("ucb", "torch-greedy", 1 / 2),
-        ("ucb", "vowpal", 1),
+        ("ucb", "vowpal", 0.6),
         ("ucb", "greedy", 1.1),
         ("thompson", "greedy", 1.1),
     ):
@@ -88,33 +88,29 @@ def _against_baselines(servers: dict[str, Server], bodies: list[bytes]) -> Itera
         yield Line(f"{one} over {other}", ratio, most=most)
 
 
-def _deep_part(snapshot: Snapshot) -> Line:
-    """Against all of its products at the speed of one large square one. It skips idle units."""
-    deep, rng = snapshot.deep, np.random.default_rng(0)
-    assert deep is not None
-    scorer = DeepScorer(deep, 100, 1.0, rng)
-    ads = rng.standard_normal((100, deep.embeddings.shape[1]), np.float32)
-    context = np.zeros_like(scorer.context_part(np.zeros(1, TOKEN)))
-    square = rng.standard_normal((768, 768), np.float32)
-
-    def whole() -> None:
-        units = scorer.bottom(context, ads)
-        scorer.moments(units)
-        units @ scorer.deviations
-
-    layers = deep.weights[0].size // 2 + sum(weights.size for weights in deep.weights[1:])
-    products = 100 * (layers + scorer.deviations.size)
-    with threadpool_limits(1):
-        turns = [
-            (768**3 / _median_time(lambda: square @ square, 3), _median_time(whole, 50))
-            for _ in range(_TURNS)
-        ]
-    peak = statistics.median(speed for speed, _ in turns)
-    ratio = statistics.median(seconds * speed / products for speed, seconds in turns)
-    return Line(f"deep part over its products at peak ({2e-9 * peak:.0f} GFLOP/s)", ratio, most=1.3)
+def _shortlist(snapshot: Snapshot) -> Iterator[Line]:
+    """What it costs that the network does not score every candidate, by the workload's truth."""
+    workload, sums = HardWorkload(5), np.zeros((2, 3))
+    ranker = Ranker(settings("greedy", random_share=0), seed=0)
+    ranker.load("default", snapshot)
+    for _ in range(2000):
+        request = workload.request() | {"shadow": True}
+        ads = {ad["id"]: ad for ad in request["candidates"]}
+        rates = {name: workload.rate(request["context"], ads[name]["features"]) for name in ads}
+        best = sum(sorted(rates[name] * ads[name]["bid"] for name in ads)[-request["k"] :])
+        # With a slot for every candidate, the network scores them all.
+        for own, k in zip(sums, (request["k"], len(ads)), strict=True):
+            served = ranker.rank(request | {"k": k}).response.ads[: request["k"]]
+            earned = sum(rates[ad.id] * ads[ad.id]["bid"] for ad in served)
+            own += best - earned, sum(ad.ctr for ad in served), sum(rates[ad.id] for ad in served)
+    regret, predicted, true = sums[0] / sums[1]
+    yield Line("regret with a shortlist, over that without", regret, most=1.01)
+    yield Line("the same for predicted over true clicks", predicted / true, least=0.99, most=1.01)
 
 
-def _tails(server: Server, bodies: list[bytes], model: Snapshot, folder: Path) -> Iterator[Line]:
+def _tails(
+    server: Server, idle: Server, bodies: list[bytes], model: Snapshot, folder: Path
+) -> Iterator[Line]:
     """In rounds, since one stall of the host is enough to set the p99 of a whole run."""
 
     def capacity() -> float:
@@ -133,14 +129,17 @@ def _tails(server: Server, bodies: list[bytes], model: Snapshot, folder: Path) -
             time.sleep(1.5)
             busy = np.quantile(open_loop(server.port, arrivals, rate), 0.99)
         closed_loop(server.port, bodies[:300])  # until the last version is loaded and warm
-        rounds.append((2 * rate, median * 1000, tail / median, busy / tail))
-    capacities, medians, tails, slowdowns = zip(*rounds, strict=True)
+        host = np.quantile(open_loop(idle.port, arrivals, rate), [0.5, 0.99]) * 1000
+        rounds.append((2 * rate, median * 1000, tail / median, busy / tail, *host))
+    capacities, medians, tails, slowdowns, *host = zip(*rounds, strict=True)
     yield Line("capacity of one worker", statistics.median(capacities), " requests/s")
     yield Line("median latency at half of that", statistics.median(medians), " ms")
     yield Line("p99 over the median", statistics.median(tails), most=3)
     yield Line("the same, worst round", max(tails))
+    for name, values in zip(("median", "p99"), host, strict=True):
+        yield Line(f"{name} of a server that does nothing", statistics.median(values), " ms")
     name = "p99 with a publish every second, over p99 without"
-    yield Line(name, statistics.median(slowdowns), most=2)
+    yield Line(name, statistics.median(slowdowns), most=1.5)
     yield Line("the same, worst round", max(slowdowns))
     stolen = getattr(psutil.cpu_times_percent(), "steal", 0.0)
     yield Line("CPU time that the host withheld in these rounds", stolen, "%")

@@ -76,9 +76,9 @@ class HardWorkload(Workload):
 
     @staticmethod
     def rate(context: dict[str, Any], ad: dict[str, Any]) -> float:
-        """Each term is a product of two context features and one of the ad."""
+        """Each term is a product of two context features, which counts for only some ads."""
         c, a = ([_sign(value) for value in side.values()] for side in (context, ad))
-        terms = c[0] * c[1] * a[0] + c[2] * c[9] * a[1] + c[10] * c[0] * a[6] + c[3] * c[1] * a[7]
+        terms = c[0] * c[1] * (1 + a[0]) + c[2] * c[9] * (1 + a[1]) + c[10] * c[11] * (1 + a[6])
         return 1 / (1 + math.exp(2.2 - 0.6 * terms))
 
 

@@ -42,6 +42,8 @@ class Outcomes:
     """`user_hash`."""
     time: Floats
     """When it was ranked."""
+    heard: Floats
+    """When the click or the conversion that a retraction takes back had been received."""
     arm: Array
     split: Array
     named: Array

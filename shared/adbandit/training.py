@@ -30,6 +30,9 @@ from adbandit.schema import Trained
 from adbandit.snapshot import Snapshot
 
 logger = logging.getLogger(__name__)
+_UNDONE = {"shown": "impressions", "clicks": "clicks", "conversions": "conversions"}
+_UNDONE |= {"exposure": "", "trials": ""}
+"""The counts that are learnt, and their totals in `Trained`."""
 
 
 class Pipeline:
@@ -172,14 +175,17 @@ class Pipeline:
 
     def _not_undone(self, rows: Outcomes) -> Outcomes:
         """What a rollback has taken back, a retraction must not take back again."""
-        undone = np.zeros(len(rows), bool)
-        for since, until in self._undone:
-            undone |= (since < rows.time) & (rows.time <= until)
-        undone &= (rows.shown < 0) | (rows.conversions < 0) | (rows.trials < 0)
-        self.rolled_back.impressions += int(rows.shown[undone].sum())
-        self.rolled_back.clicks += int(rows.clicks[undone].sum())
-        self.rolled_back.conversions += int(rows.conversions[undone].sum())
-        return rows.take(~undone)
+        if not self._undone:
+            return rows
+        times = np.array([rows.time, rows.heard])
+        ranked, heard = np.any([(a < times) & (times <= b) for a, b in self._undone], axis=0)
+        retracted, left = (rows.shown < 0) | (rows.conversions < 0) | (rows.trials < 0), {}
+        for name, total in _UNDONE.items():
+            undone = retracted & (ranked if name in ("shown", "exposure") else heard)
+            left[name] = (counts := getattr(rows, name)) * ~undone
+            if total:
+                vars(self.rolled_back)[total] += int(counts[undone].sum())
+        return replace(rows, **left)
 
     def _count_malformed(self) -> None:
         self.join.tally += Counter(malformed=self.learner.malformed)

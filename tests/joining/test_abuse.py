@@ -1,7 +1,7 @@
 """The bound on one user, and retractions."""
 
 from functools import partial
-from itertools import permutations
+from itertools import combinations, permutations
 
 import pytest
 
@@ -105,6 +105,30 @@ def test_what_a_rollback_undid_is_not_taken_back_twice():
     test.read()
     assert pipeline.learner.trained == clean.trained and not pipeline.rolled_back.clicks
     assert test.snapshot().wide.means == pytest.approx(clean.wide.means, abs=1e-4)
+
+
+@pytest.mark.parametrize("wait", [0, DAY])
+@pytest.mark.parametrize(("version", "rollback"), list(combinations(range(4), 2)))
+def test_a_retraction_takes_back_just_what_a_rollback_left(version, rollback, wait):
+    test = Sales()
+    for number in range(300):
+        test.tell(test.show(), *["click", "conversion"] * (number % 10 == 0))
+    pipeline, bots = test.pipelines["default"], []
+    for step, event in enumerate([None, "click", "conversion", "dismiss"]):
+        test.skip(5)
+        if step == version:
+            snapshot = test.snapshot()
+        if step == rollback:
+            pipeline.roll_back(snapshot)
+        test.clock.now += 5
+        bots = bots or [test.show("b") for _ in range(20)]
+        for ids in bots if event else ():
+            test.tell(ids, event)
+    test.skip(wait)
+    for ids in bots:
+        test.tell(ids, "retract")
+    test.read()
+    assert [count for _, count in pipeline.learner.trained] == [300, 30, 30]
 
 
 @pytest.mark.parametrize("model", ["blr", "hybrid"])

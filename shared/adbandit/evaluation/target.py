@@ -9,9 +9,9 @@ from adbandit.arrays import Floats
 from adbandit.config import ArmSettings
 from adbandit.errors import ConfigError
 from adbandit.events import LoggedCandidate
-from adbandit.ranking.auction import Auction
+from adbandit.ranking.auction import Auction, Terms
 from adbandit.ranking.policies import make_policy
-from adbandit.ranking.scorer import Ads, Scorer, Scores
+from adbandit.ranking.scorer import Ads, Scorer
 from adbandit.schema import Features
 from adbandit.snapshot import Snapshot
 
@@ -57,11 +57,9 @@ class Target:
         """`candidates` has the terms of the `ads`, and `k` is the length of the slate."""
         told = self.arm.looks_ahead and candidates[0].ahead is not None
         ahead = np.array([one.ahead for one in candidates], float) if told else None
-
-        def score(conversions: bool) -> tuple[list[Scores], Floats | None]:
-            return self._scorer.score_all(context, ads, self._policy.samples, 0, conversions), ahead
-
-        auction = Auction(candidates, score, 0, max_per_group)
+        terms = Terms(candidates)
+        draft = self._scorer.draft(context, ads, self._policy.samples, 0, terms.conversions)
+        auction = Auction(terms, draft.clicks(), draft.sales, ahead, 0, max_per_group)
         views = self._policy.live_views(auction.rates, auction.weights, k)
         chances = self._policy.propensities(views, auction.weights, position, auction.limit)
         if self.snapshot is None:

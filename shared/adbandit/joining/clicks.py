@@ -120,5 +120,6 @@ class Clicks:
         columns = zip(_PACKED.items(), zip(*packed, strict=True), strict=True)
         known: dict[str, Array] = {name: np.array(values, kind) for (name, kind), values in columns}
         known |= {name: rows[name].copy() for name in _KEPT}
+        known["heard"] = rows["clicked"].copy()
         known |= dict.fromkeys(COUNTS, np.zeros(len(rows)))
         return Outcomes(**known, offers=np.full(len(rows), None), tracked=rows["tracked"] > 0)

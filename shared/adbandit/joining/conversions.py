@@ -80,6 +80,7 @@ class Conversions:
             yield replace(
                 rows,
                 trusted=np.ones(len(rows), bool),
+                heard=rows.heard + np.nan_to_num(kept["delay"]),
                 trials=-1.0 * (kept["trial"] == TRIED),
                 conversions=-1.0 * ~np.isnan(kept["delay"]),
                 value=-kept["value"],

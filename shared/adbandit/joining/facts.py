@@ -74,7 +74,8 @@ class Facts:
         for kind in (CONVERSION, DISMISSAL, CLICK, CONFIRMATION):  # the last has the final word
             given = self.feedback["position"][kind]
             position = np.where(heard[kind] & ~np.isnan(given), given, position)
-        return replace(self._rows, position=position.astype(int), **counts)
+        clicked = np.fmax(self.clicked_at, self._rows.time)
+        return replace(self._rows, position=position.astype(int), heard=clicked, **counts)
 
     def _counts(self, heard: Array, due: Array) -> dict[str, Floats]:
         real, unit = ~heard[RETRACTION], self._rows.unit

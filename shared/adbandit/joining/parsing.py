@@ -127,6 +127,7 @@ def impressions(
         user_id=of_decision("user_id"),
         user=shared((user_hash(one.user_id, one.request_id) for one in decisions), np.uint64),
         time=times[owners],
+        heard=times[owners],
         arm=of_decision("arm"),
         split=of_decision("split"),
         named=of_decision("assigned", bool),

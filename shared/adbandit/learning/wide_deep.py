@@ -17,7 +17,7 @@ from adbandit.learning.network import DeepNetwork
 from adbandit.learning.rows import Rows
 from adbandit.learning.tables import Table
 from adbandit.learning.totals import AdTotals, is_large
-from adbandit.ranking.scorer import mean_rate
+from adbandit.ranking.scores import mean_rate
 from adbandit.snapshot import START_LOGIT, DeepWeights, WideWeights
 
 _WIDE_RATE = 3.0  # over the embeddings' rate

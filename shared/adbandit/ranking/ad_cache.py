@@ -58,6 +58,9 @@ class TokenCache:
                 self._size += len(row)
         return Tokens.from_rows(rows)
 
+    def known(self, keys: Sequence[Hashable]) -> dict[Hashable, bytes]:
+        return {key: row for key in keys if (row := self._tokens.get(key))}
+
 
 class AdCache:
     """Bounded: when it is full it starts again, which costs less than tracking use."""
@@ -69,6 +72,10 @@ class AdCache:
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    def keys(self) -> list[Hashable]:
+        with self._lock:
+            return list(self._rows)
 
     def get(self, keys: Sequence[Hashable], compute: Callable[[list[int]], AdParts]) -> AdParts:
         """`keys` are distinct; `compute` is given the indices of those that are missing."""

@@ -4,7 +4,7 @@ Prices use calibrated rates, so that nobody pays for a rival's exploration bonus
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any, TypeAlias
 
@@ -13,8 +13,8 @@ import numpy as np
 from adbandit.arrays import Floats, Ints
 from adbandit.events import LoggedCandidate
 from adbandit.outcomes import PER_CLICK, PER_CONVERSION, PER_IMPRESSION, UNITS
-from adbandit.ranking.groups import GroupLimit
-from adbandit.ranking.scorer import Scores
+from adbandit.ranking.groups import GroupLimit, earlier_of_group
+from adbandit.ranking.scores import Scores
 from adbandit.request import RawCandidate
 from adbandit.rivals import best_rivals, group_numbers
 from adbandit.snapshot import START_LOGIT
@@ -28,47 +28,81 @@ _CERTAIN = 40.0  # a logit
 _IN_TIME = 0.25  # what a conversion teaches comes days late, and is worth so much of a click's
 
 
+class Terms:
+    """Of each candidate's bid. In the `plain` case, that all are per click, these are empty."""
+
+    def __init__(self, candidates: Sequence[Bidder]) -> None:
+        terms = list(map(_TERMS, candidates))
+        self.plain = terms[0] in _USUAL and terms.count(terms[0]) == len(terms)
+        columns: Iterable[Sequence[Any]] = ((),) * 3 if self.plain else zip(*terms, strict=True)
+        self.units, self.boosts, self.groups = columns
+        self.bids: Floats = np.array([one.bid for one in candidates])
+        self.conversions = "conversion" in self.units
+
+
 class Auction:
     """Its arrays have an entry for each candidate that is `eligible`."""
 
     def __init__(
         self,
-        candidates: Sequence[Bidder],
-        score: Callable[[bool], tuple[list[Scores], Floats | None]],
+        terms: Terms,
+        clicks: Scores,
+        sales: Scores | None = None,
+        ahead: Floats | None = None,
         reserve: float = 0.0,
         max_per_group: int | None = None,
     ) -> None:
-        """`score` is told whether conversions are wanted. It gives `Scorer.score_all`, and if the
-        policy looks ahead, each ad's future auctions.
-        """
-        terms = list(map(_TERMS, candidates))
-        self._plain = terms[0] in _USUAL and terms.count(terms[0]) == len(terms)
-        columns: Iterable[Sequence[Any]] = ((),) * 3 if self._plain else zip(*terms, strict=True)
-        units, boosts, groups = columns
-        (clicks, *sales), self.ahead = score("conversion" in units)
-        if self.ahead is not None:
-            np.multiply(clicks.deviations, clicks.reach(self.ahead)[:, None], out=clicks.deviations)
-        self.bids: Floats = np.array([one.bid for one in candidates])
-        self.clicks = self.rates = clicks
-        """`rates` are of what the bid buys."""
-        self.eligible: Sequence[int] = range(len(candidates))
-        self._most = max_per_group
-        if "conversion" in units or "impression" in units:
-            self._convert(np.array(list(map(_UNITS.get, units))), *sales)
+        """If the policy looks `ahead`, that has each candidate's future auctions."""
+        self._plain, self.bids, self._most = terms.plain, terms.bids, max_per_group
+        self._sales, self._ahead, self._reach = sales, ahead, None
+        if ahead is not None:
+            self._reach = clicks.reach(ahead)[:, None]
+        mixed = terms.conversions or "impression" in terms.units
+        self._units = np.array(list(map(_UNITS.get, terms.units))) if mixed else None
+        self.eligible: Sequence[int] = range(len(self.bids))
+        self._kept: Ints | None = None
+        self.revise(clicks)
         if reserve and (low := self.bids < self._floors(reserve)).any():
-            kept = np.flatnonzero(~low)
+            self._kept = kept = np.flatnonzero(~low)
             self.eligible, self.bids = kept.tolist(), self.bids[kept]
             self.clicks, self.rates = self.clicks.take(kept), self.rates.take(kept)
+        boosts, groups = terms.boosts, terms.groups
         self.weights, self.limit = self.bids, None
         """An ad's worth is its weight x its rate."""
         if not self._plain and len(self.bids):
-            if len(self.bids) < len(candidates):
+            if self._kept is not None:
                 boosts, groups = ([column[i] for i in self.eligible] for column in (boosts, groups))
             self._boosts = np.array([boost or 1.0 for boost in boosts])
             self._groups = group_numbers(groups)
             self.weights = self.bids * self._boosts
             if max_per_group and max(self._groups) + 1 < len(self.bids):
                 self.limit = GroupLimit(np.array(self._groups), max_per_group)
+
+    def revise(self, clicks: Scores) -> None:
+        """Take these scores of all candidates. Which are eligible stays as it is."""
+        if self._reach is not None:
+            clicks = Scores(*clicks[:-1], clicks.deviations * self._reach)
+        self.clicks = self.rates = clicks
+        """`rates` are of what the bid buys."""
+        if self._units is not None:
+            self._convert(self._units, self._sales)
+        if self._kept is not None:
+            self.clicks, self.rates = self.clicks.take(self._kept), self.rates.take(self._kept)
+
+    def rows(self, ads: Ints) -> Ints:
+        """Their places among all candidates."""
+        return ads if self._kept is None else self._kept.take(ads)
+
+    def leaders(self, worths: Floats, count: int, k: int, strict: bool = False) -> Ints:
+        """The worthiest, of whom no group has more than could matter in a slate of `k`.
+
+        If `strict`, no more than could be in it.
+        """
+        order = np.argsort(-worths)
+        if not self._plain and (self.limit or not strict):
+            most = (self._most or k) if strict else max(count // 2, k)
+            order = order[earlier_of_group(np.array(self._groups).take(order)) < most]
+        return order[:count]
 
     def cvr(self, ad: int) -> float:
         """Of an ad that bids per conversion."""
@@ -105,8 +139,8 @@ class Auction:
         )
         if sales:
             slopes = ((1 - self._cvr) / rest).astype(np.float32)
-            if self.ahead is not None:
-                slopes *= sales.reach(_IN_TIME * self.ahead * clicks.ctr)
+            if self._ahead is not None:
+                slopes *= sales.reach(_IN_TIME * self._ahead * clicks.ctr)
             more = sales.deviations * slopes[:, None]
             deviations = np.hypot(deviations, more) if more.shape[1] == 1 else deviations + more
             own = own + sales.own_variance * sold

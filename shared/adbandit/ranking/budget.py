@@ -3,7 +3,7 @@
 import numpy as np
 
 from adbandit.arrays import Floats, Ints
-from adbandit.ranking.scorer import Scores
+from adbandit.ranking.scores import Scores
 
 _COUNTERS = 1 << 16
 _LEAST_INFORMATION = 0.02  # an impression's worth where clicks are rare, so that the bound holds

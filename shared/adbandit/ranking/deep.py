@@ -1,12 +1,42 @@
 """The deep part of a snapshot: the bottom once for each ad, then all heads in one product."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from adbandit.arrays import Array, Floats
+from adbandit.arrays import Array, Floats, Ints
 from adbandit.features import Tokens
+from adbandit.ranking.scores import Heads
 from adbandit.snapshot import DeepWeights
 
-_WORTH_SKIPPING = 400_000  # multiplications in a layer
+_WORTH_SKIPPING, _MANY = 400_000, 32  # multiplications in a layer; ads
+_CHUNK = 256  # ads; keeps the work in the processor's cache
+
+
+class DeepPart(NamedTuple):
+    """What the network adds to each column of a `WidePart`."""
+
+    logit: Floats
+    variance: Floats
+    deviations: Floats
+
+
+class Network(NamedTuple):
+    """With one request's inputs."""
+
+    scorer: "DeepScorer"
+    context: Floats
+    embedded: Floats
+
+    def exact(self, heads: Heads, rows: Ints | None = None) -> DeepPart:
+        ads = self.embedded if rows is None else self.embedded.take(rows, axis=0)
+        parts = [
+            self.scorer.score(self.context, ads[start : start + _CHUNK], heads)
+            for start in range(0, len(ads), _CHUNK)
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        return DeepPart(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class DeepScorer:
@@ -25,6 +55,7 @@ class DeepScorer:
         self._context_weights, self._ad_weights = np.split(first[:-1], 2)
         self._first_bias: Floats = first[-1]
         self._output, self._output_bias = deep.weights[-1][:, 0], deep.biases[-1][0]
+        self._last_slope = np.append(self._output, np.float32(0))
 
         keep = 1 - deep.dropout
         masks = rng.random((len(self._output), heads)) < keep
@@ -32,8 +63,29 @@ class DeepScorer:
             np.float32
         )
         """(units, heads): how each head's output weights differ from those without dropout."""
-        self.unlearnt_variance = deep.unlearnt_variance
+        self._unlearnt_variance, self._strength = deep.unlearnt_variance, strength
+        self.size = sum(weights.size for weights in deep.weights)
         self._variances = self._output**2 * np.float32(deep.dropout / keep)
+
+    def given(self, context: Array, embedded: Floats) -> Network:
+        return Network(self, self.context_part(context), embedded)
+
+    def score(self, context_part: Floats, embedded: Floats, heads: Heads) -> DeepPart:
+        mean, variance = self.moments(units := self.bottom(context_part, embedded))
+        deviations = units @ self.deviations if heads is True else variance * self._strength**2
+        return DeepPart(mean, variance + self._unlearnt_variance, deviations)
+
+    def tangent(self, context_part: Floats, embedded: Floats) -> Floats:
+        """Each ad's logit on the tangent at the average ad, at the cost of two ads."""
+        centre = np.ones(len(embedded), np.float32) @ embedded / len(embedded)
+        active = [np.maximum(centre @ self._ad_weights + context_part, 0)]
+        for weights in self._layers:
+            active.append(np.maximum(active[-1] @ weights, 0))
+        logit, slope = active[-1][:-1] @ self._output + self._output_bias, self._last_slope
+        for weights in (*self._layers[::-1], self._ad_weights):
+            slope = weights @ (slope * (active.pop() > 0))
+        logits: Floats = embedded @ slope + (logit - centre @ slope)
+        return logits
 
     def context_part(self, items: Array) -> Floats:
         part: Floats = _values(items) @ self._rows(items) @ self._context_weights
@@ -75,7 +127,7 @@ def _with_bias(weights: Floats, bias: Floats) -> Floats:
 
 def _product(active: Floats, weights: Floats, ones: Floats) -> Floats:
     """Candidates share their context, so many units are off for all of them, and can be skipped."""
-    if active.size * weights.shape[1] >= _WORTH_SKIPPING:
+    if active.size * weights.shape[1] >= _WORTH_SKIPPING and len(ones) > _MANY:
         (on,) = (active @ ones).nonzero()
         if len(on) < 0.8 * len(weights):
             return weights.take(on, axis=0).T @ active.take(on, axis=0)

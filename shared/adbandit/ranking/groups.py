@@ -45,6 +45,13 @@ class GroupLimit:
         return chances
 
 
+def earlier_of_group(groups: Ints) -> Ints:
+    """For each entry, how many before it are of its group."""
+    order, counts = groups.argsort(kind="stable"), np.empty(len(groups), int)
+    counts[order] = np.arange(len(order)) - _firsts(groups.take(order))
+    return counts
+
+
 def _starts(*columns: Array) -> Array:
     """Where a run of equal rows begins."""
     starts = np.zeros(len(columns[0]), bool)

@@ -10,7 +10,7 @@ from adbandit.arrays import Floats, Ints, sigmoid
 from adbandit.config import ArmSettings
 from adbandit.ranking.budget import Budget
 from adbandit.ranking.groups import GroupLimit
-from adbandit.ranking.scorer import Heads, Scores
+from adbandit.ranking.scores import Heads, Scores
 
 _SIDES: tuple[Literal["right"], Literal["left"]] = ("right", "left")
 _ORDERING_SHARE = 0.15  # of a bonus; a higher slot does teach a little faster

@@ -8,16 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from adbandit import events
-from adbandit.arrays import Floats
 from adbandit.config import Settings
 from adbandit.errors import InvalidRequest, Problem
 from adbandit.events import DecisionEvent, LoggedCandidate, Message, ServedAd
 from adbandit.feedback import parse_feedback
 from adbandit.ranking.ad_cache import ad_keys
-from adbandit.ranking.auction import Auction
+from adbandit.ranking.auction import Auction, Terms
 from adbandit.ranking.horizon import Horizon
 from adbandit.ranking.policies import Policy, make_policy
-from adbandit.ranking.scorer import Ads, Scorer, Scores
+from adbandit.ranking.scorer import Ads, Scorer
+from adbandit.ranking.shortlist import Shortlist, first_size
 from adbandit.ranking.split import Split
 from adbandit.request import RawCandidate, Request
 from adbandit.schema import ArmStatus, RankResponse
@@ -52,11 +52,19 @@ class Ranker:
         for arm in settings.arms:
             self.load(arm, None)
 
-    def load(self, arm: str, snapshot: Snapshot | None) -> None:
-        """Build the scorer, then swap it in whole. None goes back to having no model."""
+    def load(
+        self, arm: str, snapshot: Snapshot | None, pause: Callable[[], None] | None = None
+    ) -> None:
+        """Build the scorer, then swap it in whole. None goes back to having no model.
+
+        With a `pause` to take between small steps, it first fills the scorer's cache of ads.
+        """
         settings, before = self._settings.arms[arm], self._serving.get(arm)
         snapshot = snapshot or Snapshot.untrained(settings.model)
         scorer = Scorer(snapshot, settings, before.scorer if before else None)
+        if before and pause:
+            for _ in scorer.warm(before.scorer):
+                pause()
         if before and before.scorer.version and (horizon := self._horizons.get(arm)):
             horizon.compare(scorer.trained.impressions - before.scorer.trained.impressions)
         self._serving[arm] = _Serving(scorer, make_policy(settings))
@@ -117,19 +125,22 @@ class Ranker:
         # Ineligible ads are scored too, since scoring is what checks their features.
         ads = Ads(request.ids, ad_keys(request.ids, candidates), request.features, request.groups)
         reserve = settings.reserve_price if raw.reserve_price is None else raw.reserve_price
-        horizon = self._horizons.get(decision.arm)
-
-        def score(conversions: bool) -> tuple[list[Scores], Floats | None]:
-            found = serving.scorer.score_all(request.context, ads, policy.samples, 0, conversions)
-            return found, horizon.ahead(found[0].id_keys, not raw.shadow) if horizon else None
-
-        auction = Auction(candidates, score, reserve, raw.max_per_group)
+        horizon, terms = self._horizons.get(decision.arm), Terms(candidates)
+        draft = serving.scorer.draft(request.context, ads, policy.samples, 0, terms.conversions)
+        ahead = horizon.ahead(draft.wide.id_keys, not raw.shadow) if horizon else None
+        shortlist = Shortlist(draft, size) if (size := first_size(draft, raw.k)) else None
+        clicks = shortlist.scores() if shortlist else draft.clicks()
+        auction = Auction(terms, clicks, draft.sales, ahead, reserve, raw.max_per_group)
         if not auction.eligible:
             return
         k = min(raw.k, len(auction.bids))
+        if shortlist:
+            shortlist.narrow(auction, k)
         views = policy.live_views(auction.rates, auction.weights, k)
         share = max(settings.random_share, 0 if raw.shadow else self.least_random_share)
         slate = policy.choose(views, auction.weights, k, self._rng, share, auction.limit)
+        if shortlist:  # a random slate may have any ads, and their rates must be exact too
+            shortlist.include(auction, slate.ads)
         if not raw.shadow and not slate.randomized:
             policy.shown(auction.rates, slate.ads)
             if horizon:
@@ -155,7 +166,6 @@ class Ranker:
             )
             decision.ads.append(served)
         if slate.randomized or self._rng.random() < settings.candidate_sample:
-            ahead = auction.ahead
             decision.candidates = [
                 _logged(candidates[i], None if ahead is None else round(ahead.item(i), 1))
                 for i in auction.eligible

@@ -1,13 +1,12 @@
 """One snapshot's posterior over the click rate of each candidate."""
 
-import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from operator import mul
-from typing import Literal, NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from adbandit.arrays import Array, Floats, Ints, sigmoid
+from adbandit.arrays import Array, Floats
 from adbandit.config import ArmSettings
 from adbandit.errors import FormatError
 from adbandit.features import Encoder
@@ -16,20 +15,15 @@ from adbandit.features.pairs import Pairs, string_token
 from adbandit.features.tokens import TOKEN, Tokens
 from adbandit.ranking.ad_cache import AdCache, AdParts, TokenCache
 from adbandit.ranking.deep import DeepScorer
+from adbandit.ranking.draft import Draft, WidePart
 from adbandit.ranking.noise import WideNoise
+from adbandit.ranking.scores import Heads, Scores
 from adbandit.ranking.wide import WideScorer
 from adbandit.schema import Features
 from adbandit.snapshot import START_LOGIT, Snapshot, WideWeights
 
 _CHUNK = 256  # keeps the work in the processor's cache, and lets other requests in between
-_CONTESTED = 0.04  # the c of equation 19
 _NO_HEADS = np.zeros((_CHUNK, 0), np.float32)
-_HERMITE = np.polynomial.hermite_e.hermegauss(7)  # quadrature for a standard normal
-_NODES: list[float] = _HERMITE[0].tolist()
-_WEIGHTS: list[float] = (_HERMITE[1] / _HERMITE[1].sum()).tolist()
-
-Heads: TypeAlias = bool | Literal["spread"]
-"""With "spread", `Scores.deviations` has one column: the standard deviation of the heads."""
 
 
 class Ads(NamedTuple):
@@ -41,47 +35,6 @@ class Ads(NamedTuple):
     """Gives the features of the ads at these indices; called only for those not cached."""
     groups: Callable[[int], Iterable[range]] | None = None
     """Splits the indices into runs of at most that many, which are scored in turn."""
-
-
-class Scores(NamedTuple):
-    """One row for each candidate."""
-
-    ctr: Floats
-    logit: Floats
-    variance: Floats
-    """Of the logit."""
-    own_variance: Floats
-    """The part of it that comes from the ad's own features, whatever the context."""
-    id_keys: Ints
-    deviations: Floats
-    """(candidates, heads): each head less `logit`; no columns unless heads were asked for."""
-
-    @property
-    def heads(self) -> Floats:
-        return self.deviations + self.logit[:, None]
-
-    def take(self, rows: Ints) -> "Scores":
-        return Scores._make(column[rows] for column in self)
-
-    def reach(self, trials: Floats) -> Floats:
-        """The posterior deviations that so many future trials of each ad can repay (19)."""
-        gain = (trials * self.ctr * (1 - self.ctr)).astype(np.float32) * self.own_variance
-        return np.sqrt(np.log1p(gain * gain * _CONTESTED**2) * 0.5)
-
-    def uncertainty(self, row: int) -> float:
-        """The posterior standard deviation of the click rate. NumPy is slower on so few numbers."""
-        logit, deviation = self.logit.item(row), math.sqrt(self.variance.item(row))
-        if not deviation:
-            return 0.0
-        rates = [0.5 + 0.5 * math.tanh((logit + deviation * node) / 2) for node in _NODES]
-        mean = sum(map(mul, rates, _WEIGHTS))
-        return math.sqrt(sum(map(mul, [(rate - mean) ** 2 for rate in rates], _WEIGHTS)))
-
-
-def mean_rate(logit: Floats, variance: Floats) -> Floats:
-    """The mean click rate under a normal logit."""
-    rates: Floats = sigmoid(logit[:, None] + np.sqrt(variance)[:, None] * _NODES) @ _WEIGHTS
-    return rates
 
 
 class _Linear(NamedTuple):
@@ -97,7 +50,7 @@ class Scorer:
         self.version, self.model, self.trained = snapshot.version, snapshot.model, snapshot.trained
         # Seeded by the version, so that all rankers hold the same heads.
         rng = np.random.default_rng(snapshot.version)
-        self._cache, self._compared, self._strength = AdCache(), TokenCache(), arm.strength
+        self._cache, self._compared = AdCache(), TokenCache()
         self._encoder, self._tokens = Encoder(snapshot.encoder), TokenCache()
         if before and before._encoder.state == snapshot.encoder:
             self._encoder, self._tokens = before._encoder, before._tokens
@@ -110,49 +63,58 @@ class Scorer:
             self._deep = DeepScorer(deep, arm.heads, arm.strength, rng) if deep else None
             if snapshot.conversion:
                 self._models.append(self._linear(snapshot.conversion, arm.as_regression, rng))
-            self.score_all({}, Ads([""], [None], lambda _: [{}]), True, conversions=True)
+            self.draft({}, Ads([""], [None], lambda _: [{}]), True, conversions=True).clicks()
         except (ValueError, IndexError) as error:
             raise FormatError(f"the model's parts do not fit together: {error}") from None
 
     def score(self, context: Features, ads: Ads, heads: Heads, position: int = 0) -> Scores:
         """Of clicks. `ads` is not empty."""
-        return self.score_all(context, ads, heads, position)[0]
+        return self.draft(context, ads, heads, position).clicks()
 
-    def score_all(
+    def warm(self, before: "Scorer") -> Iterator[None]:
+        """Work out the ads that the last version had in its cache, a few at each step."""
+        keys = before._cache.keys() if before._tokens is self._tokens else []
+        for start in range(0, len(keys), _CHUNK // 2):
+            if known := self._tokens.known(keys[start : start + _CHUNK // 2]):
+                self._cache.get(list(known), partial(self._known_parts, list(known.values())))
+            yield
+
+    def draft(
         self,
         context: Features,
         ads: Ads,
         heads: Heads,
         position: int = 0,
         conversions: bool = False,
-    ) -> list[Scores]:
-        """Of clicks, and then of `conversions` if there is a model of those."""
+    ) -> Draft:
+        """All but the network's part. It includes `conversions` if there is a model of those."""
         items = np.frombuffer(self._encoder.context(context, position), TOKEN)
         models, pairs = self._models[: 1 + conversions], len(self._pairs.tokens)
         shared = [model.wide.context_singles(items) + START_LOGIT for model in models]
-        first = self._deep.context_part(items) if self._deep else None
         compared = CONSTANT_TOKEN + self._pairs.contexts.encode(context) if pairs else b""
         evenly = (range(start, start + _CHUNK) for start in range(0, len(ads.ids), _CHUNK))
-        chunks = []
+        chunks, embedded = [], []
         for group in ads.groups(_CHUNK) if ads.groups else evenly:
             parts = self._parts(ads, group)
             singles = parts.singles[:, : len(models)] + np.array(shared, np.complex64)
             if pairs:
                 singles += self._pair_terms(compared, ads, group, models)
-            chunks.append(self._score_chunk(items, singles, first, parts, heads))
-        if len(chunks) == 1:
-            return chunks[0]
-        return [
-            Scores(*map(np.concatenate, zip(*of, strict=True))) for of in zip(*chunks, strict=True)
-        ]
+            chunks.append(self._score_chunk(items, singles, parts, heads))
+            embedded.append(parts.embedded)
+        if len(chunks) > 1:
+            by_model = zip(*chunks, strict=True)
+            chunks = [[WidePart(*map(np.concatenate, zip(*of, strict=True))) for of in by_model]]
+            embedded = [np.concatenate(embedded)]
+        network = self._deep.given(items, embedded[0]) if self._deep else None
+        return Draft(chunks[0], network, heads, self._models[0].wide.bayesian)
 
     def _linear(self, weights: WideWeights, arm: ArmSettings, rng: np.random.Generator) -> _Linear:
         wide = WideScorer(weights)
         return _Linear(wide, WideNoise(weights, arm, rng), wide.context_terms(self._pairs.tokens))
 
     def _score_chunk(
-        self, context: Array, singles: Array, first: Floats | None, ads: AdParts, heads: Heads
-    ) -> list[Scores]:
+        self, context: Array, singles: Array, ads: AdParts, heads: Heads
+    ) -> list[WidePart]:
         found, crosses = [], None
         for i, ((wide, noise, _), own) in enumerate(zip(self._models, singles.T, strict=False)):
             logit, variance = own.real.copy(), own.imag.copy()
@@ -163,26 +125,11 @@ class Scorer:
                 logit += mean
                 variance += cross_variance
             deviations = _NO_HEADS[: len(logit)]
-            spread = (
-                noise.variances(ads.noise_variances[:, i], cross_variance) if heads else variance
-            )
-            if heads is True:
-                deviations = noise.deviations(ads.noise_rows[:, i], spread)
-            if self._deep and first is not None and not i:
-                units = self._deep.bottom(first, ads.embedded)
-                mean, dropout_variance = self._deep.moments(units)
-                logit += mean
-                variance += dropout_variance + self._deep.unlearnt_variance
-                spread = spread + self._strength**2 * dropout_variance
-                if heads is True:
-                    deviations += units @ self._deep.deviations
-            if heads == "spread":
-                deviations = np.sqrt(spread)[:, None]
-            # A network trained under dropout is calibrated as the mean of its heads; the Bayesian
-            # models are calibrated at their mode.
-            rate = sigmoid(logit) if wide.bayesian else mean_rate(logit, variance)
-            of_ads = ads.singles[:, i].imag
-            found.append(Scores(rate, logit, variance, of_ads, ads.id_keys, deviations))
+            if heads:
+                spread = noise.variances(ads.noise_variances[:, i], cross_variance)
+                many = heads is True
+                deviations = noise.deviations(ads.noise_rows[:, i], spread) if many else spread
+            found.append(WidePart(logit, variance, ads.singles[:, i].imag, ads.id_keys, deviations))
         return found
 
     def _pair_terms(self, context: bytes, ads: Ads, group: range, models: list[_Linear]) -> Array:
@@ -207,21 +154,19 @@ class Scorer:
                 tokens = self._encoder.ads.encode_all(ads.features(rows))
                 return list(map(ad_row, [ads.ids[i] for i in rows], tokens))
 
-            tokens = self._tokens.get([keys[i] for i in missing], encode)
-            nothing = np.zeros((len(tokens), 0), np.float32)
-            id_keys = tokens.items["key"][tokens.starts[:-1]].astype(np.int64)
-            own = []
-            for wide, noise, _ in self._models:
-                singles = wide.ad_singles(tokens)
-                own.append((singles, *noise.ad_parts(id_keys, singles.imag)))
-            singles, rows, variances = (np.array(column).T for column in zip(*own, strict=True))
-            return AdParts(
-                id_keys,
-                singles,
-                rows,
-                variances,
-                *self._models[0].wide.crossed(tokens),
-                self._deep.embed(tokens) if self._deep else nothing,
-            )
+            return self._parts_of(self._tokens.get([keys[i] for i in missing], encode))
 
         return self._cache.get(keys, compute)
+
+    def _known_parts(self, rows: list[bytes], missing: list[int]) -> AdParts:
+        return self._parts_of(Tokens.from_rows([rows[i] for i in missing]))
+
+    def _parts_of(self, tokens: Tokens) -> AdParts:
+        id_keys, own = tokens.items["key"][tokens.starts[:-1]].astype(np.int64), []
+        for wide, noise, _ in self._models:
+            singles = wide.ad_singles(tokens)
+            own.append((singles, *noise.ad_parts(id_keys, singles.imag)))
+        singles, rows, variances = (np.array(column).T for column in zip(*own, strict=True))
+        crossed = self._models[0].wide.crossed(tokens)
+        embedded = self._deep.embed(tokens) if self._deep else np.zeros((len(tokens), 0), "f4")
+        return AdParts(id_keys, singles, rows, variances, *crossed, embedded)
