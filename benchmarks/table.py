@@ -22,4 +22,10 @@ class Line(NamedTuple):
 
 
 def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return (
+        f"{value:,.0f}"
+        if abs(value) >= 100
+        else f"{value:.4g}"
+        if 0.99 < value < 1.01
+        else f"{value:.3g}"
+    )

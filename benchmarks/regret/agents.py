@@ -11,7 +11,7 @@ from benchmarks.regret.peers.linear import Linear
 from benchmarks.regret.peers.vowpal import Vowpal
 
 DEFAULT, GREEDY = "hybrid-bayes:ucb", "hybrid-bayes:greedy"
-LINEAR, CONTROL = "blr:ucb", "wide-deep:greedy"
+LINEAR, CONTROL, THOMPSON = "blr:ucb", "wide-deep:greedy", "hybrid-bayes:thompson"
 
 
 class Entrant(NamedTuple):
@@ -39,7 +39,7 @@ _STEPS = {"rate": [0.001, 0.003, 0.01, 0.03, 0.1, 0.5, 2, 10], "decay": [0, 0.5]
 _RIDGE = {"ridge": [3, 30, 100, 300, 1000, 10_000, 100_000]}
 
 ENTRANTS = {
-    **{name: Entrant(partial(_ours, name)) for name in (DEFAULT, GREEDY, LINEAR)},
+    **{name: Entrant(partial(_ours, name)) for name in (DEFAULT, GREEDY, THOMPSON, LINEAR)},
     CONTROL: Entrant(partial(_ours, CONTROL), {"learning_rate": [0.003, 0.01, 0.025, 0.05, 0.1]}),
     "vw-squarecb": Entrant(
         partial(_vowpal, "--squarecb --gamma_scale"),

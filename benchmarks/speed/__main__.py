@@ -2,14 +2,14 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import bodies, files, requests, soak, trainer
+from benchmarks.speed import bodies, files, requests, soak, trainer, workers
 from benchmarks.table import HEADER
 
 parser = argparse.ArgumentParser(description="Print the speed table. Run it on an idle machine.")
 parser.add_argument(
     "parts",
     nargs="*",
-    help="requests, trainer, files, long-files, bodies or soak; default: the first four",
+    help="requests, trainer, files, long-files, workers, bodies or soak; default: the first five",
 )
 parser.add_argument("--kafka", help="also measure the trainer on this kafka:// address")
 parser.add_argument("--redis", help="with --kafka: an empty redis:// database for the models")
@@ -23,12 +23,13 @@ with tempfile.TemporaryDirectory() as name:
         "trainer": trainer.measure(Path(name), args.kafka, args.redis),
         "files": files.measure(Path(name), args.data),
         "long-files": files.measure_long(Path(name)),
+        "workers": workers.measure(Path(name)),
         "bodies": bodies.measure(Path(name, "bodies")),
         "soak": soak.measure(Path(name, "soak"), args.minutes),
     }
     if unknown := set(args.parts) - parts.keys():
         parser.error(f"no part named {unknown.pop()}")
     print(HEADER)
-    for part in args.parts or list(parts)[:4]:
+    for part in args.parts or list(parts)[:5]:
         for line in parts[part]:
             print(line, flush=True)

@@ -37,10 +37,10 @@ class _Run(NamedTuple):
 
 def measure(folder: Path, data: Path | None) -> Iterator[Line]:
     """`data` has the folders `adult` and `movielens`."""
-    path, env, unit = folder / "criteo.txt", _default_settings(folder), " rows a CPU second"
+    path, env, unit = folder / "criteo.txt", default_settings(folder), " rows a CPU second"
     criteo.write(path, _ROWS)
     labels, files = _write_for_vowpal(folder / "criteo.vw"), [path, "--format", "criteo"]
-    turns = [(_vowpal(folder, env), _train(files, env)) for _ in range(_ROUNDS)]
+    turns = [(_vowpal(folder, env), run_train(files, env)) for _ in range(_ROUNDS)]
     yield Line("Vowpal Wabbit, on a file", _ROWS / median(peer for peer, _ in turns), unit)
     yield Line("train", _ROWS / median(run.seconds for _, run in turns), unit)
     ratio, own = median(peer / run.seconds for peer, run in turns), turns[0][1]
@@ -48,25 +48,25 @@ def measure(folder: Path, data: Path | None) -> Iterator[Line]:
     ratio = own.log_loss / _vowpal_loss(folder, env, labels)
     yield Line("log loss over Vowpal Wabbit's", ratio, most=1)
     old_env = env | old_environment(folder)
-    old = _train(files, old_env)
+    old = run_train(files, old_env)
     yield Line(f"train of {COMMIT}", _ROWS / old.seconds, unit)
     yield Line(f"log loss over that of {COMMIT}", own.log_loss / old.log_loss, most=1.005)
     for name, files in _public(data, folder) if data else ():
-        ratio = _train(files, env).log_loss / _train(files, old_env).log_loss
+        ratio = run_train(files, env).log_loss / run_train(files, old_env).log_loss
         yield Line(f"the same on {name}", ratio, most=1.005)
 
 
 def measure_long(folder: Path) -> Iterator[Line]:
     """Ten million rows, against one million in the same form."""
-    env = _default_settings(folder)
+    env = default_settings(folder)
     for form in ("in order", "newest first", "in two files"):
-        short, long = (_train(_write(form, rows, folder), env) for rows in (_ROWS, _LONG))
+        short, long = (run_train(_write(form, rows, folder), env) for rows in (_ROWS, _LONG))
         ratio = long.seconds / short.seconds * _ROWS / _LONG
         yield Line(f"{_LONG:,} rows {form}: CPU a row over that at {_ROWS:,}", ratio, most=1.2)
         yield Line("peak memory", long.megabytes, " MB", most=2000)
 
 
-def _default_settings(folder: Path) -> dict[str, str]:
+def default_settings(folder: Path) -> dict[str, str]:
     return {k: v for k, v in environment(folder / "files").items() if not k.endswith("__HIDDEN")}
 
 
@@ -141,7 +141,7 @@ def _vowpal_loss(folder: Path, env: dict[str, str], labels: np.ndarray) -> float
     return float(np.mean(np.logaddexp(0, logits) - labels * logits))
 
 
-def _train(files: Sequence[str | Path], env: dict[str, str]) -> _Run:
+def run_train(files: Sequence[str | Path], env: dict[str, str]) -> _Run:
     command = ["adbandit_services", "train", *files, "--no-publish", "--json"]
     output, seconds, megabytes = _metered(command, env)
     return _Run(seconds, megabytes, json.loads(output)["log_loss"])

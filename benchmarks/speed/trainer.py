@@ -28,34 +28,36 @@ _REQUESTS, _ROUNDS = 70_000, 5
 _FIRST = 30  # requests, which the trainer has learnt before its clock starts
 
 
-class _Traffic(NamedTuple):
+class Traffic(NamedTuple):
     messages: list[Message]
     lines: list[str]
     """The same impressions, already joined, in Vowpal Wabbit's format."""
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     rate: float
     """Impressions a CPU second, until the version that has learnt them all."""
     megabytes: float
     log_loss: float
+    wall_rate: float
+    """The same, by the clock on the wall."""
 
 
 def measure(folder: Path, kafka: str | None, redis: str | None) -> Iterator[Line]:
-    traffic, unit = _traffic(), " impressions a CPU second"
+    traffic, unit = make_traffic(), " impressions a CPU second"
     peers, runs = [], []
     for turn in range(_ROUNDS):  # in turns, as the host's speed varies
         peers.append(_vowpal(folder, traffic.lines))
-        runs.append(_trainer(environment(folder / f"embedded-{turn}"), traffic.messages, 1))
+        runs.append(run_trainer(environment(folder / f"embedded-{turn}"), traffic.messages, 1))
     peer, rate = median(peers), median(run.rate for run in runs)
     yield Line("Vowpal Wabbit, on joined rows", peer, unit)
     yield Line("trainer, embedded", rate, unit)
     yield Line("that over Vowpal Wabbit's", rate / peer, least=0.3)
-    old = _trainer(environment(folder / "old") | old_environment(folder), traffic.messages, 1)
+    old = run_trainer(environment(folder / "old") | old_environment(folder), traffic.messages, 1)
     yield Line(f"trainer of {COMMIT}", old.rate, unit)
     loss = mean(run.log_loss for run in runs)
     yield Line(f"log loss over that of {COMMIT}", loss / old.log_loss, most=1.01)
-    longer = _trainer(environment(folder / "longer"), traffic.messages, 10)
+    longer = run_trainer(environment(folder / "longer"), traffic.messages, 10)
     shutil.rmtree(folder / "longer")
     yield Line("trainer, ten times the impressions in the window", longer.rate, unit)
     yield Line("that over Vowpal Wabbit's", longer.rate / peer, least=0.3)
@@ -66,12 +68,12 @@ def measure(folder: Path, kafka: str | None, redis: str | None) -> Iterator[Line
         env = environment(
             folder / "kafka", log=kafka, registry=redis or "", kafka__topic_prefix=prefix
         )
-        yield Line("trainer, Kafka", _trainer(env, traffic.messages, 1).rate, unit)
+        yield Line("trainer, Kafka", run_trainer(env, traffic.messages, 1).rate, unit)
 
 
-def _traffic() -> _Traffic:
+def make_traffic() -> Traffic:
     """Three impressions a request, all within the last minute."""
-    workload, now, traffic = Workload(3), [time.time() - 60], _Traffic([], [])
+    workload, now, traffic = Workload(3), [time.time() - 60], Traffic([], [])
     ranker = Ranker(settings("random", random_share=0), lambda: now[0], seed=0)
     for _ in range(_REQUESTS):
         now[0] += 3 / 6400
@@ -110,38 +112,42 @@ def _vowpal(folder: Path, lines: list[str]) -> float:
     return len(lines) / (seconds(len(lines)) - seconds(1))
 
 
-def _trainer(env: dict[str, str], messages: list[Message], copies: int) -> _Run:
+def run_trainer(env: dict[str, str], messages: list[Message], copies: int, workers: int = 1) -> Run:
     config = load_settings(environ=env)
     with (
         closing(open_log(config)) as log,
         closing(open_registry(config)) as registry,
-        running(["adbandit_services", "trainer"], env) as process,
+        running(["adbandit_services", "trainer", f"--workers={workers}"], env) as process,
     ):
 
         def wait_for(impressions: int) -> float:
             for _ in range(6000):
                 versions = registry.catalog("default").versions
                 if versions and versions[-1].trained.impressions >= impressions:
-                    return float(sum(process.cpu_times()[:2]))
+                    # Of several workers, the leader's.
+                    return float(sum((process.children() or [process])[0].cpu_times()[:2]))
                 time.sleep(0.1)
             raise SystemExit("the trainer did not finish within ten minutes")
 
         first = [m for m in messages if json.loads(m.value)["type"] == "decision"][:_FIRST]
         log.append([_renamed(message, "first") for message in first])
         began = wait_for(3 * _FIRST)
-        process.suspend()
+        family = [process, *process.children(recursive=True)]
+        for one in family:
+            one.suspend()
         try:
             for copy in range(copies):
                 for start in range(0, len(messages), 2000):
                     log.append([_renamed(one, str(copy)) for one in messages[start : start + 2000]])
         finally:
-            process.resume()
-        count = 3 * _REQUESTS * copies
-        rate, peak = count / (wait_for(3 * _FIRST + count) - began), peak_megabytes(process.pid)
+            for one in family:
+                one.resume()
+        count, resumed = 3 * _REQUESTS * copies, time.monotonic()
+        seconds = wait_for(3 * _FIRST + count) - began
+        wall, peak = time.monotonic() - resumed, peak_megabytes(process.pid)
         newest = registry.catalog("default").versions[-1].version
-        return _Run(
-            rate, peak, _log_loss(Snapshot.from_bytes(registry.snapshot("default", newest)))
-        )
+        loss = _log_loss(Snapshot.from_bytes(registry.snapshot("default", newest)))
+        return Run(count / seconds, peak, loss, count / wall)
 
 
 def _log_loss(snapshot: Snapshot) -> float:

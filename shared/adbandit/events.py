@@ -1,8 +1,9 @@
 """What the event log holds: one JSON object for each decision and each piece of feedback."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, NamedTuple, TypeAlias
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import msgspec
 
@@ -43,6 +44,13 @@ class Batch:
 
     records: Sequence[Record]
     behind: frozenset[str] = frozenset()
+    dealt: Any = field(default=None, kw_only=True)
+    """Further records, which lie with the workers that own them: a `Remote` iterable."""
+    dealt_count: int = field(default=0, kw_only=True)
+
+    @property
+    def count(self) -> int:
+        return len(self.records) + self.dealt_count
 
 
 _ALWAYS_WRITTEN = msgspec.Raw(b"{}")  # as it is no caller's value, it is never an omitted default
@@ -123,6 +131,11 @@ class _Header(msgspec.Struct):
     format: int = FORMAT
 
 
+class _Identified(msgspec.Struct, gc=False):
+    request_id: str | int
+
+
+_ID_DECODER = msgspec.json.Decoder(_Identified)
 _DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 _LONGEST_CAUSE = 1000  # msgspec quotes a bad value whole
 
@@ -140,6 +153,15 @@ def decode(record: Record) -> Event:
         return _decode_bare(record, error)
     _check_format(event.format)
     return event
+
+
+def request_of(record: Record) -> str:
+    """Its request id, found quickly; "" if it is malformed."""
+    with suppress(*UNREADABLE):
+        return str(_ID_DECODER.decode(record.value).request_id)
+    with suppress(FormatError):
+        return decode(record).request_id
+    return ""
 
 
 def _decode_bare(record: Record, cause: Exception) -> FeedbackEvent:

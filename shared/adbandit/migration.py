@@ -9,10 +9,10 @@ from adbandit.arrays import Array
 from adbandit.checkpoint import State
 from adbandit.evaluation.holdout import Case, Pending
 from adbandit.events import ServedAd
-from adbandit.joining.held import HELD, request_hashes
+from adbandit.joining.held import HELD
 from adbandit.joining.outage import NEVER, Gap, Outage
 from adbandit.joining.unconfirmed import Unconfirmed
-from adbandit.outcomes import impression_key
+from adbandit.outcomes import impression_key, request_hash
 
 
 class _Impression(msgspec.Struct, array_like=True):
@@ -97,8 +97,8 @@ def _gap(old: State) -> Gap:
     for (time, request, *_, ad), position, learnt, shown, clicked, _, exposed, *_ in (
         [change[0][:8], *change[1:]] for change in old["waiting"]
     ):
-        key, hashed = impression_key(request, ad["id"]), request_hashes(np.array([request], object))
-        rows.append((key, time, hashed[0], position, learnt, shown, exposed, clicked))
+        key, hashed = impression_key(request, ad["id"]), request_hash(request)
+        rows.append((key, time, hashed, position, learnt, shown, exposed, clicked))
     same = {
         name: old[name] for name in ("start", "end", "missing", "ranked", "expected_since", "mask")
     }

@@ -35,6 +35,8 @@ class Outcomes:
     key: Ints
     """`impression_key` of the two ids."""
     request_id: Array
+    request: Ints
+    """`request_hash`."""
     ad_id: Array
     user_id: Array
     """Or None."""
@@ -53,6 +55,9 @@ class Outcomes:
     position: Ints
     """Where it was shown: its slot, unless the caller has said otherwise."""
     propensity: Floats
+    ctr: Floats
+    uncertainty: Floats
+    """Those two are as the ranker answered."""
     bid: Floats
     price: Floats
     unit: Ints
@@ -60,6 +65,8 @@ class Outcomes:
     context: Array
     ad: Array
     """Features, as JSON bytes, or as places in `Columns`. The rows of a slate share one context."""
+    place: Ints
+    """0, or where among the workers its ids and features are `Withheld`."""
     offers: Array
     """Where it is `ranked`: its decision, if that was logged with its candidates, else None."""
     learnt: Array
@@ -126,6 +133,10 @@ class Outcomes:
 
 def impression_key(request_id: str, ad_id: str) -> int:
     return xxh3_64_intdigest(f"{len(request_id)}:{request_id}{ad_id}".encode()) - 2**63
+
+
+def request_hash(request_id: str) -> int:
+    return xxh3_64_intdigest(request_id.encode()) % 2**32
 
 
 def user_hash(user_id: str | None, request_id: str) -> int:

@@ -7,16 +7,19 @@ from adbandit.errors import ConfigError, FormatError
 from adbandit.snapshot import Snapshot
 from adbandit.stores import Publisher
 from adbandit.stores.catalog import Identity
+from adbandit.team import Team
 from adbandit.training import Pipeline
 
 logger = logging.getLogger(__name__)
 
 
-def resume(publisher: Publisher, settings: Settings) -> tuple[Pipeline, bool]:
+def resume(
+    publisher: Publisher, settings: Settings, team: Team | None = None
+) -> tuple[Pipeline, bool]:
     """The arm's pipeline, and whether it comes from a checkpoint."""
     arm, folder = publisher.arm, settings.data_dir / "arms" / publisher.arm
-    found = publisher.restore(lambda data: Pipeline.restore(data, arm, settings, folder))
-    return found or Pipeline(arm, settings, folder), found is not None
+    found = publisher.restore(lambda data: Pipeline.restore(data, arm, settings, folder, team))
+    return found or Pipeline(arm, settings, folder, team=team), found is not None
 
 
 class Follower:

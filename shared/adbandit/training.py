@@ -28,6 +28,8 @@ from adbandit.report import wording
 from adbandit.report.figures import Figures
 from adbandit.schema import Trained
 from adbandit.snapshot import Snapshot
+from adbandit.team import Team
+from adbandit.withheld import Withheld
 
 logger = logging.getLogger(__name__)
 _UNDONE = {"shown": "impressions", "clicks": "clicks", "conversions": "conversions"}
@@ -43,11 +45,13 @@ class Pipeline:
         folder: Path | None = None,
         seed: int | None = 0,
         clock: Callable[[], float] = time.time,
+        team: Team | None = None,
     ) -> None:
         """Without a folder the click window is kept in memory."""
         self._arm, self._trainer, self._clock = arm, settings.trainer, clock
-        self.join = Join(settings, settings.sources(arm), folder)
-        self.learner = Learner(arm, settings, seed)
+        self.withheld = Withheld(team or Team())
+        self.join = Join(settings, settings.sources(arm), folder, self.withheld)
+        self.learner = Learner(arm, settings, seed, self.withheld)
         self.ledger = Ledger(arm, settings)
         self.holdout = Holdout(settings.arms[arm])
         self.rolled_back = Trained()
@@ -62,10 +66,16 @@ class Pipeline:
 
     @classmethod
     def restore(
-        cls, data: bytes, arm: str, settings: Settings, folder: Path | None = None
+        cls,
+        data: bytes,
+        arm: str,
+        settings: Settings,
+        folder: Path | None = None,
+        team: Team | None = None,
     ) -> "Pipeline":
-        """Its join must be rebuilt before it reads on."""
-        state, pipeline = migration.upgraded(checkpoint.load(data)), cls(arm, settings, folder)
+        """With any number of workers. Its join must be rebuilt before it reads on."""
+        state = migration.upgraded(checkpoint.load(data))
+        pipeline = cls(arm, settings, folder, team=team)
         pipeline.learner.restore(state["learner"])
         pipeline.join.restore(state["join"])
         if state["ledger"]:
@@ -131,7 +141,7 @@ class Pipeline:
             set_aside=int((join.outage.set_aside() + join.unconfirmed.set_aside())[0]),
             rolled_back=max(self.rolled_back.impressions, 0),
             conversions_silent_since=join.conversions.silent_since,
-            odd_vectors=self.learner.odd_vectors(),
+            odd_vectors=self.learner.inputs.odd_vectors(),
             retracted=join.tally["retraction"],
             unmatched=join.unmatched(),
         )
@@ -153,13 +163,14 @@ class Pipeline:
         )
 
     def close(self) -> None:
-        self.join.close()
+        for part in (self.join, self.learner, self.withheld):
+            part.close()
 
     def _add(self, batches: Iterable[Outcomes]) -> None:
         for rows in batches:
             now = self.join.clock.now
             self.ledger.add(rows)
-            self.holdout.add(rows.bounded(), now - self._trainer.click_window)
+            self.holdout.add(rows.bounded(), self.withheld, now - self._trainer.click_window)
             known = rows.time <= self._inherited_until
             known[known] = rows.arm[known] != self._arm
             taught = rows.take(rows.learnt & rows.trusted & ~known)
@@ -200,7 +211,7 @@ class Pipeline:
             troubles["impression events"] = wording.UNCONFIRMED
         if join.conversions.silent_since is not None:
             troubles["conversions"] = "no conversions arrive; clicks are not learnt as failures"
-        for name, count in self.learner.odd_vectors().items():
+        for name, count in self.learner.inputs.odd_vectors().items():
             troubles[f"vectors {name!r} of the usual length"] = wording.odd_vector(name, count)
         if (lost := join.unmatched()["retract"]) > self._lost_retractions:
             logger.warning("arm %s: %s", self._arm, wording.too_old(lost, self._trainer))

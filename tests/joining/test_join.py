@@ -112,7 +112,7 @@ def test_the_index_holds_about_one_window():
         case.clock.now += 60
         case.show(f"r{minute}")
         case.read()
-    assert 60 <= np.count_nonzero(case.join._window.find(case.rows.key)) < 90
+    assert 60 <= np.count_nonzero(case.join.in_window(case.rows.key)) < 90
 
 
 def test_in_confirmed_mode_only_what_was_seen_counts():

@@ -16,7 +16,7 @@ from tests.support.stores import numbered, publish
 
 pytestmark = [pytest.mark.slow, pytest.mark.servers]
 MANUAL = (ROOT / "docs/deploy.md").read_text()
-USERS = ("ranker", "trainer", "creator")
+USERS = ("ranker", "trainer", "retract", "creator")
 
 
 def allow(admin, user, topic, operation):
@@ -43,10 +43,11 @@ def kafka(tmp_path):
         ),
     }
     with broker, closing(KafkaAdminClient(bootstrap_servers=broker.address)) as admin:
-        for user in ("ranker", "trainer"):
-            row = re.search(rf"^\| `{user}`.*?\| (\w+) \| (\w+) \|$", MANUAL, re.MULTILINE)
-            for topic, operation in zip(("events", "feedback"), row.groups(), strict=True):
-                allow(admin, user, topic, operation.upper())
+        for user in ("ranker", "trainer", "retract"):
+            row = re.search(rf"^\| `{user}`.*?\| ([\w, ]+) \| (\w+) \|$", MANUAL, re.MULTILINE)
+            for topic, operations in zip(("events", "feedback"), row.groups(), strict=True):
+                for operation in operations.split(", "):
+                    allow(admin, user, topic, operation.upper())
         for topic in ("events", "feedback"):
             allow(admin, "creator", topic, "CREATE")
             allow(admin, "creator", topic, "READ")

@@ -99,7 +99,8 @@ class Peer(ABC):
             candidates = [
                 ad | {"bid": ad["bid"] * self._per_click[ad["bid_per"]]} for ad in candidates
             ]
-        for position, (i, chance) in enumerate(self.choose(context, candidates, body["k"])):
+        k = min(body["k"], len(candidates))
+        for position, (i, chance) in enumerate(self.choose(context, candidates, k)):
             key = body["request_id"], candidates[i]["id"]
             self._by_key[key] = shown = Shown(
                 self.world.now, context, candidates, i, position, chance

@@ -1,5 +1,6 @@
 """LinUCB and linear Thompson sampling from MABWiser: one ridge regression for each ad."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ from mabwiser.mab import MAB, LearningPolicy
 from adbandit.arrays import Floats
 from adbandit.simulation.world import World
 from benchmarks.regret.peers.base import Peer, Shown
+
+_MOST_INPUTS = 400
 
 
 class Linear(Peer):
@@ -21,7 +24,10 @@ class Linear(Peer):
         self, world: World, thompson: bool, alpha: float, ridge: float, wait: float = 0.0
     ) -> None:
         super().__init__(world, wait)
-        names = sorted({name for one in self.sample for name, _ in self.terms(one["context"])})
+        uses = Counter(name for one in self.sample for name, _ in self.terms(one["context"]))
+        # Each ad has a matrix of the inputs squared, so hundreds of rare values do not fit.
+        least = len(self.sample) / 100 if len(uses) > _MOST_INPUTS else 0
+        names = sorted(name for name, count in uses.items() if count >= least)
         self._columns = {name: i + 1 for i, name in enumerate(names)}
         self._intercept = np.sqrt(ridge / 10)
         self._thompson, self._alpha = thompson, alpha
@@ -60,8 +66,11 @@ class Linear(Peer):
         for name in sorted(set(ids) - self._rows.keys()):
             self._mab.add_arm(name)
             self._rows[name] = len(self._rows) + 1
-            self._weights = np.concatenate([self._weights, self._weights[:1]])
-            self._covariances = np.concatenate([self._covariances, self._covariances[:1]])
+        if (room := len(self._rows) + 1 - len(self._weights)) > 0:
+            self._weights, self._covariances = (
+                np.concatenate([known, known[:1].repeat(room + 500, axis=0)])
+                for known in (self._weights, self._covariances)
+            )
         inputs, of_ad = np.array([one.context for one in shown]), np.array(ids)
         for name in set(ids):
             # `MAB.partial_fit` does this too, but copies the model of every ad there has been.

@@ -59,7 +59,7 @@ def with_file_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**given: Any) -> None:
-        limit_threads()
+        limit_threads(given.get("workers", 1))
         from adbandit.files.options import FileOptions
 
         flags = {name: flag for name in _FLAGS if (flag := given.pop(name)) is not None}

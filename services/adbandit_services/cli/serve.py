@@ -3,12 +3,14 @@
 import logging
 import os
 import socket
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from adbandit.errors import AdbanditError, ConfigError
+from adbandit_services.cli import workers as teams
 from adbandit_services.cli.options import Config, DataDir
 from adbandit_services.cli.threads import limit_threads
 
@@ -70,26 +72,48 @@ def trainer(
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="For /metrics. [default: 8001]")
     ] = None,
+    workers: teams.Workers = 1,
     listen: Annotated[bool, typer.Option(hidden=True)] = True,
+    meet: Annotated[Path | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Run the trainer alone: learn from the log and publish models.
 
     A second trainer for an arm is a standby, and takes over when the first dies.
     """
+    from adbandit.team import Team
     from adbandit_services.process import stop_on_signals
 
     settings = _begin("trainer", config, data_dir=data_dir, host=host)
     arms = dict.fromkeys(name for names in arm or settings.arms for name in names.split(","))
     if unknown := [name for name in arms if name not in settings.arms]:
         raise ConfigError(f"there is no arm {unknown[0]}; the arms are {', '.join(settings.arms)}")
+    limit_threads(workers)
+    if not (several := teams.under_torchrun(workers)) and workers > 1:
+        flags = {"config": config, "data-dir": data_dir, "host": host, "port": port}
+        args = [f"--{name}={value}" for name, value in flags.items() if value is not None]
+        teams.run_trainers(workers, [*args, f"--arm={','.join(arms)}"])
+        return
     stop = stop_on_signals()
-    if listen:
-        _show_metrics(settings, port)
-    limit_threads()
+    with ExitStack() as stack:
+        team = Team()
+        if meet:
+            stack.enter_context(teams.launched(meet, stop))
+        if several:
+            file, seconds = meet and meet / "workers", settings.trainer.worker_timeout
+            team = stack.enter_context(teams.joined(settings, seconds, file))
+        if not team.rank:
+            stack.callback(team.dismiss)
+            if listen:
+                _show_metrics(settings, port)
+            if several:
+                logging.getLogger(__name__).info("leading %d workers", team.size)
 
-    from adbandit_services.trainer.loop import run_trainer
+        from adbandit_services.trainer.loop import run_trainer
 
-    run_trainer(settings, list(arms), stop)
+        run_trainer(settings, list(arms), stop, team)
+    # Only a failure makes torch's agent start the workers again.
+    if (not team.rank and not (meet / "refusal").exists()) if meet else not stop.is_set():
+        raise typer.Exit(1)
 
 
 def _begin(role: str, config: Path | None, **flags: object) -> "Settings":

@@ -9,6 +9,7 @@ import typer
 from adbandit.errors import ConfigError
 from adbandit_services.cli.click_files import NegativeRate, with_file_flags
 from adbandit_services.cli.options import Arm, Config, DataDir, Json
+from adbandit_services.cli.workers import Workers, team_to_train
 
 if TYPE_CHECKING:
     from adbandit.files.options import FileOptions
@@ -46,6 +47,7 @@ def train(
         bool, typer.Option("--fresh", help="Start from nothing, not from the arm's model.")
     ] = False,
     no_publish: Annotated[bool, typer.Option("--no-publish", help="Score; store nothing.")] = False,
+    workers: Workers = 1,
     as_json: Json = False,
 ) -> None:
     """Warm start an arm's model from click logs, and publish it."""
@@ -61,7 +63,11 @@ def train(
     arm = choose_arm(arm or ("default" if "default" in settings.arms else None), settings)
     plan = Plan(arm, holdout, epochs, negative_rate, not no_publish, fresh)
     memory.keep()
-    result = warm_start(settings, files, options, plan)
+    with team_to_train(workers) as team:
+        if team.rank:
+            team.follow()
+            return
+        result = warm_start(settings, files, options, plan, team)
     typer.echo(json.dumps(result) if as_json else _summary(result))
 
 

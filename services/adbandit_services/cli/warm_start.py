@@ -17,6 +17,7 @@ from adbandit.files.table import Progress
 from adbandit.outcomes import Outcomes
 from adbandit.report import wording
 from adbandit.stores import Publisher
+from adbandit.team import Team
 from adbandit_services import memory
 from adbandit_services.cli.click_files import open_and_tell, progress_bar, tell, warn
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from adbandit.training import Pipeline
 
 _CLICKS_TO_JUDGE = 100
+_WORTH_DEALING = 300_000  # rows; a shorter file gives the same model with any number of workers
 
 
 class Plan(NamedTuple):
@@ -37,7 +39,7 @@ class Plan(NamedTuple):
 
 
 def warm_start(
-    settings: Settings, paths: Sequence[Path], options: FileOptions, plan: Plan
+    settings: Settings, paths: Sequence[Path], options: FileOptions, plan: Plan, team: Team
 ) -> dict[str, Any]:
     with ExitStack() as stack:
         if not plan.publish and not settings.data_dir.exists():  # or opening it would create it
@@ -51,12 +53,14 @@ def warm_start(
         _check_log(log, settings)
         split = max(log.length - round(log.length * plan.holdout), 1)
         with progress_bar("Training") as progress:
-            pipeline, resumed = _pipeline(settings, publisher, log, plan)
+            pipeline, resumed = _pipeline(settings, publisher, log, plan, team)
             learner = stack.enter_context(closing(pipeline)).learner
             learner.survey(log.sample())
-            for name, count in learner.odd_vectors().items():
+            for name, count in learner.inputs.odd_vectors().items():
                 warn(wording.odd_vector(name, count))
-            work = _Work(log, plan, split, publisher.check, progress)
+            several = team.size > 1 and log.length > _WORTH_DEALING
+            read = log.blocks if several else partial(log.outcomes, by_column=True)
+            work = _Work(log, read, plan, split, publisher.check, progress)
             work.learn(learner, 0, split)
             figures, held, clicks = work.score(learner, split)
             version = None
@@ -94,7 +98,7 @@ def _check_log(log: ClickLog, settings: Settings) -> None:
 
 
 def _pipeline(
-    settings: Settings, publisher: Publisher, log: ClickLog, plan: Plan
+    settings: Settings, publisher: Publisher, log: ClickLog, plan: Plan, team: Team
 ) -> tuple["Pipeline", int | None]:
     """Where a trainer would go on from, and the version of a rollback that this takes up."""
     # torch takes seconds, which a bad file need not wait for.
@@ -104,7 +108,7 @@ def _pipeline(
     names = sorted({*settings.features.categorical, *log.categorical})
     features = settings.features.model_copy(update={"categorical": names})
     settings = settings.model_copy(update={"features": features})
-    pipeline, restored = resume(publisher, settings)
+    pipeline, restored = resume(publisher, settings, team)
     follower = Follower(publisher, pipeline)
     if not plan.fresh and (restored or follower.inherit(settings)):
         tell(
@@ -121,9 +125,16 @@ class _Work:
     """All passes over the rows, under one progress bar."""
 
     def __init__(
-        self, log: ClickLog, plan: Plan, split: int, check: Callable[[], None], progress: Progress
+        self,
+        log: ClickLog,
+        read: Callable[[int, int], Iterator[Outcomes]],
+        plan: Plan,
+        split: int,
+        check: Callable[[], None],
+        progress: Progress,
     ) -> None:
         self._log, self._plan, self._check, self._progress = log, plan, check, progress
+        self._batches = read
         learnt = (log.length if plan.publish else split) * (plan.epochs or 1)
         self._done, self._total = 0, learnt + log.length - split
 
@@ -144,7 +155,7 @@ class _Work:
         return tally.quality(), shown, clicks
 
     def _read(self, start: int, stop: int) -> Iterator[Outcomes]:
-        for rows in self._log.outcomes(start, stop, by_column=True):
+        for rows in self._batches(start, stop):
             self._check()
             yield rows
             self._done += len(rows)

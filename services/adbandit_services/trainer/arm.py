@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing, suppress
 from adbandit.config import Settings
 from adbandit.errors import AdbanditError, ConfigError, Unavailable
 from adbandit.stores import LeaseHeld, LeaseLost, Publisher, open_log
+from adbandit.team import Team
 from adbandit_services.process import Trouble
 from adbandit_services.trainer import metrics
 from adbandit_services.trainer.training import Training
@@ -21,8 +22,8 @@ _REPORT_SECONDS = 1.0
 
 
 class Arm:
-    def __init__(self, name: str, settings: Settings) -> None:
-        self._name = name
+    def __init__(self, name: str, settings: Settings, team: Team) -> None:
+        self._name, self._team = name, team
         self._settings = settings
         self._log = open_log(settings)
         self._publisher = Publisher(settings, name)
@@ -47,7 +48,7 @@ class Arm:
 
     def close(self) -> None:
         self._not_before.clear()
-        if self._training:
+        if self._training and self._team.in_step:
             self._attempt("publishing", self._training.finish)
         self._let_go()
         self._log.close()
@@ -90,7 +91,7 @@ class Arm:
             except LeaseHeld as error:
                 self._stand_by(error)
                 return False
-            training = Training(self._settings, self._publisher, self._log)
+            training = Training(self._settings, self._publisher, self._log, self._team)
             self._training = stack.enter_context(closing(training))
             self._held = stack.pop_all()
         self._standing_by = False

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
 from adbandit.config import Settings
+from adbandit.team import Team
 from adbandit_services import memory
 from adbandit_services.process import calm_collector
 from adbandit_services.trainer.arm import Arm
@@ -12,13 +13,18 @@ from adbandit_services.trainer.arm import Arm
 _IDLE_SECONDS = 0.2
 
 
-def run_trainer(settings: Settings, arms: Sequence[str], stop: threading.Event) -> None:
-    """Train until `stop` is set, then save."""
+def run_trainer(settings: Settings, arms: Sequence[str], stop: threading.Event, team: Team) -> None:
+    """Train until any worker's `stop` is set, then save."""
+    team.stop = stop
     calm_collector()
     memory.keep()
+    if team.rank:
+        team.follow()
+        return
     with ExitStack() as stack:
-        running = [stack.enter_context(closing(Arm(name, settings))) for name in arms]
-        while not stop.is_set():
+        running = [stack.enter_context(closing(Arm(name, settings, team))) for name in arms]
+        # Asking also tells the others that the leader lives, when it has no work for them.
+        while not any(team.each(Team.is_stopping, team)):
             busy = [arm.step() for arm in running if not stop.is_set()]
             if not any(busy):
                 stop.wait(_IDLE_SECONDS)

@@ -30,7 +30,11 @@ class Quarantine:
             self._places = dict.fromkeys(json.loads(self._path.read_text()))
 
     def __contains__(self, record: Record) -> bool:
-        return _place(record) in self._places
+        return place_of(record) in self._places
+
+    @property
+    def places(self) -> frozenset[str]:
+        return frozenset(self._places)
 
     def screen(self, page: Page) -> Page:
         if not self._places:
@@ -44,7 +48,7 @@ class Quarantine:
 
         One that runs out of memory is killed without a word, so the blame is written first.
         """
-        large = [_place(record) for record in page.records if _is_large(record)]
+        large = [place_of(record) for record in page.records if is_large(record)]
         if large:
             self._write(large)
         try:
@@ -65,7 +69,7 @@ class Quarantine:
                 logger.error("arm %s: too many events fail to set them aside", self._arm)
                 return
             if found:
-                places = [*self._places, *map(_place, found)][-_MOST_KEPT:]
+                places = [*self._places, *map(place_of, found)][-_MOST_KEPT:]
                 self._places = dict.fromkeys(places)
                 self._write([])
 
@@ -94,11 +98,11 @@ class Quarantine:
             draft.replace(self._path)
 
 
-def _place(record: Record) -> str:
+def place_of(record: Record) -> str:
     return f"{record.partition} {record.offset}"
 
 
-def _is_large(record: Record) -> bool:
+def is_large(record: Record) -> bool:
     """Without the sampled candidates at its end, which learning passes over."""
     value = record.value
     return len(value) > _LARGE_BYTES and value.find(b'],"candidates":[', 0, _LARGE_BYTES) < 0

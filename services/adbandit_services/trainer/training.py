@@ -14,8 +14,10 @@ from adbandit.publishing import Follower, resume
 from adbandit.schema import Trained
 from adbandit.stores import EventLog, Page, Publisher, replay
 from adbandit.stores.log import PAGE_RECORDS
+from adbandit.team import Team
 from adbandit_services import memory
 from adbandit_services.trainer import metrics
+from adbandit_services.trainer.dealt_log import DealtLog
 from adbandit_services.trainer.figures import Reporter
 from adbandit_services.trainer.quarantine import Quarantine
 from adbandit_services.trainer.rejects import keep_rejects
@@ -27,17 +29,17 @@ logger = logging.getLogger(__name__)
 class Training:
     """Starts from the arm's checkpoint. What it has not saved is read from the log again."""
 
-    def __init__(self, settings: Settings, publisher: Publisher, log: EventLog) -> None:
+    def __init__(self, settings: Settings, publisher: Publisher, log: EventLog, team: Team) -> None:
         self._arm = arm = publisher.arm
         self._publisher = publisher
-        self._log = log
         self._rejects = settings.data_dir / "arms" / arm / "malformed.jsonl"
         catalog = publisher.catalog()
-        pipeline, restored = resume(publisher, settings)
+        pipeline, restored = resume(publisher, settings, team)
         self.pipeline, self.learner = pipeline, (learner := pipeline.learner)
         for index in publisher.folder.glob("join.db*"):  # of checkpoints in format 1
             index.unlink()
-        self._quarantine = Quarantine(arm, settings)
+        self._quarantine, self._whole_log = Quarantine(arm, settings), log
+        self._log = DealtLog(team, self._quarantine.places) if team.size > 1 else log
         self._offsets = self._saved_offsets = self._tried_offsets = dict(pipeline.join.clock.end)
         self._outcomes = Counter(pipeline.join.tally)
         self._last_event = time.monotonic()
@@ -103,10 +105,12 @@ class Training:
 
     def find_culprits(self) -> None:
         """After an error, among the events that were read since the last checkpoint."""
-        self._quarantine.search(replay(self._log, self._saved_offsets, self._tried_offsets))
+        self._quarantine.search(replay(self._whole_log, self._saved_offsets, self._tried_offsets))
 
     def close(self) -> None:
         self.pipeline.close()
+        if isinstance(self._log, DealtLog):
+            self._log.close()
 
     def _take_page(self) -> bool:
         try:
@@ -115,13 +119,13 @@ class Training:
             metrics.LAG.labels(self._arm).set(math.nan)
             raise
         self._tried_offsets = page.offsets
-        if page.records and self._registry_answers:
+        if page.count and self._registry_answers:
             # What was served after a rollback must not be undone by it. A registry that is down
             # is left to publishing, which reports that and tries again at its own pace.
             with suppress(Unavailable):
                 self._follow()
         self._learn(page)
-        if page.records:
+        if page.count:
             self._last_event = time.monotonic()
         else:
             self.pipeline.pause(time.monotonic() - self._last_event)
@@ -180,7 +184,7 @@ class Training:
 
     def _learn(self, page: Page) -> None:
         arm = self._arm
-        if page.records:
+        if page.count:
             self._consume(page)
             self._unsaved = True
             for outcome, count in (self.pipeline.join.tally - self._outcomes).items():
@@ -198,6 +202,6 @@ class Training:
         metrics.SILENT.labels(arm).set(join.outage.since is not None or join.unconfirmed.silent)
         metrics.NO_CONVERSIONS.labels(arm).set(join.conversions.silent_since is not None)
         self._note_partitions(page.down)
-        metrics.EVENTS.labels(arm).inc(len(page.records))
+        metrics.EVENTS.labels(arm).inc(page.count)
         metrics.LAG.labels(arm).set(math.nan if page.down else page.lag)
         metrics.LAST_READ.labels(arm).set_to_current_time()

@@ -140,6 +140,9 @@ class TrainerSettings(Section):
     lease: Duration = Field(
         default=15.0, description="A standby takes over after this much silence from a trainer."
     )
+    worker_timeout: Duration = Field(
+        default=120.0, description="Several workers start anew if one is silent for this long."
+    )
     port: int = Field(
         default=8001, ge=0, le=65535, description="Where `adbandit trainer` serves /metrics."
     )

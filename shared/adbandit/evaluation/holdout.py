@@ -20,6 +20,7 @@ from adbandit.ranking.scorer import Scorer
 from adbandit.report.figures import RandomQuality
 from adbandit.request import read_features
 from adbandit.snapshot import Snapshot
+from adbandit.withheld import Withheld
 
 _MOST_A_BATCH = 64  # scoring is slow beside learning, so a large random share is sampled
 _LARGEST_BYTES = 16_384
@@ -72,13 +73,14 @@ class Holdout:
         for key, case in self._cases.items():
             case.serving = known.get(key)
 
-    def add(self, outcomes: Outcomes, horizon: float) -> None:
+    def add(self, outcomes: Outcomes, withheld: Withheld, horizon: float) -> None:
         """Labels are final for impressions from before `horizon`."""
         rows = outcomes.take(outcomes.randomized & outcomes.trusted)
         shown = np.flatnonzero(rows.shown > 0)
-        for i in shown[:: len(shown) // _MOST_A_BATCH + 1].tolist():
-            features = rows.context[i], rows.ad_id[i], rows.ad[i]
-            self._admit(rows.key.item(i), Case(rows.time.item(i), *features, rows.position.item(i)))
+        new = withheld.fetch(rows.take(shown[:: len(shown) // _MOST_A_BATCH + 1]))
+        for i in range(len(new)):
+            features = new.context[i], new.ad_id[i], new.ad[i]
+            self._admit(new.key.item(i), Case(new.time.item(i), *features, new.position.item(i)))
         for key in rows.key[rows.clicks > 0].tolist():
             if case := self._cases.get(key):
                 case.clicked = True

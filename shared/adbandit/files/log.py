@@ -13,6 +13,7 @@ from adbandit.arrays import Array
 from adbandit.config import Settings
 from adbandit.features import Example, examples_of
 from adbandit.files.ads import AdFile
+from adbandit.files.ahead import ahead
 from adbandit.files.blocks import Block
 from adbandit.files.database import Database
 from adbandit.files.impressions import Impressions, slots
@@ -113,6 +114,10 @@ class ClickLog:
             waiting += [rows] if len(rows) else []
         if waiting:
             yield Outcomes.join(waiting)
+
+    def blocks(self, start: int, stop: int) -> Iterator[Outcomes]:
+        """As `outcomes` by column, but cut where the files are, so that workers share no cells."""
+        return ahead(rows for rows, _ in self._between(start, stop, by_column=True))
 
     def sample(self) -> Outcomes:
         """Rows from all over the files; all of them, if they are few."""

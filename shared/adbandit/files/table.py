@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from adbandit.config import Settings
 from adbandit.config.text import fold
 from adbandit.files import labelled
+from adbandit.files.ahead import ahead
 from adbandit.files.blocks import Block, Stored
 from adbandit.files.cells import Cells, Shape, examine
 from adbandit.files.database import Database
@@ -148,7 +149,7 @@ class Table:
         first = self._first_layout = self._first_layout or layout
         if layout.header is None and len(layout.names) == len(first.names):
             layout = layout._replace(names=first.names)  # a later part of a file that was split
-        return file.pieces(layout)
+        return ahead(file.pieces(layout))
 
     def _add(self, piece: Piece, source: Source) -> Sequence[str]:
         """Returns the keys of its columns."""

@@ -4,13 +4,14 @@ A user is measured against the rate that the ad has among all others, and counts
 as the difference could not move that rate much. So heavy users who are like the rest lose nothing.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from adbandit.arrays import Array, Floats, Ints
 from adbandit.checkpoint import State
 from adbandit.compiled import compiled
-from adbandit.joining.window import Window
 from adbandit.outcomes import ALL_LIMITED, CLICK_LIMITED, UNLIMITED, Outcomes
 
 _SHARE, _LEAST = 0.12, 2.5  # of an ad's clicks; and in clicks, which is that share of 20
@@ -48,9 +49,9 @@ class Bound:
         self._limited.update(zip(rows.key[new].tolist(), limited[new].tolist(), strict=True))
         return limited
 
-    def forget(self, now: float, window: Window) -> None:
+    def forget(self, now: float, in_window: Callable[[Ints], Array]) -> None:
         keys = np.fromiter(self._limited, np.int64)
-        for key in keys[window.find(keys) == 0].tolist():
+        for key in keys[~in_window(keys)].tolist():
             del self._limited[key]
         if (days := int(now // 86400) - self._day) > 0:
             kept = 0.5 ** (days / _HALF_LIFE) if self._day else 1

@@ -121,5 +121,6 @@ class Clicks:
         known: dict[str, Array] = {name: np.array(values, kind) for (name, kind), values in columns}
         known |= {name: rows[name].copy() for name in _KEPT}
         known["heard"] = rows["clicked"].copy()
-        known |= dict.fromkeys(COUNTS, np.zeros(len(rows)))
+        known |= dict.fromkeys((*COUNTS, "ctr", "uncertainty"), np.zeros(len(rows)))
+        known |= dict.fromkeys(("request", "place"), np.zeros(len(rows), np.int64))
         return Outcomes(**known, offers=np.full(len(rows), None), tracked=rows["tracked"] > 0)

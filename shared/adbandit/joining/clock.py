@@ -1,7 +1,9 @@
 """How far the log has been read, in offsets and in the events' own time."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from statistics import median_low
+from typing import NamedTuple
 
 import msgspec
 
@@ -11,6 +13,37 @@ from adbandit.joining.parsing import Parsed
 SPARE_WINDOWS = 0.25  # kept beyond the one, to tell a late click from an unknown one
 _SEGMENTS_A_WINDOW = 16
 _WITNESSES = 5  # a jump in time is believed when most of this many events show it
+
+
+class Reading(NamedTuple):
+    """What the clock needs of a batch: its end, and its last times as `Parsed` has them."""
+
+    end: Offsets
+    times: dict[str, list[float]]
+    logged: list[float]
+    live: list[float]
+
+    @classmethod
+    def of(cls, read: Parsed) -> "Reading":
+        times = {partition: own[-_WITNESSES:] for partition, own in read.times.items()}
+        return cls(read.end, times, read.logged[-_WITNESSES:], read.live[-_WITNESSES:])
+
+    @classmethod
+    def join(cls, parts: Sequence["Reading"]) -> "Reading":
+        names = dict.fromkeys(name for part in parts for name in part.end)
+        timed = dict.fromkeys(name for part in parts for name in part.times)
+        return cls(
+            {name: max(part.end.get(name, 0) for part in parts) for name in names},
+            {name: _woven([part.times.get(name, []) for part in parts]) for name in timed},
+            _woven([part.logged for part in parts]),
+            _woven([part.live for part in parts]),
+        )
+
+
+def _woven(lists: Sequence[list[float]]) -> list[float]:
+    """So that it ends with the last of each."""
+    backwards = zip_longest(*(own[::-1] for own in lists))
+    return [time for times in backwards for time in times if time is not None][::-1]
 
 
 class Clock(msgspec.Struct):
@@ -44,7 +77,7 @@ class Clock(msgspec.Struct):
         """The number of the open one."""
         return self.dropped + len(self.marks)
 
-    def advance(self, read: Parsed, behind: frozenset[str], wall: float) -> None:
+    def advance(self, read: Reading, behind: frozenset[str], wall: float) -> None:
         """`wall` is the reader's own clock: nothing that it reads can lie in its future."""
         self.end = self.end | read.end
         for partition, new in read.times.items():

@@ -17,10 +17,10 @@ from adbandit.joining.clicks import SKIPPED, TRIED, UNDECIDED, WAITING, Clicks
 from adbandit.joining.clock import Clock
 from adbandit.joining.conversion_delay import ConversionDelay
 from adbandit.joining.conversion_outage import FEWEST, ConversionOutage
-from adbandit.joining.facts import Facts, look_up
-from adbandit.joining.parsing import CONVERSION, KIND_KEYS, LEAST_SKEW
-from adbandit.joining.window import Window
+from adbandit.joining.facts import Summary
+from adbandit.joining.parsing import LEAST_SKEW
 from adbandit.outcomes import PER_CONVERSION, Outcomes
+from adbandit.withheld import Withheld
 
 _SPARE = 1 / 16  # of the window, for conversions that are on their way
 _REVIEWS = 2048  # in a window, at least
@@ -39,21 +39,19 @@ class Conversions:
         self._all_tracked = True
         self.silent_since: float | None = None
 
-    def note(self, rows: Outcomes, facts: Facts, horizon: float) -> Ints:
+    def note(self, rows: Outcomes, facts: Summary, horizon: float, withheld: Withheld) -> Ints:
         """Follow the clicked impressions in the window. Returns the keys of the new ones."""
-        clicks, totals = self._clicks, facts.totals
+        clicks, clicked = self._clicks, facts.clicks > 0
         # A checkpoint of an older release has clicks in its window that are not kept here.
-        heard = (rows.clicks > 0) | (facts.known & ~facts.earlier)[CONVERSION]
-        clicked = totals["clicks"] > 0
-        new = clicked & heard
+        new = clicked & ((rows.clicks > 0) | facts.converted & ~facts.converted_earlier)
         new[new] = clicks.find(rows.key[new]) < 0
         if new.any():
-            clicks.add(rows.take(new))
+            clicks.add(withheld.fetch(rows.take(new)))
             clicks.rows["clicked"][-new.sum() :] = np.minimum(facts.clicked_at[new], horizon)
         places = clicks.find(rows.key[clicked])
         kept = np.flatnonzero(clicked)[places >= 0]
         for name in ("dismissals", "priced", "revenue"):
-            clicks.rows[name][places[places >= 0]] = totals[name][kept]
+            clicks.rows[name][places[places >= 0]] = getattr(facts, name)[kept]
         clicks.rows["charged"][places[places >= 0]] = facts.charged[kept]
         return np.asarray(rows.key[new])
 
@@ -96,13 +94,13 @@ class Conversions:
         return self._clicks.find(keys) >= 0
 
     def convert(
-        self, keys: Ints, window: Window, clock: Clock, tally: Counter[str]
+        self, keys: Ints, told: Array, clock: Clock, tally: Counter[str]
     ) -> Iterator[Outcomes]:
-        """These impressions have a new click, or a new conversion."""
-        rows, places = self._clicks.rows, np.sort(self._clicks.find(keys))
-        places = places[places >= 0]
-        places = places[np.isnan(rows["delay"][places]) & ~rows["retracted"][places]]
-        _, told = look_up(window, rows["key"][places] ^ KIND_KEYS[CONVERSION])
+        """These impressions have a new click, or a new conversion, which is `told` as FEEDBACK."""
+        rows, places = self._clicks.rows, self._clicks.find(keys)
+        order = np.argsort(places)[np.count_nonzero(places < 0) :]
+        order = order[np.isnan(rows["delay"][places[order]]) & ~rows["retracted"][places[order]]]
+        places, told = places[order], told[order]
         late = told["happened"] - rows["clicked"][places] > self._length
         tally["unmatched_conversion"] += int(late.sum())
         found = ~np.isnan(told["received"]) & ~late

@@ -6,6 +6,7 @@ So the impressions of each step of time are exposed in lots, at the pace at whic
 
 from array import array
 from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -17,17 +18,47 @@ STEPS = 4096  # in a click window
 LOTS = 32  # in a step
 
 
+class Waiting:
+    """The impressions that are not yet exposed. Like the window, this is rebuilt from the log."""
+
+    def __init__(self, window: float, slates_from: int) -> None:
+        self._width, self._slates_from = window / STEPS, slates_from
+        self._keys: defaultdict[int, array[int]] = defaultdict(lambda: array("q"))
+        self.exposed: dict[int, int] = {}
+        """As `Delay.exposed`."""
+
+    def lots(self, rows: Outcomes, slates: Ints) -> Ints:
+        """Each row's step x LOTS + lot. `slates` is the key of its slate's first ad."""
+        steps = (rows.time // self._width).astype(np.int64)
+        lots: Ints = steps * LOTS + np.where(steps >= self._slates_from, slates, rows.key) % LOTS
+        return lots
+
+    def add(self, keys: Ints, lots: Ints) -> None:
+        rows = ~self.is_exposed(lots)
+        for lot, key in zip(lots[rows].tolist(), keys[rows].tolist(), strict=True):
+            self._keys[lot].append(key)
+
+    def is_exposed(self, lots: Ints) -> Array:
+        steps, places = np.unique(lots // LOTS, return_inverse=True)
+        exposed = np.array([self.exposed.get(step, LOTS) for step in steps.tolist()], int)
+        return np.asarray(lots % LOTS < exposed[places])
+
+    def pop(self, lots: Iterable[int]) -> Ints:
+        keys = array("q")
+        for lot in lots:
+            keys.extend(self._keys.pop(lot, ()))
+        return np.array(keys, np.int64)
+
+
 class Delay:
     def __init__(self, window: float) -> None:
         self._width = window / STEPS
         self._now = 0
-        self._exposed: dict[int, int] = {}
+        self.exposed: dict[int, int] = {}
         """For each step, how many of its lots are. A step that is not listed has all."""
         self._segments: dict[int, int] = {}
         """For each step, the last segment of the window that has one of its impressions."""
-        self._waiting: defaultdict[int, array[int]] = defaultdict(lambda: array("q"))
-        """Keys, by step x LOTS + lot. Like the window, they are rebuilt from the log."""
-        self._slates_from = -(2**62)
+        self.slates_from = -(2**62)
         """From this step on a slate is in one lot. Format 1 dealt each impression by itself."""
 
         self._shown: dict[int, int] = {}
@@ -38,49 +69,32 @@ class Delay:
         self._due: Floats = np.full(STEPS + 1, float(LOTS))
         """The lots that a step should have exposed, by age."""
 
-    def lots(self, rows: Outcomes, slates: Ints) -> Ints:
-        """Each row's step x LOTS + lot. `slates` is the key of its slate's first ad."""
-        steps = self._steps(rows.time)
-        lots: Ints = steps * LOTS + np.where(steps >= self._slates_from, slates, rows.key) % LOTS
-        return lots
-
-    def open(self, lots: Ints, segment: int, horizon: float) -> None:
-        """Take note of new impressions. Those from beyond `horizon` have a wrong clock."""
-        for step in np.unique(lots // LOTS).tolist():
+    def open(self, steps: Ints, segment: int, horizon: float) -> None:
+        """Take note of new impressions' steps. Those from beyond `horizon` have a wrong clock."""
+        for step in steps.tolist():
             self._segments[step] = segment
-            if step not in self._exposed:
+            if step not in self.exposed:
                 age = STEPS if step * self._width > horizon else max(self._now - step, 0)
-                self._exposed[step] = int(self._due[min(age, STEPS)])
+                self.exposed[step] = int(self._due[min(age, STEPS)])
 
-    def wait(self, keys: Ints, lots: Ints) -> None:
-        """`advance` will return those of these impressions that are not yet exposed."""
-        rows = ~self.is_exposed(lots)
-        for lot, key in zip(lots[rows].tolist(), keys[rows].tolist(), strict=True):
-            self._waiting[lot].append(key)
-
-    def is_exposed(self, lots: Ints) -> Array:
-        steps, places = np.unique(lots // LOTS, return_inverse=True)
-        exposed = np.array([self._exposed.get(step, LOTS) for step in steps.tolist()], int)
-        return np.asarray(lots % LOTS < exposed[places])
-
-    def advance(self, now: float) -> Ints:
-        """The keys of the impressions whose turn has come."""
+    def advance(self, now: float) -> list[int]:
+        """The lots whose turn has come."""
         self._now = int(now // self._width)
         self._measure()
-        due, keys = self._due.astype(int).tolist(), array("q")
-        for step, exposed in self._exposed.items():
+        due, lots = self._due.astype(int).tolist(), list[int]()
+        for step, exposed in self.exposed.items():
             if exposed < LOTS and (wanted := due[min(max(self._now - step, 0), STEPS)]) > exposed:
-                self._exposed[step] = wanted
-                for lot in range(step * LOTS + exposed, step * LOTS + wanted):
-                    keys.extend(self._waiting.pop(lot, ()))
-        return np.array(keys, np.int64)
+                self.exposed[step] = wanted
+                lots += range(step * LOTS + exposed, step * LOTS + wanted)
+        return lots
 
-    def forget(self, before: int) -> None:
-        """The segments before this one have left the window."""
+    def forget(self, before: int) -> list[int]:
+        """The segments before this one have left the window. Returns their unexposed lots."""
+        lots: list[int] = []
         for step in [step for step, segment in self._segments.items() if segment < before]:
             del self._segments[step]
-            for lot in range(self._exposed.pop(step), LOTS):
-                self._waiting.pop(step * LOTS + lot, None)
+            lots += range(step * LOTS + self.exposed.pop(step), (step + 1) * LOTS)
+        return lots
 
     def observe(self, shown: Floats, delays: Floats) -> None:
         """The times of newly shown impressions, and the delays of new clicks."""
@@ -97,8 +111,8 @@ class Delay:
     def state(self) -> State:
         return {
             "now": self._now,
-            "steps": [(step, lots, self._segments[step]) for step, lots in self._exposed.items()],
-            "slates_from": self._slates_from,
+            "steps": [(step, lots, self._segments[step]) for step, lots in self.exposed.items()],
+            "slates_from": self.slates_from,
             "shown": list(self._shown.items()),
             "shown_before": self._shown_before,
             "clicks": self._clicks,
@@ -106,9 +120,8 @@ class Delay:
         }
 
     def restore(self, state: State) -> None:
-        self._waiting.clear()
-        self._now, self._slates_from = state["now"], state["slates_from"]
-        self._exposed = {step: lots for step, lots, _ in state["steps"]}
+        self._now, self.slates_from = state["now"], state["slates_from"]
+        self.exposed = {step: lots for step, lots, _ in state["steps"]}
         self._segments = {step: segment for step, _, segment in state["steps"]}
         self._shown, self._shown_before = dict(state["shown"]), state["shown_before"]
         self._clicks, self._due = state["clicks"], state["due"]

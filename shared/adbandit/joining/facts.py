@@ -1,11 +1,13 @@
 """What an impression's feedback makes of it."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from adbandit.arrays import Array, Floats, Ints
-from adbandit.config import Settings
 from adbandit.joining.clock import SPARE_WINDOWS
 from adbandit.joining.parsing import (
     CLICK,
@@ -30,17 +32,53 @@ def look_up(window: Window, keys: Ints) -> tuple[Ints, Array]:
     return addresses, feedback
 
 
+class Rules(NamedTuple):
+    click_window: float
+    confirming: bool
+    """An impression counts only with its own event, or a click."""
+    sources: frozenset[str] | None
+    """The arms whose traffic is to be learnt; None for all."""
+
+
+class Summary(NamedTuple):
+    """What the guards and the conversions need of `Facts`: an entry for each impression."""
+
+    new: Array
+    clicked_at: Floats
+    delay: Floats
+    click_heard: Array
+    """As against a click that only its conversion shows."""
+    confirmed: Array
+    just_confirmed_at: Floats
+    retracted: Array
+    just_retracted: Array
+    converted: Array
+    converted_earlier: Array
+    conversion: Array
+    """Its `FEEDBACK`."""
+    charged: Array
+    clicks: Floats
+    dismissals: Floats
+    priced: Floats
+    revenue: Floats
+    """Those four are the counts now."""
+
+    @classmethod
+    def join(cls, parts: Sequence["Summary"]) -> "Summary":
+        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
 class Facts:
     """The first feedback of each kind for some impressions. Arrays are (kinds, impressions)."""
 
     def __init__(
-        self, rows: Outcomes, logged: Floats, window: Window, batch: int, settings: Settings
+        self, rows: Outcomes, logged: Floats, window: Window, batch: int, rules: Rules
     ) -> None:
         """`logged` is when the log took each row, and `batch` is the present batch's address."""
-        self._rows, self._confirming = rows, settings.impressions == "confirmed"
+        self._rows, self._confirming = rows, rules.confirming
         addresses, self.feedback = look_up(window, KIND_KEYS[:, None] ^ rows.key)
         self.known, self.earlier = addresses > 0, (addresses > 0) & (addresses < batch)
-        happened, longest = self.feedback["happened"], settings.trainer.click_window
+        happened, longest = self.feedback["happened"], rules.click_window
         # Feedback that follows its decision's logging is on time, whatever the ranker's clock said.
         follows = (happened - logged >= -LEAST_SKEW) & (happened - logged <= longest)
         self._behind = np.where(logged - rows.time > longest * SPARE_WINDOWS, logged - rows.time, 0)
@@ -54,8 +92,40 @@ class Facts:
         self.totals: dict[str, Floats] = {}
         """The counts now, once `changes` has been called."""
 
-    def lags(self, fresh: Array) -> dict[str, float]:
-        """The clocks that this feedback shows to be behind, with their skews."""
+    def summary(self, new: Array) -> Summary:
+        known, earlier, confirmed = self.known, self.earlier, self.on_time[CONFIRMATION]
+        received = self.feedback["received"][CONFIRMATION]
+        return Summary(
+            new=new,
+            clicked_at=self.clicked_at,
+            delay=self.delays,
+            click_heard=self.on_time[CLICK],
+            confirmed=confirmed,
+            just_confirmed_at=np.where(
+                confirmed & (new | ~earlier[CONFIRMATION]), received, np.nan
+            ),
+            retracted=known[RETRACTION],
+            just_retracted=known[RETRACTION] & (new | ~earlier[RETRACTION]),
+            converted=known[CONVERSION],
+            converted_earlier=earlier[CONVERSION],
+            conversion=self.feedback[CONVERSION],
+            charged=self.charged,
+            **{name: self.totals[name] for name in Summary._fields[-4:]},
+        )
+
+    def tally(self, new: Array) -> Counter[str]:
+        fresh = self.known & ~self.earlier
+        return Counter(
+            joined=int((fresh & self.on_time)[:CONVERSION].sum()),
+            late=int((fresh & ~self.on_time)[:CONVERSION].sum()),
+            early=int((self.earlier & new)[:CONVERSION].sum()),
+            retraction=int((self.known[RETRACTION] & (new | fresh[RETRACTION])).sum()),
+            early_retraction=int((self.earlier[RETRACTION] & new).sum()),
+        )
+
+    def lags(self) -> dict[str, float]:
+        """The clocks that the new feedback shows to be behind, with their skews."""
+        fresh = self.known & ~self.earlier
         stamped = fresh & (self.feedback["happened"] < self.feedback["received"])
         lags = {
             "feedback": (self.feedback["happened"] - self._rows.time)[stamped].min(initial=0),

@@ -1,7 +1,6 @@
 """Counts that are held back from the models. Their features stay in the window."""
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from adbandit.arrays import Array
 from adbandit.outcomes import Outcomes
@@ -18,14 +17,9 @@ def hold(rows: Outcomes, chosen: Array) -> Array:
     """Of the chosen rows, those that a model would learn or be tried on."""
     chosen = chosen & (rows.learnt | rows.randomized)
     held = np.zeros(np.count_nonzero(chosen), HELD)
-    for name in ("key", "time", "position", "learnt", *MOVED):
+    for name in ("key", "time", "request", "position", "learnt", *MOVED):
         held[name] = getattr(rows, name)[chosen]
-    held["request"] = request_hashes(rows.request_id[chosen])
     return held
-
-
-def request_hashes(ids: Array) -> Array:
-    return np.array([xxh3_64_intdigest(one.encode()) % 2**32 for one in ids], np.uint32)
 
 
 def totals(held: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 from adbandit.arrays import Array, Floats
 from adbandit.checkpoint import State
-from adbandit.joining.held import HELD, NOTHING, hold, request_hashes, totals
+from adbandit.joining.held import HELD, NOTHING, hold, totals
 from adbandit.outcomes import Outcomes
 
 _FEWEST_CLICKS = 50  # before there is a usual rate
@@ -136,7 +136,7 @@ class Outage:
             gap.first_returned = float(returned.min(initial=gap.first_returned))
             gap.oldest_clicked = float(rows.time[rows.clicks > 0].min(initial=gap.oldest_clicked))
             if gap.mask:
-                waiting[inside] |= request_hashes(rows.request_id[inside]) & gap.mask > 0
+                waiting[inside] |= rows.request[inside] & gap.mask > 0
             if waiting.any():
                 free &= ~waiting
                 gap.held = np.concatenate([gap.held, hold(rows, waiting)])

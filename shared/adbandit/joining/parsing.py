@@ -14,7 +14,7 @@ from adbandit.arrays import Array, Floats, Ints
 from adbandit.errors import FormatError
 from adbandit.events import DecisionEvent, FeedbackEvent, Offsets, Record
 from adbandit.joining.trimming import trim
-from adbandit.outcomes import COUNTS, UNITS, Outcomes, impression_key, user_hash
+from adbandit.outcomes import COUNTS, UNITS, Outcomes, impression_key, request_hash, user_hash
 
 CONFIRMATION, CLICK, DISMISSAL, CONVERSION, RETRACTION = range(5)
 _KINDS = {"impression": CONFIRMATION, "click": CLICK, "dismiss": DISMISSAL}
@@ -123,6 +123,7 @@ def impressions(
     rows = Outcomes(
         key=np.fromiter(map(impression_key, request_ids, ad_ids), np.int64, len(ads)),
         request_id=request_ids,
+        request=shared((request_hash(one.request_id) for one in decisions), np.uint32),
         ad_id=ad_ids,
         user_id=of_decision("user_id"),
         user=shared((user_hash(one.user_id, one.request_id) for one in decisions), np.uint64),
@@ -135,11 +136,14 @@ def impressions(
         slot=slots,
         position=slots,
         propensity=of_ad("propensity"),
+        ctr=of_ad("ctr"),
+        uncertainty=of_ad("uncertainty"),
         bid=of_ad("bid"),
         price=of_ad("price"),
         unit=np.fromiter((_UNITS.get(ad.bid_per, 0) for ad in ads), np.int8, len(ads)),
         context=shared(bytes(one.context) for one in decisions),
         ad=np.fromiter([bytes(ad.features) for ad in ads], object, len(ads)),
+        place=np.zeros(len(ads), np.int64),
         offers=shared(one if one.candidates else None for one in decisions),
         learnt=shared((sources is None or one.arm in sources for one in decisions), bool)
         & ~randomized,

@@ -20,6 +20,10 @@ class AdTotals:
         for sums, counts in zip(self._sums, (rows.exposures, rows.clicks), strict=True):
             np.add.at(sums, buckets, counts.astype(float))
 
+    def include(self, exported: Floats | None) -> None:
+        if exported is not None:
+            self._sums[:, exported[0].astype(int)] += exported[1:]
+
     def take_back(self, rows: Rows) -> tuple[Ints, Floats, Floats]:
         """The id buckets of their ads; for each, the clicks over its usual rate, and the rest.
 

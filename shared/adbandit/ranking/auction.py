@@ -43,6 +43,10 @@ class Terms:
 class Auction:
     """Its arrays have an entry for each candidate that is `eligible`."""
 
+    clicks: Scores
+    rates: Scores
+    """Of what the bid buys."""
+
     def __init__(
         self,
         terms: Terms,
@@ -83,7 +87,6 @@ class Auction:
         if self._reach is not None:
             clicks = Scores(*clicks[:-1], clicks.deviations * self._reach)
         self.clicks = self.rates = clicks
-        """`rates` are of what the bid buys."""
         if self._units is not None:
             self._convert(self._units, self._sales)
         if self._kept is not None:

@@ -5,7 +5,7 @@ Which those are is a function of the request and the model, so propensities stay
 
 import numpy as np
 
-from adbandit.arrays import Floats, Ints
+from adbandit.arrays import Floats, Ints, sigmoid
 from adbandit.ranking.auction import Auction
 from adbandit.ranking.deep import DeepPart
 from adbandit.ranking.draft import Draft
@@ -56,7 +56,7 @@ class Shortlist:
         if not heads:
             return rates.ctr * auction.weights
         upper = rates.deviations.max(axis=1) if heads is True else _UPPER * rates.deviations[:, 0]
-        return auction.weights / (1 + np.exp(np.minimum(-rates.logit - upper, 80)))
+        return auction.weights * sigmoid(rates.logit + upper)
 
     def _score(self, auction: Auction, ads: Ints) -> float:
         """Returns the tangent's standard error among them, less what they share."""

@@ -15,7 +15,7 @@ from adbandit.stores.kafka_clients import FAULTS, Clients
 from adbandit.stores.kafka_cluster import Cluster, Partition
 from adbandit.stores.kafka_reader import Reader
 from adbandit.stores.kafka_writer import Writer
-from adbandit.stores.log import PAGE_RECORDS, Page, unread
+from adbandit.stores.log import PAGE_RECORDS, WHOLE, Page, unread
 from adbandit.stores.rejects import set_aside
 
 logger = logging.getLogger(__name__)
@@ -49,18 +49,27 @@ class KafkaLog:
         return {name: extent.readable for name, extent in extents.items()}
 
     def read(
-        self, offsets: Offsets, until: Offsets | None = None, limit: int = PAGE_RECORDS
+        self,
+        offsets: Offsets,
+        until: Offsets | None = None,
+        limit: int = PAGE_RECORDS,
+        share: slice = WHOLE,
     ) -> Page:
         with self._talking():
             every = self._cluster.partitions()
             # Whoever asks for a range wants all of it. A follower of the log takes what there is.
             usable = self._cluster.usable(every) if until is None else _all_led(every)
             extents = self._cluster.extents(usable)
-            spans, expired = unread({n: e.readable for n, e in extents.items()}, offsets, until)
-            if self._reader is None or self._reader.partitions != usable:
+            readable = {name: extent.readable for name, extent in extents.items()}
+            total = sum(map(len, unread(readable, offsets, until)[0].values()))
+            every = dict(list(every.items())[share])
+            usable = {name: part for name, part in usable.items() if name in every}
+            spans, expired = unread({name: readable[name] for name in usable}, offsets, until)
+            if usable and (self._reader is None or self._reader.partitions != usable):
                 self._close_reader()
                 self._reader = Reader(self._clients, usable)
-            records, reached = self._reader.read(spans, limit)
+            reader = self._reader if usable else None
+            records, reached = reader.read(spans, limit, total) if reader else ([], {})
         behind = frozenset(name for name, span in spans.items() if span.stop > reached[name])
         ends = {name: extents[name].end if until is None else s.stop for name, s in spans.items()}
         lag = sum(max(end - reached[name], 0) for name, end in ends.items())

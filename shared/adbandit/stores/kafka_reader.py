@@ -11,7 +11,7 @@ from kafka.errors import KafkaTimeoutError
 from adbandit.events import Offsets, Record
 from adbandit.stores.kafka_clients import TRANSFER_MS, Clients, close
 from adbandit.stores.kafka_cluster import Partition
-from adbandit.stores.log import PAGE_BYTES
+from adbandit.stores.log import page_bytes
 
 
 class _Buffer:
@@ -65,9 +65,10 @@ class Reader:
         )
         self._consumer.assign([part.id for part in partitions.values()])
 
-    def read(self, spans: Mapping[str, range], limit: int) -> tuple[list[Record], Offsets]:
-        """From each partition in proportion to its backlog, so that all move through time alike."""
-        total = sum(map(len, spans.values()))
+    def read(
+        self, spans: Mapping[str, range], limit: int, total: int
+    ) -> tuple[list[Record], Offsets]:
+        """From each partition by its share of the `total` backlog, so that all keep pace."""
         wants = {}
         for name, span in spans.items():
             part = self._parts[name]
@@ -76,7 +77,7 @@ class Reader:
                 self._consumer.seek(part.id, span.start)
             if span:
                 share = len(span) / total
-                wants[name] = (math.ceil(limit * share), PAGE_BYTES * share, span.stop)
+                wants[name] = (math.ceil(limit * share), page_bytes(limit) * share, span.stop)
         deadline = time.monotonic() + TRANSFER_MS / 1000
         while short := [name for name, want in wants.items() if not self._parts[name].has(*want)]:
             if self._fetch(short):

@@ -7,7 +7,8 @@ from typing import Protocol
 from adbandit.events import Batch, Message, Offsets
 
 PAGE_RECORDS = 4096
-PAGE_BYTES = 4 * 2**20
+PAGE_BYTES = 4 * 2**20  # for each PAGE_RECORDS
+WHOLE = slice(None)
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,11 @@ class Page(Batch):
     """Partitions that could not be read. While there are any, the lag is unknown."""
 
 
+class Readable(Protocol):
+    def bounds(self) -> dict[str, range]: ...
+    def read(self, offsets: Offsets, until: Offsets | None = None) -> Page: ...
+
+
 class EventLog(Protocol):
     """A partition's name includes its log's identity, so old offsets never apply to a new log."""
 
@@ -34,16 +40,25 @@ class EventLog(Protocol):
         """The offsets that each partition holds now."""
 
     def read(
-        self, offsets: Offsets, until: Offsets | None = None, limit: int = PAGE_RECORDS
+        self,
+        offsets: Offsets,
+        until: Offsets | None = None,
+        limit: int = PAGE_RECORDS,
+        share: slice = WHOLE,
     ) -> Page:
         """About `limit` records from `offsets` on, without waiting for new ones.
 
         `until` ends each partition before that offset, and leaves out those it does not name.
         Without it, partitions that are down are passed over.
+        Of several readers, each gets the part of that page in its `share` of the partitions.
         The same arguments on the same log give the same page.
         """
 
     def close(self) -> None: ...
+
+
+def page_bytes(limit: int) -> float:
+    return PAGE_BYTES * max(limit / PAGE_RECORDS, 1)
 
 
 def unread(
@@ -61,7 +76,7 @@ def unread(
 
 
 def replay(
-    log: EventLog, start: Offsets | None = None, until: Offsets | None = None
+    log: Readable, start: Offsets | None = None, until: Offsets | None = None
 ) -> Iterator[Page]:
     """The pages of [start, until); by default, everything that the log holds now."""
     offsets = start or {}

@@ -10,7 +10,7 @@ import msgspec
 
 from adbandit.errors import FormatError
 from adbandit.events import Message, Offsets, Record
-from adbandit.stores.log import PAGE_BYTES, PAGE_RECORDS, Page, unread
+from adbandit.stores.log import PAGE_RECORDS, WHOLE, Page, page_bytes, unread
 from adbandit.stores.sqlite import Database
 
 FORMAT = 1
@@ -63,12 +63,20 @@ class SqliteLog:
             return _bounds(db)
 
     def read(
-        self, offsets: Offsets, until: Offsets | None = None, limit: int = PAGE_RECORDS
+        self,
+        offsets: Offsets,
+        until: Offsets | None = None,
+        limit: int = PAGE_RECORDS,
+        share: slice = WHOLE,
     ) -> Page:
+        if not range(1)[share]:
+            return Page([])
         with self._database.transaction() as db:
             spans, expired = unread(_bounds(db), offsets, until)
             ((name, span),) = spans.items()
-            records = [Record(name, at, m.value, t) for at, m, t in self._scan(db, span[:limit])]
+            records = [
+                Record(name, at, m.value, t) for at, m, t in self._scan(db, span[:limit], limit)
+            ]
         lag = len(span) - len(records)
         behind = frozenset([name] if lag else [])
         return Page(records, behind, {name: span.start + len(records)}, lag, expired)
@@ -93,12 +101,14 @@ class SqliteLog:
         with self._database.transaction() as db:
             return int(db.execute(_USED_BYTES).fetchone()[0])
 
-    def _scan(self, db: sqlite3.Connection, span: range) -> Iterator[tuple[int, Message, float]]:
+    def _scan(
+        self, db: sqlite3.Connection, span: range, limit: int = PAGE_RECORDS
+    ) -> Iterator[tuple[int, Message, float]]:
         """Offset, message and time; stops early, between chunks, at a page's worth of bytes."""
         size = 0
         query = "SELECT start, time, messages FROM chunks WHERE stop > ? ORDER BY stop"
         for start, taken, data in db.execute(query, (span.start,)):
-            if start >= span.stop or size >= PAGE_BYTES:
+            if start >= span.stop or size >= page_bytes(limit):
                 return
             size += len(data)
             try:

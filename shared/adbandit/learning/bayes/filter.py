@@ -137,3 +137,23 @@ def _at_mode(logit: float, variance: float, exposure: float, clicks: float) -> t
         step /= max(abs(step * variance), 1)  # the logistic is no parabola beyond one logit
         slope = slope + step if low <= slope + step <= high else (low + high) / 2
     return slope, curvature
+
+
+def add_evidence(table: Table, *columns: Array) -> None:
+    """Equation 20. The columns are buckets, groups, precisions and shifts."""
+    table.count = _add(columns, table.cells, table.buckets, table.count)
+
+
+@compiled
+def _add(evidence: Arrays, cells: Array, used: Array, count: int) -> int:
+    buckets, groups, precisions, shifts = evidence
+    for i in range(len(buckets)):
+        cell = cells[buckets[i]]
+        if not cell["used"]:
+            used[count], count, cell["used"] = buckets[i], count + 1, 1
+        if cell["precision"] < _EMPTY or cell["group"] == NO_GROUP:
+            cell["group"] = groups[i]
+        shift = cell["mean"] * (1 + cell["precision"]) + shifts[i]
+        cell["precision"] += precisions[i]
+        cell["mean"] = shift / (1 + cell["precision"])
+    return count

@@ -1,6 +1,6 @@
 """`blr` and `hybrid-bayes`, and when they can afford a refit (docs/model.md, "The budget")."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from adbandit.arrays import Floats, Ints, sigmoid
 from adbandit.checkpoint import State
 from adbandit.config import ArmSettings
 from adbandit.learning.bayes.regression import Regression
+from adbandit.learning.bayes.replica import Evidence, Loan
 from adbandit.learning.bayes.residual import Residual
 from adbandit.learning.rows import Rows
 from adbandit.snapshot import DeepWeights, WideWeights
@@ -18,13 +19,16 @@ from adbandit.snapshot import DeepWeights, WideWeights
 _FEWEST_NEW = 1024  # rows between refits, unless a model is to be published
 _PIECE = 2048  # rows of a file that are absorbed at once, unless a fifth of the memory is more
 _MOST_DRAWS = 30_000  # rows that the network replays at a refit
-_LONG_FILE = 300_000  # rows; a longer file is learnt as a stream is
+LONG_FILE = 300_000  # rows; a longer file is learnt as a stream is
 _LONGEST_WAIT = 2500  # new rows, after which a model is not published without a refit
 _CHEAP = 3000  # rows in the memory, up to which a refit costs next to nothing
 _THOROUGH = 4  # refits; each moves the priors one step
 _PLENTY = 4096  # rows at once
 _STREAM_DRAWS = 0.3  # of the network for each row, where they are plenty
 _GROWTH, _LONGEST_RUN = 1.0, 200_000  # a stream's priors are fitted when it has grown by either
+_SHARED_FROM = 200_000  # rows; a younger model changes too quickly for workers to go on apart
+_LOAN_SHARE, _LONGEST_LOAN = 0.25, 250_000  # of the rows so far; rows for each worker
+_NETWORK_ROWS = 4e6  # from so many on, the network draws only for the leader's own rows
 
 
 class _Effort(NamedTuple):
@@ -41,7 +45,7 @@ class BayesModel:
     def __init__(
         self, arm: ArmSettings, rng: np.random.Generator, device: torch.device, steady: bool = False
     ) -> None:
-        self._wide = Regression(arm, rng, steady)
+        self._wide, self._remembers = Regression(arm, rng, steady), arm.replay_rows > 0
         self._deep = Residual(arm, rng, device) if arm.has_dropout else None
         self._fresh = self._seen = self._fitted = self._from_files = 0
         """Rows since the last refit, in all, at the last fit of the priors, and of short files."""
@@ -63,7 +67,7 @@ class BayesModel:
         if epoch:
             if self._deep:
                 self._deep.learn(rows, self._wide.logits(rows), len(rows))
-        elif total > _LONG_FILE:
+        elif total > LONG_FILE:
             self._stream(rows)
             self._fresh = 0  # after so many rows a refit gains nothing
         else:
@@ -72,6 +76,31 @@ class BayesModel:
                 self._absorb(piece)
                 if self._fresh >= max(_FROM_FILE.share * len(self._wide.memory), _FEWEST_NEW):
                     self._refit(_FROM_FILE)
+
+    @property
+    def can_lend(self) -> bool:
+        return self._remembers and self._seen >= _SHARED_FROM
+
+    @property
+    def room(self) -> int:
+        return self._wide.memory.room
+
+    def lend(self, workers: int) -> tuple[Loan, int]:
+        """Also after how many rows in all the workers should `merge`."""
+        return self._wide.lend(workers), int(min(_LOAN_SHARE * self._seen, _LONGEST_LOAN * workers))
+
+    def merge(self, evidence: Sequence[Evidence], recent: Rows | None) -> None:
+        if count := sum(one.rows for one in evidence):
+            self._wide.merge(evidence)
+            self._seen, self._fresh = self._seen + count, self._fresh + count
+            if recent:
+                self._fit_priors(recent)
+
+    def train_network(self, rows: Rows, logits: Floats, workers: int) -> None:
+        """On the leader's share of the rows, which a replica has learnt."""
+        if self._deep:
+            self._deep.judge(rows, logits, workers)
+            self._draw(rows, logits, float(np.clip(_NETWORK_ROWS / self._seen, 1, workers)))
 
     def demand_exactness(self) -> None:
         """In the filter each weight of a row claims the same evidence, so a few rows overshoot."""
@@ -121,13 +150,20 @@ class BayesModel:
         logits = []
         for piece in _pieces(rows, max(_PIECE, self._seen // 4)):
             logits.append(self._absorb(piece))
-            due = min(max(_GROWTH * self._fitted, _FEWEST_NEW), _LONGEST_RUN)
-            if self._seen >= self._fitted + due and self._wide.memory:
-                self._wide.fit_priors(piece)
-                self._fitted = self._seen
-        if self._deep and len(rows) >= _PLENTY:
-            draws = len(rows) * _STREAM_DRAWS * self._deep.cheapness * self._deep.promise
-            self._deep.learn(rows, np.concatenate(logits), int(draws), brief=True)
+            if self._wide.memory:
+                self._fit_priors(piece)
+        if len(rows) >= _PLENTY:
+            self._draw(rows, np.concatenate(logits))
+
+    def _fit_priors(self, recent: Rows) -> None:
+        if self._seen >= self._fitted + min(max(_GROWTH * self._fitted, _FEWEST_NEW), _LONGEST_RUN):
+            self._wide.fit_priors(recent)
+            self._fitted = self._seen
+
+    def _draw(self, rows: Rows, logits: Floats, times: float = 1) -> None:
+        if deep := self._deep:
+            draws = times * len(rows) * _STREAM_DRAWS * deep.cheapness * deep.promise
+            deep.learn(rows, logits, int(draws), brief=True)
 
     def _absorb(self, rows: Rows) -> Floats:
         before = self._wide.absorb(rows)

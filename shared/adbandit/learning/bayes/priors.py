@@ -49,6 +49,13 @@ class Priors:
         self.scales[new] = first = np.sqrt(self._expected(rows)[-len(new) :]).astype(np.float32)
         self._next = np.concatenate([self._next, first])
 
+    def include(self, other: State) -> None:
+        """The groups that only another worker has met."""
+        new = self.scales[other["groups"]] == 0
+        self._groups = np.concatenate([self._groups, other["groups"][new]])
+        self._next = np.concatenate([self._next, other["scales"][new]])
+        self.scales[other["groups"][new]] = other["scales"][new]
+
     def propose(self, weights: Weights, learnt: Floats, rows: Rows) -> None:
         """Equation 8: one Fisher scoring step on the log variances.
 

@@ -5,6 +5,8 @@ rows stay in a memory, and `refit` finds the joint mode over them. Rows that lea
 on as a second diagonal normal.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from adbandit.arrays import Floats, Ints
@@ -14,7 +16,7 @@ from adbandit.features.tokens import MOST_FIELDS
 from adbandit.features.vocabulary import GONE
 from adbandit.learning.bayes.design import Design
 from adbandit.learning.bayes.drift import Drifted, follow
-from adbandit.learning.bayes.filter import filter_rows
+from adbandit.learning.bayes.filter import add_evidence, filter_rows
 from adbandit.learning.bayes.forgetting import forgetting_rate
 from adbandit.learning.bayes.memory import Memory
 from adbandit.learning.bayes.priors import (
@@ -25,6 +27,7 @@ from adbandit.learning.bayes.priors import (
     renumbered,
     tail_precisions,
 )
+from adbandit.learning.bayes.replica import Evidence, Loan
 from adbandit.learning.bayes.solver import Likelihood, find_mode, learnt_shares
 from adbandit.learning.bayes.unlearning import Unlearning
 from adbandit.learning.bayes.weights import Table, Weights
@@ -67,6 +70,20 @@ class Regression:
             memory.marked = len(memory)
         memory.add(rows)
         return filter_rows(rows, self._table, self._priors)
+
+    def lend(self, workers: int) -> Loan:
+        return Loan(self._arm, workers, *self._table.in_use(), self._priors.state())
+
+    def merge(self, evidence: Sequence[Evidence]) -> None:
+        """The memory's rows are older than those, so they leave it."""
+        for one in evidence:
+            self._priors.include(one.priors)
+            self._totals.include(one.totals)
+            add_evidence(self._table, *one[:4])
+        self._table.mark()
+        self._table.retire_to_mark()
+        self.memory.drop(len(self.memory))
+        self.memory.marked = 0
 
     def unlearn(self, rows: Rows) -> bool:
         """Returns whether they had led the whole model astray, its drift and priors included."""
@@ -151,7 +168,7 @@ class Regression:
 
     def export(self) -> WideWeights:
         table, scales = self._table, self._priors.scales.reshape(MOST_FIELDS, MOST_FIELDS)
-        used = table.cells.take(buckets := table.buckets[: table.count].copy())
+        buckets, used = table.in_use()
         means, variances = used["mean"].copy(), 1 / (1 + used["precision"])
         return WideWeights(
             self._bits, True, scales, buckets, means, variances, self._totals.export()

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from adbandit.arrays import Floats, Ints
+from adbandit.arrays import Array, Floats, Ints
 from adbandit.checkpoint import State
 
 CELL = np.dtype([("mean", "<f4"), ("precision", "<f4"), ("group", "<i4"), ("used", "<i4")])
@@ -81,6 +81,15 @@ class Table:
         used, numbers = np.flatnonzero(occurs[in_use]), np.zeros(len(occurs), np.int32)
         numbers[in_use[used]] = np.arange(len(used))
         return used, numbers.take(buckets)
+
+    def in_use(self) -> tuple[Ints, Array]:
+        """Copies of those buckets, and of their cells."""
+        return (buckets := self.buckets[: self.count].copy()), self.cells.take(buckets)
+
+    def place(self, buckets: Ints, cells: Array) -> None:
+        """Fill a new table."""
+        self.count, self.buckets[: len(buckets)] = len(buckets), buckets
+        self.cells.view("V16")[buckets] = cells.view("V16")
 
     def read(self) -> Weights:
         used = self.cells.take(self.buckets[: self.count])

@@ -1,0 +1,122 @@
+"""Starting several workers on this machine, and joining those that torchrun has started."""
+
+import logging
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from adbandit.errors import AdbanditError, ConfigError
+
+if TYPE_CHECKING:
+    from adbandit.config import Settings
+    from adbandit.team import Team
+
+Workers = Annotated[
+    int, typer.Option(min=1, max=256, help="Processes that share the work, and learn one model.")
+]
+PATIENCE = (
+    7 * 86400.0
+)  # seconds; the leader of `train` may sort for hours, and a death shows at once
+
+
+def under_torchrun(workers: int) -> bool:
+    started = int(os.environ.get("WORLD_SIZE", "1")) if "RANK" in os.environ else 1
+    if started > 1 and workers not in (1, started):
+        raise ConfigError(f"torchrun has started {started} workers; leave out --workers {workers}")
+    return started > 1
+
+
+@contextmanager
+def joined(
+    settings: "Settings | None", seconds: float, file: Path | None = None, place: Sequence[int] = ()
+) -> Iterator["Team"]:
+    from adbandit.distributed import GlooLink
+    from adbandit.team import Team, TeamLost
+
+    try:
+        team = Team(link := GlooLink(seconds, file, place), settings)
+        yield team
+    except TeamLost as error:
+        # A collective that was cut short can hold up the interpreter's exit for ever.
+        print(f"adbandit: {error}", file=sys.stderr, flush=True)
+        os._exit(1)
+    link.close()
+
+
+def run_trainers(workers: int, args: Sequence[str]) -> None:
+    """`adbandit trainer ARGS` under torch's own agent, which restarts all if one fails."""
+    from torch.distributed.elastic.multiprocessing.api import SignalException
+    from torch.distributed.launcher.api import LaunchConfig, elastic_launch
+
+    # They meet in files, so that nothing listens beyond this machine.
+    os.environ["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
+    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
+    with tempfile.TemporaryDirectory(prefix="adbandit-workers-") as folder:
+        config = LaunchConfig(
+            *(1, 1, workers),
+            run_id="adbandit",
+            rdzv_backend="c10d",
+            rdzv_endpoint=f"{folder}/agent",
+            rdzv_configs={"store_type": "file"},
+            max_restarts=2**31,
+            local_addr="127.0.0.1",
+        )
+        command = ["-P", "-m", "adbandit_services", "trainer", *args, f"--meet={folder}"]
+        with suppress(SignalException):
+            elastic_launch(config, sys.executable)(*command)
+        if (refusal := Path(folder, "refusal")).exists():
+            raise AdbanditError(refusal.read_text())
+
+
+@contextmanager
+def launched(folder: Path, stop: threading.Event) -> Iterator[None]:
+    """For a worker of `run_trainers`: it ends with the agent, and a bad setting ends them all."""
+
+    def follow(parent: int) -> None:
+        while os.getppid() == parent and not stop.wait(0.5):
+            pass
+        stop.set()
+
+    threading.Thread(target=follow, args=[os.getppid()], daemon=True).start()
+    try:
+        yield
+    except AdbanditError as error:
+        (folder / "refusal").write_text(str(error))
+
+
+@contextmanager
+def team_to_train(workers: int) -> Iterator["Team"]:
+    """This process leads, unless torchrun says otherwise."""
+    from adbandit.team import Team
+
+    with ExitStack() as stack:
+        if under_torchrun(workers):
+            team = stack.enter_context(joined(None, PATIENCE))
+        elif workers > 1:
+            from torch.multiprocessing import start_processes
+
+            file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "workers")
+            start_processes(_help, (workers, file), workers - 1, join=False, daemon=True)
+            team = stack.enter_context(joined(None, PATIENCE, file, (0, workers)))
+        else:
+            team = Team()
+        if not team.rank:
+            stack.callback(team.dismiss)
+        yield team
+
+
+def _help(number: int, workers: int, file: Path) -> None:
+    from adbandit_services import memory
+
+    memory.keep()
+    with suppress(KeyboardInterrupt), joined(None, PATIENCE, file, (number + 1, workers)) as team:
+        import adbandit.learning  # noqa: F401  (while the leader reads the files)
+
+        team.follow()

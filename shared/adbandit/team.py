@@ -1,0 +1,154 @@
+"""Workers that each hold a part of one job. The first leads: it calls, and all of them answer.
+
+A team of one makes plain calls, so a single trainer runs the same code, and needs no network.
+"""
+
+import pickle
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+from adbandit.config import Settings
+from adbandit.errors import AdbanditError, Unavailable
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class TeamLost(BaseException):
+    """A worker died, or did not answer in time. No worker can go on, so nothing may catch this."""
+
+
+class Link(Protocol):
+    rank: int
+    size: int
+
+    def exchange(self, parts: Sequence[bytes]) -> Sequence[bytes | memoryview]:
+        """Sends part i to worker i, and returns what each has sent. Raises `TeamLost`."""
+
+
+class _Handle(NamedTuple):
+    number: int
+
+
+class _Failure(NamedTuple):
+    kind: type[Exception]
+    message: str
+
+
+class Team:
+    def __init__(self, link: Link | None = None, settings: Settings | None = None) -> None:
+        """`settings` are this worker's own, so that no password crosses the network."""
+        self._link, self.settings = link, settings
+        self.rank, self.size = (link.rank, link.size) if link else (0, 1)
+        self._objects: dict[int, Any] = {}
+        self._numbers, self.in_step = count(1), True
+        self.stop = threading.Event()
+        """Set when this worker is asked to end."""
+
+    def is_stopping(self) -> bool:
+        return self.stop.is_set()
+
+    def make(self, kind: Callable[..., T], *args: object) -> "Remote[T]":
+        """One on each worker. Here and in calls, a `Team` or a `Remote` becomes its own."""
+        number = next(self._numbers)
+        self.each(Team._make, self, number, kind, *args)
+        return Remote(self, number, self._objects[number])
+
+    def each(self, function: Callable[..., R], *args: object) -> list[R]:
+        return self.deal(function, [args] * self.size)
+
+    def deal(self, function: Callable[..., R], args: Sequence[Sequence[object]]) -> list[R]:
+        """Worker i calls it with `args[i]`. If any fails, this raises, but once all are done."""
+        calls = [(function, [_handle(value) for value in own]) for own in args]
+        if self.size == 1:
+            return [self._call(*calls[0])]
+        if not self.in_step:
+            raise TeamLost("the workers are out of step")
+        orders = [b"", *(pickle.dumps(call, 5) for call in calls[1:])]
+        self.in_step = False
+        self.exchange(orders)
+        try:
+            own: Any = self._call(*calls[0])
+        except Exception as error:
+            own = error
+        answers = [own, *map(pickle.loads, self.exchange([b""] * self.size)[1:])]
+        self.in_step = True
+        for rank, answer in enumerate(answers):
+            if isinstance(answer, Exception):
+                raise answer
+            if isinstance(answer, _Failure):
+                raise answer.kind(f"worker {rank}: {answer.message}")
+        return answers
+
+    def exchange(self, parts: Sequence[bytes]) -> Sequence[bytes | memoryview]:
+        """For a call in which every worker has something for every other."""
+        return self._link.exchange(parts) if self._link else parts
+
+    def follow(self) -> None:
+        """What all but the leader do, until it dismisses them."""
+        nothing = [b""] * self.size
+        while order := self.exchange(nothing)[0]:
+            try:
+                answer = pickle.dumps(self._call(*pickle.loads(order)), 5)
+            except Exception as error:
+                answer = pickle.dumps(_failure(error))
+            self.exchange([answer, *nothing[1:]])
+
+    def dismiss(self) -> None:
+        if self.in_step:
+            self.in_step = False
+            self.exchange([b""] * self.size)
+
+    def drop(self, number: int) -> None:
+        if self.in_step:
+            self.each(Team._drop, self, number)
+        else:
+            self._drop(number)
+
+    def _call(self, function: Callable[..., R], args: Sequence[object]) -> R:
+        def own(value: object) -> object:
+            if not isinstance(value, _Handle):
+                return value
+            return self._objects[value.number] if value.number else self
+
+        return function(*map(own, args))
+
+    def _make(self, number: int, kind: Callable[..., object], *args: object) -> None:
+        self._objects[number] = kind(*args)
+
+    def _drop(self, number: int) -> None:
+        if close := getattr(self._objects.pop(number, None), "close", None):
+            close()
+
+
+class Remote(Generic[T]):
+    """An object of which each worker has its own."""
+
+    def __init__(self, team: Team, number: int, own: T) -> None:
+        self._team, self.number, self.own = team, number, own
+
+    def each(self, method: Callable[..., R], *args: object) -> list[R]:
+        return self._team.each(method, self, *args)
+
+    def deal(self, method: Callable[..., R], args: Sequence[Sequence[object]]) -> list[R]:
+        return self._team.deal(method, [(self, *own) for own in args])
+
+    def close(self) -> None:
+        self._team.drop(self.number)
+
+
+def _handle(value: object) -> object:
+    if isinstance(value, Remote):
+        return _Handle(value.number)
+    return _Handle(0) if isinstance(value, Team) else value
+
+
+def _failure(error: Exception) -> _Failure:
+    if isinstance(error, AdbanditError | OSError):
+        return _Failure(
+            Unavailable if isinstance(error, Unavailable) else AdbanditError, str(error)
+        )
+    return _Failure(RuntimeError, "".join(traceback.format_exception(error)))

@@ -1,0 +1,179 @@
+"""Several workers, one model. Here they are threads; tests/faults has them on several hosts."""
+
+import threading
+from contextlib import closing, contextmanager
+from queue import SimpleQueue
+
+import numpy as np
+import pytest
+
+from adbandit import events
+from adbandit.errors import AdbanditError
+from adbandit.events import Message, Record
+from adbandit.features import outcomes_of
+from adbandit.joining.share import owner
+from adbandit.learning import Learner
+from adbandit.learning.bayes.regression import Regression
+from adbandit.stores import open_log, replay
+from adbandit.team import Team
+from adbandit.training import Pipeline
+from adbandit.withheld import Withheld
+from adbandit_services.trainer.dealt_log import DealtLog
+from tests.support.experiment import settings_of
+from tests.support.loop import Log, arm_settings, click, examples
+from tests.support.servers import back_end
+
+
+class QueueLink:
+    def __init__(self, rank, queues):
+        self.rank, self.size, self._queues = rank, len(queues), queues
+
+    def exchange(self, parts):
+        for queue, part in zip(self._queues[self.rank], parts, strict=True):
+            queue.put(part)
+        return [own[self.rank].get(timeout=120) for own in self._queues]
+
+
+@contextmanager
+def team_of(size, settings=None):
+    queues = [[SimpleQueue() for _ in range(size)] for _ in range(size)]
+    leader, *others = (Team(QueueLink(rank, queues), settings) for rank in range(size))
+    threads = [threading.Thread(target=one.follow, daemon=True) for one in others]
+    for thread in threads:
+        thread.start()
+    yield leader
+    leader.dismiss()
+    for thread in threads:
+        thread.join()
+
+
+@pytest.fixture(params=[20, 10**9], ids=["withheld", "whole"])
+def many(request, monkeypatch):
+    """With few rows counting as many, features stay with their workers, which share the filter."""
+    monkeypatch.setattr("adbandit.withheld._MANY", request.param)
+    monkeypatch.setattr("adbandit.learning.bayes.model._SHARED_FROM", 1000)
+
+
+def traffic(settings):
+    """In four parts: with a bot, late clicks, sales, repeats, an outage and retractions."""
+    log, rng, later, parts = Log(settings), np.random.default_rng(0), {}, []
+    for n, row in enumerate(examples(8000)):
+        log.clock.now += 1
+        bot, ad = n % 20 == 0, {"id": row.ad_id, "features": row.ad}
+        body = {"request_id": n, "user_id": "bot" if bot else n % 997, "context": row.context}
+        (served,) = log.rank(body | {"candidates": [{"id": "ad0"} if bot else ad]}).ads
+        if (row.click or bot) and not 5000 < n < 5800:
+            told = [click(n, served.id)] * (1 + (n % 7 == 0))
+            later.setdefault(n + int(rng.integers(2)) * 40, []).extend(told)
+            if event := "conversion" if n % 3 == 0 else "retract" if n % 10 == 1 else None:
+                later.setdefault(n + 900, []).append(click(n, served.id, event=event, price=2))
+        log.feedback(later.pop(n, []))
+        if n % 2000 == 1999:
+            log.append(b"no event")
+            parts.append(log.batch().records)
+    return parts
+
+
+def learn(settings, parts, sizes):
+    """Each part with its own number of workers, from the checkpoint of the last."""
+    checkpoint = None
+    for records, size in zip(parts, sizes, strict=True):
+        with closing(open_log(settings)) as log:
+            log.append([Message(f"other {r.offset}", r.value) for r in records])
+        with team_of(size, settings) as team, closing(DealtLog(team, set())) as log:
+            pipeline = Pipeline("default", settings, team=team)
+            if checkpoint:
+                pipeline = Pipeline.restore(checkpoint, "default", settings, team=team)
+                pipeline.join.rebuild(lambda start, end, log=log: replay(log, start, end))
+            while (page := log.read(pipeline.join.clock.end, limit=600 // size)).count:
+                pipeline.consume(page)
+            checkpoint = pipeline.checkpoint()
+            pipeline.close()
+    return Pipeline.restore(checkpoint, "default", settings)
+
+
+def in_stores(folder, **stores):
+    trainer = {"click_window": 600, "conversion_window": 3000}
+    return settings_of(
+        {"default": {}}, data_dir=folder, trainer=trainer, random_share=0.05, **stores
+    )
+
+
+def test_any_workers_count_and_guard_as_one_does(tmp_path, many):
+    parts = traffic(in_stores(tmp_path))
+    one, several = (
+        learn(in_stores(tmp_path / str(sizes)), parts, sizes) for sizes in ([1] * 4, [1, 3, 2, 4])
+    )
+    assert several.join.tally == one.join.tally
+    assert several.join.tally["retraction"] > 100 < several.join.tally["conversion"]
+    assert several.learner.trained == one.learner.trained
+    assert several.figures().set_aside == one.figures().set_aside > 500
+    (own,), (wanted,) = (pipeline.figures().periods.values() for pipeline in (several, one))
+    assert (own.dealt, own.users) == (wanted.dealt, wanted.users)
+    # Which of a bot's impressions are the first depends on their order within a batch.
+    assert own.limited == pytest.approx(wanted.limited, rel=0.1) and own.limited > 200
+    assert own.requests + own.limited == wanted.requests + wanted.limited
+    assert own.revenue.total == pytest.approx(wanted.revenue.total, rel=0.03)
+    assert several.holdout._cases == one.holdout._cases != {}
+    rows = outcomes_of(examples(500, seed=1))
+    assert np.abs(several.learner.predict(rows) - one.learner.predict(rows)).mean() < 0.04
+
+
+@pytest.mark.servers
+@pytest.mark.slow
+def test_feedback_reaches_its_owner_from_any_partition(tmp_path, many):
+    with back_end("kafka+redis") as stores:
+        settings = in_stores(tmp_path, **stores).model_copy(update={"random_share": 0})
+        log = Log(settings)
+        for n in range(3000):
+            log.rank({"request_id": n, "candidates": [{"id": "a"}]})
+            if n % 4 == 0:
+                log.append(b'{"request_id": %d, "ad_id": "a", "event": "click"}' % n)
+        halves = log.records[:2001], log.records[2001:]
+        found = learn(
+            settings.model_copy(update={"trainer": arm_settings().trainer}), halves, [9, 2]
+        )
+    assert found.join.tally["unknown"] == found.join.tally["early"]
+    assert found.join.tally["joined"] + found.join.tally["early"] == 750
+
+
+@pytest.mark.parametrize("size", [2, 8])
+def test_evidence_that_is_added_up_does_not_overshoot(size, monkeypatch):
+    monkeypatch.setattr("adbandit.learning.bayes.model._SHARED_FROM", 3000)
+    monkeypatch.setattr("adbandit.learning.learner.LONG_FILE", 0)
+    monkeypatch.setattr("adbandit.learning.bayes.model.LONG_FILE", 0)
+    merges, merge = [], Regression.merge
+    monkeypatch.setattr(Regression, "merge", lambda *args: merges.append(merge(*args)))
+    rows, held = (outcomes_of(examples(count, seed)) for count, seed in ((24_000, 0), (3000, 1)))
+
+    def loss(team):
+        settings = arm_settings(model="blr", hash_bits=14, replay_rows=300)
+        learner = Learner("default", settings, withheld=Withheld(team))
+        learner.survey(rows.between(0, 1000))
+        learner.warm_start(lambda: (rows.between(n, n + 250) for n in range(0, len(rows), 250)), 1)
+        assert learner.snapshot(1, 0).wide.totals[1].sum() == len(rows)
+        rates = learner.predict(held)
+        return -np.log(np.where(held.clicks, rates, 1 - rates)).mean()
+
+    with team_of(size) as team:
+        assert loss(team) / loss(Team()) < 1.003 and len(merges) > 3
+
+
+def test_an_id_has_one_owner_however_it_is_written():
+    texts = [b'{"request_id": 7}', b'{"request_id": "\\u0037", "ad_id": "a", "event": "click"}']
+    records = [Record("0", 0, text, 0.0) for text in texts]
+    assert {events.request_of(one) for one in records} == {"7"}
+    assert owner(Record("0", 0, b"\xff", 0.0), 5) in range(5)
+
+
+def _fail_on_the_second(team):
+    if team.rank == 1:
+        raise OSError("no space left")
+    return team.rank
+
+
+def test_a_worker_s_error_names_it_and_leaves_the_team_in_step():
+    with team_of(3) as team:
+        with pytest.raises(AdbanditError, match="worker 1: no space left"):
+            team.each(_fail_on_the_second, team)
+        assert team.each(Team.is_stopping, team) == [False] * 3
