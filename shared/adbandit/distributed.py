@@ -78,5 +78,5 @@ def _in_touch() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        cause = str(error).strip().partition("\n")[0].rpartition("] ")[2][:200]
+        cause = str(error).strip().partition("\n")[0].rpartition("] ")[2].partition(". ")[0]
         raise TeamLost(f"a worker has died, or does not answer: {cause}") from None

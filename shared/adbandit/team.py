@@ -3,10 +3,13 @@
 A team of one makes plain calls, so a single trainer runs the same code, and needs no network.
 """
 
+import math
 import pickle
 import threading
+import time
 import traceback
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -15,6 +18,8 @@ from adbandit.errors import AdbanditError, Unavailable
 
 T = TypeVar("T")
 R = TypeVar("R")
+_LULL = 0.006  # seconds without a call
+LEADERS_SHARE = 0.7  # of a follower's requests, as the leader has other work too
 
 
 class TeamLost(BaseException):
@@ -45,6 +50,9 @@ class Team:
         self.rank, self.size = (link.rank, link.size) if link else (0, 1)
         self._objects: dict[int, Any] = {}
         self._numbers, self.in_step = count(1), True
+        self._idle_since = math.inf
+        self._spare = ThreadPoolExecutor(1, "lulls")
+        self._awaited = threading.Event()
         self.stop = threading.Event()
         """Set when this worker is asked to end."""
 
@@ -87,14 +95,36 @@ class Team:
         """For a call in which every worker has something for every other."""
         return self._link.exchange(parts) if self._link else parts
 
+    def in_a_lull(self, job: Callable[[], R]) -> Callable[[], R]:
+        """For a follower: start the job once it has to wait for the leader. Jobs keep their order.
+
+        The function that this returns gives the result, and has the job start at once if need be.
+        """
+
+        def run(awaited: threading.Event) -> R:
+            while time.monotonic() - self._idle_since < _LULL and not awaited.wait(_LULL / 4):
+                pass
+            return job()
+
+        def result() -> R:
+            if not future.done():
+                self._awaited, awaited = threading.Event(), self._awaited
+                awaited.set()
+            return future.result()
+
+        future = self._spare.submit(run, self._awaited)
+        return result
+
     def follow(self) -> None:
         """What all but the leader do, until it dismisses them."""
         nothing = [b""] * self.size
         while order := self.exchange(nothing)[0]:
+            self._idle_since = math.inf
             try:
                 answer = pickle.dumps(self._call(*pickle.loads(order)), 5)
             except Exception as error:
                 answer = pickle.dumps(_failure(error))
+            self._idle_since = time.monotonic()
             self.exchange([answer, *nothing[1:]])
 
     def dismiss(self) -> None:

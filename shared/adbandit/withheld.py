@@ -9,7 +9,7 @@ from adbandit.arrays import Array, Ints
 from adbandit.outcomes import Outcomes
 from adbandit.team import Team
 
-_MANY = 2048  # rows; fewer travel whole, and are learnt as a single trainer would
+_MANY = 1024  # rows; fewer travel whole, and are learnt as a single trainer would
 _ROW_BITS = 32
 _LEFT = ("request_id", "context", "ad")
 _ONLY_WHETHER = ("user_id", "offers")

@@ -1,7 +1,7 @@
 """Several workers, one model. Here they are threads; tests/faults has them on several hosts."""
 
 import threading
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from queue import SimpleQueue
 
 import numpy as np
@@ -78,9 +78,11 @@ def learn(settings, parts, sizes):
     """Each part with its own number of workers, from the checkpoint of the last."""
     checkpoint = None
     for records, size in zip(parts, sizes, strict=True):
-        with closing(open_log(settings)) as log:
+        with ExitStack() as stack:
+            log = stack.enter_context(closing(open_log(settings)))
             log.append([Message(f"other {r.offset}", r.value) for r in records])
-        with team_of(size, settings) as team, closing(DealtLog(team, set())) as log:
+            team = stack.enter_context(team_of(size, settings))
+            log = stack.enter_context(closing(DealtLog(team, log, set()))) if size > 1 else log
             pipeline = Pipeline("default", settings, team=team)
             if checkpoint:
                 pipeline = Pipeline.restore(checkpoint, "default", settings, team=team)

@@ -79,7 +79,7 @@ def test_the_listed_acls_and_commands_are_enough(kafka, redis, tmp_path, monkeyp
             assert system.start(*command).popen.wait(60) == 0
         retract = system.start("retract", "--since", "2020-01-01", kafka={"username": "retract"})
         assert retract.popen.wait(60) == 0, retract.output
-        ranker.wait_trained(0, 0)
+        trainer.says(r"published version \d+ \(0 impressions, 0 clicks")
         assert "fails" not in ranker.output + trainer.output
         with system.log() as log, pytest.raises(Unavailable, match="TopicAuthorizationFailed"):
             log.append(numbered(1))

@@ -163,9 +163,9 @@ class System:
     def settings(self):
         return load_settings(environ=self.env)
 
-    def start(self, *args, module="adbandit_services", **values):
+    def start(self, *args, module="adbandit_services", prefix=(), **values):
         output = self.folder / f"{next(self._numbers)}.log"
-        command = [sys.executable, "-m", module, *map(str, args)]
+        command = [*prefix, sys.executable, "-m", module, *map(str, args)]
         self.processes.append(Process(command, self.env | variables(values), output))
         return self.processes[-1]
 

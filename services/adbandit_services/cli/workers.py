@@ -57,7 +57,8 @@ def run_trainers(workers: int, args: Sequence[str]) -> None:
 
     # They meet in files, so that nothing listens beyond this machine.
     os.environ["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
-    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
+    for name in ("agent.server.api", "multiprocessing.api"):  # the workers say what went wrong
+        logging.getLogger(f"torch.distributed.elastic.{name}").disabled = True
     with tempfile.TemporaryDirectory(prefix="adbandit-workers-") as folder:
         config = LaunchConfig(
             *(1, 1, workers),

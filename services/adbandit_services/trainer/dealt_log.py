@@ -1,16 +1,29 @@
-"""The event log as several workers read it: each some partitions, for the owners of the events."""
+"""The event log as several workers read it: each some partitions, for the owners of the events.
+
+The leader has other work, so the rest read. In a backlog they read on while they wait for it.
+"""
 
 import pickle
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from dataclasses import replace
+from functools import partial
 from itertools import chain, starmap
+from typing import NamedTuple
 
+from adbandit.errors import ConfigError
 from adbandit.events import Offsets, Record
 from adbandit.joining.share import owner
-from adbandit.stores import Page, open_log
+from adbandit.stores import EventLog, Page, open_log
 from adbandit.stores.log import PAGE_RECORDS
 from adbandit.team import Team
 from adbandit_services.trainer.quarantine import is_large, place_of
+
+
+class _Sorted(NamedTuple):
+    page: Page
+    """With only the records that the quarantine must see."""
+    own: list[Record]
+    others: list[bytes]
 
 
 class _Inbox:
@@ -18,58 +31,74 @@ class _Inbox:
 
     def __init__(self, team: Team, suspects: Set[str]) -> None:
         assert team.settings is not None
-        self._team = team
-        # The embedded log has one partition, and is on the leader's disk.
-        self._log = open_log(team.settings) if team.settings.log or not team.rank else None
-        self._sorted: list[list[Record]] = []
-        self._suspects = suspects
+        self._team, self._suspects = team, suspects
+        # The embedded log has one partition.
+        reads = team.rank > 0 if team.settings.log else team.rank == 1
+        self._log = open_log(team.settings) if reads else None
+        self._next: tuple[Page, Offsets | None, Callable[[], _Sorted]] | None = None
+        self._sorted, self._records = _Sorted(Page([]), [], [b""] * team.size), list[list[Record]]()
 
     def __iter__(self) -> Iterator[Record]:
-        return chain.from_iterable(self._sorted)
+        return chain.from_iterable(self._records)
 
-    def bounds(self) -> dict[str, range]:
-        assert self._log is not None
-        return self._log.bounds()
+    def partitions(self) -> set[str] | None:
+        return set(self._log.bounds()) if self._log else None
 
     def fetch(self, offsets: Offsets, until: Offsets | None, limit: int) -> Page:
-        """The page that it returns has only the records that the quarantine must see."""
-        team, suspects, special = self._team, self._suspects, []
-        share = slice(team.rank, None, team.size)
-        page = self._log.read(offsets, until, limit, share) if self._log else Page([])
-        self._sorted = [[] for _ in range(team.size)]
+        if self._log:
+            guess, self._next = self._next, None
+            if guess and guess[0].offsets.items() <= offsets.items() and guess[1] == until:
+                self._sorted = guess[2]()
+            else:
+                self._sorted = self._team.in_a_lull(partial(self._read, offsets, until, limit))()
+            if (page := self._sorted.page).behind:
+                read = partial(self._read, offsets | page.offsets, until, limit)
+                self._next = page, until, self._team.in_a_lull(read)
+        return self._sorted.page
+
+    def route(self) -> None:
+        parts = filter(len, self._team.exchange(self._sorted.others))
+        self._records = [self._sorted.own, *(list(starmap(Record, pickle.loads(p))) for p in parts)]
+
+    def close(self) -> None:
+        if self._log:
+            self._team.in_a_lull(self._log.close)()
+
+    def _read(self, offsets: Offsets, until: Offsets | None, limit: int) -> _Sorted:
+        assert self._log is not None
+        rank, size, suspects, special = self._team.rank, self._team.size, self._suspects, []
+        page = self._log.read(offsets, until, limit, slice(rank - 1, None, size - 1))
+        owned: list[list[Record]] = [[] for _ in range(size)]
         for record in page.records:
             if is_large(record) or (suspects and place_of(record) in suspects):
                 special.append(record)
             else:
-                self._sorted[owner(record, team.size)].append(record)
-        return replace(page, records=special, dealt_count=len(page.records) - len(special))
-
-    def route(self) -> None:
-        own, self._sorted[self._team.rank] = self._sorted[self._team.rank], []
-        parts = [pickle.dumps(list(map(tuple, records)), 5) for records in self._sorted]
-        self._sorted = [list(starmap(Record, pickle.loads(p))) for p in self._team.exchange(parts)]
-        self._sorted[self._team.rank] = own
-
-    def close(self) -> None:
-        if self._log:
-            self._log.close()
+                owned[owner(record, size)].append(record)
+        own, owned[rank] = owned[rank], []
+        others = [pickle.dumps(list(map(tuple, one)), 5) if one else b"" for one in owned]
+        count = len(page.records) - len(special)
+        return _Sorted(replace(page, records=special, dealt_count=count), own, others)
 
 
 class DealtLog:
     """A page's dealt records last until the next read."""
 
-    def __init__(self, team: Team, suspects: Set[str]) -> None:
+    def __init__(self, team: Team, log: EventLog, suspects: Set[str]) -> None:
+        """`log` is the leader's own way to it."""
         self._size, self._inboxes = team.size, team.make(_Inbox, team, suspects)
-
-    def bounds(self) -> dict[str, range]:
-        return self._inboxes.own.bounds()
+        self.bounds, self._checked = log.bounds, False
 
     def read(
-        self,
-        offsets: Offsets,
-        until: Offsets | None = None,
-        limit: int = PAGE_RECORDS,
+        self, offsets: Offsets, until: Offsets | None = None, limit: int = PAGE_RECORDS
     ) -> Page:
+        if not self._checked:
+            own = self.bounds().keys()
+            if any(names and not names & own for names in self._inboxes.each(_Inbox.partitions)):
+                raise ConfigError(
+                    "the workers have different event logs: on several machines, give all of "
+                    "them the same `log = kafka://...`"
+                )
+            self._checked = True
         pages = self._inboxes.each(_Inbox.fetch, offsets, until, limit * self._size)
         if count := sum(page.dealt_count for page in pages):
             self._inboxes.each(_Inbox.route)

@@ -1,5 +1,6 @@
 """The trainer's main loop: its arms take turns in one thread."""
 
+import sys
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -19,6 +20,7 @@ def run_trainer(settings: Settings, arms: Sequence[str], stop: threading.Event, 
     calm_collector()
     memory.keep()
     if team.rank:
+        sys.setswitchinterval(0.0005)  # so that reading ahead keeps no call waiting
         team.follow()
         return
     with ExitStack() as stack:

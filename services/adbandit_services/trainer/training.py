@@ -39,7 +39,7 @@ class Training:
         for index in publisher.folder.glob("join.db*"):  # of checkpoints in format 1
             index.unlink()
         self._quarantine, self._whole_log = Quarantine(arm, settings), log
-        self._log = DealtLog(team, self._quarantine.places) if team.size > 1 else log
+        self._log = DealtLog(team, log, self._quarantine.places) if team.size > 1 else log
         self._offsets = self._saved_offsets = self._tried_offsets = dict(pipeline.join.clock.end)
         self._outcomes = Counter(pipeline.join.tally)
         self._last_event = time.monotonic()

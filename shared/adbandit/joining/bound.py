@@ -77,8 +77,9 @@ class Bound:
 
 
 def _hashes(names: Array) -> Ints:
-    encoded = map(str.encode, names.tolist())
-    return np.fromiter(map(xxh3_64_intdigest, encoded), np.uint64, len(names)).view(np.int64)
+    texts = names.tolist()
+    known = {text: xxh3_64_intdigest(text.encode()) for text in set(texts)}
+    return np.fromiter(map(known.get, texts), np.uint64, len(names)).view(np.int64)
 
 
 @compiled

@@ -30,7 +30,7 @@ from adbandit.joining.parsing import (
 )
 from adbandit.joining.window import Window
 from adbandit.outcomes import Outcomes, request_hash
-from adbandit.team import Team
+from adbandit.team import LEADERS_SHARE, Team
 from adbandit.withheld import Kept
 
 _RECALLED_BYTES = 16 * 2**20  # at a time
@@ -87,7 +87,8 @@ class _Rows(NamedTuple):
 
 def owner(record: Record, workers: int) -> int:
     """By the high bits, as the outage guard samples requests by the low ones."""
-    return request_hash(request_of(record)) * workers >> 32
+    place = request_hash(request_of(record)) / 2**32 * (workers - 1 + LEADERS_SHARE)
+    return int(place + 1 - LEADERS_SHARE)
 
 
 class Share:

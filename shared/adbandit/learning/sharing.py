@@ -7,6 +7,7 @@ would alone. Once it is plenty each also runs the filter, on a copy, and their e
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from adbandit.learning.inputs import Inputs
 from adbandit.learning.model import Model
 from adbandit.learning.rows import RowEncoder, Rows
 from adbandit.outcomes import Outcomes
+from adbandit.team import Team
 from adbandit.withheld import Kept, Withheld
 
 Learn = Callable[[Rows], None]
@@ -33,8 +35,9 @@ class _Picks(NamedTuple):
 
 
 class _Helper:
-    def __init__(self, kept: Kept) -> None:
-        self._kept = kept
+    def __init__(self, team: Team, kept: Kept) -> None:
+        self._team, self._kept = team, kept
+        self._filtered: Callable[[], object] = tuple
         self.encoder: RowEncoder | None = None
         self.replica: Replica | None = None
 
@@ -56,11 +59,16 @@ class _Helper:
         rows, bad = self.encoder.encode(part, part.exposure, offset)
         rows = rows.take(np.flatnonzero(~bad)) if bad.any() else rows
         if len(rows) and self.replica:
-            (own or self.replica.absorb)(rows)
+            self._filtered()
+            if own:
+                own(rows)
+            else:
+                self._filtered = self._team.in_a_lull(partial(self.replica.absorb, rows))
         return rows if len(rows) and not self.replica else None, bad
 
     def repay(self) -> Evidence:
         assert self.replica is not None
+        self._filtered()
         evidence, self.replica = self.replica.evidence(), None
         return evidence
 
@@ -68,12 +76,12 @@ class _Helper:
 class Sharing:
     def __init__(self, withheld: Withheld) -> None:
         self._withheld, self._size = withheld, withheld.team.size
-        self._helpers = withheld.team.make(_Helper, withheld.kept)
+        self._helpers = withheld.team.make(_Helper, withheld.team, withheld.kept)
         self._encoder: EncoderState | None = None
         self._lender: tuple[BayesModel, Learn] | None = None
         self._newest: deque[Rows] = deque()
         """The leader's last rows wait, to fill the model's memory when the loan has ended."""
-        self._lent_for = 0
+        self._lent_for, self._each = 0, 1.0
 
     def learn_withheld(self, model: Model, inputs: Inputs, rows: Outcomes, learn: Learn) -> Array:
         """Returns which rows cannot be read."""
@@ -101,11 +109,13 @@ class Sharing:
         if self._size > 1 and not self._lender and isinstance(model, BayesModel) and model.can_lend:
             self._lender = model, learn
             self._lend(model)
+        sizes = [len(part.clicks) if part else 0 for part in parts]
+        self._each = sum(sizes) / max(sizes[0], 1)
         calls = [(part, offset, None) for part in [*parts, *[None] * self._size][1 : self._size]]
         answers = self._helpers.deal(_Helper.work, [(parts[0], offset, self._absorb), *calls])
         for rows in (rows for rows, _ in answers if rows):
             learn(rows)
-        self._lent_for -= sum(len(bad) for _, bad in answers)
+        self._lent_for -= sum(sizes)
         if self._lender and self._lent_for <= 0:
             self._merge(self._lender[0])
             self._lend(self._lender[0])
@@ -140,4 +150,4 @@ class Sharing:
         self._newest.append(rows)
         while sum(map(len, self._newest)) - len(self._newest[0]) >= model.room:
             oldest = self._newest.popleft()
-            model.train_network(oldest, replica.absorb(oldest), self._size)
+            model.train_network(oldest, replica.absorb(oldest), self._each)

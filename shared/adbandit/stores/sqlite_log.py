@@ -69,8 +69,7 @@ class SqliteLog:
         limit: int = PAGE_RECORDS,
         share: slice = WHOLE,
     ) -> Page:
-        if not range(1)[share]:
-            return Page([])
+        """Its one partition is in the `share` of its one reader."""
         with self._database.transaction() as db:
             spans, expired = unread(_bounds(db), offsets, until)
             ((name, span),) = spans.items()

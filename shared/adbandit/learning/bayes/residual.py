@@ -62,9 +62,9 @@ class Residual:
             return np.zeros(len(rows), np.float32)
         return self._applied * self._outputs(rows) + self._shift
 
-    def judge(self, rows: Rows, wide: Floats, each: int = 1) -> None:
+    def judge(self, rows: Rows, wide: Floats, each: float = 1) -> None:
         """`wide` holds the regression's logits; neither has learnt these rows, one in `each`."""
-        self._seen += each * len(rows)
+        self._seen += round(each * len(rows))
         rates = expit(wide.astype(np.float64))
         weights, most = rows.exposures * rates * (1 - rates), int(_MOST_JUDGED * self.cheapness)
         if most < len(rows):  # plenty, so a few batches' worth of clicks make up the evidence
