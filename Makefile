@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+RUNNABLE := .venv/.runnable
 BENCH_INSTALLED := .venv/.bench-installed
 
 .PHONY: demo test test-slow test-lowest fault-run outage-run lint format
 .PHONY: bench bench-regret bench-money loadtest install constraints
 
-demo: $(INSTALLED)
+demo: $(RUNNABLE)
 	$(BIN)/adbandit demo
 
 test: $(INSTALLED)
@@ -61,10 +62,17 @@ $(BIN)/pip:
 	@$(PYTHON) scripts/check-python
 	$(PYTHON) -m venv .venv
 
+# No tools for development, and by uv, which downloads and unpacks side by side.
+$(RUNNABLE): pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing into .venv; torch is large, so the first time takes a minute or so."
+	$(BIN)/pip install --quiet uv
+	$(BIN)/python scripts/uv-like-pip --quiet --constraint constraints.txt --editable .
+	@touch $@
+
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing into .venv; torch is large, so the first time takes a few minutes."
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	@touch $@
+	@touch $@ $(RUNNABLE)
 
 $(BENCH_INSTALLED): $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bench]'

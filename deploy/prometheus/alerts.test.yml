@@ -260,6 +260,21 @@ tests:
           - labels: 'ALERTS{alertname="AdbanditFeedbackUnmatched",alertstate="firing",arm="a",severity="ticket"}'
             value: 1
 
+  - name: AdbanditFeatureMissing
+    interval: 1m
+    input_series:
+      - series: 'adbandit_model_missing_features{arm="a"}'
+        values: "0x30 1x30"
+    promql_expr_test:
+      - expr: &AdbanditFeatureMissing ALERTS{alertname="AdbanditFeatureMissing", alertstate="firing"}
+        eval_time: 30m
+        exp_samples: []
+      - expr: *AdbanditFeatureMissing
+        eval_time: 60m
+        exp_samples:
+          - labels: 'ALERTS{alertname="AdbanditFeatureMissing",alertstate="firing",arm="a",severity="ticket"}'
+            value: 1
+
   - name: AdbanditSampleRatioMismatch
     interval: 1m
     input_series:

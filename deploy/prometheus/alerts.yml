@@ -175,6 +175,16 @@ groups:
             unknown: request_id or ad_id differs from what /rank answered, or decisions were dropped.
             late: raise trainer.click_window, or send each event's timestamp.
 
+      - alert: AdbanditFeatureMissing
+        expr: max by (arm) (adbandit_model_missing_features) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Requests lack a feature that the model of {{ $labels.arm }} was trained on"
+          runbook: |-
+            The live page and /status name it, and its likely misspelling. Mend the ad server. If it
+            was dropped on purpose, this ends by itself within a month.
+
       - alert: AdbanditSampleRatioMismatch
         expr: min(adbandit_sample_ratio_p_value) < 0.001
         for: 15m

@@ -4,6 +4,7 @@ The public names are those in `__all__`. Every submodule is internal and may cha
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -25,4 +26,6 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'adbandit' has no attribute {name!r}")
+    if not find_spec(f"adbandit.{_HOMES[name]}"):
+        raise ImportError(f"{name} is not part of adbandit-client; install adbandit in its place")
     return getattr(import_module(f"adbandit.{_HOMES[name]}"), name)

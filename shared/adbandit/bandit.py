@@ -1,22 +1,34 @@
 """The whole loop in one process."""
 
+import json
 import logging
+import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from contextlib import closing
+from pathlib import Path
+from typing import Any, Self
 
+import numpy as np
+
+from adbandit import checkpoint
 from adbandit.client import FeedbackBody, RankBody
-from adbandit.config import ArmSettings, make_settings
-from adbandit.config.service import TrainerSettings
+from adbandit.config import ArmSettings, load_settings, make_settings
+from adbandit.config.service import ServiceSettings, TrainerSettings
+from adbandit.deployment import as_trained, choose_arm
+from adbandit.errors import AdbanditError, FormatError
 from adbandit.events import Batch, Message, Record
 from adbandit.features import Example, outcomes_of
 from adbandit.joining.join import SHORTEST_PAUSE
+from adbandit.publishing import import_model
 from adbandit.ranking import Ranker
 from adbandit.schema import ArmStatus, RankResponse
+from adbandit.snapshot import Snapshot
+from adbandit.stores import open_registry
 from adbandit.training import Pipeline
 
 logger = logging.getLogger(__name__)
-_ARM = "default"
+_ARM, _KIND = "default", "saved Bandit"
 _BATCH = 5000  # events are handed to the pipeline this often, so that they never pile up
 _PROBES = 15  # over the missing clicks: the random share, a quarter when an outage begins
 
@@ -48,6 +60,7 @@ class Bandit:
         **settings: Any,
     ) -> None:
         checked = make_settings(_sections({"model": model, "policy": policy, **settings}))
+        self._settings, self._seed = checked, seed
         self._clock, self._probes = clock, 0 if policy == "passthrough" else _PROBES
         self._ranker = Ranker(checked, clock, seed)
         self._pipeline = Pipeline(_ARM, checked, seed=seed, clock=clock)
@@ -82,11 +95,87 @@ class Bandit:
             if objection:
                 logger.warning("version %d is held back: %s", self._version, objection.reason)
             else:
-                self._ranker.load(_ARM, snapshot)
-                self._pipeline.holdout.serve(snapshot)
+                self._serve(snapshot)
 
     def status(self) -> ArmStatus:
         return self._ranker.status()[_ARM]
+
+    def train(self, table_or_path: object, *, fresh: bool = False, **flags: Any) -> dict[str, Any]:
+        """Learn click logs as `adbandit train` does, with its flags as keywords, and serve that.
+
+        It takes paths, or a pandas, Polars or Arrow table, as do `clicks` and `ads`. Returns the
+        holdout's figures, and under `columns` what each was taken for. Warnings are logged.
+        """
+        from adbandit import notebook  # DuckDB is slow to import
+
+        self._consume()
+        result = notebook.train(self._pipeline, self._settings, table_or_path, fresh, flags)
+        snapshot = self._pipeline.learner.snapshot(self._version + 1, self._clock())
+        snapshot.check()
+        self._version, self._learnt = snapshot.version, False
+        self._serve(snapshot)
+        return result | {"model_version": self._version}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """The settings, the serving model and all that was learnt, but not the click window."""
+        self._consume()
+        serving, pipeline = self._pipeline.holdout.serving, self._pipeline
+        secrets = set(ServiceSettings.model_fields)
+        state = {
+            "settings": self._settings.model_dump_json(exclude_unset=True, exclude=secrets),
+            "own": [self._seed, self._version, self._learnt],
+            "serving": serving and np.frombuffer(serving.to_bytes(), np.uint8),
+            "learner": pipeline.learner.state(),
+            "ads": pipeline.ads.state(),
+        }
+        draft = (path := Path(path).expanduser()).with_name(f"{path.name}.{os.getpid()}.part")
+        try:
+            draft.write_bytes(checkpoint.dump(state, _KIND))
+            draft.replace(path)
+        except OSError as error:
+            draft.unlink(missing_ok=True)
+            raise OSError(error.errno, error.strerror, str(path)) from None
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], clock: Callable[[], float] = time.time) -> Self:
+        """What `save` wrote. The file holds arrays and JSON, so loading runs no code from it."""
+        try:
+            state = checkpoint.load(Path(path).expanduser().read_bytes(), _KIND)
+        except FormatError as error:
+            raise FormatError(f"{path}: {error}") from None
+        settings, (seed, version, learnt) = json.loads(state["settings"]), state["own"]
+        arm, trainer = settings.pop("arms")[_ARM], settings.pop("trainer", {})
+        bandit = cls(seed=seed, clock=clock, **arm, **trainer, **settings)
+        bandit._version, bandit._learnt = version, learnt
+        bandit._pipeline.learner.restore(state["learner"])
+        bandit._pipeline.ads.restore(state["ads"])
+        if state["serving"] is not None:
+            bandit._serve(Snapshot.from_bytes(state["serving"].tobytes()))
+        return bandit
+
+    def publish(
+        self,
+        config: str | os.PathLike[str] | None = None,
+        data_dir: str | os.PathLike[str] | None = None,
+        arm: str | None = None,
+    ) -> int:
+        """Make the serving model that of a service's arm, and return its version there.
+
+        The arm's trainer, running or not, goes on from it. A model that is clearly worse on the
+        arm's random traffic is held back, as the trainer's own would be, and this then raises.
+        """
+        if (snapshot := self._pipeline.holdout.serving) is None:
+            raise AdbanditError("there is no model to publish yet; call `train` or `update` first")
+        file, folder = (None if one is None else Path(one) for one in (config, data_dir))
+        settings = load_settings(file, data_dir=folder)
+        with closing(open_registry(settings)) as registry:
+            settings = as_trained(settings, registry)
+        arm = choose_arm(arm or (_ARM if _ARM in settings.arms else None), settings, "arm=")
+        return import_model(snapshot, self._pipeline.ads.to_bytes(), settings, arm)
+
+    def _serve(self, snapshot: Snapshot) -> None:
+        self._ranker.load(_ARM, snapshot)
+        self._pipeline.holdout.serve(snapshot)
 
     def _warm_start(self, examples: Sequence[Example], epochs: int | None = None) -> None:
         rows = outcomes_of(examples)

@@ -12,13 +12,13 @@ State: TypeAlias = dict[str, Any]
 _TENSOR = "\0tensor"
 
 
-def dump(state: State) -> bytes:
+def dump(state: State, kind: str = "checkpoint") -> bytes:
     tensors: dict[str, Array] = {}
-    return container.dump("checkpoint", FORMAT, _strip(state, tensors), tensors)
+    return container.dump(kind, FORMAT, _strip(state, tensors), tensors)
 
 
-def load(data: bytes) -> State:
-    return dict(_fill(*container.load("checkpoint", FORMAT, data)))
+def load(data: bytes, kind: str = "checkpoint") -> State:
+    return dict(_fill(*container.load(kind, FORMAT, data)))
 
 
 # Not nested in their callers: a recursive closure is a cycle, which would keep the tensors alive.

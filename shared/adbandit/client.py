@@ -14,11 +14,10 @@ from typing import Any, Self, TypeAlias
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from adbandit.config.service import Limits
 from adbandit.errors import AdbanditError, InvalidRequest, RequestTooLarge, Unavailable
 from adbandit.fallback import by_bid
-from adbandit.request import Request
-from adbandit.schema import Feedback, RankRequest, RankResponse
+from adbandit.problems import validate
+from adbandit.schema import RANK_REQUEST, Feedback, RankRequest, RankResponse
 
 RankBody: TypeAlias = Mapping[str, Any] | RankRequest
 _OneFeedback: TypeAlias = Mapping[str, Any] | Feedback
@@ -29,8 +28,6 @@ _PAUSES = (0.1, 0.4, 1.5)  # before each further try of feedback
 _PATIENCE = 10.0
 _CONNECTIONS = 64
 _POOL = httpx.Limits(max_connections=_CONNECTIONS, max_keepalive_connections=_CONNECTIONS)
-# Only the ranker knows its limits.
-_ANY_SIZE = Limits(candidates=2**31, features=2**31, values=2**31)
 _logger = logging.getLogger(__name__)
 
 
@@ -71,16 +68,13 @@ class _Base:
         if not self._failing:
             _logger.warning("ranking by bid until the ranker answers again: %s", cause)
         self._failing = True
-        checked = Request(body, _ANY_SIZE)
-        for group in checked.groups(len(checked.ids) or 1):
-            checked.features(group)
         return RankResponse(
             # A fresh id: the ranker may yet log its own slate, and these clicks are not that one's.
             request_id=f"{FALLBACK_ARM}-{os.urandom(12).hex()}",
             arm=FALLBACK_ARM,
             model_version=0,
             randomized=False,
-            ads=by_bid(checked.raw),
+            ads=by_bid(validate(RANK_REQUEST, body)),
         )
 
     def _cause(self, error: Exception) -> str:

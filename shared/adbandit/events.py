@@ -82,6 +82,9 @@ class LoggedCandidate(msgspec.Struct, omit_defaults=True, gc=False):
     group: str | None = None
     ahead: float | None = None
     """The auctions that it was expected to have yet."""
+    ctr: float | None = None
+    uncertainty: float | None = None
+    cvr: float | None = None
 
 
 class DecisionEvent(msgspec.Struct, tag="decision", kw_only=True, gc=False):
@@ -103,6 +106,8 @@ class DecisionEvent(msgspec.Struct, tag="decision", kw_only=True, gc=False):
     candidates: list[LoggedCandidate] | None = None
     """Every eligible candidate, for random traffic and a sample of the rest."""
     max_per_group: int | None = None
+    under_reserve: list[str] | msgspec.UnsetType = msgspec.UNSET
+    """With `candidates`: the ids of those that were not eligible."""
 
 
 class FeedbackEvent(msgspec.Struct, tag="feedback", kw_only=True, gc=False):

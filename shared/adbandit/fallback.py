@@ -2,12 +2,11 @@
 
 from collections import Counter
 
-from adbandit.request import RawRequest
 from adbandit.rivals import best_rivals, group_numbers
-from adbandit.schema import RankedAd
+from adbandit.schema import RankedAd, RankRequest
 
 
-def by_bid(request: RawRequest) -> list[RankedAd]:
+def by_bid(request: RankRequest) -> list[RankedAd]:
     """Bids of different units cannot be compared, so those keep the caller's order."""
     floors = {"click": request.reserve_price or 0.0}  # another unit's would take a rate
     ads = [ad for ad in request.candidates if ad.bid >= floors.get(ad.bid_per, 0.0)]

@@ -10,7 +10,8 @@ from adbandit import schema
 from adbandit.errors import InvalidRequest
 from adbandit.events import FeedbackEvent
 from adbandit.pieces import PIECE_BYTES, items, pieces, well_formed
-from adbandit.validation import UNREADABLE, limit, outline, parse_event, reading_json, validate
+from adbandit.problems import validate
+from adbandit.validation import UNREADABLE, limit, outline, parse_event, reading_json
 
 _AT_ONCE = 500
 _Id = Annotated[str, msgspec.Meta(min_length=1)] | int

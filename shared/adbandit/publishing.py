@@ -1,12 +1,16 @@
 """Keeping a pipeline in step with the registry: what serves, and an operator's rollback."""
 
 import logging
+import time
+from contextlib import closing
+from dataclasses import replace
 
 from adbandit.config import Settings
-from adbandit.errors import ConfigError, FormatError
+from adbandit.errors import AdbanditError, ConfigError, FormatError
 from adbandit.snapshot import Snapshot
 from adbandit.stores import Publisher
-from adbandit.stores.catalog import Identity
+from adbandit.stores.catalog import Identity, Version
+from adbandit.stores.registry import snapshot_record
 from adbandit.team import Team
 from adbandit.training import Pipeline
 
@@ -20,6 +24,33 @@ def resume(
     arm, folder = publisher.arm, settings.data_dir / "arms" / publisher.arm
     found = publisher.restore(lambda data: Pipeline.restore(data, arm, settings, folder, team))
     return found or Pipeline(arm, settings, folder, team=team), found is not None
+
+
+def import_model(snapshot: Snapshot, ads: bytes, settings: Settings, arm: str) -> int:
+    """Publish a model that was learnt elsewhere. It needs no lease, so a trainer may be running."""
+    publisher = Publisher(settings, arm)
+    with closing(publisher), closing(pipeline := resume(publisher, settings)[0]):
+        Follower(publisher, pipeline).follow()
+        pipeline.learner.adopt(snapshot)  # refuses one of another shape
+        objection = pipeline.judge(snapshot)
+        if objection and objection.cause == "non_finite":
+            raise AdbanditError(objection.reason)
+        new = replace(snapshot, version=publisher.next_version(), created=time.time())
+        known = {name: getattr(new, name) for name in ("version", "created", "trained")}
+        held = objection.reason if objection else None
+        version = Version(**known, held=held, warm_start=True, imported=True)
+        records = {snapshot_record(new.version): new.to_bytes()}
+        records |= {} if publisher.registry.ads(arm) else {"ads": ads}
+        keep = settings.storage.versions
+        catalog = publisher.registry.amend(arm, lambda now: now.importing(version, keep), records)
+    if held:
+        raise AdbanditError(
+            f"version {new.version} of arm {arm} is held back: {held}. To serve it all the same, "
+            f"and go on from it: adbandit models rollback {new.version} --arm {arm}"
+        )
+    if catalog.serving != new.version:
+        logger.warning("version %s is pinned, and serves until it is unpinned", catalog.serving)
+    return new.version
 
 
 class Follower:
@@ -40,7 +71,12 @@ class Follower:
             self._identity = identity
         if catalog.resume_from in (None, self.resumed):
             return False
-        self._go_back(self._load(self._arm, catalog.resume_from) or self._pipeline.holdout.serving)
+        snapshot = self._load(self._arm, catalog.resume_from)
+        if snapshot and catalog.find(catalog.resume_from).imported:
+            self._pipeline.roll_back(snapshot, imported=True)
+            logger.info("arm %s: goes on from the imported version %d", self._arm, snapshot.version)
+        else:
+            self._go_back(snapshot or self._pipeline.holdout.serving)
         self.resumed = catalog.resume_from
         return True
 

@@ -20,14 +20,13 @@ from adbandit.config.service import Limits
 from adbandit.errors import InvalidRequest
 from adbandit.events import NO_FEATURES
 from adbandit.pieces import PIECE_BYTES, emptied, items, members, pieces, trimmed, well_formed
+from adbandit.problems import Where, validate
 from adbandit.schema import Candidate, Features, RankRequest
 from adbandit.validation import (
     UNREADABLE,
-    Where,
     limit,
     outline,
     reading_json,
-    validate,
 )
 
 # Decoded and encoded, features take many times the memory of their JSON.
@@ -60,6 +59,7 @@ class RawRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     context: msgspec.Raw = NO_FEATURES
     arm: str | None = None
     shadow: bool = False
+    explain: bool = False
     reserve_price: _Money | None = None
     ext: msgspec.Raw = NO_FEATURES
 

@@ -148,6 +148,7 @@ class RankRequest(_Body):
                 {
                     "user_id": "u7",
                     "k": 1,
+                    "shadow": True,
                     "context": {"device": "ios", "age": 31, "interests": ["cars", "golf"]},
                     "candidates": [
                         {"id": "ad-1", "bid": 0.8, "features": {"category": "auto"}},
@@ -166,6 +167,7 @@ class RankRequest(_Body):
     candidates: list[Candidate] = Field(description="The ads to choose from; no id twice.")
     arm: str | None = Field(default=None, description="Overrides the hash of `user_id`.")
     shadow: bool = Field(default=False, strict=True, description="Scored, never counted as shown.")
+    explain: bool = Field(default=False, strict=True, description="Adds each ad's `explanation`.")
     reserve_price: Money | None = Field(default=None, description="Overrides the configured one.")
     ext: dict[str, Any] | None = Field(default=None, description="Any object; ignored.")
 
@@ -179,6 +181,13 @@ class RankRequest(_Body):
                 raise PydanticCustomError("repeated_id", message, {"id": candidate.id})
             seen.add(candidate.id)
         return candidates
+
+
+class Part(BaseModel):
+    """What a feature, or a cross of two, adds to the logit of `ctr`."""
+
+    feature: str
+    logit: float
 
 
 class RankedAd(BaseModel):
@@ -195,6 +204,9 @@ class RankedAd(BaseModel):
     price: float = Field(description="In the unit of its bid.")
     cvr: float | None = Field(
         default=None, description="Conversions per click, for an ad that bids per conversion."
+    )
+    explanation: list[Part] | None = Field(
+        default=None, description="With `explain`: parts that add up to the logit of `ctr`."
     )
 
 
@@ -241,6 +253,14 @@ class Trained(BaseModel):
     impressions: int = 0
     clicks: int = 0
     conversions: int = 0
+
+
+class Lack(BaseModel):
+    """A feature that the model was trained on, and that recent traffic lacks."""
+
+    name: str = Field(description="With its side, as in context.device.")
+    rows: int = Field(description="About how many have come without it, or misspelt.")
+    instead: str | None = Field(default=None, description="What looks like a misspelling of it.")
 
 
 class ArmStatus(BaseModel):

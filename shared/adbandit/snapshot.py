@@ -65,6 +65,8 @@ class Snapshot:
     trained: Trained = field(default_factory=Trained)
     conversion: WideWeights | None = None
     """Conversions per click, from the same tokens; None until there has been one."""
+    usual: dict[str, float] = field(default_factory=dict)
+    """As `Presence.usual`."""
 
     @classmethod
     def untrained(cls, model: str) -> "Snapshot":
@@ -93,6 +95,7 @@ class Snapshot:
             "created": self.created,
             "trained": self.trained.model_dump(),
             "encoder": self.encoder.model_dump(),
+            "usual": self.usual,
             **{part: {"bits": w.bits, "bayesian": w.bayesian} for part, w in self._wides().items()},
             "deep": deep
             and {
@@ -114,6 +117,7 @@ class Snapshot:
                 created=about["created"],
                 trained=Trained.model_validate(about["trained"]),
                 encoder=EncoderState.model_validate(about["encoder"]),
+                usual=about.get("usual", {}),
                 wide=_wide("wide", about, tensors),
                 conversion=_wide("conversion", about, tensors) if "conversion" in about else None,
                 deep=about["deep"]

@@ -2,6 +2,7 @@
 
                       +--> learner --> snapshot --> check
 events --> join --> Outcomes --> ledger, the A/B figures
+                      +--> ads, the figures of each
                       +--> holdout, the random traffic that the check uses
 """
 
@@ -17,6 +18,7 @@ import numpy as np
 from adbandit import checkpoint, migration
 from adbandit.config import Settings
 from adbandit.errors import FormatError
+from adbandit.evaluation.ad_book import AdBook
 from adbandit.evaluation.check import Objection
 from adbandit.evaluation.holdout import Holdout
 from adbandit.evaluation.ledger import Ledger
@@ -48,11 +50,13 @@ class Pipeline:
         team: Team | None = None,
     ) -> None:
         """Without a folder the click window is kept in memory."""
-        self._arm, self._trainer, self._clock = arm, settings.trainer, clock
+        self._arm, self._settings, self._clock = arm, settings, clock
+        self._trainer = settings.trainer
         self.withheld = Withheld(team or Team())
         self.join = Join(settings, settings.sources(arm), folder, self.withheld)
         self.learner = Learner(arm, settings, seed, self.withheld)
         self.ledger = Ledger(arm, settings)
+        self.ads = AdBook()
         self.holdout = Holdout(settings.arms[arm])
         self.rolled_back = Trained()
         """What was learnt, and then undone by `roll_back`."""
@@ -81,6 +85,7 @@ class Pipeline:
         if state["ledger"]:
             pipeline.ledger.restore(state["ledger"])
             pipeline.holdout.restore(state["holdout"])
+        pipeline.ads.restore(state.get("ads"))
         pipeline.rolled_back = Trained.model_validate(state["rolled_back"])
         pipeline._inherited_until = state["inherited_until"]
         pipeline._undone = state.get("undone", [])
@@ -101,26 +106,37 @@ class Pipeline:
     ) -> tuple[Snapshot, Objection | None]:
         """A new version, and why it should not replace the serving one, if there is a reason."""
         snapshot = self.learner.snapshot(version, created, hurried)
-        # Older traffic would go on favouring the serving model after the world has changed.
-        since = self.join.clock.now - max(3600.0, 3 * self._trainer.publish_every)
-        try:
-            snapshot.check()
-            objection = self.holdout.judge(snapshot, since, self.join.arrived)
-        except FormatError as error:
-            objection = Objection("non_finite", str(error))
+        self._tell_of_troubles()
+        objection = self.judge(snapshot)
         # A merely worse model learns on, and may recover. A non-finite one cannot.
         if objection and objection.cause == "non_finite":
             self.roll_back(self.holdout.serving)
         return snapshot, objection
 
-    def roll_back(self, snapshot: Snapshot | None) -> None:
-        """Go on from these weights, or from none. What was read since is not read again."""
+    def judge(self, snapshot: Snapshot) -> Objection | None:
+        # Older traffic would go on favouring the serving model after the world has changed.
+        since = self.join.clock.now - max(3600.0, 3 * self._trainer.publish_every)
+        try:
+            snapshot.check()
+            return self.holdout.judge(snapshot, since, self.join.arrived)
+        except FormatError as error:
+            return Objection("non_finite", str(error))
+
+    def roll_back(self, snapshot: Snapshot | None, imported: bool = False) -> None:
+        """Go on from these weights, or from none. What was read since is not read again.
+
+        Weights that were `imported` have learnt none of this arm's traffic.
+        """
         before = self.learner.trained
         self.learner.adopt(snapshot)
-        since, now = snapshot.created if snapshot else -1e12, self.join.clock.latest
+        since, now = (
+            snapshot.created if snapshot and not imported else -1e12,
+            self.join.clock.latest,
+        )
         self._undone = [*(span for span in self._undone if span[1] <= since), [since, now]][-16:]
         # Going forward to a version that was rolled back makes its lessons count again.
-        counts = zip(self.rolled_back, before, self.learner.trained, strict=True)
+        after = Trained() if imported else self.learner.trained
+        counts = zip(self.rolled_back, before, after, strict=True)
         self.rolled_back = Trained(
             **{n: max(a + b - c, min(a, 0)) for (n, a), (_, b), (_, c) in counts}
         )
@@ -142,6 +158,7 @@ class Pipeline:
             rolled_back=max(self.rolled_back.impressions, 0),
             conversions_silent_since=join.conversions.silent_since,
             odd_vectors=self.learner.inputs.odd_vectors(),
+            lacks=self.learner.inputs.presence.lacks(),
             retracted=join.tally["retraction"],
             unmatched=join.unmatched(),
         )
@@ -156,6 +173,7 @@ class Pipeline:
                 "join": self.join.state(),
                 "ledger": self.ledger.state(),
                 "holdout": self.holdout.state(),
+                "ads": self.ads.state(),
                 "rolled_back": self.rolled_back.model_dump(),
                 "inherited_until": self._inherited_until,
                 "undone": self._undone,
@@ -170,6 +188,8 @@ class Pipeline:
         for rows in batches:
             now = self.join.clock.now
             self.ledger.add(rows)
+            own = rows.take(rows.arm == self._arm)
+            self.ads.add(own, self.withheld, self._settings, self.join.clock.horizon)
             self.holdout.add(rows.bounded(), self.withheld, now - self._trainer.click_window)
             known = rows.time <= self._inherited_until
             known[known] = rows.arm[known] != self._arm
@@ -213,6 +233,8 @@ class Pipeline:
             troubles["conversions"] = "no conversions arrive; clicks are not learnt as failures"
         for name, count in self.learner.inputs.odd_vectors().items():
             troubles[f"vectors {name!r} of the usual length"] = wording.odd_vector(name, count)
+        for lack in self.learner.inputs.presence.lacks():
+            troubles[f"values of {lack.name!r}"] = wording.lack(lack)
         if (lost := join.unmatched()["retract"]) > self._lost_retractions:
             logger.warning("arm %s: %s", self._arm, wording.too_old(lost, self._trainer))
         self._lost_retractions = lost

@@ -11,9 +11,9 @@ from adbandit.errors import FormatError, InvalidRequest, RequestTooLarge
 from adbandit.events import FeedbackEvent, Record
 from adbandit.feedback import parse_feedback
 from adbandit.pieces import PIECE_BYTES
+from adbandit.problems import validate
 from adbandit.ranking import Ranker
 from adbandit.request import Request
-from adbandit.validation import validate
 from benchmarks.speed.shapes import SHAPES
 from tests.ranking.test_parsing import SETTINGS, bodies, mostly
 from tests.support.loop import click

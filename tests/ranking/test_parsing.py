@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from adbandit import schema
 from adbandit.errors import InvalidRequest, RequestTooLarge
+from adbandit.problems import validate
 from adbandit.ranking import Ranker
 from adbandit.request import Request
-from adbandit.validation import validate
 from tests.support.loop import ads, arm_settings
 
 SETTINGS = arm_settings()

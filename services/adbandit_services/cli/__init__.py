@@ -13,6 +13,7 @@ from adbandit_services.cli import (
     demo,
     evaluate,
     export,
+    inspect,
     models,
     report,
     retract,
@@ -30,7 +31,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (demo, serve, train, simulate, traffic, evaluate, report, models, export, retract):
+for _module in (
+    *(demo, serve, train, simulate, traffic, evaluate),
+    *(report, inspect, models, export, retract),
+):
     _module.register(app)
 
 

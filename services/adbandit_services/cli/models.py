@@ -34,7 +34,8 @@ def list_versions(
     as_json: Json = False,
 ) -> None:
     """Each arm's versions: which one serves, and why any is held back."""
-    from adbandit_services.cli.registry import choose_arm, opened
+    from adbandit.deployment import choose_arm
+    from adbandit_services.cli.registry import opened
 
     with opened(config, data_dir) as (settings, registry):
         arms = [choose_arm(arm, settings)] if arm else settings.arms
@@ -90,7 +91,8 @@ def unpin(arm: Arm = None, config: Config = None, data_dir: DataDir = None) -> N
 def _one_arm(
     arm: str | None, config: Path | None, data_dir: Path | None
 ) -> Iterator[tuple[str, "ModelRegistry"]]:
-    from adbandit_services.cli.registry import choose_arm, opened
+    from adbandit.deployment import choose_arm
+    from adbandit_services.cli.registry import opened
 
     with opened(config, data_dir) as (settings, registry):
         yield choose_arm(arm, settings), registry

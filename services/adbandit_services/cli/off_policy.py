@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from adbandit.config import Settings, load_settings, make_settings
 from adbandit.config.text import fold
+from adbandit.deployment import choose_arm
 from adbandit.errors import AdbanditError
 from adbandit.evaluation.estimators import Estimate, Evaluation
 from adbandit.evaluation.from_file import Row, evaluate_column, evaluate_rows
@@ -20,7 +21,7 @@ from adbandit.snapshot import Snapshot
 from adbandit.stores import ModelRegistry, Page, replay
 from adbandit.stores.opening import has_registry, open_existing_log
 from adbandit_services.cli.click_files import open_and_tell, progress_bar, tell, warn
-from adbandit_services.cli.registry import choose_arm, opened
+from adbandit_services.cli.registry import opened
 
 _NAMES = {"replay": "replay", "ips": "IPS", "snips": "self-normalised IPS", "dr": "doubly robust"}
 _EVENTS = {"ctr": "clicks", "revenue": "charges", "conversions": "conversions", "value": "sales"}

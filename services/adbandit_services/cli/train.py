@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from adbandit.errors import ConfigError
 from adbandit_services.cli.click_files import NegativeRate, with_file_flags
 from adbandit_services.cli.options import Arm, Config, DataDir, Json
 from adbandit_services.cli.workers import Workers, team_to_train
@@ -52,22 +51,21 @@ def train(
 ) -> None:
     """Warm start an arm's model from click logs, and publish it."""
     from adbandit.config import load_settings
+    from adbandit.deployment import choose_arm
+    from adbandit.warm_start import Plan
     from adbandit_services import memory
-    from adbandit_services.cli.registry import choose_arm
-    from adbandit_services.cli.warm_start import Plan, warm_start
+    from adbandit_services.cli.warm_start import warm_start
 
-    if not 0 <= holdout < 1:
-        raise ConfigError(f"--holdout is a share from 0 to below 1, such as 0.2, not {holdout:g}")
+    plan = Plan(holdout, epochs, negative_rate, whole=not no_publish)
     settings = load_settings(config, data_dir=data_dir)
     options = options.but(known_categorical=settings.features.categorical)
     arm = choose_arm(arm or ("default" if "default" in settings.arms else None), settings)
-    plan = Plan(arm, holdout, epochs, negative_rate, not no_publish, fresh)
     memory.keep()
     with team_to_train(workers) as team:
         if team.rank:
             team.follow()
             return
-        result = warm_start(settings, files, options, plan, team)
+        result = warm_start(settings, arm, files, options, plan, fresh, team)
     typer.echo(json.dumps(result) if as_json else _summary(result))
 
 

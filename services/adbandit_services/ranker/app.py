@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from adbandit.config import Settings
 from adbandit_services.http_server import acceptors, make_server
 from adbandit_services.process import calm_collector, stop_on_signals
-from adbandit_services.ranker import openapi, status
+from adbandit_services.ranker import openapi, pages, status
 from adbandit_services.ranker.gate import STATIC, Gate
 from adbandit_services.ranker.service import Service
 
@@ -31,6 +31,7 @@ def create_app(service: Service) -> ASGIApp:
         static_url=STATIC,
         swagger_ui_parameters={"validatorUrl": None},
     )
+    app.include_router(pages.router(service))
     app.include_router(status.router(service))
     describe = cache(lambda: openapi.document(app, service.settings))
     app.openapi = describe  # type: ignore[method-assign]

@@ -46,6 +46,10 @@ _OF_AN_ARM: dict[str, tuple[str, Callable[[ArmReport], float | None]]] = {
         "The kept versions that are held back or rolled back.",
         lambda arm: sum(bool(version.held) for version in arm.versions),
     ),
+    "model_missing_features": (
+        "Features that the model knows, and that requests lack or misspell.",
+        lambda arm: len(arm.missing_features),
+    ),
     "model_set_aside_impressions": ("Unlearnt for want of feedback.", lambda arm: arm.set_aside),
     "model_rolled_back_impressions": ("Undone by rollbacks.", lambda arm: arm.rolled_back),
 }

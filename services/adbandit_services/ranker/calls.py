@@ -34,4 +34,5 @@ class Calls:
         if message:
             self._service.recorder.decision(message)
             self._slates[response.arm].inc()
-        return response.model_dump_json().encode()
+        # In a string the quotes would be escaped, so this matches nothing but the field.
+        return response.model_dump_json().encode().replace(b',"explanation":null', b"")

@@ -23,8 +23,8 @@ from adbandit_services.ranker.service import Service
 logger = logging.getLogger(__name__)
 
 # What tells nothing about the traffic, and what a probe or a browser cannot send a key for.
-# The live page checks the key itself, so that it can ask for one.
-OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
+# The live pages check the key themselves, so that they can ask for one.
+OPEN_PATHS = frozenset({"/", "/ads", "/ad", "/healthz", "/readyz", "/docs", "/openapi.json"})
 STATIC = "/static"
 
 

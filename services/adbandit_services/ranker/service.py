@@ -1,5 +1,6 @@
 """One worker's parts, and the threads that keep them in touch with the stores."""
 
+import logging
 import threading
 import time
 from contextlib import ExitStack, closing, suppress
@@ -8,13 +9,14 @@ from adbandit.config import Settings
 from adbandit.errors import Unavailable
 from adbandit.evaluation.experiment import build_report, control_of, read_figures
 from adbandit.ranking import Ranker
-from adbandit.report import Report
+from adbandit.report import Report, wording
 from adbandit.stores import open_log
 from adbandit.stores.outbox import Outbox
 from adbandit_services.ranker.forwarder import Forwarder
 from adbandit_services.ranker.models import Models
 from adbandit_services.ranker.recorder import Recorder
 
+logger = logging.getLogger(__name__)
 POLL_SECONDS = 0.25
 
 
@@ -34,6 +36,10 @@ class Service:
     def report(self) -> Report:
         """From what was last read of the registry."""
         figures = {arm: read_figures(stored) for arm, stored in self.models.figures.items()}
+        for arm, one in figures.items():
+            one.lacks = list(
+                {x.name: x for x in self.ranker.shadow_names[arm].lacks() + one.lacks}.values()
+            )
         return build_report(self.settings, figures, self.models.catalogs, time.time())
 
     def close(self) -> None:
@@ -63,7 +69,12 @@ class Service:
         stack.callback(done.set)
 
     def _poll(self, done: threading.Event) -> None:
+        told: set[str] = set()
         while not done.wait(POLL_SECONDS):
             if self._forwarder:
                 self._forwarder.measure()
             self.models.poll()
+            lacks = {x.name: x for one in self.ranker.shadow_names.values() for x in one.lacks()}
+            for name in lacks.keys() - told:
+                logger.warning("in shadow requests: %s", wording.lack(lacks[name]))
+            told = set(lacks)

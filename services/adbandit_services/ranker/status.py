@@ -1,18 +1,16 @@
-"""The live page, `/status`, `/healthz`, `/readyz` and `/metrics`."""
+"""`/status`, `/healthz`, `/readyz` and `/metrics`."""
 
 from typing import Literal
 
-from fastapi import APIRouter, Request, Response
-from fastapi.responses import HTMLResponse, PlainTextResponse
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel
 
-from adbandit.report import Report, page
+from adbandit.report import Report
 from adbandit.schema import ArmStatus
-from adbandit_services.access import ApiKey
-from adbandit_services.metrics import CONTENT_TYPE, exposition, recorded
+from adbandit_services.metrics import CONTENT_TYPE, exposition
 from adbandit_services.ranker.arm_metrics import ArmMetrics
 from adbandit_services.ranker.service import Service
-from adbandit_services.ranker.summary import summarise
 
 
 class Status(BaseModel):
@@ -28,17 +26,6 @@ class Health(BaseModel):
 
 def router(service: Service) -> APIRouter:
     routes = APIRouter(tags=["operations"])
-    key = ApiKey(service.settings.api_key)
-
-    @routes.get("/", operation_id="dashboard", response_class=HTMLResponse)
-    def dashboard(request: Request) -> HTMLResponse:
-        """The live page. Where an API key is set and was not sent, the page asks for it."""
-        sent = (request.headers.get(name, "") for name in ("authorization", "x-api-key"))
-        if key.admits(*(value.encode("latin-1") for value in sent)):
-            html = page.render(service.report(), summarise(recorded().collect()))
-        else:
-            html = page.render(None, {})
-        return HTMLResponse(html, headers={"Cache-Control": "no-store"})
 
     @routes.get("/status", operation_id="status")
     async def status() -> Status:

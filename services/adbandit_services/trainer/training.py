@@ -24,12 +24,16 @@ from adbandit_services.trainer.rejects import keep_rejects
 from adbandit_services.trainer.schedule import Schedule
 
 logger = logging.getLogger(__name__)
+_WORK_PER_WRITE = 100  # the figures of many ads are written less often
 
 
 class Training:
     """Starts from the arm's checkpoint. What it has not saved is read from the log again."""
 
-    def __init__(self, settings: Settings, publisher: Publisher, log: EventLog, team: Team) -> None:
+    def __init__(
+        self, settings: Settings, publisher: Publisher, log: EventLog, team: Team | None = None
+    ) -> None:
+        team = team or Team()
         self._arm = arm = publisher.arm
         self._publisher = publisher
         self._rejects = settings.data_dir / "arms" / arm / "malformed.jsonl"
@@ -51,6 +55,8 @@ class Training:
         if not restored and self._follower.inherit(settings):
             self._published = None
         self._unsaved = self._registry_answers = False
+        self._ads_offsets: Offsets | None = None
+        self._ads_due = 0.0
         self._down = frozenset[str]()
         self._follow()
         self._publishes = Schedule(settings.trainer.publish_every, time.monotonic())
@@ -98,8 +104,17 @@ class Training:
         if self._follower.resumed is not None:
             self.save()
         self._publisher.put_figures(self._reporter.figures().model_dump())
+        if (
+            self._offsets
+            and self._ads_offsets != self._offsets
+            and (began := time.monotonic()) >= self._ads_due
+        ):
+            self._publisher.put_ads(self.pipeline.ads.to_bytes())
+            self._ads_offsets = self._offsets
+            self._ads_due = began + _WORK_PER_WRITE * (time.monotonic() - began)
 
     def finish(self) -> None:
+        self._ads_due = 0.0
         self.save()
         self.report()
 

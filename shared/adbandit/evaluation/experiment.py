@@ -21,6 +21,7 @@ _FEWEST_EVENTS = 30
 _LAG_SECONDS, _LAG_SHARE = 30.0, 0.02
 _STALE_SECONDS = 120.0
 _FEW_UNPRICED = 0.01
+_MOST_LACKS = 12
 
 
 def control_of(settings: Settings) -> str:
@@ -108,6 +109,7 @@ def _arm(
         conversions_silent_since=figures.conversions_silent_since,
         set_aside=figures.set_aside,
         rolled_back=figures.rolled_back,
+        missing_features=figures.lacks,
         updated=figures.time,
     )
 
@@ -188,6 +190,8 @@ def _warnings(
         yield wording.UNCONFIRMED
     odd = {name: count for one in figures.values() for name, count in one.odd_vectors.items()}
     yield from (wording.odd_vector(name, count) for name, count in odd.items())
+    lacks = {lack.name: lack for one in figures.values() for lack in one.lacks}
+    yield from map(wording.lack, list(lacks.values())[:_MOST_LACKS])
     skews = {source: ahead for one in figures.values() for source, ahead in one.skews.items()}
     yield from (wording.skew(source, ahead) for source, ahead in skews.items())
     for name, arm in arms.items():

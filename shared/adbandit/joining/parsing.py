@@ -82,7 +82,8 @@ class Parsed:
     ) -> None:
         trimmed = trim(event, len(payload))
         if trimmed or event.candidates:
-            payload = msgspec.json.encode(msgspec.structs.replace(event, candidates=None))
+            bare = msgspec.structs.replace(event, candidates=None, under_reserve=msgspec.UNSET)
+            payload = msgspec.json.encode(bare)
         self.trimmed += trimmed
         self.decisions.append(event)
         self.decision_times.append(times)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,12 +13,14 @@ from adbandit.arrays import Floats, Ints
 from adbandit.checkpoint import State
 from adbandit.config import Settings
 from adbandit.features import Encoder, EncoderState
+from adbandit.features.presence import Presence
 from adbandit.features.tokens import MOST_FIELDS
 from adbandit.features.vocabulary import Vocabulary
 from adbandit.learning.pairing import Pairing
 from adbandit.learning.rows import RowEncoder
 from adbandit.outcomes import Outcomes
 from adbandit.request import read_features
+from adbandit.schema import Features
 
 
 class Inputs:
@@ -30,20 +32,25 @@ class Inputs:
         self._contexts, self._ads = (
             Vocabulary(side, codes, learnt) for side in (state.context, state.ad)
         )
-        self._pairing = Pairing()
+        self._pairing, self.presence = Pairing(), Presence()
 
     def survey(self, sample: Outcomes) -> list[Ints] | None:
         """Of a file. Returns what `look_at` does."""
-        _observe(self._contexts, sample.context, sample.shown)
-        _observe(self._ads, sample.ad, sample.shown)
+        contexts = _observe(self._contexts, sample.context, sample.shown)
+        ads = _observe(self._ads, sample.ad, sample.shown)
+        self.presence.observe(contexts, ads, learn=True)
+        self.presence.settle()
         return self._update_fields()
 
     def look_at(self, sample: Outcomes, each: float) -> list[Ints] | None:
         """One row in `each` of the stream. If fields change, returns each side's new numbers."""
         # A slate repeats its context, which must not make each value seem to recur.
         requests = dict(zip(sample.request_id, sample.context, strict=True))
-        for side, texts in ((self._contexts, requests.values()), (self._ads, sample.ad)):
+        contexts, ads = (
             _observe(side, texts, np.ones(len(texts)), each)
+            for side, texts in ((self._contexts, requests.values()), (self._ads, sample.ad))
+        )
+        self.presence.observe(contexts, ads, each, learn=True)
         return self._update_fields()
 
     def update_pairs(
@@ -82,6 +89,7 @@ class Inputs:
             "encoder": self.encoder.model_dump(),
             "vocabulary": {"contexts": self._contexts.state(), "ads": self._ads.state()},
             "pairing": self._pairing.state(),
+            "presence": self.presence.state(),
         }
 
     def restore(self, state: State) -> None:
@@ -89,6 +97,7 @@ class Inputs:
             self._contexts.restore(vocabulary["contexts"])
             self._ads.restore(vocabulary["ads"])
         self._pairing.restore(state.get("pairing"))
+        self.presence.restore(state.get("presence"))
 
     def _encode_by(self, state: EncoderState) -> None:
         self.encoder, self.rows = state, RowEncoder(Encoder(state))
@@ -102,13 +111,16 @@ class Inputs:
         return [np.arange(MOST_FIELDS) if one is None else one for one in moves]
 
 
-def _observe(side: Vocabulary, texts: Iterable[bytes], counts: Floats, each: float = 1) -> None:
+def _observe(
+    side: Vocabulary, texts: Collection[bytes], counts: Floats, each: float = 1
+) -> list[Features]:
+    """Returns those that can be read."""
     totals: defaultdict[bytes, float] = defaultdict(float)
     for text, count in zip(texts, counts.tolist(), strict=True):
         totals[text] += count
-    features, weights = [], []
-    for text, total in totals.items():
+    read: dict[bytes, Features] = {}
+    for text in totals:
         with suppress(ValidationError):
-            features.append(read_features(text))
-            weights.append(total)
-    side.observe(features, np.array(weights), each)
+            read[text] = read_features(text)
+    side.observe(list(read.values()), np.array([totals[text] for text in read]), each)
+    return [read[text] for text in texts if text in read]

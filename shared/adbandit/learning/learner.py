@@ -1,7 +1,7 @@
 """The models of clicks and of conversions, with their encoder: `Outcomes` in, snapshots out."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -64,6 +64,7 @@ class Learner:
         self.trained = snapshot.trained.model_copy() if snapshot else Trained()
         encoder = snapshot.encoder if snapshot else EncoderState()
         self.inputs = Inputs(encoder, self._settings, self.trained.impressions)
+        self.inputs.presence.expect(snapshot.usual if snapshot else {})
         self._sharing.abandon()
 
     def learn(self, outcomes: Outcomes, now: float) -> None:
@@ -100,8 +101,18 @@ class Learner:
     def close(self) -> None:
         self._sharing.close()
 
-    def survey(self, sample: Outcomes) -> None:
-        """Look at rows from all over a file before `warm_start`, so its order cannot matter."""
+    def survey(self, sample: Outcomes, codes: Collection[str] = ()) -> None:
+        """Look at rows from all over a file before `warm_start`, so its order cannot matter.
+
+        The numbers of the features in `codes` are categories from now on.
+        """
+        self.flush()
+        if not set(codes) <= set((old := self.inputs).encoder.categorical):
+            known = old.encoder.model_copy(
+                update={"categorical": [*old.encoder.categorical, *codes]}
+            )
+            self.inputs = Inputs(known, self._settings, self.trained.impressions)
+            self.inputs.restore(old.state())
         self._renumber(self.inputs.survey(sample))
         self._update_pairs(sample, _YOUNG, young=True)
 
@@ -148,9 +159,8 @@ class Learner:
 
         wide, deep = self._model.export()
         sales = trimmed(self._conversions.export()[0]) if self._conversions else None
-        return Snapshot(
-            version, self._arm.model, created, encoder, trimmed(wide), deep, trained, sales
-        )
+        parts = encoder, trimmed(wide), deep, trained, sales, dict(self.inputs.presence.usual)
+        return Snapshot(version, self._arm.model, created, *parts)
 
     def state(self) -> State:
         self.flush()
@@ -203,6 +213,7 @@ class Learner:
             self.trained.impressions - len(rows),
         )
         sample = self._withheld.fetch(rows.between(0, max(_OBSERVED, _YOUNG - earlier)))
+        self.inputs.presence.fade(self._now)
         self._renumber(self.inputs.look_at(sample, len(rows) / len(sample)))
         new, young = replace(rows, exposure=self._exposures(rows)), earlier < _YOUNG
         if earlier < _PAIRING or (earlier + len(rows)) // _PAIRING > earlier // _PAIRING:

@@ -10,6 +10,7 @@ from adbandit.ranking.scores import Heads
 from adbandit.snapshot import DeepWeights
 
 _WORTH_SKIPPING, _MANY = 400_000, 32  # multiplications in a layer; ads
+_PATH = np.append(0, np.arange(0.5, 32) / 32).astype(np.float32)  # no token, then up to all
 _CHUNK = 256  # ads; keeps the work in the processor's cache
 
 
@@ -86,6 +87,22 @@ class DeepScorer:
             slope = weights @ (slope * (active.pop() > 0))
         logits: Floats = embedded @ slope + (logit - centre @ slope)
         return logits
+
+    def attributions(self, context: Array, ad: Array) -> tuple[float, Floats, Floats]:
+        """The logit with no token, and what each token adds to it: its integrated gradient."""
+        own, theirs = (self._rows(items) * _values(items)[:, None] for items in (context, ad))
+        first = own.sum(axis=0) @ self._context_weights + theirs.sum(axis=0) @ self._ad_weights
+        active = [np.maximum(_PATH[:, None] * first + self._first_bias, 0)]
+        for weights in self._layers:
+            active.append(np.maximum(active[-1] @ weights, 0))
+        base, slopes = (
+            float(active[-1][0, :-1] @ self._output + self._output_bias),
+            self._last_slope,
+        )
+        for weights in self._layers[::-1]:
+            slopes = (slopes * (active.pop() > 0)) @ weights.T
+        slope = (slopes * (active.pop() > 0))[1:].mean(axis=0)
+        return base, own @ (self._context_weights @ slope), theirs @ (self._ad_weights @ slope)
 
     def context_part(self, items: Array) -> Floats:
         part: Floats = _values(items) @ self._rows(items) @ self._context_weights

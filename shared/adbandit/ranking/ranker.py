@@ -8,18 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from adbandit import events
+from adbandit.arrays import Floats
 from adbandit.config import Settings
 from adbandit.errors import InvalidRequest, Problem
 from adbandit.events import DecisionEvent, LoggedCandidate, Message, ServedAd
+from adbandit.features.presence import Presence
 from adbandit.feedback import parse_feedback
 from adbandit.ranking.ad_cache import ad_keys
 from adbandit.ranking.auction import Auction, Terms
+from adbandit.ranking.explain import explanation
 from adbandit.ranking.horizon import Horizon
 from adbandit.ranking.policies import Policy, make_policy
 from adbandit.ranking.scorer import Ads, Scorer
 from adbandit.ranking.shortlist import Shortlist, first_size
 from adbandit.ranking.split import Split
-from adbandit.request import RawCandidate, Request
+from adbandit.request import RawCandidate, Request, read_features
 from adbandit.schema import ArmStatus, RankResponse
 from adbandit.snapshot import Snapshot
 
@@ -47,6 +50,7 @@ class Ranker:
         self._split = Split(settings)
         self._serving: dict[str, _Serving] = {}
         self._horizons = {name: Horizon() for name, arm in settings.arms.items() if arm.looks_ahead}
+        self.shadow_names = {arm: Presence() for arm in settings.arms}
         self.least_random_share = 0.0
         """For calls that are logged."""
         for arm in settings.arms:
@@ -67,6 +71,7 @@ class Ranker:
                 pause()
         if before and before.scorer.version and (horizon := self._horizons.get(arm)):
             horizon.compare(scorer.trained.impressions - before.scorer.trained.impressions)
+        self.shadow_names[arm].expect(snapshot.usual)
         self._serving[arm] = _Serving(scorer, make_policy(settings))
 
     def status(self) -> dict[str, ArmStatus]:
@@ -107,6 +112,15 @@ class Ranker:
         if request.ids:
             self._decide(request, serving, decision)
         response = RankResponse.model_validate(decision, from_attributes=True)
+        if raw.explain:
+            for ad, served in zip(response.ads, decision.ads, strict=True):
+                features = read_features(served.features)
+                ad.explanation = explanation(
+                    serving.scorer, request.context, ad.id, features, ad.ctr
+                )
+        if raw.shadow and request.ids:  # the trainer looks at all others
+            features = read_features(raw.candidates[hash(request_id) % len(request.ids)].features)
+            self.shadow_names[arm].observe([request.context], [features])
         return Ranked(
             response, events.encode(decision) if decision.ads and not raw.shadow else None
         )
@@ -166,20 +180,31 @@ class Ranker:
             )
             decision.ads.append(served)
         if slate.randomized or self._rng.random() < settings.candidate_sample:
-            decision.candidates = [
-                _logged(candidates[i], None if ahead is None else round(ahead.item(i), 1))
-                for i in auction.eligible
-            ]
+            _log_candidates(decision, candidates, auction, ahead)
             decision.max_per_group = raw.max_per_group and min(raw.max_per_group, len(candidates))
 
 
-def _logged(one: RawCandidate, ahead: float | None) -> LoggedCandidate:
-    return LoggedCandidate(
-        str(one.id),
-        one.bid,
-        one.features,
-        None if one.bid_per == "click" else one.bid_per,
-        None if one.boost == 1 else one.boost,
-        None if one.group is None else str(one.group),
-        ahead,
-    )
+def _log_candidates(
+    decision: DecisionEvent, candidates: list[RawCandidate], auction: Auction, ahead: Floats | None
+) -> None:
+    ctr = auction.clicks.ctr
+    spreads = ctr * (1 - ctr) * np.sqrt(auction.clicks.variance, dtype=float)
+    rates = zip(auction.eligible, ctr.round(6).tolist(), spreads.round(6).tolist(), strict=True)
+    decision.candidates = [
+        LoggedCandidate(
+            str((one := candidates[i]).id),
+            one.bid,
+            one.features,
+            None if one.bid_per == "click" else one.bid_per,
+            None if one.boost == 1 else one.boost,
+            None if one.group is None else str(one.group),
+            None if ahead is None else round(ahead.item(i), 1),
+            rate,
+            spread,
+            round(auction.cvr(ad), 6) if one.bid_per == "conversion" else None,
+        )
+        for ad, (i, rate, spread) in enumerate(rates)
+    ]
+    if len(auction.eligible) < len(candidates):
+        left = sorted(set(range(len(candidates))).difference(auction.eligible))
+        decision.under_reserve = [str(candidates[i].id) for i in left]

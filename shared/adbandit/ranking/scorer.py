@@ -51,18 +51,18 @@ class Scorer:
         # Seeded by the version, so that all rankers hold the same heads.
         rng = np.random.default_rng(snapshot.version)
         self._cache, self._compared = AdCache(), TokenCache()
-        self._encoder, self._tokens = Encoder(snapshot.encoder), TokenCache()
-        if before and before._encoder.state == snapshot.encoder:
-            self._encoder, self._tokens = before._encoder, before._tokens
+        self.encoder, self._tokens = Encoder(snapshot.encoder), TokenCache()
+        if before and before.encoder.state == snapshot.encoder:
+            self.encoder, self._tokens = before.encoder, before._tokens
             self._compared = before._compared
         # `hybrid-bayes` switches its network off for as long as that predicts nothing.
         deep = snapshot.deep if snapshot.deep and not snapshot.deep.is_silent() else None
         try:
-            self._pairs = Pairs(snapshot.encoder)
-            self._models = [self._linear(snapshot.wide, arm, rng)]
-            self._deep = DeepScorer(deep, arm.heads, arm.strength, rng) if deep else None
+            self.pairs = Pairs(snapshot.encoder)
+            self.models = [self._linear(snapshot.wide, arm, rng)]
+            self.deep = DeepScorer(deep, arm.heads, arm.strength, rng) if deep else None
             if snapshot.conversion:
-                self._models.append(self._linear(snapshot.conversion, arm.as_regression, rng))
+                self.models.append(self._linear(snapshot.conversion, arm.as_regression, rng))
             self.draft({}, Ads([""], [None], lambda _: [{}]), True, conversions=True).clicks()
         except (ValueError, IndexError) as error:
             raise FormatError(f"the model's parts do not fit together: {error}") from None
@@ -88,10 +88,10 @@ class Scorer:
         conversions: bool = False,
     ) -> Draft:
         """All but the network's part. It includes `conversions` if there is a model of those."""
-        items = np.frombuffer(self._encoder.context(context, position), TOKEN)
-        models, pairs = self._models[: 1 + conversions], len(self._pairs.tokens)
+        items = np.frombuffer(self.encoder.context(context, position), TOKEN)
+        models, pairs = self.models[: 1 + conversions], len(self.pairs.tokens)
         shared = [model.wide.context_singles(items) + START_LOGIT for model in models]
-        compared = CONSTANT_TOKEN + self._pairs.contexts.encode(context) if pairs else b""
+        compared = CONSTANT_TOKEN + self.pairs.contexts.encode(context) if pairs else b""
         evenly = (range(start, start + _CHUNK) for start in range(0, len(ads.ids), _CHUNK))
         chunks, embedded = [], []
         for group in ads.groups(_CHUNK) if ads.groups else evenly:
@@ -105,18 +105,18 @@ class Scorer:
             by_model = zip(*chunks, strict=True)
             chunks = [[WidePart(*map(np.concatenate, zip(*of, strict=True))) for of in by_model]]
             embedded = [np.concatenate(embedded)]
-        network = self._deep.given(items, embedded[0]) if self._deep else None
-        return Draft(chunks[0], network, heads, self._models[0].wide.bayesian)
+        network = self.deep.given(items, embedded[0]) if self.deep else None
+        return Draft(chunks[0], network, heads, self.models[0].wide.bayesian)
 
     def _linear(self, weights: WideWeights, arm: ArmSettings, rng: np.random.Generator) -> _Linear:
         wide = WideScorer(weights)
-        return _Linear(wide, WideNoise(weights, arm, rng), wide.context_terms(self._pairs.tokens))
+        return _Linear(wide, WideNoise(weights, arm, rng), wide.context_terms(self.pairs.tokens))
 
     def _score_chunk(
         self, context: Array, singles: Array, ads: AdParts, heads: Heads
     ) -> list[WidePart]:
         found, crosses = [], None
-        for i, ((wide, noise, _), own) in enumerate(zip(self._models, singles.T, strict=False)):
+        for i, ((wide, noise, _), own) in enumerate(zip(self.models, singles.T, strict=False)):
             logit, variance = own.real.copy(), own.imag.copy()
             cross_variance: Floats | float = 0.0
             if wide.bayesian:
@@ -138,10 +138,10 @@ class Scorer:
         def encode(unknown: list[int]) -> list[bytes]:
             rows = [group[i] for i in unknown]
             described = zip(rows, ads.features(rows), strict=True)
-            return [string_token(ads.ids[i]) + self._pairs.ads.encode(ad) for i, ad in described]
+            return [string_token(ads.ids[i]) + self.pairs.ads.encode(ad) for i, ad in described]
 
         tokens = self._compared.get(ads.keys[group.start : group.stop], encode)
-        values = self._pairs.values(Tokens.from_rows([context]), tokens)
+        values = self.pairs.values(Tokens.from_rows([context]), tokens)
         weights = np.column_stack([model.pair_weights for model in models])
         return np.asarray(values @ weights.real + values**2 @ weights.imag * 1j, np.complex64)
 
@@ -151,7 +151,7 @@ class Scorer:
         def compute(missing: list[int]) -> AdParts:
             def encode(unknown: list[int]) -> list[bytes]:
                 rows = [group[missing[i]] for i in unknown]
-                tokens = self._encoder.ads.encode_all(ads.features(rows))
+                tokens = self.encoder.ads.encode_all(ads.features(rows))
                 return list(map(ad_row, [ads.ids[i] for i in rows], tokens))
 
             return self._parts_of(self._tokens.get([keys[i] for i in missing], encode))
@@ -163,10 +163,10 @@ class Scorer:
 
     def _parts_of(self, tokens: Tokens) -> AdParts:
         id_keys, own = tokens.items["key"][tokens.starts[:-1]].astype(np.int64), []
-        for wide, noise, _ in self._models:
+        for wide, noise, _ in self.models:
             singles = wide.ad_singles(tokens)
             own.append((singles, *noise.ad_parts(id_keys, singles.imag)))
         singles, rows, variances = (np.array(column).T for column in zip(*own, strict=True))
-        crossed = self._models[0].wide.crossed(tokens)
-        embedded = self._deep.embed(tokens) if self._deep else np.zeros((len(tokens), 0), "f4")
+        crossed = self.models[0].wide.crossed(tokens)
+        embedded = self.deep.embed(tokens) if self.deep else np.zeros((len(tokens), 0), "f4")
         return AdParts(id_keys, singles, rows, variances, *crossed, embedded)

@@ -49,8 +49,18 @@ class WideScorer:
     def context_terms(self, items: Array) -> Array:
         return self._singles(items, self._scales[0])
 
+    def ad_terms(self, items: Array) -> Array:
+        return self._singles(items, self._scales[:, 0])
+
     def ad_singles(self, ads: Tokens) -> Array:
-        return ads.sum_rows(self._singles(ads.items, self._scales[:, 0]))
+        return ads.sum_rows(self.ad_terms(ads.items))
+
+    def cross_terms(self, context: Array, ad: Array) -> Floats:
+        """(context tokens, ad tokens): the means."""
+        buckets = single_buckets(context, self._bits)[:, None] ^ cross_halves(ad, self._bits)
+        sizes = self._by_context[context["field"][:, None], ad["field"]]
+        means: Floats = self._table[buckets].real * sizes * np.outer(context["value"], ad["value"])
+        return means
 
     def crossed(self, ads: Tokens) -> tuple[Ints, Floats, Ints]:
         """The `tokens`, `values` and `widths` of `AdParts`."""

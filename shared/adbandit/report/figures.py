@@ -4,6 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from adbandit.schema import Lack
+
 
 class Rate(BaseModel):
     """A ratio of two sums, with a variance that takes users as the unit."""
@@ -98,3 +100,4 @@ class Figures(BaseModel):
     """Of all arms, since the trainer began: impressions, and `conversion` and `retract` events."""
     odd_vectors: dict[str, int] = {}
     """By name, about how many have lately come with an unusual length."""
+    lacks: list[Lack] = []

@@ -1,14 +1,15 @@
-"""The report as one HTML page that needs no other file. A ranker's live page is the same one."""
+"""The report as one HTML page that needs no other file, and a ranker's live pages."""
 
 import base64
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from adbandit.report import chart, wording
+from adbandit.report.ads import AdReport, AdTable
 from adbandit.report.model import Report
 
 _TEMPLATES = Environment(
@@ -23,9 +24,29 @@ _TEMPLATES = Environment(
 
 def render(report: Report | None, service: Mapping[str, str] | None = None) -> str:
     """With a `service`'s figures the page is live; with no report, it asks for the API key."""
+    live = service is not None
+    return _page(
+        "figures.html" if report else None, live, trial=live, report=report, service=service
+    )
+
+
+def render_ads(table: AdTable | None, query: str, arm: str) -> str:
+    return _page("ads.html" if table else None, search={"query": query, "arm": arm}, table=table)
+
+
+def render_ad(ad: AdReport | None, arms: Sequence[str]) -> str:
+    return _page("ad.html" if ad else None, ad=ad, arms=arms)
+
+
+def render_problem(problem: str) -> str:
+    return _page("problem.html", problem=problem)
+
+
+def _page(content: str | None, live: bool = True, **values: object) -> str:
     return _TEMPLATES.get_template("page.html").render(
-        report=report,
-        service=service,
+        {"search": None, "trial": False} | values,
+        content=content,
+        live=live,
         wording=wording,
         chart=chart,
         style=_asset("page.css"),
@@ -48,5 +69,5 @@ def _policy() -> str:
     )
     return (
         f"default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; "
-        "connect-src 'self'; img-src data:"
+        "connect-src 'self'; form-action 'self'; img-src data:"
     )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from adbandit.config.service import TrainerSettings
 from adbandit.report.model import ArmReport, Lift, ModelVersion, Outcome, Report
+from adbandit.schema import Lack
 
 _METRICS = {"ctr": "CTR", "revenue": "revenue", "conversions": "conversions", "value": "value"}
 
@@ -63,6 +64,8 @@ def coverage(report: Report) -> str:
     if len(report.arms) == 1:
         return text
     text += f" Intervals hold at {report.confidence * 100:g}% however often you look."
+    if report.outcome == "decided":
+        text += " The verdict is on that whole time. The arms still learn, so it can lapse."
     if (p_value := report.sample_ratio.p_value) is None:
         return text
     state = "mismatch" if report.sample_ratio.mismatch else "fine"
@@ -84,12 +87,12 @@ def lift(found: Lift | None) -> str:
     if found is None:
         return "-"
     high = "any" if found.high is None else f"{found.high:+.1%}"
-    return f"{_number(found.estimate, '+.1%', 'up')} ({found.low:+.1%} to {high})"
+    return f"{number(found.estimate, '+.1%', 'up')} ({found.low:+.1%} to {high})"
 
 
 def calibration(value: float | None, low: float | None, high: float | None) -> str:
     interval = "" if low is None or high is None else f" ({low:.2f} to {high:.2f})"
-    return _number(value, ".2f") + interval
+    return number(value, ".2f") + interval
 
 
 def skew(source: str, ahead: float) -> str:
@@ -110,6 +113,18 @@ def odd_vector(name: str, count: int) -> str:
     return (
         f"The vector {name!r} has changed its length, in about {count:,} recent impressions. Each "
         "length is learnt apart, and has a dot product only with vectors of that length."
+    )
+
+
+def lack(found: Lack) -> str:
+    if found.instead:
+        return (
+            f"The new feature {found.instead!r} looks like a misspelling of {found.name!r}, which "
+            f"the model was trained on. About {found.rows:,} requests have had it."
+        )
+    return (
+        f"The model was trained on the feature {found.name!r}, which about the last "
+        f"{found.rows:,} requests lack. That costs accuracy."
     )
 
 
@@ -145,14 +160,14 @@ def _traffic(arm: ArmReport, compared: bool, sales: bool) -> dict[str, str]:
         "Users": f"{arm.users:,}",
         "Impressions": f"{arm.impressions:,}",
         "Clicks": f"{arm.clicks:,}",
-        "CTR": _number(arm.ctr, ".2%"),
+        "CTR": number(arm.ctr, ".2%"),
         "CTR lift": lift(arm.lift.get("ctr")),
-        "Revenue / 1,000 requests": _number(arm.revenue_per_thousand, ",.2f"),
+        "Revenue / 1,000 requests": number(arm.revenue_per_thousand, ",.2f"),
         "Revenue lift": lift(arm.lift.get("revenue")),
         **(_sales(arm) if sales else {}),
-        "Dismissal rate": _number(arm.dismissal_rate, ".2%"),
+        "Dismissal rate": number(arm.dismissal_rate, ".2%"),
         "Dismissal lift": lift(arm.lift.get("dismissals")),
-        "On new ads": _number(arm.new_ad_share, ".1%"),
+        "On new ads": number(arm.new_ad_share, ".1%"),
     }
     return {row: text for row, text in rows.items() if compared or not row.endswith("lift")}
 
@@ -161,7 +176,7 @@ def _sales(arm: ArmReport) -> dict[str, str]:
     return {
         "Conversions": f"{arm.conversions:,}",
         "Conversion lift": lift(arm.lift.get("conversions")),
-        "Value / 1,000 requests": _number(arm.value_per_thousand, ",.2f"),
+        "Value / 1,000 requests": number(arm.value_per_thousand, ",.2f"),
         "Value lift": lift(arm.lift.get("value")),
     }
 
@@ -172,9 +187,9 @@ def _model(arm: ArmReport) -> dict[str, str]:
         "Serving version": f"{arm.serving or 0}{', pinned' if arm.pinned else ''}",
         "Random impressions scored": f"{quality.impressions:,}",
         "Clicks among them": f"{quality.clicks:,}",
-        "RCE": _number(quality.rce, ".2f"),
-        "ROC-AUC": _number(quality.auc, ".3f"),
-        "PR-AUC": _number(quality.pr_auc, ".3f"),
+        "RCE": number(quality.rce, ".2f"),
+        "ROC-AUC": number(quality.auc, ".3f"),
+        "PR-AUC": number(quality.pr_auc, ".3f"),
         "Predicted / observed": calibration(
             quality.calibration, quality.calibration_low, quality.calibration_high
         ),
@@ -190,7 +205,7 @@ def _span(seconds: float) -> str:
     return f"{seconds / size:,.1f} {unit}"
 
 
-def _number(value: float | None, style: str, missing: str = "-") -> str:
+def number(value: float | None, style: str, missing: str = "-") -> str:
     return missing if value is None else format(value, style)
 
 

@@ -24,6 +24,8 @@ class Version(BaseModel):
     """Why it is held back. The pointer never moves to such a version by itself."""
     warm_start: bool = False
     """The last few of these stay, however many versions follow."""
+    imported: bool = False
+    """It was learnt elsewhere, as in a notebook."""
 
     @property
     def identity(self) -> Identity:
@@ -99,11 +101,18 @@ class Catalog(BaseModel):
             reason = f"made before the trainer had rolled back to version {self.resume_from}"
             version = version.model_copy(update={"held": reason})
         serving = self.serving if self.pinned or version.held else version.version
-        versions = (*self.versions, version)
+        versions = sorted((*self.versions, version), key=lambda known: known.version)
         starts = [v.version for v in versions if v.warm_start][-keep:]
         needed = [v for v in versions[:-keep] if v.version in (serving, self.resume_from, *starts)]
         kept = needed + list(versions[-keep:])
         return self.changed(versions=tuple(kept), serving=serving)
+
+    def importing(self, version: Version, keep: int) -> Self:
+        """As `adding`. Unless it is held, the trainer goes on from it, as after a rollback."""
+        if version.held:
+            return self.adding(version, keep)
+        catalog = self.changed(resume_from=None).adding(version, keep).rolling_back(version.version)
+        return catalog.pinning(self.serving) if self.pinned and self.serving else catalog
 
     def pinning(self, version: int) -> Self:
         catalog = self.changed(serving=self.find(version).version, pinned=True)

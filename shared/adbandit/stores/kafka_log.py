@@ -113,5 +113,6 @@ def _without_candidates(message: Message) -> Message:
         fields = msgspec.json.decode(message.value, type=dict[str, msgspec.Raw])
     except msgspec.DecodeError:
         return message
-    fields.pop("candidates", None)
+    for name in ("candidates", "under_reserve"):
+        fields.pop(name, None)
     return Message(message.key, msgspec.json.encode(fields))

@@ -74,6 +74,11 @@ class Publisher:
     def __exit__(self, *_: object) -> None:
         self._held.close()
 
+    def close(self) -> None:
+        """For one that was never entered."""
+        for registry in filter(None, (self.registry, self._local)):
+            registry.close()
+
     def catalog(self) -> Catalog:
         """The registry's; for the holder, with whatever the registry has lost put back."""
         if self._holding:
@@ -101,10 +106,10 @@ class Publisher:
         """A number that was never used. It is spent even if nothing is published under it."""
         registries = list(filter(None, (self._local, self.registry)))
         listed = [known.version for known in self.catalog().versions]
-        version = 1 + max(listed + [registry.last_version(self.arm) for registry in registries])
-        for registry in registries:
-            registry.reserve(self.arm, version)
-        return version
+        while True:  # `Bandit.publish` takes numbers too, without the lease
+            version = 1 + max(listed + [one.last_version(self.arm) for one in registries])
+            if [registry.reserve(self.arm, version) for registry in registries][-1]:
+                return version
 
     def save(
         self,
@@ -136,6 +141,9 @@ class Publisher:
 
     def put_figures(self, figures: Mapping[str, Any]) -> None:
         self.registry.put_figures(self._lease, figures)
+
+    def put_ads(self, data: bytes) -> None:
+        self.registry.put_ads(self._lease, data)
 
     def copy_to_disk(self, at_hand: Mapping[str, bytes] | None = None) -> None:
         """Bring the disk's copy up to date. It needs no lease: a standby does it too."""

@@ -68,6 +68,10 @@ class ModelRegistry:
         except (ValueError, TypeError):
             raise FormatError(f"the figures of arm {arm} are damaged") from None
 
+    def ads(self, arm: str) -> bytes | None:
+        """The arm's `AdBook`. It is large, so rankers read it only for a page."""
+        return self.store.get(arm, "ads")
+
     def close(self) -> None:
         self.store.close()
 
@@ -112,11 +116,12 @@ class ModelRegistry:
         """The highest number ever given out, whether or not it was then published."""
         return _number(self.store.get(arm, "last_version"))
 
-    def reserve(self, arm: str, version: int) -> None:
-        """Make sure that no later model gets this number or a lower one."""
+    def reserve(self, arm: str, version: int) -> bool:
+        """Make sure that no later model gets this number or a lower one. Says if it was free."""
         while _number(last := self.store.get(arm, "last_version")) < version:
             if self.store.swap(arm, {"last_version": last}, {"last_version": b"%d" % version}):
-                return
+                return True
+        return False
 
     def acquire(self, lease: Lease, dead: bytes | None = None) -> None:
         """Take a free lease, or the one with the token `dead`, whose holder is known to be gone."""
@@ -133,6 +138,9 @@ class ModelRegistry:
 
     def put_figures(self, lease: Lease, figures: Mapping[str, Any]) -> None:
         self._write(lease, {"figures": json.dumps(figures).encode()})
+
+    def put_ads(self, lease: Lease, data: bytes) -> None:
+        self._write(lease, {"ads": data})
 
     def save(
         self,

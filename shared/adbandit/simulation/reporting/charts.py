@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -30,6 +30,7 @@ def colours(section: Section) -> dict[str, str]:
     return {name: to_hex(pairs(order[i % 20])) for i, name in enumerate(section.results["agents"])}
 
 
+@mpl.rc_context({"font.size": 11.5})  # legible at the width of a phone
 def charts(section: Section) -> list[Chart]:
     """Those that this world has figures for."""
     drawings: dict[str, Callable[[Section, Axes], bool]] = {
@@ -44,7 +45,7 @@ def charts(section: Section) -> list[Chart]:
     }
     made = []
     for title, draw in drawings.items():
-        figure = Figure(figsize=(5.6, 3.5), layout="constrained")
+        figure = Figure(figsize=(5, 3.3), layout="constrained")
         axes = figure.subplots()
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
@@ -60,16 +61,22 @@ def charts(section: Section) -> list[Chart]:
     return made
 
 
-def _lines(curve: str, section: Section, axes: Axes, marker: str = "") -> bool:
-    drawn, alpha = False, min(0.15, 0.4 / len(section.results["agents"]))
+def _lines(
+    curve: str, section: Section, axes: Axes, marker: str = "", levels: Iterable[float] = ()
+) -> bool:
+    drawn, most, alpha = False, 0.0, min(0.15, 0.4 / len(section.results["agents"]))
     for name, colour in colours(section).items():
         points = section.results["agents"][name]["curves"][curve]
         x, y, margin = (np.array(points[key], float) for key in ("x", "y", "margin"))
         axes.plot(x, y, color=colour, linewidth=1.4, marker=marker, markersize=3)
         axes.fill_between(x, y - margin, y + margin, color=colour, alpha=alpha, linewidth=0)
         drawn |= bool(np.isfinite(y).any())
-    axes.set(xlabel="Requests", ylim=(0, None))
+        most = np.fmax.reduce(y, initial=most)
+    # Few seeds give wide bands, which are cut off so that the lines stay apart.
+    top = min(axes.get_ylim()[1], 1.25 * max([most, *levels]))
+    axes.set(xlabel="Requests", ylim=(0, top if top > 0 else None))
     axes.xaxis.set_major_formatter(_COMMAS)
+    axes.locator_params(axis="x", nbins=4)
     return drawn
 
 
@@ -80,7 +87,7 @@ def _ctr(section: Section, axes: Axes) -> bool:
         axes.axhline(level, color="0.4", linestyle=":", linewidth=1)
         axes.annotate(name, (1, level), xycoords=("axes fraction", "data"), ha="right", va="bottom")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    return _lines("ctr", section, axes)
+    return _lines("ctr", section, axes, levels=levels.values())
 
 
 def _found(section: Section, axes: Axes) -> bool:
@@ -104,11 +111,15 @@ def _calibration(section: Section, axes: Axes) -> bool:
 
 
 def _paired(section: Section, axes: Axes) -> bool:
-    others = list(colours(section).items())[1:]
+    others, sizes = list(colours(section).items())[1:], [0.0]
     for row, (name, colour) in enumerate(others):
         paired = section.results["agents"][name]["paired"][section.decisive]
         difference, margin = np.array(list(paired.values()), float)
         axes.errorbar(difference, row, xerr=np.nan_to_num(margin), color=colour, fmt="o", capsize=3)
+        sizes.append(abs(np.nan_to_num(difference)))
+    if reach := 3 * max(sizes):  # one wide interval may run off the chart
+        low, high = axes.get_xlim()
+        axes.set_xlim(max(min(low, -reach / 30), -reach), min(max(high, reach / 30), reach))
     axes.axvline(0, color="0.4", linewidth=1)
     if "%" in COLUMNS[section.decisive].style:
         axes.xaxis.set_major_formatter(PercentFormatter(1))
@@ -128,6 +139,7 @@ def _cost(section: Section, axes: Axes) -> bool:
 
 
 def _name_rows(axes: Axes, names: list[str]) -> None:
-    short = [name if len(name) < 40 else f"{name[:18]}…{name[-18:]}" for name in names]
-    axes.set_yticks(range(len(names)), short, fontsize=8, parse_math=False)
+    short = [name if len(name) < 26 else f"{name[:12]}…{name[-12:]}" for name in names]
+    axes.set_yticks(range(len(names)), short, fontsize=10, parse_math=False)
+    axes.locator_params(axis="x", nbins=4)
     axes.set_ylim(len(names) - 0.4, -0.6)

@@ -1,0 +1,77 @@
+"""`adbandit inspect`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from adbandit.errors import AdbanditError
+from adbandit_services.cli.options import Arm, Config, DataDir, Json
+
+if TYPE_CHECKING:
+    from adbandit.report.ads import AdReport, FeatureReport
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(inspect)
+
+
+def inspect(
+    ad: Annotated[
+        str | None, typer.Option(metavar="ID", help="One ad's figures, and why it loses.")
+    ] = None,
+    config: Config = None,
+    data_dir: DataDir = None,
+    arm: Arm = None,
+    as_json: Json = False,
+) -> None:
+    """What the serving model has learnt: of the features, or of one ad."""
+    from adbandit.deployment import choose_arm
+    from adbandit.evaluation.ad_book import AdBook
+    from adbandit.evaluation.experiment import read_figures
+    from adbandit.evaluation.inspection import ad_report, feature_report, with_model
+    from adbandit.snapshot import Snapshot
+    from adbandit_services.cli.registry import opened
+
+    with opened(config, data_dir) as (settings, registry):
+        arm = choose_arm(arm or ("default" if "default" in settings.arms else None), settings)
+        book, serving = AdBook.from_bytes(registry.ads(arm)), registry.catalog(arm).serving
+        data = None if serving is None else registry.snapshot(arm, serving)
+        lacks = read_figures(registry.figures(arm)).lacks
+    if data is None:
+        raise AdbanditError(f"arm {arm} has no model yet; send traffic, or run `adbandit train`")
+    snapshot, own = Snapshot.from_bytes(data), settings.arms[arm]
+    if ad is not None:
+        found = with_model(ad_report(book, arm, ad), book, snapshot, own)
+        typer.echo(found.model_dump_json() if as_json else _of_an_ad(found))
+        return
+    if not book.rows:
+        raise AdbanditError(f"arm {arm} has no recent rows to weigh features on; send it traffic")
+    report = feature_report(book, arm, snapshot, own, lacks)
+    typer.echo(report.model_dump_json() if as_json else _of_features(report))
+
+
+def _of_an_ad(report: "AdReport") -> str:
+    rows = (f"  {name:<31}{value}" for name, value in report.rows().items())
+    return "\n".join([f"Ad {_plain(report.id)} in arm {report.arm}", *rows, report.why])
+
+
+def _of_features(report: "FeatureReport") -> str:
+    from adbandit.report import wording
+
+    lines = [
+        f"Version {report.model_version} of arm {report.arm}. A figure is how far a part moves the "
+        f"logit: its standard deviation over {report.rows} recent rows."
+    ]
+    for title, parts in (
+        ("Features, with their crosses", report.features),
+        ("Crosses", report.crosses),
+    ):
+        rows = [f"  {part.logit:6.3f}  {_plain(part.feature)}" for part in parts]
+        lines += ["", title, *(rows or ["  none"])]
+    lines += ["", f"Never used: {', '.join(map(_plain, report.unused)) or 'none'}"]
+    return "\n".join(lines + [f"Warning: {wording.lack(one)}" for one in report.missing])
+
+
+def _plain(text: str) -> str:
+    """A caller's text must not steer the terminal."""
+    return text if text.isprintable() else repr(text)

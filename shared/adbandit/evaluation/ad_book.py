@@ -1,0 +1,188 @@
+"""An arm's figures for each of its most active ads, and a sample of its recent rows."""
+
+from collections import deque
+from collections.abc import Sequence
+from itertools import filterfalse
+
+import msgspec
+import numpy as np
+
+from adbandit import checkpoint
+from adbandit.arrays import Ints
+from adbandit.checkpoint import State
+from adbandit.config import Settings
+from adbandit.evaluation.history import History
+from adbandit.evaluation.offers import standing
+from adbandit.events import DecisionEvent
+from adbandit.outcomes import UNITS, Outcomes
+from adbandit.withheld import Withheld
+
+MOST_ADS = 20_000
+_SUMS = {"impressions": "shown", "clicks": "clicks", "conversions": "conversions"}
+_SUMS |= {"revenue": "revenue", "value": "value"}
+_RECENT = ("won", "lost", "under_reserve", "bid_gap", "rate_gap")
+"""Sums over its sampled offers, which fade."""
+_AD = np.dtype(
+    [(name, "<f8") for name in (*_SUMS, *_RECENT, "prices", "bid", "unit", "offers", "samples")]
+    + [(name, "<f8") for name in ("first", "last", "last_shown", "first_sample", "last_sample")]
+)
+"""The last two are values of `AdBook.samples`."""
+_KEPT = 0.9  # of those sums, at each sampled offer
+_MOST_OFFERS, _OVERHEAD = 5000, 50  # candidates of a batch to look at; more for each request
+_ROWS, _ROWS_A_BATCH, _LARGEST = 256, 32, 4096  # the last is in bytes of features
+_DAY = 86400.0
+_PRIME = 1_000_003
+
+Row = tuple[bytes, str | None, bytes]
+"""A context, an ad's id and its features."""
+
+
+class AdBook:
+    def __init__(self) -> None:
+        self.places: dict[str, int] = {}
+        self.ads, self.history = np.zeros(0, _AD), History()
+        """Both may have room for more ads than there are."""
+        self.features: dict[str, bytes] = {}
+        self.rows: deque[Row] = deque(maxlen=_ROWS)
+        self.samples = 0
+        """Requests whose candidates were looked at."""
+        self.forgotten = 0
+
+    def add(self, rows: Outcomes, withheld: Withheld, settings: Settings, horizon: float) -> None:
+        """The arm's own rows. No time later than `horizon` is believed."""
+        if not len(rows):
+            return
+        times = np.minimum(rows.time, horizon)
+        places, ads = self._admit(rows.ad_id.tolist(), float(times.min())), self.ads
+        for name, column in _SUMS.items():
+            if (counts := getattr(rows, column)).any():
+                ads[name] += np.bincount(places, counts, len(ads))
+        ads["prices"] += np.bincount(places, rows.price * rows.shown, len(ads))
+        new = np.flatnonzero(rows.ranked > 0)
+        own, when = places[new], times[new]
+        ads["bid"][own], ads["unit"][own], ads["last_sample"][own] = (
+            rows.bid[new],
+            rows.unit[new],
+            self.samples,
+        )
+        ads["last"][own] = ads["last_shown"][own] = np.maximum(ads["last_shown"][own], when)
+        self.history.add(own, when, rows.ctr[new], rows.uncertainty[new])
+
+        _, firsts = np.unique(own, return_index=True)
+        undescribed = [i for i in new[firsts].tolist() if rows.ad_id[i] not in self.features]
+        spread = new[:: len(new) // _ROWS_A_BATCH + 1].tolist()
+        logged = new[rows.offers[new].astype(bool) & (rows.slot[new] == 0)]
+        some = withheld.fetch(rows.take(np.array(undescribed + spread, int)))
+        self.remember(some, len(undescribed))
+        self._add_offers(rows.take(logged), withheld, settings, horizon)
+        if len(self.places) > MOST_ADS:
+            self._forget()
+
+    def remember(self, rows: Outcomes, first: int = 0) -> None:
+        """The ads' features; and from the `first` on, the rows."""
+        for n, (context, ad_id, ad) in enumerate(
+            zip(rows.context, rows.ad_id, rows.ad, strict=True)
+        ):
+            if ad_id is not None and (ad_id in self.places or len(self.features) < MOST_ADS):
+                self.features[ad_id] = ad if len(ad) <= _LARGEST else b""
+            if n >= first and len(context) + len(ad) <= 8 * _LARGEST:
+                self.rows.append((context, ad_id, ad))
+
+    def state(self) -> State:
+        count, history = len(self.places), self.history
+        packed = msgspec.msgpack.encode((list(self.places), self.features, list(self.rows)))
+        return {
+            "ads": self.ads[:count].view(np.uint8),
+            "history": history.sums[:count],
+            "packed": np.frombuffer(packed, np.uint8),
+            "own": [history.width, history.first, self.samples, self.forgotten],
+        }
+
+    def restore(self, state: State | None) -> None:
+        if state:
+            kind = tuple[list[str], dict[str, bytes], list[Row]]
+            ids, self.features, rows = msgspec.msgpack.decode(state["packed"].data, type=kind)
+            self.places, self.ads = {name: i for i, name in enumerate(ids)}, state["ads"].view(_AD)
+            self.history.width, self.history.first, self.samples, self.forgotten = state["own"]
+            self.history.sums = state["history"]
+            self.rows.extend(rows)
+
+    @classmethod
+    def from_bytes(cls, data: bytes | None) -> "AdBook":
+        book = cls()
+        book.restore(checkpoint.load(data) if data else None)
+        return book
+
+    def to_bytes(self) -> bytes:
+        return checkpoint.dump(self.state())
+
+    def _admit(self, ids: Sequence[str], time: float) -> Ints:
+        places, start = self.places, len(self.places)
+        for name in filterfalse(places.__contains__, dict.fromkeys(ids)):
+            places[name] = len(places)
+        if (room := len(places) - len(self.ads)) > 0:
+            self.ads = np.append(self.ads, np.zeros(room := room + start // 4, _AD))
+            self.history.sums = np.pad(self.history.sums, ((0, room), (0, 0), (0, 0)))
+        new = self.ads[start : len(places)]
+        new["first"] = new["last"] = time
+        new["first_sample"] = new["last_sample"] = self.samples
+        return np.fromiter(map(places.__getitem__, ids), int, len(ids))
+
+    def _add_offers(
+        self, rows: Outcomes, withheld: Withheld, settings: Settings, horizon: float
+    ) -> None:
+        """A few stand for all that were logged with their candidates, and those for all."""
+        share = 1 - (1 - settings.random_share) * (1 - settings.candidate_sample)
+        decisions: list[DecisionEvent] = []
+        size, step = 0, 1
+        while size < _MOST_OFFERS and len(decisions) < len(rows):
+            # From all over the batch, and no more of them than are looked at.
+            picks = (
+                np.arange(len(decisions), min(len(decisions) + step, len(rows)))
+                * _PRIME
+                % len(rows)
+            )
+            decisions += withheld.fetch(rows.take(picks), offers=True).offers.tolist()
+            size = sum(len(one.candidates or ()) + _OVERHEAD for one in decisions)
+            step = max((_MOST_OFFERS - size) * len(decisions) // size, 1)
+        for decision in sorted(decisions, key=lambda one: one.time):
+            weight = len(rows) / len(decisions) / (share or 1)
+            self._add_offer(decision, min(decision.time, horizon), weight)
+
+    def _add_offer(self, decision: DecisionEvent, time: float, weight: float) -> None:
+        offered, self.samples = decision.candidates or [], self.samples + 1
+        places = self._admit([ad.id for ad in offered] + (decision.under_reserve or []), time)
+        ads, eligible = self.ads[places], slice(len(offered))
+        for name in _RECENT:
+            ads[name] *= _KEPT
+        ads["offers"] += weight
+        ads["samples"] += 1
+        ads["last"], ads["last_sample"] = np.maximum(ads["last"], time), self.samples
+        ads["under_reserve"][len(offered) :] += 1
+        ads["bid"][eligible] = [ad.bid for ad in offered]
+        ads["unit"][eligible] = [
+            UNITS.index(ad.bid_per) if ad.bid_per in UNITS else 0 for ad in offered
+        ]
+        self.features |= {
+            ad.id: bytes(ad.features) for ad in offered if len(ad.features) <= _LARGEST
+        }
+        if found := standing(decision):
+            lost = ~found.won
+            sums = found.won, lost, 0, found.bid_gap * lost, found.rate_gap * lost
+            for name, values in zip(_RECENT, sums, strict=True):
+                ads[name][eligible] += values
+            losers = places[eligible][lost]  # the others have rows of their own
+            self.history.add(
+                losers, np.full(len(losers), time), found.ctr[lost], found.uncertainty[lost]
+            )
+        self.ads[places] = ads
+
+    def _forget(self) -> None:
+        """Activity counts half as much for each day since it ended."""
+        ads = self.ads[: len(self.places)]
+        activity = np.log2(1 + ads["impressions"].clip(0) + ads["samples"]) + ads["last"] / _DAY
+        kept, ids = np.sort(np.argsort(-activity)[: MOST_ADS * 3 // 4]), list(self.places)
+        self.forgotten += len(ids) - len(kept)
+        self.places = {ids[place]: i for i, place in enumerate(kept.tolist())}
+        self.features = {name: own for name, own in self.features.items() if name in self.places}
+        self.ads, self.history.sums = ads[kept], self.history.sums[kept]

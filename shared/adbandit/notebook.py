@@ -1,0 +1,65 @@
+"""The work of `Bandit.train`, which speaks of keywords and tables, not of flags and files."""
+
+import logging
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from pydantic import ValidationError
+
+from adbandit.config import Settings
+from adbandit.config.problems import explain
+from adbandit.errors import AdbanditError, ConfigError
+from adbandit.files.frames import as_paths
+from adbandit.files.leaks import find_leaks
+from adbandit.files.log import ClickLog
+from adbandit.files.options import FileKeys, FileOptions
+from adbandit.training import Pipeline
+from adbandit.warm_start import Plan, check_log, learn_log
+
+logger = logging.getLogger(__name__)
+_OF_THE_PLAN = ("holdout", "epochs", "negative_rate")
+
+
+def train(
+    pipeline: Pipeline, settings: Settings, data: object, fresh: bool, keywords: Mapping[str, Any]
+) -> dict[str, Any]:
+    given = {name: value for name, value in keywords.items() if value is not None}
+    with TemporaryDirectory(prefix="adbandit-") as folder:
+
+        def reworded(text: str) -> str:
+            text = text.replace(f"{folder}/", "the ")
+            return re.sub(
+                r"(?<![\w'-])--([a-z][a-z-]*)", lambda m: f"{m[1].replace('-', '_')}=", text
+            )
+
+        def warn(text: str) -> None:
+            logger.warning("%s", reworded(text))
+
+        try:
+            plan = Plan(**{name: given.pop(name) for name in _OF_THE_PLAN if name in given})
+            for name in given.keys() & {"clicks", "ads"}:
+                (given[name],) = as_paths(given[name], Path(folder, f"table of {name}"))
+            options = _options(given).but(known_categorical=settings.features.categorical)
+            log = ClickLog(as_paths(data, Path(folder, "table")), options, settings=settings)
+            for text in (
+                *log.warnings,
+                *(find_leaks(log.outcomes()) if log.rows == log.length else ()),
+            ):
+                warn(text)
+            check_log(log, settings, warn)
+        except AdbanditError as error:
+            raise type(error)(reworded(str(error))) from None
+        if fresh:
+            pipeline.roll_back(None)
+        roles = {told.column: told.role for told in log.roles}
+        return learn_log(pipeline, log, plan, warn, lambda _: None) | {"columns": roles}
+
+
+def _options(keywords: Mapping[str, Any]) -> FileOptions:
+    try:
+        return FileOptions(**FileKeys.model_validate(keywords).model_dump())
+    except ValidationError as error:
+        raise ConfigError(explain(error, [*FileKeys.model_fields, *_OF_THE_PLAN])) from None

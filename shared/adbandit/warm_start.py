@@ -1,0 +1,119 @@
+"""Learning click files: all but the holdout, then the holdout's figures, then that too."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from adbandit.config import Settings
+from adbandit.config.text import fold
+from adbandit.errors import ConfigError
+from adbandit.evaluation.quality import Quality, Tally, calibration_interval
+from adbandit.files.log import ClickLog
+from adbandit.files.table import Progress
+from adbandit.outcomes import Outcomes
+from adbandit.report import wording
+
+if TYPE_CHECKING:  # torch takes seconds, which a bad file need not wait for
+    from adbandit.training import Pipeline
+
+_CLICKS_TO_JUDGE = 100
+_WORTH_DEALING = 300_000  # rows; a shorter file gives the same model with any number of workers
+
+
+@dataclass(frozen=True)
+class Plan:
+    holdout: float = 0.2
+    epochs: int | None = None
+    negative_rate: float = 1.0
+    whole: bool = True
+    """The holdout is learnt too, once it has been scored."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.holdout < 1:
+            raise ConfigError(
+                f"--holdout is a share from 0 to below 1, such as 0.2, not {self.holdout:g}"
+            )
+        if not 0 < self.negative_rate <= 1:
+            raise ConfigError(
+                f"--negative-rate is above 0 and at most 1, not {self.negative_rate:g}"
+            )
+        if self.epochs is not None and self.epochs < 1:
+            raise ConfigError(f"--epochs is at least 1, not {self.epochs}")
+
+
+def check_log(log: ClickLog, settings: Settings, warn: Callable[[str], None]) -> None:
+    if log.clicks in (0, log.rows):
+        warn(f"{'every' if log.clicks else 'no'} row is a click; is the label right?")
+    for side in ("context", "ad feature"):
+        if (count := sum(told.role == side for told in log.roles)) > settings.limits.features:
+            warn(f"{count} {side} columns, but limits.features lets a request send fewer")
+    for told in log.roles:
+        if told.role == "context" and fold(told.column) == "user_id":
+            warn(
+                f"column {told.column!r} is a feature here, and a request's own user_id is none: "
+                f"send it in `context` too, or add --ignore {told.column}"
+            )
+
+
+def learn_log(
+    pipeline: "Pipeline", log: ClickLog, plan: Plan, warn: Callable[[str], None], progress: Progress
+) -> dict[str, Any]:
+    """Returns the counts, and the holdout's figures."""
+    work, sample = _Work(pipeline, log, plan, progress), log.sample()
+    pipeline.learner.survey(sample, log.categorical)
+    pipeline.ads.remember(sample.take(np.random.default_rng(0).permutation(len(sample))))
+    for name, count in pipeline.learner.inputs.odd_vectors().items():
+        warn(wording.odd_vector(name, count))
+    work.learn(0, work.split)
+    figures, held, clicks = work.score()
+    if plan.whole:
+        work.learn(work.split, log.length)
+    if held and clicks < _CLICKS_TO_JUDGE:
+        warn(f"the holdout has only {clicks} clicks, so its figures are mostly noise")
+    bounds = figures.calibration and calibration_interval(figures.calibration, clicks)
+    return {
+        "rows": log.rows,
+        "clicks": log.clicks,
+        "conversions": log.conversions,
+        "holdout_rows": held,
+        **figures._asdict(),
+        "calibration_low": bounds[0] if bounds else None,
+        "calibration_high": bounds[1] if bounds else None,
+    }
+
+
+class _Work:
+    """All passes over the rows, under one progress bar."""
+
+    def __init__(self, pipeline: "Pipeline", log: ClickLog, plan: Plan, progress: Progress) -> None:
+        self._learner, self._log, self._plan, self._progress = pipeline.learner, log, plan, progress
+        several = pipeline.withheld.team.size > 1 and log.length > _WORTH_DEALING
+        self._batches = log.blocks if several else partial(log.outcomes, by_column=True)
+        self.split = max(log.length - round(log.length * plan.holdout), 1)
+        learnt = (log.length if plan.whole else self.split) * (plan.epochs or 1)
+        self._done, self._total = 0, learnt + log.length - self.split
+
+    def learn(self, start: int, stop: int) -> None:
+        if start < stop:
+            rows, plan = partial(self._read, start, stop), self._plan
+            self._learner.warm_start(rows, self._log.length, plan.epochs, plan.negative_rate)
+
+    def score(self) -> tuple[Quality, int, int]:
+        """With the impressions and the clicks that the figures rest on."""
+        tally, shown, clicks = Tally(), 0, 0
+        for rows in self._read(self.split, self._log.length):
+            predicted = self._learner.predict(rows)
+            tally.add(1, predicted, rows.clicks)
+            # A non-click that was kept stands for those that were not.
+            tally.add(0, predicted, (rows.exposure - rows.clicks) / self._plan.negative_rate)
+            shown, clicks = shown + int(rows.shown.sum()), clicks + int(rows.clicks.sum())
+        return tally.quality(), shown, clicks
+
+    def _read(self, start: int, stop: int) -> Iterator[Outcomes]:
+        for rows in self._batches(start, stop):
+            yield rows
+            self._done += len(rows)
+            self._progress(self._done / self._total)

@@ -1,0 +1,134 @@
+"""The figures of each ad, the features that matter, and those that have gone missing."""
+
+import numpy as np
+import pytest
+
+from adbandit.evaluation.ad_book import AdBook
+from adbandit.evaluation.history import STEPS, History
+from adbandit.evaluation.inspection import ad_report, ad_table, feature_report, with_model
+from adbandit.features.presence import Presence
+from tests.support.experiment import Experiment
+from tests.support.sales import Sales
+
+RATES = {"good": 0.3, "cheap": 0.3, "dull": 0.01, "gone": 0.3, "low": 0.3}
+BIDS = {"good": 1, "cheap": 0.3, "dull": 1.1, "gone": 1, "low": 0.05}
+
+
+def offered(*names):
+    return [{"id": name, "bid": BIDS[name]} for name in names]
+
+
+def test_an_ad_s_figures_say_why_it_loses():
+    test = Experiment({"default": {"policy": "epsilon"}}, candidate_sample=0.5, reserve_price=0.1)
+    served = []
+    for step in range(8):
+        names = [name for name in RATES if name != "gone" or step < 4]
+        served += [r.ads[0] for r in test.play(300, RATES, candidates=offered(*names))]
+        test.publish()
+    book = AdBook.from_bytes(test.restored().ads.to_bytes())
+    reports = {name: ad_report(book, "default", name) for name in (*RATES, "unheard of")}
+    reasons = [None, "bid", "rate", "not offered", "bid", "not offered"]
+    assert [one.loses_on for one in reports.values()] == reasons
+    assert "reserve" in reports["low"].why and reports["low"].impressions == 0
+    for name, count in (("good", 2400), ("low", 2400), ("gone", 1200)):
+        assert reports[name].offers == pytest.approx(count, rel=0.1)
+    good, own = reports["good"], [ad for ad in served if ad.id == "good"]
+    assert (good.impressions, good.bid) == (len(own), 1)
+    assert good.mean_price == pytest.approx(np.mean([ad.price for ad in own]))
+    assert sum(one.clicks for one in reports.values()) == test.report().arms["default"].clicks
+    assert good.history[-1].uncertainty < good.history[len(good.history) // 4].uncertainty
+    good = with_model(good, book, test.snapshot(), test.settings.arms["default"])
+    assert 0.2 < good.ctr_low < 0.3 < good.ctr_high < 0.4
+    assert (good.learnt_impressions, good.learnt_clicks) == (good.impressions, good.clicks)
+    assert [ad.id for ad in ad_table(book, "default", [], " GO", 0).ads] == ["good", "gone"]
+
+
+def test_conversions_and_retractions_reach_an_ad_s_figures():
+    test = Sales()
+    for ids in (shown := [test.show() for _ in range(5)]):
+        test.tell(ids, "click", "conversion")
+    test.read()
+    test.tell(shown[0], "retract")
+    test.read()
+    report = ad_report(test.pipelines["default"].ads, "default", "a")
+    assert (report.impressions, report.clicks, report.conversions) == (4, 4, 4)
+
+
+def test_only_the_most_active_ads_are_kept(monkeypatch):
+    monkeypatch.setattr("adbandit.evaluation.ad_book.MOST_ADS", 200)
+    test = Sales()
+    for number in range(3000):
+        test.show(f"ad-{number}" if number % 10 else "steady")
+        if number % 100 == 99:
+            test.read()
+    book = test.pipelines["default"].ads
+    assert len(book.features) <= len(book.places) <= 200 and len(book.history.sums) < 400
+    assert ad_report(book, "default", "steady").impressions == 300
+    forgotten = ad_report(book, "default", "ad-1")
+    assert forgotten.loses_on is None and "most active" in forgotten.why
+
+
+def test_a_history_widens_its_steps_and_then_lets_the_oldest_go():
+    history, one = History(), np.ones(1)
+    history.sums = np.zeros((1, STEPS, 3), np.float32)
+    for count, time in enumerate(1.7e9 + 1.1 ** np.arange(200), 1):
+        history.add(np.zeros(1, int), time * one, 0.1 * one, 0.01 * one)
+        assert abs(history.of(0)[-1][0] - time) <= history.width / 2
+        assert history.sums[0, :, 0].sum() == count or time - 1.7e9 > 20 * 86400
+    assert history.of(0)[-1][1:] == pytest.approx((0.1, 0.01))
+
+
+def play_with(test, count, **changes):
+    for _ in range(count):
+        left, size = (int(x) for x in test.rng.integers(2, size=2))
+        context = {"device": f"d{left}", "planet": "earth", "rare": "x" if left and size else None}
+        context = {changes.get(name, name): value for name, value in context.items()}
+        context.pop("", None)
+        ads = [{"id": "a", "features": {"size": f"s{size}"}}]
+        rates = {"a": 0.5 if left == size else 0.1}
+        test.play(1, rates, read=False, context=context, candidates=ads, shadow="shadow" in changes)
+    test.read()
+    test.publish()
+
+
+def test_the_features_that_matter_and_those_that_go_missing():
+    test = Experiment()
+    play_with(test, 1500, rare="")
+    pipeline, arm = test.pipelines["default"], test.settings.arms["default"]
+    report = feature_report(pipeline.ads, "default", test.snapshot(), arm, [])
+    assert {one.feature for one in report.features[:2]} == {"device", "size"}
+    assert report.crosses[0].feature == "device x size"
+    assert not test.report().warnings
+
+    play_with(test, 300)
+    assert not test.report().warnings
+    play_with(test, 100, shadow="", planet="")
+    assert [(x.name, x.rows) for x in test.ranker.shadow_names["default"].lacks()] == [
+        ("context.planet", 100)
+    ]
+    for _ in range(3):  # also once the trainer has learnt the wrong name
+        play_with(test, 300, device="devcie", planet="")
+    test.pipelines["default"] = test.restored()
+    misspelt, missing = test.report().warnings
+    assert "'context.devcie' looks like a misspelling of 'context.device'" in misspelt
+    assert "'context.planet'" in missing and "900 requests" in missing
+    for _ in range(4):
+        play_with(test, 300)
+    assert not test.report().warnings
+
+
+def test_a_constant_feature_is_never_used():
+    test = Experiment()
+    play_with(test, 600)
+    book, arm = test.pipelines["default"].ads, test.settings.arms["default"]
+    report = feature_report(book, "default", test.snapshot(), arm, [])
+    assert "planet" in report.unused and "device" not in report.unused
+
+
+def test_optional_and_numbered_names_raise_no_alarm():
+    presence, rng = Presence(), np.random.default_rng(0)
+    for step in range(300):
+        names = ["slot1", "cost", "coat", *(["slot2"] * (step > 100))]
+        rows = [{rng.choice(names): 1, "Site Id" if step % 2 else "site_id": 1} for _ in range(20)]
+        presence.observe(rows, [{}] * 20, learn=True)
+        assert not presence.lacks()

@@ -1,0 +1,152 @@
+"""`Bandit.train`, `save`, `load` and `publish`."""
+
+import json
+import pickle
+from contextlib import closing
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pytest
+from typer.testing import CliRunner
+
+from adbandit import AdbanditError, Bandit
+from adbandit.config import make_settings
+from adbandit.events import Message
+from adbandit.stores import Publisher, open_log
+from adbandit_services.cli import app
+from adbandit_services.trainer.training import Training
+from tests.support.experiment import RATES, Experiment
+
+SMALL = {"model": "blr", "hash_bits": 12, "random_share": 0}
+REQUEST = {"context": {"zip_code": 7}, "k": 3, "shadow": True}
+REQUEST |= {"candidates": [{"id": name} for name in RATES]}
+
+
+def table(rates=RATES, count=3000):
+    rng = np.random.default_rng(0)
+    ads = rng.choice(list(rates), count)
+    clicks = rng.random(count) < np.array([rates[ad] for ad in ads])
+    return pa.table({"creative": ads, "zip_code": rng.integers(9, size=count), "click": clicks})
+
+
+def taught(data, **settings):
+    bandit = Bandit(**SMALL | settings)
+    return bandit, bandit.train(data, ad_id="creative")
+
+
+def rates(bandit):
+    return {ad.id: ad.ctr for ad in bandit.rank(REQUEST).ads}
+
+
+def test_every_kind_of_table_teaches_what_the_command_learns(tmp_path):
+    pandas, polars = pytest.importorskip("pandas"), pytest.importorskip("polars")
+    pyarrow.csv.write_csv(table(), path := tmp_path / "log.csv")
+    frame = table().to_pandas().astype({"creative": "category"})
+    frame.index = pandas.Index(np.arange(len(frame))[::-1] * 3)
+    bandit, result = taught(str(path))
+    assert rates(bandit) == pytest.approx(RATES, rel=0.35)
+    assert result["columns"] == {"creative": "ad id", "zip_code": "context", "click": "label"}
+    for data in (
+        table(),
+        frame,
+        frame.set_index("creative"),
+        polars.from_arrow(table()).lazy(),
+        [path],
+    ):
+        assert rates(taught(data)[0]) == pytest.approx(rates(bandit), rel=1e-4)
+    flags = [f"--data-dir={tmp_path}", "--ad-id=creative", "--no-publish", "--json"]
+    env = {"ADBANDIT_ARMS__DEFAULT__MODEL": "blr", "ADBANDIT_ARMS__DEFAULT__HASH_BITS": "12"}
+    said = CliRunner().invoke(app, ["train", str(path), *flags], env=env).stdout.splitlines()[-1]
+    assert json.loads(said)["log_loss"] == pytest.approx(result["log_loss"])
+
+
+@pytest.mark.parametrize(
+    ("data", "flags", "cause"),
+    [
+        (table(), {"ad_id": "creativ"}, "ad_id=: the table has no column 'creativ'; did you mean"),
+        (table(), {"lable": "click"}, "label"),
+        (table(), {"holdout": 20}, "holdout= is a share"),
+        (object(), {}, "give a path, or a pandas"),
+        ("nowhere.csv", {}, "no such file"),
+    ],
+)
+def test_a_fault_is_named_in_a_notebook_s_terms(data, flags, cause):
+    with pytest.raises(AdbanditError, match=cause):
+        Bandit(**SMALL).train(data, **flags)
+
+
+@pytest.mark.parametrize("model", ["hybrid-bayes", "hybrid"])
+def test_a_saved_bandit_ranks_and_learns_on_alike(model, tmp_path):
+    bandit, _ = taught(table(), model=model, hidden=[8], reserve_price=0.5, click_window="2h")
+    bandit.save(path := tmp_path / "model")
+    loaded = Bandit.load(path)
+    assert (
+        loaded.rank(REQUEST).ads == bandit.rank(REQUEST).ads and loaded.status() == bandit.status()
+    )
+    for one in (bandit, loaded):
+        one.train(table(count=500), ad_id="creative")
+    assert rates(loaded) == rates(bandit)
+    for damaged in (path.read_bytes()[:-9] + b"different", pickle.dumps(print)):
+        path.write_bytes(damaged)
+        with pytest.raises(AdbanditError, match="damaged"):
+            Bandit.load(path)
+
+
+def test_a_running_trainer_checks_a_published_model_and_goes_on_from_it(tmp_path):
+    arms = {"default": {"model": "blr", "hash_bits": 12}}
+    (config := tmp_path / "adbandit.toml").write_text(
+        '[arms.default]\nmodel = "blr"\nhash_bits = 12'
+    )
+    settings = make_settings({"arms": arms, "data_dir": tmp_path})
+    test = Experiment(random_share=0.5)
+    test.pipelines.clear()
+
+    def traffic(count):
+        start = len(test.records)
+        test.play(count)
+        log.append([Message("key", record.value) for record in test.records[start:]])
+        while training.step():
+            pass
+        training.finish()
+
+    with closing(open_log(settings)) as log, Publisher(settings, "default") as publisher:
+        training = Training(settings, publisher, log)
+        traffic(2000)
+        with pytest.raises(AdbanditError, match="cannot start from"):
+            taught(table(), hash_bits=13)[0].publish(config, tmp_path)
+        backwards = taught(table({"poor": 0.9, "fair": 0.5, "good": 0.001}))[0]
+        with pytest.raises(AdbanditError, match=r"version \d+ of arm default is held back"):
+            backwards.publish(config=config, data_dir=tmp_path)
+        assert publisher.catalog().serving == 1
+
+        version = taught(table(count=30_000))[0].publish(data_dir=tmp_path)
+        assert publisher.catalog().serving == version
+        traffic(200)
+        catalog = publisher.catalog()
+        assert catalog.serving > version and catalog.resume_from is None
+        assert 50 < catalog.find(catalog.serving).trained.impressions < 200
+        training.close()
+
+    flags = ["inspect", f"--data-dir={tmp_path}"]
+    assert "Never used:" in CliRunner().invoke(app, flags).stdout
+    found = json.loads(CliRunner().invoke(app, [*flags, "--ad=good", "--json"]).stdout)
+    assert found["learnt_impressions"] > 9000
+    assert found["impressions"] > 500 and found["ctr_low"] < RATES["good"] < found["ctr_high"]
+
+
+def test_a_model_can_be_published_before_any_trainer_has_run(tmp_path):
+    with pytest.raises(AdbanditError, match="no model to publish"):
+        Bandit().publish(data_dir=tmp_path)
+    bandit = Bandit()
+    bandit.train(table(), ad_id="creative")
+    assert bandit.publish(data_dir=tmp_path / "new") == 1
+    settings = make_settings({"data_dir": tmp_path / "new"})
+    with (
+        closing(open_log(settings)) as log,
+        Publisher(settings, "default") as publisher,
+        closing(Training(settings, publisher, log)) as training,
+    ):
+        assert training.learner.snapshot(2, 0).wide.totals[1].sum() == 3000
+    said = CliRunner().invoke(app, ["inspect", f"--data-dir={tmp_path / 'new'}"]).stdout
+    assert "ad_id" in said.partition("Crosses")[0]
