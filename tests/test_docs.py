@@ -98,8 +98,14 @@ def test_examples_run(page, system):
     write_clicks(system.folder / "clicks.csv")
     url, script = "http://127.0.0.1:8000", NOT_RUN.sub("", "".join(blocks(page, "sh")))
     (system.folder / "adbandit.toml").write_text(
-        "".join(blocks(page, "toml") * (page == "ab-test"))
+        "".join(blocks(page, "toml") * (page in ("ab-test", "marketplace")))
     )
+    if page == "marketplace":  # it trains before it serves
+        before, _, after = "".join(blocks(page, "sh")).partition(
+            "adbandit serve --config adbandit.toml"
+        )
+        run(system, "bash", "-ec", before)
+        script = after
     if page not in ("warm-start", "simulate"):
         server = system.start("serve", "--config", system.folder / "adbandit.toml")
         arm, url = list(server.http.get("/status").json()["arms"])[-1], server.url

@@ -184,7 +184,7 @@ def _why(ad: Array, samples: int) -> tuple[Reason | None, str]:
         )
     if not (total := ad["won"] + ad["lost"] + ad["under_reserve"]):
         return None, "None of its auctions has been sampled; `candidate_sample` sets how many are."
-    wins = f"It wins {ad['won'] / total:.0%} of its recent auctions"
+    wins = f"It wins {ad['won'] / total:.0%} of its recent auctions ({ad['samples']:,.0f} sampled)"
     if ad["under_reserve"] > max(ad["won"], ad["lost"]):
         return "bid", f"{wins}, and loses on its bid, which is under the reserve price."
     if ad["won"] >= ad["lost"]:

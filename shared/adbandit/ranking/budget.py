@@ -15,8 +15,8 @@ class Budget:
 
     Those impressions will narrow the posterior whatever their outcome, so an ad's bonus shrinks
     as if they already had. Once they outweigh what the model knows about six times, more of
-    them teach little, and the bonus turns into a small penalty: traffic goes to the ads that are
-    known to be good until the next version says how the uncertain one did.
+    them teach little, and the bonus turns into a penalty of up to its own size: traffic goes to
+    ads known to be good until the next version says how the uncertain one did.
     """
 
     def __init__(self) -> None:

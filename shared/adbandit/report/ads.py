@@ -36,7 +36,7 @@ class AdReport(BaseModel):
     ctr: float | None = None
     ctr_low: float | None = None
     ctr_high: float | None = None
-    """The model's rate, with its 90% interval."""
+    """The model's rate, with its 90% interval in one typical request."""
     cvr: float | None = None
     learnt_impressions: int | None = None
     learnt_clicks: int | None = None
