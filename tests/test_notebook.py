@@ -51,10 +51,13 @@ def test_every_kind_of_table_teaches_what_the_command_learns(tmp_path):
         table(),
         frame,
         frame.set_index("creative"),
-        polars.from_arrow(table()).lazy(),
+        frame.set_index("creative", drop=False),
+        polars.from_arrow(table()).lazy().cast({"creative": polars.Categorical}),
         [path],
     ):
         assert rates(taught(data)[0]) == pytest.approx(rates(bandit), rel=1e-4)
+    odd = frame.assign(band=pandas.cut(frame["zip_code"], 3), mixed=[1, "a", None] * 1000)
+    assert taught(odd)[1]["columns"].keys() >= {"band", "mixed"}
     flags = [f"--data-dir={tmp_path}", "--ad-id=creative", "--no-publish", "--json"]
     env = {"ADBANDIT_ARMS__DEFAULT__MODEL": "blr", "ADBANDIT_ARMS__DEFAULT__HASH_BITS": "12"}
     said = CliRunner().invoke(app, ["train", str(path), *flags], env=env).stdout.splitlines()[-1]

@@ -25,6 +25,7 @@ from adbandit.ranking import Ranker
 from adbandit.schema import ArmStatus, RankResponse
 from adbandit.snapshot import Snapshot
 from adbandit.stores import open_registry
+from adbandit.stores.opening import has_registry
 from adbandit.training import Pipeline
 
 logger = logging.getLogger(__name__)
@@ -120,9 +121,9 @@ class Bandit:
         """The settings, the serving model and all that was learnt, but not the click window."""
         self._consume()
         serving, pipeline = self._pipeline.holdout.serving, self._pipeline
-        secrets = set(ServiceSettings.model_fields)
+        of_services = set(ServiceSettings.model_fields)
         state = {
-            "settings": self._settings.model_dump_json(exclude_unset=True, exclude=secrets),
+            "settings": self._settings.model_dump_json(exclude_unset=True, exclude=of_services),
             "own": [self._seed, self._version, self._learnt],
             "serving": serving and np.frombuffer(serving.to_bytes(), np.uint8),
             "learner": pipeline.learner.state(),
@@ -168,6 +169,10 @@ class Bandit:
             raise AdbanditError("there is no model to publish yet; call `train` or `update` first")
         file, folder = (None if one is None else Path(one) for one in (config, data_dir))
         settings = load_settings(file, data_dir=folder)
+        if not has_registry(settings):
+            logger.warning(
+                "%s had no models; a service must be given it as --data-dir", settings.data_dir
+            )
         with closing(open_registry(settings)) as registry:
             settings = as_trained(settings, registry)
         arm = choose_arm(arm or (_ARM if _ARM in settings.arms else None), settings, "arm=")

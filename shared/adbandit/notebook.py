@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from adbandit.config import Settings
 from adbandit.config.problems import explain
@@ -19,6 +19,7 @@ from adbandit.files.options import FileKeys, FileOptions
 from adbandit.training import Pipeline
 from adbandit.warm_start import Plan, check_log, learn_log
 
+T = TypeVar("T")
 logger = logging.getLogger(__name__)
 _OF_THE_PLAN = ("holdout", "epochs", "negative_rate")
 
@@ -39,10 +40,14 @@ def train(
             logger.warning("%s", reworded(text))
 
         try:
-            plan = Plan(**{name: given.pop(name) for name in _OF_THE_PLAN if name in given})
+            plan = _checked(Plan, {n: given.pop(n) for n in _OF_THE_PLAN if n in given})
             for name in given.keys() & {"clicks", "ads"}:
-                (given[name],) = as_paths(given[name], Path(folder, f"table of {name}"))
-            options = _options(given).but(known_categorical=settings.features.categorical)
+                given[name], *more = as_paths(given[name], Path(folder, f"table of {name}"))
+                if more:
+                    raise ConfigError(f"--{name} takes one table, file or folder")
+            options = FileOptions(**dict(_checked(FileKeys, given))).but(
+                known_categorical=settings.features.categorical
+            )
             log = ClickLog(as_paths(data, Path(folder, "table")), options, settings=settings)
             for text in (
                 *log.warnings,
@@ -58,8 +63,8 @@ def train(
         return learn_log(pipeline, log, plan, warn, lambda _: None) | {"columns": roles}
 
 
-def _options(keywords: Mapping[str, Any]) -> FileOptions:
+def _checked(kind: type[T], keywords: Mapping[str, Any]) -> T:
     try:
-        return FileOptions(**FileKeys.model_validate(keywords).model_dump())
+        return TypeAdapter(kind).validate_python(keywords)
     except ValidationError as error:
         raise ConfigError(explain(error, [*FileKeys.model_fields, *_OF_THE_PLAN])) from None

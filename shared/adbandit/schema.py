@@ -255,12 +255,13 @@ class Trained(BaseModel):
     conversions: int = 0
 
 
-class Lack(BaseModel):
+class MissingFeature(BaseModel):
     """A feature that the model was trained on, and that recent traffic lacks."""
 
     name: str = Field(description="With its side, as in context.device.")
     rows: int = Field(description="About how many have come without it, or misspelt.")
     instead: str | None = Field(default=None, description="What looks like a misspelling of it.")
+    shadow: bool = Field(default=False, description="Those were this worker's shadow requests.")
 
 
 class ArmStatus(BaseModel):

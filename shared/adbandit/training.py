@@ -158,7 +158,7 @@ class Pipeline:
             rolled_back=max(self.rolled_back.impressions, 0),
             conversions_silent_since=join.conversions.silent_since,
             odd_vectors=self.learner.inputs.odd_vectors(),
-            lacks=self.learner.inputs.presence.lacks(),
+            missing=self.learner.inputs.presence.missing(),
             retracted=join.tally["retraction"],
             unmatched=join.unmatched(),
         )
@@ -233,8 +233,8 @@ class Pipeline:
             troubles["conversions"] = "no conversions arrive; clicks are not learnt as failures"
         for name, count in self.learner.inputs.odd_vectors().items():
             troubles[f"vectors {name!r} of the usual length"] = wording.odd_vector(name, count)
-        for lack in self.learner.inputs.presence.lacks():
-            troubles[f"values of {lack.name!r}"] = wording.lack(lack)
+        for lack in self.learner.inputs.presence.missing():
+            troubles[f"values of {lack.name!r}"] = wording.missing(lack)
         if (lost := join.unmatched()["retract"]) > self._lost_retractions:
             logger.warning("arm %s: %s", self._arm, wording.too_old(lost, self._trainer))
         self._lost_retractions = lost

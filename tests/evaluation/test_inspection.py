@@ -5,7 +5,8 @@ import pytest
 
 from adbandit.evaluation.ad_book import AdBook
 from adbandit.evaluation.history import STEPS, History
-from adbandit.evaluation.inspection import ad_report, ad_table, feature_report, with_model
+from adbandit.evaluation.importance import feature_report
+from adbandit.evaluation.inspection import ad_report, ad_table, with_model
 from adbandit.features.presence import Presence
 from tests.support.experiment import Experiment
 from tests.support.sales import Sales
@@ -26,7 +27,9 @@ def test_an_ad_s_figures_say_why_it_loses():
         served += [r.ads[0] for r in test.play(300, RATES, candidates=offered(*names))]
         test.publish()
     book = AdBook.from_bytes(test.restored().ads.to_bytes())
-    reports = {name: ad_report(book, "default", name) for name in (*RATES, "unheard of")}
+    reports = {
+        name: ad_report(book, "default", test.settings, name) for name in (*RATES, "unheard of")
+    }
     reasons = [None, "bid", "rate", "not offered", "bid", "not offered"]
     assert [one.loses_on for one in reports.values()] == reasons
     assert "reserve" in reports["low"].why and reports["low"].impressions == 0
@@ -40,7 +43,10 @@ def test_an_ad_s_figures_say_why_it_loses():
     good = with_model(good, book, test.snapshot(), test.settings.arms["default"])
     assert 0.2 < good.ctr_low < 0.3 < good.ctr_high < 0.4
     assert (good.learnt_impressions, good.learnt_clicks) == (good.impressions, good.clicks)
-    assert [ad.id for ad in ad_table(book, "default", [], " GO", 0).ads] == ["good", "gone"]
+    assert [ad.id for ad in ad_table(book, "default", test.settings, " GO", 0).ads] == [
+        "good",
+        "gone",
+    ]
 
 
 def test_conversions_and_retractions_reach_an_ad_s_figures():
@@ -50,7 +56,7 @@ def test_conversions_and_retractions_reach_an_ad_s_figures():
     test.read()
     test.tell(shown[0], "retract")
     test.read()
-    report = ad_report(test.pipelines["default"].ads, "default", "a")
+    report = ad_report(test.pipelines["default"].ads, "default", test.settings, "a")
     assert (report.impressions, report.clicks, report.conversions) == (4, 4, 4)
 
 
@@ -63,8 +69,8 @@ def test_only_the_most_active_ads_are_kept(monkeypatch):
             test.read()
     book = test.pipelines["default"].ads
     assert len(book.features) <= len(book.places) <= 200 and len(book.history.sums) < 400
-    assert ad_report(book, "default", "steady").impressions == 300
-    forgotten = ad_report(book, "default", "ad-1")
+    assert ad_report(book, "default", test.settings, "steady").impressions == 300
+    forgotten = ad_report(book, "default", test.settings, "ad-1")
     assert forgotten.loses_on is None and "most active" in forgotten.why
 
 
@@ -103,7 +109,7 @@ def test_the_features_that_matter_and_those_that_go_missing():
     play_with(test, 300)
     assert not test.report().warnings
     play_with(test, 100, shadow="", planet="")
-    assert [(x.name, x.rows) for x in test.ranker.shadow_names["default"].lacks()] == [
+    assert [(x.name, x.rows) for x in test.ranker.missing_in_shadow("default")] == [
         ("context.planet", 100)
     ]
     for _ in range(3):  # also once the trainer has learnt the wrong name
@@ -111,10 +117,12 @@ def test_the_features_that_matter_and_those_that_go_missing():
     test.pipelines["default"] = test.restored()
     misspelt, missing = test.report().warnings
     assert "'context.devcie' looks like a misspelling of 'context.device'" in misspelt
-    assert "'context.planet'" in missing and "900 requests" in missing
-    for _ in range(4):
+    assert "'context.planet'" in missing and "900 recent requests" in missing
+    for _ in range(6):
         play_with(test, 300)
     assert not test.report().warnings
+    test.clock.now += 300
+    assert not test.ranker.missing_in_shadow("default")
 
 
 def test_a_constant_feature_is_never_used():
@@ -130,5 +138,45 @@ def test_optional_and_numbered_names_raise_no_alarm():
     for step in range(300):
         names = ["slot1", "cost", "coat", *(["slot2"] * (step > 100))]
         rows = [{rng.choice(names): 1, "Site Id" if step % 2 else "site_id": 1} for _ in range(20)]
-        presence.observe(rows, [{}] * 20, learn=True)
-        assert not presence.lacks()
+        presence.learn(rows, [{}] * 20, ["a"] * 20, 1)
+        assert not presence.missing()
+
+
+def test_a_partial_loss_is_told_but_not_a_look_alike_or_a_change_of_winner():
+    presence = Presence()
+
+    def show(contexts, ad_id, ad):
+        presence.learn(contexts, [ad] * len(contexts), [ad_id] * len(contexts), 1)
+        return [one.name for one in presence.missing()]
+
+    usual = [{"site": 1, "user_age": 1}] * 120 + [{"site": 1}] * 80
+    assert not show(usual[:10], "plain", {}) and not show(usual * 2, "sale", {"discount": 1})
+    for _ in range(3):
+        assert not show([row | {"user_agent": 1} for row in usual], "plain", {})
+    assert show([row | {"user_agent": 1} for row in usual], "sale", {}) == ["features.discount"]
+    rollout = [{"user_age": 1, "user_agent": 1}] * 190 + usual[:10]
+    assert show(rollout, "sale", {"discount": 1}) == ["context.site"]
+
+
+def test_an_ad_that_is_seldom_offered_is_not_taken_for_gone():
+    test, chances = Experiment(candidate_sample=0.2), 1 / np.arange(1, 301)
+    for _ in range(1500):
+        picks = test.rng.choice(300, 8, replace=False, p=chances / chances.sum()).tolist()
+        test.rank({"candidates": [{"id": pick} for pick in picks]})
+    test.read()
+    book = test.pipelines["default"].ads
+    reasons = [ad_report(book, "default", test.settings, name).loses_on for name in book.places]
+    assert len(reasons) > 250 and reasons.count("not offered") <= 3
+
+
+@pytest.mark.parametrize(
+    ("policy", "reasons"), [("greedy", [None, "bid", "boost", None]), ("passthrough", [None] * 4)]
+)
+def test_an_ad_is_set_against_the_one_that_it_had_to_beat(policy, reasons):
+    test = Experiment({"default": {"policy": policy}}, candidate_sample=1)
+    ads = [{"id": "a", "bid": 4, "group": 1}, {"id": "b", "bid": 3, "group": 1}]
+    ads += [{"id": "c", "bid": 2, "boost": 0.1}, {"id": "d", "bid": 0.5}]
+    test.play(5, dict.fromkeys("abcd", 0), candidates=ads, k=2, max_per_group=1)
+    found = [ad_report(test.pipelines["default"].ads, "default", test.settings, n) for n in "abcd"]
+    assert [one.loses_on for one in found] == reasons
+    assert ("bid 0.75" if policy == "greedy" else "does not order") in found[1].why

@@ -1,3 +1,4 @@
+import time
 from contextlib import closing
 
 import pytest
@@ -14,6 +15,7 @@ def system(tmp_path_factory):
     """`adbandit serve`, which has read a log in which the arm `new` is clearly better."""
     test = Experiment(ARMS, random_share=0.2)
     test.pipelines.clear()
+    test.clock.now = time.time() - 300
     test.play(3000)
     arms = {name: {"model": "blr", "hash_bits": 12} | arm for name, arm in ARMS.items()}
     values = {"arms": arms, "random_share": 0.2, "trainer": {"click_window": "5s"}}

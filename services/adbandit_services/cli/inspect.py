@@ -28,7 +28,8 @@ def inspect(
     from adbandit.deployment import choose_arm
     from adbandit.evaluation.ad_book import AdBook
     from adbandit.evaluation.experiment import read_figures
-    from adbandit.evaluation.inspection import ad_report, feature_report, with_model
+    from adbandit.evaluation.importance import feature_report
+    from adbandit.evaluation.inspection import ad_report, with_model
     from adbandit.snapshot import Snapshot
     from adbandit_services.cli.registry import opened
 
@@ -36,17 +37,17 @@ def inspect(
         arm = choose_arm(arm or ("default" if "default" in settings.arms else None), settings)
         book, serving = AdBook.from_bytes(registry.ads(arm)), registry.catalog(arm).serving
         data = None if serving is None else registry.snapshot(arm, serving)
-        lacks = read_figures(registry.figures(arm)).lacks
+        missing = read_figures(registry.figures(arm)).missing
     if data is None:
         raise AdbanditError(f"arm {arm} has no model yet; send traffic, or run `adbandit train`")
     snapshot, own = Snapshot.from_bytes(data), settings.arms[arm]
     if ad is not None:
-        found = with_model(ad_report(book, arm, ad), book, snapshot, own)
+        found = with_model(ad_report(book, arm, settings, ad), book, snapshot, own)
         typer.echo(found.model_dump_json() if as_json else _of_an_ad(found))
         return
     if not book.rows:
         raise AdbanditError(f"arm {arm} has no recent rows to weigh features on; send it traffic")
-    report = feature_report(book, arm, snapshot, own, lacks)
+    report = feature_report(book, arm, snapshot, own, missing)
     typer.echo(report.model_dump_json() if as_json else _of_features(report))
 
 
@@ -69,7 +70,7 @@ def _of_features(report: "FeatureReport") -> str:
         rows = [f"  {part.logit:6.3f}  {_plain(part.feature)}" for part in parts]
         lines += ["", title, *(rows or ["  none"])]
     lines += ["", f"Never used: {', '.join(map(_plain, report.unused)) or 'none'}"]
-    return "\n".join(lines + [f"Warning: {wording.lack(one)}" for one in report.missing])
+    return "\n".join(lines + [f"Warning: {wording.missing(one)}" for one in report.missing])
 
 
 def _plain(text: str) -> str:

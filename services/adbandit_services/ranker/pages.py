@@ -16,7 +16,8 @@ from adbandit_services.metrics import recorded
 from adbandit_services.ranker.service import Service
 from adbandit_services.ranker.summary import summarise
 
-_FRESH_SECONDS, _REST = 1.5, 50  # a large book is kept so many times as long as it took to read
+_FRESH_SECONDS = 1.5
+_KEPT_PER_READING = 50  # so that a large book is read less often
 
 
 class _Books:
@@ -34,14 +35,17 @@ class _Books:
                     AdBook.from_bytes(self._service.models.registry.ads(arm)),
                     arm,
                 )
-                self._until = began + max(_FRESH_SECONDS, _REST * (time.monotonic() - began))
+                self._until = began + max(
+                    _FRESH_SECONDS, _KEPT_PER_READING * (time.monotonic() - began)
+                )
             return self._book
 
 
 def router(service: Service) -> APIRouter:
     routes, books = APIRouter(tags=["operations"]), _Books(service)
     key, arms = ApiKey(service.settings.api_key), list(service.settings.arms)
-    usual = "default" if "default" in arms else arms[-1]
+    settings = service.settings
+    usual = [name for name in arms if settings.arms[name].share][-1]
 
     def answer(request: Request, render: Callable[[bool], str], arm: str = usual) -> HTMLResponse:
         sent = (request.headers.get(name, "") for name in ("authorization", "x-api-key"))
@@ -71,7 +75,7 @@ def router(service: Service) -> APIRouter:
         wanted = int(number) if number.isdecimal() and len(number) < 9 else 0
 
         def render(admitted: bool) -> str:
-            table = ad_table(books.get(name), name, arms, q, wanted) if admitted else None
+            table = ad_table(books.get(name), name, settings, q, wanted) if admitted else None
             return page.render_ads(table, q, arm)
 
         return answer(request, render, name)
@@ -81,7 +85,9 @@ def router(service: Service) -> APIRouter:
         name = arm or usual
 
         def render(admitted: bool) -> str:
-            return page.render_ad(ad_report(books.get(name), name, id) if admitted else None, arms)
+            return page.render_ad(
+                ad_report(books.get(name), name, settings, id) if admitted else None, arms
+            )
 
         return answer(request, render, name)
 

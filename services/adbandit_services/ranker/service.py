@@ -37,9 +37,8 @@ class Service:
         """From what was last read of the registry."""
         figures = {arm: read_figures(stored) for arm, stored in self.models.figures.items()}
         for arm, one in figures.items():
-            one.lacks = list(
-                {x.name: x for x in self.ranker.shadow_names[arm].lacks() + one.lacks}.values()
-            )
+            both = self.ranker.missing_in_shadow(arm) + one.missing
+            one.missing = list({found.name: found for found in both}.values())
         return build_report(self.settings, figures, self.models.catalogs, time.time())
 
     def close(self) -> None:
@@ -74,7 +73,8 @@ class Service:
             if self._forwarder:
                 self._forwarder.measure()
             self.models.poll()
-            lacks = {x.name: x for one in self.ranker.shadow_names.values() for x in one.lacks()}
-            for name in lacks.keys() - told:
-                logger.warning("in shadow requests: %s", wording.lack(lacks[name]))
-            told = set(lacks)
+            arms = map(self.ranker.missing_in_shadow, self.settings.arms)
+            missing = {found.name: found for own in arms for found in own}
+            for name in missing.keys() - told:
+                logger.warning("%s", wording.missing(missing[name]))
+            told = set(missing)

@@ -2,32 +2,36 @@
 
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import filterfalse
 
 import msgspec
 import numpy as np
+from pydantic import ValidationError
 
 from adbandit import checkpoint
 from adbandit.arrays import Ints
 from adbandit.checkpoint import State
 from adbandit.config import Settings
 from adbandit.evaluation.history import History
-from adbandit.evaluation.offers import standing
+from adbandit.evaluation.offers import FACTORS, contest
 from adbandit.events import DecisionEvent
 from adbandit.outcomes import UNITS, Outcomes
+from adbandit.request import read_features
+from adbandit.schema import Features
 from adbandit.withheld import Withheld
 
 MOST_ADS = 20_000
 _SUMS = {"impressions": "shown", "clicks": "clicks", "conversions": "conversions"}
-_SUMS |= {"revenue": "revenue", "value": "value"}
-_RECENT = ("won", "lost", "under_reserve", "bid_gap", "rate_gap")
+_SUMS |= {"revenue": "revenue"}
+_RECENT = ("won", "lost", "under_reserve", *(f"{name}_gap" for name in FACTORS))
 """Sums over its sampled offers, which fade."""
 _AD = np.dtype(
     [(name, "<f8") for name in (*_SUMS, *_RECENT, "prices", "bid", "unit", "offers", "samples")]
     + [(name, "<f8") for name in ("first", "last", "last_shown", "first_sample", "last_sample")]
 )
 """The last two are values of `AdBook.samples`."""
-_KEPT = 0.9  # of those sums, at each sampled offer
+_FADING = 0.9  # of those sums, at each sampled offer
 _MOST_OFFERS, _OVERHEAD = 5000, 50  # candidates of a batch to look at; more for each request
 _ROWS, _ROWS_A_BATCH, _LARGEST = 256, 32, 4096  # the last is in bytes of features
 _DAY = 86400.0
@@ -35,6 +39,7 @@ _PRIME = 1_000_003
 
 Row = tuple[bytes, str | None, bytes]
 """A context, an ad's id and its features."""
+ReadRow = tuple[Features, str | None, Features]
 
 
 class AdBook:
@@ -87,6 +92,16 @@ class AdBook:
                 self.features[ad_id] = ad if len(ad) <= _LARGEST else b""
             if n >= first and len(context) + len(ad) <= 8 * _LARGEST:
                 self.rows.append((context, ad_id, ad))
+
+    def read_rows(self) -> list[ReadRow]:
+        """Every other one has any known ad in place of its own, as the winners are few."""
+        rows, ads = [], [item for item in self.features.items() if item[1]]
+        for n, (context, ad_id, ad) in enumerate(self.rows):
+            if n % 2 and ads:
+                ad_id, ad = ads[n // 2 * _PRIME % len(ads)]
+            with suppress(ValidationError):
+                rows.append((read_features(context), ad_id, read_features(ad)))
+        return rows
 
     def state(self) -> State:
         count, history = len(self.places), self.history
@@ -154,7 +169,7 @@ class AdBook:
         places = self._admit([ad.id for ad in offered] + (decision.under_reserve or []), time)
         ads, eligible = self.ads[places], slice(len(offered))
         for name in _RECENT:
-            ads[name] *= _KEPT
+            ads[name] *= _FADING
         ads["offers"] += weight
         ads["samples"] += 1
         ads["last"], ads["last_sample"] = np.maximum(ads["last"], time), self.samples
@@ -166,9 +181,9 @@ class AdBook:
         self.features |= {
             ad.id: bytes(ad.features) for ad in offered if len(ad.features) <= _LARGEST
         }
-        if found := standing(decision):
+        if found := contest(decision):
             lost = ~found.won
-            sums = found.won, lost, 0, found.bid_gap * lost, found.rate_gap * lost
+            sums = found.won, lost, 0, *(found.gaps * lost)
             for name, values in zip(_RECENT, sums, strict=True):
                 ads[name][eligible] += values
             losers = places[eligible][lost]  # the others have rows of their own

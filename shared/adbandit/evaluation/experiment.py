@@ -109,7 +109,7 @@ def _arm(
         conversions_silent_since=figures.conversions_silent_since,
         set_aside=figures.set_aside,
         rolled_back=figures.rolled_back,
-        missing_features=figures.lacks,
+        missing_features=figures.missing,
         updated=figures.time,
     )
 
@@ -190,8 +190,8 @@ def _warnings(
         yield wording.UNCONFIRMED
     odd = {name: count for one in figures.values() for name, count in one.odd_vectors.items()}
     yield from (wording.odd_vector(name, count) for name, count in odd.items())
-    lacks = {lack.name: lack for one in figures.values() for lack in one.lacks}
-    yield from map(wording.lack, list(lacks.values())[:_MOST_LACKS])
+    lacks = {lack.name: lack for one in figures.values() for lack in one.missing}
+    yield from map(wording.missing, list(lacks.values())[:_MOST_LACKS])
     skews = {source: ahead for one in figures.values() for source, ahead in one.skews.items()}
     yield from (wording.skew(source, ahead) for source, ahead in skews.items())
     for name, arm in arms.items():

@@ -11,10 +11,11 @@ _WIDEST = 2.0**16  # seconds; from here on the oldest steps go
 class History:
     """Steps double in width until they cover all the time there has been, or 24 days."""
 
-    def __init__(self, width: float = 1.0, first: int | None = None) -> None:
+    def __init__(self) -> None:
         self.sums: Floats = np.zeros((0, STEPS, 3), np.float32)
         """(ads, steps): the count, and the sums of both."""
-        self.width, self.first = width, first
+        self.width = 1.0
+        self.first: int | None = None
 
     def add(self, ads: Ints, times: Floats, ctr: Floats, uncertainty: Floats) -> None:
         if not len(ads):

@@ -1,4 +1,4 @@
-"""How each candidate of a logged request stood against the last ad that got a slot."""
+"""How each candidate of a logged request stood against the ad that it had to beat."""
 
 from typing import NamedTuple
 
@@ -7,35 +7,39 @@ import numpy as np
 from adbandit.arrays import Array, Floats
 from adbandit.events import DecisionEvent
 
+FACTORS = ("bid", "rate", "boost")
 _LEAST = 1e-9
 
 
-class Standing(NamedTuple):
+class Contest(NamedTuple):
     """An entry for each of the decision's candidates."""
 
     ctr: Floats
     uncertainty: Floats
     won: Array
-    bid_gap: Floats
-    rate_gap: Floats
-    """Logs of its own over that ad's. They add up to the log of the ratio of their worths."""
+    gaps: Floats
+    """(FACTORS, candidates): logs of its own over that ad's, which add up to that of the worths."""
 
 
-def standing(decision: DecisionEvent) -> Standing | None:
+def contest(decision: DecisionEvent) -> Contest | None:
     """None for a decision whose ranker logged no rates."""
-    ads = decision.candidates or []
-    if not ads or ads[0].ctr is None:
+    ads, served = decision.candidates or [], [ad.id for ad in decision.ads]
+    places = {ad.id: place for place, ad in enumerate(ads)}
+    if not ads or ads[0].ctr is None or not places.keys() >= set(served):
         return None
-    columns = [(ad.bid * (ad.boost or 1), ad.ctr, ad.uncertainty, ad.cvr) for ad in ads]
-    bids, ctr, uncertainty, cvr = np.array(columns, float).T
-    # A bid per conversion is restated per click at the usual cvr, and the rest of it is its rate.
-    usual = np.nanmean(cvr) + _LEAST if (sold := ~np.isnan(cvr)).any() else 1.0
-    bids, rates = np.where(sold, bids * usual, bids), np.where(sold, ctr * cvr / usual, ctr)
-    shown = np.array([ad.bid_per == "impression" for ad in ads])
-    worths = np.where(shown, bids, bids * rates)
-    last = np.argsort(-worths)[min(len(decision.ads), len(ads)) - 1]
-    gaps, rate_gaps = (np.log(one.clip(_LEAST) / max(one[last], _LEAST)) for one in (worths, rates))
-    rate_gaps[shown] = 0
-    served = {ad.id for ad in decision.ads}
-    won = gaps >= 0 if decision.randomized else np.array([ad.id in served for ad in ads])
-    return Standing(ctr, uncertainty, won, gaps - rate_gaps, rate_gaps)
+    columns = [(ad.bid, ad.boost or 1, ad.ctr, ad.uncertainty, ad.cvr) for ad in ads]
+    bids, boosts, ctr, uncertainty, cvr = np.array(columns, float).T
+    # Each bid is restated per click at the usual rates. The rest of its worth is its rate.
+    sold, by_view = ~np.isnan(cvr), np.array([ad.bid_per == "impression" for ad in ads])
+    usual_ctr, usual_cvr = ctr.mean() + _LEAST, np.nanmean(cvr) + _LEAST if sold.any() else 1.0
+    bids = bids * np.select([sold, by_view], [usual_cvr, 1 / usual_ctr], 1)
+    rates = np.select([sold, by_view], [ctr * cvr / usual_cvr, usual_ctr], ctr)
+    logs = np.log(np.array([bids, rates, boosts]).clip(_LEAST))
+    slate = [places[name] for name in served]
+    if decision.randomized:
+        slate = np.argsort(-logs.sum(axis=0))[: len(slate)].tolist()
+    rivals, groups = np.full(len(ads), slate[-1]), [ad.group for ad in ads]
+    for group in {groups[ad] for ad in slate} - {None} if decision.max_per_group else ():
+        if len(own := [ad for ad in slate if groups[ad] == group]) >= (decision.max_per_group or 0):
+            rivals[[one == group for one in groups]] = own[-1]
+    return Contest(ctr, uncertainty, np.isin(np.arange(len(ads)), slate), logs - logs[:, rivals])

@@ -38,8 +38,7 @@ class Inputs:
         """Of a file. Returns what `look_at` does."""
         contexts = _observe(self._contexts, sample.context, sample.shown)
         ads = _observe(self._ads, sample.ad, sample.shown)
-        self.presence.observe(contexts, ads, learn=True)
-        self.presence.settle()
+        self.presence.learn(contexts, ads, sample.ad_id.tolist())
         return self._update_fields()
 
     def look_at(self, sample: Outcomes, each: float) -> list[Ints] | None:
@@ -50,7 +49,7 @@ class Inputs:
             _observe(side, texts, np.ones(len(texts)), each)
             for side, texts in ((self._contexts, requests.values()), (self._ads, sample.ad))
         )
-        self.presence.observe(contexts, ads, each, learn=True)
+        self.presence.learn(contexts, ads, sample.ad_id.tolist(), each)
         return self._update_fields()
 
     def update_pairs(
@@ -114,7 +113,7 @@ class Inputs:
 def _observe(
     side: Vocabulary, texts: Collection[bytes], counts: Floats, each: float = 1
 ) -> list[Features]:
-    """Returns those that can be read."""
+    """Returns them as read; one that cannot be is empty."""
     totals: defaultdict[bytes, float] = defaultdict(float)
     for text, count in zip(texts, counts.tolist(), strict=True):
         totals[text] += count
@@ -123,4 +122,4 @@ def _observe(
         with suppress(ValidationError):
             read[text] = read_features(text)
     side.observe(list(read.values()), np.array([totals[text] for text in read]), each)
-    return [read[text] for text in texts if text in read]
+    return [read.get(text, {}) for text in texts]

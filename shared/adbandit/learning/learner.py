@@ -159,7 +159,7 @@ class Learner:
 
         wide, deep = self._model.export()
         sales = trimmed(self._conversions.export()[0]) if self._conversions else None
-        parts = encoder, trimmed(wide), deep, trained, sales, dict(self.inputs.presence.usual)
+        parts = encoder, trimmed(wide), deep, trained, sales, self.inputs.presence.usual()
         return Snapshot(version, self._arm.model, created, *parts)
 
     def state(self) -> State:

@@ -1,5 +1,6 @@
 """The ranker: a request in, a slate and its event out. It does no input or output."""
 
+import math
 import os
 import time
 from collections.abc import Callable
@@ -16,15 +17,17 @@ from adbandit.features.presence import Presence
 from adbandit.feedback import parse_feedback
 from adbandit.ranking.ad_cache import ad_keys
 from adbandit.ranking.auction import Auction, Terms
-from adbandit.ranking.explain import explanation
+from adbandit.ranking.explain import Explainer
 from adbandit.ranking.horizon import Horizon
 from adbandit.ranking.policies import Policy, make_policy
 from adbandit.ranking.scorer import Ads, Scorer
 from adbandit.ranking.shortlist import Shortlist, first_size
 from adbandit.ranking.split import Split
 from adbandit.request import RawCandidate, Request, read_features
-from adbandit.schema import ArmStatus, RankResponse
+from adbandit.schema import ArmStatus, MissingFeature, RankResponse
 from adbandit.snapshot import Snapshot
+
+_SHADOW_SECONDS = 300.0
 
 
 class Ranked(NamedTuple):
@@ -50,7 +53,8 @@ class Ranker:
         self._split = Split(settings)
         self._serving: dict[str, _Serving] = {}
         self._horizons = {name: Horizon() for name, arm in settings.arms.items() if arm.looks_ahead}
-        self.shadow_names = {arm: Presence() for arm in settings.arms}
+        self._last_shadow: dict[str, float] = {}
+        self._shadow_names = {arm: Presence() for arm in settings.arms}
         self.least_random_share = 0.0
         """For calls that are logged."""
         for arm in settings.arms:
@@ -71,7 +75,7 @@ class Ranker:
                 pause()
         if before and before.scorer.version and (horizon := self._horizons.get(arm)):
             horizon.compare(scorer.trained.impressions - before.scorer.trained.impressions)
-        self.shadow_names[arm].expect(snapshot.usual)
+        self._shadow_names[arm].expect(snapshot.usual)
         self._serving[arm] = _Serving(scorer, make_policy(settings))
 
     def status(self) -> dict[str, ArmStatus]:
@@ -85,6 +89,13 @@ class Ranker:
             )
             for name, (scorer, _) in self._serving.items()
         }
+
+    def missing_in_shadow(self, arm: str) -> list[MissingFeature]:
+        """Nothing, once shadow requests have stopped."""
+        if self._clock() - self._last_shadow.get(arm, -math.inf) > _SHADOW_SECONDS:
+            return []
+        found = self._shadow_names[arm].missing()
+        return [one.model_copy(update={"shadow": True}) for one in found]
 
     def feedback(self, body: object) -> list[Message]:
         given = parse_feedback(body, self._clock(), self._settings.limits.events)
@@ -113,14 +124,13 @@ class Ranker:
             self._decide(request, serving, decision)
         response = RankResponse.model_validate(decision, from_attributes=True)
         if raw.explain:
+            explainer = Explainer(serving.scorer, request.context)
             for ad, served in zip(response.ads, decision.ads, strict=True):
-                features = read_features(served.features)
-                ad.explanation = explanation(
-                    serving.scorer, request.context, ad.id, features, ad.ctr
-                )
+                ad.explanation = explainer.parts(ad.id, read_features(served.features), ad.ctr)
         if raw.shadow and request.ids:  # the trainer looks at all others
             features = read_features(raw.candidates[hash(request_id) % len(request.ids)].features)
-            self.shadow_names[arm].observe([request.context], [features])
+            self._shadow_names[arm].observe(request.context, features)
+            self._last_shadow[arm] = decision.time
         return Ranked(
             response, events.encode(decision) if decision.ads and not raw.shadow else None
         )

@@ -5,9 +5,9 @@ from typing import Literal, TypeAlias
 from pydantic import BaseModel
 
 from adbandit.report.wording import moment, number
-from adbandit.schema import Lack
+from adbandit.schema import MissingFeature
 
-Reason: TypeAlias = Literal["bid", "rate", "not offered"]
+Reason: TypeAlias = Literal["bid", "rate", "boost", "not offered"]
 
 
 class RatePoint(BaseModel):
@@ -96,4 +96,4 @@ class FeatureReport(BaseModel):
     """Each with its crosses."""
     crosses: list[Importance]
     unused: list[str]
-    missing: list[Lack]
+    missing: list[MissingFeature]

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from adbandit.schema import Lack
+from adbandit.schema import MissingFeature
 
 
 class Rate(BaseModel):
@@ -100,4 +100,4 @@ class Figures(BaseModel):
     """Of all arms, since the trainer began: impressions, and `conversion` and `retract` events."""
     odd_vectors: dict[str, int] = {}
     """By name, about how many have lately come with an unusual length."""
-    lacks: list[Lack] = []
+    missing: list[MissingFeature] = []

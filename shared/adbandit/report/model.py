@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 from pydantic import BaseModel, Field
 
 from adbandit.report.figures import Point, RandomQuality
-from adbandit.schema import Lack, Trained
+from adbandit.schema import MissingFeature, Trained
 
 Standing: TypeAlias = Literal["control", "better", "worse", "undecided"]
 Outcome: TypeAlias = Literal["one_arm", "not_enough_data", "decided", "behind", "mismatch"]
@@ -59,7 +59,7 @@ class ArmReport(BaseModel):
     conversions_silent_since: float | None = Field(default=None, description="Likewise.")
     set_aside: int = Field(description="Impressions left unlearnt because no feedback came.")
     rolled_back: int = Field(description="Impressions whose lessons a rollback undid.")
-    missing_features: list[Lack] = []
+    missing_features: list[MissingFeature] = []
     updated: float | None = Field(description="When the arm's trainer last reported.")
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from adbandit.config.service import TrainerSettings
 from adbandit.report.model import ArmReport, Lift, ModelVersion, Outcome, Report
-from adbandit.schema import Lack
+from adbandit.schema import MissingFeature
 
 _METRICS = {"ctr": "CTR", "revenue": "revenue", "conversions": "conversions", "value": "value"}
 
@@ -116,15 +116,16 @@ def odd_vector(name: str, count: int) -> str:
     )
 
 
-def lack(found: Lack) -> str:
+def missing(found: MissingFeature) -> str:
+    requests = f"{found.rows:,} recent {'shadow ' * found.shadow}requests"
     if found.instead:
         return (
             f"The new feature {found.instead!r} looks like a misspelling of {found.name!r}, which "
-            f"the model was trained on. About {found.rows:,} requests have had it."
+            f"the model was trained on. About {requests} have had it."
         )
     return (
-        f"The model was trained on the feature {found.name!r}, which about the last "
-        f"{found.rows:,} requests lack. That costs accuracy."
+        f"The model was trained on the feature {found.name!r}, which about {requests} lack. "
+        "That costs accuracy."
     )
 
 

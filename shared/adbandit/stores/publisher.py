@@ -36,12 +36,6 @@ class Publishable(Protocol):
 class Publisher:
     """Holds an arm's lease while it is entered; entering raises `LeaseHeld` if another does.
 
-        with Publisher(settings, "default") as publisher:
-            learner = publisher.restore(lambda data: Learner.restore(data, "default", settings))
-            ...
-            snapshot = learner.snapshot(publisher.next_version(), time.time())
-            publisher.save(learner.checkpoint(), snapshot)
-
     Beside Redis it keeps a copy on this machine's disk, and puts back what Redis has lost.
     """
 

@@ -62,7 +62,7 @@ class Unlearning:
         if self._memory:
             self._memory.forget_drift(own)
             left = (left - sums_by_ad(others, ads, self._bits)).clip(min=0)
-        stand_ins = self._stand_ins(rows, others, ads, left, rng)
+        stand_ins = self._stand_ins(rows, others, left, rng)
         for part in filter(len, (stand_ins, others.take(own))):
             filter_rows(part, self._table, self._priors)
         self._table.mark()
@@ -79,9 +79,7 @@ class Unlearning:
             kept[used[: len(theirs)]] = (1 - 2 * theirs / (precisions + 1e-9)).clip(0, 1)
             self._weights.fade(kept)
 
-    def _stand_ins(
-        self, rows: Rows, others: Rows, ads: Ints, left: Floats, rng: np.random.Generator
-    ) -> Rows:
+    def _stand_ins(self, rows: Rows, others: Rows, left: Floats, rng: np.random.Generator) -> Rows:
         """Each ad in a few usual contexts, with its totals from before the memory."""
         counts = np.ceil(left[1]).clip(1, _STAND_INS).astype(int) * (left[0] >= 1)
         first = np.unique(rows.id_buckets(self._bits), return_index=True)[1]
