@@ -15,6 +15,7 @@ import torch.distributed as dist
 from adbandit.team import TeamLost
 
 _ROUND = "adbandit/round"
+_LONGEST_START = 300.0  # seconds that the leader waits for the others to start
 
 
 class GlooLink:
@@ -29,12 +30,12 @@ class GlooLink:
         with _in_touch():
             store: dist.Store
             if file:
-                os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+                os.environ["GLOO_SOCKET_IFNAME"] = "lo"
                 store = dist.FileStore(str(file), -1)
                 store.set_timeout(timeout)
             else:
                 store, _, _ = next(dist.rendezvous("env://", timeout=timeout))
-            store = dist.PrefixStore(self._round(store, seconds), store)
+            store = dist.PrefixStore(self._round(store, min(seconds, _LONGEST_START)), store)
             dist.init_process_group(
                 "gloo", store=store, rank=self.rank, world_size=self.size, timeout=timeout
             )

@@ -8,8 +8,9 @@ import pickle
 import threading
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import count
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -118,19 +119,33 @@ class Team:
     def follow(self) -> None:
         """What all but the leader do, until it dismisses them."""
         nothing = [b""] * self.size
-        while order := self.exchange(nothing)[0]:
-            self._idle_since = math.inf
-            try:
-                answer = pickle.dumps(self._call(*pickle.loads(order)), 5)
-            except Exception as error:
-                answer = pickle.dumps(_failure(error))
-            self._idle_since = time.monotonic()
-            self.exchange([answer, *nothing[1:]])
+        try:
+            while order := self.exchange(nothing)[0]:
+                self._idle_since = math.inf
+                try:
+                    answer = pickle.dumps(self._call(*pickle.loads(order)), 5)
+                except Exception as error:
+                    answer = pickle.dumps(_failure(error))
+                self._idle_since = time.monotonic()
+                self.exchange([answer, *nothing[1:]])
+        finally:
+            self._awaited.set()  # or a job would wait for ever, and the process with it
 
     def dismiss(self) -> None:
         if self.in_step:
             self.in_step = False
             self.exchange([b""] * self.size)
+
+    @contextmanager
+    def undoing_on_error(self) -> Iterator[None]:
+        """What is made inside is closed again if the block fails."""
+        before = set(self._objects)
+        try:
+            yield
+        except Exception:
+            for number in sorted(self._objects.keys() - before, reverse=True):
+                self.drop(number)
+            raise
 
     def drop(self, number: int) -> None:
         if self.in_step:

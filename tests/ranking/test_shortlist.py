@@ -33,10 +33,10 @@ def request(seed, mixed=False):
     for n in range(80):
         ad = {"id": f"ad{n}", "bid": rng.uniform(0.2, 2), "features": rows[n % 12].ad}
         if mixed:
-            unit, size = [("click", 1), ("conversion", 5), ("impression", 0.2)][n % 3]
+            unit, size = [("click", 1), ("conversion", 5), ("impression", 0.2)][n % (2 + seed % 2)]
             ad |= {"bid": ad["bid"] * size, "bid_per": unit, "group": n % 5}
         candidates.append(ad)
-    terms = {"reserve_price": 0.5, "max_per_group": 1} if mixed else {}
+    terms = {"reserve_price": 0.5 * (1 - seed % 2), "max_per_group": 1} if mixed else {}
     return {"context": rows[0].context, "candidates": candidates, "k": 3, "shadow": True} | terms
 
 
@@ -74,6 +74,15 @@ def test_an_ad_of_a_random_slate_has_its_exact_rate(mixed):
             alone = body | {"candidates": [c for c in body["candidates"] if c["id"] == ad.id]}
             (exact,) = serving.rank(alone | {"reserve_price": 0}).response.ads
             assert (ad.ctr, ad.uncertainty) == pytest.approx((exact.ctr, exact.uncertainty), 1e-3)
+
+
+def test_no_bid_per_impression_is_served_under_its_floor():
+    serving = ranker("greedy")
+    for body in map(request, range(10)):
+        rates = {ad.id: ad.ctr for ad in serving.rank(body | {"k": 80}).response.ads}
+        for ad in body["candidates"]:
+            ad |= {"bid": 0.99 * rates[ad["id"]], "bid_per": "impression"}
+        assert not serving.rank(body | {"reserve_price": 1}).response.ads
 
 
 def test_propensities_are_the_shares_of_slates():

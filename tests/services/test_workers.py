@@ -168,6 +168,18 @@ def test_an_id_has_one_owner_however_it_is_written():
     assert owner(Record("0", 0, b"\xff", 0.0), 5) in range(5)
 
 
+def test_a_start_that_fails_leaves_nothing_with_the_workers():
+    with team_of(2) as team:
+        with pytest.raises(AdbanditError, match="hash_bits"), team.undoing_on_error():
+            checkpoint = Pipeline("default", arm_settings(hash_bits=10)).checkpoint()
+            Pipeline.restore(checkpoint, "default", arm_settings(hash_bits=11), team=team)
+        assert team.each(_count_objects, team) == [0, 0]
+
+
+def _count_objects(team):
+    return len(team._objects)
+
+
 def _fail_on_the_second(team):
     if team.rank == 1:
         raise OSError("no space left")

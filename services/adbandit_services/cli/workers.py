@@ -1,12 +1,15 @@
 """Starting several workers on this machine, and joining those that torchrun has started."""
 
+import atexit
 import logging
 import os
+import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -35,7 +38,11 @@ def under_torchrun(workers: int) -> bool:
 
 @contextmanager
 def joined(
-    settings: "Settings | None", seconds: float, file: Path | None = None, place: Sequence[int] = ()
+    settings: "Settings | None",
+    seconds: float,
+    file: Path | None = None,
+    place: Sequence[int] = (),
+    quiet: bool = False,
 ) -> Iterator["Team"]:
     from adbandit.distributed import GlooLink
     from adbandit.team import Team, TeamLost
@@ -45,7 +52,9 @@ def joined(
         yield team
     except TeamLost as error:
         # A collective that was cut short can hold up the interpreter's exit for ever.
-        print(f"adbandit: {error}", file=sys.stderr, flush=True)
+        if not quiet:
+            print(f"adbandit: {error}", file=sys.stderr, flush=True)
+        atexit._run_exitfuncs()  # these remove the temporary folders
         os._exit(1)
     link.close()
 
@@ -104,8 +113,9 @@ def team_to_train(workers: int) -> Iterator["Team"]:
             from torch.multiprocessing import start_processes
 
             file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "workers")
-            start_processes(_help, (workers, file), workers - 1, join=False, daemon=True)
-            team = stack.enter_context(joined(None, PATIENCE, file, (0, workers)))
+            helpers = start_processes(_help, (workers, file), workers - 1, join=False, daemon=True)
+            with _watching(helpers.sentinels):
+                team = stack.enter_context(joined(None, PATIENCE, file, (0, workers)))
         else:
             team = Team()
         if not team.rank:
@@ -113,11 +123,27 @@ def team_to_train(workers: int) -> Iterator["Team"]:
         yield team
 
 
+@contextmanager
+def _watching(sentinels: Iterable[int]) -> Iterator[None]:
+    """Until they have met, no connection would tell of a helper's death."""
+
+    def died(*_: object) -> None:
+        if wait(list(sentinels), 0.1):
+            raise AdbanditError("a worker has died at its start")
+
+    before = signal.signal(signal.SIGCHLD, died)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGCHLD, before)
+
+
 def _help(number: int, workers: int, file: Path) -> None:
     from adbandit_services import memory
 
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the leader gets Ctrl-C too, and ends this
     memory.keep()
-    with suppress(KeyboardInterrupt), joined(None, PATIENCE, file, (number + 1, workers)) as team:
+    with joined(None, PATIENCE, file, (number + 1, workers), quiet=True) as team:
         import adbandit.learning  # noqa: F401  (while the leader reads the files)
 
         team.follow()

@@ -91,7 +91,8 @@ class Arm:
             except LeaseHeld as error:
                 self._stand_by(error)
                 return False
-            training = Training(self._settings, self._publisher, self._log, self._team)
+            with self._team.undoing_on_error():
+                training = Training(self._settings, self._publisher, self._log, self._team)
             self._training = stack.enter_context(closing(training))
             self._held = stack.pop_all()
         self._standing_by = False

@@ -105,7 +105,7 @@ class DealtLog:
         return Page(
             [record for page in pages for record in page.records],
             frozenset().union(*(page.behind for page in pages)),
-            {name: offset for page in pages for name, offset in page.offsets.items()},
+            offsets | {name: offset for page in pages for name, offset in page.offsets.items()},
             sum(page.lag for page in pages),
             sum(page.expired for page in pages),
             frozenset().union(*(page.down for page in pages)),

@@ -11,6 +11,7 @@ from adbandit.config import Settings
 from adbandit.events import Record
 from adbandit.ranking import Ranker
 from adbandit.stores import Page
+from adbandit.team import TeamLost
 from adbandit.training import Pipeline
 
 logger = logging.getLogger(__name__)
@@ -53,6 +54,9 @@ class Quarantine:
             self._write(large)
         try:
             yield bool(large)
+        except TeamLost:  # it may have been another worker that died of it
+            large = []
+            raise
         finally:
             if large:
                 self._write([])

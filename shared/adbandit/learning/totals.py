@@ -15,6 +15,10 @@ class AdTotals:
         self.whole = True
         """False if the weights have a history that these lack, as those of format 1 do."""
 
+    @property
+    def exposures(self) -> float:
+        return float(self._sums[0].sum())
+
     def add(self, rows: Rows) -> None:
         buckets = rows.id_buckets(self._bits)
         for sums, counts in zip(self._sums, (rows.exposures, rows.clicks), strict=True):

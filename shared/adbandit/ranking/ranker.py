@@ -152,7 +152,9 @@ class Ranker:
         horizon, terms = self._horizons.get(decision.arm), Terms(candidates)
         draft = serving.scorer.draft(request.context, ads, policy.samples, 0, terms.conversions)
         ahead = horizon.ahead(draft.wide.id_keys, not raw.shadow) if horizon else None
-        shortlist = Shortlist(draft, size) if (size := first_size(draft, raw.k)) else None
+        # The floor of a bid per impression takes its exact rate.
+        size = None if reserve and "impression" in terms.units else first_size(draft, raw.k)
+        shortlist = Shortlist(draft, size) if size else None
         clicks = shortlist.scores() if shortlist else draft.clicks()
         auction = Auction(terms, clicks, draft.sales, ahead, reserve, raw.max_per_group)
         if not auction.eligible:

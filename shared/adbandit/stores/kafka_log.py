@@ -62,7 +62,7 @@ class KafkaLog:
             extents = self._cluster.extents(usable)
             readable = {name: extent.readable for name, extent in extents.items()}
             total = sum(map(len, unread(readable, offsets, until)[0].values()))
-            every = dict(list(every.items())[share])
+            every = {n: p for n, p in every.items() if p.id.partition in range(2**31)[share]}
             usable = {name: part for name, part in usable.items() if name in every}
             spans, expired = unread({name: readable[name] for name in usable}, offsets, until)
             if usable and (self._reader is None or self._reader.partitions != usable):

@@ -50,7 +50,7 @@ class EventLog(Protocol):
 
         `until` ends each partition before that offset, and leaves out those it does not name.
         Without it, partitions that are down are passed over.
-        Of several readers, each gets the part of that page in its `share` of the partitions.
+        One of several readers gets its part of that page: `share` picks partitions by number.
         The same arguments on the same log give the same page.
         """
 

@@ -79,7 +79,7 @@ class BayesModel:
 
     @property
     def can_lend(self) -> bool:
-        return self._remembers and self._seen >= _SHARED_FROM
+        return self._remembers and min(self._seen, self._wide.exposures) >= _SHARED_FROM
 
     @property
     def room(self) -> int:

@@ -48,6 +48,11 @@ class Regression:
         self._table, self._priors = Table(arm.hash_bits), Priors(arm)
         self.memory = Memory(arm.replay_rows)
 
+    @property
+    def exposures(self) -> float:
+        """All that it has learnt, as far as it knows."""
+        return self._totals.exposures
+
     def logits(self, rows: Rows) -> Floats:
         design = Design.of(rows, self._bits)
         means = self._table.cells["mean"][design.buckets]
