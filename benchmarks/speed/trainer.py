@@ -1,6 +1,5 @@
 """How fast the trainer process turns a waiting log into a published model, beside Vowpal Wabbit."""
 
-import json
 import math
 import os
 import shutil
@@ -11,6 +10,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from random import Random
 from statistics import mean, median
 from typing import Any, NamedTuple
 
@@ -29,9 +29,19 @@ _FIRST = 30  # requests, which the trainer has learnt before its clock starts
 
 
 class Traffic(NamedTuple):
-    messages: list[Message]
+    events: list[tuple[Message, float]]
+    """Each with its chance: decisions, and a click for every impression."""
     lines: list[str]
-    """The same impressions, already joined, in Vowpal Wabbit's format."""
+    """The impressions of the first copy, already joined, in Vowpal Wabbit's format."""
+
+    def copy(self, number: int) -> list[Message]:
+        """Each copy has clicks of its own, or a model would learn them by heart."""
+        rng = Random(number)
+        return [
+            _renamed(message, str(number))
+            for message, chance in self.events
+            if chance == 1 or rng.random() < chance
+        ]
 
 
 class Run(NamedTuple):
@@ -48,16 +58,16 @@ def measure(folder: Path, kafka: str | None, redis: str | None) -> Iterator[Line
     peers, runs = [], []
     for turn in range(_ROUNDS):  # in turns, as the host's speed varies
         peers.append(_vowpal(folder, traffic.lines))
-        runs.append(run_trainer(environment(folder / f"embedded-{turn}"), traffic.messages, 1))
+        runs.append(run_trainer(environment(folder / f"embedded-{turn}"), traffic, 1))
     peer, rate = median(peers), median(run.rate for run in runs)
     yield Line("Vowpal Wabbit, on joined rows", peer, unit)
     yield Line("trainer, embedded", rate, unit)
     yield Line("that over Vowpal Wabbit's", rate / peer, least=0.3)
-    old = run_trainer(environment(folder / "old") | old_environment(folder), traffic.messages, 1)
+    old = run_trainer(environment(folder / "old") | old_environment(folder), traffic, 1)
     yield Line(f"trainer of {COMMIT}", old.rate, unit)
     loss = mean(run.log_loss for run in runs)
     yield Line(f"log loss over that of {COMMIT}", loss / old.log_loss, most=1.01)
-    longer = run_trainer(environment(folder / "longer"), traffic.messages, 10)
+    longer = run_trainer(environment(folder / "longer"), traffic, 10)
     shutil.rmtree(folder / "longer")
     yield Line("trainer, ten times the impressions in the window", longer.rate, unit)
     yield Line("that over Vowpal Wabbit's", longer.rate / peer, least=0.3)
@@ -68,25 +78,25 @@ def measure(folder: Path, kafka: str | None, redis: str | None) -> Iterator[Line
         env = environment(
             folder / "kafka", log=kafka, registry=redis or "", kafka__topic_prefix=prefix
         )
-        yield Line("trainer, Kafka", run_trainer(env, traffic.messages, 1).rate, unit)
+        yield Line("trainer, Kafka", run_trainer(env, traffic, 1).rate, unit)
 
 
 def make_traffic() -> Traffic:
     """Three impressions a request, all within the last minute."""
     workload, now, traffic = Workload(3), [time.time() - 60], Traffic([], [])
-    ranker = Ranker(settings("random", random_share=0), lambda: now[0], seed=0)
+    ranker, first = Ranker(settings("random", random_share=0), lambda: now[0], seed=0), Random(0)
     for _ in range(_REQUESTS):
         now[0] += 3 / 6400
         request = workload.request(3)
         response, message = ranker.rank(request)
         assert message is not None
-        traffic.messages.append(message)
+        traffic.events.append((message, 1))
         for ad in request["candidates"]:
-            if clicked := workload.clicked(request["context"], ad["features"]):
-                click = {"request_id": response.request_id, "ad_id": ad["id"], "event": "click"}
-                traffic.messages.extend(ranker.feedback(click))
+            rate = workload.rate(request["context"], ad["features"])
+            click = {"request_id": response.request_id, "ad_id": ad["id"], "event": "click"}
+            traffic.events.append((ranker.feedback(click)[0], rate))
             sides = f"|U {_text(request['context'])} |A {ad['id']} {_text(ad['features'])}"
-            traffic.lines.append(f"{1 if clicked else -1} {sides}\n")
+            traffic.lines.append(f"{1 if first.random() < rate else -1} {sides}\n")
     return traffic
 
 
@@ -112,12 +122,13 @@ def _vowpal(folder: Path, lines: list[str]) -> float:
     return len(lines) / (seconds(len(lines)) - seconds(1))
 
 
-def run_trainer(env: dict[str, str], messages: list[Message], copies: int, workers: int = 1) -> Run:
+def run_trainer(env: dict[str, str], traffic: Traffic, copies: int, workers: int = 1) -> Run:
     config = load_settings(environ=env)
+    flags = [f"--workers={workers}"] if workers > 1 else []  # the first release has no such flag
     with (
         closing(open_log(config)) as log,
         closing(open_registry(config)) as registry,
-        running(["adbandit_services", "trainer", f"--workers={workers}"], env) as process,
+        running(["adbandit_services", "trainer", *flags], env) as process,
     ):
 
         def wait_for(impressions: int) -> float:
@@ -126,19 +137,21 @@ def run_trainer(env: dict[str, str], messages: list[Message], copies: int, worke
                 if versions and versions[-1].trained.impressions >= impressions:
                     # Of several workers, the leader's.
                     return float(sum((process.children() or [process])[0].cpu_times()[:2]))
+                if process.poll() is not None:
+                    raise SystemExit(f"the trainer ended with status {process.returncode}")
                 time.sleep(0.1)
             raise SystemExit("the trainer did not finish within ten minutes")
 
-        first = [m for m in messages if json.loads(m.value)["type"] == "decision"][:_FIRST]
+        first = [message for message, chance in traffic.events if chance == 1][:_FIRST]
         log.append([_renamed(message, "first") for message in first])
         began = wait_for(3 * _FIRST)
         family = [process, *process.children(recursive=True)]
         for one in family:
             one.suspend()
         try:
-            for copy in range(copies):
+            for messages in map(traffic.copy, range(copies)):
                 for start in range(0, len(messages), 2000):
-                    log.append([_renamed(one, str(copy)) for one in messages[start : start + 2000]])
+                    log.append(messages[start : start + 2000])
         finally:
             for one in family:
                 one.resume()

@@ -17,10 +17,10 @@ _COPIES, _FILE_ROWS, _WORKERS = 6, 3_000_000, (1, 2, 4, 8)
 
 
 def measure(folder: Path) -> Iterator[Line]:
-    messages, runs = make_traffic().messages, {}
+    traffic, runs = make_traffic(), {}
     for workers in _WORKERS:
         with _on_cores(min(workers, 2)):
-            runs[workers] = run_trainer(environment(folder / "team"), messages, _COPIES, workers)
+            runs[workers] = run_trainer(environment(folder / "team"), traffic, _COPIES, workers)
         shutil.rmtree(folder / "team")
     yield Line("trainer, one worker on one core", runs[1].wall_rate, " impressions/s")
     yield Line(
