@@ -145,3 +145,5 @@ def test_a_loss_looks_like_one_and_seven_arms_have_seven_colours(browser):
     page.set_content(render(test.report()))
     colours = "lines => lines.map(line => getComputedStyle(line).stroke)"
     assert len(set(page.locator("polyline").evaluate_all(colours))) == 7
+    overflows = "boxes => boxes.map(box => box.scrollWidth > box.clientWidth)"
+    assert not any(page.locator(".uneven .scroll").evaluate_all(overflows))
