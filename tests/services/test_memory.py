@@ -5,6 +5,7 @@ import psutil
 import pytest
 
 from adbandit.ranking import Ranker
+from adbandit.team import Team
 from adbandit_services.ranker.models import Models
 from adbandit_services.trainer.arm import Arm
 from tests.support.processes import CANDIDATES
@@ -29,7 +30,7 @@ def test_memory_levels_off_over_a_thousand_publishes(system, frozen):
     ranker = Ranker(settings, seed=0)
     with (
         system.log() as log,
-        closing(Arm("default", settings)) as arm,
+        closing(Arm("default", settings, Team())) as arm,
         closing(Models(settings, ranker)) as models,
     ):
         arm.step()
