@@ -112,3 +112,4 @@ def test_no_call_fails_no_order_is_undone_and_everything_counts_once(seed, tmp_p
             print(f"Round {number}")
             run.play(round)
         run.check(seed)
+        assert not any("Traceback" in process.output for process in run.system.processes)
