@@ -9,11 +9,11 @@ Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 
-_LARGEST_LOGIT = 30.0
+LARGEST_LOGIT = 30.0
 
 
 def sigmoid(logits: Floats, dtype: DTypeLike = np.float64) -> Floats:
     """Never quite 0, so that one can divide by it."""
-    bounded = logits.astype(dtype, copy=False).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+    bounded = logits.astype(dtype, copy=False).clip(-LARGEST_LOGIT, LARGEST_LOGIT)
     rates: Floats = 1 / (1 + np.exp(-bounded))
     return rates

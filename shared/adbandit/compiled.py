@@ -10,7 +10,19 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def compiled(function: F) -> F:
     """Compiled at its first call, and kept on disk for later processes where there is a place."""
+    return _compiled(function, nogil=True)
+
+
+def compiled_short(function: F) -> F:
+    """For a step of a request. It may add in any order, and so several terms at once.
+
+    It keeps the interpreter's lock: getting that back from a busy thread takes far longer.
+    """
+    return _compiled(function, fastmath={"reassoc", "contract"})
+
+
+def _compiled(function: F, **options: Any) -> F:
     try:
-        return cast(F, njit(cache=True, nogil=True, error_model="numpy")(function))
+        return cast(F, njit(cache=True, error_model="numpy", **options)(function))
     except RuntimeError:  # neither the package's folder nor the user's cache can be written
-        return cast(F, njit(nogil=True, error_model="numpy")(function))
+        return cast(F, njit(error_model="numpy", **options)(function))

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from adbandit.arrays import sigmoid
+from adbandit.errors import FormatError
 from adbandit.features import Encoder, Example, outcomes_of
 from adbandit.features.tokens import TOKEN
 from adbandit.learning import Learner
@@ -95,8 +96,22 @@ def test_skipping_the_units_that_are_off_changes_no_other():
         wanted = np.maximum(wanted @ weights + bias, 0)
         assert 0.1 < wanted.any(axis=0).mean() < 0.8
     scorer = DeepScorer(replace(deep, biases=biases), 10, 1.0, rng)
-    found = scorer.bottom(scorer.context_part(np.zeros(0, TOKEN)), ads)
-    assert found == pytest.approx(wanted, abs=1e-4)
+    logits, context = wanted @ deep.weights[-1][:, 0] + biases[-1], np.zeros(0, TOKEN)
+    assert logits.std() > 0.01
+    for count in (1, 7, 100):
+        found = scorer.given(context, ads[:count]).exact(False).logit
+        assert found == pytest.approx(logits[:count], abs=1e-5)
+    # So near to one ad, hardly a unit changes its state.
+    network = scorer.given(context, ads[0] + ads / 100)
+    exact, tangent = network.exact(False).logit, scorer.tangent(*network[1:])
+    assert np.abs(tangent - exact).mean() < 0.05 * exact.std()
+
+
+def test_layers_that_do_not_fit_are_refused():
+    _, snapshot, arm = fitted("hybrid")
+    first, *rest = snapshot.deep.weights
+    with pytest.raises(FormatError, match="layers differ"):
+        Scorer(replace(snapshot, deep=replace(snapshot.deep, weights=[first[:, :-1], *rest])), arm)
 
 
 def test_an_ads_heads_do_not_depend_on_its_rivals():

@@ -5,7 +5,7 @@ import threading
 import time
 from contextlib import ExitStack, closing, suppress
 
-from adbandit.config import Settings
+from adbandit.config import Settings, make_settings
 from adbandit.errors import Unavailable
 from adbandit.evaluation.experiment import build_report, control_of, read_figures
 from adbandit.ranking import Ranker
@@ -20,10 +20,16 @@ logger = logging.getLogger(__name__)
 POLL_SECONDS = 0.25
 
 
+def rehearse() -> None:
+    """Have the ranker's loops compiled now, so that no request waits for that."""
+    Ranker(make_settings({})).rank({"k": 2, "candidates": [{"id": name} for name in "abc"]})
+
+
 class Service:
     def __init__(self, settings: Settings) -> None:
         control_of(settings)  # a wrong name stops the start, not the first report
         self.settings = settings
+        rehearse()
         self.ranker = Ranker(settings)
         self._forwarder: Forwarder | None = None
         with ExitStack() as stack:

@@ -36,7 +36,7 @@ class Terms:
         self.plain = terms[0] in _USUAL and terms.count(terms[0]) == len(terms)
         columns: Iterable[Sequence[Any]] = ((),) * 3 if self.plain else zip(*terms, strict=True)
         self.units, self.boosts, self.groups = columns
-        self.bids: Floats = np.array([one.bid for one in candidates])
+        self.bids: Floats = np.fromiter([one.bid for one in candidates], float, len(terms))
         self.conversions = "conversion" in self.units
 
 
@@ -101,7 +101,7 @@ class Auction:
 
         If `strict`, no more than could be in it.
         """
-        order = np.argsort(-worths)
+        order = (-worths).argsort()
         if not self._plain and (self.limit or not strict):
             most = (self._most or k) if strict else max(count // 2, k)
             order = order[earlier_of_group(np.array(self._groups).take(order)) < most]
@@ -157,7 +157,7 @@ def second_prices(slate: Ints, bids: Floats, ctr: Floats, reserve: float) -> lis
     values = bids * ctr
     placed = values[slate].tolist()
     values[slate] = 0.0
-    rival = float(values.max())
+    rival = values.item(values.argmax())
     prices = []
     for ad, value in zip(reversed(slate.tolist()), reversed(placed), strict=True):
         prices.append(min(max(rival / ctr.item(ad), reserve), bids.item(ad)))

@@ -1,8 +1,11 @@
 """A bound on what `ucb` spends on an ad between two model versions."""
 
+import math
+
 import numpy as np
 
 from adbandit.arrays import Floats, Ints
+from adbandit.compiled import compiled_short
 from adbandit.ranking.scores import Scores
 
 _COUNTERS = 1 << 16
@@ -24,12 +27,19 @@ class Budget:
 
     def shares(self, scores: Scores) -> Floats:
         """How much of its bonus each ad keeps."""
-        gain = self._information.take(scores.id_keys & (_COUNTERS - 1)) * scores.own_variance
-        shares: Floats = 1 / np.sqrt(gain + 1) - gain / (gain + _ENOUGH)
-        return shares
+        return _shares(self._information, scores.id_keys, scores.own_variance)
 
     def spend(self, scores: Scores, shown: Ints) -> None:
         for ad in shown.tolist():
             ctr = scores.ctr.item(ad)
             counter = scores.id_keys.item(ad) % _COUNTERS
             self._information[counter] += max(ctr * (1 - ctr), _LEAST_INFORMATION)
+
+
+@compiled_short
+def _shares(information: Floats, id_keys: Ints, variances: Floats) -> Floats:
+    shares = np.empty(len(id_keys), np.float32)
+    for i in range(len(shares)):
+        gain = information[id_keys[i] % _COUNTERS] * variances[i]
+        shares[i] = 1 / math.sqrt(gain + 1) - gain / (gain + _ENOUGH)
+    return shares

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adbandit.arrays import Floats, Ints, sigmoid
+from adbandit.arrays import Floats, Ints
 from adbandit.ranking.deep import DeepPart, Network
-from adbandit.ranking.scores import Heads, Scores, mean_rate
+from adbandit.ranking.scores import Heads, Scores, mean_rate, rates_of
 
 
 class WidePart(NamedTuple):
@@ -43,5 +43,5 @@ class Draft:
             deviations = np.sqrt(deviations)[:, None]
         # A network trained under dropout is calibrated as the mean of its heads; the Bayesian
         # models are calibrated at their mode.
-        rate = sigmoid(logit) if bayesian else mean_rate(logit, variance)
+        rate = rates_of(logit) if bayesian else mean_rate(logit, variance)
         return Scores(rate, logit, variance, own, id_keys, deviations)

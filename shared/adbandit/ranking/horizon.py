@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from adbandit.arrays import Floats, Ints
+from adbandit.arrays import Array, Floats, Ints
+from adbandit.compiled import compiled_short
 
 _PLACES = 1 << 17  # an ad whose place another takes begins anew
 _SHORTEST_LIFE = 5000.0  # requests; a ranker that has just started knows of no longer one
@@ -24,18 +25,15 @@ class Horizon:
 
     def ahead(self, id_keys: Ints, note: bool) -> Floats:
         """With `note`, these ads count as offered once more."""
-        found = self._ads.take(id_keys & (_PLACES - 1))
-        rates: Floats = found.real / (self._requests + 1e-9 - found.imag)
-        if not rates.all():
-            rates[rates == 0] = self._usual
         # Where ads end at random, the time that they have left is on average their age. Where
         # they always meet the same rivals, what is learnt decides more of their auctions.
-        rates *= max(self._age, _SHORTEST_LIFE) * self._scale * max(_SAME_RIVALS * self._usual, 1)
+        life = max(self._age, _SHORTEST_LIFE) * self._scale * max(_SAME_RIVALS * self._usual, 1)
+        auctions = _offers_in(life, self._ads, id_keys, self._requests, self._usual)
         if note:
             self._waiting.append(id_keys)
             if len(self._waiting) >= min(self._requests / _AT_ONCE, _AT_ONCE):
                 self._count()
-        return rates
+        return auctions
 
     def shown(self, count: int) -> None:
         self._shown += count
@@ -61,3 +59,13 @@ class Horizon:
         self._ads[places] = found = np.where(unknown, guess, self._ads[places]) + offers
         age = self._requests - float(found.imag @ offers / offers.sum())
         self._age += _PACE * new * (age - self._age)
+
+
+@compiled_short
+def _offers_in(life: float, ads: Array, id_keys: Ints, now: int, usual: float) -> Floats:
+    """An ad that has not been counted yet is offered at the `usual` rate."""
+    offers = np.empty(len(id_keys))
+    for i in range(len(offers)):
+        found = ads[id_keys[i] & (_PLACES - 1)]
+        offers[i] = life * (found.real / (now - found.imag) if found.real else usual)
+    return offers

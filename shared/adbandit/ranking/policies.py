@@ -7,10 +7,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from adbandit.arrays import Floats, Ints, sigmoid
+from adbandit.compiled import compiled_short
 from adbandit.config import ArmSettings
 from adbandit.ranking.budget import Budget
 from adbandit.ranking.groups import GroupLimit
-from adbandit.ranking.scores import Heads, Scores
+from adbandit.ranking.scores import Heads, Scores, rates_of
 
 _SIDES: tuple[Literal["right"], Literal["left"]] = ("right", "left")
 _ORDERING_SHARE = 0.15  # of a bonus; a higher slot does teach a little faster
@@ -117,7 +118,7 @@ class Ucb(Policy):
         return self._bounds(scores, self.upper_bound(scores.deviations))[None]
 
     def _bounds(self, scores: Scores, bonuses: Floats) -> Floats:
-        return sigmoid(scores.logit + bonuses * self._budget.shares(scores))
+        return rates_of(scores.logit + bonuses * self._budget.shares(scores))
 
     def shown(self, scores: Scores, ads: Ints) -> None:
         self._budget.spend(scores, ads)
@@ -172,12 +173,20 @@ def _lowest_first(bounds: Floats, rates: Floats, weights: Floats, k: int) -> Flo
 
     An ad that is being tried then displaces the last of the slate, and not the first.
     """
-    worths = bounds * weights
-    best_loser = np.sort(worths).item(-k - 1) if k < len(worths) else 0.0
-    scores = rates + _ORDERING_SHARE * (bounds - rates)
-    if best_loser:  # it takes just more than that to stay in the slate
-        scores = np.maximum(scores, (0.999 * best_loser + 0.001 * worths) / (weights + 1e-200))
-    return np.asarray(np.minimum(scores, bounds))
+    (worths := bounds * weights).sort()
+    return _ordering(bounds, rates, weights, worths.item(-k - 1) if k < len(worths) else 0.0)
+
+
+@compiled_short
+def _ordering(bounds: Floats, rates: Floats, weights: Floats, best_loser: float) -> Floats:
+    scores = np.empty(len(bounds))
+    for i, bound in enumerate(bounds):
+        score = rates[i] + _ORDERING_SHARE * (bound - rates[i])
+        if best_loser:  # it takes just more than that to stay in the slate
+            least = 0.999 * best_loser + 0.001 * bound * weights[i]
+            score = max(score, least / (weights[i] + 1e-200))
+        scores[i] = min(score, bound)
+    return scores
 
 
 def _chances(values: Floats, ads: Ints, positions: Ints) -> Floats:

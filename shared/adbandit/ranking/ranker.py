@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import asdict
 
 from adbandit import events
 from adbandit.arrays import Floats
@@ -122,7 +123,7 @@ class Ranker:
         )
         if request.ids:
             self._decide(request, serving, decision)
-        response = RankResponse.model_validate(decision, from_attributes=True)
+        response = _response(decision)
         if raw.explain:
             explainer = Explainer(serving.scorer, request.context)
             for ad, served in zip(response.ads, decision.ads, strict=True):
@@ -194,6 +195,13 @@ class Ranker:
         if slate.randomized or self._rng.random() < settings.candidate_sample:
             _log_candidates(decision, candidates, auction, ahead)
             decision.max_per_group = raw.max_per_group and min(raw.max_per_group, len(candidates))
+
+
+def _response(decision: DecisionEvent) -> RankResponse:
+    """From dicts, which pydantic reads in a third of the time of attributes."""
+    fields = asdict(decision) | {"ads": list(map(asdict, decision.ads))}
+    response: RankResponse = RankResponse.__pydantic_validator__.validate_python(fields)
+    return response
 
 
 def _log_candidates(

@@ -63,7 +63,11 @@ class Scorer:
             self.deep = DeepScorer(deep, arm.heads, arm.strength, rng) if deep else None
             if snapshot.conversion:
                 self.models.append(self._linear(snapshot.conversion, arm.as_regression, rng))
-            self.draft({}, Ads([""], [None], lambda _: [{}]), True, conversions=True).clicks()
+            # This also compiles what these weights need, so that no request has to.
+            draft = self.draft({}, Ads([""], [None], lambda _: [{}]), True, conversions=True)
+            draft.clicks()
+            if network := draft.network:
+                network.scorer.tangent(network.context, network.embedded)
         except (ValueError, IndexError) as error:
             raise FormatError(f"the model's parts do not fit together: {error}") from None
 
@@ -115,13 +119,12 @@ class Scorer:
     def _score_chunk(
         self, context: Array, singles: Array, ads: AdParts, heads: Heads
     ) -> list[WidePart]:
-        found, crosses = [], None
+        found = []
         for i, ((wide, noise, _), own) in enumerate(zip(self.models, singles.T, strict=False)):
             logit, variance = own.real.copy(), own.imag.copy()
             cross_variance: Floats | float = 0.0
             if wide.bayesian:
-                crosses = crosses or wide.lay_out(context, ads)
-                mean, cross_variance = wide.crosses(crosses)
+                mean, cross_variance = wide.crosses(context, ads)
                 logit += mean
                 variance += cross_variance
             deviations = _NO_HEADS[: len(logit)]
@@ -129,7 +132,8 @@ class Scorer:
                 spread = noise.variances(ads.noise_variances[:, i], cross_variance)
                 many = heads is True
                 deviations = noise.deviations(ads.noise_rows[:, i], spread) if many else spread
-            found.append(WidePart(logit, variance, ads.singles[:, i].imag, ads.id_keys, deviations))
+            of_ad = ads.singles[:, i].imag.copy()
+            found.append(WidePart(logit, variance, of_ad, ads.id_keys, deviations))
         return found
 
     def _pair_terms(self, context: bytes, ads: Ads, group: range, models: list[_Linear]) -> Array:

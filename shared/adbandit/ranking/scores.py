@@ -1,17 +1,16 @@
 """What the model says of each candidate."""
 
 import math
-from operator import mul
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from adbandit.arrays import Floats, Ints, sigmoid
+from adbandit.arrays import LARGEST_LOGIT, Floats, Ints, sigmoid
+from adbandit.compiled import compiled_short
 
 _CONTESTED = 0.04  # the c of equation 19
 _HERMITE = np.polynomial.hermite_e.hermegauss(7)  # quadrature for a standard normal
-_NODES: list[float] = _HERMITE[0].tolist()
-_WEIGHTS: list[float] = (_HERMITE[1] / _HERMITE[1].sum()).tolist()
+_NODES, _WEIGHTS = _HERMITE[0], _HERMITE[1] / _HERMITE[1].sum()
 
 Heads: TypeAlias = bool | Literal["spread"]
 """With "spread", `Scores.deviations` has one column: the standard deviation of the heads."""
@@ -39,17 +38,44 @@ class Scores(NamedTuple):
 
     def reach(self, trials: Floats) -> Floats:
         """The posterior deviations that so many future trials of each ad can repay (19)."""
-        gain = (trials * self.ctr * (1 - self.ctr)).astype(np.float32) * self.own_variance
-        return np.sqrt(np.log1p(gain * gain * _CONTESTED**2) * 0.5)
+        return _reach(trials, self.ctr, self.own_variance)
 
     def uncertainty(self, row: int) -> float:
-        """The posterior standard deviation of the click rate. NumPy is slower on so few numbers."""
-        logit, deviation = self.logit.item(row), math.sqrt(self.variance.item(row))
-        if not deviation:
-            return 0.0
-        rates = [0.5 + 0.5 * math.tanh((logit + deviation * node) / 2) for node in _NODES]
-        mean = sum(map(mul, rates, _WEIGHTS))
-        return math.sqrt(sum(map(mul, [(rate - mean) ** 2 for rate in rates], _WEIGHTS)))
+        """The posterior standard deviation of the click rate."""
+        return _deviation(self.logit.item(row), self.variance.item(row))
+
+
+@compiled_short
+def rate_of(logit: float) -> float:
+    """As `sigmoid`, for compiled callers."""
+    return 1 / (1 + math.exp(-min(max(logit, -LARGEST_LOGIT), LARGEST_LOGIT)))
+
+
+@compiled_short
+def rates_of(logits: Floats) -> Floats:
+    """As `sigmoid`, in a tenth of its time on a request's few numbers."""
+    rates = np.empty(len(logits))
+    for i in range(len(rates)):
+        rates[i] = rate_of(np.float64(logits[i]))
+    return rates
+
+
+@compiled_short
+def _reach(trials: Floats, ctr: Floats, variance: Floats) -> Floats:
+    reach = np.empty(len(ctr), np.float32)
+    for i in range(len(reach)):
+        gain = trials[i] * ctr[i] * (1 - ctr[i]) * variance[i]
+        reach[i] = math.sqrt(math.log1p((gain * _CONTESTED) ** 2) / 2)
+    return reach
+
+
+@compiled_short
+def _deviation(logit: float, variance: float) -> float:
+    centre, mean, square = rate_of(logit), 0.0, 0.0
+    for i in range(len(_NODES)):
+        gap = rate_of(logit + math.sqrt(variance) * _NODES[i]) - centre
+        mean, square = mean + _WEIGHTS[i] * gap, square + _WEIGHTS[i] * gap * gap
+    return math.sqrt(max(square - mean * mean, 0.0))
 
 
 def mean_rate(logit: Floats, variance: Floats) -> Floats:

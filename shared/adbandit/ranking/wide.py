@@ -1,10 +1,9 @@
 """The wide part of a snapshot, laid out for quick look-ups."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from adbandit.arrays import Array, Floats, Ints
+from adbandit.compiled import compiled_short
 from adbandit.features import Tokens
 from adbandit.features.tokens import (
     MOST_CROSSED_AD,
@@ -15,21 +14,6 @@ from adbandit.features.tokens import (
 from adbandit.ranking.ad_cache import AdParts
 from adbandit.snapshot import WideWeights
 
-_ONES = np.ones(MOST_CROSSED_CONTEXT, np.float32)
-
-
-class Crosses(NamedTuple):
-    """Those of one context with some ads. Models with the same tokens share them."""
-
-    context: Array
-    buckets: Ints
-    """(context tokens, distinct ad tokens): NumPy is quick only along a long last axis."""
-    fields: Ints
-    places: Ints
-    """(ads, tokens): each one's place among the distinct ones."""
-    values: Floats
-    squares: Floats
-
 
 class WideScorer:
     """Results are complex, mean + variance x 1j, so that one gather fetches both."""
@@ -37,14 +21,12 @@ class WideScorer:
     def __init__(self, weights: WideWeights) -> None:
         self.bayesian = weights.bayesian
         self._bits = weights.bits
-        self._scales, self._by_context = weights.scales, weights.scales.T.copy()
+        self._scales = np.array(weights.scales, np.float32, order="C")
         self._table = np.full((1 + self.bayesian) << self._bits, 1j * self.bayesian, np.complex64)
         self._table[weights.buckets] = weights.means + 1j * weights.variances
 
     def context_singles(self, items: Array) -> complex:
-        size = self._scales[0].take(items["field"]) * items["value"]
-        found = self._table.take(items["key"] & ((1 << self._bits) - 1))
-        return complex(size @ found.real, (size * size) @ found.imag)
+        return _sum_singles(self._table, (1 << self._bits) - 1, self._scales[0], items)
 
     def context_terms(self, items: Array) -> Array:
         return self._singles(items, self._scales[0])
@@ -58,7 +40,7 @@ class WideScorer:
     def cross_terms(self, context: Array, ad: Array) -> Floats:
         """(context tokens, ad tokens): the means."""
         buckets = single_buckets(context, self._bits)[:, None] ^ cross_halves(ad, self._bits)
-        sizes = self._by_context[context["field"][:, None], ad["field"]]
+        sizes = self._scales[ad["field"], context["field"][:, None]]
         means: Floats = self._table[buckets].real * sizes * np.outer(context["value"], ad["value"])
         return means
 
@@ -72,27 +54,16 @@ class WideScorer:
         values[used] = items["value"]
         return tokens, values, widths
 
-    def lay_out(self, context: Array, ads: AdParts) -> Crosses:
-        items = context.compress(context["crossed"])
-        if len(items) > MOST_CROSSED_CONTEXT:
-            items = items[np.argsort(items["field"], kind="stable")[:MOST_CROSSED_CONTEXT]]
-        width = max(ads.widths.tolist())
-        # Ads share most of their tokens, so each is crossed once.
-        tokens, places = _distinct(ads.tokens[:, :width])
-        buckets = single_buckets(items, self._bits)[:, None] ^ (tokens >> 16)
-        values = ads.values[:, :width]
-        return Crosses(items, buckets, tokens & 0xFFFF, places, values, values * values)
-
-    def crosses(self, crosses: Crosses) -> tuple[Floats, Floats]:
+    def crosses(self, context: Array, ads: AdParts) -> tuple[Floats, Floats]:
         """The mean and variance of each ad's crosses with the context's tokens."""
-        items, buckets, fields, places, values, squares = crosses
-        found, ones = self._table.take(buckets), _ONES[: len(items)]
-        by_field = self._by_context.take(items["field"], axis=0) * items["value"][:, None]
-        size = by_field.take(fields, axis=1)
-        means = (ones @ (size * found.real)).take(places)
-        size *= size
-        size *= found.imag
-        return np.vecdot(means, values), np.vecdot((ones @ size).take(places), squares)
+        if len(context) > MOST_CROSSED_CONTEXT:
+            context = context.compress(context["crossed"])
+            if len(context) > MOST_CROSSED_CONTEXT:
+                context = context.take(context["field"].argsort(kind="stable"))
+            context = context[:MOST_CROSSED_CONTEXT]
+            context.flags.writeable = False  # as it came, or the loop would be compiled again
+        weights = self._table, (1 << self._bits) - 1, self._scales
+        return _sum_crosses(*weights, context, ads.tokens, ads.values, ads.widths)
 
     def _singles(self, items: Array, scales: Floats) -> Array:
         size = scales.take(items["field"]) * items["value"]
@@ -102,13 +73,43 @@ class WideScorer:
         return found
 
 
-def _distinct(tokens: Ints) -> tuple[Ints, Ints]:
-    """As `np.unique` with its inverse, and several times quicker, for fewer than 2^16 tokens."""
-    packed = (tokens << 16).ravel()
-    packed |= np.arange(len(packed))
-    packed.sort()
-    ordered, first = packed >> 16, np.ones(len(packed), bool)
-    np.not_equal(ordered[1:], ordered[:-1], out=first[1:])
-    places = np.empty(len(packed), np.intp)
-    places[packed & 0xFFFF] = first.cumsum() - 1
-    return ordered.compress(first), places.reshape(tokens.shape)
+@compiled_short
+def _sum_singles(table: Array, mask: int, scales: Floats, items: Array) -> complex:
+    mean = variance = 0.0
+    for item in items:
+        if item["field"] >= len(scales):  # compiled code checks no index by itself
+            raise IndexError("a feature's field has no prior")
+        found, size = table[item["key"] & mask], scales[item["field"]] * item["value"]
+        mean, variance = mean + size * found.real, variance + size * size * found.imag
+    return complex(mean, variance)
+
+
+@compiled_short
+def _sum_crosses(
+    table: Array,
+    mask: int,
+    scales: Floats,
+    context: Array,
+    tokens: Ints,
+    values: Floats,
+    widths: Ints,
+) -> tuple[Floats, Floats]:
+    buckets, count = np.empty(len(context), np.uint32), 0
+    sizes = np.empty((len(scales), len(context)), np.float32)
+    for item in context:
+        if item["crossed"]:
+            buckets[count] = item["key"] & mask
+            for field in range(len(scales)):
+                sizes[field, count] = scales[field, item["field"]] * item["value"]
+            count += 1
+    means, variances = np.zeros(len(widths), np.float32), np.zeros(len(widths), np.float32)
+    for ad in range(len(widths)):
+        for place in range(widths[ad]):
+            half, own = np.uint32(tokens[ad, place] >> 16), np.uint16(tokens[ad, place])
+            mean = variance = np.float32(0)
+            for i in range(count):  # no branches, so that the cache misses overlap
+                found, size = table[np.uint32(buckets[i] ^ half)], sizes[own, i]
+                mean, variance = mean + size * found.real, variance + size * size * found.imag
+            means[ad] += mean * values[ad, place]
+            variances[ad] += variance * values[ad, place] * values[ad, place]
+    return means, variances
