@@ -49,8 +49,8 @@ class Run(NamedTuple):
     """Impressions a CPU second, until the version that has learnt them all."""
     megabytes: float
     log_loss: float
-    wall_rate: float
-    """The same, by the clock on the wall."""
+    wall_rates: list[float]
+    """The same by the clock on the wall, for each backlog."""
 
 
 def measure(folder: Path, kafka: str | None, redis: str | None) -> Iterator[Line]:
@@ -122,7 +122,10 @@ def _vowpal(folder: Path, lines: list[str]) -> float:
     return len(lines) / (seconds(len(lines)) - seconds(1))
 
 
-def run_trainer(env: dict[str, str], traffic: Traffic, copies: int, workers: int = 1) -> Run:
+def run_trainer(
+    env: dict[str, str], traffic: Traffic, copies: int, workers: int = 1, backlogs: int = 1
+) -> Run:
+    """Each backlog has so many `copies`. All figures but the last are of the first."""
     config = load_settings(environ=env)
     flags = [f"--workers={workers}"] if workers > 1 else []  # the first release has no such flag
     with (
@@ -142,25 +145,29 @@ def run_trainer(env: dict[str, str], traffic: Traffic, copies: int, workers: int
                 time.sleep(0.1)
             raise SystemExit("the trainer did not finish within ten minutes")
 
+        def catch_up(number: int) -> tuple[float, float]:
+            """The CPU time so far, and the seconds that this backlog took."""
+            family = [process, *process.children(recursive=True)]
+            for one in family:
+                one.suspend()
+            try:
+                for messages in map(traffic.copy, range(number * copies, (number + 1) * copies)):
+                    for start in range(0, len(messages), 2000):
+                        log.append(messages[start : start + 2000])
+            finally:
+                for one in family:
+                    one.resume()
+            resumed = time.monotonic()
+            return wait_for(3 * _FIRST + (number + 1) * count), time.monotonic() - resumed
+
         first = [message for message, chance in traffic.events if chance == 1][:_FIRST]
         log.append([_renamed(message, "first") for message in first])
-        began = wait_for(3 * _FIRST)
-        family = [process, *process.children(recursive=True)]
-        for one in family:
-            one.suspend()
-        try:
-            for messages in map(traffic.copy, range(copies)):
-                for start in range(0, len(messages), 2000):
-                    log.append(messages[start : start + 2000])
-        finally:
-            for one in family:
-                one.resume()
-        count, resumed = 3 * _REQUESTS * copies, time.monotonic()
-        seconds = wait_for(3 * _FIRST + count) - began
-        wall, peak = time.monotonic() - resumed, peak_megabytes(process.pid)
+        began, count = wait_for(3 * _FIRST), 3 * _REQUESTS * copies
+        (ended, wall), peak = catch_up(0), peak_megabytes(process.pid)
         newest = registry.catalog("default").versions[-1].version
         loss = _log_loss(Snapshot.from_bytes(registry.snapshot("default", newest)))
-        return Run(count / seconds, peak, loss, count / wall)
+        walls = [wall, *(catch_up(number)[1] for number in range(1, backlogs))]
+        return Run(count / (ended - began), peak, loss, [count / wall for wall in walls])
 
 
 def _log_loss(snapshot: Snapshot) -> float:

@@ -3,9 +3,11 @@
 import os
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import mean, median
 
 from benchmarks import criteo
 from benchmarks.speed.files import default_settings, run_train
@@ -13,34 +15,43 @@ from benchmarks.speed.servers import environment
 from benchmarks.speed.trainer import make_traffic, run_trainer
 from benchmarks.table import Line
 
-_COPIES, _FILE_ROWS, _WORKERS = 6, 3_000_000, (1, 2, 4, 8)
+_COPIES, _FILE_ROWS = 6, 3_000_000
+_TURNS = (1, 2) * 3 + (4, 8)  # workers; in turns, as the host's speed varies
 
 
 def measure(folder: Path) -> Iterator[Line]:
-    traffic, runs = make_traffic(), {}
-    for workers in _WORKERS:
-        with _on_cores(min(workers, 2)):
-            runs[workers] = run_trainer(environment(folder / "team"), traffic, _COPIES, workers)
-        shutil.rmtree(folder / "team")
-    yield Line("trainer, one worker on one core", runs[1].wall_rate, " impressions/s")
-    yield Line(
-        "two workers on two cores, over that", runs[2].wall_rate / runs[1].wall_rate, least=1.7
-    )
-    for workers, run in list(runs.items())[1:]:
-        yield Line(f"impressions a CPU second of the leader of {workers}", run.rate)
-        yield Line("log loss over one worker's", run.log_loss / runs[1].log_loss, most=1.003)
-
+    yield from _of_the_trainer(folder / "team")
     criteo.write(path := folder / "criteo.txt", _FILE_ROWS)
-    seconds, losses = {}, {}
-    for workers in _WORKERS:
+    seconds, losses = defaultdict(list), {}
+    for workers in _TURNS:
         with _on_cores(min(workers, 2)):
             began, args = time.monotonic(), [path, "--format=criteo", f"--workers={workers}"]
             losses[workers] = run_train(args, default_settings(folder)).log_loss
-            seconds[workers] = time.monotonic() - began
-    yield Line("train, one worker on one core", _FILE_ROWS / seconds[1], " rows/s")
-    yield Line("two workers on two cores, over that", seconds[1] / seconds[2], least=1.7)
-    for workers in _WORKERS[1:]:
+            seconds[workers].append(time.monotonic() - began)
+    one, two = median(seconds[1]), median(seconds[2])
+    yield Line("train, one worker on one core", _FILE_ROWS / one, " rows/s")
+    yield Line("two workers on two cores, over that", one / two, least=1.7)
+    for workers in (2, 4, 8):
         yield Line(f"log loss of {workers} over one's", losses[workers] / losses[1], most=1.003)
+
+
+def _of_the_trainer(folder: Path) -> Iterator[Line]:
+    traffic, runs = make_traffic(), defaultdict(list)
+    for workers in _TURNS:
+        with _on_cores(min(workers, 2)):
+            backlogs = 2 if workers <= 2 else 1
+            run = run_trainer(environment(folder), traffic, _COPIES, workers, backlogs)
+        runs[workers].append(run)
+        shutil.rmtree(folder)
+    for number, name in enumerate(("from nothing", "a second backlog")):
+        one, two = (median(run.wall_rates[number] for run in runs[n]) for n in (1, 2))
+        yield Line(f"trainer, {name}: one worker on one core", one, " impressions/s")
+        yield Line("two workers on two cores, over that", two / one, least=1.7)
+    losses = {workers: mean(run.log_loss for run in own) for workers, own in runs.items()}
+    for workers in (2, 4, 8):
+        rate = median(run.rate for run in runs[workers])
+        yield Line(f"impressions a CPU second of the leader of {workers}", rate)
+        yield Line("log loss over one worker's", losses[workers] / losses[1], most=1.003)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _LIBC = ctypes.CDLL(None)
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 def keep() -> None:
@@ -14,6 +14,7 @@ def keep() -> None:
     if hasattr(_LIBC, "malloc_trim"):
         _LIBC.mallopt(_M_MMAP_MAX, 0)
         _LIBC.mallopt(_M_TRIM_THRESHOLD, 2**30)
+        _LIBC.mallopt(_M_ARENA_MAX, 1)  # a thread's own arena would not keep its pages
 
 
 def give_back() -> None:

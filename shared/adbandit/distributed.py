@@ -2,19 +2,21 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from itertools import accumulate, pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 import torch.distributed as dist
 
+from adbandit.arrays import Array
 from adbandit.team import TeamLost
 
 _ROUND = "adbandit/round"
+_SIZE_BYTES, _HEAD_BYTES = 8, 16384
 _LONGEST_START = 300.0  # seconds that the leader waits for the others to start
 
 
@@ -40,15 +42,24 @@ class GlooLink:
                 "gloo", store=store, rank=self.rank, world_size=self.size, timeout=timeout
             )
 
-    def exchange(self, parts: Sequence[bytes]) -> list[memoryview]:
-        sent, counts = list(map(len, parts)), torch.empty(self.size, dtype=torch.int64)
+    def exchange(self, parts: Mapping[int, bytes], sources: Sequence[int]) -> list[memoryview]:
+        """From worker to worker, as a collective takes several times as long for a short call."""
+        heads = [np.empty(_HEAD_BYTES, np.uint8) for _ in sources]
         with _in_touch():
-            dist.all_to_all_single(counts, torch.tensor(sent))
-            sizes = counts.tolist()
-            given, taken = bytearray().join(parts), np.empty(sum(sizes), np.uint8)
-            source = torch.from_numpy(np.frombuffer(given, np.uint8))
-            dist.all_to_all_single(torch.from_numpy(taken), source, sizes, sent)
-        return [taken.data[start:stop] for start, stop in pairwise([0, *accumulate(sizes)])]
+            arrivals = list(map(_receive, heads, sources))
+            pending = [work for rank, part in parts.items() for work in _send(part, rank)]
+            found = []
+            for arrival, head, rank in zip(arrivals, heads, sources, strict=True):
+                arrival.wait()
+                size = _SIZE_BYTES + int.from_bytes(head[:_SIZE_BYTES].tobytes(), "little")
+                whole = head[:size]
+                if size > _HEAD_BYTES:
+                    (whole := np.empty(size, np.uint8))[:_HEAD_BYTES] = head
+                    pending.append(_receive(whole[_HEAD_BYTES:], rank))
+                found.append(whole[_SIZE_BYTES:].data)
+            for work in pending:
+                work.wait()
+        return found
 
     def close(self) -> None:
         dist.destroy_process_group()
@@ -72,6 +83,18 @@ class GlooLink:
                 store.set(f"{_ROUND}/answers/{rank}/{store.add(f'{_ROUND}/asks/{rank}', 0)}", name)
             time.sleep(0.02)
         return name
+
+
+def _send(part: bytes, rank: int) -> list[Any]:
+    """A receiver must know how much will come, so a head of one size goes first."""
+    padding = bytes(max(_HEAD_BYTES - _SIZE_BYTES - len(part), 0))
+    whole = bytearray().join([len(part).to_bytes(_SIZE_BYTES, "little"), part, padding])
+    pieces = np.split(np.frombuffer(whole, np.uint8), [_HEAD_BYTES])
+    return [dist.isend(torch.from_numpy(piece), rank) for piece in pieces if len(piece)]
+
+
+def _receive(place: Array, rank: int) -> Any:
+    return dist.irecv(torch.from_numpy(place), rank)
 
 
 @contextmanager

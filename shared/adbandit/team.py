@@ -3,12 +3,10 @@
 A team of one makes plain calls, so a single trainer runs the same code, and needs no network.
 """
 
-import math
 import pickle
 import threading
-import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import count
@@ -19,8 +17,8 @@ from adbandit.errors import AdbanditError, Unavailable
 
 T = TypeVar("T")
 R = TypeVar("R")
-_LULL = 0.006  # seconds without a call
-LEADERS_SHARE = 0.7  # of a follower's requests, as the leader has other work too
+Message = bytes | memoryview
+_STEP = 32  # items of a job between two looks at whether a call has come
 
 
 class TeamLost(BaseException):
@@ -31,8 +29,11 @@ class Link(Protocol):
     rank: int
     size: int
 
-    def exchange(self, parts: Sequence[bytes]) -> Sequence[bytes | memoryview]:
-        """Sends part i to worker i, and returns what each has sent. Raises `TeamLost`."""
+    def exchange(self, parts: Mapping[int, bytes], sources: Sequence[int]) -> Sequence[Message]:
+        """Sends each part to its worker, and returns what the `sources` have sent.
+
+        Raises `TeamLost`.
+        """
 
 
 class _Handle(NamedTuple):
@@ -49,13 +50,21 @@ class Team:
         """`settings` are this worker's own, so that no password crosses the network."""
         self._link, self.settings = link, settings
         self.rank, self.size = (link.rank, link.size) if link else (0, 1)
+        self._others = [rank for rank in range(self.size) if rank != self.rank]
         self._objects: dict[int, Any] = {}
         self._numbers, self.in_step = count(1), True
-        self._idle_since = math.inf
-        self._spare = ThreadPoolExecutor(1, "lulls")
-        self._awaited = threading.Event()
+        self._spare, self._lull = ThreadPoolExecutor(1, "lulls"), threading.Event()
+        self._lull.set()
         self.stop = threading.Event()
         """Set when this worker is asked to end."""
+
+    @property
+    def shares(self) -> list[float]:
+        """Of the work that is dealt. The leader has so much else to do that it takes little."""
+        if self.size == 1:
+            return [1.0]
+        leaders = 0.6 / self.size
+        return [leaders, *[(1 - leaders) / (self.size - 1)] * (self.size - 1)]
 
     def is_stopping(self) -> bool:
         return self.stop.is_set()
@@ -76,14 +85,14 @@ class Team:
             return [self._call(*calls[0])]
         if not self.in_step:
             raise TeamLost("the workers are out of step")
-        orders = [b"", *(pickle.dumps(call, 5) for call in calls[1:])]
+        orders = {rank: pickle.dumps(calls[rank], 5) for rank in self._others}
         self.in_step = False
-        self.exchange(orders)
+        self._exchange(orders)
         try:
             own: Any = self._call(*calls[0])
         except Exception as error:
             own = error
-        answers = [own, *map(pickle.loads, self.exchange([b""] * self.size)[1:])]
+        answers = [own, *map(pickle.loads, self._exchange({}, self._others))]
         self.in_step = True
         for rank, answer in enumerate(answers):
             if isinstance(answer, Exception):
@@ -92,49 +101,57 @@ class Team:
                 raise answer.kind(f"worker {rank}: {answer.message}")
         return answers
 
-    def exchange(self, parts: Sequence[bytes]) -> Sequence[bytes | memoryview]:
-        """For a call in which every worker has something for every other."""
-        return self._link.exchange(parts) if self._link else parts
+    def swap(self, parts: Sequence[bytes]) -> Sequence[Message]:
+        """For a call in which every worker has something for every other. Returns theirs."""
+        return self._exchange({rank: parts[rank] for rank in self._others}, self._others)
 
     def in_a_lull(self, job: Callable[[], R]) -> Callable[[], R]:
-        """For a follower: start the job once it has to wait for the leader. Jobs keep their order.
+        """Run the job in a thread; a follower first answers its call. Jobs keep their order.
 
         The function that this returns gives the result, and has the job start at once if need be.
         """
 
-        def run(awaited: threading.Event) -> R:
-            while time.monotonic() - self._idle_since < _LULL and not awaited.wait(_LULL / 4):
-                pass
+        def run() -> R:
+            self._lull.wait()
             return job()
 
         def result() -> R:
-            if not future.done():
-                self._awaited, awaited = threading.Event(), self._awaited
-                awaited.set()
-            return future.result()
+            idle = self._lull.is_set()
+            self._lull.set()
+            try:
+                return future.result()
+            finally:
+                if not idle:
+                    self._lull.clear()
 
-        future = self._spare.submit(run, self._awaited)
+        future = self._spare.submit(run)
         return result
+
+    def giving_way(self, items: Iterable[T]) -> Iterator[T]:
+        """For such a job's loop: it rests while a call is answered, which it would slow down."""
+        for number, item in enumerate(items):
+            if not number % _STEP:
+                self._lull.wait()
+            yield item
 
     def follow(self) -> None:
         """What all but the leader do, until it dismisses them."""
-        nothing = [b""] * self.size
         try:
-            while order := self.exchange(nothing)[0]:
-                self._idle_since = math.inf
+            while order := self._exchange({}, [0])[0]:
+                self._lull.clear()
                 try:
                     answer = pickle.dumps(self._call(*pickle.loads(order)), 5)
                 except Exception as error:
                     answer = pickle.dumps(_failure(error))
-                self._idle_since = time.monotonic()
-                self.exchange([answer, *nothing[1:]])
+                self._lull.set()
+                self._exchange({0: answer})
         finally:
-            self._awaited.set()  # or a job would wait for ever, and the process with it
+            self._lull.set()  # or a job would wait for ever, and the process with it
 
     def dismiss(self) -> None:
         if self.in_step:
             self.in_step = False
-            self.exchange([b""] * self.size)
+            self._exchange(dict.fromkeys(self._others, b""))
 
     @contextmanager
     def undoing_on_error(self) -> Iterator[None]:
@@ -152,6 +169,11 @@ class Team:
             self.each(Team._drop, self, number)
         else:
             self._drop(number)
+
+    def _exchange(
+        self, parts: Mapping[int, bytes], sources: Sequence[int] = ()
+    ) -> Sequence[Message]:
+        return self._link.exchange(parts, sources) if self._link else []
 
     def _call(self, function: Callable[..., R], args: Sequence[object]) -> R:
         def own(value: object) -> object:

@@ -9,7 +9,7 @@ from adbandit.arrays import Array, Ints
 from adbandit.outcomes import Outcomes
 from adbandit.team import Team
 
-_MANY = 1024  # rows; fewer travel whole, and are learnt as a single trainer would
+_MANY = 1024  # rows for each worker; fewer travel whole, and are learnt as a single trainer would
 _ROW_BITS = 32
 _LEFT = ("request_id", "context", "ad")
 _ONLY_WHETHER = ("user_id", "offers")
@@ -43,10 +43,11 @@ class Kept:
 
     def __init__(self, team: Team) -> None:
         self._rank, self._alone = team.rank, team.size == 1
+        self._part = team.size * team.shares[team.rank]
         self._rows: Outcomes | None = None
 
     def withhold(self, rows: Outcomes) -> Outcomes:
-        if self._alone or len(rows) < _MANY:
+        if self._alone or len(rows) < _MANY * self._part:
             return rows
         self._rows = rows
         places: Array = (self._rank + 1 << _ROW_BITS) + np.arange(len(rows))

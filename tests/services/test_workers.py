@@ -11,7 +11,7 @@ from adbandit import events
 from adbandit.errors import AdbanditError
 from adbandit.events import Message, Record
 from adbandit.features import outcomes_of
-from adbandit.joining.share import owner
+from adbandit.joining.share import dealer
 from adbandit.learning import Learner
 from adbandit.learning.bayes.regression import Regression
 from adbandit.stores import open_log, replay
@@ -28,10 +28,10 @@ class QueueLink:
     def __init__(self, rank, queues):
         self.rank, self.size, self._queues = rank, len(queues), queues
 
-    def exchange(self, parts):
-        for queue, part in zip(self._queues[self.rank], parts, strict=True):
-            queue.put(part)
-        return [own[self.rank].get(timeout=120) for own in self._queues]
+    def exchange(self, parts, sources):
+        for rank, part in parts.items():
+            self._queues[self.rank][rank].put(part)
+        return [self._queues[rank][self.rank].get(timeout=120) for rank in sources]
 
 
 @contextmanager
@@ -161,11 +161,28 @@ def test_evidence_that_is_added_up_does_not_overshoot(size, monkeypatch):
         assert loss(team) / loss(Team()) < 1.003 and len(merges) > 3
 
 
+def test_a_page_that_was_read_ahead_serves_only_its_own_offsets(tmp_path):
+    settings = in_stores(tmp_path)
+    with closing(open_log(settings)) as log, team_of(3, settings) as team:
+        log.append([Message("", b'{"request_id": %d}' % n) for n in range(100)])
+        (name,) = log.bounds()
+        with closing(DealtLog(team, log, set())) as dealt:
+            for start in (0, 30, 30, 60, 10, 40, 70):
+                page = dealt.read({name: start}, limit=10)
+                found = sorted(r.offset for own in page.dealt.each(_records) for r in own)
+                assert found == list(range(start, start + 30))
+
+
+def _records(inbox):
+    return inbox.records
+
+
 def test_an_id_has_one_owner_however_it_is_written():
     texts = [b'{"request_id": 7}', b'{"request_id": "\\u0037", "ad_id": "a", "event": "click"}']
     records = [Record("0", 0, text, 0.0) for text in texts]
     assert {events.request_of(one) for one in records} == {"7"}
-    assert owner(Record("0", 0, b"\xff", 0.0), 5) in range(5)
+    with team_of(5) as team:
+        assert dealer(team)(Record("0", 0, b"\xff", 0.0)) in range(5)
 
 
 def test_a_start_that_fails_leaves_nothing_with_the_workers():

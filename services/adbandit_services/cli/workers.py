@@ -2,6 +2,7 @@
 
 import atexit
 import logging
+import multiprocessing
 import os
 import signal
 import sys
@@ -110,11 +111,13 @@ def team_to_train(workers: int) -> Iterator["Team"]:
         if under_torchrun(workers):
             team = stack.enter_context(joined(None, PATIENCE))
         elif workers > 1:
-            from torch.multiprocessing import start_processes
-
             file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "workers")
-            helpers = start_processes(_help, (workers, file), workers - 1, join=False, daemon=True)
-            with _watching(helpers.sentinels):
+            spawn = multiprocessing.get_context("spawn").Process
+            helpers = [spawn(target=_help, args=(n, workers, file)) for n in range(1, workers)]
+            for helper in helpers:  # before torch is imported here, so that all do so at once
+                helper.daemon = True
+                helper.start()
+            with _watching([helper.sentinel for helper in helpers]):
                 team = stack.enter_context(joined(None, PATIENCE, file, (0, workers)))
         else:
             team = Team()
@@ -138,12 +141,12 @@ def _watching(sentinels: Iterable[int]) -> Iterator[None]:
         signal.signal(signal.SIGCHLD, before)
 
 
-def _help(number: int, workers: int, file: Path) -> None:
+def _help(rank: int, workers: int, file: Path) -> None:
     from adbandit_services import memory
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the leader gets Ctrl-C too, and ends this
     memory.keep()
-    with joined(None, PATIENCE, file, (number + 1, workers), quiet=True) as team:
+    with joined(None, PATIENCE, file, (rank, workers), quiet=True) as team:
         import adbandit.learning  # noqa: F401  (while the leader reads the files)
 
         team.follow()

@@ -1,18 +1,19 @@
 """The event log as several workers read it: each some partitions, for the owners of the events.
 
-The leader has other work, so the rest read. In a backlog they read on while they wait for it.
+The leader has other work, so the rest read. In a backlog they keep two pages ahead of it.
 """
 
 import pickle
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Set
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, starmap
 from typing import NamedTuple
 
-from adbandit.errors import ConfigError
+from adbandit.errors import ConfigError, Unavailable
 from adbandit.events import Offsets, Record
-from adbandit.joining.share import owner
+from adbandit.joining.share import dealer
 from adbandit.stores import EventLog, Page, open_log
 from adbandit.stores.log import PAGE_RECORDS
 from adbandit.team import Team
@@ -27,7 +28,7 @@ class _Sorted(NamedTuple):
 
 
 class _Inbox:
-    """The records of the last page that this worker owns."""
+    """As `Dealt`."""
 
     def __init__(self, team: Team, suspects: Set[str]) -> None:
         assert team.settings is not None
@@ -36,10 +37,9 @@ class _Inbox:
         reads = team.rank > 0 if team.settings.log else team.rank == 1
         self._log = open_log(team.settings) if reads else None
         self._next: tuple[Page, Offsets | None, Callable[[], _Sorted]] | None = None
-        self._sorted, self._records = _Sorted(Page([]), [], [b""] * team.size), list[list[Record]]()
-
-    def __iter__(self) -> Iterator[Record]:
-        return chain.from_iterable(self._records)
+        self._sorted = _Sorted(Page([]), [], [b""] * team.size)
+        self.records: list[Record] = []
+        self.coming: list[Record] = []
 
     def partitions(self) -> set[str] | None:
         return set(self._log.bounds()) if self._log else None
@@ -57,8 +57,12 @@ class _Inbox:
         return self._sorted.page
 
     def route(self) -> None:
-        parts = filter(len, self._team.exchange(self._sorted.others))
-        self._records = [self._sorted.own, *(list(starmap(Record, pickle.loads(p))) for p in parts)]
+        parts = filter(len, self._team.swap(self._sorted.others))
+        sent = chain.from_iterable(map(pickle.loads, parts))
+        self.coming = [*self._sorted.own, *starmap(Record, sent)]
+
+    def turn(self) -> None:
+        self.records, self.coming = self.coming, []
 
     def close(self) -> None:
         if self._log:
@@ -69,11 +73,12 @@ class _Inbox:
         rank, size, suspects, special = self._team.rank, self._team.size, self._suspects, []
         page = self._log.read(offsets, until, limit, slice(rank - 1, None, size - 1))
         owned: list[list[Record]] = [[] for _ in range(size)]
-        for record in page.records:
+        owner = dealer(self._team)
+        for record in self._team.giving_way(page.records):
             if is_large(record) or (suspects and place_of(record) in suspects):
                 special.append(record)
             else:
-                owned[owner(record, size)].append(record)
+                owned[owner(record)].append(record)
         own, owned[rank] = owned[rank], []
         others = [pickle.dumps(list(map(tuple, one)), 5) if one else b"" for one in owned]
         count = len(page.records) - len(special)
@@ -87,6 +92,7 @@ class DealtLog:
         """`log` is the leader's own way to it."""
         self._size, self._inboxes = team.size, team.make(_Inbox, team, suspects)
         self.bounds, self._checked = log.bounds, False
+        self._ahead: tuple[tuple[Offsets, Offsets | None], Page] | None = None
 
     def read(
         self, offsets: Offsets, until: Offsets | None = None, limit: int = PAGE_RECORDS
@@ -99,6 +105,20 @@ class DealtLog:
                     "them the same `log = kafka://...`"
                 )
             self._checked = True
+        ahead, self._ahead = self._ahead, None
+        known = ahead[1] if ahead and ahead[0] == (offsets, until) else None
+        page = known or self._fetch(offsets, until, limit)
+        if page.dealt:
+            self._inboxes.each(_Inbox.turn)
+        if page.behind:
+            with suppress(Unavailable):  # the next read will tell
+                self._ahead = (page.offsets, until), self._fetch(page.offsets, until, limit)
+        return page
+
+    def close(self) -> None:
+        self._inboxes.close()
+
+    def _fetch(self, offsets: Offsets, until: Offsets | None, limit: int) -> Page:
         pages = self._inboxes.each(_Inbox.fetch, offsets, until, limit * self._size)
         if count := sum(page.dealt_count for page in pages):
             self._inboxes.each(_Inbox.route)
@@ -112,6 +132,3 @@ class DealtLog:
             dealt=self._inboxes if count else None,
             dealt_count=count,
         )
-
-    def close(self) -> None:
-        self._inboxes.close()

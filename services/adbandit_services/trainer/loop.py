@@ -20,7 +20,7 @@ def run_trainer(settings: Settings, arms: Sequence[str], stop: threading.Event, 
     calm_collector()
     memory.keep()
     if team.rank:
-        sys.setswitchinterval(0.0005)  # so that reading ahead keeps no call waiting
+        sys.setswitchinterval(0.0001)  # so that reading ahead keeps no call waiting
         team.follow()
         return
     with ExitStack() as stack:

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from adbandit.arrays import Array, Ints
 from adbandit.compiled import compiled
+from adbandit.features.columns import runs
 from adbandit.features.encoder import Side
 from adbandit.features.pairs import Comparable
 from adbandit.features.tokens import TOKEN, Tokens, starts_of
@@ -53,11 +54,10 @@ class LoggedSide:
 
     def encode_places(self, heads: Sequence[bytes], places: Array) -> Tokens:
         """As `encode_all`, for rows of `Columns`."""
-        owners, parts = places["columns"], []
-        changes = np.flatnonzero(owners[1:] != owners[:-1]) + 1
-        for first, stop in pairwise([0, *changes.tolist(), len(places)]):
-            tokens, cells = owners[first].encoded(self._encode_column)
-            own, picks = Tokens.from_rows(heads[first:stop]), cells[places["row"][first:stop]]
+        parts = []
+        for columns, rows in runs(places):
+            tokens, cells = columns.encoded(self._encode_column)
+            own, picks = Tokens.from_rows(heads[rows]), cells[places["row"][rows]]
             known = tokens.items.view(np.uint32), tokens.starts, np.zeros(len(tokens), bool)
             starts = np.arange(len(picks) + 1) * picks.shape[1]
             words, ends, _ = _gather(

@@ -4,12 +4,13 @@ An impression's counts follow from its feedback in the window and from its lot i
 yields the counts after it less those before it, so there is no state to keep for each impression.
 """
 
+from bisect import bisect
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, chain
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -30,10 +31,11 @@ from adbandit.joining.parsing import (
 )
 from adbandit.joining.window import Window
 from adbandit.outcomes import Outcomes, request_hash
-from adbandit.team import LEADERS_SHARE, Team
+from adbandit.team import Team
 from adbandit.withheld import Kept
 
 _RECALLED_BYTES = 16 * 2**20  # at a time
+_OFFSET = attrgetter("offset")
 
 
 class News(NamedTuple):
@@ -85,10 +87,29 @@ class _Rows(NamedTuple):
         return _Rows(Outcomes.join([self.outcomes, more.outcomes]), *columns)
 
 
-def owner(record: Record, workers: int) -> int:
+class _Read(NamedTuple):
+    """All of storing a batch that does not depend on the window."""
+
+    parsed: Parsed
+    outcomes: Outcomes
+    lots: Ints
+    owners: Ints
+    """Each row's decision."""
+    times: Floats
+    """Of each payload."""
+
+
+class Dealt(Protocol):
+    """The records that a worker owns: of this batch, and of the next as far as that is known."""
+
+    records: list[Record]
+    coming: list[Record]
+
+
+def dealer(team: Team) -> Callable[[Record], int]:
     """By the high bits, as the outage guard samples requests by the low ones."""
-    place = request_hash(request_of(record)) / 2**32 * (workers - 1 + LEADERS_SHARE)
-    return int(place + 1 - LEADERS_SHARE)
+    borders = [2**32 * share for share in accumulate(team.shares[:-1])]
+    return lambda record: bisect(borders, request_hash(request_of(record)))
 
 
 class Share:
@@ -101,12 +122,12 @@ class Share:
         self._window, self._waiting = Window(folder), Waiting(rules.click_window, slates_from)
         self._batch: tuple[int, _Rows, Ints] | None = None
         self._answers: Iterator[Any] = iter(())
+        self._ahead: tuple[list[Record], Callable[[], _Read]] | None = None
 
-    def store(self, given: Sequence[Record], dealt: Iterable[Record] | None, read: Offsets) -> News:
+    def store(self, given: Sequence[Record], dealt: Dealt | None, read: Offsets) -> News:
         """Of the `given` records it takes its own. Those before `read` have come before."""
-        records, window, begin = self._own(given, dealt), self._window, self._window.end
-        parsed = self._parse(r for r in records if r.offset >= read.get(r.partition, 0))
-        new, heard, kinds = self._store(parsed)
+        found, window, begin = self._read_own(given, dealt, read), self._window, self._window.end
+        parsed, (new, heard, kinds) = found.parsed, self._store(found)
         self._batch = begin, new, heard
         converted, retracted = heard[kinds == CONVERSION], heard[kinds == RETRACTION]
         tally = Counter(
@@ -155,12 +176,10 @@ class Share:
     def holds(self, keys: Ints) -> Array:
         return self._window.find(keys) > 0
 
-    def refill(
-        self, given: Sequence[Record], dealt: Iterable[Record] | None, exposed: dict[int, int]
-    ) -> None:
+    def refill(self, given: Sequence[Record], dealt: Dealt | None, exposed: dict[int, int]) -> None:
         """With records that were counted before a checkpoint."""
         self._waiting.exposed = exposed
-        (rows, lots, *_), *_ = self._store(self._parse(self._own(given, dealt)))
+        (rows, lots, *_), *_ = self._store(self._read_own(given, dealt, {}))
         self._waiting.add(rows.key[rows.learnt], lots[rows.learnt])
 
     def start_segment(self) -> None:
@@ -173,10 +192,20 @@ class Share:
     def close(self) -> None:
         self._window.close()
 
-    def _own(self, given: Sequence[Record], dealt: Iterable[Record] | None) -> Iterable[Record]:
-        team = self._team
-        own = given if team.size == 1 else [r for r in given if owner(r, team.size) == team.rank]
-        return sorted([*dealt, *own], key=attrgetter("offset")) if own and dealt else dealt or own
+    def _read_own(self, given: Sequence[Record], dealt: Dealt | None, read: Offsets) -> _Read:
+        """A follower then reads the next batch, while the leader is busy with this one."""
+        team, ahead, self._ahead = self._team, self._ahead, None
+        if team.size > 1:
+            owner = dealer(team)
+            given = [record for record in given if owner(record) == team.rank]
+        if dealt:
+            given = sorted([*dealt.records, *given], key=_OFFSET) if given else dealt.records
+        new = [record for record in given if record.offset >= read.get(record.partition, 0)]
+        ready = ahead[1] if ahead and ahead[0] is given and len(new) == len(given) else None
+        found = ready() if ready else self._read(new)
+        if team.rank and dealt and (coming := dealt.coming):
+            self._ahead = coming, team.in_a_lull(lambda: self._read(team.giving_way(coming)))
+        return found
 
     def _changes(self, rows: _Rows, begin: int, just_due: Ints) -> Changes:
         facts = Facts(rows.outcomes, rows.logged, self._window, begin, self._rules)
@@ -186,25 +215,29 @@ class Share:
             self._kept.withhold(changes), facts.summary(new), facts.tally(new), facts.lags()
         )
 
-    def _parse(self, records: Iterable[Record]) -> Parsed:
-        return Parsed(records, max(SPARE_WINDOWS * self._rules.click_window, LEAST_SKEW))
-
-    def _store(self, parsed: Parsed) -> tuple[_Rows, Ints, Ints]:
-        """The new impressions; and for each new piece of feedback, its impression and kind."""
-        payloads, count = parsed.decision_payloads + parsed.feedback_payloads, len(parsed.decisions)
-        times = np.zeros((len(payloads), 2))
+    def _read(self, records: Iterable[Record]) -> _Read:
+        parsed = Parsed(records, max(SPARE_WINDOWS * self._rules.click_window, LEAST_SKEW))
+        count = len(parsed.decisions)
+        times = np.zeros((count + len(parsed.feedback_keys), 2))
         times[:count] = parsed.decision_times or 0
-        addresses = self._window.store(payloads, times)
-        rows = self._rows(parsed.decisions, times[:count], addresses[:count])
+        return _Read(parsed, *self._impressions(parsed.decisions, times[:count]), times)
+
+    def _store(self, read: _Read) -> tuple[_Rows, Ints, Ints]:
+        """The new impressions; and for each new piece of feedback, its impression and kind."""
+        parsed, outcomes, lots, owners, times = read
+        addresses = self._window.store(parsed.decision_payloads + parsed.feedback_payloads, times)
+        rows = _Rows(outcomes, lots, addresses[owners], times[owners, 1])
         keys, kinds = np.array([parsed.feedback_keys, parsed.feedback_kinds], np.int64)
-        first = self._window.add(keys ^ KIND_KEYS[kinds], addresses[count:])
+        first = self._window.add(keys ^ KIND_KEYS[kinds], addresses[len(parsed.decisions) :])
         added = self._window.add(rows.outcomes.key, rows.addresses)
         return rows.take(added), keys[first], kinds[first]
 
-    def _rows(self, decisions: list[DecisionEvent], times: Floats, at: Ints) -> _Rows:
+    def _impressions(
+        self, decisions: list[DecisionEvent], times: Floats
+    ) -> tuple[Outcomes, Ints, Ints]:
+        """With their lots, and each one's decision."""
         rows, owners = impressions(decisions, times[:, 0], self._rules.sources)
-        slates = rows.key[owners.searchsorted(owners)]
-        return _Rows(rows, self._waiting.lots(rows, slates), at[owners], times[owners, 1])
+        return rows, self._waiting.lots(rows, rows.key[owners.searchsorted(owners)]), owners
 
     def _recall(self, keys: Ints) -> Iterator[_Rows]:
         """Those of these impressions that the window has, each once. `keys` are in order."""
@@ -216,7 +249,8 @@ class Share:
             decisions.append(read_decision(payload))
             times.append(time)
             if (size := size + len(payload)) >= _RECALLED_BYTES or stop == len(wanted):
-                rows = self._rows(decisions, np.array(times), wanted[start:stop])
+                outcomes, lots, owners = self._impressions(decisions, both := np.array(times))
+                rows = _Rows(outcomes, lots, wanted[start:stop][owners], both[owners, 1])
                 found = rows.outcomes.key
                 places = keys.searchsorted(found).clip(max=len(keys) - 1)
                 own = np.flatnonzero(

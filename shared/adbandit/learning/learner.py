@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 
 import numpy as np
 
@@ -50,6 +49,7 @@ class Learner:
 
     def adopt(self, snapshot: Snapshot | None) -> None:
         """Go on from these weights, or from none, and forget all else."""
+        self._sharing.wait()
         model = make_model(self._arm, self._rng, self._settings.trainer.device)
         if snapshot:
             wanted = _outline(self._arm.model, *model.export())
@@ -130,11 +130,10 @@ class Learner:
         offset = -math.log(negative_rate)  # dropping non-clicks multiplies the odds
         for epoch in range(epochs or 1):
             learn = partial(self._model.learn_final, epoch=epoch, total=rows)
-            some = filter(len, batches())
-            while parts := list(islice(some, self._withheld.team.size)):
+            for parts in self._sharing.in_rounds(filter(len, batches())):
                 shared = None if epoch or rows <= LONG_FILE else self._model
                 self._sharing.learn(shared, self.inputs, parts, learn, offset)
-                for batch in parts:
+                for batch in filter(None, parts):
                     self._learn_final_sales(batch, epoch, rows)
             self._sharing.finish()
             for model in self._models():
@@ -144,6 +143,7 @@ class Learner:
         """The click probability of each row, in its own position."""
         if not len(rows):
             return np.zeros(0)
+        self._sharing.wait()
         return self._model.predict(self.inputs.rows.encode(rows, rows.shown)[0])
 
     def snapshot(self, version: int, created: float, hurried: bool = False) -> Snapshot:
@@ -219,7 +219,7 @@ class Learner:
         if earlier < _PAIRING or (earlier + len(rows)) // _PAIRING > earlier // _PAIRING:
             self._update_pairs(new, 4 * _OBSERVED if young else _OBSERVED, young)
         if rows.place.any():
-            learn = partial(self._learn_now, self._model)
+            learn = partial(self._model.learn, now=self._now)
             bad = self._sharing.learn_withheld(self._model, self.inputs, new, learn)
         else:
             self._sharing.finish()
@@ -233,9 +233,6 @@ class Learner:
         if len(sales := _sales(batch)):
             encoded, _ = self.inputs.rows.encode(sales, sales.exposure)
             self._of_conversions().learn_final(encoded, epoch, total * len(sales) // len(batch))
-
-    def _learn_now(self, model: Model, rows: Rows) -> None:
-        model.learn(rows, self._now)
 
     def _teach(self, model: Model, rows: Rows, bad: Array) -> None:
         back = (rows.exposures < 0) | (rows.clicks < 0)

@@ -5,15 +5,17 @@ would alone. Once it is plenty each also runs the filter, on a copy, and their e
 """
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from adbandit.arrays import Array, Floats, Ints
 from adbandit.features import Encoder, EncoderState
+from adbandit.features.columns import Packed, packed, unpacked
 from adbandit.learning.bayes import BayesModel
 from adbandit.learning.bayes.replica import Evidence, Loan, Replica
 from adbandit.learning.inputs import Inputs
@@ -34,10 +36,22 @@ class _Picks(NamedTuple):
     clicks: Floats
 
 
+class _Sent(Outcomes):
+    """A file's rows, of which only what the encoder reads travels."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        read = {name: vars(self)[name] for name in ("key", "ad_id", "position", "clicks")}
+        return _arrived, (read | {"shown": self.exposure}, packed(self.context), packed(self.ad))
+
+
+def _arrived(read: dict[str, Array], context: Packed, ad: Packed) -> Outcomes:
+    return Outcomes.final(**read, context=unpacked(context), ad=unpacked(ad))
+
+
 class _Helper:
     def __init__(self, team: Team, kept: Kept) -> None:
         self._team, self._kept = team, kept
-        self._filtered: Callable[[], object] = tuple
+        self._learning: Callable[[], object] = tuple
         self.encoder: RowEncoder | None = None
         self.replica: Replica | None = None
 
@@ -45,7 +59,8 @@ class _Helper:
         self.encoder = RowEncoder(Encoder(state))
 
     def borrow(self, loan: Loan | None) -> None:
-        self.replica = loan and Replica(loan)
+        self.wait()
+        self.replica = loan and Replica(loan, self._team.shares[self._team.rank])
 
     def work(
         self, part: Outcomes | _Picks | None, offset: float, own: Callable[[Rows], None] | None
@@ -59,16 +74,21 @@ class _Helper:
         rows, bad = self.encoder.encode(part, part.exposure, offset)
         rows = rows.take(np.flatnonzero(~bad)) if bad.any() else rows
         if len(rows) and self.replica:
-            self._filtered()
-            if own:
-                own(rows)
-            else:
-                self._filtered = self._team.in_a_lull(partial(self.replica.absorb, rows))
+            self.start(partial(own or self.replica.absorb, rows))
         return rows if len(rows) and not self.replica else None, bad
+
+    def start(self, learning: Callable[[], object]) -> None:
+        """It goes on beside the worker's other work, once the last has ended."""
+        self.wait()
+        self._learning = self._team.in_a_lull(learning)
+
+    def wait(self) -> None:
+        learning, self._learning = self._learning, tuple
+        learning()
 
     def repay(self) -> Evidence:
         assert self.replica is not None
-        self._filtered()
+        self.wait()
         evidence, self.replica = self.replica.evidence(), None
         return evidence
 
@@ -81,7 +101,16 @@ class Sharing:
         self._lender: tuple[BayesModel, Learn] | None = None
         self._newest: deque[Rows] = deque()
         """The leader's last rows wait, to fill the model's memory when the loan has ended."""
-        self._lent_for, self._each = 0, 1.0
+        self._lent_for = 0
+
+    def in_rounds(self, batches: Iterator[Outcomes]) -> Iterator[list[Outcomes | None]]:
+        """A batch for each worker, except that the leader sits out to keep to its share."""
+        shares, owed = self._withheld.team.shares, 0.5
+        while True:
+            turns, owed = divmod(owed + shares[0] / shares[-1], 1)
+            if not (parts := list(islice(batches, self._size - 1 + int(turns)))):
+                return
+            yield [*parts] if turns else [None, *parts]
 
     def learn_withheld(self, model: Model, inputs: Inputs, rows: Outcomes, learn: Learn) -> Array:
         """Returns which rows cannot be read."""
@@ -106,23 +135,33 @@ class Sharing:
         if inputs.encoder is not self._encoder:
             self._helpers.each(_Helper.encode_by, inputs.encoder)
             self._encoder, self._helpers.own.encoder = inputs.encoder, inputs.rows
-        if self._size > 1 and not self._lender and isinstance(model, BayesModel) and model.can_lend:
-            self._lender = model, learn
-            self._lend(model)
-        sizes = [len(part.clicks) if part else 0 for part in parts]
-        self._each = sum(sizes) / max(sizes[0], 1)
-        calls = [(part, offset, None) for part in [*parts, *[None] * self._size][1 : self._size]]
+        if self._size > 1 and not self._lender and isinstance(model, BayesModel):
+            self.wait()
+            if model.can_lend:
+                self._lender = model, learn
+                self._lend(model)
+        theirs = [_Sent(**vars(part)) if isinstance(part, Outcomes) else part for part in parts[1:]]
+        calls = [(part, offset, None) for part in theirs + [None] * (self._size - len(parts))]
         answers = self._helpers.deal(_Helper.work, [(parts[0], offset, self._absorb), *calls])
         for rows in (rows for rows, _ in answers if rows):
-            learn(rows)
-        self._lent_for -= sum(sizes)
+            # The other models draw from the learner's random numbers, which need one order.
+            if self._size > 1 and isinstance(model, BayesModel):
+                self._helpers.own.start(partial(learn, rows))
+            else:
+                learn(rows)
+        self._lent_for -= sum(len(part.clicks) for part in parts if part)
         if self._lender and self._lent_for <= 0:
             self._merge(self._lender[0])
             self._lend(self._lender[0])
         return [bad for _, bad in answers]
 
+    def wait(self) -> None:
+        """Afterwards the model may be read, until more rows are dealt."""
+        self._helpers.own.wait()
+
     def finish(self) -> None:
         """Afterwards the model has learnt every row, and may be used in any way."""
+        self.wait()
         if self._lender:
             (model, learn), self._lender = self._lender, None
             self._merge(model)
@@ -130,6 +169,7 @@ class Sharing:
                 learn(self._newest.popleft())
 
     def abandon(self) -> None:
+        self.wait()
         if self._lender:
             self._lender, self._newest = None, deque()
             self._helpers.each(_Helper.borrow, None)
@@ -150,4 +190,4 @@ class Sharing:
         self._newest.append(rows)
         while sum(map(len, self._newest)) - len(self._newest[0]) >= model.room:
             oldest = self._newest.popleft()
-            model.train_network(oldest, replica.absorb(oldest), self._each)
+            model.train_network(oldest, replica.absorb(oldest), 1 / self._withheld.team.shares[0])

@@ -87,7 +87,7 @@ class BayesModel:
 
     def lend(self, workers: int) -> tuple[Loan, int]:
         """Also after how many rows in all the workers should `merge`."""
-        return self._wide.lend(workers), int(min(_LOAN_SHARE * self._seen, _LONGEST_LOAN * workers))
+        return self._wide.lend(), int(min(_LOAN_SHARE * self._seen, _LONGEST_LOAN * workers))
 
     def merge(self, evidence: Sequence[Evidence], recent: Rows | None) -> None:
         if count := sum(one.rows for one in evidence):

@@ -76,8 +76,8 @@ class Regression:
         memory.add(rows)
         return filter_rows(rows, self._table, self._priors)
 
-    def lend(self, workers: int) -> Loan:
-        return Loan(self._arm, workers, *self._table.in_use(), self._priors.state())
+    def lend(self) -> Loan:
+        return Loan(self._arm, *self._table.in_use(), self._priors.state())
 
     def merge(self, evidence: Sequence[Evidence]) -> None:
         """The memory's rows are older than those, so they leave it."""

@@ -19,7 +19,6 @@ class Loan(NamedTuple):
     """The weights from which all workers start."""
 
     arm: ArmSettings
-    workers: int
     buckets: Ints
     cells: Array
     priors: State
@@ -38,13 +37,13 @@ class Evidence(NamedTuple):
 
 
 class Replica:
-    """Each row counts once for every worker, as the others are learning much the same.
+    """Its `share` of the rows counts as much as all, as the others are learning much the same.
 
     Otherwise all would correct the same error of the common weights, and the sum would overshoot.
     """
 
-    def __init__(self, loan: Loan) -> None:
-        self._loan, self._rows = loan, 0
+    def __init__(self, loan: Loan, share: float) -> None:
+        self._loan, self._share, self._rows = loan, share, 0
         self._table, self._priors = Table(loan.arm.hash_bits), Priors(loan.arm)
         self._table.place(loan.buckets, loan.cells)
         self._priors.restore(loan.priors)
@@ -53,7 +52,7 @@ class Replica:
     def absorb(self, rows: Rows) -> Floats:
         """Returns the rows' logits from before they were learnt."""
         self._totals.add(rows)
-        self._rows, times = self._rows + len(rows), np.float32(self._loan.workers)
+        self._rows, times = self._rows + len(rows), np.float32(1 / self._share)
         tempered = replace(rows, exposures=rows.exposures * times, clicks=rows.clicks * times)
         return filter_rows(tempered, self._table, self._priors)
 
@@ -62,7 +61,7 @@ class Replica:
         precisions, shifts = now["precision"].copy(), now["mean"] * (1 + now["precision"])
         precisions[: len(before)] -= before["precision"]
         shifts[: len(before)] -= before["mean"] * (1 + before["precision"])
-        moved, share = np.flatnonzero((precisions != 0) | (shifts != 0)), 1 / self._loan.workers
+        moved, share = np.flatnonzero((precisions != 0) | (shifts != 0)), self._share
         found = (
             buckets[moved],
             now["group"][moved],
