@@ -161,6 +161,21 @@ def test_evidence_that_is_added_up_does_not_overshoot(size, monkeypatch):
         assert loss(team) / loss(Team()) < 1.003 and len(merges) > 3
 
 
+def test_rows_that_wait_for_a_meeting_are_learnt_at_the_time_of_the_last(monkeypatch):
+    monkeypatch.setattr("adbandit.withheld._MANY", 20)
+    monkeypatch.setattr("adbandit.learning.bayes.model._SHARED_FROM", 500)
+    log = Log(settings := arm_settings(model="blr", hash_bits=12, replay_rows=300))
+    with team_of(2, settings) as team, closing(Pipeline("default", settings, team=team)) as shared:
+        for n, row in enumerate(examples(2500)):
+            log.clock.now += 10
+            log.rank({"request_id": n, "candidates": [{"id": row.ad_id}]})
+            log.feedback([click(n, row.ad_id)] * row.click)
+            if n % 500 == 499:
+                shared.consume(log.batch())
+        assert shared.learner._sharing._lender
+        assert shared.learner.state()["model"]["time"] == shared.join.clock.now
+
+
 def test_a_page_that_was_read_ahead_serves_only_its_own_offsets(tmp_path):
     settings = in_stores(tmp_path)
     with closing(open_log(settings)) as log, team_of(3, settings) as team:

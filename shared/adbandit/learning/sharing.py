@@ -140,6 +140,8 @@ class Sharing:
             if model.can_lend:
                 self._lender = model, learn
                 self._lend(model)
+        if self._lender:  # the rows that wait are learnt at the time of the last
+            self._lender = self._lender[0], learn
         theirs = [_Sent(**vars(part)) if isinstance(part, Outcomes) else part for part in parts[1:]]
         calls = [(part, offset, None) for part in theirs + [None] * (self._size - len(parts))]
         answers = self._helpers.deal(_Helper.work, [(parts[0], offset, self._absorb), *calls])
