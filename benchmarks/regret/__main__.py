@@ -18,6 +18,7 @@ def main() -> None:
         "--worlds", nargs="+", help="default: all; with --quick, those with stored peers"
     )
     parser.add_argument("--seeds", type=int, default=5, help="of the full run")
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=multiprocessing.cpu_count())
     parser.add_argument("--out", type=Path, default=Path("results/regret"), help="kept results")
     parser.add_argument("--quick", action="store_true", help="only the default and its greedy twin")
@@ -27,7 +28,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(scratch) if args.quick else args.out, data)
         seeds = quick.SEEDS if args.quick else dict.fromkeys(ENTRANTS, args.seeds)
-        tasks = [(bench, world, agent, seeds[agent]) for agent in seeds for world in worlds]
+        spans = {agent: range(args.first_seed, args.first_seed + seeds[agent]) for agent in seeds}
+        tasks = [(bench, world, agent, spans[agent]) for agent in seeds for world in worlds]
         with multiprocessing.get_context("spawn").Pool(args.jobs) as pool:
             results = pool.starmap(compete, tasks, chunksize=1)
     runs: dict[str, dict[str, Any]] = {world: {} for world in worlds}
@@ -35,10 +37,11 @@ def main() -> None:
         runs[world][agent] = result
     print(*tables.regrets(runs, [DEFAULT] if args.quick else list(ENTRANTS)), "", sep="\n")
     if args.quick:
-        print(*tables.ratios(runs, [GREEDY]), *quick.over_best_peer(runs), "", HEADER, sep="\n")
+        peers = () if args.first_seed else quick.over_best_peer(runs)  # stored for seeds 0 to 4
+        print(*tables.ratios(runs, [GREEDY]), *peers, "", HEADER, sep="\n")
         print(*tables.calibration(runs), sep="\n")
         return
-    if args.seeds == quick.SEEDS[DEFAULT]:
+    if args.seeds == quick.SEEDS[DEFAULT] and not args.first_seed:
         quick.store(runs)
     print(*tables.ratios(runs), "", HEADER, sep="\n")
     print(*tables.targets(runs), *tables.calibration(runs), *checks.measure(), sep="\n")

@@ -38,9 +38,9 @@ def tune(bench: Bench, world: str, agent: str) -> dict[str, Any]:
     return settings(best)
 
 
-def compete(bench: Bench, world: str, agent: str, seeds: int) -> list[Any]:
+def compete(bench: Bench, world: str, agent: str, seeds: range) -> list[Any]:
     settings = tune(bench, world, agent)
-    results = [bench.result(world, agent, settings, seed) for seed in range(seeds)]
+    results = [bench.result(world, agent, settings, seed) for seed in seeds]
     print(
         world,
         agent,

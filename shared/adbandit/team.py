@@ -63,7 +63,8 @@ class Team:
         """Of the work that is dealt. The leader has so much else to do that it takes little."""
         if self.size == 1:
             return [1.0]
-        leaders = 0.6 / self.size
+        # With under a tenth of the rows, its network would learn too little.
+        leaders = min(max(0.6 / self.size, 0.1), 1 / self.size)
         return [leaders, *[(1 - leaders) / (self.size - 1)] * (self.size - 1)]
 
     def is_stopping(self) -> bool:

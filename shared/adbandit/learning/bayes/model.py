@@ -28,7 +28,8 @@ _STREAM_DRAWS = 0.3  # of the network for each row, where they are plenty
 _GROWTH, _LONGEST_RUN = 1.0, 200_000  # a stream's priors are fitted when it has grown by either
 _SHARED_FROM = 200_000  # rows; a younger model changes too quickly for workers to go on apart
 _LOAN_SHARE, _LONGEST_LOAN = 0.25, 250_000  # of the rows so far; rows for each worker
-_NETWORK_ROWS = 1e6  # from so many on, the network draws only for the leader's own rows
+_NETWORK_ROWS = 300_000  # past so many, the leader's network draws for ever fewer of all rows,
+_LEAST_DRAWN = 0.3  # down to this share of them
 
 
 class _Effort(NamedTuple):
@@ -100,7 +101,8 @@ class BayesModel:
         """On the leader's rows, one in `each`, which a replica has learnt."""
         if self._deep:
             self._deep.judge(rows, logits, each)
-            self._draw(rows, logits, float(np.clip(_NETWORK_ROWS / self._seen, 1, each)))
+            share = float(np.clip(_NETWORK_ROWS / self._seen, _LEAST_DRAWN, 1))
+            self._draw(rows, logits, each * share)
 
     def demand_exactness(self) -> None:
         """In the filter each weight of a row claims the same evidence, so a few rows overshoot."""
