@@ -16,7 +16,7 @@ def offered(horizon, requests):
 
 
 def test_an_ad_has_as_many_auctions_ahead_as_behind_and_other_rankers_count_too():
-    horizon, expected = Horizon(), np.array([10_000, 100]) * 10 * 0.505
+    horizon, expected = Horizon(), np.array([10_000, 100]) * 10 * 0.505**3
     assert offered(horizon, 10_000) == pytest.approx(expected, rel=0.05)
     horizon.compare(learnt=40_000)
     assert offered(horizon, 0) == pytest.approx(4 * expected, rel=0.05)
@@ -43,3 +43,17 @@ def test_an_ad_that_is_tried_takes_the_last_slot():
     market.play(3000, lambda: ads(*rates) | {"k": 4}, lambda _, ad: rates[ad.id])
     slate = market.bandit.rank(ads(*rates, "new") | {"k": 2}).ads
     assert [ad.id for ad in slate] == ["a", "new"] and slate[0].score > slate[1].score
+
+
+def test_a_well_known_ad_is_tried_again_for_an_audience_that_it_has_not_met():
+    market = Market(model="blr", hash_bits=14)
+
+    def request():
+        return ads("a", "b", "c") | {"k": 3, "context": {"city": f"c{market.rng.integers(3)}"}}
+
+    def rate(body, ad):
+        return 0.3 if body["context"]["city"] == f"c{'abc'.index(ad.id)}" else 0.05
+
+    market.play(4000, request, rate)
+    met, unmet = (ad.score / ad.ctr for ad in (market.look("a", city=c) for c in ("c1", "new")))
+    assert unmet > 1.2 * met

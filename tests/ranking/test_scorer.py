@@ -14,6 +14,7 @@ from adbandit.learning.network import DeepNetwork
 from adbandit.ranking import ad_cache
 from adbandit.ranking.deep import DeepScorer
 from adbandit.ranking.scorer import Ads, Scorer
+from adbandit.ranking.wide import _sum_own
 from adbandit.snapshot import Snapshot
 from tests.support.loop import MODELS, arm_settings, encoded, examples, teach, trained
 
@@ -134,7 +135,19 @@ def test_uncertainty_is_the_deviation_of_the_rate():
     _, snapshot, arm = fitted("blr")
     scores = score(Scorer(snapshot, arm), {}, new_ads(1))
     draws = np.random.default_rng(0).normal(scores.logit[0], np.sqrt(scores.variance[0]), 50_000)
-    assert scores.uncertainty(0) == pytest.approx(sigmoid(draws).std(), rel=0.03)
+    rates, ctr = sigmoid(draws), scores.ctr[0]
+    wanted = rates.std() * ctr * (1 - ctr) / (rates.mean() * (1 - rates.mean()))
+    assert scores.uncertainty(0) == pytest.approx(wanted, rel=0.03)
+
+
+@pytest.mark.parametrize("shown", [0, 0.5, 40, 3000])
+def test_the_variance_of_an_ads_weights_is_that_of_their_full_posterior(shown):
+    sizes, from_others = np.array([0.6, 0.3, -0.5, 0.2]), np.array([0, 0, 25, 900])
+    precision = np.diag(1 + from_others) + shown * np.outer(sizes, sizes)
+    diagonal = (0.1 + 1j / precision.diagonal()).astype(np.complex64)
+    (found,) = _sum_own(diagonal, sizes.astype(np.float32), np.array([0, 4]))
+    assert found.real == pytest.approx(0.1 * sizes.sum())
+    assert found.imag == pytest.approx(sizes @ np.linalg.solve(precision, sizes), rel=1e-3)
 
 
 def test_a_network_that_has_found_something_widens_the_uncertainty_and_no_head():

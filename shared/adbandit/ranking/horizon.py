@@ -9,7 +9,7 @@ _PLACES = 1 << 17  # an ad whose place another takes begins anew
 _SHORTEST_LIFE = 5000.0  # requests; a ranker that has just started knows of no longer one
 _PACE = 1 / 256  # of the mean age, for each request
 _FIRST_GUESS = 0.5  # offers
-_SAME_RIVALS = 10
+_SAME_RIVALS, _NEAREST = 10, 3  # the factor of equation 18; the rivals that matter to an ad
 _AT_ONCE = 32  # requests; counting each by itself would cost a thirtieth of it
 
 
@@ -27,7 +27,8 @@ class Horizon:
         """With `note`, these ads count as offered once more."""
         # Where ads end at random, the time that they have left is on average their age. Where
         # they always meet the same rivals, what is learnt decides more of their auctions.
-        life = max(self._age, _SHORTEST_LIFE) * self._scale * max(_SAME_RIVALS * self._usual, 1)
+        sameness = max(_SAME_RIVALS * self._usual**_NEAREST, 1)
+        life = max(self._age, _SHORTEST_LIFE) * self._scale * sameness
         auctions = _offers_in(life, self._ads, id_keys, self._requests, self._usual)
         if note:
             self._waiting.append(id_keys)

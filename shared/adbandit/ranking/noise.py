@@ -8,9 +8,10 @@ import numpy as np
 from adbandit.arrays import Floats, Ints
 from adbandit.config import ArmSettings
 from adbandit.features.tokens import ID
+from adbandit.ranking.ad_cache import AdParts
 from adbandit.snapshot import WideWeights
 
-_CROSS_SHARE = 0.5  # of their variance: what is learnt about one cross pays in few requests
+_CROSS_SHARE = 0.25  # of their variance: what is learnt about one cross pays in few requests
 
 
 @cache
@@ -27,8 +28,7 @@ class WideNoise:
     def __init__(self, weights: WideWeights, arm: ArmSettings, rng: np.random.Generator) -> None:
         self._table, self._factor = _table(arm.heads), int(rng.integers(2**29)) * 2 + 1
         self._id_prior = float(weights.scales[ID, 0]) ** 2 * arm.looks_ahead
-        self._own_weight = arm.strength**2
-        self._cross_weight = arm.strength**2 * (_CROSS_SHARE if arm.looks_ahead else 1)
+        self._weight, self._looks_ahead = arm.strength**2, arm.looks_ahead
 
     def ad_parts(self, id_keys: Ints, variance: Floats) -> tuple[Ints, Floats]:
         """The `noise_rows` and `noise_variances` of `AdParts`."""
@@ -36,10 +36,17 @@ class WideNoise:
             # The t distribution of ids has twice the variance of the normal that stands in for it.
             # The tails fall away quickly as an ad becomes known.
             variance = variance + np.minimum(variance, self._id_prior) ** 2 / self._id_prior
-        return (id_keys * self._factor >> 24) % len(self._table), variance * self._own_weight
+        return (id_keys * self._factor >> 24) % len(self._table), variance * self._weight
 
-    def variances(self, own: Floats, cross_variance: Floats | float) -> Floats:
-        return own + self._cross_weight * cross_variance
+    def variances(
+        self, ads: AdParts, model: int, crosses: Floats, of_id: Floats
+    ) -> tuple[Floats, Floats]:
+        """Each ad's `own_variance`, and that of its heads, given the variances of its crosses."""
+        own, heads = ads.singles[:, model].imag.copy(), ads.noise_variances[:, model]
+        if self._looks_ahead:  # the crosses of its features are learnt from other ads, for free
+            crosses = _CROSS_SHARE * of_id
+            own += crosses
+        return own, heads + self._weight * crosses
 
     def deviations(self, rows: Ints, variances: Floats) -> Floats:
         deviations: Floats = self._table.take(rows, axis=0)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adbandit.arrays import Array, Floats
+from adbandit.arrays import Array
 from adbandit.config import ArmSettings
 from adbandit.errors import FormatError
 from adbandit.features import Encoder
@@ -23,7 +23,7 @@ from adbandit.schema import Features
 from adbandit.snapshot import START_LOGIT, Snapshot, WideWeights
 
 _CHUNK = 256  # keeps the work in the processor's cache, and lets other requests in between
-_NO_HEADS = np.zeros((_CHUNK, 0), np.float32)
+_NO_HEADS, _NO_CROSSES = np.zeros((_CHUNK, 0), np.float32), np.zeros((3, _CHUNK), np.float32)
 
 
 class Ads(NamedTuple):
@@ -121,18 +121,12 @@ class Scorer:
     ) -> list[WidePart]:
         found = []
         for i, ((wide, noise, _), own) in enumerate(zip(self.models, singles.T, strict=False)):
-            logit, variance = own.real.copy(), own.imag.copy()
-            cross_variance: Floats | float = 0.0
-            if wide.bayesian:
-                mean, cross_variance = wide.crosses(context, ads)
-                logit += mean
-                variance += cross_variance
-            deviations = _NO_HEADS[: len(logit)]
-            if heads:
-                spread = noise.variances(ads.noise_variances[:, i], cross_variance)
-                many = heads is True
-                deviations = noise.deviations(ads.noise_rows[:, i], spread) if many else spread
-            of_ad = ads.singles[:, i].imag.copy()
+            sums = wide.crosses(context, ads) if wide.bayesian else _NO_CROSSES[:, : len(own)]
+            of_ad, spread = noise.variances(ads, i, sums[1], sums[2])
+            deviations = spread if heads else _NO_HEADS[: len(own)]
+            if heads is True:
+                deviations = noise.deviations(ads.noise_rows[:, i], spread)
+            logit, variance = own.real + sums[0], own.imag + sums[1]
             found.append(WidePart(logit, variance, of_ad, ads.id_keys, deviations))
         return found
 

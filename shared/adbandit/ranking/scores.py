@@ -24,7 +24,7 @@ class Scores(NamedTuple):
     variance: Floats
     """Of the logit."""
     own_variance: Floats
-    """The part of it that comes from the ad's own features, whatever the context."""
+    """The part of it that only showing this ad can remove."""
     id_keys: Ints
     deviations: Floats
     """(candidates, heads): each head less `logit`; no columns unless heads were asked for."""
@@ -41,8 +41,8 @@ class Scores(NamedTuple):
         return _reach(trials, self.ctr, self.own_variance)
 
     def uncertainty(self, row: int) -> float:
-        """The posterior standard deviation of the click rate."""
-        return _deviation(self.logit.item(row), self.variance.item(row))
+        """The posterior standard deviation of the click rate, whose mean is `ctr`."""
+        return _deviation(self.logit.item(row), self.variance.item(row), self.ctr.item(row))
 
 
 @compiled_short
@@ -70,12 +70,14 @@ def _reach(trials: Floats, ctr: Floats, variance: Floats) -> Floats:
 
 
 @compiled_short
-def _deviation(logit: float, variance: float) -> float:
+def _deviation(logit: float, variance: float, ctr: float) -> float:
     centre, mean, square = rate_of(logit), 0.0, 0.0
     for i in range(len(_NODES)):
         gap = rate_of(logit + math.sqrt(variance) * _NODES[i]) - centre
         mean, square = mean + _WEIGHTS[i] * gap, square + _WEIGHTS[i] * gap * gap
-    return math.sqrt(max(square - mean * mean, 0.0))
+    # Around a calibrated mode the rates average more than `ctr`, and spread more in proportion.
+    slopes = ctr * (1 - ctr) / ((centre + mean) * (1 - centre - mean))
+    return math.sqrt(max(square - mean * mean, 0.0)) * slopes
 
 
 def mean_rate(logit: Floats, variance: Floats) -> Floats:

@@ -6,6 +6,7 @@ from adbandit.arrays import Array, Floats, Ints
 from adbandit.compiled import compiled_short
 from adbandit.features import Tokens
 from adbandit.features.tokens import (
+    ID,
     MOST_CROSSED_AD,
     MOST_CROSSED_CONTEXT,
     cross_halves,
@@ -35,7 +36,8 @@ class WideScorer:
         return self._singles(items, self._scales[:, 0])
 
     def ad_singles(self, ads: Tokens) -> Array:
-        return ads.sum_rows(self.ad_terms(ads.items))
+        sizes = self._scales[:, 0].take(ads.items["field"]) * ads.items["value"]
+        return _sum_own(self._table.take(single_buckets(ads.items, self._bits)), sizes, ads.starts)
 
     def cross_terms(self, context: Array, ad: Array) -> Floats:
         """(context tokens, ad tokens): the means."""
@@ -54,8 +56,8 @@ class WideScorer:
         values[used] = items["value"]
         return tokens, values, widths
 
-    def crosses(self, context: Array, ads: AdParts) -> tuple[Floats, Floats]:
-        """The mean and variance of each ad's crosses with the context's tokens."""
+    def crosses(self, context: Array, ads: AdParts) -> Floats:
+        """Of each ad's crosses with the context: rows of means, variances, and the id's share."""
         if len(context) > MOST_CROSSED_CONTEXT:
             context = context.compress(context["crossed"])
             if len(context) > MOST_CROSSED_CONTEXT:
@@ -85,6 +87,29 @@ def _sum_singles(table: Array, mask: int, scales: Floats, items: Array) -> compl
 
 
 @compiled_short
+def _sum_own(weights: Array, sizes: Floats, starts: Ints) -> Array:
+    """An ad's weights are seen together, so their sum is better known than each (equation 21)."""
+    sums = np.empty(len(starts) - 1, np.complex64)
+    for ad in range(len(sums)):
+        mean = together = apart = own = 0.0
+        for i in range(starts[ad], starts[ad + 1]):
+            mean += sizes[i] * weights[i].real
+            prior = np.float64(sizes[i]) ** 2
+            variance = prior * weights[i].imag
+            if variance <= 0:
+                continue
+            evidence = max(1 / variance - 1 / prior, 0.0)
+            if i == starts[ad]:  # the id
+                own = evidence
+            shared = min(evidence, own)
+            share = shared / own if own else 0.0
+            together += share / (1 / variance - shared)
+            apart += (1 - share) * variance
+        sums[ad] = complex(mean, apart + together / (1 + together * own))
+    return sums
+
+
+@compiled_short
 def _sum_crosses(
     table: Array,
     mask: int,
@@ -93,7 +118,7 @@ def _sum_crosses(
     tokens: Ints,
     values: Floats,
     widths: Ints,
-) -> tuple[Floats, Floats]:
+) -> Floats:
     buckets, count = np.empty(len(context), np.uint32), 0
     sizes = np.empty((len(scales), len(context)), np.float32)
     for item in context:
@@ -102,7 +127,7 @@ def _sum_crosses(
             for field in range(len(scales)):
                 sizes[field, count] = scales[field, item["field"]] * item["value"]
             count += 1
-    means, variances = np.zeros(len(widths), np.float32), np.zeros(len(widths), np.float32)
+    sums = np.zeros((3, len(widths)), np.float32)
     for ad in range(len(widths)):
         for place in range(widths[ad]):
             half, own = np.uint32(tokens[ad, place] >> 16), np.uint16(tokens[ad, place])
@@ -110,6 +135,9 @@ def _sum_crosses(
             for i in range(count):  # no branches, so that the cache misses overlap
                 found, size = table[np.uint32(buckets[i] ^ half)], sizes[own, i]
                 mean, variance = mean + size * found.real, variance + size * size * found.imag
-            means[ad] += mean * values[ad, place]
-            variances[ad] += variance * values[ad, place] * values[ad, place]
-    return means, variances
+            variance *= values[ad, place] * values[ad, place]
+            sums[0, ad] += mean * values[ad, place]
+            sums[1, ad] += variance
+            if own == ID:
+                sums[2, ad] += variance
+    return sums
