@@ -100,6 +100,21 @@ def test_late_clicks_do_not_bias_the_rate(model):
     assert np.mean([ad.ctr for ad in shown[-2000:]]) == pytest.approx(0.3, abs=0.03)
 
 
+def test_clicks_that_outlive_their_impressions_in_the_memory_do_not_run_away():
+    market = Market(model="blr", hash_bits=14, replay_rows=500)
+
+    def others(count):
+        market.play(count, lambda: ads(*"abc") | {"k": 3}, lambda *_: 0.05, step=0.01, every=100)
+
+    others(500)
+    shown = [market.bandit.rank(ads("brief")) for _ in range(50)]
+    others(1500)
+    for response in shown[:20]:
+        market.bandit.feedback(click(response.request_id, "brief"))
+    others(800)
+    assert 0.2 < market.look("brief").ctr < 0.7
+
+
 def test_a_young_ad_does_not_look_bad_while_its_clicks_are_on_their_way():
     market = Market()
     market.play(3000, lambda: ads("old"), lambda *_: 0.1, half_late(market), step=4)

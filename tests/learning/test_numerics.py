@@ -180,6 +180,16 @@ def test_the_smoother_is_the_posterior_of_a_random_walk():
     assert walk.variances == pytest.approx(covariance[-1, -1])
 
 
+def test_a_weight_that_is_far_out_does_not_take_its_prior_along():
+    matrix = Matrix(eye_array(400, format="csr", dtype="f4"), csr_array(np.ones((400, 1), "f4")))
+    data = Likelihood(
+        matrix, *np.array([np.zeros(400), np.ones(400), np.arange(400) % 9 == 0], "f4")
+    )
+    weights = Weights(np.zeros(1, int), np.full(1, 9, "f4"), *np.zeros((4, 1), "f4"))
+    drift.follow(data, weights, 1.0, np.zeros(400, int), np.zeros(400, "f4"))
+    assert abs(weights.centres()[0]) < 1
+
+
 @pytest.mark.parametrize("change", [0, 1])
 def test_old_rows_are_forgotten_only_where_that_predicts_the_newest_better(change):
     x, data = problem(8000, 60, change=change)

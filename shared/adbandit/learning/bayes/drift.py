@@ -67,7 +67,8 @@ def follow(
     past += change
     data.offsets += change
     columns.means[units] += now / scale
-    columns.anchors[units] = (walk.path[0] - now) / scale
+    first = np.clip(walk.path[0] - scale * columns.anchors[units], -_LONGEST_STEP, _LONGEST_STEP)
+    columns.anchors[units] += (first - now) / scale
     return Drifted(units, np.maximum(scale**2 / walk.variances - 1, 0), walk.speed / scale**2)
 
 

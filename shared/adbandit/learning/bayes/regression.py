@@ -125,6 +125,7 @@ class Regression:
         kept = _forget(data, weights, leaving) if moving else 1.0
         for part in (everything, weights):
             part.fade(kept)
+        data.cover_clicks(places[design.constants() + 1])
         everything.means, everything.precisions[:] = everything.centres(), everything.old_precisions
 
         own = tail_precisions(weights) if self._adaptive else np.ones_like(weights.means)

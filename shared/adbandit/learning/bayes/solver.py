@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from adbandit.arrays import Floats
+from adbandit.arrays import Floats, Ints
 from adbandit.learning.bayes.design import Matrix
 
 _NEWTON_STEPS = 12
@@ -27,6 +27,13 @@ class Likelihood:
     def stiffness(self) -> float:
         """Rows of counts say much more than the priors, and the solver needs more steps."""
         return float(np.clip(self.exposures.mean(), 1, _STIFFEST))
+
+    def cover_clicks(self, ads: Ints) -> None:
+        """A late click outlives its impression, and with fewer of those the loss has no floor."""
+        excess = self.clicks - self.exposures
+        late = excess.clip(min=0)
+        missing = np.bincount(ads, excess).clip(min=0) / np.bincount(ads, late).clip(min=1e-30)
+        self.exposures = self.exposures + late * missing.astype(np.float32)[ads]
 
     def logits(self, weights: Floats) -> Floats:
         return self.matrix.by_row(weights) + self.offsets
