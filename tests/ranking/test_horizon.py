@@ -38,11 +38,37 @@ def test_an_ad_with_few_auctions_ahead_gets_no_bonus_unless_the_plain_rule_is_as
     assert rare == pytest.approx(common) and rare > 1.5
 
 
+RATES = {"a": 0.3, "b": 0.18, "c": 0.16, "d": 0.1}
+
+
+def established(**settings):
+    market = Market(model="blr", hash_bits=12, **settings)
+    market.play(3000, lambda: ads(*RATES) | {"k": 4}, lambda _, ad: RATES[ad.id])
+    return market
+
+
 def test_an_ad_that_is_tried_takes_the_last_slot():
-    market, rates = Market(model="blr", hash_bits=12), {"a": 0.3, "b": 0.18, "c": 0.16, "d": 0.1}
-    market.play(3000, lambda: ads(*rates) | {"k": 4}, lambda _, ad: rates[ad.id])
-    slate = market.bandit.rank(ads(*rates, "new") | {"k": 2}).ads
+    slate = established().bandit.rank(ads(*RATES, "new") | {"k": 2}).ads
     assert [ad.id for ad in slate] == ["a", "new"] and slate[0].score > slate[1].score
+
+
+def test_thompson_draws_around_the_bonus_and_tries_an_ad_in_the_last_slot():
+    market, body = established(policy="thompson"), ads(*RATES, "new") | {"k": 2, "shadow": True}
+    slates = [market.bandit.rank(body).ads for _ in range(200)]
+    assert sum([ad.id for ad in slate] == ["a", "new"] for slate in slates) > 160
+    lifts = [ad.score / ad.ctr for ad in map(market.look, ["new"] * 200)]
+    assert np.quantile(lifts, 0.05) > 1 and max(lifts) > 2 * min(lifts)
+
+
+def test_thompson_does_not_spend_a_long_gap_between_versions_on_an_unknown_ad():
+    market = established(policy="thompson")
+    shown = market.play(3000, lambda: ads(*RATES, "new"), lambda *_: 0, every=10**9)
+    assert 10 < sum(ad.id == "new" for ad in shown) < 100
+
+
+def test_plain_thompson_draws_around_the_estimate():
+    market = established(policy="thompson", exploration=1)
+    assert 80 < sum(ad.score > ad.ctr for ad in map(market.look, ["new"] * 200)) < 120
 
 
 def test_a_well_known_ad_is_tried_again_for_an_audience_that_it_has_not_met():

@@ -61,7 +61,7 @@ def test_passthrough_keeps_the_callers_order(learner):
 
 
 def test_thompson_frequencies_match_the_propensities(learner):
-    ranker = serving(learner, {"random_share": 0.1}, policy="thompson")
+    ranker = serving(learner, {"random_share": 0.1}, policy="thompson", exploration=1)
     wins, chances = Counter(), defaultdict(set)
     for _ in range(3000):
         (ad,) = ranker.rank(ads("ad10", "ad11", "new")).response.ads
@@ -69,6 +69,18 @@ def test_thompson_frequencies_match_the_propensities(learner):
         chances[ad.id].add(round(ad.propensity, 9))
     assert all(len(one) == 1 for one in chances.values())
     assert wins == pytest.approx({ad: one.pop() for ad, one in chances.items()}, abs=0.03)
+
+
+def test_thompsons_propensities_stay_true_while_it_spends_its_budget(learner):
+    ranker, body = serving(learner, {"random_share": 0.3}, policy="thompson"), ads("ad10", "ad11")
+    body = {"k": 2, "candidates": [*body["candidates"], {"id": "new", "bid": 1.5}]}
+    weights, chances = Counter(), set()
+    for _ in range(3000):
+        for ad in ranker.rank(body).response.ads:
+            weights[ad.id, ad.position] += 1 / ad.propensity / 3000
+            chances.add(ad.propensity)
+    assert len(chances) > 10
+    assert list(weights.values()) == pytest.approx([1] * 6, abs=0.17)  # three standard errors
 
 
 def test_random_traffic_is_flagged_and_logs_all_candidates():

@@ -22,7 +22,9 @@ POLL_SECONDS = 0.25
 
 def rehearse() -> None:
     """Have the ranker's loops compiled now, so that no request waits for that."""
-    Ranker(make_settings({})).rank({"k": 2, "candidates": [{"id": name} for name in "abc"]})
+    for policy in ("ucb", "thompson"):
+        ranker = Ranker(make_settings({"arms": {"default": {"policy": policy}}}))
+        ranker.rank({"k": 2, "candidates": [{"id": name} for name in "abc"]})
 
 
 class Service:

@@ -1,4 +1,4 @@
-"""A bound on what `ucb` spends on an ad between two model versions."""
+"""A bound on what exploration spends on an ad between two model versions."""
 
 import math
 

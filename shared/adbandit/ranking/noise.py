@@ -12,12 +12,13 @@ from adbandit.ranking.ad_cache import AdParts
 from adbandit.snapshot import WideWeights
 
 _CROSS_SHARE = 0.25  # of their variance: what is learnt about one cross pays in few requests
+_CENTRE = 0.8  # of the bonus (19); less than all, since the luckiest of several draws wins
 
 
 @cache
-def _table(heads: int) -> Floats:
+def _table(heads: int, mean: float) -> Floats:
     """Rows of the same normal quantiles in different orders, so that no ad draws luckier heads."""
-    quantiles = [NormalDist().inv_cdf((i + 0.5) / heads) for i in range(heads)]
+    quantiles = [NormalDist(mean).inv_cdf((i + 0.5) / heads) for i in range(heads)]
     rows = np.tile(np.array(quantiles, np.float32), (min(2**21 // heads, 2**14), 1))
     return np.random.default_rng(0).permuted(rows, axis=1)
 
@@ -26,7 +27,9 @@ class WideNoise:
     """What all ads share is left out, as it cannot change their order."""
 
     def __init__(self, weights: WideWeights, arm: ArmSettings, rng: np.random.Generator) -> None:
-        self._table, self._factor = _table(arm.heads), int(rng.integers(2**29)) * 2 + 1
+        optimistic = arm.looks_ahead and arm.policy == "thompson"
+        self._table = _table(arm.heads, _CENTRE / arm.strength if optimistic else 0.0)
+        self._factor = int(rng.integers(2**29)) * 2 + 1
         self._id_prior = float(weights.scales[ID, 0]) ** 2 * arm.looks_ahead
         self._weight, self._looks_ahead = arm.strength**2, arm.looks_ahead
 

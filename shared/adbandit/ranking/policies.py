@@ -99,13 +99,20 @@ class Policy:
         return 0.0
 
 
-class Ucb(Policy):
+class _Optimist(Policy):
+    """Gives bonuses, which showing an ad uses up until the next version."""
+
     samples: Heads = True
 
     @cached_property
     def _budget(self) -> Budget:
         return Budget()
 
+    def shown(self, scores: Scores, ads: Ints) -> None:
+        self._budget.spend(scores, ads)
+
+
+class Ucb(_Optimist):
     def upper_bound(self, heads: Floats) -> Floats:
         """The `ucb_rank`-th largest head of each candidate."""
         place = heads.shape[1] - self._arm.ucb_rank
@@ -120,9 +127,6 @@ class Ucb(Policy):
     def _bounds(self, scores: Scores, bonuses: Floats) -> Floats:
         return rates_of(scores.logit + bonuses * self._budget.shares(scores))
 
-    def shown(self, scores: Scores, ads: Ints) -> None:
-        self._budget.spend(scores, ads)
-
 
 class LookAhead(Ucb):
     """The default. Its heads are all but normal, so their spread gives the bound with no sort."""
@@ -135,14 +139,23 @@ class LookAhead(Ucb):
 
     def live_views(self, scores: Scores, weights: Floats, k: int) -> Floats:
         bounds = self._bounds(scores, self._quantile * scores.deviations[:, 0])
-        return (_lowest_first(bounds, scores.ctr, weights, k) if k > 1 else bounds)[None]
+        return _lowest_first(bounds[None], scores.ctr, weights, k)
 
 
 class Thompson(Policy):
-    samples = True
+    samples: Heads = True
 
     def views(self, ctr: Floats, heads: Floats) -> Floats:
         return sigmoid(np.ascontiguousarray(heads.T), heads.dtype)
+
+
+class LookAheadThompson(_Optimist, Thompson):
+    """Its heads lie around the default's bonus (see `WideNoise`), and are treated as that is."""
+
+    def live_views(self, scores: Scores, weights: Floats, k: int) -> Floats:
+        heads = scores.deviations * self._budget.shares(scores)[:, None]
+        heads += scores.logit[:, None]
+        return _lowest_first(self.views(scores.ctr, heads), scores.ctr, weights, k)
 
 
 class Epsilon(Policy):
@@ -162,30 +175,36 @@ class Passthrough(Policy):
 
 _BY_NAME = {"greedy": Policy, "ucb": Ucb, "thompson": Thompson, "epsilon": Epsilon}
 _BY_NAME |= {"random": Uniform, "passthrough": Passthrough}
+_LOOKING_AHEAD = {"ucb": LookAhead, "thompson": LookAheadThompson}
 
 
 def make_policy(arm: ArmSettings) -> Policy:
-    return (LookAhead if arm.policy == "ucb" and arm.looks_ahead else _BY_NAME[arm.policy])(arm)
+    return (_LOOKING_AHEAD if arm.looks_ahead else _BY_NAME)[arm.policy](arm)
 
 
 def _lowest_first(bounds: Floats, rates: Floats, weights: Floats, k: int) -> Floats:
-    """Scores that choose the same slate as `bounds`, and order it mostly by the `rates`.
+    """Views that choose the same slates as the views `bounds`, but order them mostly by `rates`.
 
     An ad that is being tried then displaces the last of the slate, and not the first.
     """
-    (worths := bounds * weights).sort()
-    return _ordering(bounds, rates, weights, worths.item(-k - 1) if k < len(worths) else 0.0)
+    if k == 1:
+        return bounds
+    (worths := bounds * weights.astype(bounds.dtype, copy=False)).sort()
+    return _ordering(bounds, rates, weights, worths, k)
 
 
 @compiled_short
-def _ordering(bounds: Floats, rates: Floats, weights: Floats, best_loser: float) -> Floats:
-    scores = np.empty(len(bounds))
-    for i, bound in enumerate(bounds):
-        score = rates[i] + _ORDERING_SHARE * (bound - rates[i])
-        if best_loser:  # it takes just more than that to stay in the slate
-            least = 0.999 * best_loser + 0.001 * bound * weights[i]
-            score = max(score, least / (weights[i] + 1e-200))
-        scores[i] = min(score, bound)
+def _ordering(bounds: Floats, rates: Floats, weights: Floats, worths: Floats, k: int) -> Floats:
+    scores = np.empty_like(bounds)
+    for view in range(len(bounds)):
+        best_loser = worths[view, -k - 1] if k < len(rates) else 0.0
+        for i in range(len(rates)):
+            bound = bounds[view, i]
+            score = rates[i] + _ORDERING_SHARE * (bound - rates[i])
+            if best_loser:  # it takes just more than that to stay in the slate
+                least = 0.999 * best_loser + 0.001 * bound * weights[i]
+                score = max(score, least / (weights[i] + 1e-200))
+            scores[view, i] = min(score, bound)
     return scores
 
 
