@@ -8,7 +8,7 @@ from scipy import stats
 
 from adbandit.arrays import Floats
 from adbandit.simulation.reporting.summary import estimate
-from benchmarks.regret.agents import CONTROL, DEFAULT, ENTRANTS, GREEDY, LINEAR
+from benchmarks.regret.agents import CONTROL, DEFAULT, ENTRANTS, GREEDY, LINEAR, THOMPSON
 from benchmarks.table import Line
 
 Runs = Mapping[str, Mapping[str, Sequence[Mapping[str, Any]]]]
@@ -70,6 +70,7 @@ def targets(runs: Runs) -> Iterator[Line]:
     yield Line("over greedy, worst world with turnover", ratio(GREEDY, _TURNOVER).max(), most=0.85)
     yield Line("over greedy, worst world", ratio(GREEDY).max(), most=1)
     yield Line("over greedy, geometric mean", stats.gmean(ratio(GREEDY)), most=0.85)
+    yield Line("`thompson` over the default", 1 / stats.gmean(ratio(THOMPSON)), most=1.1)
     yield Line("over `blr`, worst non-linear world", ratio(LINEAR, _NON_LINEAR).max(), most=1)
     yield Line("over `blr`, worst linear world", ratio(LINEAR, linear).max(), most=1.03)
 
