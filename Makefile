@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/python scripts/uv-like-pip --quiet --constraint constraints.txt
 INSTALLED := .venv/.installed
 RUNNABLE := .venv/.runnable
 BENCH_INSTALLED := .venv/.bench-installed
@@ -62,18 +63,22 @@ $(BIN)/pip:
 	@$(PYTHON) scripts/check-python
 	$(PYTHON) -m venv .venv
 
-# No tools for development, and by uv, which downloads and unpacks side by side.
-$(RUNNABLE): pyproject.toml constraints.txt | $(BIN)/pip
-	@echo "Installing into .venv; torch is large, so the first time takes a minute or so."
+# It downloads and unpacks side by side.
+$(BIN)/uv: | $(BIN)/pip
 	$(BIN)/pip install --quiet uv
-	$(BIN)/python scripts/uv-like-pip --quiet --constraint constraints.txt --editable .
+
+# No tools for development.
+$(RUNNABLE): pyproject.toml constraints.txt | $(BIN)/uv
+	@echo "Installing into .venv; torch is large, so the first time takes a minute or so."
+	$(INSTALL) --editable .
 	@touch $@
 
-$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+# With bytecode, since the tests start many processes.
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/uv
 	@echo "Installing into .venv; torch is large, so the first time takes a few minutes."
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(INSTALL) --compile-bytecode --editable '.[dev]'
 	@touch $@ $(RUNNABLE)
 
-$(BENCH_INSTALLED): $(INSTALLED)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bench]'
+$(BENCH_INSTALLED): $(INSTALLED) | $(BIN)/uv
+	$(INSTALL) --editable '.[dev,bench]'
 	@touch $@
