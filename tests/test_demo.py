@@ -30,6 +30,7 @@ def rows(output):
     return {arm: [float(cell.replace(",", "")) for cell in cells] for arm, *cells in found}
 
 
+@pytest.mark.slow
 def test_ctrl_c_gives_the_result_so_far_and_leaves_nothing_behind(system):
     demo, url, children = start(system, "10m")
 

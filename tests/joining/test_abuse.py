@@ -82,11 +82,13 @@ def test_a_click_can_be_retracted_for_days_and_what_is_too_old_is_said(caplog):
 
 
 @pytest.mark.parametrize(("rows", "later"), [(100_000, 0), (2000, 300)])
+@pytest.mark.slow
 def test_a_retracted_farm_is_as_if_it_had_never_been(rows, later):
     under, after = farm(partial(SHOP, replay_rows=rows), later, DAY)
     assert under > 5 and after == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_model_that_learns_by_gradient_steps_lets_go_of_a_farm_too():
     under, after = farm(partial(SHOP, model="wide-deep", policy="greedy"), 0)
     assert under > 4 and 0.5 < after < 1.5

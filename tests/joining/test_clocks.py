@@ -65,6 +65,7 @@ def test_one_decision_from_a_month_ahead_moves_no_time(wrong):
         assert "a ranker's clock is 30.0 days ahead" in " ".join(test.report().warnings)
 
 
+@pytest.mark.slow
 def test_all_works_again_after_a_whole_machine_was_a_month_ahead_for_a_while():
     test = Experiment(trainer={"click_window": "200s"})
     for step in (0, MONTH, -MONTH):

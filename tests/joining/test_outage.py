@@ -167,6 +167,7 @@ def test_clicks_without_impression_events_are_an_outage_until_those_come(at_firs
     assert not test.report().warnings
 
 
+@pytest.mark.slow
 def test_a_loss_of_most_impression_events_is_told_and_teaches_no_higher_rate():
     test = Experiment(impressions="confirmed", trainer=WINDOW)
 
@@ -187,6 +188,7 @@ def test_a_loss_of_most_impression_events_is_told_and_teaches_no_higher_rate():
     assert not play(2000, 1)
 
 
+@pytest.mark.slow
 def test_clicks_whose_impression_events_are_lost_for_good_stay_unlearnt():
     test = Experiment(impressions="confirmed", trainer=WINDOW)
     for count, confirm in [(1000, test.feedback), (1000, lose), (3000, test.feedback)]:
@@ -196,6 +198,7 @@ def test_clicks_whose_impression_events_are_lost_for_good_stay_unlearnt():
 
 
 @pytest.mark.parametrize("share", [0, 0.01])
+@pytest.mark.slow
 def test_a_leading_ad_that_dies_is_no_outage_for_long(share):
     market, rates = Market(model="blr", hash_bits=12, random_share=share), {"a": 0.3, "b": 0.1}
     market.play(2000, lambda: ads("a", "b"), lambda _, ad: rates[ad.id], every=100)
@@ -212,6 +215,7 @@ def test_one_click_in_the_middle_of_an_outage_does_not_end_it():
 
 
 @pytest.mark.parametrize("length", [1800, 2200])
+@pytest.mark.slow
 def test_late_clicks_on_impressions_from_before_an_outage_keep_their_exposures(length):
     test, waiting, taught = Experiment(trainer=WINDOW), [], []
     learner = test.pipelines["default"].learner

@@ -129,6 +129,7 @@ def test_position_is_learnt_apart_from_the_ad():
 
 
 @pytest.mark.parametrize(("before", "after"), [(0.02, 0.2), (0.2, 0.02)])
+@pytest.mark.slow
 def test_after_a_long_warm_start_the_rate_follows_a_tenfold_change(before, after):
     pipeline, log = Pipeline("default", arm_settings()), Log(arm_settings())
     learner = pipeline.learner = warm(plain(before, 60_000))

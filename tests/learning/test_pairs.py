@@ -20,6 +20,7 @@ SMALL = {"model": "blr", "hash_bits": 16}
 
 
 @pytest.mark.parametrize("signal", SIGNALS)
+@pytest.mark.slow
 def test_a_signal_is_found_in_live_traffic_and_carries_to_unseen_ads(signal):
     assert share_of_auc(signal, 4000, **SMALL) > 0.85
 
