@@ -13,6 +13,7 @@ from adbandit.simulation.world import WorldSpec
 from adbandit.simulation.worlds.fitted import FittedSpec
 from adbandit.simulation.worlds.logged import LoggedSpec
 from adbandit.simulation.worlds.marketplace import MarketplaceSpec
+from adbandit.simulation.worlds.matching import MatchingSpec
 from adbandit.simulation.worlds.movielens import MovieLensSpec
 from adbandit.simulation.worlds.pool import PoolSpec
 from adbandit.simulation.worlds.ratings import RatingsSpec
@@ -24,6 +25,7 @@ _BUILT_IN = Path(__file__).parent / "builtin"
 KINDS: dict[str, type[WorldSpec]] = {
     "synthetic": SyntheticSpec,
     "marketplace": MarketplaceSpec,
+    "matching": MatchingSpec,
     "fitted": FittedSpec,
     "movielens": MovieLensSpec,
     "upworthy": UpworthySpec,

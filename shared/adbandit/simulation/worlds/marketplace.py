@@ -78,13 +78,6 @@ class MarketplaceWorld(SyntheticWorld):
     def _market(self, size: int, rng: np.random.Generator) -> Market:
         return _Market(self._keys, self._makers, size, rng)
 
-    def _offer(self, rng: np.random.Generator) -> Ints:
-        spec = self._keys
-        waits = (
-            rng.exponential(size=(BLOCK, spec.ads)) * np.arange(1, spec.ads + 1) ** spec.long_tail
-        )
-        return rng.permuted(waits.argpartition(spec.candidates - 1)[:, : spec.candidates], axis=1)
-
     def _block(self, first: int, market: Market, rng: np.random.Generator) -> Iterator[Visit]:
         assert isinstance(market, _Market)
         spec = self._keys

@@ -1,6 +1,7 @@
 """Arithmetic that the worlds share, done for a block of requests at once."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 import numpy as np
 from scipy.optimize import brentq
@@ -9,6 +10,7 @@ from scipy.special import expit
 from adbandit.arrays import Floats, Ints
 
 Yardstick = tuple[int, tuple[float, float], tuple[float, float]]
+_MANY = 3000  # ads
 
 
 def yardsticks(truth: Floats, bids: Floats, visibility: Sequence[float]) -> Iterator[Yardstick]:
@@ -22,9 +24,34 @@ def yardsticks(truth: Floats, bids: Floats, visibility: Sequence[float]) -> Iter
     return zip(order[:, 0].tolist(), *pairs, strict=True)
 
 
-def offer(rng: np.random.Generator, requests: int, ads: int, candidates: int) -> Ints:
-    """For each request, distinct ads in random order: (requests, candidates)."""
-    return np.argsort(rng.random((requests, ads)), axis=1)[:, :candidates]
+def offer(
+    rng: np.random.Generator, requests: int, ads: int, candidates: int, long_tail: float = 0.0
+) -> Ints:
+    """For each request, distinct ads in random order: (requests, candidates).
+
+    The n-th ad is offered in proportion to 1 / n^`long_tail`.
+    """
+    if ads > max(_MANY, 10 * candidates) and long_tail <= 1:
+        return _offer_of_many(rng, requests, _shares(ads, long_tail), candidates)
+    if not long_tail:
+        return np.argsort(rng.random((requests, ads)), axis=1)[:, :candidates]
+    waits = rng.exponential(size=(requests, ads)) * np.arange(1, ads + 1) ** long_tail
+    return rng.permuted(waits.argpartition(candidates - 1)[:, :candidates], axis=1)
+
+
+def _offer_of_many(rng: np.random.Generator, requests: int, shares: Floats, count: int) -> Ints:
+    """Repeats are drawn again, so the cost does not grow with the number of ads."""
+    offered, repeats = np.zeros((requests, count), int), np.ones((requests, count), bool)
+    while repeats.any():
+        offered[repeats] = shares.searchsorted(rng.random(repeats.sum()) * shares[-1])
+        offered.sort(axis=1)
+        repeats = np.diff(offered, axis=1, prepend=-1) == 0
+    return rng.permuted(offered, axis=1)
+
+
+@cache
+def _shares(ads: int, long_tail: float) -> Floats:
+    return (np.arange(1.0, ads + 1) ** -long_tail).cumsum()
 
 
 def level(logits: Floats, rate: float) -> float:

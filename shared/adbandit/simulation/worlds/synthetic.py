@@ -80,8 +80,8 @@ class SyntheticWorld(World):
         size = 1000 if spec.ad_lifetime else spec.ads
         market = self._market(size, np.random.default_rng([seed, 1]))
         times = rng.uniform(0, spec.season_period, 2000)
-        sample = self._logits(self._draw_users(2000, rng), market, times)
-        sample = np.take_along_axis(sample, rng.integers(size, size=(2000, 10)), axis=1)
+        users = self._draw_users(2000, rng)
+        sample = self._logits(users, market, rng.integers(size, size=(2000, 10)), times)
         self._level = level(sample, spec.ctr)
         self._dismiss_level = level(-sample, spec.dismiss_rate) if spec.dismiss_rate else None
 
@@ -100,9 +100,6 @@ class SyntheticWorld(World):
     def _market(self, size: int, rng: np.random.Generator) -> Market:
         return Market(self.spec, self._makers, size, rng)
 
-    def _offer(self, rng: np.random.Generator) -> Ints:
-        return offer(rng, BLOCK, self.spec.ads, self.spec.candidates)
-
     def _draw_users(self, size: int, rng: np.random.Generator) -> Group:
         group = self._people.draw(size, rng)
         group.traits[:, MAIN] *= self.spec.context_effect
@@ -117,24 +114,24 @@ class SyntheticWorld(World):
         group = Group([users.features[i] for i in who], users.traits[who], users.joint[who])
         return group, [f"user-{i}" for i in who]
 
-    def _logits(self, users: Group, market: Market, times: Floats) -> Floats:
-        """(visitors, live ads), about zero."""
-        spec, ads = self.spec, market.traits
-        logits = users.traits[:, MAIN, None] + spec.quality * ads[:, MAIN]
-        logits += spec.interaction * users.traits[:, TASTE] @ ads[:, TASTE].T / 2
-        logits += spec.nonlinear * users.joint @ ads[:, TWIST].T / np.sqrt(2)
-        logits += spec.drift * market.wander
+    def _logits(self, users: Group, market: Market, offered: Ints, times: Floats) -> Floats:
+        """(visitors, their offered ads), about zero."""
+        spec, ads = self.spec, market.traits[offered]
+        logits = users.traits[:, MAIN, None] + spec.quality * ads[..., MAIN]
+        logits += spec.interaction * np.vecdot(users.traits[:, None, TASTE], ads[..., TASTE]) / 2
+        logits += spec.nonlinear * np.vecdot(users.joint[:, None], ads[..., TWIST]) / np.sqrt(2)
+        logits += spec.drift * market.wander[offered]
         if spec.season:
             angle = 2 * np.pi * times[:, None] / spec.season_period
-            logits += spec.season * (np.sin(angle) + np.sin(angle + market.phase))
+            logits += spec.season * (np.sin(angle) + np.sin(angle + market.phase[offered]))
         return np.asarray(logits)
 
     def _block(self, first: int, market: Market, rng: np.random.Generator) -> Iterator[Visit]:
         spec = self.spec
         times = START + np.arange(first, first + BLOCK) / self.rate
         users, names = self._visitors(rng)
-        offered = self._offer(rng)
-        logits = np.take_along_axis(self._logits(users, market, times), offered, axis=1)
+        offered = offer(rng, BLOCK, spec.ads, spec.candidates, spec.long_tail)
+        logits = self._logits(users, market, offered, times)
         truth, coins = expit(self._level + logits), rng.random(offered.shape)
         delays = rng.exponential(spec.click_delay, BLOCK) * (rng.random(BLOCK) < spec.late_share)
         ages = times[:, None] - market.born[offered]

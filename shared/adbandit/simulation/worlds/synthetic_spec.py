@@ -15,6 +15,7 @@ class SyntheticKeys(WorldSpec):
     ctr: float = Field(default=0.03, gt=0, lt=1, description="Of a random ad in position 0.")
     ads: PositiveInt = Field(default=60, description="Ads that are live at any time.")
     candidates: PositiveInt = Field(default=20, description="Live ads offered in each request.")
+    long_tail: float = Field(default=0.0, ge=0, le=3, description="The exponent of ads' offers.")
     users: NonNegativeInt = Field(default=20_000, description="Returning users; 0: no user ids.")
     context: Side = Side(categories=[3, 6, 12], numbers=1, irrelevant=2)
     ad: Side = Side(categories=[4, 10], numbers=1, irrelevant=1)
