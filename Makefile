@@ -6,7 +6,7 @@ RUNNABLE := .venv/.runnable
 BENCH_INSTALLED := .venv/.bench-installed
 
 .PHONY: demo test test-slow test-lowest fault-run outage-run lint format
-.PHONY: bench bench-regret bench-money loadtest install constraints
+.PHONY: bench bench-regret bench-money bench-learning loadtest install constraints
 
 demo: $(RUNNABLE)
 	$(BIN)/adbandit demo
@@ -49,6 +49,9 @@ bench-regret: $(BENCH_INSTALLED)
 
 bench-money: $(BENCH_INSTALLED)
 	$(BIN)/python -m benchmarks.money $(ARGS)
+
+bench-learning: $(BENCH_INSTALLED)
+	$(BIN)/python -m benchmarks.learning $(ARGS)
 
 loadtest: $(INSTALLED)
 	$(BIN)/python -m loadtest $(ARGS)

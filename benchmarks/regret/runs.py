@@ -16,16 +16,18 @@ from adbandit.simulation.worlds import load_world
 from benchmarks.regret.agents import ENTRANTS
 
 WORLDS = ("turnover", "drift", "nonlinear", "late-clicks", "slots", "marketplace")
+LARGE = ("large", "large-drift", "large-marketplace")
 FROM_DATA = {"fitted": "coat", "movielens": "movielens", "upworthy": "upworthy"}
 """Further worlds, and the folders that they read."""
 
 
 class Bench:
-    def __init__(self, folder: Path, data: Mapping[str, Path]) -> None:
-        self._folder, self._data = folder, data
+    def __init__(self, folder: Path, data: Mapping[str, Path], **keys: object) -> None:
+        """`keys` replace those of every world."""
+        self._folder, self._data, self._keys = folder, data, keys
 
     def spec(self, world: str) -> WorldSpec:
-        return load_world(world, data=self._data.get(world))
+        return load_world(world, data=self._data.get(world), **self._keys)
 
     def result(self, world: str, agent: str, settings: Mapping[str, Any], seed: int) -> Any:
         label = "".join(f",{key}={value}" for key, value in sorted(settings.items()))

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from adbandit import checkpoint
+from adbandit import checkpoint, migration
 from adbandit.client import FeedbackBody, RankBody
 from adbandit.config import ArmSettings, load_settings, make_settings
 from adbandit.config.service import ServiceSettings, TrainerSettings
@@ -83,7 +83,7 @@ class Bandit:
         """Learn from what has happened since the last update, then swap the model in.
 
         As in the service, traffic whose feedback has stopped is not learnt, and a version that is
-        clearly worse than the serving one is held back. Both are logged.
+        clearly worse than a recent one, or a constant, is held back. Both are logged.
         """
         self._consume()
         self._pipeline.pause(SHORTEST_PAUSE)
@@ -120,6 +120,7 @@ class Bandit:
     def save(self, path: str | os.PathLike[str]) -> None:
         """The settings, the serving model and all that was learnt, but not the click window."""
         self._consume()
+        self._pipeline.recover()
         serving, pipeline = self._pipeline.holdout.serving, self._pipeline
         of_services = set(ServiceSettings.model_fields)
         state = {
@@ -148,10 +149,13 @@ class Bandit:
         arm, trainer = settings.pop("arms")[_ARM], settings.pop("trainer", {})
         bandit = cls(seed=seed, clock=clock, **arm, **trainer, **settings)
         bandit._version, bandit._learnt = version, learnt
-        bandit._pipeline.learner.restore(state["learner"])
+        bandit._pipeline.learner.restore(migration.upgraded_learner(state["learner"]))
         bandit._pipeline.ads.restore(state["ads"])
         if state["serving"] is not None:
             bandit._serve(Snapshot.from_bytes(state["serving"].tobytes()))
+        if bandit._pipeline.recover():
+            bandit._learnt = True
+            bandit.update()
         return bandit
 
     def publish(
@@ -163,7 +167,7 @@ class Bandit:
         """Make the serving model that of a service's arm, and return its version there.
 
         The arm's trainer, running or not, goes on from it. A model that is clearly worse on the
-        arm's random traffic is held back, as the trainer's own would be, and this then raises.
+        arm's recent traffic is held back, as the trainer's own would be, and this then raises.
         """
         if (snapshot := self._pipeline.holdout.serving) is None:
             raise AdbanditError("there is no model to publish yet; call `train` or `update` first")

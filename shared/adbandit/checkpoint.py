@@ -7,7 +7,7 @@ import numpy as np
 from adbandit import container
 from adbandit.arrays import Array
 
-FORMAT = 2
+FORMAT = 3
 State: TypeAlias = dict[str, Any]
 _TENSOR = "\0tensor"
 

@@ -1,4 +1,4 @@
-"""Reading the checkpoints of format 1 as today's. The weights are stored alike in both."""
+"""Reading the checkpoints and saved `Bandit` files of formats 1 and 2 as today's."""
 
 from typing import Any
 
@@ -7,12 +7,15 @@ import numpy as np
 
 from adbandit.arrays import Array
 from adbandit.checkpoint import State
-from adbandit.evaluation.holdout import Case, Pending
+from adbandit.evaluation.holdout import Pending
+from adbandit.evaluation.sample import Sample
 from adbandit.events import ServedAd
 from adbandit.joining.held import HELD
 from adbandit.joining.outage import NEVER, Gap, Outage
 from adbandit.joining.unconfirmed import Unconfirmed
-from adbandit.outcomes import impression_key, request_hash
+from adbandit.learning.bayes.drift import Drift
+from adbandit.learning.bayes.priors import NO_GROUP, settled
+from adbandit.outcomes import Outcomes, impression_key, request_hash
 
 
 class _Impression(msgspec.Struct, array_like=True):
@@ -30,9 +33,71 @@ class _Impression(msgspec.Struct, array_like=True):
         return impression_key(self.request_id, self.ad.id)
 
 
+class _Case(msgspec.Struct, array_like=True):
+    """A random impression, on which new versions were tried."""
+
+    time: float
+    context: bytes
+    ad_id: str
+    ad: bytes
+    position: int
+    clicked: bool = False
+    serving: float | None = None
+
+
 def upgraded(state: State) -> State:
-    if "learner" in state:
-        return state
+    if "learner" not in state:
+        state = _from_format_1(state)
+    if "check" not in state:
+        state = state | {"learner": upgraded_learner(state["learner"])}
+        state |= _holdout_and_check(state["holdout"]) if state["holdout"] else {}
+    return state
+
+
+def upgraded_learner(state: State) -> State:
+    models = {name: state.get(name) for name in ("model", "conversions")}
+    return state | {n: _bayes(old) for n, old in models.items() if old and "columns" in old["wide"]}
+
+
+def _bayes(old: State) -> State:
+    """The weights stay as they were. How quickly they drift is found anew."""
+    wide, rows = old["wide"], old["wide"]["memory"].get("rows")
+    columns, priors, count = wide["columns"], wide["priors"], len(rows["clicks"]) if rows else 0
+    precisions, seen = columns["precisions"].clip(min=0), old.get("seen", count)
+    table = {"buckets": columns["slots"], "mean": columns["means"], "group": columns["groups"]}
+    table |= {"precision": precisions, "lead": precisions * (columns["groups"] != NO_GROUP)}
+    return {
+        "wide": {
+            "table": table | {"used": 1.0, "pause": 0.0},
+            "priors": settled(priors["groups"], priors["scales"]),
+            "drift": Drift().state(),
+            "totals": wide.get("totals"),
+            "memory": rows and {"keys": np.zeros(count, np.int64), "times": np.ones(count)} | rows,
+            "own": [1.0, 1.0, np.nan, seen, 0, 0, 0],
+        },
+        "deep": old["deep"],
+    }
+
+
+def _holdout_and_check(old: State) -> State:
+    kind = tuple[dict[int, _Case], dict[int, Pending]]
+    cases, pending = msgspec.msgpack.decode(old["open"].tobytes(), type=kind)
+    random, recent = Sample(len(cases)), Sample(0)
+    if cases:
+        names = "time", "context", "ad_id", "ad", "position", "clicked"
+        columns = {n: np.array([getattr(one, n) for one in cases.values()], object) for n in names}
+        columns |= {"clicks": columns.pop("clicked"), "key": np.array(list(cases))}
+        random.add(rows := Outcomes.final(shown=np.ones(len(cases)), **columns), np.nan, 0)
+        random.follow(rows)
+    packed = np.frombuffer(msgspec.msgpack.encode(pending), np.uint8)
+    return {
+        "holdout": {"pending": packed, "final": old["final"]},
+        "check": {"random": random.state(), "recent": recent.state(), "checks": 0},
+    }
+
+
+def _from_format_1(state: State) -> State:
+    """As format 2."""
     watch, join = state["watch"], state["join"]
     kept = {name: state[name] for name in ("shape", "model", "rng", "trained")}
     # The values that a number had gathered towards its first scale, under 100, are gathered again.
@@ -111,7 +176,7 @@ def _gap(old: State) -> Gap:
 
 def _holdout(trial: State) -> State:
     cases = {
-        one.key: Case(one.time, bytes(one.context), one.ad.id, bytes(one.ad.features), *rest)
+        one.key: _Case(one.time, bytes(one.context), one.ad.id, bytes(one.ad.features), *rest)
         for one, *rest in _unpacked(
             trial["cases"], list[tuple[_Impression, int, bool, float | None]]
         )

@@ -2,8 +2,10 @@
 
 import logging
 import time
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from itertools import islice
 
 from adbandit.config import Settings
 from adbandit.errors import AdbanditError, ConfigError, FormatError
@@ -15,6 +17,7 @@ from adbandit.team import Team
 from adbandit.training import Pipeline
 
 logger = logging.getLogger(__name__)
+_RIVALS = 5  # versions that an imported one is tried against
 
 
 def resume(
@@ -30,9 +33,10 @@ def import_model(snapshot: Snapshot, ads: bytes, settings: Settings, arm: str) -
     """Publish a model that was learnt elsewhere. It needs no lease, so a trainer may be running."""
     publisher = Publisher(settings, arm)
     with closing(publisher), closing(pipeline := resume(publisher, settings)[0]):
-        Follower(publisher, pipeline).follow()
+        (follower := Follower(publisher, pipeline)).follow()
         pipeline.learner.adopt(snapshot)  # refuses one of another shape
-        objection = pipeline.judge(snapshot)
+        rivals = list(islice(follower.served_versions(), _RIVALS)) or [pipeline.check.reference]
+        objection = pipeline.judge(snapshot, rivals)
         if objection and objection.cause == "non_finite":
             raise AdbanditError(objection.reason)
         new = replace(snapshot, version=publisher.next_version(), created=time.time())
@@ -83,6 +87,14 @@ class Follower:
     def serve(self, snapshot: Snapshot) -> None:
         self._identity = snapshot.version, snapshot.created
         self._pipeline.holdout.serve(snapshot)
+
+    def served_versions(self) -> Iterator[Snapshot]:
+        """Those that were not held back, newest first, from the serving one."""
+        catalog = self._publisher.catalog()
+        known = sorted((one.version for one in catalog.versions if not one.held), reverse=True)
+        older = [version for version in known if version < (catalog.serving or 0)]
+        snapshots = (self._load(self._arm, version) for version in [catalog.serving, *older])
+        return (one for one in snapshots if one and not one.overflowed())
 
     def inherit(self, settings: Settings) -> bool:
         """Begin a new arm as the model that `start_from` names. Returns whether it did."""

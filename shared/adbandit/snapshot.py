@@ -15,6 +15,7 @@ from adbandit.schema import Trained
 FORMAT = 1
 START_LOGIT = -3.0
 """Where every model begins: a click rate of about 5%."""
+_FARTHEST = 1000.0
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class WideWeights:
     variances: Floats
     totals: Floats | None = None
     """(3, ads): id bucket, exposures and clicks, for a trainer that goes on from here."""
+    groups: Ints | None = None
+    """Also for that: which of the nonzero `scales` each weight has, from 1; 0 if none is known."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,13 @@ class Snapshot:
         for name, tensor in self._tensors().items():
             if not np.isfinite(tensor).all():
                 raise FormatError(f"the model has a non-finite weight in {name}")
+
+    def overflowed(self) -> bool:
+        """Whether a weight is not finite, or further out than any data could put it."""
+        deep = [self.deep.embeddings, *self.deep.weights, *self.deep.biases] if self.deep else []
+        wide = [part for w in self._wides().values() for part in (w.scales, w.means, w.variances)]
+        negative = any((w.variances < 0).any() for w in self._wides().values())
+        return negative or not all(np.abs(one).max(initial=0) < _FARTHEST for one in wide + deep)
 
     def to_bytes(self) -> bytes:
         deep = self.deep
@@ -141,10 +151,8 @@ class Snapshot:
         tensors = {
             f"{part}.{name}": getattr(wide, field)
             for part, wide in self._wides().items()
-            for name, field in _WIDE.items()
-        }
-        tensors |= {
-            f"{n}.totals": w.totals for n, w in self._wides().items() if w.totals is not None
+            for name, field in (_WIDE | _OPTIONAL).items()
+            if getattr(wide, field) is not None
         }
         if self.deep:
             tensors["deep.embeddings"] = self.deep.embeddings
@@ -155,10 +163,10 @@ class Snapshot:
 
 _WIDE = {"scales": "scales", "slots": "buckets", "means": "means", "variances": "variances"}
 """Stored names, and the fields that they stand for."""
+_OPTIONAL = {"totals": "totals", "groups": "groups"}
 
 
 def _wide(part: str, about: dict[str, Any], tensors: dict[str, Array]) -> WideWeights:
-    arrays = [tensors[f"{part}.{name}"] for name in _WIDE]
-    (scales, buckets, means, variances), totals = arrays, tensors.get(f"{part}.totals")
-    bits, bayesian = about[part]["bits"], about[part]["bayesian"]
-    return WideWeights(bits, bayesian, scales, buckets, means, variances, totals)
+    arrays: dict[str, Any] = {field: tensors[f"{part}.{name}"] for name, field in _WIDE.items()}
+    arrays |= {field: tensors.get(f"{part}.{name}") for name, field in _OPTIONAL.items()}
+    return WideWeights(about[part]["bits"], about[part]["bayesian"], **arrays)

@@ -63,8 +63,7 @@ class Team:
         """Of the work that is dealt. The leader has so much else to do that it takes little."""
         if self.size == 1:
             return [1.0]
-        # With under a tenth of the rows, its network would learn too little.
-        leaders = min(max(0.6 / self.size, 0.1), 1 / self.size)
+        leaders = 0.5 / self.size
         return [leaders, *[(1 - leaders) / (self.size - 1)] * (self.size - 1)]
 
     def is_stopping(self) -> bool:

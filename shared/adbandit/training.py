@@ -1,30 +1,31 @@
 """One arm's pipeline. The trainer, `Bandit` and the simulator all run it.
 
-                      +--> learner --> snapshot --> check
+                      +--> learner --> snapshot
+                      +--> check, which tries each snapshot on recent traffic
 events --> join --> Outcomes --> ledger, the A/B figures
                       +--> ads, the figures of each
-                      +--> holdout, the random traffic that the check uses
+                      +--> holdout, the random traffic that scores the serving model
 """
 
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from adbandit import checkpoint, migration
 from adbandit.config import Settings
-from adbandit.errors import FormatError
 from adbandit.evaluation.ad_book import AdBook
-from adbandit.evaluation.check import Objection
+from adbandit.evaluation.check import Check, Objection
 from adbandit.evaluation.holdout import Holdout
 from adbandit.evaluation.ledger import Ledger
 from adbandit.events import Batch, Record
 from adbandit.joining import Join
-from adbandit.learning import Learner
+from adbandit.learning import Learner, predictor_of
 from adbandit.outcomes import Outcomes
 from adbandit.report import wording
 from adbandit.report.figures import Figures
@@ -58,6 +59,10 @@ class Pipeline:
         self.ledger = Ledger(arm, settings)
         self.ads = AdBook()
         self.holdout = Holdout(settings.arms[arm])
+        self.check = Check(self.learner.predict, predictor_of, self.join.arrived)
+        self._passed: Snapshot | None = None
+        self._serving: Snapshot | None = None
+        """The last version that the check has passed, and the last that was seen to serve."""
         self.rolled_back = Trained()
         """What was learnt, and then undone by `roll_back`."""
         self._inherited_until, source = -1e12, settings.arms[arm].start_from or arm
@@ -85,6 +90,7 @@ class Pipeline:
         if state["ledger"]:
             pipeline.ledger.restore(state["ledger"])
             pipeline.holdout.restore(state["holdout"])
+            pipeline.check.restore(state["check"])
         pipeline.ads.restore(state.get("ads"))
         pipeline.rolled_back = Trained.model_validate(state["rolled_back"])
         pipeline._inherited_until = state["inherited_until"]
@@ -101,26 +107,33 @@ class Pipeline:
         """The log has been idle for this long."""
         self._add(self.join.pause(seconds))
 
-    def propose(
-        self, version: int, created: float, hurried: bool = False
-    ) -> tuple[Snapshot, Objection | None]:
+    def propose(self, version: int, created: float) -> tuple[Snapshot, Objection | None]:
         """A new version, and why it should not replace the serving one, if there is a reason."""
-        snapshot = self.learner.snapshot(version, created, hurried)
+        snapshot = self.learner.snapshot(version, created)
         self._tell_of_troubles()
         objection = self.judge(snapshot)
-        # A merely worse model learns on, and may recover. A non-finite one cannot.
+        # A merely worse model learns on, and may recover. One that has overflowed cannot.
         if objection and objection.cause == "non_finite":
-            self.roll_back(self.holdout.serving)
+            self._go_back(())
+        self._passed = self._passed if objection else snapshot
         return snapshot, objection
 
-    def judge(self, snapshot: Snapshot) -> Objection | None:
-        # Older traffic would go on favouring the serving model after the world has changed.
+    def judge(self, snapshot: Snapshot, rivals: Sequence[Snapshot] = ()) -> Objection | None:
+        """The learner must be at this snapshot. An imported one is tried against `rivals`."""
+        if snapshot.overflowed():
+            return Objection("non_finite", "its weights have overflowed")
+        self._note_serving()
+        # Older traffic would go on favouring an old version after the world has changed.
         since = self.join.clock.now - max(3600.0, 3 * self._trainer.publish_every)
-        try:
-            snapshot.check()
-            return self.holdout.judge(snapshot, since, self.join.arrived)
-        except FormatError as error:
-            return Objection("non_finite", str(error))
+        if rivals:
+            return self.check.judge_import(rivals, since)
+        return self.check.judge(snapshot, self.holdout.serving, since)
+
+    def recover(self, versions: Iterable[Snapshot] = ()) -> bool:
+        """If the learner has overflowed, go back to a sound version, and return True."""
+        if overflowed := self.learner.snapshot(0, 0.0).overflowed():
+            self._go_back(versions)
+        return overflowed
 
     def roll_back(self, snapshot: Snapshot | None, imported: bool = False) -> None:
         """Go on from these weights, or from none. What was read since is not read again.
@@ -129,6 +142,7 @@ class Pipeline:
         """
         before = self.learner.trained
         self.learner.adopt(snapshot)
+        self.check.forgive()
         since, now = (
             snapshot.created if snapshot and not imported else -1e12,
             self.join.clock.latest,
@@ -165,7 +179,7 @@ class Pipeline:
 
     def checkpoint(self) -> bytes:
         """Weights, figures and offsets, to be stored in one write."""
-        self.learner.flush()
+        self.recover()
         self._count_malformed()
         return checkpoint.dump(
             {
@@ -173,6 +187,7 @@ class Pipeline:
                 "join": self.join.state(),
                 "ledger": self.ledger.state(),
                 "holdout": self.holdout.state(),
+                "check": self.check.state(),
                 "ads": self.ads.state(),
                 "rolled_back": self.rolled_back.model_dump(),
                 "inherited_until": self._inherited_until,
@@ -190,7 +205,10 @@ class Pipeline:
             self.ledger.add(rows)
             own = rows.take(rows.arm == self._arm)
             self.ads.add(own, self.withheld, self._settings, self.join.clock.horizon)
-            self.holdout.add(rows.bounded(), self.withheld, now - self._trainer.click_window)
+            self.holdout.add(
+                bounded := rows.bounded(), self.withheld, now - self._trainer.click_window
+            )
+            self.check.add(bounded, self.withheld)
             known = rows.time <= self._inherited_until
             known[known] = rows.arm[known] != self._arm
             taught = rows.take(rows.learnt & rows.trusted & ~known)
@@ -198,6 +216,21 @@ class Pipeline:
             if known.any() and self.join.retracted_since > self._inherited_until:
                 self.learner.learn(self._retracted_since_inheriting(rows.take(known)), now)
         self._count_malformed()
+
+    def _note_serving(self) -> None:
+        """A version that serves without having passed the check was an operator's choice."""
+        serving = self.holdout.serving
+        if serving and serving is not self._serving:
+            self._serving = serving
+            if serving is not self._passed and not serving.overflowed():
+                self.check.trust(serving)
+
+    def _go_back(self, versions: Iterable[Snapshot]) -> None:
+        known = chain([self.holdout.serving, self.check.reference], versions)
+        sound = next((one for one in known if one and one.version and not one.overflowed()), None)
+        start = f"version {sound.version}" if sound else "nothing"
+        logger.error("arm %s: its weights have overflowed; it goes on from %s", self._arm, start)
+        self.roll_back(sound)
 
     def _retracted_since_inheriting(self, rows: Outcomes) -> Outcomes:
         theirs = np.isin(rows.arm, self._inherited) & rows.trusted & ~rows.randomized

@@ -1,7 +1,7 @@
 """Learning click files: all but the holdout, then the holdout's figures, then that too."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from adbandit.errors import ConfigError
 from adbandit.evaluation.quality import Quality, Tally, calibration_interval
 from adbandit.files.log import ClickLog
 from adbandit.files.table import Progress
+from adbandit.files.times import as_seconds
 from adbandit.outcomes import Outcomes
 from adbandit.report import wording
 
@@ -114,6 +115,6 @@ class _Work:
 
     def _read(self, start: int, stop: int) -> Iterator[Outcomes]:
         for rows in self._batches(start, stop):
-            yield rows
+            yield replace(rows, time=as_seconds(rows.time))
             self._done += len(rows)
             self._progress(self._done / self._total)

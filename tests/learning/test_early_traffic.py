@@ -171,5 +171,5 @@ def test_ever_new_names_do_not_grow_the_memory():
             250, lambda i=i: ads("a") | {"context": {f"n{i}": "x"}}, lambda *_: 0.2, every=999
         )
         market.bandit._consume()
-        market.bandit._pipeline.learner.flush()  # as in a backlog, with no refit
+        market.bandit._pipeline.learner.flush()
     assert len(market.bandit._pipeline.learner._model._wide.memory) <= 1500

@@ -134,6 +134,7 @@ def test_after_a_long_warm_start_the_rate_follows_a_tenfold_change(before, after
     pipeline, log = Pipeline("default", arm_settings()), Log(arm_settings())
     learner = pipeline.learner = warm(plain(before, 60_000))
     for i in range(3000):
+        log.clock.now += 1
         response = log.rank(ads("a"))
         if i % round(1 / after) == 0:
             log.feedback(click(response.request_id, "a"))

@@ -5,22 +5,22 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.optimize import brentq, minimize, minimize_scalar
-from scipy.sparse import csr_array, eye_array
-from scipy.special import expit
+from scipy.sparse import csr_array
+from scipy.special import expit, softmax
 from scipy.stats import multivariate_normal
 
-from adbandit.features import Encoder
+from adbandit.features import Encoder, EncoderState, Example
 from adbandit.features.tokens import MOST_FIELDS, cross_halves, single_buckets
 from adbandit.joining.delay import Delay
 from adbandit.learning.bayes import drift, solver
-from adbandit.learning.bayes.design import Design, Matrix
+from adbandit.learning.bayes.counts import in_turns
+from adbandit.learning.bayes.design import Design
 from adbandit.learning.bayes.filter import _at_mode, filter_rows
-from adbandit.learning.bayes.forgetting import forgetting_rate
-from adbandit.learning.bayes.priors import Priors
-from adbandit.learning.bayes.regression import _retire
+from adbandit.learning.bayes.priors import ID_GROUP, Priors
+from adbandit.learning.bayes.refit import refit
+from adbandit.learning.bayes.regression import Regression
 from adbandit.learning.bayes.residual import Residual
-from adbandit.learning.bayes.solver import Likelihood, find_mode, learnt_shares
-from adbandit.learning.bayes.weights import Table, Weights
+from adbandit.learning.bayes.weights import CELL, Table, aged
 from adbandit.snapshot import START_LOGIT
 from tests.support.loop import arm_settings, encoded, examples, trained
 
@@ -46,33 +46,25 @@ def entries(rows, i, scales):
     return np.concatenate(buckets), np.concatenate([*singles, sizes.ravel()])
 
 
-def problem(count=400, width=12, seed=0, change=0):
-    """A dense matrix, and its likelihood. The weights move by `change` halfway."""
-    rng = np.random.default_rng(seed)
-    x = (rng.random((count, width)) < 0.3) * rng.normal(size=(count, width))
-    logits = x @ rng.normal(0, 0.7, width) - 1
-    logits[count // 2 :] += x[count // 2 :] @ rng.normal(0, change, width)
-    exposures = rng.choice([1.0, 1, 1, 5], count)
-    clicks = rng.binomial(exposures.astype(int), expit(logits))
-    matrix = Matrix(eye_array(count, format="csr", dtype="f4"), csr_array(x.astype("f4")))
-    return x, Likelihood(matrix, *np.array([-np.ones(count), exposures, clicks], "f4"))
+def of_ads(ids, clicks):
+    """Rows with no features."""
+    cases = [Example({}, str(ad), {}, click) for ad, click in zip(ids, clicks, strict=True)]
+    return replace(encoded(Encoder(EncoderState()), cases), keys=np.arange(len(cases)))
 
 
-def mode(data, width=12):
-    return find_mode(data, *np.array([np.ones(width), np.zeros(width), np.zeros(width)], "f4"))
+def admitted(rows):
+    (priors := Priors(ARM)).admit(rows)
+    return Table(BITS), priors
 
 
 def test_the_design_is_the_matrix_of_singles_and_crosses(rows):
     rng = np.random.default_rng(0)
-    scales, design = rng.random(MOST_FIELDS**2, np.float32), Design.of(rows, BITS)
-    weights = rng.standard_normal(design.buckets.max() + 1, np.float32)
+    scales, weights = rng.random(MOST_FIELDS**2, np.float32), rng.standard_normal(2 << BITS)
     written = [entries(rows, i, scales) for i in range(len(rows))]
-    matrix, squares = design.matrix(scales, design.buckets), np.zeros(len(weights))
-    for buckets, values in written:
-        np.add.at(squares, buckets, values**2)
-    assert matrix.by_row(weights) == pytest.approx([weights[s] @ v for s, v in written], abs=1e-4)
-    assert matrix.squared.by_column(np.ones(len(rows))) == pytest.approx(squares, rel=1e-4)
-    assert design.size < sum(len(buckets) for buckets, _ in written) / 2
+    buckets, matrix = Design(rows).matrix(scales, BITS)
+    assert matrix @ weights[buckets] == pytest.approx(
+        [weights[s] @ v for s, v in written], abs=1e-4
+    )
 
 
 def exact_slope(logit, variance, exposure, clicks):
@@ -93,116 +85,93 @@ def test_a_rows_step_ends_at_its_own_mode(logit, variance, counts):
 
 
 def test_the_filter_is_equations_3_and_4(rows):
-    table, priors = Table(BITS), Priors(ARM)
-    found = filter_rows(rows, table, priors)
-    means, precisions, wanted = np.zeros(2 << BITS), np.zeros(2 << BITS), []
+    table, priors = admitted(rows)
+    filter_rows(rows, table, priors, 1.0)
+    means, precisions = np.zeros((2, 2 << BITS))
     for i in range(len(rows)):
         buckets, x = entries(rows, i, priors.scales)
-        logit, spread = means[buckets] @ x + START_LOGIT, x / (1 + precisions[buckets])
-        slope = exact_slope(logit, spread @ x, 1, rows.clicks[i])
-        rate = expit(logit + slope * spread @ x)
-        np.add.at(means, buckets, slope * spread)
-        np.add.at(precisions, buckets, rate * (1 - rate) * x**2)
-        wanted.append(logit)
-    assert found == pytest.approx(wanted, abs=2e-3)
+        logit, variance = means[buckets] @ x + START_LOGIT, x**2 @ (1 / (1 + precisions[buckets]))
+        slope = exact_slope(logit, variance, 1, rows.clicks[i])
+        rate = expit(logit + slope * variance)
+        for bucket, value in zip(buckets, x, strict=True):
+            q = precisions[bucket]
+            more = value**2 * slope * (1 - 2 * rate) * q / (1 + q)
+            means[bucket] += value * slope / (1 + max(q + more / 2, 0))
+            precisions[bucket] = max(q + value**2 * rate * (1 - rate) + more, 0)
     assert table.cells["mean"] == pytest.approx(means, abs=2e-3)
-    assert table.cells["precision"] == pytest.approx(precisions, rel=2e-3)
-
-
-def test_the_refit_finds_the_mode():
-    x, data = problem()
-
-    def objective(w):
-        z = x @ w - 1
-        return data.exposures @ np.logaddexp(0, z) - data.clicks @ z + w @ w / 2
-
-    assert mode(data)[0] == pytest.approx(minimize(objective, np.zeros(12)).x, abs=0.02)
-
-
-def test_learnt_shares_are_on_average_those_of_the_full_inverse(monkeypatch):
-    monkeypatch.setattr(solver, "_CG_STEPS", 30)
-    (x, data), rng = problem(40), np.random.default_rng(0)
-    curvature = data.derivatives(mode(data)[1])[1]
-    wanted = 1 - np.diag(np.linalg.inv(np.eye(12) + x.T * curvature @ x))
-    found = [learnt_shares(data, curvature, np.ones(12, "f4"), rng) for _ in range(500)]
-    assert np.mean(found, axis=0) == pytest.approx(wanted, abs=0.03)
-
-
-def test_retiring_rows_keeps_the_mode_and_the_precisions():
-    _, data = problem()
-    means, logits = mode(data)
-    weights = Weights(np.zeros(12, int), means, *np.zeros((4, 12), "f4"))
-    (residuals, curvature), oldest = data.derivatives(logits), np.arange(400) < 300
-    _retire(data, weights, residuals * oldest, curvature * oldest)
-    data.exposures, data.clicks = data.exposures * ~oldest, data.clicks * ~oldest
-    again, logits = find_mode(data, 1 + weights.old_precisions, weights.centres(), 0 * means)
-    assert again == pytest.approx(means, abs=0.02)
-    total = weights.old_precisions + data.precisions(data.derivatives(logits)[1])
-    assert total == pytest.approx(data.matrix.squared.by_column(curvature), rel=0.02)
+    assert table.cells["precision"] == pytest.approx(precisions, rel=5e-3, abs=1e-5)
 
 
 @pytest.mark.parametrize("deviation", [0.15, 1.0])
-def test_a_prior_settles_at_the_mode_of_its_marginal_posterior(deviation, rows):
-    rng, priors, group = np.random.default_rng(0), Priors(ARM), np.array([3], np.int32)
-    priors.admit(group, rows)
-    expected, information = priors.scales[3] ** 2, rng.uniform(5, 100, 300)
-    seen = rng.normal(0, np.sqrt(deviation**2 + 1 / information))
-    for _ in range(40):
-        precisions = information * priors.scales[3] ** 2
-        means = seen / priors.scales[3] * precisions / (1 + precisions)
-        weights = Weights(group.repeat(300), means, precisions, *np.zeros((3, 300)))
-        priors.propose(weights, precisions / (1 + precisions), rows)
-        priors.advance(weights.groups)
-
-    def loss(log):
-        total = np.exp(log) + 1 / information
-        return (np.log(total) + seen**2 / total).sum() / 2 + (log - np.log(expected)) ** 2 / 8
-
-    wanted = np.exp(minimize_scalar(loss, bounds=(-9, 3)).x / 2)
-    assert priors.scales[3] == pytest.approx(wanted, rel=0.01)
+def test_a_prior_settles_near_the_true_deviation(deviation):
+    rng, model = np.random.default_rng(0), Regression(ARM.model_copy(update={"replay_rows": 0}))
+    rates, ids = expit(rng.normal(-1.5, deviation, 500)), rng.integers(500, size=60_000)
+    model.learn(of_ads(ids, rng.random(len(ids)) < rates[ids]))
+    assert model.priors.scales[ID_GROUP] == pytest.approx(deviation, rel=0.25)
 
 
-def test_the_smoother_is_the_posterior_of_a_random_walk():
-    rng, lengths = np.random.default_rng(0), np.array([4000, 3000, 2000, 1000, 500])
-    precisions = rng.uniform(5, 50, (5, 1))
-    seen = np.array([[0.0], [0.1], [0.7], [0.9], [0.6]])
-    walk = drift._smooth(seen * precisions, precisions, lengths, np.zeros(1), np.full(1, 0.2), 99)
-
-    def prior(speed):
-        return 0.2 + speed * np.minimum.outer(lengths.cumsum(), lengths.cumsum())
-
-    noise = np.diag(1 / precisions[:, 0])
-    odds = [multivariate_normal(cov=prior(s) + noise).pdf(seen[:, 0]) for s in drift._SPEEDS]
-    speed = np.average(np.sqrt(drift._SPEEDS), weights=odds * np.exp(drift._SPEED_PRIOR)) ** 2
-    covariance = np.linalg.inv(np.linalg.inv(prior(speed)) + np.linalg.inv(noise))
-    assert walk.speed == pytest.approx(speed)
-    assert walk.path == pytest.approx(covariance @ (seen * precisions))
-    assert walk.variances == pytest.approx(covariance[-1, -1])
+def test_ageing_is_the_same_in_any_steps_and_ends_at_the_prior():
+    assert aged(*aged(2.0, 30.0, 0.9), 0.5) == pytest.approx(aged(2.0, 30.0, 0.45))
+    mean, precision = aged(2.0, 30.0, 0.9)
+    assert (mean, 1 / (1 + precision)) == pytest.approx((1.8, 0.81 / 31 + 0.19))
+    assert aged(2.0, 30.0, 0.0) == (0, 0)
 
 
-def test_a_weight_that_is_far_out_does_not_take_its_prior_along():
-    matrix = Matrix(eye_array(400, format="csr", dtype="f4"), csr_array(np.ones((400, 1), "f4")))
-    data = Likelihood(
-        matrix, *np.array([np.zeros(400), np.ones(400), np.arange(400) % 9 == 0], "f4")
+def test_the_evidence_for_a_rate_of_drift_is_the_likelihood_under_its_process(monkeypatch):
+    monkeypatch.setattr(drift, "_LEAST_EVIDENCE", (-np.inf, -np.inf))
+    (table, priors), found = admitted(of_ads([0], [0])), drift.Drift()
+    seen, told, times = np.array([0.0, 0.1, 0.7, 0.9, 0.6]), 40.0, 1000.0 * np.arange(1, 6)
+    table.restore(
+        dict.fromkeys(CELL.names, 0) | {"buckets": [0], "mean": 0.2, "precision": 9, "used": 1}
     )
-    weights = Weights(np.zeros(1, int), np.full(1, 9, "f4"), *np.zeros((4, 1), "f4"))
-    drift.follow(data, weights, 1.0, np.zeros(400, int), np.zeros(400, "f4"))
-    assert abs(weights.centres()[0]) < 1
+    for value in seen:
+        found.watch(table, 1.0)
+        cell = table.cells[0]
+        cell["mean"] += told * (value - cell["mean"]) / (1 + cell["precision"] + told)
+        cell["precision"] += told
+        found.fit(table, priors, 1000.0)
+
+    def likelihood(rate):
+        kept, apart = np.exp(-rate * times / 2), np.abs(np.subtract.outer(times, times))
+        covariance = np.exp(-rate * apart / 2) - 0.9 * np.outer(kept, kept) + np.eye(5) / told
+        return multivariate_normal(0.2 * kept, covariance).logpdf(seen)
+
+    wanted = softmax(drift._PRIOR + np.array([likelihood(rate) for rate in drift.RATES]))
+    assert softmax(found._evidence[priors.places[0]]) == pytest.approx(wanted, abs=1e-4)
 
 
-@pytest.mark.parametrize("change", [0, 1])
-def test_old_rows_are_forgotten_only_where_that_predicts_the_newest_better(change):
-    x, data = problem(8000, 60, change=change)
-    rate = forgetting_rate(data, mode(data, 60)[1], np.ones(60, bool))
-    assert (rate > 0) == bool(change)
+def test_the_solver_finds_the_mode():
+    rng = np.random.default_rng(0)
+    x = (rng.random((400, 12)) < 0.3) * rng.normal(size=(400, 12))
+    exposures = rng.choice([1, 1, 1, 5], 400)
+    clicks = rng.binomial(exposures, expit(x @ rng.normal(0, 0.7, 12) - 1))
+    labels = np.array([-np.ones(400), exposures, clicks], "f4")
 
-    def newest_loss(rate):
-        kept = np.exp(np.linspace(-rate, 0, 8000, dtype="f4")) * (np.arange(8000) < 7000)
-        past = Likelihood(data.matrix, data.offsets, data.exposures * kept, data.clicks * kept)
-        z = x[7000:] @ mode(past, 60)[0] - 1
-        return data.exposures[7000:] @ np.logaddexp(0, z) - data.clicks[7000:] @ z
+    def objective(w):
+        return exposures @ np.logaddexp(0, x @ w - 1) - clicks @ (x @ w - 1) + w @ w / 2
 
-    assert newest_loss(rate) <= min(newest_loss(0), 1.05 * min(map(newest_loss, (1, 3, 6, 12))))
+    found = solver.find_mode(
+        solver.Likelihood(csr_array(x, dtype="f4"), *labels), np.zeros(12, "f4")
+    )
+    assert found == pytest.approx(minimize(objective, np.zeros(12)).x, abs=0.02)
+
+
+@pytest.mark.parametrize(("rate", "wanted"), [(0, 0.19), (1e-5, 0.33)])
+def test_a_refit_gives_a_drifting_weight_its_present_value(rate, wanted):
+    clicks = np.concatenate([np.arange(2048) % 20 == 0, np.arange(2048) % 3 == 0])
+    table, priors = admitted(rows := of_ads([0] * 4096, clicks))
+    filter_rows(rows, table, priors, 1.0)
+    refit(table, priors, rows, np.arange(4096.0)[::-1], rate * (priors.groups == 0))
+    buckets, x = entries(rows, 0, priors.scales)
+    assert expit(START_LOGIT + table.cells["mean"][buckets] @ x) == pytest.approx(wanted, abs=0.02)
+
+
+def test_a_reports_turns_add_up_to_its_counts():
+    counts = {"exposures": np.array([900, 3, 7.5], "f4"), "clicks": np.array([30, 3, 0], "f4")}
+    turns = list(in_turns(replace(of_ads(range(3), [0] * 3), **counts), 900, seed=0))
+    for name, wanted in counts.items():
+        assert sum(getattr(turn, name) for turn in turns) == pytest.approx(wanted)
+    assert len(turns) > 1 and all((turn.clicks <= turn.exposures).all() for turn in turns)
 
 
 def test_the_share_of_arrived_clicks_is_the_true_one_though_young_ones_are_cut_off():
@@ -217,11 +186,13 @@ def test_the_share_of_arrived_clicks_is_the_true_one_though_young_ones_are_cut_o
 
 @pytest.mark.parametrize("truth", [0, 0.5])
 def test_the_networks_gain_is_about_the_best_multiplier_or_else_0(truth, rows, monkeypatch):
-    rng, residual = np.random.default_rng(0), Residual(ARM, np.random.default_rng(0), "cpu")
+    rng, regression = np.random.default_rng(0), Regression(ARM)
+    residual = Residual(ARM, np.random.default_rng(0), "cpu", regression)
+    monkeypatch.setattr(regression, "held_out", lambda _: wide)
     outputs, wide = rng.normal(0, 0.6, 600), np.full(600, -2.0)
     clicks = rng.binomial(10, expit(wide + truth * outputs))
     monkeypatch.setattr(residual, "_outputs", lambda _: outputs)
-    residual.judge(replace(rows, exposures=np.full(600, 10), clicks=clicks), wide)
+    residual.judge(replace(rows, exposures=np.full(600, 10), clicks=clicks))
 
     def loss(gain):
         z = wide + gain * outputs

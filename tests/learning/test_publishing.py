@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
 
 from adbandit.errors import ConfigError
+from adbandit.evaluation.check import Check
 from adbandit.features import Example, outcomes_of
 from adbandit.learning import Learner
 from adbandit.training import Pipeline
@@ -39,10 +41,47 @@ def test_a_bad_version_is_held_back_also_after_a_restart(rates, cause):
     assert heir.propose(9, test.clock.now)[1].cause == cause
 
 
+def test_a_bad_version_is_held_back_with_no_random_traffic():
+    test = healthy(random_share=0)
+    poison(test, {"poor": 0.4, "fair": 0.15, "good": 0.05})
+    assert "recent impressions" in test.publish().reason
+
+
+def test_a_first_version_that_is_worse_than_a_constant_is_held_back():
+    test = Experiment({"default": {"policy": "random"}})
+    test.play(1000)
+    poison(test, {"poor": 0.9, "fair": 0.15, "good": 0.001})
+    assert "a constant" in test.publish().reason
+
+
 def test_an_inconclusive_check_passes():
-    test = healthy(random_share=0.01)
+    test = Experiment({"default": {"policy": "random"}})
+    test.play(40)
     poison(test, {"poor": 0.4, "fair": 0.15, "good": 0.05})
     assert test.publish() is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flattered", [False, True])
+def test_a_model_cannot_decay_by_small_steps(flattered):
+    """If `flattered`, it also predicts what it has learnt so well that no version looks bad."""
+    test = Experiment({"default": {"policy": "random"}})
+    pipeline, fault, served = test.pipelines["default"], [0.0], []
+    turned = {"poor": RATES["good"], "fair": RATES["fair"], "good": RATES["poor"]}
+
+    def predictor(step):
+        return lambda rows: np.array([(1 - step) * RATES[a] + step * turned[a] for a in rows.ad_id])
+
+    def learner(rows):
+        learnt = not rows.key.any()  # the check's rows have no keys
+        return predictor(0 if flattered and learnt else fault[0])(rows)
+
+    pipeline.check = Check(learner, lambda one: predictor(one.version / 100), pipeline.join.arrived)
+    for _ in range(60):
+        fault[0] = (test.version + 1) / 100
+        test.play(500)
+        served += [] if test.publish() else [fault[0]]
+    assert served[:5] == [0.01, 0.02, 0.03, 0.04, 0.05] and max(served) < 0.4
 
 
 @pytest.mark.parametrize(
@@ -59,7 +98,7 @@ def test_a_sudden_change_in_the_world_holds_back_nothing_for_long(after):
     for _ in range(10):
         test.play(300, after)
         held.append(test.publish())
-    assert not any(held[1:])
+    assert sum(map(bool, held)) <= 1 and not held[-1]
     assert test.ctr("good") == pytest.approx(after["good"], rel=0.5)
 
 

@@ -1,6 +1,6 @@
 """Models and checkpoints as each format's first release wrote them. Every release must read them.
 
-Each was made from `batches()[:4]`; the rate is what it then gave for the request below.
+All but the `Bandit` were made from `batches()[:4]`. Each rate is what it then gave for the request.
 """
 
 import gzip
@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from adbandit import Bandit
 from adbandit.features import Example, outcomes_of
 from adbandit.ranking import Ranker
 from adbandit.snapshot import Snapshot
 from adbandit.training import Pipeline
-from tests.support.loop import arm_settings, batches, reader
+from tests.support.loop import arm_settings, batches, click, reader
 
 SAMPLES = Path(__file__).parent / "samples"
 CONTEXT = {"left": "l1", "right": True, "age": 33.5, "tags": ["t1", "t4"]}
@@ -37,7 +38,7 @@ def test_a_stored_model_ranks_as_it_did(name, rate):
     assert ranker.rank(body).response.ads[0].ctr == pytest.approx(rate, rel=1e-4)
 
 
-@pytest.mark.parametrize(("name", "rate"), RATES.items())
+@pytest.mark.parametrize(("name", "rate"), (RATES | {"hybrid-bayes-2": 0.243784}).items())
 def test_a_stored_checkpoint_predicts_as_it_did_and_learns_on(name, rate):
     checkpoint = read(f"{name}.checkpoint")
     with closing(Pipeline.restore(checkpoint, "default", settings_of(name))) as migrated:
@@ -50,3 +51,20 @@ def test_a_stored_checkpoint_predicts_as_it_did_and_learns_on(name, rate):
     clicks = sum(record.partition == "feedback" for batch in batches() for record in batch.records)
     trained = pipeline.learner.snapshot(2, 0.0).trained
     assert (trained.impressions, trained.clicks) == (2400, clicks)
+
+
+def test_a_saved_bandit_ranks_as_it_did_and_learns_on(tmp_path):
+    (path := tmp_path / "saved").write_bytes(read("hybrid-bayes-2.bandit"))
+    Bandit.load(path).save(path)
+    bandit = Bandit.load(path)
+    body = {
+        "context": CONTEXT,
+        "candidates": [{"id": "ad7", "features": AD, "bid_per": "conversion"}],
+    }
+    for number in range(3):
+        response = bandit.rank(body)
+        close = pytest.approx((0.200121, 0.290133), rel=0.2 if number else 1e-4)
+        assert (response.ads[0].ctr, response.ads[0].cvr) == close
+        bandit.feedback([click(response.request_id, "ad7")] * (number == 1))
+        bandit.update()
+    assert bandit.status().model_version > 7

@@ -13,7 +13,6 @@ from adbandit.events import Message, Record
 from adbandit.features import outcomes_of
 from adbandit.joining.share import dealer
 from adbandit.learning import Learner
-from adbandit.learning.bayes.regression import Regression
 from adbandit.stores import open_log, replay
 from adbandit.team import Team
 from adbandit.training import Pipeline
@@ -49,9 +48,8 @@ def team_of(size, settings=None):
 
 @pytest.fixture(params=[20, 10**9], ids=["withheld", "whole"])
 def many(request, monkeypatch):
-    """With few rows counting as many, features stay with their workers, which share the filter."""
+    """With few rows counting as many, features stay with their workers."""
     monkeypatch.setattr("adbandit.withheld._MANY", request.param)
-    monkeypatch.setattr("adbandit.learning.bayes.model._SHARED_FROM", 1000)
 
 
 def traffic(settings):
@@ -116,7 +114,9 @@ def test_any_workers_count_and_guard_as_one_does(tmp_path, many):
     assert own.limited == pytest.approx(wanted.limited, rel=0.1) and own.limited > 200
     assert own.requests + own.limited == wanted.requests + wanted.limited
     assert own.revenue.total == pytest.approx(wanted.revenue.total, rel=0.03)
-    assert several.holdout._cases == one.holdout._cases != {}
+    assert several.holdout._pending == one.holdout._pending
+    tried, wanted = (set(p.check.samples["random"].rows["key"]) for p in (several, one))
+    assert tried == wanted != set()
     rows = outcomes_of(examples(500, seed=1))
     assert np.abs(several.learner.predict(rows) - one.learner.predict(rows)).mean() < 0.04
 
@@ -140,40 +140,18 @@ def test_feedback_reaches_its_owner_from_any_partition(tmp_path, many):
 
 
 @pytest.mark.parametrize("size", [2, 8])
-def test_evidence_that_is_added_up_does_not_overshoot(size, monkeypatch):
-    monkeypatch.setattr("adbandit.learning.bayes.model._SHARED_FROM", 3000)
-    monkeypatch.setattr("adbandit.learning.learner.LONG_FILE", 0)
-    monkeypatch.setattr("adbandit.learning.bayes.model.LONG_FILE", 0)
-    merges, merge = [], Regression.merge
-    monkeypatch.setattr(Regression, "merge", lambda *args: merges.append(merge(*args)))
-    rows, held = (outcomes_of(examples(count, seed)) for count, seed in ((24_000, 0), (3000, 1)))
+def test_a_file_gives_the_same_weights_with_any_number_of_workers(size):
+    rows = outcomes_of(examples(6000))
 
-    def loss(team):
+    def weights(team):
         settings = arm_settings(model="blr", hash_bits=14, replay_rows=300)
         learner = Learner("default", settings, withheld=Withheld(team))
         learner.survey(rows.between(0, 1000))
         learner.warm_start(lambda: (rows.between(n, n + 250) for n in range(0, len(rows), 250)), 1)
-        assert learner.snapshot(1, 0).wide.totals[1].sum() == len(rows)
-        rates = learner.predict(held)
-        return -np.log(np.where(held.clicks, rates, 1 - rates)).mean()
+        return learner.snapshot(1, 0).wide.means
 
     with team_of(size) as team:
-        assert loss(team) / loss(Team()) < 1.003 and len(merges) > 3
-
-
-def test_rows_that_wait_for_a_meeting_are_learnt_at_the_time_of_the_last(monkeypatch):
-    monkeypatch.setattr("adbandit.withheld._MANY", 20)
-    monkeypatch.setattr("adbandit.learning.bayes.model._SHARED_FROM", 500)
-    log = Log(settings := arm_settings(model="blr", hash_bits=12, replay_rows=300))
-    with team_of(2, settings) as team, closing(Pipeline("default", settings, team=team)) as shared:
-        for n, row in enumerate(examples(2500)):
-            log.clock.now += 10
-            log.rank({"request_id": n, "candidates": [{"id": row.ad_id}]})
-            log.feedback([click(n, row.ad_id)] * row.click)
-            if n % 500 == 499:
-                shared.consume(log.batch())
-        assert shared.learner._sharing._lender
-        assert shared.learner.state()["model"]["time"] == shared.join.clock.now
+        assert (weights(team) == weights(Team())).all()
 
 
 def test_a_page_that_was_read_ahead_serves_only_its_own_offsets(tmp_path):

@@ -11,6 +11,7 @@ from adbandit.simulation.world import World
 from benchmarks.regret.peers.base import Peer, Shown
 
 _RESERVED = re.compile(r"[\s:|]")
+_MOST_KEPT = 50_000  # parsed ads, which are large
 
 
 class Vowpal(Peer):
@@ -48,6 +49,8 @@ class Vowpal(Peer):
             self._vw.learn(examples)
 
     def _examples(self, context: str, candidates: list[dict[str, Any]]) -> list[Example]:
+        if len(self._actions) > _MOST_KEPT:
+            self._actions.clear()
         for candidate in candidates:
             if (name := candidate["id"]) not in self._actions:
                 bid = f"bid:{math.log(candidate.get('bid', 1.0)):.4g}"

@@ -71,6 +71,7 @@ def _pipeline(
             "seen count again. --fresh starts from nothing."
         )
     follower.follow()
+    pipeline.recover(follower.served_versions())
     if fresh and restored:
         pipeline.roll_back(None)
     return pipeline, follower.resumed

@@ -22,11 +22,6 @@ class Schedule:
         self._backlog_seconds = 0.0
         self._owed = False
 
-    @property
-    def catching_up(self) -> bool:
-        """A backlog is being learnt, and another version will follow when it ends."""
-        return self._behind and self._backlog_seconds < self._longest / 2
-
     def worked(self, seconds: float, behind: bool) -> None:
         """A page took this long, and left more waiting or not."""
         self._behind = behind

@@ -59,6 +59,8 @@ class Training:
         self._ads_due = 0.0
         self._down = frozenset[str]()
         self._follow()
+        if pipeline.recover(self._follower.served_versions()):
+            self._published = None
         self._publishes = Schedule(settings.trainer.publish_every, time.monotonic())
         self._checkpoints = Schedule(settings.trainer.publish_every, time.monotonic())
 
@@ -154,9 +156,7 @@ class Training:
 
     def _publish(self) -> None:
         arm, version = self._arm, self._publisher.next_version()
-        snapshot, objection = self.pipeline.propose(
-            version, time.time(), self._publishes.catching_up
-        )
+        snapshot, objection = self.pipeline.propose(version, time.time())
         held = objection.reason if objection else None
         checkpoint = self.pipeline.checkpoint()
         if (

@@ -43,7 +43,9 @@ class ArmSettings(Section):
     hash_bits: int = Field(default=20, ge=8, le=26, description="The wide part has 2^n crosses.")
     prior_variance: float = Field(default=1.0, ge=0, description="Scales the wide part's priors.")
     learn_priors: bool = Field(default=True, description="Fit priors and drift to the data.")
-    replay_rows: int = Field(default=100_000, ge=0, description="Recent rows kept for refitting.")
+    replay_rows: int = Field(
+        default=100_000, ge=0, description="Recent rows kept, for refits and the network."
+    )
 
     @property
     def bayesian(self) -> bool:

@@ -1,16 +1,30 @@
-"""Whether a new version may replace the serving one. It takes clear evidence to say no."""
+"""Whether a new version may be served (docs/monitoring.md). It takes clear evidence to say no.
 
+It is compared with a constant, and with the reference: the last version that proved no worse than
+the reference before it. So a model cannot decay by steps that are each too small to notice.
+"""
+
+from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from adbandit.arrays import Floats
+from adbandit.arrays import Array, Floats, Ints
+from adbandit.checkpoint import State
+from adbandit.evaluation.sample import Sample
+from adbandit.outcomes import Outcomes
+from adbandit.snapshot import Snapshot
+from adbandit.withheld import Withheld
 
 Cause: TypeAlias = Literal["non_finite", "miscalibrated", "worse"]
+Predictor: TypeAlias = Callable[[Outcomes], Floats]
 
-_SURE = 3.5  # standard errors
-_WORSE = 0.1  # of the serving model's log loss
+_SURE, _LIKELY, _PLAINLY = 3.5, 2.0, 1.0  # standard errors
+_WORSE = 0.01  # of the rival's log loss
 _MISCALIBRATED = 2.0  # times too many or too few clicks
+_SIZES = {"random": 2000, "recent": 20_000}
+_ALL_UP_TO, _ONE_IN = 512, 8  # of a batch's impressions are sampled
+_FEWEST, _USUALLY = 50, 1000  # rows that a version is tried on
 
 
 class Objection(NamedTuple):
@@ -18,38 +32,161 @@ class Objection(NamedTuple):
     reason: str
 
 
-def object_to(
-    challenger: Floats, serving: Floats, clicks: Floats, arrived: Floats
-) -> Objection | None:
-    """Compare two models' predictions for the same impressions, oldest first.
+class Contest:
+    """Two predictions for the same impressions, oldest first.
 
-    `arrived` is the share of an impression's clicks that can have come by now. Only a version that
-    loses to the serving one is objected to, so a change in the world that both miss holds nothing.
+    `arrived` is the share of an impression's clicks that can have come by now.
     """
-    if not np.isfinite(challenger).all():
-        return Objection("non_finite", "it predicts non-finite click rates")
-    arrived = np.maximum(arrived, 1e-3)
-    new, old = (np.clip(rates * arrived, 1e-9, 1 - 1e-9) for rates in (challenger, serving))
-    old_losses = _losses(old, clicks)
-    excess = _losses(new, clicks) - old_losses
-    # Just after a change, the new version is right about the newest traffic only.
-    if excess[-max(len(excess) // 4, 1) :].sum() <= 0:
-        return None
-    # With few clicks the observed spread is too small; the serving model's own is the floor.
-    odds = np.log(new / (1 - new)) - np.log(old / (1 - old))
-    variance = max(len(excess) * excess.var(), (odds * odds) @ (old * (1 - old)))
-    if excess.sum() <= _SURE * np.sqrt(variance):
-        return None
-    where = f"{len(clicks):,} random impressions"
-    predicted, observed = new.sum(), clicks.sum()
-    if not observed / _MISCALIBRATED <= predicted <= observed * _MISCALIBRATED:
-        counts = f"it expects {predicted:,.0f} clicks on {where} that got {observed:,.0f}"
-        return Objection("miscalibrated", f"badly calibrated: {counts}")
-    if (share := excess.sum() / old_losses.sum()) > _WORSE:
-        return Objection("worse", f"log loss {share:.0%} above the serving version's on {where}")
-    return None
+
+    def __init__(self, rates: Floats, rival: Floats, clicks: Floats, arrived: Floats) -> None:
+        new, old = (np.clip(one * arrived, 1e-9, 1 - 1e-9) for one in (rates, rival))
+        losses = [-np.log(np.where(clicks > 0, one, 1 - one)) for one in (new, old)]
+        excess, odds = losses[0] - losses[1], np.log(new / (1 - new) * (1 - old) / old)
+        # With few clicks the observed spread is too small; the rival's own is the floor.
+        variance = max(len(excess) * excess.var(), odds**2 @ (old * (1 - old)), 1e-12)
+        self.errors = float(excess.sum() / np.sqrt(variance))
+        """By how many standard errors it loses."""
+        self._share = excess.sum() / losses[1].sum()
+        # A bad version loses throughout. Around a change in the world, a good one loses in part.
+        quarters = np.array_split(excess, 4)
+        lost = [one.sum() > _PLAINLY * np.sqrt(len(one)) * one.std() for one in quarters]
+        self._throughout = lost[-1] and sum(lost) > 2
+        self._predicted, self._observed, self._count = new.sum(), clicks.sum(), len(clicks)
+
+    def objection(self, rival: str, kind: str) -> Objection | None:
+        if not (self.errors > _SURE and self._share > _WORSE and self._throughout):
+            return None
+        where, predicted, seen = (
+            f"{self._count:,} {kind} impressions",
+            self._predicted,
+            self._observed,
+        )
+        if not seen / _MISCALIBRATED <= predicted <= seen * _MISCALIBRATED:
+            counts = f"it expects {predicted:,.0f} clicks on {where} that got {seen:,.0f}"
+            return Objection("miscalibrated", f"badly calibrated: {counts}")
+        return Objection("worse", f"log loss {self._share:.1%} above {rival}'s on {where}")
 
 
-def _losses(rates: Floats, clicks: Floats) -> Floats:
-    losses: Floats = -np.log(np.where(clicks > 0, rates, 1 - rates))
-    return losses
+class Check:
+    def __init__(
+        self,
+        learner: Predictor,
+        predictor_of: Callable[[Snapshot], Predictor],
+        arrived: Callable[[Floats], Floats],
+    ) -> None:
+        """`learner` predicts as the version that is to be checked does."""
+        self._learner, self._predictor_of, self._arrived = learner, predictor_of, arrived
+        self.samples = {kind: Sample(size) for kind, size in _SIZES.items()}
+        self.reference = Snapshot.untrained("blr")
+        self._predictor: Predictor | None = None
+        self._checks = self._trusted_at = self._passed_at = 0
+        """Versions checked: by now, when the reference was set, and when one last passed."""
+
+    def add(self, outcomes: Outcomes, withheld: Withheld) -> None:
+        """Before the learner has these."""
+        new, recent = (outcomes.shown > 0) & outcomes.trusted, self.samples["recent"].rows
+        for kind, own in (("random", outcomes.randomized), ("recent", outcomes.learnt)):
+            sample, places = self.samples[kind], np.flatnonzero(new & own)
+            if len(places):
+                step = min(len(places) // _ALL_UP_TO + 1, _ONE_IN)
+                rows = withheld.fetch(outcomes.take(places[outcomes.request[places] % step == 0]))
+                sample.add(rows, self._learner(rows) if kind == "recent" else np.nan, self._checks)
+            sample.follow(outcomes)
+        if np.count_nonzero(outcomes.clicks < 0) > _WORSE * recent["clicks"].sum():
+            self.forgive()
+
+    def forgive(self) -> None:
+        """The learner has been corrected, so its past predictions say nothing against it."""
+        self.samples["recent"].rows["unseen"] = np.nan
+
+    def trust(self, snapshot: Snapshot) -> None:
+        """Make it the reference."""
+        self.reference, self._predictor, self._trusted_at = snapshot, None, self._checks
+        for sample in self.samples.values():
+            sample.rows["reference"] = np.nan
+
+    def judge(self, snapshot: Snapshot, serving: Snapshot | None, since: float) -> Objection | None:
+        """On the traffic after `since`. A version that proves itself becomes the reference."""
+        objection = None
+        for kind, sample in self.samples.items():
+            new = int(np.count_nonzero(sample.rows["checks"] == self._checks))
+            places = np.flatnonzero(sample.rows["time"] >= since)[-max(new, _USUALLY) :]
+            objection = objection or self._try(kind, places, serving)
+        self._checks += 1
+        return objection or self._review_learner(snapshot, serving, since)
+
+    def judge_import(self, rivals: Iterable[Snapshot], since: float) -> Objection | None:
+        """It has learnt none of the traffic, so all of that is a fair test."""
+        for rival in rivals:
+            self.trust(rival)
+            for kind, sample in self.samples.items():
+                if found := self._try(kind, np.flatnonzero(sample.rows["time"] >= since), None):
+                    return found
+        return None
+
+    def state(self) -> State:
+        return {kind: one.state() for kind, one in self.samples.items()} | {"checks": self._checks}
+
+    def restore(self, state: State) -> None:
+        for kind, sample in self.samples.items():
+            sample.restore(state[kind])
+        self._checks = state["checks"]
+        self.trust(self.reference)
+
+    def _try(self, kind: str, places: Ints, serving: Snapshot | None) -> Objection | None:
+        if len(places) < _FEWEST:
+            return None
+        sample, found = self.samples[kind], None
+        rates, labels = self._learner(sample.outcomes(places)), self._labels(sample.rows[places])
+        if not np.isfinite(rates).all():
+            return Objection("non_finite", "it predicts non-finite click rates")
+        contest = Contest(rates, self._reference_rates(sample, places), *labels)
+        if self.reference.version:
+            found = contest.objection(f"version {self.reference.version}", kind)
+        if not found and contest.errors > -_LIKELY:
+            constant = np.full(len(places), (labels[0].sum() + 0.5) / (labels[1].sum() + 1))
+            found = Contest(rates, constant, *labels).objection("a constant", kind)
+        if found and serving and serving is not self.reference:
+            # To hold a version back must not leave a worse one serving.
+            rival = self._predictor_of(serving)(sample.outcomes(places))
+            return None if Contest(rates, rival, *labels).errors < 0 else found
+        return found
+
+    def _review_learner(
+        self, snapshot: Snapshot, serving: Snapshot | None, since: float
+    ) -> Objection | None:
+        """A version has learnt the recent rows, so they flatter it. Not so the learner before."""
+        rows = (sample := self.samples["recent"]).rows
+        newer = (rows["checks"] >= self._trusted_at) & ~np.isnan(rows["unseen"])
+        places, errors = np.flatnonzero(newer & (rows["time"] >= since)), 0.0
+        if self.reference.version and len(places) >= _FEWEST:
+            rival = self._reference_rates(sample, places)
+            contest = Contest(rows["unseen"][places], rival, *self._labels(rows[places]))
+            objection = contest.objection(f"version {self.reference.version}", "unseen")
+            if objection and (not serving or self._has_lost_to(serving, places)):
+                return objection
+            errors = contest.errors
+        tested = newer.sum() >= _SIZES["recent"] / 2 or self.reference.created < since
+        if errors < -_LIKELY or (tested and errors <= 0):
+            self.trust(snapshot)
+        self._passed_at = self._checks
+        return None
+
+    def _has_lost_to(self, serving: Snapshot, places: Ints) -> bool:
+        """Whether the learner has done worse than this version, since the last one passed."""
+        sample = self.samples["recent"]
+        rows = sample.rows[places := places[sample.rows["checks"][places] >= self._passed_at]]
+        if len(rows) < _FEWEST:
+            return False
+        rival = self._predictor_of(serving)(sample.outcomes(places))
+        return Contest(rows["unseen"], rival, *self._labels(rows)).errors > _PLAINLY
+
+    def _labels(self, rows: Array) -> tuple[Floats, Floats]:
+        return rows["clicks"], np.maximum(self._arrived(rows["time"]), 1e-3)
+
+    def _reference_rates(self, sample: Sample, places: Ints) -> Floats:
+        rates: Floats = sample.rows["reference"]
+        if len(missing := places[np.isnan(rates[places])]):
+            self._predictor = self._predictor or self._predictor_of(self.reference)
+            rates[missing] = self._predictor(sample.outcomes(missing))
+        return rates[places]

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from adbandit.arrays import Floats
 from adbandit.files.blocks import Block
 from adbandit.files.cells import WEEKDAY, Shape
 from adbandit.files.database import Database
@@ -14,6 +15,7 @@ from adbandit.files.table import Table
 _CLOCKS = ("", " %H %M", " %H %M %S", " %I %M %p", " %I %M %S %p")
 _WORDY = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _FEWEST_CHANGES = 8
+_EARLIEST, _LATEST = 3e8, 4e9  # 1979 and 2096
 
 
 def _parsed(numeric: str) -> str:
@@ -46,6 +48,15 @@ _SECONDS = f"""SELECT {_parsed("%d %m %Y")}, {_parsed("%m %d %Y")}
     FROM (SELECT text, {_ISO} AS iso FROM cells)"""
 
 
+def as_seconds(times: Floats) -> Floats:
+    """Numbers that are Unix times, in seconds or a thousandth part of them. Others are NaN."""
+    seconds = np.full(len(times), np.nan)
+    for unit in (1, 1e3, 1e6, 1e9):
+        fits = (times > _EARLIEST * unit) & (times < _LATEST * unit)
+        seconds[fits] = times[fits] / unit
+    return seconds
+
+
 class Times:
     def __init__(self, table: Table, column: Profile | None, asked: bool) -> None:
         self._table, self._database, self._asked = table, table.database, asked
@@ -58,7 +69,7 @@ class Times:
         if self.column is None:
             return [pa.nulls(len(block.lines))] * 2
         cells = block.cells(self.column.name)
-        if not self.column.count(Shape.TIME):  # in any unit, as only their order matters
+        if not self.column.count(Shape.TIME):  # in any unit
             return [pa.array(cells.numbers(self._database), from_pandas=True)] * 2
         found = self._database.run(_SECONDS, cells=cells.table())
         return [column.take(cells.codes) for column in found.columns]

@@ -1,7 +1,7 @@
 """The models of clicks and of conversions, with their encoder: `Outcomes` in, snapshots out."""
 
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -11,20 +11,19 @@ from adbandit.arrays import Array, Floats, Ints, sigmoid
 from adbandit.checkpoint import State
 from adbandit.config import ArmSettings, Settings
 from adbandit.errors import ConfigError, FormatError
-from adbandit.features import EncoderState
-from adbandit.learning.bayes.model import LONG_FILE
+from adbandit.features import Encoder, EncoderState
 from adbandit.learning.bayes.regression import Regression
 from adbandit.learning.inputs import Inputs
-from adbandit.learning.model import Model, make_conversion_model, make_model
-from adbandit.learning.rows import Rows
+from adbandit.learning.model import Model, make_conversion_model, make_model, model_of
+from adbandit.learning.rows import RowEncoder, Rows
 from adbandit.learning.sharing import Sharing
 from adbandit.outcomes import Outcomes
 from adbandit.schema import Trained
-from adbandit.snapshot import DeepWeights, Snapshot, WideWeights
+from adbandit.snapshot import START_LOGIT, DeepWeights, Snapshot, WideWeights
 from adbandit.team import Team
 from adbandit.withheld import Withheld
 
-_GATHERED = 4096  # rows wait for this many, or for a snapshot: tiny batches learn poorly
+_GATHERED = 4096  # rows wait for this many, or for a snapshot: each batch has a fixed cost
 _MOST_BYTES = 8 * 2**20  # of the waiting rows' features
 _YOUNG, _OBSERVED = 10_000, 256  # after so many rows, the vocabulary sees so many of each batch
 _PAIRING = (
@@ -65,14 +64,11 @@ class Learner:
         encoder = snapshot.encoder if snapshot else EncoderState()
         self.inputs = Inputs(encoder, self._settings, self.trained.impressions)
         self.inputs.presence.expect(snapshot.usual if snapshot else {})
-        self._sharing.abandon()
 
     def learn(self, outcomes: Outcomes, now: float) -> None:
         """`now` is the log's time."""
         self._now = now
         self._count(outcomes, +1)
-        if outcomes.limited.any():  # or the bound would not hold of the published weights
-            self._model.demand_exactness()
         outcomes = outcomes.bounded()
         if len(sales := _sales(outcomes)):
             self._sales.append(sales)
@@ -81,6 +77,7 @@ class Learner:
         if rows.place.any():  # the workers keep them only until their next batch
             there = (rows.place > 0) & (self._exposures(rows) >= 0) & (rows.clicks >= 0)
             if there.any():
+                self._learn_waiting()
                 self._learn_clicks(rows.take(there))
             rows = self._withheld.fetch(rows.take(~there))
         sizes = np.add(*(np.fromiter(map(len, side), int) for side in (rows.context, rows.ad)))
@@ -94,9 +91,9 @@ class Learner:
             self._learn_waiting()
 
     def flush(self) -> None:
-        """Learn the rows that wait, here or with other workers."""
-        self._sharing.finish()
+        """Learn the rows that wait."""
         self._learn_waiting()
+        self._sharing.wait()
 
     def close(self) -> None:
         self._sharing.close()
@@ -128,16 +125,12 @@ class Learner:
         `rows` counts those of the whole file, and sets what each may cost.
         """
         offset = -math.log(negative_rate)  # dropping non-clicks multiplies the odds
+        self._end_source()
         for epoch in range(epochs or 1):
             learn = partial(self._model.learn_final, epoch=epoch, total=rows)
-            for parts in self._sharing.in_rounds(filter(len, batches())):
-                shared = None if epoch or rows <= LONG_FILE else self._model
-                self._sharing.learn(shared, self.inputs, parts, learn, offset)
-                for batch in filter(None, parts):
-                    self._learn_final_sales(batch, epoch, rows)
-            self._sharing.finish()
-            for model in self._models():
-                model.settle(thoroughly=not epoch)
+            parts = self._learning_sales(filter(len, batches()), epoch, rows)
+            self._sharing.learn_file(self.inputs, parts, learn, offset)
+        self._end_source()
 
     def predict(self, rows: Outcomes) -> Floats:
         """The click probability of each row, in its own position."""
@@ -146,11 +139,9 @@ class Learner:
         self._sharing.wait()
         return self._model.predict(self.inputs.rows.encode(rows, rows.shown)[0])
 
-    def snapshot(self, version: int, created: float, hurried: bool = False) -> Snapshot:
-        """It may have non-finite weights. If `hurried`, work that can wait is left for the next."""
+    def snapshot(self, version: int, created: float) -> Snapshot:
+        """Its weights may have overflowed."""
         self.flush()
-        for model in [] if hurried else self._models():
-            model.settle()
         encoder, trained = self.inputs.encoder.model_copy(deep=True), self.trained.model_copy()
 
         def trimmed(wide: WideWeights) -> WideWeights:
@@ -201,43 +192,49 @@ class Learner:
             self._learn_clicks(Outcomes.join(parts))
         if sales:
             rows = Outcomes.join(sales)
-            rows = rows.take(self._conversion_rng.permutation(len(rows)))
             encoded, bad = self.inputs.rows.encode(rows, rows.exposure)
+            # Their clicks are days apart, so they go by when they became known.
+            encoded.times[:] = self._now
             self._teach(self._of_conversions(), encoded, bad)
-            self._of_conversions().demand_exactness()  # its rows are few, so that is cheap
 
     def _learn_clicks(self, rows: Outcomes) -> None:
-        # The join gives late clicks in a run of their own, which would look like a trend.
-        rows, earlier = (
-            rows.take(self._rng.permutation(len(rows))),
-            self.trained.impressions - len(rows),
-        )
-        sample = self._withheld.fetch(rows.between(0, max(_OBSERVED, _YOUNG - earlier)))
+        earlier = self.trained.impressions - len(rows)
+        picks = rows.key.argsort()[: max(_OBSERVED, _YOUNG - earlier)]  # keys are hashes
+        sample = self._withheld.fetch(rows.take(picks))
         self.inputs.presence.fade(self._now)
         self._renumber(self.inputs.look_at(sample, len(rows) / len(sample)))
         new, young = replace(rows, exposure=self._exposures(rows)), earlier < _YOUNG
         if earlier < _PAIRING or (earlier + len(rows)) // _PAIRING > earlier // _PAIRING:
             self._update_pairs(new, 4 * _OBSERVED if young else _OBSERVED, young)
         if rows.place.any():
-            learn = partial(self._model.learn, now=self._now)
-            bad = self._sharing.learn_withheld(self._model, self.inputs, new, learn)
+            bad = self._sharing.learn_withheld(self.inputs, new, self._model.learn)
         else:
-            self._sharing.finish()
+            self._sharing.wait()
             encoded, bad = self.inputs.rows.encode(rows, new.exposure)
             self._teach(self._model, encoded, bad)
         if bad.any():
             self._count(rows.take(bad), -1)
             self.malformed += int(bad.sum())
 
-    def _learn_final_sales(self, batch: Outcomes, epoch: int, total: int) -> None:
-        if len(sales := _sales(batch)):
-            encoded, _ = self.inputs.rows.encode(sales, sales.exposure)
-            self._of_conversions().learn_final(encoded, epoch, total * len(sales) // len(batch))
+    def _learning_sales(
+        self, batches: Iterable[Outcomes], epoch: int, total: int
+    ) -> Iterator[Outcomes]:
+        """Passes a file's batches on, once the conversion model has had its part."""
+        for batch in batches:
+            if len(sales := _sales(batch)):
+                encoded, _ = self.inputs.rows.encode(sales, sales.exposure)
+                self._of_conversions().learn_final(encoded, epoch, total)
+            yield batch
+
+    def _end_source(self) -> None:
+        self.flush()
+        for model in self._models():
+            model.end_source()
 
     def _teach(self, model: Model, rows: Rows, bad: Array) -> None:
         back = (rows.exposures < 0) | (rows.clicks < 0)
         if (forth := ~back & ~bad).any():
-            model.learn(rows if forth.all() else rows.take(np.flatnonzero(forth)), self._now)
+            model.learn((rows if forth.all() else rows.take(np.flatnonzero(forth))).in_order())
         if len(rows := rows.take(np.flatnonzero(back & ~bad))):
             model.unlearn(replace(rows, exposures=-rows.exposures, clicks=-rows.clicks))
 
@@ -260,7 +257,7 @@ class Learner:
 
     def _renumber(self, moves: list[Ints] | None) -> None:
         if moves:
-            self._sharing.finish()
+            self._sharing.wait()
             for model in self._models():
                 model.renumber(*moves)
 
@@ -268,12 +265,21 @@ class Learner:
         def predict(sample: Outcomes, every: Outcomes, picks: Ints) -> Floats:
             if not young:
                 return self.predict(sample)
-            # The model knows too little to explain anything, so a filter learns these rows first.
-            scout = Regression(self._arm.as_regression, np.random.default_rng(0))
+            # The model knows too little to explain anything, so a scout learns these rows first.
+            scout = Regression(self._arm.as_regression)
             encoded, _ = self.inputs.rows.encode(self._withheld.fetch(every), every.exposure)
-            return sigmoid(scout.absorb(encoded)[picks])
+            scout.learn(encoded.in_order())
+            return sigmoid(scout.held_out(encoded.take(picks)))
 
         self.inputs.update_pairs(rows, most, self._withheld.fetch, predict)
+
+
+def predictor_of(snapshot: Snapshot) -> Callable[[Outcomes], Floats]:
+    """As `Learner.predict`, for any version."""
+    if not snapshot.version:
+        return lambda rows: sigmoid(np.full(len(rows), START_LOGIT))
+    model, encoder = model_of(snapshot), RowEncoder(Encoder(snapshot.encoder))
+    return lambda rows: model.predict(encoder.encode(rows, rows.shown)[0])
 
 
 def _sales(rows: Outcomes) -> Outcomes:

@@ -11,16 +11,17 @@ from adbandit.checkpoint import State
 from adbandit.config import ArmSettings
 from adbandit.errors import ConfigError
 from adbandit.learning.bayes import BayesModel
+from adbandit.learning.bayes.regression import DAY
 from adbandit.learning.rows import Rows
 from adbandit.learning.wide_deep import WideDeepModel
-from adbandit.snapshot import DeepWeights, WideWeights
+from adbandit.snapshot import DeepWeights, Snapshot, WideWeights
 
 logger = logging.getLogger(__name__)
 
 
 class Model(Protocol):
-    def learn(self, rows: Rows, now: float) -> None:
-        """Learn rows of the stream. `now` is the log's time."""
+    def learn(self, rows: Rows) -> None:
+        """Learn rows of the stream, which are in the order of their times."""
 
     def unlearn(self, rows: Rows) -> None:
         """Take back rows that were learnt. Their counts are positive."""
@@ -28,11 +29,8 @@ class Model(Protocol):
     def learn_final(self, rows: Rows, epoch: int, total: int) -> None:
         """Learn some of a file's `total` rows, whose labels are final. `epoch` counts from 0."""
 
-    def demand_exactness(self) -> None:
-        """The next `settle` must not leave the newest rows with more than their weight."""
-
-    def settle(self, thoroughly: bool = False) -> None:
-        """Finish the work that can wait until the model is about to be published."""
+    def end_source(self) -> None:
+        """A file begins or ends here, and its times have nothing to do with the stream's."""
 
     def predict(self, rows: Rows) -> Floats:
         """Click rates, as the ranker computes them from `export`."""
@@ -56,8 +54,22 @@ def make_model(arm: ArmSettings, rng: np.random.Generator, device: str) -> Model
     return WideDeepModel(arm, rng, _device(device))
 
 
+def model_of(snapshot: Snapshot) -> Model:
+    """On the CPU, in whatever shape the snapshot has."""
+    shape: dict[str, object] = {"model": snapshot.model, "hash_bits": snapshot.wide.bits}
+    arm = ArmSettings().model_copy(update=shape)
+    if deep := snapshot.deep:
+        sizes = [len(bias) for bias in deep.biases[:-1]]
+        shape = {"hidden": sizes[:-1], "head_units": sizes[-1], "dropout": deep.dropout}
+        arm = arm.model_copy(update=shape if arm.has_dropout else {"hidden": sizes})
+    model = make_model(arm, np.random.default_rng(0), "cpu")
+    model.adopt(snapshot.wide, snapshot.deep)
+    return model
+
+
 def make_conversion_model(arm: ArmSettings, rng: np.random.Generator) -> Model:
-    return BayesModel(arm.as_regression, rng, torch.device("cpu"), steady=True)
+    # Conversions are often reported once a day, which must not look like drift.
+    return BayesModel(arm.as_regression, rng, torch.device("cpu"), period=DAY)
 
 
 def _device(name: str) -> torch.device:

@@ -16,6 +16,8 @@ from adbandit.features.tokens import MOST_FIELDS, OTHER, TOKEN, single_buckets
 from adbandit.features.vocabulary import GONE
 from adbandit.outcomes import Outcomes
 
+_SIDES, _COLUMNS = ("contexts", "ads"), ("exposures", "clicks", "offsets", "keys", "times")
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -29,32 +31,30 @@ class Rows:
     """Known to be part of the row's logit, as when non-clicks were subsampled."""
     keys: Ints
     """Of the impressions, by which they can be taken back; 0 for none."""
+    times: Floats
+    """In seconds; NaN where a file has none."""
 
     @classmethod
     def join(cls, parts: Sequence["Rows"]) -> "Rows":
-        return cls(
-            Tokens.join([part.contexts for part in parts]),
-            Tokens.join([part.ads for part in parts]),
-            np.concatenate([part.exposures for part in parts]),
-            np.concatenate([part.clicks for part in parts]),
-            np.concatenate([part.offsets for part in parts]),
-            np.concatenate([part.keys for part in parts]),
-        )
+        sides = (Tokens.join([vars(part)[name] for part in parts]) for name in _SIDES)
+        columns = (np.concatenate([vars(part)[name] for part in parts]) for name in _COLUMNS)
+        return cls(*sides, *columns)  # type: ignore[arg-type]
 
     def __len__(self) -> int:
         return len(self.clicks)
 
     def take(self, rows: Ints) -> "Rows":
-        labels = self.exposures[rows], self.clicks[rows], self.offsets[rows], self.keys[rows]
-        return Rows(self.contexts.take(rows), self.ads.take(rows), *labels)
+        columns = (vars(self)[name][rows] for name in _COLUMNS)
+        return Rows(self.contexts.take(rows), self.ads.take(rows), *columns)
 
     def between(self, start: int, stop: int) -> "Rows":
         """A view."""
         contexts, ads = (side.between(start, stop) for side in (self.contexts, self.ads))
-        exposures, clicks, offsets = (
-            column[start:stop] for column in (self.exposures, self.clicks, self.offsets)
-        )
-        return Rows(contexts, ads, exposures, clicks, offsets, self.keys[start:stop])
+        return Rows(contexts, ads, *(vars(self)[name][start:stop] for name in _COLUMNS))
+
+    def in_order(self) -> "Rows":
+        """By time. The join gives late clicks in a run of their own, which looks like drift."""
+        return self.take(np.lexsort((self.keys, self.times)))
 
     def id_buckets(self, bits: int) -> Ints:
         """Of each row's ad."""
@@ -74,7 +74,7 @@ class Rows:
 
     def state(self) -> State:
         sides = {"contexts": self.contexts, "ads": self.ads}
-        return {name: vars(self)[name] for name in ("exposures", "clicks", "offsets", "keys")} | {
+        return {name: vars(self)[name] for name in _COLUMNS} | {
             name: {"items": tokens.items.view(np.uint8), "starts": tokens.starts}
             for name, tokens in sides.items()
         }
@@ -82,11 +82,9 @@ class Rows:
     @classmethod
     def from_state(cls, state: State) -> "Rows":
         contexts, ads = (
-            Tokens(state[name]["items"].view(TOKEN), state[name]["starts"])
-            for name in ("contexts", "ads")
+            Tokens(state[name]["items"].view(TOKEN), state[name]["starts"]) for name in _SIDES
         )
-        keys = state.get("keys", np.zeros(len(contexts), np.int64))
-        return cls(contexts, ads, state["exposures"], state["clicks"], state["offsets"], keys)
+        return cls(contexts, ads, *(state[name] for name in _COLUMNS))
 
 
 class RowEncoder:
@@ -105,8 +103,8 @@ class RowEncoder:
         if self._pairs:
             contexts = contexts.extended(*self._pair_tokens(self._pairs, rows))
         counts = np.array([exposures, rows.clicks, np.full(len(rows), offset)], np.float32)
-        keys = rows.key.astype(np.int64)
-        return Rows(contexts, ads, counts[0], counts[1], counts[2], keys), bad | bad_ads
+        keys, times = rows.key.astype(np.int64), rows.time.astype(float)
+        return Rows(contexts, ads, counts[0], counts[1], counts[2], keys, times), bad | bad_ads
 
     def _pair_tokens(self, pairs: Pairs, rows: Outcomes) -> tuple[Ints, Array]:
         ids = rows.ad_id.tolist()

@@ -6,12 +6,12 @@ from adbandit.arrays import Floats, Ints
 from adbandit.checkpoint import State
 from adbandit.learning.rows import Rows
 
-_LARGE_SHARE, _MOST_CLICKS = 0.1, 200
+LARGE_SHARE, _MOST_CLICKS = 0.1, 200
 
 
 class AdTotals:
     def __init__(self, bits: int) -> None:
-        self._bits, self._sums = bits, np.zeros((2, 1 << bits))
+        self.bits, self._sums = bits, np.zeros((2, 1 << bits))
         self.whole = True
         """False if the weights have a history that these lack, as those of format 1 do."""
 
@@ -20,21 +20,22 @@ class AdTotals:
         return float(self._sums[0].sum())
 
     def add(self, rows: Rows) -> None:
-        buckets = rows.id_buckets(self._bits)
+        buckets = rows.id_buckets(self.bits)
         for sums, counts in zip(self._sums, (rows.exposures, rows.clicks), strict=True):
             np.add.at(sums, buckets, counts.astype(float))
 
-    def include(self, exported: Floats | None) -> None:
-        if exported is not None:
-            self._sums[:, exported[0].astype(int)] += exported[1:]
+    def rates(self, ads: Ints) -> Floats:
+        """Of these id buckets, over all time."""
+        shown, clicks = self._sums[:, ads]
+        return np.asarray((clicks + 1) / (np.maximum(shown, clicks) + 2))
 
     def take_back(self, rows: Rows) -> tuple[Ints, Floats, Floats]:
         """The id buckets of their ads; for each, the clicks over its usual rate, and the rest.
 
         The rest is (2, ads): exposures and clicks.
         """
-        ads = np.unique(rows.id_buckets(self._bits))
-        gone = sums_by_ad(rows, ads, self._bits)
+        ads = np.unique(rows.id_buckets(self.bits))
+        gone = sums_by_ad(rows, ads, self.bits)
         self._sums[:, ads] = left = (self._sums[:, ads] - gone).clip(min=0)
         return ads, gone[1] - gone[0] * left[1] / left[0].clip(min=1), left
 
@@ -68,4 +69,4 @@ def sums_by_ad(rows: Rows, ads: Ints, bits: int) -> Floats:
 
 def is_large(excess: Floats, clicks: Floats) -> np.ndarray:
     """Whether so many clicks have moved an ad too far for one step back to undo."""
-    return np.asarray(np.abs(excess) > _LARGE_SHARE * np.minimum(clicks + 1, _MOST_CLICKS))
+    return np.asarray(np.abs(excess) > LARGE_SHARE * np.minimum(clicks + 1, _MOST_CLICKS))

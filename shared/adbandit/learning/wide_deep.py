@@ -33,7 +33,7 @@ class WideDeepModel:
         self._wide = Table(zeros, arm.learning_rate * _WIDE_RATE, 1.0, device)
         self._totals = AdTotals(self._bits)
 
-    def learn(self, rows: Rows, now: float) -> None:
+    def learn(self, rows: Rows) -> None:
         self._totals.add(rows)
         self._descend(rows, fake_negative_loss)
 
@@ -61,11 +61,8 @@ class WideDeepModel:
             )
         self._descend(rows, log_loss)
 
-    def demand_exactness(self) -> None:
-        """It has no other way to learn."""
-
-    def settle(self, thoroughly: bool = False) -> None:
-        """Nothing waits: each row is learnt as it comes."""
+    def end_source(self) -> None:
+        """Nothing waits, and it knows no time."""
 
     def renumber(self, contexts: Ints, ads: Ints) -> None:
         """Its weights go by tokens alone, and gradient descent soon replaces stale ones."""

@@ -88,7 +88,7 @@ def _sum_singles(table: Array, mask: int, scales: Floats, items: Array) -> compl
 
 @compiled_short
 def _sum_own(weights: Array, sizes: Floats, starts: Ints) -> Array:
-    """An ad's weights are seen together, so their sum is better known than each (equation 21)."""
+    """An ad's weights are seen together, so their sum is better known than each (equation 20)."""
     sums = np.empty(len(starts) - 1, np.complex64)
     for ad in range(len(sums)):
         mean = together = apart = own = 0.0

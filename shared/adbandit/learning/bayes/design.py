@@ -1,13 +1,4 @@
-"""Rows as a sparse matrix: each single feature, and each cross (docs/model.md, 1).
-
-The same ads come again and again, so the matrix is kept as a product. A term is one context token
-with one ad. It stands for the token's own weight and its crosses with that ad's tokens; the
-constant token stands for the ad's own weights too. A row is a sum of terms, which rows share.
-"""
-
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TypeAlias
+"""A row's entries: each single feature, and each cross (docs/model.md, 1)."""
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -16,83 +7,35 @@ from adbandit.arrays import Array, Floats, Ints
 from adbandit.compiled import compiled
 from adbandit.features import Tokens
 from adbandit.features.tokens import MOST_CROSSED_AD, MOST_CROSSED_CONTEXT, MOST_FIELDS
+from adbandit.learning.bayes.weights import Arrays
 from adbandit.learning.rows import Rows
 
-Arrays: TypeAlias = tuple[Array, ...]
-_MIXER = 0x2545F4914F6CDD1D
 
-
-class Matrix:
-    """(rows, terms) x (terms, columns), never multiplied out."""
-
-    def __init__(self, rows: csr_array, terms: csr_array) -> None:
-        self.rows, self.terms = rows, terms
-        self._transposed = rows.T, terms.T
-
-    def by_row(self, weights: Floats) -> Floats:
-        """matrix @ weights"""
-        sums: Floats = self.rows @ (self.terms @ weights)
-        return sums
-
-    def by_column(self, weights: Floats) -> Floats:
-        """weights @ matrix"""
-        rows, terms = self._transposed
-        sums: Floats = terms @ (rows @ weights)
-        return sums
-
-    @cached_property
-    def squared(self) -> "Matrix":
-        """Entry by entry."""
-        factors = self.rows, self.terms
-        return Matrix(*[csr_array((m.data**2, m.indices, m.indptr), m.shape) for m in factors])
-
-
-@dataclass(frozen=True)
 class Design:
-    rows: csr_array
-    """(rows, terms)"""
-    starts: Ints
-    """Term i is the entries `starts[i]:starts[i + 1]` of the arrays below."""
-    buckets: Ints
-    groups: Ints
-    """ad field x MOST_FIELDS + context field. The weights of a group share one prior."""
-    values: Floats
+    """Rows as the compiled loops take them. Their crosses are written out one row at a time."""
 
-    @classmethod
-    def of(cls, rows: Rows, bits: int) -> "Design":
-        contexts, ads, sizes = sides(rows)
-        most = int(sizes.sum())
-        count = len(rows.contexts.items)
-        # NumPy's large arrays are quicker to fill than numba's, as it asks for huge pages.
-        picks, starts = np.empty(count, np.int32), np.zeros(count + 1, np.int32)
-        entries: Arrays = tuple(np.empty(most, kind) for kind in ("i4", "i4", "f4"))
-        known = np.full(1 << (3 * count // 2).bit_length(), -1, np.int32), np.empty(count, np.int64)
-        terms = _factor(contexts, ads, bits, entries, (picks, starts, *known))
-        matrix = csr_array((contexts[4], picks, contexts[0]), (len(rows), terms))
-        return cls(matrix, starts[: terms + 1], *(column[: starts[terms]] for column in entries))
+    def __init__(self, rows: Rows) -> None:
+        self.contexts, crossed = _side(rows.contexts, MOST_CROSSED_CONTEXT)
+        self.ads, ad_crossed = _side(rows.ads, MOST_CROSSED_AD)
+        self.sizes = rows.contexts.sizes + rows.ads.sizes + crossed * ad_crossed
+        self.entries = _entries(self.sizes.max(initial=0))
+        """Room for the buckets, groups and values of one row."""
 
-    @property
-    def size(self) -> int:
-        """How many numbers it holds, which is also what a product with it costs."""
-        return int(self.rows.nnz) + len(self.buckets)
+    def new_groups(self, scales: Floats) -> Ints:
+        """Those of its groups that have no scale yet."""
+        return np.array(sorted(_new_groups(self.contexts, self.ads, self.entries, scales)), "i4")
 
-    def constants(self) -> Ints:
-        """For each row, the entry that is its bias. The next one is its ad's id."""
-        entries: Ints = self.starts.take(self.rows.indices.take(self.rows.indptr[:-1]))
-        return entries
-
-    def matrix(self, scales: Floats, places: Ints) -> Matrix:
-        """`scales` are by group, and `places` has each entry's column."""
-        data, shape = scales.take(self.groups), (len(self.starts) - 1, int(places.max()) + 1)
-        data *= self.values
-        return Matrix(self.rows, csr_array((data, places, self.starts), shape))
+    def matrix(self, scales: Floats, bits: int) -> tuple[Ints, csr_array]:
+        """The buckets that occur, and the rows' x with a column for each of those."""
+        buckets, groups, values = entries = _entries(self.sizes.sum())
+        _expand_all(self.contexts, self.ads, bits, entries)
+        used, columns = np.unique(buckets, return_inverse=True)
+        starts = np.concatenate([[0], self.sizes.cumsum()])
+        return used, csr_array((values * scales[groups], columns, starts), dtype=float)
 
 
-def sides(rows: Rows) -> tuple[Arrays, Arrays, Ints]:
-    """The tokens of contexts and ads as plain arrays, and how many entries each row has."""
-    contexts, crossed = _side(rows.contexts, MOST_CROSSED_CONTEXT)
-    ads, ad_crossed = _side(rows.ads, MOST_CROSSED_AD)
-    return contexts, ads, rows.contexts.sizes + rows.ads.sizes + crossed * ad_crossed
+def _entries(size: int) -> Arrays:
+    return tuple(np.empty(size, kind) for kind in (np.int32, np.int32, np.float32))
 
 
 def _side(tokens: Tokens, most: int) -> tuple[Arrays, Ints]:
@@ -129,37 +72,58 @@ def _unpack(starts: Ints, words: Array, most: int, columns: Arrays) -> Ints:
 
 
 @compiled
-def _factor(contexts: Arrays, ads: Arrays, bits: int, entries: Arrays, into: Arrays) -> int:
-    """Finds the term of each context token, and lists new terms. Returns how many there are."""
-    (starts, keys, fields, crossed, _), (picks, ends, known, hashes) = contexts, into
+def expand(contexts: Arrays, ads: Arrays, row: int, bits: int, entries: Arrays) -> int:
+    """Lists a row's buckets, groups and values (equation 1), and returns how many there are."""
+    (starts, keys, fields, crossed, factors), (buckets, groups, values) = contexts, entries
     ad_starts, ad_keys, ad_fields, ad_crossed, ad_values = ads
-    (buckets, groups, values), low, size = entries, (1 << bits) - 1, 0
-    ad_bits, mask, terms = ad_values.view(np.uint32), len(known) - 1, 0
-    for row in range(len(starts) - 1):
-        ad = 0
-        for j in range(ad_starts[row], ad_starts[row + 1]):
-            ad = _mixed(ad + ad_keys[j] + (np.int64(ad_bits[j]) << 32) + ad_fields[j])
-        for i in range(starts[row], starts[row + 1]):
-            with_ad = i == starts[row] or crossed[i]
-            term = _mixed(keys[i] + (np.int64(fields[i]) << 32) + ad * with_ad)
-            place = term & mask
-            while known[place] >= 0 and hashes[known[place]] != term:
-                place = (place + 1) & mask
-            if known[place] < 0:
-                buckets[size], groups[size], values[size] = keys[i] & low, fields[i], 1
-                # The constant's key and field are 0, so it gives the ad's single features.
-                half, size = (keys[i] & low) | (0 if i == starts[row] else low + 1), size + 1
-                for j in range(ad_starts[row], ad_starts[row + 1] if with_ad else 0):
-                    if i == starts[row] or ad_crossed[j]:
-                        buckets[size], values[size] = half ^ (ad_keys[j] & low), ad_values[j]
-                        groups[size], size = ad_fields[j] * MOST_FIELDS + fields[i], size + 1
-                known[place], hashes[terms], ends[terms + 1] = terms, term, size
-                terms += 1
-            picks[i] = known[place]
-    return terms
+    # Unsigned indices spare the test for negative ones.
+    low, size, one = (1 << bits) - 1, np.uint64(0), np.uint64(1)
+    for wanted in (True, False):  # the crossed tokens first, so that each ad token can sweep them
+        for i in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            if crossed[i] == wanted:
+                buckets[size], groups[size], values[size] = keys[i] & low, fields[i], factors[i]
+                size += one
+        if wanted:
+            partners = size
+    for j in range(np.uint64(ad_starts[row]), np.uint64(ad_starts[row + 1])):
+        bucket, group, value = ad_keys[j] & low, ad_fields[j] * MOST_FIELDS, ad_values[j]
+        buckets[size], groups[size], values[size] = bucket, group, value
+        size += one
+        if ad_crossed[j]:
+            for i in range(partners):
+                buckets[size + i], groups[size + i] = (
+                    buckets[i] ^ bucket ^ (low + 1),
+                    groups[i] + group,
+                )
+                values[size + i] = values[i] * value
+            size += partners
+    return int(size)
 
 
 @compiled
-def _mixed(number: int) -> int:
-    number = (number ^ ((number >> 32) & 0xFFFFFFFF)) * _MIXER
-    return number ^ ((number >> 32) & 0xFFFFFFFF)
+def _expand_all(contexts: Arrays, ads: Arrays, bits: int, entries: Arrays) -> None:
+    (buckets, groups, values), done = entries, 0
+    for row in range(len(contexts[0]) - 1):
+        done += expand(contexts, ads, row, bits, (buckets[done:], groups[done:], values[done:]))
+
+
+@compiled
+def _new_groups(contexts: Arrays, ads: Arrays, entries: Arrays, scales: Floats) -> set[int]:
+    new = set()
+    for row in range(len(contexts[0]) - 1):
+        if not (row and _same_fields(contexts, row) and _same_fields(ads, row)):
+            for group in entries[1][: expand(contexts, ads, row, 0, entries)]:
+                if not scales[group]:
+                    new.add(group)
+    return new
+
+
+@compiled
+def _same_fields(side: Arrays, row: int) -> bool:
+    """As in the row before."""
+    starts, _, fields, crossed, _ = side
+    size = starts[row + 1] - starts[row]
+    same = size == starts[row] - starts[row - 1]
+    for i in range(starts[row], starts[row + 1] if same else 0):
+        same &= (fields[i] == fields[i - size]) & (crossed[i] == crossed[i - size])
+    return bool(same)

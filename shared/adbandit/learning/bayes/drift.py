@@ -1,109 +1,157 @@
-"""Weights that take a random walk, at a speed inferred from the data (docs/model.md, 9)."""
+"""How quickly each group of weights changes with time (docs/model.md, 8).
 
-from typing import NamedTuple
+The best known weights are each followed by one small filter for every possible rate. A group's
+rate is that whose filters have best predicted what the next rows said of its weights.
+"""
+
+import math
 
 import numpy as np
+from scipy.special import softmax
 
-from adbandit.arrays import Floats, Ints
-from adbandit.learning.bayes.solver import Likelihood
-from adbandit.learning.bayes.weights import Weights
+from adbandit.arrays import Array, Floats, Ints
+from adbandit.checkpoint import State
+from adbandit.compiled import compiled
+from adbandit.learning.bayes.priors import BIAS_GROUP, ID_GROUP, Priors
+from adbandit.learning.bayes.weights import Table, aged
 
-_EPOCHS = 20
-_LONGEST_STEP = 1.5
-_SPEEDS = np.array([0, 0.001, 0.004, 0.016, 0.06, 0.25, 1.0]) / 10_000  # logit variance a row
-_SPEED_PRIOR = np.log([4, 1, 1, 1, 0.5, 0.1, 0.01])
+RATES = 2e-9 * 4.0 ** np.arange(14)  # a second: from once in 16 years to once in 7 seconds
+_PRIOR = -np.log(RATES / RATES[0]) / 2
+# Of rates slower, and faster, than the best; so no history is too long to outweigh.
+_LEAST_EVIDENCE = -4.0, -12.0
+_FASTEST_RISE = 16.0  # in one step. The base rate has no limit, so it takes what all ads share.
+_HIDDEN = 4.0  # an ad's features and crosses follow about half of its change, and hide that
+_PLACES, _WORTH_WATCHING = 1 << 13, 0.25
 
-
-class _Walk(NamedTuple):
-    """Logits, for each unit."""
-
-    path: Floats
-    """(epochs, units)"""
-    variances: Floats
-    """Of the path's end."""
-    speed: float
-
-
-class Drifted(NamedTuple):
-    units: Ints
-    """The columns that were followed."""
-    precisions: Floats
-    """Of their weights now."""
-    speed: float
-    """The variance that they gain with each row."""
-
-    def loosen(self, columns: Weights, retired: int) -> None:
-        """Old evidence says less about a weight that moves, so drift reopens exploration."""
-        units = self.units
-        columns.precisions[units] = np.minimum(columns.precisions[units], self.precisions)
-        kept = 1 / (1 + columns.old_precisions[units] * self.speed * retired)
-        columns.old_precisions[units] *= kept
-        columns.old_shifts[units] *= kept
+_WATCHED = np.dtype(
+    [
+        ("bucket", "<i4"),
+        ("priority", "<f4"),  # 0 for an empty place
+        ("mean", "<f8"),  # this and the next two are the cell's, after the last review
+        ("precision", "<f8"),
+        ("lead", "<f8"),
+    ]
+)
 
 
-def follow(
-    data: Likelihood, columns: Weights, scale: float, row_columns: Ints, past: Floats
-) -> Drifted:
-    """Let one group's weights drift, of which each row has one, in `row_columns`.
+class Drift:
+    def __init__(self) -> None:
+        self._watched = np.zeros(_PLACES, _WATCHED)
+        self._filters = np.zeros((_PLACES, len(RATES), 2), np.float32)
+        """Each watched weight's mean and precision under each rate."""
+        self._evidence: Floats = np.zeros((0, len(RATES)))
+        """For each group and rate, the log of its posterior odds."""
+        self._rates: Floats = np.zeros(0)
 
-    The weights stay those of the present. Each row's entry in `past`, which is part of its offset,
-    becomes its weight at that time less its weight now.
-    """
-    used = np.bincount(row_columns, minlength=len(columns)) > 0
-    units, lengths = np.flatnonzero(used), _epochs(len(past))
-    unit = (used.cumsum() - 1)[row_columns]
-    cells = np.arange(len(lengths)).repeat(lengths) * len(units) + unit
-    residuals, curvature = data.derivatives(data.logits(columns.means))
-    shifts, precisions = (
-        np.bincount(cells, terms, len(lengths) * len(units)).reshape(len(lengths), -1).astype(float)
-        for terms in (residuals + curvature * past, curvature)
-    )
-    old = 1 + columns.old_precisions[units]
-    start = scale * (columns.old_shifts[units] / old - columns.means[units])
-    walk = _smooth(shifts, precisions, lengths, start, scale**2 / old, scale**2)
-    # The smoother trusts a quadratic loss, which overshoots when a rate jumps.
-    now = np.clip(walk.path[-1], -_LONGEST_STEP, _LONGEST_STEP)
-    change = np.clip(walk.path.take(cells) - past, -_LONGEST_STEP, _LONGEST_STEP) - now[unit]
-    past += change
-    data.offsets += change
-    columns.means[units] += now / scale
-    first = np.clip(walk.path[0] - scale * columns.anchors[units], -_LONGEST_STEP, _LONGEST_STEP)
-    columns.anchors[units] += (first - now) / scale
-    return Drifted(units, np.maximum(scale**2 / walk.variances - 1, 0), walk.speed / scale**2)
+    def rates(self, priors: Priors) -> Floats:
+        """For each group."""
+        new = np.tile(_PRIOR, (len(priors.groups) - len(self._rates), 1))
+        self._evidence = np.vstack([self._evidence, new])
+        self._rates = np.concatenate([self._rates, _mean_rates(new)])
+        return self._rates
+
+    def fit(self, table: Table, priors: Priors, seconds: float) -> Floats:
+        """The rates, given also the rows of the last `seconds`."""
+        most = np.where(priors.groups == BIAS_GROUP, np.inf, _FASTEST_RISE * self.rates(priors))
+        kept, evidence = np.exp(-RATES * seconds / 2), self._evidence
+        slower = evidence.argmax(axis=1)[:, None] > np.arange(len(RATES))
+        least = np.where(slower, *_LEAST_EVIDENCE)
+        lost = slower & (evidence <= least)
+        _follow(self._watched, self._filters, table.cells, priors.places, kept, lost, evidence)
+        self._evidence = (evidence - evidence.max(axis=1, keepdims=True)).clip(least)
+        rates = _mean_rates(self._evidence) * np.where(priors.groups == ID_GROUP, _HIDDEN, 1)
+        self._rates = np.minimum(rates, most)
+        return self._rates
+
+    def watch(self, table: Table, day: float) -> None:
+        """Choose the weights for the next `fit`, and note where they stand."""
+        _choose(self._watched, self._filters, table.cells, table.in_use, day)
+        self._remember(table)
+
+    def note(self, table: Table, priors: Priors, ratios: Floats | None = None) -> None:
+        """Weights have moved, but not by new rows, so their filters move with them.
+
+        Each group's unit has grown by its ratio.
+        """
+        cells, (means, precisions) = table.cells.take(self._watched["bucket"]), self._filters.T
+        ratio = 1.0 if ratios is None else ratios[priors.places[cells["group"]]]
+        means[:] = (means - self._watched["mean"]) / ratio + cells["mean"]
+        precisions *= ratio**2
+        self._remember(table)
+
+    def keep(self, places: Ints) -> None:
+        """Only the groups in these places remain."""
+        places = places[places < len(self._rates)]
+        self._evidence, self._rates = self._evidence[places], self._rates[places]
+
+    def state(self) -> State:
+        used = self._watched["priority"] > 0
+        own = {"watched": self._watched[used].view(np.uint8), "filters": self._filters[used]}
+        return own | {"evidence": self._evidence, "rates": self._rates}
+
+    def restore(self, state: State) -> None:
+        watched = state["watched"].view(_WATCHED)
+        places = watched["bucket"] % _PLACES
+        self._watched[places], self._filters[places] = watched, state["filters"]
+        self._evidence, self._rates = state["evidence"], state["rates"]
+
+    def _remember(self, table: Table) -> None:
+        cells = table.cells.take(self._watched["bucket"])
+        for name in ("mean", "precision", "lead"):
+            self._watched[name] = cells[name]
 
 
-def _epochs(rows: int) -> Ints:
-    """How many rows each epoch has. Recent epochs are shorter, to catch a change early."""
-    ends = rows - (rows * np.linspace(1, 0, _EPOCHS + 1) ** 2).astype(np.int64)
-    return np.diff(np.unique(ends)).astype(np.int64)
+def _mean_rates(evidence: Floats) -> Floats:
+    rates: Floats = (softmax(evidence, axis=1) @ np.sqrt(RATES)) ** 2
+    return rates
 
 
-def _smooth(
-    shifts: Floats, precisions: Floats, lengths: Ints, mean: Floats, variance: Floats, most: float
-) -> _Walk:
-    """A Kalman smoother for all units at once.
+@compiled
+def _follow(
+    watched: Array,
+    filters: Floats,
+    cells: Array,
+    places: Ints,
+    kept: Floats,
+    lost: Array,
+    evidence: Floats,
+) -> None:
+    for w in np.flatnonzero(watched["priority"]):
+        one = watched[w]
+        cell = cells[one["bucket"]]
+        place, centre = places[cell["group"]], one["mean"]
+        # What the rows since the last review have said of this weight, as a normal likelihood.
+        # Its precision is that of the expected or of the observed clicks, whichever is more.
+        told = max(cell["lead"] - one["lead"], cell["precision"] - one["precision"], 0)
+        pull = (cell["mean"] - centre) * (1 + cell["precision"])
+        for i in range(len(kept)):
+            if lost[place, i]:  # after a jump, a slow filter could otherwise never win again
+                filters[w, i] = centre, one["precision"]
+            mean, precision = aged(filters[w, i, 0], filters[w, i, 1], kept[i])
+            gap, slope = mean - centre, pull - told * (mean - centre)
+            step = slope / (1 + precision + told)
+            if told or pull:
+                fit = gap * (slope + told * gap / 2) + slope * step / 2
+                evidence[place, i] += fit - math.log1p(told / (1 + precision)) / 2
+            filters[w, i] = mean + step, precision + told
 
-    `precisions` and `shifts` (precision x observed value) are (epochs, units). `mean` and
-    `variance` describe the start, and drift takes no variance above `most`, that of the prior.
-    """
 
-    def run(speeds: Floats) -> tuple[list[tuple[Floats, Floats, Floats]], Floats]:
-        means, variances = np.tile(mean, (len(speeds), 1)), np.tile(variance, (len(speeds), 1))
-        steps, evidence = [], np.zeros(len(speeds))
-        for shift, precision, length in zip(shifts, precisions, lengths, strict=True):
-            ahead = np.minimum(variances + speeds[:, None] * length, most)
-            surprise, gain = shift - precision * means, 1 + ahead * precision
-            variances = ahead / gain
-            fit = surprise**2 * variances + means * (shift + surprise) - np.log(gain)
-            evidence += fit.sum(axis=1) / 2
-            means = means + variances * surprise
-            steps.append((means[0], variances[0], ahead[0]))
-        return steps, evidence
+@compiled
+def _choose(watched: Array, filters: Floats, cells: Array, in_use: Ints, day: float) -> None:
+    for old in watched:
+        if old["priority"]:  # it counts double, as a change of weights loses what was followed
+            old["priority"] = 2 * _priority(cells[old["bucket"]], day)
+    for bucket in in_use:
+        cell, one = cells[bucket], watched[bucket % _PLACES]
+        priority = _priority(cell, day)
+        if priority > one["priority"]:
+            one["bucket"], one["priority"] = bucket, priority
+            filters[bucket % _PLACES, :, 0] = cell["mean"]
+            filters[bucket % _PLACES, :, 1] = cell["precision"]
 
-    odds = run(_SPEEDS)[1] + _SPEED_PRIOR
-    speed = np.average(np.sqrt(_SPEEDS), weights=np.exp(odds - odds.max())) ** 2
-    steps, _ = run(np.array([speed]))
-    path = [steps[-1][0]]
-    for (means, variances, _), (_, _, ahead) in zip(steps[-2::-1], steps[:0:-1], strict=True):
-        path.append(means + variances / ahead * (path[-1] - means))
-    return _Walk(np.array(path[::-1]), steps[-1][1], float(speed))
+
+@compiled
+def _priority(cell: Array, day: float) -> float:
+    """A weight tells more of drift the better it is known, for as long as it is in use."""
+    priority: float = cell["precision"] / (1 + (day - cell["used"]) ** 2)
+    return priority if priority > _WORTH_WATCHING else 0.0

@@ -1,4 +1,4 @@
-"""One prior deviation for each group of wide weights, fitted to the data (docs/model.md, 7-8)."""
+"""One prior deviation for each group of weights, fitted to the data (docs/model.md, 5-6)."""
 
 import numpy as np
 
@@ -7,18 +7,19 @@ from adbandit.checkpoint import State
 from adbandit.config import ArmSettings
 from adbandit.features.tokens import CONSTANT, ID, MOST_FIELDS, OTHER, POSITION
 from adbandit.features.vocabulary import GONE
-from adbandit.learning.bayes.weights import Weights
+from adbandit.learning.bayes.design import Design
 from adbandit.learning.rows import Rows
 
 BIAS_GROUP = CONSTANT
 ID_GROUP = ID * MOST_FIELDS
 NO_GROUP = OTHER * MOST_FIELDS + OTHER
-"""For weights adopted from a snapshot, until a row claims them. No real cross has it."""
+"""Of a weight whose group is not known, until a row claims it. No real cross has it."""
 
-_DAMPING = 0.7  # groups that overlap would overshoot together
-_ID_VARIANCE, _FREEDOM = 0.35, 4  # as expected before any data; of their t distribution
+_FIXED = {BIAS_GROUP: 4.0, POSITION: 1.0}  # variances
+_ID_VARIANCE = 0.35
 _TOTALS = np.array([0.5, 0.3, 0.15, 0.3])  # T of contexts, ads, ids x contexts, ads x contexts
-_PULLS = np.array([1.0, 0.25])  # P of ids, and of the rest
+_LEAST_INFORMATION, _MOST_INFORMATION = 0.3, 20.0  # the I of equation 6
+_NARROWEST, _WIDEST = 1e-3, 3.0
 
 
 def renumbered(groups: Ints, contexts: Ints, ads: Ints) -> Ints:
@@ -28,92 +29,79 @@ def renumbered(groups: Ints, contexts: Ints, ads: Ints) -> Ints:
     return moved.astype(np.int32)
 
 
-def tail_precisions(weights: Weights) -> Floats:
-    """Ids have Student's t as their prior: one that is clearly far out is pulled back less."""
-    squares = weights.means**2 + 1 / (1 + weights.precisions)
-    return np.where(
-        weights.groups == ID_GROUP, (_FREEDOM + 1) / (_FREEDOM + squares), np.float32(1)
-    )
+def settled(groups: Ints, scales: Floats) -> State:
+    """The state of priors that were fitted elsewhere."""
+    known = {"groups": np.insert(groups, 0, NO_GROUP), "scales": np.insert(scales, 0, 0)}
+    information = np.full(len(groups) + 1, _MOST_INFORMATION / 4)
+    return known | {"scores": np.zeros((len(groups) + 1, 2)), "information": information}
 
 
 class Priors:
+    """A group is a pair of fields: ad field x MOST_FIELDS + context field."""
+
     def __init__(self, arm: ArmSettings) -> None:
         self._variance, self._adaptive = arm.prior_variance, arm.learn_priors
-        self.scales: Floats = np.zeros(MOST_FIELDS * MOST_FIELDS, np.float32)
-        """By group; 0 for a group that no row has had."""
-        self._groups: Ints = np.zeros(0, np.int32)
-        self._next: Floats = np.zeros(0, np.float32)
+        self.scales: Floats = np.zeros(MOST_FIELDS**2, np.float32)
+        """By group; 0 for one that no row has had."""
+        self.places: Ints = np.zeros(MOST_FIELDS**2, np.int32)
+        """By group: where it is in `groups`, or 0."""
+        self.groups: Ints = np.array([NO_GROUP], np.int32)
+        self.scores: Floats = np.zeros((MOST_FIELDS**2, 2))
+        """By group: the slope and the curvature of equation 6, which the filter adds up."""
+        self._information: Floats = np.ones(1)
 
-    def admit(self, new: Ints, rows: Rows) -> None:
-        self._groups = np.concatenate([self._groups, new])
-        self.scales[new] = first = np.sqrt(self._expected(rows)[-len(new) :]).astype(np.float32)
-        self._next = np.concatenate([self._next, first])
+    def admit(self, rows: Rows) -> None:
+        """Give the new groups of these rows their first scale."""
+        if len(new := Design(rows).new_groups(self.scales)):
+            self.groups = np.concatenate([self.groups, new])
+            self._information = np.append(self._information, [_LEAST_INFORMATION] * len(new))
+            self.scales[new] = np.sqrt(self._before_data(self.groups, rows)[-len(new) :])
+            self.places[self.groups] = np.arange(len(self.groups))
 
-    def include(self, other: State) -> None:
-        """The groups that only another worker has met."""
-        new = self.scales[other["groups"]] == 0
-        self._groups = np.concatenate([self._groups, other["groups"][new]])
-        self._next = np.concatenate([self._next, other["scales"][new]])
-        self.scales[other["groups"][new]] = other["scales"][new]
+    def fit(self) -> Floats:
+        """Equation 6. Returns the factor by which each group's scale has grown."""
+        (slope, curvature), before = self.scores[self.groups].T, self.scales[self.groups]
+        step = (slope / (self._information + curvature)).clip(-1, 1)
+        self._information = (self._information + curvature).clip(max=_MOST_INFORMATION)
+        after = (before * np.exp(step / 2)).clip(_NARROWEST, _WIDEST).astype(np.float32)
+        after = np.where(np.isin(self.groups, [NO_GROUP, *_FIXED]), before, after)
+        self.scales[self.groups], self.scores[self.groups] = after, 0
+        return np.divide(after, before, np.ones(len(after)), where=before > 0, dtype=float)
 
-    def propose(self, weights: Weights, learnt: Floats, rows: Rows) -> None:
-        """Equation 8: one Fisher scoring step on the log variances.
-
-        `learnt` is the share of each weight's prior variance that the data have removed. Under
-        the right prior, the squared means of a group add up to the same as these shares.
-        """
-        # That share if the other weights were known; it sizes the step.
-        alone, groups = weights.precisions / (1 + weights.precisions), weights.groups.astype(int)
-        excess, evidence = (
-            np.bincount(groups, terms, self._groups.max() + 1)[self._groups]
-            for terms in (weights.means**2 * tail_precisions(weights) - learnt, alone**2)
-        )
-        expected = self._expected(rows)
-        logs = 2 * np.log(self.scales[self._groups], dtype=np.float64)
-        # The hyperprior is normal in the log variance, around what we would expect.
-        pull = np.where(self._groups == ID_GROUP, *_PULLS)
-        step = (excess / 2 - pull * (logs - np.log(expected))) / (evidence / 2 + pull)
-        fitted = np.exp(logs + np.clip(step * _DAMPING, -1, 1))
-        fixed = np.isin(self._groups, (BIAS_GROUP, POSITION))
-        variances = np.where(fixed, expected, np.clip(fitted, 1e-6, 9.0))
-        self._next = np.sqrt(variances).astype(np.float32)
-
-    def advance(self, groups: Ints) -> Floats:
-        """Switch to the proposed scales; returns the factor by which each of `groups` grew."""
-        before = self.scales.take(groups)
-        self.scales[self._groups] = self._next
-        return np.divide(self.scales.take(groups), before, np.ones_like(before), where=before > 0)
-
-    def renumber(self, contexts: Ints, ads: Ints) -> None:
-        state, groups = self.state(), renumbered(self._groups, contexts, ads)
-        self.scales[self._groups] = 0
-        self.restore({name: v[groups != GONE] for name, v in (state | {"groups": groups}).items()})
+    def renumber(self, contexts: Ints, ads: Ints) -> Ints:
+        """Returns the places of the groups that remain."""
+        state = self.state() | {"groups": renumbered(self.groups, contexts, ads)}
+        kept = np.flatnonzero(state["groups"] != GONE)
+        self.restore({name: values[kept] for name, values in state.items()})
+        return kept
 
     def adopt(self, scales: Floats) -> None:
         ad, context = np.nonzero(scales)
-        groups = (ad * MOST_FIELDS + context).astype(np.int32)
-        self.restore({"groups": groups, "scales": scales[ad, context], "next": scales[ad, context]})
+        self.restore(settled((ad * MOST_FIELDS + context).astype(np.int32), scales[ad, context]))
 
     def state(self) -> State:
-        return {"groups": self._groups, "scales": self.scales[self._groups], "next": self._next}
+        by_group = {"scales": self.scales[self.groups], "scores": self.scores[self.groups]}
+        return by_group | {"groups": self.groups, "information": self._information}
 
     def restore(self, state: State) -> None:
-        self._groups, self._next = state["groups"], state["next"]
-        self.scales[self._groups] = state["scales"]
+        self.scales[self.groups] = self.places[self.groups] = self.scores[self.groups] = 0
+        self.groups, self._information = state["groups"], state["information"]
+        self.scales[self.groups], self.scores[self.groups] = state["scales"], state["scores"]
+        self.places[self.groups] = np.arange(len(self.groups))
 
-    def _expected(self, rows: Rows) -> Floats:
-        """Equation 7: each kind of feature shares a total among the groups that a row has."""
+    def _before_data(self, groups: Ints, rows: Rows) -> Floats:
+        """Equation 5: each kind of feature shares a total among the groups that a row has."""
         if not self._adaptive:
-            return np.full(len(self._groups), self._variance)
-        ad, context = np.divmod(self._groups, MOST_FIELDS)
-        variances, (of_contexts, of_ads) = np.zeros(len(self._groups)), rows.presence()
+            return np.full(len(groups), self._variance)
+        ad, context = np.divmod(groups, MOST_FIELDS)
+        variances, (of_contexts, of_ads) = np.zeros(len(groups)), rows.presence()
         of_ads[0] = 1
         present = of_ads[ad] * of_contexts[context]
         kinds = ad == 0, context == 0, (ad == ID) & (context > 0), (ad > ID) & (context > 0)
         for kind, total in zip(kinds, _TOTALS, strict=True):
             variances[kind] = total / max(present[kind].sum(), 3)
-        variances[self._groups == ID_GROUP] = _ID_VARIANCE
+        variances[groups == ID_GROUP] = _ID_VARIANCE
         variances *= self._variance
-        variances[self._groups == POSITION] = 1.0
-        variances[self._groups == BIAS_GROUP] = 4.0
+        for group, variance in _FIXED.items():
+            variances[groups == group] = variance
         return variances

@@ -1,259 +1,200 @@
-"""Bayesian logistic regression with a diagonal Laplace posterior (docs/model.md, 2-6).
+"""Bayesian logistic regression with a diagonal normal posterior (docs/model.md).
 
-New rows go through a filter at once. The filter forgets how weights depend on each other, so recent
-rows stay in a memory, and `refit` finds the joint mode over them. Rows that leave the memory live
-on as a second diagonal normal.
+Each row goes through the filter at once. At points that the rows alone decide, a review lets the
+weights age and fits their priors. While the memory holds every row, refits find their joint mode.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from adbandit.arrays import Floats, Ints
+from adbandit.arrays import Floats, Ints, sigmoid
 from adbandit.checkpoint import State
 from adbandit.config import ArmSettings
 from adbandit.features.tokens import MOST_FIELDS
 from adbandit.features.vocabulary import GONE
+from adbandit.learning.bayes.counts import in_turns, with_lost_exposures
 from adbandit.learning.bayes.design import Design
-from adbandit.learning.bayes.drift import Drifted, follow
-from adbandit.learning.bayes.filter import add_evidence, filter_rows
-from adbandit.learning.bayes.forgetting import forgetting_rate
+from adbandit.learning.bayes.drift import Drift
+from adbandit.learning.bayes.filter import filter_rows, posterior
 from adbandit.learning.bayes.memory import Memory
-from adbandit.learning.bayes.priors import (
-    BIAS_GROUP,
-    ID_GROUP,
-    NO_GROUP,
-    Priors,
-    renumbered,
-    tail_precisions,
-)
-from adbandit.learning.bayes.replica import Evidence, Loan
-from adbandit.learning.bayes.solver import Likelihood, find_mode, learnt_shares
-from adbandit.learning.bayes.unlearning import Unlearning
-from adbandit.learning.bayes.weights import Table, Weights
+from adbandit.learning.bayes.priors import ID_GROUP, NO_GROUP, Priors, renumbered
+from adbandit.learning.bayes.refit import refit
+from adbandit.learning.bayes.weights import Table
 from adbandit.learning.rows import Rows
 from adbandit.learning.totals import AdTotals
-from adbandit.snapshot import START_LOGIT, WideWeights
+from adbandit.snapshot import WideWeights
 
-_MOST_PRECISION = 2000.0  # of a weight in logits, so that no history is too long to outweigh
-_HALF_LIFE = 14 * 86400.0  # of what has left the memory
-_MANY_CLICKS = 10
+DAY = 86400.0
+_ENTRIES_A_ROW = 60  # a wider row counts as several, which bounds a refit's cost
+_FEWEST, _GROWTH, _MOST = 32, 0.08, 40_000  # rows of a round, and their share of all so far
+_WEIGHTS_A_ROW = 64  # a review passes over all weights, so a large table has fewer
+_USUAL, _HURRY, _AFTER = 512, 8, 900.0  # rows; it comes so many times sooner after these seconds
+_LONGEST_STEP = 2 * DAY  # a rate that was fitted to minutes says little about an idle month
+_PARTS = "table", "priors", "drift", "memory", "totals"
+_COUNTERS = "day", "_aged", "_time", "seen", "_fresh", "_unreviewed", "_room"
 
 
 class Regression:
-    def __init__(self, arm: ArmSettings, rng: np.random.Generator, steady: bool = False) -> None:
-        """If `steady`, the order of rows says nothing of time, so they only fade as they age."""
-        self._arm, self._steady, self._totals = arm, steady, AdTotals(arm.hash_bits)
-        self._bits, self._adaptive, self._rng = arm.hash_bits, arm.learn_priors, rng
-        self._table, self._priors = Table(arm.hash_bits), Priors(arm)
-        self.memory = Memory(arm.replay_rows)
+    def __init__(self, arm: ArmSettings, period: float = 0.0) -> None:
+        """Changes that take under `period` seconds are not taken for drift."""
+        self._adaptive, self._period = arm.learn_priors, period
+        self.table, self.priors, self.drift = Table(arm.hash_bits), Priors(arm), Drift()
+        self.memory, self.totals = Memory(arm.replay_rows), AdTotals(arm.hash_bits)
+        self.after_round: Callable[[Rows, int], None] = lambda rows, fresh: None
+        """Is given the memory's rows, and how many of them are new."""
+        self.day = self._aged = 1.0
+        """By the model's own clock: now, and when the weights last aged."""
+        self._time = math.nan
+        """That of the last row before the last review."""
+        self.seen = self._fresh = self._unreviewed = 0
+        """Rows: in all, in this round, and since the last review."""
+        self._room = arm.replay_rows
+        """For further rows of ordinary width, while it is young."""
 
-    @property
-    def exposures(self) -> float:
-        """All that it has learnt, as far as it knows."""
-        return self._totals.exposures
+    def learn(self, rows: Rows) -> None:
+        """In their order."""
+        self.priors.admit(rows)
+        self.totals.add(rows)
+        guarded = with_lost_exposures(
+            rows, self.totals, lambda late: sigmoid(self.posterior(late)[0])
+        )
+        if rows.times[-1] < self._time - DAY:  # the clock was set back
+            self._time = math.nan
+        while len(rows):
+            self._time = rows.times.item(0) if math.isnan(self._time) else self._time
+            affordable = max(self.table.count // _WEIGHTS_A_ROW, _USUAL)
+            wanted = min(self._round() - self._fresh + self._unreviewed, affordable)
+            counts = self._unreviewed + np.arange(1, min(len(rows), wanted) + 1)
+            late = rows.times[: len(counts)] >= self._time + _AFTER
+            due = (counts >= wanted) | late & (counts >= max(wanted / _HURRY, _FEWEST))
+            count = int(due.argmax()) + 1 if due.any() else len(rows)
+            self._filter(rows.between(0, count), guarded.between(0, count))
+            if due.any():
+                self._review(rows.times.item(count - 1))
+            rows, guarded = (one.between(count, len(rows)) for one in (rows, guarded))
 
-    def logits(self, rows: Rows) -> Floats:
-        design = Design.of(rows, self._bits)
-        means = self._table.cells["mean"][design.buckets]
-        return self._likelihood(rows, design, np.arange(len(means), dtype=np.int32)).logits(means)
+    def end_source(self) -> None:
+        """No time lies between the last rows and the next, which come from elsewhere."""
+        self._time = math.nan
+        if self._fresh:
+            self.settle()
 
-    def absorb(self, rows: Rows) -> Floats:
-        """Returns the rows' logits from before they were learnt."""
-        self._totals.add(rows)
-        if not self._arm.replay_rows:
-            return self._absorb_as_one_batch(rows)
-        memory = self.memory
-        if not memory:
-            memory.measure(Design.of(rows, self._bits).size / len(rows))
-        # With no refit to retire them, old rows are left to the filter as it was after them.
-        if len(memory) - memory.marked >= memory.room / 2 or len(memory) > 2 * memory.room:
-            if len(memory) > memory.room and memory.marked:
-                self._table.retire_to_mark()
-                memory.drop(memory.marked)
-            self._table.mark()
-            memory.marked = len(memory)
-        memory.add(rows)
-        return filter_rows(rows, self._table, self._priors)
+    def settle(self) -> None:
+        """Do not wait for the round to end."""
+        if self._is_young():
+            self._end_round()
 
-    def lend(self) -> Loan:
-        return Loan(self._arm, *self._table.in_use(), self._priors.state())
+    def posterior(self, rows: Rows) -> tuple[Floats, Floats]:
+        """The mean and the variance of each row's logit."""
+        return posterior(rows, self.table, self.priors.scales)
 
-    def merge(self, evidence: Sequence[Evidence]) -> None:
-        """The memory's rows are older than those, so they leave it."""
-        for one in evidence:
-            self._priors.include(one.priors)
-            self._totals.include(one.totals)
-            add_evidence(self._table, *one[:4])
-        self._table.mark()
-        self._table.retire_to_mark()
-        self.memory.drop(len(self.memory))
-        self.memory.marked = 0
-
-    def unlearn(self, rows: Rows) -> bool:
-        """Returns whether they had led the whole model astray, its drift and priors included."""
-        filter_rows(rows, self._table, self._priors, learn=False)
-        work = Unlearning(self._table, self._priors, self.memory, self._bits)
-        if astray := work.run(rows, self._totals, self._rng) >= _MANY_CLICKS:
-            self.memory.forget_drift()
-        return astray
-
-    def fit_priors(self, rows: Rows) -> None:
-        """One step from the filter alone, at a small share of a refit's cost. `rows` are recent."""
-        if self._adaptive:
-            weights = self._table.read()
-            self._priors.propose(weights, _learnt_alone(weights), rows)
-            weights.rescale(self._priors.advance(weights.groups))
-            self._write(weights)
-
-    def refit(self) -> Floats:
-        """Returns, for each row left in the memory, its logit had it been left out of the fit."""
-        everything, priors, memory = self._table.read(), self._priors, self.memory
-        rows, drifts = memory.whole()
-        design = Design.of(rows, self._bits)
-        memory.measure(design.size / len(rows))
-        leaving = max(len(rows) - memory.room, 0)
-        ratios, means = priors.advance(everything.groups), everything.means
-        everything.rescale(ratios)
-        everything.means = means / ratios  # the last mode is the best start
-        # Only the weights that these rows use need solving for.
-        used, places = self._table.among(design.buckets)
-        weights, data = everything.take(used), self._likelihood(rows, design, places)
-        data.offsets += drifts.sum(axis=0)
-        moving = self._adaptive and not self._steady
-        walks = self._follow(data, weights, design, places) if moving else []
-        kept = _forget(data, weights, leaving) if moving else 1.0
-        for part in (everything, weights):
-            part.fade(kept)
-        data.cover_clicks(places[design.constants() + 1])
-        everything.means, everything.precisions[:] = everything.centres(), everything.old_precisions
-
-        own = tail_precisions(weights) if self._adaptive else np.ones_like(weights.means)
-        old = own + weights.old_precisions
-        weights.means, logits = find_mode(data, old, weights.centres(own), weights.means)
-        residuals, curvature = data.derivatives(logits)
-        weights.precisions = (old - 1 + data.precisions(curvature)).clip(min=0)
-        if self._adaptive:
-            everything.put(used, weights)
-            learnt = _learnt_alone(everything)
-            learnt[used] = learnt_shares(data, curvature, old, self._rng)
-            priors.propose(everything, learnt, rows)
-        pull = residuals * data.variances(1 / (1 + weights.precisions))
-        held_out: Floats = logits - pull / (1 + np.abs(pull) / 2)
-
-        if leaving:
-            oldest = np.arange(len(rows)) < leaving
-            _retire(data, weights, residuals * oldest, curvature * oldest)
-            memory.drop(leaving)
-        for walk in walks:
-            walk.loosen(weights, leaving)
-        everything.put(used, weights)
-        if self._adaptive:
-            everything.cap(_MOST_PRECISION * priors.scales.take(everything.groups) ** 2)
-        self._write(everything)
-        return held_out[leaving:]
-
-    def age(self, seconds: float) -> None:
-        if self._adaptive:
-            self._table.fade(0.5 ** (seconds / _HALF_LIFE))
-        if self._steady:
-            self.memory.fade(0.5 ** (seconds / _HALF_LIFE))
+    def held_out(self, rows: Rows) -> Floats:
+        """For rows that it has learnt, about the logits that it would have without each."""
+        logits, variances = self.posterior(rows)
+        pull = (rows.clicks - rows.exposures * sigmoid(logits)) * variances
+        return np.asarray(logits - pull / (1 + np.abs(pull) / 2))
 
     def renumber(self, contexts: Ints, ads: Ints) -> None:
+        self.drift.keep(self.priors.renumber(contexts, ads))
+        cells, buckets = self.table.cells, self.table.in_use
+        cells["group"][buckets] = groups = renumbered(cells["group"][buckets], contexts, ads)
+        gone = buckets[groups == GONE]
+        cells[gone] = 0, 0, NO_GROUP, 0, self.day, 0
+        self.drift.note(self.table, self.priors)
         self.memory.renumber(contexts, ads)
-        self._priors.renumber(contexts, ads)
-        weights = self._table.read()
-        weights.groups = renumbered(weights.groups, contexts, ads)
-        gone = weights.groups == GONE
-        for values in vars(weights).values():
-            values[gone] = 0
-        weights.groups[gone] = NO_GROUP
-        self._write(weights)
-        if self.memory:  # where rows are too wide to cross in full, others may now be crossed
-            filter_rows(self.memory.whole()[0], self._table, self._priors, learn=False)
+        if self._is_young():  # where rows are too wide to cross in full, others may now be crossed
+            self.priors.admit(rows := self.memory.whole())
+            nothing = replace(rows, exposures=0 * rows.exposures, clicks=0 * rows.clicks)
+            filter_rows(nothing, self.table, self.priors, self.day)
 
     def export(self) -> WideWeights:
-        table, scales = self._table, self._priors.scales.reshape(MOST_FIELDS, MOST_FIELDS)
-        buckets, used = table.in_use()
-        means, variances = used["mean"].copy(), 1 / (1 + used["precision"])
-        return WideWeights(
-            self._bits, True, scales, buckets, means, variances, self._totals.export()
-        )
+        buckets, priors = self.table.in_use.copy(), self.priors
+        cells, scales = self.table.cells.take(buckets), priors.scales.reshape(MOST_FIELDS, -1)
+        with np.errstate(all="ignore"):  # whoever asked finds out whether it has overflowed
+            means, variances = np.array([cells["mean"], 1 / (1 + cells["precision"])], np.float32)
+        ranks = np.zeros(len(priors.groups), np.min_scalar_type(len(priors.groups)))
+        ranks[1 + priors.groups[1:].argsort()] = np.arange(1, len(ranks))
+        known = self.totals.export(), ranks[priors.places[cells["group"]]]
+        return WideWeights(self.table.bits, True, scales, buckets, means, variances, *known)
 
     def adopt(self, wide: WideWeights) -> None:
-        self._table.adopt(wide.buckets, NO_GROUP, wide.means, 1 / wide.variances - 1)
-        self._priors.adopt(wide.scales)
-        self._totals.adopt(wide.totals)
+        self.priors.adopt(wide.scales)
+        self.totals.adopt(wide.totals)
+        precisions = 1 / wide.variances.astype(float) - 1
+        cells = {"buckets": wide.buckets, "mean": wide.means, "precision": precisions}
+        if wide.groups is None:
+            ids = np.isin(wide.buckets, () if wide.totals is None else wide.totals[0])
+            cells |= {"group": np.where(ids, ID_GROUP, NO_GROUP), "lead": precisions * ids}
+        else:
+            groups = self.priors.groups[wide.groups]
+            cells |= {"group": groups, "lead": precisions * (groups != NO_GROUP)}
+        self.table.restore(cells | {"used": self.day, "pause": 0})
+        self.seen = _MOST if wide.totals is None else int(self.totals.exposures)
+        self._room = 0 if len(wide.buckets) else self._room
 
     def state(self) -> State:
-        return {
-            "columns": self._table.state(),
-            "priors": self._priors.state(),
-            "memory": self.memory.state(),
-            "totals": self._totals.state(),
+        return {name: vars(self)[name].state() for name in _PARTS} | {
+            "own": [vars(self)[name] for name in _COUNTERS]
         }
 
     def restore(self, state: State) -> None:
-        self._table.restore(state["columns"])
-        self._priors.restore(state["priors"])
-        self.memory.restore(state["memory"])
-        self._totals.restore(state.get("totals"))
+        for name in _PARTS:
+            vars(self)[name].restore(state[name])
+        vars(self).update(zip(_COUNTERS, state["own"], strict=True))
 
-    def _write(self, weights: Weights) -> None:
-        self._table.write(weights)
-        self.memory.marked = len(self.memory)
+    def _is_young(self) -> bool:
+        return self._room > 0 and 0 < len(self.memory) == self.seen
 
-    def _likelihood(self, rows: Rows, design: Design, places: Ints) -> Likelihood:
-        matrix = design.matrix(self._priors.scales, places)
-        return Likelihood(matrix, rows.offsets + START_LOGIT, rows.exposures, rows.clicks)
+    def _round(self) -> int:
+        return int(np.clip(_GROWTH * (self.seen - self._fresh), _FEWEST, _MOST))
 
-    def _absorb_as_one_batch(self, rows: Rows) -> Floats:
-        """The online algorithm of Chapelle and Li (2011), for an arm with no memory."""
-        before = filter_rows(rows, self._table, self._priors, learn=False)
-        design, cells = Design.of(rows, self._bits), self._table.cells
-        buckets, places = np.unique(design.buckets, return_inverse=True)
-        data, means = (
-            self._likelihood(rows, design, places.astype(np.int32)),
-            cells["mean"][buckets],
-        )
-        cells["mean"][buckets], logits = find_mode(
-            data, 1 + cells["precision"][buckets], means, means
-        )
-        cells["precision"][buckets] += data.precisions(data.derivatives(logits)[1])
-        return before
+    def _filter(self, rows: Rows, guarded: Rows) -> None:
+        for turn in in_turns(guarded, int(rows.exposures.max()), self.seen):
+            filter_rows(turn, self.table, self.priors, self.day, new=True)
+        if self._room > 0:
+            self._room -= int(np.maximum(Design(rows).sizes // _ENTRIES_A_ROW, 1).sum())
+        self.memory.add(replace(rows, times=np.full(len(rows), self.day)))
+        self.seen, self._fresh = self.seen + len(rows), self._fresh + len(rows)
+        self._unreviewed += len(rows)
 
-    def _follow(
-        self, data: Likelihood, weights: Weights, design: Design, places: Ints
-    ) -> list[Drifted]:
-        """The base rate and each ad's own rate may drift."""
-        drifts, constants = self.memory.whole()[1], design.constants()
-        return [
-            follow(data, weights, float(self._priors.scales[group]), places[entries], past)
-            for group, entries, past in (
-                (BIAS_GROUP, constants, drifts[0]),
-                (ID_GROUP, constants + 1, drifts[1]),
-            )
-            if design.values[entries].any()
-        ]
+    def _review(self, now: float) -> None:
+        self._unreviewed = 0
+        if self._adaptive:
+            self.day += (now - self._time) / DAY if now > self._time else 0.0
+            self._age()
+        if not now < self._time:  # a late row does not turn time back
+            self._time = now
+        if self._fresh >= self._round():
+            self._end_round()
+        elif not self._is_young():
+            self._fit()
 
+    def _age(self) -> None:
+        seconds = (self.day - self._aged) * DAY
+        seconds = min(seconds, _LONGEST_STEP) if seconds >= self._period else 0.0
+        kept = np.exp(-self.drift.fit(self.table, self.priors, seconds) * seconds / 2)
+        if seconds:
+            if self.table.age(kept, self.priors.places, (self._aged, self.day)):
+                self._room = 0  # a refit would bring back what absent ads have forgotten
+            self._aged = self.day
+        self.drift.watch(self.table, self.day)
 
-def _learnt_alone(weights: Weights) -> Floats:
-    shares: Floats = weights.precisions / (1 + weights.precisions)
-    return shares
+    def _end_round(self) -> None:
+        fresh, self._fresh, self._unreviewed = self._fresh, 0, 0
+        self.table.in_use.sort()  # so that a review reads the table in order
+        self._fit()
+        if self.memory:
+            self.after_round(self.memory.whole(), fresh)
 
-
-def _forget(data: Likelihood, weights: Weights, leaving: int) -> float:
-    """If more than the rates of ads moves, old rows lose weight. Returns what retired ones keep."""
-    of_ads = (weights.groups >= MOST_FIELDS) & (weights.groups != ID_GROUP)
-    rate, count = forgetting_rate(data, data.logits(weights.means), of_ads), len(data.clicks)
-    kept = np.exp(np.linspace(-rate, 0, count, dtype=np.float32))
-    data.exposures, data.clicks = data.exposures * kept, data.clicks * kept
-    return float(np.exp(-rate * leaving / count))
-
-
-def _retire(data: Likelihood, weights: Weights, residuals: Floats, curvature: Floats) -> None:
-    """Equation 6: replace rows by a diagonal normal with the same slope at the mode."""
-    precisions = data.precisions(curvature)
-    weights.old_precisions += precisions
-    weights.old_shifts += precisions * (weights.means + weights.anchors)
-    weights.old_shifts += data.matrix.by_column(residuals)
+    def _fit(self) -> None:
+        table, priors, young, ratios = self.table, self.priors, self._is_young(), None
+        if self._adaptive:
+            table.rescale(ratios := priors.fit(), priors.places)
+        if young:
+            rows = self.memory.whole()
+            ages = (self.day - rows.times) * DAY
+            refit(table, priors, rows, ages, self.drift.rates(priors))
+        self.drift.note(table, priors, ratios)

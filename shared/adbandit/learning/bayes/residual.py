@@ -10,22 +10,22 @@ from scipy.special import expit
 from adbandit.arrays import Floats
 from adbandit.checkpoint import State
 from adbandit.config import ArmSettings
+from adbandit.learning.bayes.regression import Regression
 from adbandit.learning.losses import log_loss
 from adbandit.learning.network import DeepNetwork
 from adbandit.learning.rows import Rows
 from adbandit.snapshot import DeepWeights
 
 _BATCH = 512
+_REPLAYS, _MOST_DRAWS = 10, 16_000  # rows that a spell draws: for each new one, and in all
 _PACE = 2.0  # each spell of training starts at this pace and slows to 0, which averages noise out
 _DECAY = 0.5  # of the embeddings, for each pass over all the rows there have been
 _EARNED_RELIEF = 0.85  # the share of that decay which a gain of 1 lifts
 _STILL_MISSING = 0.8  # the variance not yet found, over that which the network has found
 _LEAST_CLICK_SHARE = 0.25
 _JUDGED_CLICKS = 1000  # the gain's evidence halves with about this many clicks
-_MOST_JUDGED = 4096  # rows of a batch
+_SAMPLE = 4096  # the newest rows, on which its output is judged and centred
 _CHEAP_WEIGHTS = 40_000  # up to here a step costs little more than torch's own overhead
-_CENTRING_ROWS = 2000
-_TRIAL, _LEAST_PROMISE = 150_000, 0.3  # rows
 
 
 class Residual:
@@ -34,14 +34,16 @@ class Residual:
     So where the truth is linear, or the network overfits, the gain stays near 0 and costs nothing.
     """
 
-    def __init__(self, arm: ArmSettings, rng: np.random.Generator, device: torch.device) -> None:
+    def __init__(
+        self, arm: ArmSettings, rng: np.random.Generator, device: torch.device, wide: Regression
+    ) -> None:
+        self._wide = wide
         # A stream of its own: for as long as the gain is 0, the model is exactly `blr`.
         self._rng = np.random.default_rng(deepcopy(rng).integers(2**63))
         self._network = DeepNetwork(arm, self._rng, device, residual=True)
         self._slope = self._curvature = 0.0
         """Derivatives of recent rows' log likelihood by the gain."""
         self._applied = self._shift = self._unlearnt = 0.0
-        self._seen = 0
         self.cheapness = min(_CHEAP_WEIGHTS / self._network.size, 1.0)
         """Its share of the default network's work, where data is plenty."""
 
@@ -51,25 +53,22 @@ class Residual:
         proven = max(self._slope, 0) ** 2 - 4 * self._curvature
         return min(proven / (self._slope * (self._curvature + 5)), 1.0) if proven > 0 else 0.0
 
-    @property
-    def promise(self) -> float:
-        """Its share of a stream's work: less, once many rows have not shown even a hint of use."""
-        hinted = self._slope > self._curvature**0.5
-        return 1.0 if hinted else float(np.clip(_TRIAL / max(self._seen, 1), _LEAST_PROMISE, 1))
-
     def logits(self, rows: Rows) -> Floats:
         if not self._applied:
             return np.zeros(len(rows), np.float32)
         return self._applied * self._outputs(rows) + self._shift
 
-    def judge(self, rows: Rows, wide: Floats, each: float = 1) -> None:
-        """`wide` holds the regression's logits; neither has learnt these rows, one in `each`."""
-        self._seen += round(each * len(rows))
-        rates = expit(wide.astype(np.float64))
-        weights, most = rows.exposures * rates * (1 - rates), int(_MOST_JUDGED * self.cheapness)
-        if most < len(rows):  # plenty, so a few batches' worth of clicks make up the evidence
-            most = min(most, int(weights.cumsum().searchsorted(_JUDGED_CLICKS / 8)) + _BATCH)
-            rows, rates, weights = rows.between(0, most), rates[:most], weights[:most]
+    def train(self, rows: Rows, fresh: int) -> None:
+        """On the regression's memory, of which the last so many rows are new."""
+        if fresh:
+            self.judge(rows.between(max(len(rows) - fresh, 0), len(rows)))
+        self.learn(rows, int(min(_REPLAYS * max(fresh, _BATCH / 8), _MOST_DRAWS * self.cheapness)))
+
+    def judge(self, rows: Rows) -> None:
+        """On rows that the network has not learnt."""
+        rows = self._newest(rows)
+        rates = expit(self._wide.held_out(rows))
+        weights = rows.exposures * rates * (1 - rates)
         if (total := float(weights.sum())) <= 0:
             return
         outputs = self._outputs(rows)
@@ -78,10 +77,10 @@ class Residual:
         self._slope = kept * self._slope + float((rows.clicks - rows.exposures * rates) @ outputs)
         self._curvature = kept * self._curvature + float(weights @ outputs**2)
 
-    def learn(self, rows: Rows, wide: Floats, draws: int, brief: bool = False) -> None:
-        """A `brief` spell is one of many between two versions."""
-        self._replay(rows, wide, draws)
-        self._centre(rows, wide, _BATCH if brief else _CENTRING_ROWS)
+    def learn(self, rows: Rows, draws: int) -> None:
+        """One spell, on about `draws` of these rows."""
+        self._replay(rows, draws, max(self._wide.seen, len(rows)))
+        self._centre(self._newest(rows))
 
     def export(self) -> DeepWeights:
         return replace(
@@ -94,21 +93,23 @@ class Residual:
         self._applied, self._shift = float(deep.weights[-1].any()), 0.0
         self._slope, self._curvature = 65 * self._applied, 50 * self._applied
         self._unlearnt = deep.unlearnt_variance
-        self._seen = max(self._seen, 100_000)  # or the first decay would undo the embeddings
 
     def state(self) -> State:
         gate = [self._slope, self._curvature, self._applied, self._shift]
-        own = {"seen": self._seen, "doubt": self._unlearnt, "rng": self._rng.bit_generator.state}
+        own = {"doubt": self._unlearnt, "rng": self._rng.bit_generator.state}
         return {"network": self._network.state(), "gate": gate, **own}
 
     def restore(self, state: State) -> None:
         self._network.restore(state["network"])
         self._slope, self._curvature, self._applied, self._shift = state["gate"]
-        self._seen, self._unlearnt = state["seen"], state["doubt"]
+        self._unlearnt = state["doubt"]
         self._rng.bit_generator.state = state["rng"]
 
-    def _replay(self, rows: Rows, wide: Floats, draws: int) -> None:
-        """Replay about `draws` rows. Clicks are rare, so they are drawn more and weigh less."""
+    def _newest(self, rows: Rows) -> Rows:
+        return rows.between(max(len(rows) - int(_SAMPLE * self.cheapness), 0), len(rows))
+
+    def _replay(self, rows: Rows, draws: int, seen: int) -> None:
+        """Clicks are rare, so they are drawn more and weigh less."""
         network, size = self._network, _BATCH
         clicked, others = np.flatnonzero(rows.clicks), np.flatnonzero(rows.clicks == 0)
         if not len(clicked) or not len(others):
@@ -120,26 +121,26 @@ class Residual:
         weights *= size / len(rows)
         steps = -(-draws // size)
         # After a rollback the memory starts empty, and a few rows must not undo what many taught.
-        pace = _PACE * min(len(rows) / min(self._seen, 10_000), 1)
+        pace = _PACE * min(len(rows) / min(seen, 10_000), 1)
         decay = _DECAY * (1 - _EARNED_RELIEF * self.gain)
-        network.shrink(float(np.exp(-decay * min(draws / max(self._seen, len(rows)), 2))))
-        rows = replace(rows, contexts=rows.contexts.crossed(), ads=rows.ads.crossed())
+        network.shrink(float(np.exp(-decay * min(draws / seen, 2))))
         for step in range(steps):
             picks = np.concatenate(
                 [self._rng.choice(clicked, count), self._rng.choice(others, size - count)]
             )
             batch = rows.take(picks)
-            logits = network.logits(batch, dropout=True) + network.tensor(wide[picks])
+            logits = network.logits(batch, dropout=True) + network.tensor(
+                self._wide.held_out(batch)
+            )
             labels = (network.tensor(weights * part) for part in (batch.exposures, batch.clicks))
             network.step(log_loss(logits, *labels), pace * (1 - step / steps))
 
-    def _centre(self, rows: Rows, wide: Floats, centring: int) -> None:
+    def _centre(self, rows: Rows) -> None:
         """Shift the output so that recent rows' expected clicks stay those of the regression."""
         self._applied, self._shift, self._unlearnt = self.gain, 0.0, 0.0
         if not self._applied:
             return
-        recent = np.arange(max(len(rows) - centring, 0), len(rows))
-        rows, wide = rows.take(recent), wide[recent].astype(np.float64)
+        wide = self._wide.posterior(rows)[0]
         wanted, logits = rows.exposures @ expit(wide), wide + self.logits(rows)
         self._unlearnt = _STILL_MISSING * float(np.var(logits - wide))
         for _ in range(4):

@@ -1,101 +1,98 @@
-"""Taking rows back out of the regression (docs/model.md, "Retractions").
-
-Rows in the memory are struck out, and the next refit is as if they had never been. Older ones
-survive only in a normal around a mode that they have moved, from which no subtraction leads back.
-So an ad that they have moved far forgets its own weights, and learns its honest totals again.
-"""
+"""Taking rows back out of the regression (docs/model.md, "Retractions")."""
 
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import expit
 
 from adbandit.arrays import Floats, Ints
 from adbandit.features.tokens import ID, MOST_FIELDS
 from adbandit.learning.bayes.design import Design
+from adbandit.learning.bayes.drift import Drift
 from adbandit.learning.bayes.filter import filter_rows
-from adbandit.learning.bayes.memory import Memory
-from adbandit.learning.bayes.priors import ID_GROUP, Priors
-from adbandit.learning.bayes.weights import Table, Weights
+from adbandit.learning.bayes.regression import Regression
 from adbandit.learning.rows import Rows
-from adbandit.learning.totals import AdTotals, is_large, sums_by_ad
+from adbandit.learning.totals import LARGE_SHARE, is_large, sums_by_ad
 
-_STAND_INS, _MOST_CLICKS = 16, 200  # rows for an ad's old totals; more clicks would outweigh drift
-
-
-class Unlearning:
-    """One batch of rows, with the counts that are to go."""
-
-    def __init__(self, table: Table, priors: Priors, memory: Memory, bits: int) -> None:
-        self._table, self._priors, self._memory, self._bits = table, priors, memory, bits
-        self._weights = table.read()
-
-    def run(self, rows: Rows, totals: AdTotals, rng: np.random.Generator) -> float:
-        """Returns how many of the clicks had moved their ads far."""
-        old, (ads, excess, left) = self._memory.strike(rows), totals.take_back(rows)
-        weights, scale = self._weights, max(float(self._priors.scales[ID_GROUP]), 1e-3)
-        used, places = self._table.among(ads)
-        known = np.isin(ads, self._table.buckets[used])
-        ads, excess, left, ids = ads[known], excess[known], left[:, known], used[places[known]]
-        clicks = np.maximum(left[1], weights.old_precisions[ids] / scale**2 - excess.clip(min=0))
-        far, (shown, clicked) = is_large(excess, clicks), sums_by_ad(old, ads, self._bits)
-        step = (clicked - shown * left[1] / left[0].clip(min=1)) / (clicks + 1) / scale
-        weights.means[ids] -= excess / (clicks + 1) / scale * ~far
-        weights.old_shifts[ids] -= step * (1 + weights.old_precisions[ids]) * ~far
-        # Without whole totals to learn again, an ad keeps its past wherever striking out will do.
-        if (again := far & (totals.whole | (clicked > 0))).any():
-            self._relearn(rows, old, ads[again], left[:, again], rng)
-        else:
-            self._write()
-        return float(np.abs(excess[far]).sum())
-
-    def _relearn(
-        self, rows: Rows, old: Rows, ads: Ints, left: Floats, rng: np.random.Generator
-    ) -> None:
-        chosen = np.flatnonzero(np.isin(rows.id_buckets(self._bits), ads))
-        rows, others = rows.take(chosen), self._memory.whole()[0] if self._memory else rows
-        own = np.flatnonzero(np.isin(others.id_buckets(self._bits), ads) & bool(self._memory))
-        self._fade(old.take(chosen))
-        for part in filter(len, (rows, others.take(own))):
-            places = self._table.among(Design.of(part, self._bits).buckets)[0]
-            _wipe(self._weights, places[self._weights.groups[places] // MOST_FIELDS == ID])
-        self._write()
-        if self._memory:
-            self._memory.forget_drift(own)
-            left = (left - sums_by_ad(others, ads, self._bits)).clip(min=0)
-        stand_ins = self._stand_ins(rows, others, left, rng)
-        for part in filter(len, (stand_ins, others.take(own))):
-            filter_rows(part, self._table, self._priors)
-        self._table.mark()
-        self._memory.add_oldest(stand_ins)
-
-    def _fade(self, old: Rows) -> None:
-        """A shared weight loses the share of its evidence that these clicks were."""
-        design = Design.of(old, self._bits)
-        used, places = self._table.among(design.buckets)
-        if len(used):
-            theirs = design.matrix(self._priors.scales, places).squared.by_column(old.clicks)
-            kept = np.ones(len(self._weights), np.float32)
-            precisions = self._weights.old_precisions[used[: len(theirs)]]
-            kept[used[: len(theirs)]] = (1 - 2 * theirs / (precisions + 1e-9)).clip(0, 1)
-            self._weights.fade(kept)
-
-    def _stand_ins(self, rows: Rows, others: Rows, left: Floats, rng: np.random.Generator) -> Rows:
-        """Each ad in a few usual contexts, with its totals from before the memory."""
-        counts = np.ceil(left[1]).clip(1, _STAND_INS).astype(int) * (left[0] >= 1)
-        first = np.unique(rows.id_buckets(self._bits), return_index=True)[1]
-        usual = np.flatnonzero(others.exposures > 0)
-        picks = rng.choice(usual if len(usual) else len(others), counts.sum())
-        each = left / counts.clip(min=1) * (_MOST_CLICKS / left[1].clip(min=_MOST_CLICKS))
-        exposures, clicks = each.repeat(counts, axis=1).astype(np.float32)
-        made = replace(rows.take(first.repeat(counts)), contexts=others.contexts.take(picks))
-        return replace(made, exposures=exposures, clicks=clicks, keys=np.zeros_like(made.keys))
-
-    def _write(self) -> None:
-        self._table.write(self._weights)
-        self._memory.marked = len(self._memory)
+_MANY_CLICKS = 5  # fewer are within reach of a step back, however few the ad has besides
+_STAND_INS, _MOST_CLICKS = 256, 200  # rows for an ad's old totals; more clicks would outweigh drift
 
 
-def _wipe(weights: Weights, places: Ints) -> None:
-    for name, values in vars(weights).items():
-        if name != "groups":
-            values[places] = 0
+def unlearn(model: Regression, rows: Rows, rng: np.random.Generator) -> None:
+    """`rows` have the counts that are to go."""
+    model.priors.admit(rows)
+    model.memory.strike(rows)
+    ads, excess, left = model.totals.take_back(rows)
+    far = is_large(excess, left[1]) & (np.abs(excess) >= _MANY_CLICKS)
+    buckets, shares = _step_back(model, rows)
+    if far.any():
+        _relearn(model, rows, ads[far], left[:, far], buckets[shares > LARGE_SHARE], rng)
+
+
+def _step_back(model: Regression, rows: Rows) -> tuple[Ints, Floats]:
+    """Equation 10. Returns the buckets, and the share of each one's evidence gone."""
+    cells, rates = model.table.cells, expit(model.posterior(rows)[0])
+    buckets, matrix = Design(rows).matrix(model.priors.scales, model.table.bits)
+    squares, precisions = matrix.power(2), cells["precision"][buckets]
+    step = (rows.clicks - rows.exposures * rates) @ matrix / (1 + precisions)
+    gone = (rows.exposures * rates * (1 - rates)) @ squares
+    # The evidence may have aged since, so neither the step nor the precision may run away.
+    reach = (1 + np.abs(cells["mean"][buckets])) * (cells["used"][buckets] > 0)
+    cells["mean"][buckets] -= step.clip(-reach, reach)
+    cells["precision"][buckets] -= np.minimum(gone, precisions / 2)
+    model.drift.note(model.table, model.priors)
+    return buckets, np.maximum(gone, rows.clicks @ squares) / (1 + precisions)
+
+
+def _relearn(
+    model: Regression,
+    rows: Rows,
+    ads: Ints,
+    left: Floats,
+    moved: Ints,
+    rng: np.random.Generator,
+) -> None:
+    """No step leads back from where many clicks have taken an ad, so it starts anew.
+
+    It learns its honest past again beside the other ads' recent rows, which correct the shared
+    weights that had `moved`. Those rows have been learnt before, and make no weight surer.
+    """
+    table, scales, cells = model.table, model.priors.scales, model.table.cells
+    memory = model.memory
+    rows = rows.take(np.flatnonzero(np.isin(rows.id_buckets(table.bits), ads)))
+    if memory:
+        recent = memory.whole()
+        left = (left - sums_by_ad(recent, ads, table.bits)).clip(min=0)
+        lesson = Rows.join([recent, _stand_ins(rows, recent, left, table.bits, rng)])
+    else:
+        lesson = _stand_ins(rows, rows, left, table.bits, rng)
+    own = np.isin(lesson.id_buckets(table.bits), ads)
+    theirs = Rows.join([rows, lesson.take(np.flatnonzero(own))])
+    buckets = Design(theirs).matrix(scales, table.bits)[0]
+    buckets = buckets[cells["group"][buckets] // MOST_FIELDS == ID]
+    if model.totals.whole:  # or its past is known only from these weights
+        cells["mean"][buckets] = cells["precision"][buckets] = 0
+    in_use = table.in_use
+    before = cells["precision"][in_use]
+    if not own.all():
+        cells["precision"][moved] = 0
+    cells["precision"][buckets] = 0
+    lesson = lesson.take(rng.permutation(len(lesson)))
+    filter_rows(lesson, table, model.priors, model.day)
+    others = ~np.isin(in_use, buckets)
+    cells["precision"][in_use[others]] = before[others]
+    if rows.clicks.sum() > LARGE_SHARE * lesson.clicks.sum():
+        model.drift = Drift()  # so many have looked like drift
+    model.settle()
+
+
+def _stand_ins(rows: Rows, usual: Rows, left: Floats, bits: int, rng: np.random.Generator) -> Rows:
+    """Each ad of `rows` in usual contexts, with its share of the exposures and clicks `left`."""
+    counts = np.minimum(left[0], _STAND_INS).astype(int)
+    first = np.unique(rows.id_buckets(bits), return_index=True)[1]
+    shown = np.flatnonzero(usual.exposures > 0)
+    picks = rng.choice(shown if len(shown) else len(usual), counts.sum())
+    each = left / counts.clip(min=1) * (_MOST_CLICKS / left[1].clip(min=_MOST_CLICKS))
+    exposures, clicks = each.repeat(counts, axis=1).astype(np.float32)
+    made = replace(rows.take(first.repeat(counts)), contexts=usual.contexts.take(picks))
+    return replace(made, exposures=exposures, clicks=clicks)

@@ -1,0 +1,1 @@
+"""Whether the model gets better with traffic: `python -m benchmarks.learning --help`."""

@@ -1,0 +1,65 @@
+"""Recent impressions with their raw features, on which any version can be tried."""
+
+import msgspec
+import numpy as np
+
+from adbandit.arrays import Array, Floats, Ints
+from adbandit.checkpoint import State
+from adbandit.outcomes import Outcomes
+
+_LARGEST_BYTES, _MOST_BYTES = 16_384, 6 * 2**20  # of one row's features, and of all
+_TEXTS = ("context", "ad_id", "ad")
+_ROW = np.dtype(
+    [
+        ("key", "<i8"),
+        ("time", "<f8"),
+        ("position", "<i8"),
+        ("clicks", "<f8"),
+        ("bytes", "<i8"),
+        ("unseen", "<f8"),  # the learner's rate from before it learnt the row, or NaN
+        ("reference", "<f8"),  # that of the version to beat, or NaN until it is needed
+        ("checks", "<i8"),  # how many versions had been checked when it came
+    ]
+)
+
+
+class Sample:
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self.rows: Array = np.zeros(0, _ROW)
+        self._texts: Array = np.zeros((0, len(_TEXTS)), object)
+
+    def add(self, new: Outcomes, unseen: Floats | float, checks: int) -> None:
+        rows, texts = np.zeros(len(new), _ROW), np.column_stack([vars(new)[n] for n in _TEXTS])
+        rows["key"], rows["time"], rows["position"] = new.key, new.time, new.position
+        rows["bytes"] = [len(context) + len(ad) for context, _, ad in texts]
+        rows["unseen"], rows["reference"], rows["checks"] = unseen, np.nan, checks
+        small = rows["bytes"] <= _LARGEST_BYTES
+        self.rows = np.concatenate([self.rows, rows[small]])
+        self._texts = np.concatenate([self._texts, texts[small]])
+        fitting = self.rows["bytes"][::-1].cumsum().searchsorted(_MOST_BYTES)
+        self._keep(np.s_[len(self.rows) - min(int(fitting), self._size) :])
+
+    def follow(self, outcomes: Outcomes) -> None:
+        """Take in the clicks of its rows, and drop those that are taken back or not trusted."""
+        if len(clicked := outcomes.key[outcomes.clicks > 0]):
+            self.rows["clicks"][np.isin(self.rows["key"], clicked)] = 1
+        if len(gone := outcomes.key[(outcomes.shown < 0) & outcomes.trusted]):
+            self._keep(~np.isin(self.rows["key"], gone))
+
+    def outcomes(self, places: Ints) -> Outcomes:
+        texts = dict(zip(_TEXTS, self._texts[places].T, strict=True))
+        position = self.rows["position"][places]
+        return Outcomes.final(shown=np.ones(len(places)), position=position, **texts)
+
+    def state(self) -> State:
+        texts = np.frombuffer(msgspec.msgpack.encode(self._texts.ravel().tolist()), np.uint8)
+        return {"rows": self.rows.view(np.uint8), "texts": texts}
+
+    def restore(self, state: State) -> None:
+        self.rows = state["rows"].view(_ROW)
+        texts = msgspec.msgpack.decode(state["texts"].tobytes())
+        self._texts = np.array(texts, object).reshape(-1, len(_TEXTS))
+
+    def _keep(self, rows: Array | slice) -> None:
+        self.rows, self._texts = self.rows[rows], self._texts[rows]

@@ -1,0 +1,90 @@
+"""The joint mode of a young model's rows, which the filter only nears (docs/model.md, 9)."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from adbandit.arrays import Array, Floats, Ints
+from adbandit.compiled import compiled
+from adbandit.learning.bayes.design import Design, expand
+from adbandit.learning.bayes.priors import Priors
+from adbandit.learning.bayes.solver import Likelihood, find_mode
+from adbandit.learning.bayes.weights import Arrays, Table
+from adbandit.learning.rows import Rows
+from adbandit.snapshot import START_LOGIT
+
+_NEWEST = 128  # rows of the last epoch; each earlier one is twice as long as the next
+_NEGLIGIBLE = 0.02  # logits of drift
+
+
+def refit(table: Table, priors: Priors, rows: Rows, ages: Floats, rates: Floats) -> None:
+    """`rows` are all that the table has learnt, so many seconds ago. Groups drift at `rates`.
+
+    A weight that drifts has one more unknown in each epoch: how far it then lay from today's.
+    """
+    doublings = _NEWEST * 2 ** np.arange(len(rows).bit_length())
+    starts = np.unique([0, len(rows), *(len(rows) - doublings).clip(0)])
+    kept = np.exp(-np.outer(np.add.reduceat(ages, starts[:-1]) / np.diff(starts), rates) / 2)
+    apart = np.sqrt(1 - kept**2)
+    apart[apart * priors.scales[priors.groups] < _NEGLIGIBLE] = 0
+    kept[apart == 0] = 1
+    matrix, buckets, own = _matrix(rows, table.bits, priors, (starts, kept, apart))
+    data = Likelihood(matrix, rows.offsets + START_LOGIT, rows.exposures, _at_impressions(rows))
+    means = table.cells["mean"]
+    means[buckets[own]] = find_mode(data, (means[buckets] * own).astype(np.float32))[own]
+
+
+def _at_impressions(rows: Rows) -> Floats:
+    """The clicks, with each late one in its impression's row, and so in its epoch."""
+    clicks, late = rows.clicks.copy(), np.flatnonzero(rows.clicks > rows.exposures)
+    shown = np.flatnonzero(rows.exposures > 0)
+    _, own, theirs = np.intersect1d(rows.keys[late], rows.keys[shown], return_indices=True)
+    clicks[shown[theirs]] += clicks[late[own]]
+    clicks[late[own]] = 0
+    return clicks
+
+
+def _matrix(rows: Rows, bits: int, priors: Priors, drift: Arrays) -> tuple[csr_array, Ints, Array]:
+    """Also each column's bucket, and whether it is today's weight."""
+    design = Design(rows)
+    most = int(design.sizes.sum()) * (1 + bool(drift[2].any()))
+    indptr, data = np.zeros(len(rows) + 1, np.int32), np.empty(most, np.float32)
+    (indices, buckets), own = np.empty((2, most), np.int32), np.zeros(most, bool)
+    into, known = (indptr, indices, data, buckets, own), np.zeros((2 << bits, 2), np.int32)
+    sides, groups = (design.contexts, design.ads, design.entries), (priors.scales, priors.places)
+    width = _fill(*sides, bits, groups, drift, known, into)
+    matrix = csr_array((data[: indptr[-1]], indices[: indptr[-1]], indptr), (len(rows), width))
+    return matrix, buckets[:width], own[:width]
+
+
+@compiled
+def _fill(
+    contexts: Arrays,
+    ads: Arrays,
+    entries: Arrays,
+    bits: int,
+    priors: Arrays,
+    drift: Arrays,
+    known: Ints,
+    into: Arrays,
+) -> int:
+    """`known` has 1 + each bucket's own column, and 1 + that of its latest epoch."""
+    (buckets, groups, values), (scales, places), (starts, kept, apart) = entries, priors, drift
+    (indptr, indices, data, of_columns, own), size, width = into, 0, 0
+    for epoch in range(len(starts) - 1):
+        before = width
+        for row in range(starts[epoch], starts[epoch + 1]):
+            for j in range(expand(contexts, ads, row, bits, entries)):
+                bucket, place, x = buckets[j], places[groups[j]], values[j] * scales[groups[j]]
+                if not known[bucket, 0]:
+                    of_columns[width], own[width], known[bucket, 0] = bucket, True, width + 1
+                    width += 1
+                indices[size], data[size] = known[bucket, 0] - 1, x * kept[epoch, place]
+                size += 1
+                if apart[epoch, place]:
+                    if known[bucket, 1] <= before:
+                        of_columns[width], known[bucket, 1] = bucket, width + 1
+                        width += 1
+                    indices[size], data[size] = known[bucket, 1] - 1, x * apart[epoch, place]
+                    size += 1
+            indptr[row + 1] = size
+    return width
