@@ -23,11 +23,10 @@ from adbandit.simulation.worlds import load_world
 
 _WORLDS, _SEED, _BATCH, _BATCHES = ("turnover", "drift", "nonlinear"), 100, 2500, 16
 _CONSTANTS = {
-    "bayes.priors": ["_TOTALS", "_ID_VARIANCE", "_PULLS", "_DAMPING"],
-    "bayes.drift": ["_SPEEDS"],
-    "bayes.forgetting": ["_HASTE", "_FASTEST", "_SIGNIFICANCE"],
-    "bayes.residual": ["_PACE", "_DECAY", "_JUDGED_CLICKS", "_LEAST_CLICK_SHARE"],
-    "bayes.model": ["_MOST_DRAWS"],
+    "bayes.priors": ["_TOTALS", "_ID_VARIANCE", "_LEAST_INFORMATION", "_MOST_INFORMATION"],
+    "bayes.drift": ["_HIDDEN", "_FASTEST_RISE"],
+    "bayes.regression": ["_GROWTH"],
+    "bayes.residual": ["_PACE", "_DECAY", "_JUDGED_CLICKS", "_LEAST_CLICK_SHARE", "_MOST_DRAWS"],
     "network": ["_LAYER_RATE"],
 }
 
@@ -36,13 +35,15 @@ def _batches(world: str) -> Iterator[tuple[Outcomes, Floats]]:
     rng, spec = np.random.default_rng(_SEED), load_world(world)
     visits = spec.model_copy(update={"requests": _BATCH * _BATCHES}).build(_SEED).visits()
     for _ in range(_BATCHES):
-        examples, truth = [], []
+        examples, truth, times = [], [], []
         for visit in islice(visits, _BATCH):
             pick = rng.integers(len(visit.ids))
             ad, clicked = visit.request["candidates"][pick], visit.coins[pick] < visit.truth[pick]
             examples.append(Example(visit.request["context"], ad["id"], ad["features"], clicked))
             truth.append(visit.truth[pick])
-        yield replace(outcomes_of(examples), request_id=np.arange(_BATCH)), np.array(truth)
+            times.append(visit.time)
+        rows = replace(outcomes_of(examples), request_id=np.arange(_BATCH), time=np.array(times))
+        yield rows, np.array(truth)
 
 
 def _excess(batches: list[tuple[Outcomes, Floats]]) -> float:
@@ -50,8 +51,8 @@ def _excess(batches: list[tuple[Outcomes, Floats]]) -> float:
     for rows, truth in batches:
         found = learner.predict(rows)
         losses.append(stats.entropy([truth, 1 - truth], [found, 1 - found]).mean())
-        learner.learn(rows, 0.0)
-        learner.snapshot(1, 0.0)
+        learner.learn(rows, rows.time[-1])
+        learner.flush()
     return float(np.mean(losses[1:]))
 
 
