@@ -87,7 +87,7 @@ def _holdout_and_check(old: State) -> State:
         names = "time", "context", "ad_id", "ad", "position", "clicked"
         columns = {n: np.array([getattr(one, n) for one in cases.values()], object) for n in names}
         columns |= {"clicks": columns.pop("clicked"), "key": np.array(list(cases))}
-        random.add(rows := Outcomes.final(shown=np.ones(len(cases)), **columns), np.nan, 0)
+        random.add(rows := Outcomes.final(shown=np.ones(len(cases)), **columns), 0)
         random.follow(rows)
     packed = np.frombuffer(msgspec.msgpack.encode(pending), np.uint8)
     return {

@@ -187,12 +187,12 @@ def test_the_share_of_arrived_clicks_is_the_true_one_though_young_ones_are_cut_o
 @pytest.mark.parametrize("truth", [0, 0.5])
 def test_the_networks_gain_is_about_the_best_multiplier_or_else_0(truth, rows, monkeypatch):
     rng, regression = np.random.default_rng(0), Regression(ARM)
-    residual = Residual(ARM, np.random.default_rng(0), "cpu", regression)
+    residual = Residual(ARM, np.random.default_rng(0), "cpu")
     monkeypatch.setattr(regression, "held_out", lambda _: wide)
     outputs, wide = rng.normal(0, 0.6, 600), np.full(600, -2.0)
     clicks = rng.binomial(10, expit(wide + truth * outputs))
     monkeypatch.setattr(residual, "_outputs", lambda _: outputs)
-    residual.judge(replace(rows, exposures=np.full(600, 10), clicks=clicks))
+    residual.judge(regression, replace(rows, exposures=np.full(600, 10), clicks=clicks))
 
     def loss(gain):
         z = wide + gain * outputs

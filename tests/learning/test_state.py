@@ -4,6 +4,8 @@ import weakref
 import numpy as np
 
 from adbandit import checkpoint
+from adbandit.learning.model import model_of
+from tests.support.loop import arm_settings, trained
 
 
 def test_a_checkpoints_arrays_are_freed_without_the_collector():
@@ -16,5 +18,17 @@ def test_a_checkpoints_arrays_are_freed_without_the_collector():
         arrays = weakref.ref(written), weakref.ref(read)
         del written, read
         assert [array() for array in arrays] == [None, None]
+    finally:
+        gc.enable()
+
+
+def test_a_model_is_freed_without_the_collector():
+    """The check makes one of each reference."""
+    model = model_of(trained(arm_settings(hash_bits=12), 300).snapshot(1, 0.0))
+    gc.disable()
+    try:
+        table = weakref.ref(model._wide.table)
+        del model
+        assert table() is None
     finally:
         gc.enable()

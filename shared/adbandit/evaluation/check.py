@@ -11,13 +11,12 @@ import numpy as np
 
 from adbandit.arrays import Array, Floats, Ints
 from adbandit.checkpoint import State
-from adbandit.evaluation.sample import Sample
+from adbandit.evaluation.sample import Predictor, Sample
 from adbandit.outcomes import Outcomes
 from adbandit.snapshot import Snapshot
 from adbandit.withheld import Withheld
 
 Cause: TypeAlias = Literal["non_finite", "miscalibrated", "worse"]
-Predictor: TypeAlias = Callable[[Outcomes], Floats]
 
 _SURE, _LIKELY, _PLAINLY = 3.5, 2.0, 1.0  # standard errors
 _WORSE = 0.01  # of the rival's log loss
@@ -90,7 +89,7 @@ class Check:
             if len(places):
                 step = min(len(places) // _ALL_UP_TO + 1, _ONE_IN)
                 rows = withheld.fetch(outcomes.take(places[outcomes.request[places] % step == 0]))
-                sample.add(rows, self._learner(rows) if kind == "recent" else np.nan, self._checks)
+                sample.add(rows, self._checks, self._learner if kind == "recent" else None)
             sample.follow(outcomes)
         if np.count_nonzero(outcomes.clicks < 0) > _WORSE * recent["clicks"].sum():
             self.forgive()

@@ -1,5 +1,8 @@
 """Recent impressions with their raw features, on which any version can be tried."""
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 import msgspec
 import numpy as np
 
@@ -7,6 +10,7 @@ from adbandit.arrays import Array, Floats, Ints
 from adbandit.checkpoint import State
 from adbandit.outcomes import Outcomes
 
+Predictor: TypeAlias = Callable[[Outcomes], Floats]
 _LARGEST_BYTES, _MOST_BYTES = 16_384, 6 * 2**20  # of one row's features, and of all
 _TEXTS = ("context", "ad_id", "ad")
 _ROW = np.dtype(
@@ -29,14 +33,16 @@ class Sample:
         self.rows: Array = np.zeros(0, _ROW)
         self._texts: Array = np.zeros((0, len(_TEXTS)), object)
 
-    def add(self, new: Outcomes, unseen: Floats | float, checks: int) -> None:
+    def add(self, new: Outcomes, checks: int, predict: Predictor | None = None) -> None:
+        """`predict` gives their `unseen` rates."""
+        sizes = np.array([len(c) + len(a) for c, a in zip(new.context, new.ad, strict=True)], int)
+        new, sizes = new.take(sizes <= _LARGEST_BYTES), sizes[sizes <= _LARGEST_BYTES]
         rows, texts = np.zeros(len(new), _ROW), np.column_stack([vars(new)[n] for n in _TEXTS])
         rows["key"], rows["time"], rows["position"] = new.key, new.time, new.position
-        rows["bytes"] = [len(context) + len(ad) for context, _, ad in texts]
-        rows["unseen"], rows["reference"], rows["checks"] = unseen, np.nan, checks
-        small = rows["bytes"] <= _LARGEST_BYTES
-        self.rows = np.concatenate([self.rows, rows[small]])
-        self._texts = np.concatenate([self._texts, texts[small]])
+        rows["bytes"], rows["reference"], rows["checks"] = sizes, np.nan, checks
+        rows["unseen"] = predict(new) if predict else np.nan
+        self.rows = np.concatenate([self.rows, rows])
+        self._texts = np.concatenate([self._texts, texts])
         fitting = self.rows["bytes"][::-1].cumsum().searchsorted(_MOST_BYTES)
         self._keep(np.s_[len(self.rows) - min(int(fitting), self._size) :])
 

@@ -266,7 +266,7 @@ class Learner:
             if not young:
                 return self.predict(sample)
             # The model knows too little to explain anything, so a scout learns these rows first.
-            scout = Regression(self._arm.as_regression)
+            scout = Regression(self._arm.as_regression.model_copy(update={"replay_rows": 0}))
             encoded, _ = self.inputs.rows.encode(self._withheld.fetch(every), every.exposure)
             scout.learn(encoded.in_order())
             return sigmoid(scout.held_out(encoded.take(picks)))

@@ -19,7 +19,7 @@ class BayesModel:
     ) -> None:
         """`period` is the regression's."""
         self._wide, self._rng = Regression(arm, period), rng
-        self._deep = Residual(arm, rng, device, self._wide) if arm.has_dropout else None
+        self._deep = Residual(arm, rng, device) if arm.has_dropout else None
         if self._deep:
             self._wide.after_round = self._deep.train
 
@@ -34,7 +34,7 @@ class BayesModel:
         if not epoch:
             self._wide.learn(rows)
         elif self._deep:
-            self._deep.learn(rows, len(rows))
+            self._deep.learn(self._wide, rows, len(rows))
 
     def end_source(self) -> None:
         self._wide.end_source()

@@ -43,8 +43,8 @@ class Regression:
         self._adaptive, self._period = arm.learn_priors, period
         self.table, self.priors, self.drift = Table(arm.hash_bits), Priors(arm), Drift()
         self.memory, self.totals = Memory(arm.replay_rows), AdTotals(arm.hash_bits)
-        self.after_round: Callable[[Rows, int], None] = lambda rows, fresh: None
-        """Is given the memory's rows, and how many of them are new."""
+        self.after_round: Callable[[Regression, int], None] = lambda model, fresh: None
+        """Is also given how many rows the round had."""
         self.day = self._aged = 1.0
         """By the model's own clock: now, and when the weights last aged."""
         self._time = math.nan
@@ -187,7 +187,7 @@ class Regression:
         self.table.in_use.sort()  # so that a review reads the table in order
         self._fit()
         if self.memory:
-            self.after_round(self.memory.whole(), fresh)
+            self.after_round(self, fresh)
 
     def _fit(self) -> None:
         table, priors, young, ratios = self.table, self.priors, self._is_young(), None

@@ -34,10 +34,7 @@ class Residual:
     So where the truth is linear, or the network overfits, the gain stays near 0 and costs nothing.
     """
 
-    def __init__(
-        self, arm: ArmSettings, rng: np.random.Generator, device: torch.device, wide: Regression
-    ) -> None:
-        self._wide = wide
+    def __init__(self, arm: ArmSettings, rng: np.random.Generator, device: torch.device) -> None:
         # A stream of its own: for as long as the gain is 0, the model is exactly `blr`.
         self._rng = np.random.default_rng(deepcopy(rng).integers(2**63))
         self._network = DeepNetwork(arm, self._rng, device, residual=True)
@@ -58,16 +55,19 @@ class Residual:
             return np.zeros(len(rows), np.float32)
         return self._applied * self._outputs(rows) + self._shift
 
-    def train(self, rows: Rows, fresh: int) -> None:
+    def train(self, wide: Regression, fresh: int) -> None:
         """On the regression's memory, of which the last so many rows are new."""
+        rows = wide.memory.whole()
         if fresh:
-            self.judge(rows.between(max(len(rows) - fresh, 0), len(rows)))
-        self.learn(rows, int(min(_REPLAYS * max(fresh, _BATCH / 8), _MOST_DRAWS * self.cheapness)))
+            self.judge(wide, rows.between(max(len(rows) - fresh, 0), len(rows)))
+        self.learn(
+            wide, rows, int(min(_REPLAYS * max(fresh, _BATCH / 8), _MOST_DRAWS * self.cheapness))
+        )
 
-    def judge(self, rows: Rows) -> None:
+    def judge(self, wide: Regression, rows: Rows) -> None:
         """On rows that the network has not learnt."""
         rows = self._newest(rows)
-        rates = expit(self._wide.held_out(rows))
+        rates = expit(wide.held_out(rows))
         weights = rows.exposures * rates * (1 - rates)
         if (total := float(weights.sum())) <= 0:
             return
@@ -77,10 +77,11 @@ class Residual:
         self._slope = kept * self._slope + float((rows.clicks - rows.exposures * rates) @ outputs)
         self._curvature = kept * self._curvature + float(weights @ outputs**2)
 
-    def learn(self, rows: Rows, draws: int) -> None:
+    def learn(self, wide: Regression, rows: Rows, draws: int) -> None:
         """One spell, on about `draws` of these rows."""
-        self._replay(rows, draws, max(self._wide.seen, len(rows)))
-        self._centre(self._newest(rows))
+        self._replay(wide, rows, draws)
+        rows = self._newest(rows)
+        self._centre(rows, wide.posterior(rows)[0])
 
     def export(self) -> DeepWeights:
         return replace(
@@ -108,9 +109,9 @@ class Residual:
     def _newest(self, rows: Rows) -> Rows:
         return rows.between(max(len(rows) - int(_SAMPLE * self.cheapness), 0), len(rows))
 
-    def _replay(self, rows: Rows, draws: int, seen: int) -> None:
+    def _replay(self, wide: Regression, rows: Rows, draws: int) -> None:
         """Clicks are rare, so they are drawn more and weigh less."""
-        network, size = self._network, _BATCH
+        network, size, seen = self._network, _BATCH, max(wide.seen, len(rows))
         clicked, others = np.flatnonzero(rows.clicks), np.flatnonzero(rows.clicks == 0)
         if not len(clicked) or not len(others):
             return
@@ -129,18 +130,15 @@ class Residual:
                 [self._rng.choice(clicked, count), self._rng.choice(others, size - count)]
             )
             batch = rows.take(picks)
-            logits = network.logits(batch, dropout=True) + network.tensor(
-                self._wide.held_out(batch)
-            )
+            logits = network.logits(batch, dropout=True) + network.tensor(wide.held_out(batch))
             labels = (network.tensor(weights * part) for part in (batch.exposures, batch.clicks))
             network.step(log_loss(logits, *labels), pace * (1 - step / steps))
 
-    def _centre(self, rows: Rows) -> None:
+    def _centre(self, rows: Rows, wide: Floats) -> None:
         """Shift the output so that recent rows' expected clicks stay those of the regression."""
         self._applied, self._shift, self._unlearnt = self.gain, 0.0, 0.0
         if not self._applied:
             return
-        wide = self._wide.posterior(rows)[0]
         wanted, logits = rows.exposures @ expit(wide), wide + self.logits(rows)
         self._unlearnt = _STILL_MISSING * float(np.var(logits - wide))
         for _ in range(4):
