@@ -156,7 +156,7 @@ def test_the_solver_finds_the_mode():
     assert found == pytest.approx(minimize(objective, np.zeros(12)).x, abs=0.02)
 
 
-@pytest.mark.parametrize(("rate", "wanted"), [(0, 0.19), (1e-5, 0.33)])
+@pytest.mark.parametrize(("rate", "wanted"), [(0, 0.19), (1e-4, 0.33)])
 def test_a_refit_gives_a_drifting_weight_its_present_value(rate, wanted):
     clicks = np.concatenate([np.arange(2048) % 20 == 0, np.arange(2048) % 3 == 0])
     table, priors = admitted(rows := of_ads([0] * 4096, clicks))

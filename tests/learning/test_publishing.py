@@ -54,6 +54,12 @@ def test_a_first_version_that_is_worse_than_a_constant_is_held_back():
     assert "a constant" in test.publish().reason
 
 
+def test_an_arm_that_has_met_only_one_ad_is_not_blamed_for_the_random_ones():
+    test = Experiment({"default": {"policy": "passthrough"}}, random_share=0.3)
+    test.play(2000)
+    assert test.publish() is None
+
+
 def test_an_inconclusive_check_passes():
     test = Experiment({"default": {"policy": "random"}})
     test.play(40)

@@ -119,7 +119,8 @@ class Check:
         for rival in rivals:
             self.trust(rival)
             for kind, sample in self.samples.items():
-                if found := self._try(kind, np.flatnonzero(sample.rows["time"] >= since), None):
+                places = np.flatnonzero(sample.rows["time"] >= since)
+                if found := self._try(kind, places, imported=True):
                     return found
         return None
 
@@ -132,7 +133,9 @@ class Check:
         self._checks = state["checks"]
         self.trust(self.reference)
 
-    def _try(self, kind: str, places: Ints, serving: Snapshot | None) -> Objection | None:
+    def _try(
+        self, kind: str, places: Ints, serving: Snapshot | None = None, imported: bool = False
+    ) -> Objection | None:
         if len(places) < _FEWEST:
             return None
         sample, found = self.samples[kind], None
@@ -142,7 +145,8 @@ class Check:
         contest = Contest(rates, self._reference_rates(sample, places), *labels)
         if self.reference.version:
             found = contest.objection(f"version {self.reference.version}", kind)
-        if not found and contest.errors > -_LIKELY:
+        # No model is to blame for random ads that it was never shown, unless it is an import.
+        if not found and contest.errors > -_LIKELY and (kind == "recent" or imported):
             constant = np.full(len(places), (labels[0].sum() + 0.5) / (labels[1].sum() + 1))
             found = Contest(rates, constant, *labels).objection("a constant", kind)
         if found and serving and serving is not self.reference:
