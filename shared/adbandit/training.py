@@ -147,6 +147,8 @@ class Pipeline:
             snapshot.created if snapshot and not imported else -1e12,
             self.join.clock.latest,
         )
+        if not imported:
+            self.check.disown(since)
         self._undone = [*(span for span in self._undone if span[1] <= since), [since, now]][-16:]
         # Going forward to a version that was rolled back makes its lessons count again.
         after = Trained() if imported else self.learner.trained

@@ -98,6 +98,11 @@ class Check:
         """The learner has been corrected, so its past predictions say nothing against it."""
         self.samples["recent"].rows["unseen"] = np.nan
 
+    def disown(self, since: float) -> None:
+        """A rollback has undone the traffic after this time, so no version need fit it."""
+        for sample in self.samples.values():
+            sample.drop_after(since)
+
     def trust(self, snapshot: Snapshot) -> None:
         """Make it the reference."""
         self.reference, self._predictor, self._trusted_at = snapshot, None, self._checks

@@ -53,6 +53,9 @@ class Sample:
         if len(gone := outcomes.key[(outcomes.shown < 0) & outcomes.trusted]):
             self._keep(~np.isin(self.rows["key"], gone))
 
+    def drop_after(self, time: float) -> None:
+        self._keep(self.rows["time"] <= time)
+
     def outcomes(self, places: Ints) -> Outcomes:
         texts = dict(zip(_TEXTS, self._texts[places].T, strict=True))
         position = self.rows["position"][places]
