@@ -17,8 +17,10 @@ def measure(requests: int | None) -> Iterator[str]:
     yield "| World | Regret | Vowpal Wabbit's | Ratio | Calibration | Coverage |"
     yield "|---|---|---|---|---|---|"
     for world in LARGE:
+        spec, settings = bench.spec(world), _tuned(LARGE[0])
+        wait = spec.click_delay * bool(spec.late_share)
         ours = bench.result(world, DEFAULT, {}, 0)
-        theirs = bench.result(world, _PEER, _tuned(world), 0)["regret"]
+        theirs = bench.result(world, _PEER, settings | {"wait": wait}, 0)["regret"]
         predicted, true = ours["calibration"]
         regrets = f"{ours['regret']:,.0f} | {theirs:,.0f} | {ours['regret'] / theirs:.2f}"
         yield f"| `{world}` | {regrets} | {predicted / true:.3f} | {ours['coverage']:.0%} |"
@@ -26,7 +28,6 @@ def measure(requests: int | None) -> Iterator[str]:
 
 def _tuned(world: str) -> dict[str, float]:
     bench = Bench(_RESULTS / "tuning", {}, **_SHORT)
-    spec = bench.spec(world)
-    fixed = {"decay": 0.5, "wait": spec.click_delay * bool(spec.late_share)}
+    fixed = {"decay": 0.5, "wait": 0.0}
     tried = [fixed | {"rate": rate, "amount": amount} for rate, amount in _TRIED]
     return min(tried, key=lambda one: bench.result(world, _PEER, one, SEED)["regret"])

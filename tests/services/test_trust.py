@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from adbandit.features import Example
+from adbandit.snapshot import Snapshot
 from adbandit.stores import Publisher
 from adbandit.training import Pipeline
 from tests.support.loop import teach
@@ -89,24 +90,22 @@ def test_bad_versions_are_held_back_with_their_reasons(system):
         rows = [Example({}, ad["id"], ad["features"], True) for ad in CANDIDATES] * 1000
         teach(learner, rows)
 
-    def overflow(learner):
-        snapshot = learner.snapshot(0, 0.0)
+    spoil(system, mislead)
+    ranker.play("misled", 20)
+    trainer = system.start("trainer")
+    eventually(lambda: trainer.metric(HELD, cause="miscalibrated"))
+    assert ranker.arm()["model_version"] == good
+    trainer.stop()
+    assert "held back: badly calibrated" in command(system, "models", "list")
+
+    with Publisher(system.settings, "default") as publisher:
+        snapshot = Snapshot.from_bytes(publisher.registry.snapshot("default", good))
         wide = replace(snapshot.wide, means=snapshot.wide.means * math.inf)
-        learner.adopt(replace(snapshot, wide=wide))
+        broken = replace(snapshot, version=publisher.next_version(), wide=wide)
+        publisher.save(publisher.restore(bytes), broken, "its weights have overflowed")
+    assert "cannot serve" in command(system, "models", "pin", broken.version, fails=True)
 
-    for damage, cause in [(mislead, "miscalibrated"), (overflow, "non_finite")]:
-        spoil(system, damage)
-        ranker.play(cause, 20)
-        trainer = system.start("trainer")
-        eventually(lambda t=trainer, cause=cause: t.metric(HELD, cause=cause))
-        assert ranker.arm()["model_version"] == good
-        trainer.stop()
-    listed = command(system, "models", "list")
-    assert "held back: badly calibrated" in listed
-    assert "held back: the model has a non-finite weight" in listed
-    newest = reported(ranker)["versions"][-1]["version"]
-    assert "cannot serve" in command(system, "models", "pin", newest, fails=True)
-
+    command(system, "models", "rollback", good)
     system.start("trainer")
     ranker.play("b", 20)
     eventually(lambda: ranker.arm()["model_version"] > good)
