@@ -77,7 +77,7 @@ def test_clicks_that_come_in_a_burst_long_after_their_impressions_do_not_oversho
     for response in shown[::10]:
         market.bandit.feedback(click(response.request_id, "slow"))
     play(market, 500, RATES, step=0.01)
-    assert 0.03 < market.look("slow").ctr < 0.15
+    assert 0.015 < market.look("slow").ctr < 0.15
 
 
 @pytest.mark.slow

@@ -28,19 +28,9 @@ def refit(table: Table, priors: Priors, rows: Rows, ages: Floats, rates: Floats)
     apart[apart * priors.scales[priors.groups] < _NEGLIGIBLE] = 0
     kept[apart == 0] = 1
     matrix, buckets, own = _matrix(rows, table.bits, priors, (starts, kept, apart))
-    data = Likelihood(matrix, rows.offsets + START_LOGIT, rows.exposures, _at_impressions(rows))
+    data = Likelihood(matrix, rows.offsets + START_LOGIT, rows.exposures, rows.clicks)
     means = table.cells["mean"]
     means[buckets[own]] = find_mode(data, (means[buckets] * own).astype(np.float32))[own]
-
-
-def _at_impressions(rows: Rows) -> Floats:
-    """The clicks, with each late one in its impression's row, and so in its epoch."""
-    clicks, late = rows.clicks.copy(), np.flatnonzero(rows.clicks > rows.exposures)
-    shown = np.flatnonzero(rows.exposures > 0)
-    _, own, theirs = np.intersect1d(rows.keys[late], rows.keys[shown], return_indices=True)
-    clicks[shown[theirs]] += clicks[late[own]]
-    clicks[late[own]] = 0
-    return clicks
 
 
 def _matrix(rows: Rows, bits: int, priors: Priors, drift: Arrays) -> tuple[csr_array, Ints, Array]:

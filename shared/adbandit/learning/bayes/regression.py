@@ -156,7 +156,7 @@ class Regression:
             filter_rows(turn, self.table, self.priors, self.day, new=True)
         if self._room > 0:
             self._room -= int(np.maximum(Design(rows).sizes // _ENTRIES_A_ROW, 1).sum())
-        self.memory.add(replace(rows, times=np.full(len(rows), self.day)))
+        self.memory.add(replace(guarded, times=np.full(len(rows), self.day)))
         self.seen, self._fresh = self.seen + len(rows), self._fresh + len(rows)
         self._unreviewed += len(rows)
 
