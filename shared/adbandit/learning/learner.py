@@ -205,7 +205,8 @@ class Learner:
         self._renumber(self.inputs.look_at(sample, len(rows) / len(sample)))
         new, young = replace(rows, exposure=self._exposures(rows)), earlier < _YOUNG
         if earlier < _PAIRING or (earlier + len(rows)) // _PAIRING > earlier // _PAIRING:
-            self._update_pairs(new, 4 * _OBSERVED if young else _OBSERVED, young)
+            batches = max(len(rows) // _GATHERED, 1)  # or large batches would find pairs later
+            self._update_pairs(new, _OBSERVED * max(4 * young, batches), young)
         if rows.place.any():
             bad = self._sharing.learn_withheld(self.inputs, new, self._model.learn)
         else:
