@@ -24,11 +24,6 @@ class AdTotals:
         for sums, counts in zip(self._sums, (rows.exposures, rows.clicks), strict=True):
             np.add.at(sums, buckets, counts.astype(float))
 
-    def rates(self, ads: Ints) -> Floats:
-        """Of these id buckets, over all time."""
-        shown, clicks = self._sums[:, ads]
-        return np.asarray((clicks + 1) / (np.maximum(shown, clicks) + 2))
-
     def take_back(self, rows: Rows) -> tuple[Ints, Floats, Floats]:
         """The id buckets of their ads; for each, the clicks over its usual rate, and the rest.
 

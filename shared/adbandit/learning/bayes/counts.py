@@ -1,16 +1,13 @@
-"""Rows whose counts would mislead the filter as they stand: reports, and bursts of late clicks."""
+"""A report's rows, each of which stands for many impressions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from adbandit.arrays import Floats
 from adbandit.learning.rows import Rows
-from adbandit.learning.totals import AdTotals, sums_by_ad
 
 _MOST_TURNS = 8
-_PLAUSIBLE = 3  # times the expected clicks
 
 
 def in_turns(rows: Rows, most: int, seed: int) -> Iterator[Rows]:
@@ -26,19 +23,3 @@ def in_turns(rows: Rows, most: int, seed: int) -> Iterator[Rows]:
     dealt = np.random.default_rng(seed).multinomial(whole.astype(int), shares)
     for clicks, others in (dealt + parts[..., None] * shares).transpose(2, 0, 1).astype("f4", "C"):
         yield replace(rows, exposures=clicks + others, clicks=clicks)
-
-
-def with_lost_exposures(rows: Rows, totals: AdTotals, predict: Callable[[Rows], Floats]) -> Rows:
-    """A late click has no exposure to hold it back, and its own may have been forgotten.
-
-    Where an ad has far more of them than its rate explains, they get exposures at that rate.
-    """
-    places = np.flatnonzero(rows.clicks > rows.exposures)
-    places = places[~np.isin(rows.keys[places], rows.keys[rows.exposures > 0])]
-    late = rows.take(places)
-    ads, ad = np.unique(late.id_buckets(totals.bits), return_inverse=True)
-    usual, shown = totals.rates(ads)[ad], sums_by_ad(rows, ads, totals.bits)[0, ad]
-    plausible = _PLAUSIBLE * (1 + shown * np.maximum(usual, predict(late)))
-    exposures = rows.exposures.copy()
-    exposures[places] += (1 - plausible / np.bincount(ad)[ad]).clip(min=0) / usual
-    return replace(rows, exposures=exposures)

@@ -13,14 +13,15 @@ from adbandit.arrays import Array, Floats, Ints
 from adbandit.checkpoint import State
 from adbandit.compiled import compiled
 from adbandit.learning.bayes.priors import BIAS_GROUP, ID_GROUP, Priors
-from adbandit.learning.bayes.weights import Table, aged
+from adbandit.learning.bayes.weights import DAY, Table, aged
 
 RATES = 2e-9 * 4.0 ** np.arange(14)  # a second: from once in 16 years to once in 7 seconds
 _PRIOR = -np.log(RATES / RATES[0]) / 2
 # Of rates slower, and faster, than the best; so no history is too long to outweigh.
 _LEAST_EVIDENCE = -4.0, -12.0
-_FASTEST_RISE = 16.0  # in one step. The base rate has no limit, so it takes what all ads share.
-_HIDDEN = 4.0  # an ad's features and crosses follow about half of its change, and hide that
+# Of a rate in one step. A change that several groups could explain goes to the first that follows
+# it: the base rate, which has no limit, then the ids.
+_RISE, _RISE_OF_IDS = 4.0, 256.0
 _PLACES, _WORTH_WATCHING = 1 << 13, 0.25
 
 _WATCHED = np.dtype(
@@ -42,31 +43,53 @@ class Drift:
         self._evidence: Floats = np.zeros((0, len(RATES)))
         """For each group and rate, the log of its posterior odds."""
         self._rates: Floats = np.zeros(0)
+        self._marks: Floats = np.array([-np.inf])
+        self._since: Floats = np.zeros((0, 1))
+        """Some days; and for each group, its rate x time since each."""
 
     def rates(self, priors: Priors) -> Floats:
         """For each group."""
         new = np.tile(_PRIOR, (len(priors.groups) - len(self._rates), 1))
         self._evidence = np.vstack([self._evidence, new])
         self._rates = np.concatenate([self._rates, _mean_rates(new)])
+        self._since = np.pad(self._since, ((0, len(new)), (0, 0)))
         return self._rates
 
-    def fit(self, table: Table, priors: Priors, seconds: float) -> Floats:
-        """The rates, given also the rows of the last `seconds`."""
-        most = np.where(priors.groups == BIAS_GROUP, np.inf, _FASTEST_RISE * self.rates(priors))
+    def fit(self, table: Table, priors: Priors, day: float, seconds: float) -> Floats:
+        """The rates, given also the rows of the last `seconds`. The caller must then `remember`."""
+        ids = priors.groups == ID_GROUP
+        rise = np.select([priors.groups == BIAS_GROUP, ids], [np.inf, _RISE_OF_IDS], _RISE)
+        most = rise * self.rates(priors)
         kept, evidence = np.exp(-RATES * seconds / 2), self._evidence
-        slower = evidence.argmax(axis=1)[:, None] > np.arange(len(RATES))
+        best = evidence.argmax(axis=1)[:, None]
+        slower = best > np.arange(len(RATES))
         least = np.where(slower, *_LEAST_EVIDENCE)
-        lost = slower & (evidence <= least)
-        _follow(self._watched, self._filters, table.cells, priors.places, kept, lost, evidence)
+        # After a jump a slow filter could never win again, so it starts anew from the best one.
+        starts = np.where(slower & (evidence <= least), best, np.arange(len(RATES)))
+        _follow(self._watched, self._filters, table.cells, priors.places, kept, starts, evidence)
+        # A group that forgets so fast that none of its weights is worth watching must not stay so.
+        groups = table.cells["group"][self._watched["bucket"][self._watched["priority"] > 0]]
+        evidence[~np.isin(priors.groups, groups)] = _PRIOR
         self._evidence = (evidence - evidence.max(axis=1, keepdims=True)).clip(least)
-        rates = _mean_rates(self._evidence) * np.where(priors.groups == ID_GROUP, _HIDDEN, 1)
-        self._rates = np.minimum(rates, most)
+        # An ad's features and crosses follow much of its change, and so hide that from its id.
+        hidden = math.sqrt(np.count_nonzero(priors.groups >= ID_GROUP))
+        self._rates = np.minimum(_mean_rates(self._evidence) * np.where(ids, hidden, 1), most)
+        self._since += self._rates[:, None] * seconds
+        _choose(self._watched, self._filters, table.cells, table.in_use, day)
         return self._rates
 
-    def watch(self, table: Table, day: float) -> None:
-        """Choose the weights for the next `fit`, and note where they stand."""
-        _choose(self._watched, self._filters, table.cells, table.in_use, day)
-        self._remember(table)
+    def mark(self, day: float) -> None:
+        """Keep count of what is forgotten from now on."""
+        self._marks = np.append(self._marks, day)
+        self._since = np.pad(self._since, ((0, 0), (0, 1)))
+
+    def forgotten(self, priors: Priors, days: Floats, today: float) -> Floats:
+        """(days, groups): the r t of equation 7 since each of these days.
+
+        A rate that was found late held before too. A jump is not undone when its rate has fallen.
+        """
+        lately = np.outer((today - days) * DAY, self.rates(priors))
+        return np.maximum(lately, self._since.T[self._marks.searchsorted(days) - 1])
 
     def note(self, table: Table, priors: Priors, ratios: Floats | None = None) -> None:
         """Weights have moved, but not by new rows, so their filters move with them.
@@ -77,16 +100,18 @@ class Drift:
         ratio = 1.0 if ratios is None else ratios[priors.places[cells["group"]]]
         means[:] = (means - self._watched["mean"]) / ratio + cells["mean"]
         precisions *= ratio**2
-        self._remember(table)
+        self.remember(table)
 
     def keep(self, places: Ints) -> None:
         """Only the groups in these places remain."""
         places = places[places < len(self._rates)]
         self._evidence, self._rates = self._evidence[places], self._rates[places]
+        self._since = self._since[places]
 
     def state(self) -> State:
         used = self._watched["priority"] > 0
         own = {"watched": self._watched[used].view(np.uint8), "filters": self._filters[used]}
+        own |= {"marks": self._marks, "since": self._since}
         return own | {"evidence": self._evidence, "rates": self._rates}
 
     def restore(self, state: State) -> None:
@@ -94,8 +119,10 @@ class Drift:
         places = watched["bucket"] % _PLACES
         self._watched[places], self._filters[places] = watched, state["filters"]
         self._evidence, self._rates = state["evidence"], state["rates"]
+        self._marks, self._since = state["marks"], state["since"]
 
-    def _remember(self, table: Table) -> None:
+    def remember(self, table: Table) -> None:
+        """Note where the watched weights stand."""
         cells = table.cells.take(self._watched["bucket"])
         for name in ("mean", "precision", "lead"):
             self._watched[name] = cells[name]
@@ -113,7 +140,7 @@ def _follow(
     cells: Array,
     places: Ints,
     kept: Floats,
-    lost: Array,
+    starts: Ints,
     evidence: Floats,
 ) -> None:
     for w in np.flatnonzero(watched["priority"]):
@@ -125,9 +152,8 @@ def _follow(
         told = max(cell["lead"] - one["lead"], cell["precision"] - one["precision"], 0)
         pull = (cell["mean"] - centre) * (1 + cell["precision"])
         for i in range(len(kept)):
-            if lost[place, i]:  # after a jump, a slow filter could otherwise never win again
-                filters[w, i] = centre, one["precision"]
-            mean, precision = aged(filters[w, i, 0], filters[w, i, 1], kept[i])
+            start = filters[w, starts[place, i]]
+            mean, precision = aged(start[0], start[1], kept[i])
             gap, slope = mean - centre, pull - told * (mean - centre)
             step = slope / (1 + precision + told)
             if told or pull:

@@ -6,6 +6,7 @@ from scipy.sparse import csr_array
 from adbandit.arrays import Array, Floats, Ints
 from adbandit.compiled import compiled
 from adbandit.learning.bayes.design import Design, expand
+from adbandit.learning.bayes.drift import Drift
 from adbandit.learning.bayes.priors import Priors
 from adbandit.learning.bayes.solver import Likelihood, find_mode
 from adbandit.learning.bayes.weights import Arrays, Table
@@ -16,14 +17,16 @@ _NEWEST = 128  # rows of the last epoch; each earlier one is twice as long as th
 _NEGLIGIBLE = 0.02  # logits of drift
 
 
-def refit(table: Table, priors: Priors, rows: Rows, ages: Floats, rates: Floats) -> None:
-    """`rows` are all that the table has learnt, so many seconds ago. Groups drift at `rates`.
+def refit(table: Table, priors: Priors, drift: Drift, rows: Rows, day: float) -> None:
+    """`rows` are all that the table has learnt by this day.
 
     A weight that drifts has one more unknown in each epoch: how far it then lay from today's.
     """
+    rows = rows.take(rows.times.argsort(kind="stable"))  # a late click joins its impression
     doublings = _NEWEST * 2 ** np.arange(len(rows).bit_length())
     starts = np.unique([0, len(rows), *(len(rows) - doublings).clip(0)])
-    kept = np.exp(-np.outer(np.add.reduceat(ages, starts[:-1]) / np.diff(starts), rates) / 2)
+    middles = rows.times[(starts[:-1] + starts[1:]) // 2]
+    kept = np.exp(-drift.forgotten(priors, middles, day) / 2)
     apart = np.sqrt(1 - kept**2)
     apart[apart * priors.scales[priors.groups] < _NEGLIGIBLE] = 0
     kept[apart == 0] = 1

@@ -15,19 +15,18 @@ from adbandit.checkpoint import State
 from adbandit.config import ArmSettings
 from adbandit.features.tokens import MOST_FIELDS
 from adbandit.features.vocabulary import GONE
-from adbandit.learning.bayes.counts import in_turns, with_lost_exposures
+from adbandit.learning.bayes.counts import in_turns
 from adbandit.learning.bayes.design import Design
 from adbandit.learning.bayes.drift import Drift
 from adbandit.learning.bayes.filter import filter_rows, posterior
 from adbandit.learning.bayes.memory import Memory
 from adbandit.learning.bayes.priors import ID_GROUP, NO_GROUP, Priors, renumbered
 from adbandit.learning.bayes.refit import refit
-from adbandit.learning.bayes.weights import Table
+from adbandit.learning.bayes.weights import DAY, Table
 from adbandit.learning.rows import Rows
 from adbandit.learning.totals import AdTotals
 from adbandit.snapshot import WideWeights
 
-DAY = 86400.0
 _ENTRIES_A_ROW = 60  # a wider row counts as several, which bounds a refit's cost
 _FEWEST, _GROWTH, _MOST = 32, 0.08, 40_000  # rows of a round, and their share of all so far
 _WEIGHTS_A_ROW = 64  # a review passes over all weights, so a large table has fewer
@@ -58,9 +57,6 @@ class Regression:
         """In their order."""
         self.priors.admit(rows)
         self.totals.add(rows)
-        guarded = with_lost_exposures(
-            rows, self.totals, lambda late: sigmoid(self.posterior(late)[0])
-        )
         if rows.times[-1] < self._time - DAY:  # the clock was set back
             self._time = math.nan
         while len(rows):
@@ -71,10 +67,10 @@ class Regression:
             late = rows.times[: len(counts)] >= self._time + _AFTER
             due = (counts >= wanted) | late & (counts >= max(wanted / _HURRY, _FEWEST))
             count = int(due.argmax()) + 1 if due.any() else len(rows)
-            self._filter(rows.between(0, count), guarded.between(0, count))
+            self._filter(rows.between(0, count))
             if due.any():
                 self._review(rows.times.item(count - 1))
-            rows, guarded = (one.between(count, len(rows)) for one in (rows, guarded))
+            rows = rows.between(count, len(rows))
 
     def end_source(self) -> None:
         """No time lies between the last rows and the next, which come from elsewhere."""
@@ -151,12 +147,13 @@ class Regression:
     def _round(self) -> int:
         return int(np.clip(_GROWTH * (self.seen - self._fresh), _FEWEST, _MOST))
 
-    def _filter(self, rows: Rows, guarded: Rows) -> None:
-        for turn in in_turns(guarded, int(rows.exposures.max()), self.seen):
+    def _filter(self, rows: Rows) -> None:
+        for turn in in_turns(rows, int(rows.exposures.max()), self.seen):
             filter_rows(turn, self.table, self.priors, self.day, new=True)
         if self._room > 0:
             self._room -= int(np.maximum(Design(rows).sizes // _ENTRIES_A_ROW, 1).sum())
-        self.memory.add(replace(guarded, times=np.full(len(rows), self.day)))
+        days = self.day + np.nan_to_num(rows.times - self._time) / DAY
+        self.memory.add(replace(rows, times=days))
         self.seen, self._fresh = self.seen + len(rows), self._fresh + len(rows)
         self._unreviewed += len(rows)
 
@@ -175,12 +172,12 @@ class Regression:
     def _age(self) -> None:
         seconds = (self.day - self._aged) * DAY
         seconds = min(seconds, _LONGEST_STEP) if seconds >= self._period else 0.0
-        kept = np.exp(-self.drift.fit(self.table, self.priors, seconds) * seconds / 2)
+        kept = np.exp(-self.drift.fit(self.table, self.priors, self.day, seconds) * seconds / 2)
         if seconds:
             if self.table.age(kept, self.priors.places, (self._aged, self.day)):
                 self._room = 0  # a refit would bring back what absent ads have forgotten
             self._aged = self.day
-        self.drift.watch(self.table, self.day)
+        self.drift.remember(self.table)
 
     def _end_round(self) -> None:
         fresh, self._fresh, self._unreviewed = self._fresh, 0, 0
@@ -194,7 +191,6 @@ class Regression:
         if self._adaptive:
             table.rescale(ratios := priors.fit(), priors.places)
         if young:
-            rows = self.memory.whole()
-            ages = (self.day - rows.times) * DAY
-            refit(table, priors, rows, ages, self.drift.rates(priors))
+            refit(table, priors, self.drift, self.memory.whole(), self.day)
+            self.drift.mark(self.day)
         self.drift.note(table, priors, ratios)

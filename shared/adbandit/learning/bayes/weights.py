@@ -9,6 +9,7 @@ from adbandit.checkpoint import State
 from adbandit.compiled import compiled
 from adbandit.features.tokens import ID, MOST_FIELDS
 
+DAY = 86400.0
 _ABSENCE, _PAUSES = 7.0, 3  # days, and an id's usual pauses, after which it is absent
 Arrays: TypeAlias = tuple[Array, ...]
 
