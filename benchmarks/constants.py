@@ -24,7 +24,7 @@ from adbandit.simulation.worlds import load_world
 _WORLDS, _SEED, _BATCH, _BATCHES = ("turnover", "drift", "nonlinear"), 100, 2500, 16
 _CONSTANTS = {
     "bayes.priors": ["_TOTALS", "_ID_VARIANCE", "_LEAST_INFORMATION", "_MOST_INFORMATION"],
-    "bayes.drift": ["_HIDDEN", "_FASTEST_RISE"],
+    "bayes.drift": ["_RISE", "_RISE_OF_IDS", "_WORTH_WATCHING"],
     "bayes.regression": ["_GROWTH"],
     "bayes.residual": ["_PACE", "_DECAY", "_JUDGED_CLICKS", "_LEAST_CLICK_SHARE", "_MOST_DRAWS"],
     "network": ["_LAYER_RATE"],

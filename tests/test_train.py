@@ -244,7 +244,7 @@ def test_fresh_starts_from_nothing(tmp_path, settings, train):
 def test_upworthy_trains_as_rows_of_counts(train, monkeypatch):
     result = train(DATA / "upworthy/packages.csv.gz", "--no-publish")
     assert result["rows"] > 60_000_000 and "in 18,176 rows" in train.said
-    assert 0.6 < result["calibration"] < 1.5  # rates fell until then, and `week` extrapolates that
+    assert 0.75 < result["calibration"] < 1.33
     # Later tests share no headline or image with earlier ones, so only their words can rank them.
     monkeypatch.setenv("ADBANDIT_FEATURES__TEXT", "headline")
     assert train(DATA / "upworthy/packages.csv.gz", "--no-publish")["auc"] > 0.52

@@ -190,6 +190,13 @@ def test_other_dates_and_times_of_day_order_nothing(tmp_path, names, cells):
     assert [row.context for row in examples(log)] == [{"age": n} for n in range(30)]
 
 
+@pytest.mark.parametrize(("first", "kept"), [(202601, False), (1, True)])
+def test_a_week_with_its_year_is_a_time_and_no_feature(tmp_path, first, kept):
+    text = "".join(f"{first + n},a{n % 3},{n % 2}\n" for n in range(30))
+    rows = examples(opened(tmp_path, f"week,ad,click\n{text}"))
+    assert {"week" in row.context for row in rows} == {kept}
+
+
 @pytest.mark.parametrize(
     ("name", "start"), [("unix_time", 1772323200), ("timestamp_ms", 1772323200000), ("day", 46083)]
 )

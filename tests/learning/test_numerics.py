@@ -20,7 +20,7 @@ from adbandit.learning.bayes.priors import ID_GROUP, Priors
 from adbandit.learning.bayes.refit import refit
 from adbandit.learning.bayes.regression import Regression
 from adbandit.learning.bayes.residual import Residual
-from adbandit.learning.bayes.weights import CELL, Table, aged
+from adbandit.learning.bayes.weights import CELL, DAY, Table, aged
 from adbandit.snapshot import START_LOGIT
 from tests.support.loop import arm_settings, encoded, examples, trained
 
@@ -124,12 +124,13 @@ def test_the_evidence_for_a_rate_of_drift_is_the_likelihood_under_its_process(mo
     table.restore(
         dict.fromkeys(CELL.names, 0) | {"buckets": [0], "mean": 0.2, "precision": 9, "used": 1}
     )
+    found.fit(table, priors, 1.0, 0.0)
     for value in seen:
-        found.watch(table, 1.0)
+        found.remember(table)
         cell = table.cells[0]
         cell["mean"] += told * (value - cell["mean"]) / (1 + cell["precision"] + told)
         cell["precision"] += told
-        found.fit(table, priors, 1000.0)
+        found.fit(table, priors, 1.0, 1000.0)
 
     def likelihood(rate):
         kept, apart = np.exp(-rate * times / 2), np.abs(np.subtract.outer(times, times))
@@ -161,7 +162,8 @@ def test_a_refit_gives_a_drifting_weight_its_present_value(rate, wanted):
     clicks = np.concatenate([np.arange(2048) % 20 == 0, np.arange(2048) % 3 == 0])
     table, priors = admitted(rows := of_ads([0] * 4096, clicks))
     filter_rows(rows, table, priors, 1.0)
-    refit(table, priors, rows, np.arange(4096.0)[::-1], rate * (priors.groups == 0))
+    (found := drift.Drift()).rates(priors)[:] = rate * (priors.groups == 0)
+    refit(table, priors, found, replace(rows, times=np.arange(4096.0) / DAY), 4096 / DAY)
     buckets, x = entries(rows, 0, priors.scales)
     assert expit(START_LOGIT + table.cells["mean"][buckets] @ x) == pytest.approx(wanted, abs=0.02)
 

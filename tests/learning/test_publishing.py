@@ -104,7 +104,7 @@ def test_a_sudden_change_in_the_world_holds_back_nothing_for_long(after):
     for _ in range(10):
         test.play(300, after)
         held.append(test.publish())
-    assert sum(map(bool, held)) <= 1 and not held[-1]
+    assert not any(held[1:])
     assert test.ctr("good") == pytest.approx(after["good"], rel=0.5)
 
 

@@ -80,4 +80,4 @@ def test_a_model_whose_priors_have_run_away_heals_under_traffic():
     bandit._serve(runaway)
     assert probe.ask(bandit.rank).excess > 2 * probe.constant
     assert len(list(islice(turns, 20_000))) == 20_000
-    assert probe.ask(bandit.rank).excess < probe.constant
+    assert probe.ask(bandit.rank).excess < probe.constant / 3

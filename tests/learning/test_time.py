@@ -41,8 +41,12 @@ def test_a_change_in_all_rates_is_followed_and_the_ads_keep_their_order(rows, fa
 def test_two_ads_that_change_places_are_followed(rows):
     market = Market(**SMALL, replay_rows=rows)
     play(market, 4000, RATES)
-    play(market, 1500, RATES | {"a": 0.2, "d": 0.02})
+    play(market, 1500, after := RATES | {"a": 0.2, "d": 0.02})
     assert market.look("a").ctr > 3 * market.look("d").ctr
+    # The jump is not taken for a lasting unrest, and the rows from before it do not come back.
+    play(market, 2500, after)
+    found = market.look("a")
+    assert found.ctr == pytest.approx(0.2, rel=0.2) and found.uncertainty < 0.025
 
 
 def test_an_idle_year_forgets_the_ads_own_rates_and_not_their_features():
@@ -77,7 +81,7 @@ def test_clicks_that_come_in_a_burst_long_after_their_impressions_do_not_oversho
     for response in shown[::10]:
         market.bandit.feedback(click(response.request_id, "slow"))
     play(market, 500, RATES, step=0.01)
-    assert 0.015 < market.look("slow").ctr < 0.15
+    assert market.look("slow").ctr == pytest.approx(0.1, rel=0.5)
 
 
 @pytest.mark.slow

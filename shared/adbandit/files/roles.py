@@ -59,6 +59,7 @@ _RESULT_WORDS = (
     r"(.*[\W_])?(clicks|impr(essions)?|interactions?|engagements?|conv|conver(ted|sions?)|purchases"
     r"|orders|leads|installs|results|sales|cost|spen[dt]|revenue|reach|ecpm|rpm)([\W_].*)?|frequency"
 )
+_PERIODS, _YEAR_AND_PERIOD = ".*(week|month)", r"(19|20)\d\d\D{0,2}[0-5]\d"
 _FIRST_DATE = 19_000_101
 _SERIAL_DAYS = range(36_526, 55_000)  # 2000 to 2050, as a spreadsheet counts
 
@@ -151,6 +152,9 @@ def why_no_feature(column: Profile) -> str | None:
         return "a time" if column.kind == "time" else "empty"
     if named([column], TIME_NAMES) and _holds_dates(column):
         return "a time"
+    cells = [cell for cell in column.values if cell]
+    if named([column], [_PERIODS]) and all(re.fullmatch(_YEAR_AND_PERIOD, one) for one in cells):
+        return "a time"  # as a number, its trend would be carried into the future
     name = fold(column.name)
     return next((why for names, why in _NO_FEATURES.items() if re.fullmatch(names, name)), None)
 

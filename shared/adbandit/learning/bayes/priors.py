@@ -62,7 +62,9 @@ class Priors:
         """Equation 6. Returns the factor by which each group's scale has grown."""
         (slope, curvature), before = self.scores[self.groups].T, self.scales[self.groups]
         step = (slope / (self._information + curvature)).clip(-1, 1)
-        self._information = (self._information + curvature).clip(max=_MOST_INFORMATION)
+        # What a wider prior has told says less about a narrower one, so one that ran away returns.
+        information = (self._information + curvature) * np.exp(step)
+        self._information = information.clip(_LEAST_INFORMATION, _MOST_INFORMATION)
         after = (before * np.exp(step / 2)).clip(_NARROWEST, _WIDEST).astype(np.float32)
         after = np.where(np.isin(self.groups, [NO_GROUP, *_FIXED]), before, after)
         self.scales[self.groups], self.scores[self.groups] = after, 0
