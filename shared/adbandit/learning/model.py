@@ -11,7 +11,7 @@ from adbandit.checkpoint import State
 from adbandit.config import ArmSettings
 from adbandit.errors import ConfigError
 from adbandit.learning.bayes import BayesModel
-from adbandit.learning.bayes.regression import DAY
+from adbandit.learning.bayes.weights import DAY
 from adbandit.learning.rows import Rows
 from adbandit.learning.wide_deep import WideDeepModel
 from adbandit.snapshot import DeepWeights, Snapshot, WideWeights

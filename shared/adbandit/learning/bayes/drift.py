@@ -89,7 +89,7 @@ class Drift:
         A rate that was found late held before too. A jump is not undone when its rate has fallen.
         """
         lately = np.outer((today - days) * DAY, self.rates(priors))
-        return np.maximum(lately, self._since.T[self._marks.searchsorted(days) - 1])
+        return np.asarray(np.maximum(lately, self._since.T[self._marks.searchsorted(days) - 1]))
 
     def note(self, table: Table, priors: Priors, ratios: Floats | None = None) -> None:
         """Weights have moved, but not by new rows, so their filters move with them.

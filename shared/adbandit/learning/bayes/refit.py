@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from adbandit.arrays import Array, Floats, Ints
+from adbandit.arrays import Array, Ints
 from adbandit.compiled import compiled
 from adbandit.learning.bayes.design import Design, expand
 from adbandit.learning.bayes.drift import Drift
