@@ -25,6 +25,8 @@ x-stores: &stores
   ADBANDIT_CONFIG: /etc/adbandit/adbandit.toml
   ADBANDIT_LOG: kafka://kafka:19092
   ADBANDIT_REGISTRY: redis://redis:6379/0
+  # The ports below are published on localhost alone. Anywhere else, set ADBANDIT_API_KEY instead.
+  ADBANDIT_ALLOW_ANONYMOUS: "true"
 
 x-check: &check
   interval: 10s

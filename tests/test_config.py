@@ -156,3 +156,14 @@ def test_an_unknown_variable_is_named():
 def test_a_policy_that_could_not_explore_is_refused(settings, reason):
     with pytest.raises(ConfigError, match=reason):
         Bandit(**settings)
+
+
+def test_the_variables_of_kubernetes_services_are_passed_over():
+    links = {"SERVICE_HOST": "10.0.0.1", "SERVICE_PORT_HTTP": "80", "PORT": "tcp://10.0.0.1:8000"}
+    links |= {"PORT_8000_TCP": "tcp://10.0.0.1:8000", "PORT_8000_TCP_ADDR": "10.0.0.1"}
+    services = ("ADBANDIT", "ADBANDIT_TRAINER", "ADBANDIT_REDIS")
+    environ = {f"{service}_{name}": value for service in services for name, value in links.items()}
+    assert load_settings(environ=environ) == load_settings(environ={})
+    assert load_settings(environ=environ | {"ADBANDIT_PORT": "9000"}).port == 9000
+    with pytest.raises(ConfigError, match="ADBANDIT_PROT"):
+        load_settings(environ=environ | {"ADBANDIT_PROT": "9000"})

@@ -27,7 +27,7 @@ class Sender:
         if not self._idle:
             self._idle.append(await asyncio.open_connection("127.0.0.1", self._port))
         reader, writer = self._idle.pop()
-        head = b"POST %b HTTP/1.1\r\nhost: bench\r\ncontent-type: application/json\r\n" % path
+        head = b"POST %b HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n" % path
         writer.write(head + b"content-length: %d\r\n\r\n%b" % (len(body), body))
         headers = await reader.readuntil(b"\r\n\r\n")
         length = _LENGTH.search(headers)

@@ -68,7 +68,7 @@ def serving(
 def _ready(port: int, route: str) -> bool:
     try:
         with socket.create_connection(("127.0.0.1", port), timeout=10) as connection:
-            connection.sendall(f"GET /{route} HTTP/1.1\r\nhost: bench\r\n\r\n".encode())
+            connection.sendall(f"GET /{route} HTTP/1.1\r\nhost: localhost\r\n\r\n".encode())
             return connection.recv(64).startswith(b"HTTP/1.1 200")
     except OSError:
         return False

@@ -1,7 +1,6 @@
 """What every service process does alike: logging, signals, listening, reporting a fault."""
 
 import gc
-import ipaddress
 import logging
 import os
 import signal
@@ -11,6 +10,7 @@ import time
 
 from adbandit.config import Settings
 from adbandit.errors import AdbanditError, ConfigError
+from adbandit_services.access import refuse_open_door
 
 logger = logging.getLogger(__name__)
 _REMIND_SECONDS = 60
@@ -48,6 +48,7 @@ def prepare_data_dir(settings: Settings) -> None:
 
 
 def listen(settings: Settings, port: int) -> socket.socket:
+    refuse_open_door(settings)
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         listener = socket.create_server((settings.host, port), family=family, backlog=4096)
@@ -57,16 +58,7 @@ def listen(settings: Settings, port: int) -> socket.socket:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     host, port = listener.getsockname()[:2]
     logger.info("listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
-    warn_if_exposed(host, settings)
     return listener
-
-
-def warn_if_exposed(host: str, settings: Settings) -> None:
-    if settings.api_key is None and not ipaddress.ip_address(host).is_loopback:
-        logger.warning(
-            "listening beyond this machine without an API key: anyone who can reach the port "
-            "can use it; set ADBANDIT_API_KEY"
-        )
 
 
 class Trouble:

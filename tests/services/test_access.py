@@ -1,14 +1,13 @@
-import logging
-
 import pytest
 
 from adbandit import Client
 from adbandit.config import make_settings
-from adbandit_services.process import warn_if_exposed
+from adbandit.errors import ConfigError
+from adbandit_services.access import Access, refuse_open_door
 from tests.support.daemons import free_port
 from tests.support.processes import CANDIDATES
 
-KEY = "key-s3cret"
+KEY, RANK_KEY = "key-s3cret", "rank-s3cret"
 
 
 @pytest.fixture(scope="module")
@@ -17,6 +16,7 @@ def ranker(shared_system):
     return shared_system.start(
         "ranker",
         api_key=KEY,
+        rank_key=RANK_KEY,
         registry=f"redis://:redis-s3cret@127.0.0.1:{free_port()}/0",
         log=f"kafka://127.0.0.1:{free_port()}",
         kafka={"sasl_mechanism": "PLAIN", "username": "me", "password": "kafka-s3cret"},
@@ -58,11 +58,53 @@ def test_no_secret_is_logged_or_shown(ranker):
     assert "s3cret" not in ranker.output + "".join(shown)
 
 
-@pytest.mark.parametrize(
-    ("host", "key", "warned"),
-    [("0.0.0.0", None, True), ("0.0.0.0", KEY, False), ("127.0.0.1", None, False)],
-)
-def test_listening_elsewhere_without_a_key_is_warned_of(caplog, host, key, warned):
-    with caplog.at_level(logging.WARNING):
-        warn_if_exposed(host, make_settings({"api_key": key}))
-    assert ("without an API key" in caplog.text) == warned
+def test_the_rank_key_opens_ranking_and_feedback_and_nothing_else(ranker):
+    with Client(ranker.url, timeout=30, api_key=RANK_KEY, fallback=False) as client:
+        slate = client.rank({"candidates": CANDIDATES})
+        client.feedback({"request_id": slate.request_id, "ad_id": "ad-0", "event": "click"})
+    for path in ("/status", "/metrics"):
+        assert ranker.http.get(path, headers={"x-api-key": RANK_KEY}).status_code == 401
+    for path in ("/", "/ads", "/ad?id=ad-1"):
+        assert ranker.http.get(path, headers={"x-api-key": RANK_KEY}).text == (
+            ranker.http.get(path).text
+        )
+    assert not Access(make_settings({"rank_key": RANK_KEY})).admits({})
+    with pytest.raises(ConfigError, match="should differ from api_key"):
+        make_settings({"api_key": KEY, "rank_key": KEY})
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "192.0.2.7"])
+def test_a_public_host_needs_a_key_or_a_decision(host):
+    with pytest.raises(ConfigError, match=r"api_key.*allow_anonymous"):
+        refuse_open_door(make_settings({"host": host}))
+    for more in ({"api_key": KEY}, {"allow_anonymous": True}, {"host": "localhost"}):
+        refuse_open_door(make_settings({"host": host} | more))
+
+
+@pytest.mark.parametrize("command", ["serve", "ranker", "trainer"])
+def test_no_process_starts_with_an_open_door(system, command):
+    process = system.start(command, host="0.0.0.0")
+    assert process.popen.wait(60) == 1
+    assert "allow_anonymous" in process.output and "listening" not in process.output
+
+
+def test_with_no_key_another_site_cannot_use_the_operator_s_browser(system):
+    ranker = system.start("ranker")
+    body = {"candidates": CANDIDATES}
+    for headers, status in [
+        ({"origin": "https://other.example", "content-type": "text/plain"}, 403),
+        ({"origin": "null"}, 403),
+        ({"origin": "http://127.0.0.1:1"}, 403),
+        ({"host": "other.example", "origin": "http://other.example"}, 403),
+        ({"host": "127.0.0.1.example", "sec-fetch-site": "same-origin"}, 403),
+        ({"origin": ranker.url}, 200),
+        ({"host": "LocalHost:8000"}, 200),
+        ({"host": "[::1]:8000"}, 200),
+        ({"origin": "https://proxy.example", "sec-fetch-site": "same-origin"}, 200),
+    ]:
+        assert ranker.http.post("/rank", json=body, headers=headers).status_code == status
+    for path, status in [("/", 403), ("/ads", 403), ("/status", 403), ("/readyz", 200)]:
+        assert ranker.http.get(path, headers={"host": "other.example"}).status_code == status
+    anonymous = Access(make_settings({"allow_anonymous": True}))
+    assert not anonymous.foreign({b"host": b"ranker:8000"})
+    assert anonymous.foreign({b"host": b"ranker:8000", b"origin": b"https://other.example"})

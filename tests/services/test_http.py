@@ -102,14 +102,14 @@ def test_a_body_at_the_limit_is_read_in_chunks(ranker):
 )
 def test_a_body_over_the_limit_is_refused_before_it_ends(ranker, rest):
     with connect(ranker) as connection:
-        connection.sendall(b"POST /rank HTTP/1.1\r\nhost: test\r\n" + rest)
+        connection.sendall(b"POST /rank HTTP/1.1\r\nhost: localhost\r\n" + rest)
         assert connection.recv(4096).startswith(b"HTTP/1.1 413")
 
 
 def test_callers_that_hang_up_give_their_memory_back(ranker):
     for _ in range(120):  # more than the whole budget
         with connect(ranker) as connection:
-            head = b"POST /rank HTTP/1.1\r\nhost: test\r\ncontent-length: %d\r\n\r\n" % LIMIT
+            head = b"POST /rank HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n\r\n" % LIMIT
             connection.sendall(head + b" " * (LIMIT - 1))
             connection.shutdown(socket.SHUT_WR)
             connection.recv(4096)

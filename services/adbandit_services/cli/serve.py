@@ -81,9 +81,12 @@ def trainer(
     A second trainer for an arm is a standby, and takes over when the first dies.
     """
     from adbandit.team import Team
+    from adbandit_services.access import refuse_open_door
     from adbandit_services.process import stop_on_signals
 
     settings = _begin("trainer", config, data_dir=data_dir, host=host)
+    if listen:  # before any worker starts
+        refuse_open_door(settings)
     arms = dict.fromkeys(name for names in arm or settings.arms for name in names.split(","))
     if unknown := [name for name in arms if name not in settings.arms]:
         raise ConfigError(f"there is no arm {unknown[0]}; the arms are {', '.join(settings.arms)}")
@@ -127,18 +130,19 @@ def _begin(role: str, config: Path | None, **flags: object) -> "Settings":
 
 
 def _supervise(settings: "Settings", config: Path | None, trainer: bool) -> None:
-    from adbandit.stores import open_registry
+    from adbandit.stores import open_log, open_registry
     from adbandit_services.cli.family import run_family
     from adbandit_services.process import listen
 
-    open_registry(settings).close()  # refuses a bad address once, not in each child
+    for store in (open_registry, open_log):
+        store(settings).close()  # refuses a bad setting once, not in each child
     flags = [f"--data-dir={settings.data_dir}", *([f"--config={config}"] if config else [])]
     with listen(settings, settings.port) as listener:
         run_family(listener, settings.workers, trainer, flags)
 
 
 def _show_metrics(settings: "Settings", port: int | None) -> None:
-    from adbandit_services.access import ApiKey
+    from adbandit_services.access import Access
     from adbandit_services.process import listen
     from adbandit_services.trainer import server
 
@@ -150,4 +154,4 @@ def _show_metrics(settings: "Settings", port: int | None) -> None:
         # Nobody asked for this port, and most likely another trainer has it.
         logging.getLogger(__name__).warning("%s; give --port to have /metrics", error)
     else:
-        server.serve(listener, ApiKey(settings.api_key))
+        server.serve(listener, Access(settings))

@@ -6,6 +6,7 @@ import msgspec
 from starlette.types import Send
 
 from adbandit.errors import InvalidRequest, Problem, RequestTooLarge, Unavailable
+from adbandit_services.access import FOREIGN
 
 _JSON = (b"content-type", b"application/json")
 
@@ -30,6 +31,10 @@ def unavailable(error: Unavailable) -> Answer:
     return _error(503, [], "unavailable", f"Try again: {error}", (b"retry-after", b"1"))
 
 
+def foreign(header: str) -> Answer:
+    return _error(403, ["header", header], "forbidden", FOREIGN[header])
+
+
 def _error(
     status: int, loc: list[str | int], kind: str, message: str, *headers: tuple[bytes, bytes]
 ) -> Answer:
@@ -41,7 +46,7 @@ UNAUTHORIZED = _error(
     401,
     ["header", "authorization"],
     "unauthorized",
-    "Send the API key as `Authorization: Bearer KEY`",
+    "Send the API key as `Authorization: Bearer KEY`; rank_key opens only /rank and /feedback",
     (b"www-authenticate", b"Bearer"),
 )
 ONLY_POST = _error(405, ["method"], "method_not_allowed", "Use POST", (b"allow", b"POST"))

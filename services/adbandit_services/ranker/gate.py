@@ -1,4 +1,4 @@
-"""The outermost application: checks the API key, and answers `/rank` and `/feedback` itself.
+"""The outermost application: checks who calls, and answers `/rank` and `/feedback` itself.
 
 Those two skip FastAPI's routing and dependencies, which would cost a good part of a ranking.
 """
@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from adbandit.errors import InvalidRequest, Unavailable
-from adbandit_services.access import ApiKey
+from adbandit_services.access import Access
 from adbandit_services.ranker import answers, metrics
 from adbandit_services.ranker.answers import Answer
 from adbandit_services.ranker.bodies import Bodies
@@ -24,7 +24,8 @@ logger = logging.getLogger(__name__)
 
 # What tells nothing about the traffic, and what a probe or a browser cannot send a key for.
 # The live pages check the key themselves, so that they can ask for one.
-OPEN_PATHS = frozenset({"/", "/ads", "/ad", "/healthz", "/readyz", "/docs", "/openapi.json"})
+_PROBES = frozenset({"/healthz", "/readyz"})
+OPEN_PATHS = _PROBES | {"/", "/ads", "/ad", "/docs", "/openapi.json"}
 STATIC = "/static"
 
 
@@ -34,20 +35,22 @@ class Gate:
         self._calls = {"/rank": calls.rank, "/feedback": calls.feedback}
         self._latency = {path: metrics.LATENCY.labels(path) for path in self._calls}
         self._rest = rest
-        self._key = ApiKey(service.settings.api_key)
+        self._access = Access(service.settings)
         self._bodies = Bodies(service.settings.limits.body_bytes)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, headers = scope["path"], dict(scope["headers"])
+        if path not in _PROBES and (header := self._access.foreign(headers)):
+            return await answers.foreign(header).send(send)
         call = self._calls.get(path)
         if call is None:
-            if path in OPEN_PATHS or path.startswith(f"{STATIC}/") or self._admits(headers):
+            if path in OPEN_PATHS or path.startswith(f"{STATIC}/") or self._access.admits(headers):
                 return await self._rest(scope, receive, send)
             return await answers.UNAUTHORIZED.send(send)
         start = time.perf_counter()
         if scope["method"] != "POST":
             answer = answers.ONLY_POST
-        elif not self._admits(headers):
+        elif not self._access.admits(headers, ranking=True):
             answer = answers.UNAUTHORIZED
         else:
             try:
@@ -58,11 +61,6 @@ class Gate:
         _requests(path, answer.status).inc()
         self._latency[path].observe(time.perf_counter() - start)
         return None
-
-    def _admits(self, headers: dict[bytes, bytes]) -> bool:
-        return not self._key.required or self._key.admits(
-            headers.get(b"authorization", b""), headers.get(b"x-api-key", b"")
-        )
 
     async def _answer(
         self, call: Callable[[bytes], Awaitable[Answer]], receive: Receive, length: bytes | None

@@ -38,6 +38,7 @@ _SLATE = {
 }
 _ERRORS: dict[int, tuple[str, list[str | int], str, str]] = {
     401: ("An API key is set, and was not sent.", ["header", "authorization"], "", "unauthorized"),
+    403: ("No key is set, and the Host or the Origin is foreign.", ["header"], "", "forbidden"),
     408: ("The body took too long to arrive.", ["body"], "", "timeout"),
     413: ("The body is over one of `[limits]`.", ["body", "candidates"], "", "too_large"),
     422: (
@@ -55,7 +56,7 @@ _KEYS = {
 
 
 def document(app: FastAPI, settings: Settings) -> dict[str, Any]:
-    key_required = settings.api_key is not None
+    key_required = bool(settings.api_key or settings.rank_key)
     spec = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
     spec["paths"] = {"/rank": {"post": _rank()}, "/feedback": {"post": _feedback()}} | spec["paths"]
     models = (RankRequest, RankResponse, Feedback, Accepted, Error)
@@ -69,7 +70,7 @@ def document(app: FastAPI, settings: Settings) -> dict[str, Any]:
         spec["components"]["securitySchemes"] = _KEYS
     for path in spec["paths"].keys() - OPEN_PATHS:
         for operation in spec["paths"][path].values():
-            operation["responses"] |= _errors(401)
+            operation["responses"] |= _errors(401, 403)
             if key_required:
                 operation["security"] = [{name: []} for name in _KEYS]
     return spec

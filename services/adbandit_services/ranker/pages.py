@@ -11,7 +11,7 @@ from adbandit.errors import AdbanditError
 from adbandit.evaluation.ad_book import AdBook
 from adbandit.evaluation.inspection import ad_report, ad_table
 from adbandit.report import page
-from adbandit_services.access import ApiKey
+from adbandit_services.access import Access
 from adbandit_services.metrics import recorded
 from adbandit_services.ranker.service import Service
 from adbandit_services.ranker.summary import summarise
@@ -43,13 +43,12 @@ class _Books:
 
 def router(service: Service) -> APIRouter:
     routes, books = APIRouter(tags=["operations"]), _Books(service)
-    key, arms = ApiKey(service.settings.api_key), list(service.settings.arms)
+    access, arms = Access(service.settings), list(service.settings.arms)
     settings = service.settings
     usual = [name for name in arms if settings.arms[name].share][-1]
 
     def answer(request: Request, render: Callable[[bool], str], arm: str = usual) -> HTMLResponse:
-        sent = (request.headers.get(name, "") for name in ("authorization", "x-api-key"))
-        admitted, status = key.admits(*(value.encode("latin-1") for value in sent)), 200
+        admitted, status = access.admits(dict(request.headers.raw)), 200
         try:
             if admitted and arm not in arms:
                 html, status = page.render_problem(f"There is no arm {arm!r}."), 404

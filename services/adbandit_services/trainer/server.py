@@ -7,16 +7,16 @@ import threading
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from adbandit_services.access import ApiKey
+from adbandit_services.access import FOREIGN, Access, Headers
 from adbandit_services.http_server import acceptors, make_server
 from adbandit_services.metrics import CONTENT_TYPE, exposition
 
 
-def serve(listener: socket.socket, key: ApiKey) -> None:
+def serve(listener: socket.socket, access: Access) -> None:
     """Answer `/metrics` and `/healthz` from a background thread."""
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        status, body = _answer(scope["path"], dict(scope["headers"]), key)
+        status, body = _answer(scope["path"], dict(scope["headers"]), access)
         await Response(body, status, {"content-type": CONTENT_TYPE})(scope, receive, send)
 
     server = make_server(app)
@@ -32,11 +32,13 @@ def serve(listener: socket.socket, key: ApiKey) -> None:
         thread.join(5)
 
 
-def _answer(path: str, headers: dict[bytes, bytes], key: ApiKey) -> tuple[int, bytes]:
+def _answer(path: str, headers: Headers, access: Access) -> tuple[int, bytes]:
     if path == "/healthz":
         return 200, b"ok\n"
     if path != "/metrics":
         return 404, b"The trainer has only /metrics and /healthz\n"
-    if key.admits(headers.get(b"authorization", b""), headers.get(b"x-api-key", b"")):
+    if header := access.foreign(headers):
+        return 403, f"{FOREIGN[header]}\n".encode()
+    if access.admits(headers):
         return 200, exposition()
     return 401, b"Send the API key as `Authorization: Bearer KEY`\n"

@@ -17,7 +17,7 @@ _UNITS = {
     **dict.fromkeys(["d", "day", "days"], 86400),
 }
 _PART = rf"\s*(\d*\.?\d+)\s*({'|'.join(_UNITS)})(?![a-z])"
-_VERBATIM = ("password", "salt")
+_VERBATIM = ("password", "key_password", "salt")
 
 
 def parse_duration(value: object) -> object:

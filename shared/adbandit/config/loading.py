@@ -1,6 +1,7 @@
 """Reading settings from a file, the environment and flags; later ones win."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -15,6 +16,10 @@ from adbandit.errors import ConfigError
 
 PREFIX = "ADBANDIT_"
 _FILE_VARIABLE = "ADBANDIT_CONFIG"
+# What Kubernetes tells every container of a service named adbandit, or adbandit-ANYTHING.
+_SERVICE_LINK = re.compile(
+    r"\w*_(SERVICE_(HOST|PORT\w*)=|PORT_\d+_(TCP|UDP|SCTP)\w*=|PORT=(tcp|udp|sctp)://)"
+)
 
 Key: TypeAlias = tuple[str, ...]
 
@@ -30,7 +35,8 @@ def load_settings(
     origins = dict.fromkeys(_leaves(values), str(path))
     for variable, value in sorted(environ.items()):
         # Compose passes an unset variable on as an empty one.
-        if variable.startswith(PREFIX) and variable != _FILE_VARIABLE and value:
+        ours = variable.startswith(PREFIX) and variable != _FILE_VARIABLE and value
+        if ours and not _SERVICE_LINK.match(f"{variable}={value}"):
             _put(values, key := _key_of(variable, values), value)
             origins[key] = variable
     for name, flag in flags.items():

@@ -10,6 +10,7 @@ from pydantic import (
     Field,
     FilePath,
     SecretStr,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -17,6 +18,7 @@ from pydantic import (
 from adbandit.config.base import Duration, Section
 
 Size = Annotated[ByteSize, Field(ge=1)]
+Mechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
 _HOST = r"(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|(?:[0-9A-Fa-f]*:){2,}[0-9A-Fa-f.]*(?:%\w+)?"
 _BROKER = r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::\d{1,5})?"
 
@@ -32,19 +34,30 @@ class KafkaSettings(Section):
     ca_file: FilePath | None = Field(default=None, description="Default: the system's CAs.")
     cert_file: FilePath | None = Field(default=None, description="A client certificate (PEM).")
     key_file: FilePath | None = Field(default=None, description="The client certificate's key.")
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = Field(
-        default=None, description="Turns SASL on."
+    key_password: SecretStr | None = Field(default=None, description="If that key is encrypted.")
+    sasl_mechanism: Mechanism | None = Field(default=None, description="Turns SASL on.")
+    username: str | None = Field(default=None, description="For SASL; with OAuth, the client id.")
+    password: SecretStr | None = Field(default=None, description="Likewise; the client secret.")
+    token_url: str | None = Field(
+        default=None, pattern=r"^https?://", description="Where OAuth gives a token for those two."
     )
-    username: str | None = Field(default=None, description="For SASL.")
-    password: SecretStr | None = Field(default=None, description="For SASL.")
+    token_scope: str | None = Field(default=None, description="The scope to ask it for.")
+    token_file: FilePath | None = Field(
+        default=None, description="In place of `token_url`: a token that something else renews."
+    )
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
         sasl = (self.sasl_mechanism, self.username, self.password)
-        if any(sasl) and not all(sasl):
+        tokens = bool(self.token_url) + bool(self.token_file)
+        if tokens != (self.sasl_mechanism == "OAUTHBEARER"):
+            raise ValueError("sasl_mechanism OAUTHBEARER goes with one of token_url and token_file")
+        if any(sasl) and not all(sasl) and not self.token_file:
             raise ValueError("SASL needs all of sasl_mechanism, username and password")
         if not self.tls and (self.ca_file or self.cert_file or self.key_file):
             raise ValueError("ca_file, cert_file and key_file need tls = true")
+        if self.key_password and not self.cert_file:
+            raise ValueError("key_password needs cert_file")
         return self
 
 
@@ -76,6 +89,14 @@ class ServiceSettings(Section):
     api_key: SecretStr | None = Field(
         default=None, min_length=1, description="Callers send it as `Authorization: Bearer KEY`."
     )
+    rank_key: SecretStr | None = Field(
+        default=None,
+        min_length=1,
+        description="A second key, for ranking and feedback alone.",
+    )
+    allow_anonymous: bool = Field(
+        default=False, description="Lets a process with no key listen beyond loopback."
+    )
     log: SecretStr | None = Field(default=None, description="kafka://...; default: embedded.")
     registry: SecretStr | None = Field(
         default=None, description="redis://... or redis+sentinel://...; default: embedded."
@@ -89,6 +110,13 @@ class ServiceSettings(Section):
         if not re.fullmatch(_HOST, host := host.strip("[]"), re.ASCII):
             raise ValueError("should be a name or an address alone, such as 127.0.0.1 or ::1")
         return host
+
+    @field_validator("rank_key")
+    @classmethod
+    def _is_another(cls, key: SecretStr | None, info: ValidationInfo) -> SecretStr | None:
+        if key and key == info.data.get("api_key"):
+            raise ValueError("should differ from api_key, or it opens everything")
+        return key
 
     @field_validator("log")
     @classmethod
@@ -132,7 +160,7 @@ class TrainerSettings(Section):
     )
     click_window: Duration = Field(default=3600.0, description="Later clicks are not learnt.")
     conversion_window: Duration = Field(
-        default=7 * 86400.0, description="How long a click awaits its conversion, or a retraction."
+        default=7 * 86400.0, description="How long a click awaits its conversion."
     )
     device: Annotated[str, AfterValidator(str.lower)] = Field(
         default="auto", description="auto (a GPU where there is one), cpu, cuda."
