@@ -84,6 +84,23 @@ tests:
           - labels: 'ALERTS{alertname="AdbanditEventsDropped",alertstate="firing",reason="store_failed",severity="page"}'
             value: 1
 
+  - name: AdbanditStoreErrors
+    interval: 1m
+    input_series:
+      - series: 'adbandit_store_errors_total{instance="r",store="registry"}'
+        values: "0x10 3x49"
+      - series: 'adbandit_trainer_errors_total{instance="t",arm="a"}'
+        values: "0x30 60+60x29"
+    promql_expr_test:
+      - expr: &AdbanditStoreErrors ALERTS{alertname="AdbanditStoreErrors", alertstate="firing"}
+        eval_time: 22m
+        exp_samples: []
+      - expr: *AdbanditStoreErrors
+        eval_time: 60m
+        exp_samples:
+          - labels: 'ALERTS{alertname="AdbanditStoreErrors",alertstate="firing",instance="t",severity="ticket"}'
+            value: 1
+
   - name: AdbanditNoActiveTrainer
     interval: 1m
     input_series:

@@ -59,6 +59,19 @@ groups:
             raise the topic's max.message.bytes, or send fewer or smaller features.
             Dropped decisions are neither learnt nor counted in the A/B test.
 
+      - alert: AdbanditStoreErrors
+        expr: |-
+          sum by (instance) (rate(adbandit_store_errors_total[5m])) > 0
+          or sum by (instance) (rate(adbandit_trainer_errors_total[5m])) > 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.instance }} keeps failing to use Kafka, Redis or its disk"
+          runbook: |-
+            Its log names the store and the cause. Rankers go on with the model that they have.
+            A full Redis needs room for two checkpoints and two models of each arm.
+            Under a Kafka quota, events wait in the outbox until the quota is raised.
+
       - alert: AdbanditNoActiveTrainer
         expr: |-
           max by (arm) (adbandit_model_version)

@@ -41,3 +41,7 @@ class FormatError(AdbanditError):
 
 class Unavailable(AdbanditError):
     """A store or service cannot do the work now, and a later try may succeed."""
+
+
+class StoreFull(Unavailable):
+    """A store has no room for a write, and has changed nothing."""

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import resource
+import signal
 import threading
 from collections import Counter
 from contextlib import contextmanager
@@ -44,6 +45,18 @@ def test_with_a_full_disk_rank_answers_and_feedback_is_refused(system):
     ranker.wait_trained(40, 8)
 
 
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_a_ranker_that_starts_on_a_full_disk_serves_the_stored_model(embedded, how):
+    ranker, trainer = embedded.start("ranker"), embedded.start("trainer")
+    ranker.play("a", 20)
+    version = ranker.wait_trained(20, 4)
+    for process in (trainer, ranker):
+        process.stop(how)
+    assert embedded.start("ranker", prefix=["prlimit", "--fsize=4096"]).rank("b")[
+        "model_version"
+    ] == (version)
+
+
 def body_of(candidates):
     features = {f"f{j}": f"value-{j}" for j in range(4)}
     ads = [{"id": f"ad-{i}", "features": features} for i in range(candidates)]
@@ -53,7 +66,7 @@ def body_of(candidates):
 async def flood(url, body, connections, each):
     """Every connection sends as fast as it is answered. Returns the count of each status."""
     host, port = url.removeprefix("http://").split(":")
-    head = b"POST /rank HTTP/1.1\r\nhost: test\r\ncontent-length: %d\r\n\r\n" % len(body)
+    head = b"POST /rank HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n\r\n" % len(body)
     statuses = Counter()
 
     async def caller():

@@ -1,5 +1,8 @@
 """The default policy explores an ad as far as its future auctions can repay."""
 
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -83,3 +86,14 @@ def test_a_well_known_ad_is_tried_again_for_an_audience_that_it_has_not_met():
     market.play(4000, request, rate)
     met, unmet = (ad.score / ad.ctr for ad in (market.look("a", city=c) for c in ("c1", "new")))
     assert unmet > 1.2 * met
+
+
+def test_threads_count_every_request_once():
+    horizon, interval = Horizon(), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(offered, [horizon] * 4, [3000] * 4))
+    finally:
+        sys.setswitchinterval(interval)
+    assert horizon._requests + len(horizon._waiting) == 12_000

@@ -173,3 +173,23 @@ def test_a_full_cache_changes_no_score(monkeypatch):
         found = score(scorer, {}, candidates[start : start + 280]).ctr
         assert found == pytest.approx(wanted[start : start + 280], rel=1e-5)
         assert len(scorer._cache) <= 300
+
+
+def test_the_cache_misses_only_for_want_of_room(monkeypatch):
+    assert ad_cache.CAPACITY >= 200_000
+    monkeypatch.setattr(ad_cache, "CAPACITY", 1000)
+    cache, rng, missed = ad_cache.AdCache(), np.random.default_rng(0), []
+
+    def get(keys):
+        def compute(missing):
+            missed.extend(keys[i] for i in missing)
+            return ad_cache.AdParts(*[np.array(keys)[missing]] * len(ad_cache.AdParts._fields))
+
+        assert cache.get(keys, compute).id_keys.tolist() == keys
+
+    for _ in range(100):
+        get(rng.choice(998, 100, replace=False).tolist())
+    assert len(missed) == 998
+    for start in range(1000, 9000, 50):  # ads that come once leave the busy ones alone
+        get([*range(50), *range(start, start + 50)])
+    assert len(missed) == 998 + 8000 and len(cache) <= 1000

@@ -156,3 +156,14 @@ def test_a_last_try_that_the_deadline_cuts_short_does_not_hide_the_cause():
         logging.getLogger("kafka.net.manager").warning("Bootstrap connection %s: %s", 0, fault)
     assert "Authentication" in clients.explain(KafkaTimeoutError(), start)
     assert "KafkaTimeoutError" in clients.explain(KafkaTimeoutError(), time.monotonic())
+
+
+@pytest.mark.parametrize("topic", ["events", "feedback"])
+def test_a_compacted_topic_is_refused(log, admin, settings, topic):
+    name = f"{settings.kafka.topic_prefix}.{topic}"
+    shape = {"num_partitions": 1, "replication_factor": 1, "configs": {"cleanup.policy": "compact"}}
+    admin.create_topics({name: shape})
+    admin.wait_for_topics([name], 30_000)
+    for use in (log.bounds, lambda: log.append(numbered(1))):
+        with pytest.raises(AdbanditError, match=f"{name} has cleanup.policy=compact"):
+            use()

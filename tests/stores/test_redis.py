@@ -1,4 +1,5 @@
 import random
+from contextlib import closing
 
 import pytest
 import redis
@@ -159,3 +160,30 @@ def test_a_bad_address_is_refused_without_being_quoted(values):
     with pytest.raises(ConfigError, match=next(iter(values))) as error:
         open_registry(make_settings(values))
     assert "s3cret" not in str(error.value)
+
+
+@pytest.mark.servers
+def test_in_a_full_redis_old_versions_of_any_arm_make_room_and_orders_go_through(tmp_path):
+    need_servers()
+    own, model = Redis(tmp_path / "redis", "--maxmemory", "16mb"), b"x" * 2_000_000
+    with own, redis.Redis.from_url(own.url) as server:
+        arms = {"first": {}, "second": {}}
+        settings = make_settings({"data_dir": tmp_path, "registry": own.url, "arms": arms})
+        for arm in arms:
+            with Publisher(settings, arm) as publisher:
+                assert [publish(publisher, model) for _ in range(12)][-1] == 12
+        with closing(open_registry(settings)) as registry:
+            kept = [[v.version for v in registry.catalog(arm).versions] for arm in arms]
+            assert kept[0][-1] == 12 and kept[1][-2:] == [11, 12] and len(kept[0]) < 4
+            server.config_set("maxmemory", "2mb")
+            assert registry.pin("second", 11).serving == 11
+            assert registry.amend("second", lambda now: now.rolling_back(11)).resume_from == 11
+
+
+@pytest.mark.servers
+def test_an_eviction_policy_is_named_at_the_start(tmp_path, caplog):
+    need_servers()
+    own = Redis(tmp_path / "redis", "--maxmemory-policy", "allkeys-lru")
+    with own, closing(open_registry(make_settings({"registry": own.url}))) as registry:
+        assert not registry.catalog("a").versions + registry.catalog("b").versions
+    assert caplog.text.count("maxmemory-policy allkeys-lru") == 1

@@ -4,9 +4,10 @@ from contextlib import closing
 import pytest
 
 from adbandit.config import make_settings
-from adbandit.errors import FormatError
+from adbandit.errors import FormatError, Unavailable
 from adbandit.events import Message
-from adbandit.stores import Publisher, sqlite_records
+from adbandit.stores import Publisher, sqlite, sqlite_records
+from adbandit.stores.locks import try_lock
 from adbandit.stores.sqlite_log import SqliteLog
 from tests.support.stores import numbered, publish, values
 
@@ -92,3 +93,16 @@ def test_a_value_too_long_for_a_row_goes_in_parts(tmp_path, monkeypatch, size):
         for value in (bytes(range(45)), bytes(range(size)), None):
             assert store.swap("a", {}, {"checkpoint": value})
             assert store.get("a", "checkpoint") == value
+
+
+def test_no_write_begins_while_another_s_commit_may_still_checkpoint(tmp_path, monkeypatch):
+    """SQLite's WAL-reset bug needs the two at once, and its own lock does not keep them apart."""
+    monkeypatch.setattr(sqlite, "_BUSY_SECONDS", 0.05)
+    turn = tmp_path / "log.db-lock"
+    with closing(SqliteLog(tmp_path / "log.db")) as log:
+        with log._database.transaction(write=True):
+            assert try_lock(turn) is None
+        with try_lock(turn), pytest.raises(Unavailable, match="locked"):
+            log.append(numbered(1))
+        log.append(numbered(2))
+        assert values(log) == [b"0", b"1"]

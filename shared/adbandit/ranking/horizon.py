@@ -1,5 +1,7 @@
 """How many auctions each ad still has ahead of it, from what a ranker is offered (equation 18)."""
 
+import threading
+
 import numpy as np
 
 from adbandit.arrays import Array, Floats, Ints
@@ -20,6 +22,7 @@ class Horizon:
         self._keys, self._ads = np.zeros(_PLACES, np.int64), np.zeros(_PLACES, complex)
         """Each ad's offers + 1j x the request from which they count, so that one look gets both."""
         self._waiting: list[Ints] = []
+        self._lock = threading.Lock()
         self._requests = self._offers = self._distinct = self._shown = self._learnt = 0
         self._age, self._usual, self._scale = 0.0, 1.0, 1.0
 
@@ -27,13 +30,14 @@ class Horizon:
         """With `note`, these ads count as offered once more."""
         # Where ads end at random, the time that they have left is on average their age. Where
         # they always meet the same rivals, what is learnt decides more of their auctions.
-        sameness = max(_SAME_RIVALS * self._usual**_NEAREST, 1)
-        life = max(self._age, _SHORTEST_LIFE) * self._scale * sameness
-        auctions = _offers_in(life, self._ads, id_keys, self._requests, self._usual)
-        if note:
-            self._waiting.append(id_keys)
-            if len(self._waiting) >= min(self._requests / _AT_ONCE, _AT_ONCE):
-                self._count()
+        with self._lock:
+            sameness = max(_SAME_RIVALS * self._usual**_NEAREST, 1)
+            life = max(self._age, _SHORTEST_LIFE) * self._scale * sameness
+            auctions = _offers_in(life, self._ads, id_keys, self._requests, self._usual)
+            if note:
+                self._waiting.append(id_keys)
+                if len(self._waiting) >= min(self._requests / _AT_ONCE, _AT_ONCE):
+                    self._count()
         return auctions
 
     def shown(self, count: int) -> None:

@@ -76,11 +76,12 @@ class Scorer:
         return self.draft(context, ads, heads, position).clicks()
 
     def warm(self, before: "Scorer") -> Iterator[None]:
-        """Work out the ads that the last version had in its cache, a few at each step."""
+        """Work out the ads that the last version was asked for, a few at each step."""
         keys = before._cache.keys() if before._tokens is self._tokens else []
         for start in range(0, len(keys), _CHUNK // 2):
             if known := self._tokens.known(keys[start : start + _CHUNK // 2]):
-                self._cache.get(list(known), partial(self._known_parts, list(known.values())))
+                compute = partial(self._known_parts, list(known.values()))
+                self._cache.get(list(known), compute, asked=False)
             yield
 
     def draft(

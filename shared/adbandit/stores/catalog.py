@@ -139,6 +139,16 @@ class Catalog(BaseModel):
         return self.changed(versions=versions)
 
     @property
+    def spare(self) -> list[Version]:
+        """Those that neither rankers nor the trainer need."""
+        return [v for v in self.versions if v.version not in (self.serving, self.resume_from)]
+
+    def without(self, gone: Version) -> Self:
+        if gone not in self.spare:
+            return self
+        return self.changed(versions=tuple(v for v in self.versions if v != gone))
+
+    @property
     def newest(self) -> int:
         return self.versions[-1].version if self.versions else 0
 

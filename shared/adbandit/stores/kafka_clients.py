@@ -3,6 +3,7 @@
 import gc
 import logging
 import socket
+import ssl
 import time
 from collections import deque
 from collections.abc import Callable
@@ -15,6 +16,9 @@ from kafka.errors import KafkaError, KafkaTimeoutError
 from kafka.net.compat import KafkaNetClient
 
 from adbandit.config import Settings
+from adbandit.config.service import KafkaSettings
+from adbandit.errors import ConfigError
+from adbandit.stores.kafka_tokens import Tokens
 
 T = TypeVar("T")
 ANSWER_MS = 3000
@@ -56,6 +60,7 @@ class Clients:
         self._littered = False
         kafka = settings.kafka
         transport = "SSL" if kafka.tls else "PLAINTEXT"
+        self._tokens = Tokens(kafka) if kafka.sasl_mechanism == "OAUTHBEARER" else None
         self._options = {
             "client_id": "adbandit",
             "bootstrap_timeout_ms": ANSWER_MS,
@@ -65,6 +70,8 @@ class Clients:
             "ssl_cafile": kafka.ca_file and str(kafka.ca_file),
             "ssl_certfile": kafka.cert_file and str(kafka.cert_file),
             "ssl_keyfile": kafka.key_file and str(kafka.key_file),
+            "ssl_password": _key_password(kafka),
+            "sasl_oauth_token_provider": self._tokens,
             "sasl_mechanism": kafka.sasl_mechanism,
             "sasl_plain_username": kafka.username,
             "sasl_plain_password": kafka.password and kafka.password.get_secret_value(),
@@ -72,6 +79,8 @@ class Clients:
 
     def open(self, kind: Callable[..., T], **options: Any) -> T:
         """Through the first broker that answers. Given all, it would wait for a frozen one."""
+        if self._tokens:  # here, as the library would hide the cause of a failure
+            self._tokens.token()
         for _ in range(len(self._addresses) - 1):
             with suppress(*FAULTS):
                 return self._open_at(self._addresses[0], kind, options)
@@ -107,6 +116,20 @@ class Clients:
             for one in networks:  # a constructor that raises leaves its thread running
                 close(one)
             raise
+
+
+def _key_password(kafka: KafkaSettings) -> str:
+    """Never None, as OpenSSL would then wait for one to be typed."""
+    password = kafka.key_password.get_secret_value() if kafka.key_password else ""
+    try:
+        if kafka.cert_file:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.load_cert_chain(kafka.cert_file, kafka.key_file, password)
+    except ssl.SSLError as error:
+        raise ConfigError(
+            f"kafka.cert_file, key_file and key_password do not go together: {error}"
+        ) from None
+    return password
 
 
 def close(client: Any) -> None:

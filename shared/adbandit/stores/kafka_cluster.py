@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from kafka import KafkaAdminClient, TopicPartition, errors
-from kafka.admin import OffsetSpec
+from kafka.admin import ConfigResource, OffsetSpec
 from kafka.protocol.consumer import IsolationLevel
 
 from adbandit.config import Settings
-from adbandit.errors import AdbanditError
+from adbandit.errors import AdbanditError, ConfigError
 from adbandit.stores.kafka_clients import ANSWER_MS, FAULTS, TRANSFER_MS, Clients, close
 
 logger = logging.getLogger(__name__)
@@ -39,6 +39,7 @@ class Cluster:
         self._settings, self._clients, self._creates = settings, clients, create
         self._admin: KafkaAdminClient | None = None
         self._avoided: dict[int, float] = {}
+        self._checked: set[str] = set()
 
     def partitions(self) -> dict[str, Partition]:
         """By name, which includes the topic's id."""
@@ -46,6 +47,7 @@ class Cluster:
         for topic in sorted(self._describe(), key=lambda topic: topic["name"]):
             if topic["error_code"]:
                 raise errors.for_code(topic["error_code"])(topic["name"])
+            self._refuse_compacted(topic["name"], str(topic.get("topic_id")))
             for part in sorted(topic["partitions"], key=lambda part: part["partition_index"]):
                 id = TopicPartition(topic["name"], part["partition_index"])
                 name = f"{id.topic}-{id.partition}@{str(topic.get('topic_id'))[:8]}"
@@ -105,6 +107,19 @@ class Cluster:
             name: Extent(range(first[id].offset, committed[id].offset), last[id].offset)
             for name, id in zip(partitions, ids, strict=True)
         }
+
+    def _refuse_compacted(self, topic: str, id: str) -> None:
+        """A user without DescribeConfigs is shown no settings, and so passes."""
+        if topic + id in self._checked:
+            return
+        wanted = [ConfigResource("TOPIC", topic, ["cleanup.policy"])]
+        found = self._client().describe_configs(wanted, config_filter="all")["topic"][topic]
+        if "compact" in (policy := found.get("cleanup.policy", {}).get("value") or ""):
+            raise ConfigError(
+                f"the topic {topic} has cleanup.policy={policy}, under which Kafka keeps only the "
+                "last event of each request; set it to delete"
+            )
+        self._checked.add(topic + id)
 
     def _describe(self) -> list[dict[str, Any]]:
         topics: list[dict[str, Any]] = self._client().describe_topics(self._topics)

@@ -9,13 +9,13 @@ import msgspec
 from kafka.errors import LeaderNotAvailableError
 
 from adbandit.config import Settings
-from adbandit.errors import Unavailable
+from adbandit.errors import ConfigError, Unavailable
 from adbandit.events import Message, Offsets
 from adbandit.stores.kafka_clients import FAULTS, Clients
 from adbandit.stores.kafka_cluster import Cluster, Partition
 from adbandit.stores.kafka_reader import Reader
-from adbandit.stores.kafka_writer import Writer
-from adbandit.stores.log import PAGE_RECORDS, WHOLE, Page, unread
+from adbandit.stores.kafka_writer import Throttled, Writer
+from adbandit.stores.log import PAGE_RECORDS, WHOLE, Page, PartlyStored, unread
 from adbandit.stores.rejects import set_aside
 
 logger = logging.getLogger(__name__)
@@ -32,9 +32,12 @@ class KafkaLog:
         self._rejects = settings.data_dir / "too-large.jsonl"
 
     def append(self, messages: Sequence[Message]) -> int:
-        with self._talking():
-            if refused := self._writer.write(messages):
-                refused = self._writer.write([_without_candidates(one) for one in refused])
+        try:
+            with self._talking():
+                if refused := self._writer.write(messages):
+                    refused = self._writer.write([_without_candidates(one) for one in refused])
+        except (Unavailable, Throttled) as error:
+            raise PartlyStored(str(error), self._writer.left) from None
         if refused:
             logger.warning(
                 "%d event(s) over the size limit of %s are set aside in %s",
@@ -92,10 +95,14 @@ class KafkaLog:
         began = time.monotonic()
         try:
             yield
+        except Throttled:  # a new connection would only lengthen the wait
+            raise
         except Exception as error:
             self.close()
             # The library also raises RuntimeError and ValueError while a cluster changes.
-            if isinstance(error, (*FAULTS, RuntimeError, ValueError)):
+            if isinstance(error, (*FAULTS, RuntimeError, ValueError)) and not isinstance(
+                error, ConfigError
+            ):
                 raise Unavailable(self._clients.explain(error, began)) from None
             raise
 

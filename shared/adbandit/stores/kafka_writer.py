@@ -1,5 +1,6 @@
 """Writing events to Kafka, past the partitions that are down."""
 
+import logging
 import time
 from collections.abc import Sequence
 
@@ -11,9 +12,15 @@ from adbandit.events import Message
 from adbandit.stores.kafka_clients import ANSWER_MS, TRANSFER_MS, Clients, close
 from adbandit.stores.kafka_cluster import MAX_MESSAGE_BYTES, Cluster, Partition
 
+logger = logging.getLogger(__name__)
 _TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
 _LOOK_SECONDS = 2.0  # between looks at the partitions' leaders
 _DELIVERY_MS = TRANSFER_MS + 1000
+_REMIND_SECONDS = 60.0
+
+
+class Throttled(Exception):
+    """The brokers are sound, and make this client wait for longer than a write may take."""
 
 
 class Writer:
@@ -23,16 +30,26 @@ class Writer:
         self._cluster, self._clients = cluster, clients
         self._producer: KafkaProducer | None = None
         self._partitions: dict[str, Partition] = {}
-        self._next_look = 0.0
+        self._next_look = self._next_reminder = 0.0
+        self.left: Sequence[Message] = ()
+        """Those of the last `write` that are not stored."""
 
     def write(self, messages: Sequence[Message]) -> list[Message]:
         """Returns those that are too large for the topic."""
         refused: list[Message] = []
         tried: set[int] = set()
+        self.left = messages
         while True:
             producer = self._connected()
             usable = list(self._cluster.usable(self._partitions).values())
             messages, faults = self._send(producer, usable, messages, refused)
+            self.left = [*messages, *refused]
+            throttling = self._throttling(producer)
+            if throttling and faults:
+                raise Throttled(throttling)
+            if throttling and time.monotonic() >= self._next_reminder:
+                self._next_reminder = time.monotonic() + _REMIND_SECONDS
+                logger.warning("%s", throttling)
             if not faults:
                 return refused
             for leader in faults:
@@ -77,6 +94,16 @@ class Writer:
                 faults[leader] = error
         return failed, faults
 
+    def _throttling(self, producer: KafkaProducer) -> str | None:
+        """In words, if a broker has asked for a pause in the last half minute or so."""
+        longest = max(group.get("throttle-time-max", 0) for group in producer.metrics().values())
+        if longest <= 0:
+            return None
+        return (
+            f"Kafka at {self._clients.brokers} throttles writes, for up to {longest / 1000:.1f} s; "
+            "raise the producer_byte_rate quota of this user, or of the client id adbandit"
+        )
+
     def _connected(self) -> KafkaProducer:
         if self._producer is None or time.monotonic() >= self._next_look:
             topic, found = self._cluster.events_topic, self._cluster.partitions()
@@ -98,6 +125,5 @@ class Writer:
                 max_block_ms=ANSWER_MS,
                 delivery_timeout_ms=_DELIVERY_MS,
                 allow_auto_create_topics=False,
-                metrics_enabled=False,
             )
         return self._producer

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,16 @@ def try_lock(path: Path) -> BinaryIO | None:
     except BlockingIOError:
         file.close()
         return None
+    return file
+
+
+def wait_for_lock(path: Path, seconds: float) -> BinaryIO:
+    """As `try_lock`. It raises TimeoutError if the holder, which may be frozen, never lets go."""
+    deadline = time.monotonic() + seconds
+    while (file := try_lock(path)) is None:
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"another process keeps {path.name} locked")
+        time.sleep(0.002)
     return file
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from adbandit.errors import Unavailable
 from adbandit.events import Batch, Message, Offsets
 
 PAGE_RECORDS = 4096
@@ -23,6 +24,14 @@ class Page(Batch):
     """Records that retention deleted before this read could reach them."""
     down: frozenset[str] = frozenset()
     """Partitions that could not be read. While there are any, the lag is unknown."""
+
+
+class PartlyStored(Unavailable):
+    """An append failed, but only for the messages that are `left`."""
+
+    def __init__(self, cause: str, left: Sequence[Message] = ()) -> None:
+        super().__init__(cause)
+        self.left = left
 
 
 class Readable(Protocol):

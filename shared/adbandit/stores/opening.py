@@ -41,7 +41,7 @@ def open_registry(settings: Settings) -> ModelRegistry:
     from adbandit.stores.redis_records import RedisRecords
 
     store = RedisRecords(settings.registry.get_secret_value())
-    return ModelRegistry(store, settings.storage.versions)
+    return ModelRegistry(store, settings.storage.versions, settings.arms)
 
 
 def open_local_copy(settings: Settings) -> ModelRegistry | None:

@@ -7,7 +7,7 @@ from typing import BinaryIO
 from adbandit.errors import Unavailable
 from adbandit.events import Message
 from adbandit.stores.locks import try_lock
-from adbandit.stores.log import EventLog
+from adbandit.stores.log import EventLog, PartlyStored
 from adbandit.stores.sqlite_log import SqliteLog
 
 
@@ -26,6 +26,8 @@ class Outbox:
         self._queue = SqliteLog(path)
         self._max_bytes = max_bytes
         self._turn: BinaryIO | None = None
+        self._begun: tuple[Sequence[Message], int, int] | None = None
+        """What is left of a page that the log took only in part; the page's size, and its end."""
 
     def append(self, messages: Sequence[Message]) -> int:
         # An empty file has a size too, which a very small bound must not take for a backlog.
@@ -46,12 +48,21 @@ class Outbox:
 
     def forward(self, log: EventLog) -> tuple[int, int]:
         """Move the oldest messages to `log`. Returns how many, and how many it could not take."""
-        messages, stop = self._queue.oldest(self.AT_ONCE)
-        if not messages:
-            return 0, 0
-        too_large = log.append(messages)
+        if self._begun is None:
+            page, stop = self._queue.oldest(self.AT_ONCE)
+            if not page:
+                return 0, 0
+            self._begun = page, len(page), stop
+        left, size, stop = self._begun
+        try:
+            too_large = log.append(left)
+        except PartlyStored as error:
+            self._begun = error.left, size, stop
+            raise
+        self._begun = (), size, stop  # in case the disk fails now
         self._queue.discard(stop)
-        return len(messages), too_large
+        self._begun = None
+        return size, too_large
 
     def close(self) -> None:
         self._queue.close()

@@ -3,6 +3,7 @@
 A large value lies in parts, in the hash `KEY:parts`, and its key holds only their names.
 """
 
+import logging
 import math
 import secrets
 import time
@@ -12,10 +13,11 @@ from typing import Any, cast
 
 import redis
 
-from adbandit.errors import Unavailable
+from adbandit.errors import StoreFull, Unavailable
 from adbandit.stores.record_store import Values
 from adbandit.stores.redis_connection import Primary
 
+logger = logging.getLogger(__name__)
 # Redis takes 512 MiB, but stands still for it, and drops a replica that falls 256 MiB behind.
 _LARGEST_WHOLE = 64 * 2**20
 _PART = 2**19  # half of the lowest limit that Redis can be given
@@ -25,9 +27,10 @@ _REPLICATED = {"catalog", "last_version"}
 _REPLICA_MS = 1000
 _CONNECTION_SECONDS = 10.0  # so that a reader does not stay with a primary that was cut off
 
-# ARGV: the number of expected keys, a lifetime in ms (0: for ever), then for each key a count
-# (-1: absent; above 0: its parts are staged) and a value. Redis refuses a script for lack of
-# memory only at its first write, so setting comes before deleting: a full Redis changes nothing.
+# ARGV: the number of expected keys, a lifetime in ms (0: for ever), for each key a count (-1:
+# absent; above 0: its parts are staged) and a value, and last whether all values are small. Redis
+# refuses a script for lack of memory only at its first write. So a large write sets first, and
+# changes nothing in a full Redis. A small one deletes first, so that a pin or a lease goes through.
 _SWAP = """
 local expected, ttl = tonumber(ARGV[1]), tonumber(ARGV[2])
 local function parts(i) return tonumber(ARGV[2 * i + 1]) end
@@ -42,6 +45,7 @@ for i = 1, count do
     return redis.error_reply('the parts of a large value were lost while it was written')
   end
 end
+if ARGV[#ARGV] == '1' then redis.call('DEL', stored(count)) end
 for i = expected + 1, count do
   if value(i) then
     redis.call('SET', KEYS[i], value(i))
@@ -64,7 +68,7 @@ return 1
 class RedisRecords:
     def __init__(self, url: str) -> None:
         self._primary = Primary(url)
-        self._connected = time.monotonic()
+        self._connected, self._checked = time.monotonic(), False
 
     def get(self, arm: str, name: str) -> bytes | None:
         key = _key(arm, name)
@@ -101,7 +105,7 @@ class RedisRecords:
     def _swap(self, arm: str, expected: Values, changes: Values, ttl: float | None) -> bool:
         large = any(len(value or b"") > _PART for value in changes.values())
         client = self._primary.patient if large else self._primary.quick
-        room = self._largest_whole() if large else _LARGEST_WHOLE
+        room = self._largest_whole() if large else math.inf
         keys: list[str] = []
         values: list[int | bytes] = []
         for name, value in [*expected.items(), *changes.items()]:
@@ -111,6 +115,7 @@ class RedisRecords:
             else:
                 values += [-1 if value is None else 0, value or b""]
         keys += [f"{key}:{kind}" for kind in ("parts", "staged") for key in keys]
+        values.append(int(room == math.inf))
         calls: Any = client.pipeline(transaction=False)  # WAIT must share the connection
         calls.eval(_SWAP, len(keys), *keys, len(expected), math.ceil(1000 * (ttl or 0)), *values)
         if self._primary.replicated and _REPLICATED & changes.keys():
@@ -121,6 +126,16 @@ class RedisRecords:
         if replicas and replicas != [1] and self._primary.deposed(client):
             raise redis.ConnectionError("it stopped being the primary during a write")
         return bool(done)
+
+    def _warn_of_eviction(self) -> None:
+        with suppress(redis.ResponseError):  # the user may not be allowed to ask
+            found: Any = self._primary.quick.info("memory")
+            if (policy := found.get("maxmemory_policy", "noeviction")) != "noeviction":
+                logger.warning(
+                    "%s has maxmemory-policy %s, under which it can drop models, checkpoints or "
+                    "leases; set it to noeviction",
+                    *(self._primary.name, policy),
+                )
 
     def _largest_whole(self) -> int:
         with suppress(redis.ResponseError, KeyError):  # hosted servers often forbid the question
@@ -145,7 +160,12 @@ class RedisRecords:
             self._connected = time.monotonic()
             self._primary.reconnect()
         try:
+            if not self._checked:
+                self._warn_of_eviction()
+                self._checked = True
             yield
+        except redis.OutOfMemoryError as error:
+            raise StoreFull(f"{self._primary.name} is full: {error}") from None
         except (redis.RedisError, OSError) as error:
             self._primary.reconnect()
             raise Unavailable(f"cannot use {self._primary.name}: {error}") from None

@@ -4,16 +4,19 @@ The rules are written once here, over any `RecordStore`.
 """
 
 import json
+import logging
 import os
 import secrets
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from adbandit.errors import AdbanditError, FormatError
+from adbandit.errors import AdbanditError, FormatError, StoreFull
 from adbandit.stores.catalog import Catalog, Order, Version
 from adbandit.stores.record_store import RecordStore, Values
+
+logger = logging.getLogger(__name__)
 
 
 class LeaseHeld(AdbanditError):
@@ -48,9 +51,10 @@ def snapshot_record(version: int) -> str:
 
 
 class ModelRegistry:
-    def __init__(self, store: RecordStore, keep: int = 10) -> None:
+    def __init__(self, store: RecordStore, keep: int = 10, arms: Iterable[str] = ()) -> None:
+        """When the store is full, the old versions of any of the `arms` make room."""
         self.store = store
-        self._keep = keep
+        self._keep, self._arms = keep, set(arms)
 
     def catalog(self, arm: str) -> Catalog:
         return Catalog.from_bytes(self.store.get(arm, "catalog"), arm)
@@ -101,7 +105,7 @@ class ModelRegistry:
             gone = {v.version for v in before.versions} - {v.version for v in after.versions}
             changes: dict[str, bytes | None] = {snapshot_record(number): None for number in gone}
             changes |= {**(records or {}), "catalog": after.to_bytes()}
-            if self.store.swap(arm, {**fence, "catalog": data}, changes):
+            if self._swap(arm, {**fence, "catalog": data}, changes):
                 return after
             if lease and self.store.get(arm, "lease") != lease.token:
                 raise _lost(lease)
@@ -166,8 +170,25 @@ class ModelRegistry:
         return self.amend(lease.arm, change, {**records, "checkpoint": checkpoint}, lease)
 
     def _write(self, lease: Lease, changes: Values, ttl: float | None = None) -> None:
-        if not self.store.swap(lease.arm, {"lease": lease.token}, changes, ttl):
+        if not self._swap(lease.arm, {"lease": lease.token}, changes, ttl):
             raise _lost(lease)
+
+    def _swap(self, arm: str, expected: Values, changes: Values, ttl: float | None = None) -> bool:
+        while True:
+            try:
+                return self.store.swap(arm, expected, changes, ttl)
+            except StoreFull:
+                if not self._drop_oldest(self._arms | {arm}):
+                    raise
+
+    def _drop_oldest(self, arms: set[str]) -> bool:
+        spare = [(arm, version) for arm in arms for version in self.catalog(arm).spare]
+        if not spare:
+            return False
+        arm, oldest = min(spare, key=lambda one: (one[1].warm_start, one[1].created))
+        self.amend(arm, lambda catalog: catalog.without(oldest))
+        logger.warning("arm %s: the registry is full; version %d goes", arm, oldest.version)
+        return True
 
 
 def _lost(lease: Lease) -> LeaseLost:

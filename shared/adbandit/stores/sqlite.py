@@ -3,11 +3,11 @@
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from adbandit.errors import FormatError, Unavailable
-from adbandit.stores.locks import lock_folder
+from adbandit.stores.locks import lock_folder, wait_for_lock
 
 _BUSY_SECONDS = 20
 _PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", f"journal_size_limit = {16 * 2**20}")
@@ -19,7 +19,7 @@ class Database:
     def __init__(
         self, path: Path, format: int, schema: Sequence[str], pragmas: Sequence[str] = ()
     ) -> None:
-        self.path = path
+        self.path, self._turn = path, path.with_name(f"{path.name}-lock")
         self._format = format
         self._schema = schema
         self._pragmas = (*pragmas, *_PRAGMAS)
@@ -29,11 +29,14 @@ class Database:
     @contextmanager
     def transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
         """A write is on the disk when the block ends."""
-        with self._lock:
+        with self._lock, ExitStack() as stack:
             try:
-                self._connection = self._connection or self._connect()
-                with self._connection as connection:
+                with self._connected(write, stack) as connection:
                     connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                    if write:
+                        # A commit may checkpoint after it has given up SQLite's own lock. Before
+                        # 3.51.3, a write beside that can lose commits (the WAL-reset bug).
+                        stack.enter_context(wait_for_lock(self._turn, _BUSY_SECONDS))
                     yield connection
             except (sqlite3.OperationalError, OSError) as error:
                 raise Unavailable(f"cannot use {self.path}: {error}") from None
@@ -46,7 +49,17 @@ class Database:
                 self._connection.close()
             self._connection = None
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connected(self, write: bool, stack: ExitStack) -> sqlite3.Connection:
+        try:
+            self._connection = self._connection or self._connect()
+        except sqlite3.OperationalError:
+            if write or not self.path.exists():
+                raise
+            # A full disk has no room for the index that connections share. One alone needs none.
+            return stack.enter_context(closing(self._connect(alone=True)))
+        return self._connection
+
+    def _connect(self, alone: bool = False) -> sqlite3.Connection:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         # SQLite does not wait for a rival while it switches a new file to WAL.
         with lock_folder(self.path.parent), ExitStack() as on_failure:
@@ -54,6 +67,8 @@ class Database:
                 self.path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
             on_failure.callback(connection.close)
+            if alone:
+                connection.execute("PRAGMA locking_mode = EXCLUSIVE")
             self._prepare(connection)
             on_failure.pop_all()
         return connection
