@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,8 +17,8 @@ from adbandit.client import FeedbackBody, RankBody
 from adbandit.config import ArmSettings, load_settings, make_settings
 from adbandit.config.service import ServiceSettings, TrainerSettings
 from adbandit.deployment import as_trained, choose_arm
-from adbandit.errors import AdbanditError, FormatError
-from adbandit.events import Batch, Message, Record
+from adbandit.errors import AdbanditError, FormatError, InvalidRequest
+from adbandit.events import Message
 from adbandit.features import Example, outcomes_of
 from adbandit.joining.join import SHORTEST_PAUSE
 from adbandit.publishing import import_model
@@ -25,13 +26,14 @@ from adbandit.ranking import Ranker
 from adbandit.schema import ArmStatus, RankResponse
 from adbandit.snapshot import Snapshot
 from adbandit.stores import open_registry
+from adbandit.stores.memory_log import MemoryLog
 from adbandit.stores.opening import has_registry
 from adbandit.training import Pipeline
 
 logger = logging.getLogger(__name__)
 _ARM, _KIND = "default", "saved Bandit"
 _BATCH = 5000  # events are handed to the pipeline this often, so that they never pile up
-_PROBES = 15  # over the missing clicks: the random share, a quarter when an outage begins
+_PROBES = 15  # over the missing clicks: the random share, over a third when an outage begins
 
 
 class Bandit:
@@ -62,16 +64,20 @@ class Bandit:
     ) -> None:
         checked = make_settings(_sections({"model": model, "policy": policy, **settings}))
         self._settings, self._seed = checked, seed
-        self._clock, self._probes = clock, 0 if policy == "passthrough" else _PROBES
-        self._ranker = Ranker(checked, clock, seed)
-        self._pipeline = Pipeline(_ARM, checked, seed=seed, clock=clock)
-        self._log: list[Record] = []
-        self._offset = 0
+        self._clock: Callable[[], float] = lambda: float(clock())  # NumPy's numbers are no JSON
+        self._probes = 0 if policy == "passthrough" else _PROBES
+        self._ranker = Ranker(checked, self._clock, seed)
+        self._pipeline = Pipeline(_ARM, checked, seed=seed, clock=self._clock)
+        self._log = MemoryLog()
         self._version = 0
         self._learnt = False
 
     def rank(self, request: RankBody) -> RankResponse:
-        response, message = self._ranker.rank(request)
+        """A feature that is NaN, or pandas's NA, is missing."""
+        try:
+            response, message = self._ranker.rank(request)
+        except InvalidRequest:
+            response, message = self._ranker.rank(_without_nan(request))
         if message:
             self._append([message])
         return response
@@ -86,10 +92,11 @@ class Bandit:
         clearly worse than a recent one, or a constant, is held back. Both are logged.
         """
         self._consume()
+        self._pipeline.look_back(self._log.read)
         self._pipeline.pause(SHORTEST_PAUSE)
         # If the leading ad has died, only a click on another shows that feedback still works.
-        outage = self._pipeline.join.outage
-        self._ranker.least_random_share = self._probes / outage.quiet if outage.since else 0.0
+        fall = self._pipeline.join.held.clicks.alarm
+        self._ranker.least_random_share = self._probes / fall.missing if fall else 0.0
         if self._learnt:
             self._version, self._learnt = self._version + 1, False
             snapshot, objection = self._pipeline.propose(self._version, self._clock())
@@ -111,24 +118,24 @@ class Bandit:
 
         self._consume()
         result = notebook.train(self._pipeline, self._settings, table_or_path, fresh, flags)
-        snapshot = self._pipeline.learner.snapshot(self._version + 1, self._clock())
+        snapshot = self._pipeline.snapshot(self._version + 1, self._clock())
         snapshot.check()
         self._version, self._learnt = snapshot.version, False
         self._serve(snapshot)
         return result | {"model_version": self._version}
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """The settings, the serving model and all that was learnt, but not the click window."""
+        """The settings, the serving model, all that was learnt, and the events that it keeps."""
         self._consume()
-        self._pipeline.recover()
         serving, pipeline = self._pipeline.holdout.serving, self._pipeline
         of_services = set(ServiceSettings.model_fields)
         state = {
             "settings": self._settings.model_dump_json(exclude_unset=True, exclude=of_services),
             "own": [self._seed, self._version, self._learnt],
             "serving": serving and np.frombuffer(serving.to_bytes(), np.uint8),
-            "learner": pipeline.learner.state(),
-            "ads": pipeline.ads.state(),
+            "pipeline": pipeline.state()
+            | {"store": np.frombuffer(pipeline.join.store.dump(), np.uint8)},
+            "log": np.frombuffer(self._log.dump(), np.uint8),
         }
         draft = (path := Path(path).expanduser()).with_name(f"{path.name}.{os.getpid()}.part")
         try:
@@ -149,8 +156,10 @@ class Bandit:
         arm, trainer = settings.pop("arms")[_ARM], settings.pop("trainer", {})
         bandit = cls(seed=seed, clock=clock, **arm, **trainer, **settings)
         bandit._version, bandit._learnt = version, learnt
-        bandit._pipeline.learner.restore(migration.upgraded_learner(state["learner"]))
-        bandit._pipeline.ads.restore(state["ads"])
+        state = migration.upgraded_bandit(state, bandit._pipeline.state(), bandit._log.dump())
+        bandit._log.load(state["log"].tobytes())
+        bandit._pipeline.load(state["pipeline"])
+        bandit._pipeline.rebuild(bandit._log.read)
         if state["serving"] is not None:
             bandit._serve(Snapshot.from_bytes(state["serving"].tobytes()))
         if bandit._pipeline.recover():
@@ -163,11 +172,13 @@ class Bandit:
         config: str | os.PathLike[str] | None = None,
         data_dir: str | os.PathLike[str] | None = None,
         arm: str | None = None,
+        replace: bool = False,
     ) -> int:
         """Make the serving model that of a service's arm, and return its version there.
 
-        The arm's trainer, running or not, goes on from it. A model that is clearly worse on the
-        arm's recent traffic is held back, as the trainer's own would be, and this then raises.
+        It first learns the arm's log on top, unless it is to `replace` what the arm has learnt. The
+        trainer, running or not, goes on from it. A model that is clearly worse on the arm's recent
+        traffic is held back, as the trainer's own would be, and this then raises.
         """
         if (snapshot := self._pipeline.holdout.serving) is None:
             raise AdbanditError("there is no model to publish yet; call `train` or `update` first")
@@ -180,7 +191,7 @@ class Bandit:
         with closing(open_registry(settings)) as registry:
             settings = as_trained(settings, registry)
         arm = choose_arm(arm or (_ARM if _ARM in settings.arms else None), settings, "arm=")
-        return import_model(snapshot, self._pipeline.ads.to_bytes(), settings, arm)
+        return import_model(snapshot, self._pipeline.ads.to_bytes(), settings, arm, replace)
 
     def _serve(self, snapshot: Snapshot) -> None:
         self._ranker.load(_ARM, snapshot)
@@ -194,17 +205,34 @@ class Bandit:
         self.update()
 
     def _append(self, messages: Iterable[Message]) -> None:
-        for message in messages:
-            self._log.append(Record("0", self._offset, message.value, 0.0))
-            self._offset += 1
-        if len(self._log) >= _BATCH:
+        self._log.waiting += messages
+        if len(self._log.waiting) >= _BATCH:
             self._consume()
 
     def _consume(self) -> None:
-        if self._log:
-            records, self._log = self._log, []
-            self._pipeline.consume(Batch(records))
+        if self._log.waiting:
+            self._pipeline.consume(self._log.take(self._pipeline.join.clock.start))
             self._learnt = True
+
+
+def _without_nan(request: Any) -> Any:
+    def known(features: Any) -> Any:
+        if not isinstance(features, Mapping):
+            return features
+        return {name: value for name, value in features.items() if not is_missing(value)}
+
+    def is_missing(value: object) -> bool:
+        if isinstance(value, float | np.floating):
+            return math.isnan(value)
+        return type(value).__name__ in ("NAType", "NaTType")
+
+    if not isinstance(request, Mapping) or not isinstance(request.get("candidates"), list | tuple):
+        return request
+    candidates = [
+        {**ad, "features": known(ad.get("features"))} if isinstance(ad, Mapping) else ad
+        for ad in request["candidates"]
+    ]
+    return {**request, "context": known(request.get("context")), "candidates": candidates}
 
 
 def _sections(keywords: Mapping[str, Any]) -> dict[str, Any]:

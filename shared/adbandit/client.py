@@ -9,15 +9,23 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import httpx
 from pydantic import BaseModel, ValidationError
 
+from adbandit.abandoned import Abandoned
 from adbandit.errors import AdbanditError, InvalidRequest, RequestTooLarge, Unavailable
 from adbandit.fallback import by_bid
 from adbandit.problems import validate
-from adbandit.schema import RANK_REQUEST, Feedback, RankRequest, RankResponse
+from adbandit.schema import (
+    ATTEMPT,
+    MAX_ID_LENGTH,
+    RANK_REQUEST,
+    Feedback,
+    RankRequest,
+    RankResponse,
+)
 
 RankBody: TypeAlias = Mapping[str, Any] | RankRequest
 _OneFeedback: TypeAlias = Mapping[str, Any] | Feedback
@@ -29,6 +37,12 @@ _PATIENCE = 10.0
 _CONNECTIONS = 64
 _POOL = httpx.Limits(max_connections=_CONNECTIONS, max_keepalive_connections=_CONNECTIONS)
 _logger = logging.getLogger(__name__)
+
+
+class _Try(NamedTuple):
+    body: bytes
+    request_id: object
+    attempt: str
 
 
 class _Base:
@@ -52,6 +66,20 @@ class _Base:
             "timeout": _PATIENCE,
             "limits": _POOL,
         }
+        self._abandoned = Abandoned(self._connect)
+
+    def _connect(self) -> httpx.Client:
+        transport = httpx.HTTPTransport(limits=_POOL) if self._direct else None
+        return httpx.Client(transport=transport, **self._options)
+
+    def _abandon(self, tried: _Try, error: BaseException) -> None:
+        """Unless the ranker cannot have logged an answer, or would refuse the id."""
+        unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | _Refused)
+        valid = (
+            type(tried.request_id) in (str, int) and 0 < len(str(tried.request_id)) <= MAX_ID_LENGTH
+        )
+        if valid and not unsent:
+            self._abandoned.take_back(tried.request_id, tried.attempt)
 
     def _slate(self, response: httpx.Response) -> RankResponse:
         try:
@@ -61,7 +89,8 @@ class _Base:
         self._failing = False
         return slate
 
-    def _fall_back(self, body: bytes, error: Exception) -> RankResponse:
+    def _fall_back(self, tried: _Try, error: Exception) -> RankResponse:
+        self._abandon(tried, error)
         cause = self._cause(error)
         if not self._fallback:
             raise Unavailable(cause) from error
@@ -74,7 +103,7 @@ class _Base:
             arm=FALLBACK_ARM,
             model_version=0,
             randomized=False,
-            ads=by_bid(validate(RANK_REQUEST, body)),
+            ads=by_bid(validate(RANK_REQUEST, tried.body)),
         )
 
     def _cause(self, error: Exception) -> str:
@@ -90,26 +119,26 @@ class Client(_Base):
 
     `rank` returns within `timeout` seconds. If the ranker is slow, down or overloaded it gives the
     candidates in order of bid, with `arm == "fallback"`; with `fallback=False` it raises instead.
-    Invalid requests and a wrong API key always raise.
+    Either way it takes back the answer that it gave up on. Invalid requests and a wrong API key
+    always raise.
     """
 
     def __init__(
         self, url: str, timeout: float = 0.5, api_key: str | None = None, fallback: bool = True
     ) -> None:
         super().__init__(url, timeout, api_key, fallback)
-        transport = httpx.HTTPTransport(limits=_POOL) if self._direct else None
-        self._http = httpx.Client(transport=transport, **self._options)
+        self._http = self._connect()
         # httpx times each step of a call apart, so the deadline is kept from outside.
         self._calls = ThreadPoolExecutor(_CONNECTIONS, "adbandit-client")
 
     def rank(self, request: RankBody) -> RankResponse:
-        body = _rank_json(request)
-        call = self._calls.submit(self._post_rank, body)
+        tried = _try(request)
+        call = self._calls.submit(self._post_rank, tried.body)
         try:
             return self._slate(call.result(self._timeout))
         except _FAILURES as error:
             call.cancel()
-            return self._fall_back(body, error)
+            return self._fall_back(tried, error)
 
     def feedback(self, events: FeedbackBody) -> None:
         """Returns once the events are durable. It retries, as a repeated event counts once."""
@@ -131,6 +160,7 @@ class Client(_Base):
 
     def close(self) -> None:
         self._calls.shutdown(wait=False, cancel_futures=True)
+        self._abandoned.close()
         self._http.close()
 
     def __enter__(self) -> Self:
@@ -157,16 +187,19 @@ class AsyncClient(_Base):
         self._http = httpx.AsyncClient(transport=transport, **self._options)
 
     async def rank(self, request: RankBody) -> RankResponse:
-        body = _rank_json(request)
+        tried = _try(request)
         try:
             async with asyncio.timeout(self._timeout):
                 try:
-                    response = await self._http.post("/rank", content=body)
+                    response = await self._http.post("/rank", content=tried.body)
                 except _STALE:
-                    response = await self._http.post("/rank", content=body)
+                    response = await self._http.post("/rank", content=tried.body)
             return self._slate(response)
         except _FAILURES as error:
-            return self._fall_back(body, error)
+            return self._fall_back(tried, error)
+        except asyncio.CancelledError as error:  # the caller's own deadline
+            self._abandon(tried, error)
+            raise
 
     async def feedback(self, events: FeedbackBody) -> None:
         body = _json(events)
@@ -186,6 +219,7 @@ class AsyncClient(_Base):
             raise Unavailable(self._cause(error)) from error
 
     async def close(self) -> None:
+        await asyncio.to_thread(self._abandoned.close)
         await self._http.aclose()
 
     async def __aenter__(self) -> Self:
@@ -193,6 +227,10 @@ class AsyncClient(_Base):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+class _Refused(Unavailable):
+    """The ranker is overloaded, and has ranked nothing."""
 
 
 _FAILURES = (httpx.RequestError, TimeoutError, Unavailable)
@@ -226,12 +264,20 @@ def _status(response: httpx.Response) -> dict[str, Any]:
     raise AdbanditError("the answer is not a status; is this the ranker's address?")
 
 
-def _rank_json(request: RankBody) -> bytes:
-    """With a request id, a call that is tried twice counts once."""
-    body = _given(request) if isinstance(request, BaseModel) else request
-    if isinstance(body, Mapping) and body.get("request_id") is None:
-        body = {**body, "request_id": os.urandom(16).hex()}
-    return _json(body)
+def _try(request: RankBody) -> _Try:
+    """With a request id, so that a call that is sent twice counts once, and a name for this try."""
+    body, attempt = (
+        _given(request) if isinstance(request, BaseModel) else request,
+        os.urandom(8).hex(),
+    )
+    if not isinstance(body, Mapping):
+        return _Try(_json(body), None, attempt)
+    fields = dict(body)
+    if fields.get("request_id") is None:
+        fields["request_id"] = os.urandom(16).hex()
+    ext = fields.pop("ext", None)
+    fields["ext"] = {**(ext or {}), ATTEMPT: attempt} if isinstance(ext, Mapping | None) else ext
+    return _Try(_json(fields), json.loads(_json(fields["request_id"])), attempt)
 
 
 def _given(body: BaseModel) -> dict[str, Any]:
@@ -259,7 +305,7 @@ def _accepted(response: httpx.Response) -> httpx.Response:
     if response.is_success:
         return response
     if code >= 500 or code in (408, 429):
-        raise Unavailable(f"the ranker answered {code}")
+        raise (_Refused if code == 503 else Unavailable)(f"the ranker answered {code}")
     try:
         detail = response.json()["detail"]
     except (ValueError, KeyError, TypeError):

@@ -101,6 +101,9 @@ class DecisionEvent(msgspec.Struct, tag="decision", kw_only=True, gc=False):
     """Names the arms and shares that were in force. An A/B verdict covers one split."""
     assigned: bool = False
     """The caller named the arm."""
+    digest: int | None = None
+    """Of the context and the candidates' ids, if the caller chose the id. A retry has the same."""
+    attempt: str | None = None
     context: msgspec.Raw = NO_FEATURES
     ads: list[ServedAd]
     candidates: list[LoggedCandidate] | None = None
@@ -116,12 +119,15 @@ class FeedbackEvent(msgspec.Struct, tag="feedback", kw_only=True, gc=False):
     format: int = FORMAT
     time: _Time
     request_id: str
-    ad_id: str
+    ad_id: str | None = None
+    """A retraction with none is of the whole request, or of one `attempt` at it."""
     event: FeedbackKind
     timestamp: float | None = None
     position: _Position | None = None
     price: _Money | None = None
     value: _Money | None = None
+    order_id: str | None = None
+    attempt: str | None = None
 
     @classmethod
     def received(cls, feedback: Feedback, time: float) -> "FeedbackEvent":
@@ -157,6 +163,8 @@ def decode(record: Record) -> Event:
     except UNREADABLE as error:
         return _decode_bare(record, error)
     _check_format(event.format)
+    if isinstance(event, FeedbackEvent) and event.ad_id is None and event.event != "retract":
+        raise FormatError("not a valid event: it has no ad_id")
     return event
 
 

@@ -25,15 +25,17 @@ class _Quick(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     position: Annotated[float, msgspec.Meta(ge=0, le=schema.MAX_POSITION)] | None = None
     price: Annotated[float, msgspec.Meta(ge=0, le=schema.MAX_MONEY)] | None = None
     value: Annotated[float, msgspec.Meta(ge=0, le=schema.MAX_MONEY)] | None = None
+    order_id: _Id | None = None
 
     def received(self, now: float) -> FeedbackEvent:
         request_id, ad_id, when = str(self.request_id), str(self.ad_id), self.timestamp
-        if len(request_id) > schema.MAX_ID_LENGTH or len(ad_id) > schema.MAX_ID_LENGTH:
+        order_id = None if self.order_id is None else str(self.order_id)
+        if max(len(request_id), len(ad_id), len(order_id or "")) > schema.MAX_ID_LENGTH:
             raise ValueError("an id is too long")
         if self.position and not self.position.is_integer():
             raise ValueError("the position is not whole")
-        if self.value is not None and self.event != "conversion":
-            raise ValueError("only a conversion has a value")
+        if (self.value is not None or order_id) and self.event != "conversion":
+            raise ValueError("only a conversion has a value or an order")
         return FeedbackEvent(
             time=now,
             request_id=request_id,
@@ -43,6 +45,7 @@ class _Quick(msgspec.Struct, forbid_unknown_fields=True, gc=False):
             position=None if self.position is None else int(self.position),
             price=self.price,
             value=self.value,
+            order_id=order_id,
         )
 
 

@@ -1,6 +1,6 @@
 """The one type between the join and all that learns or counts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -17,7 +17,7 @@ COUNTS: tuple[str, ...] = (
     "priced",
     "revenue",
 )
-COUNTS += ("trials", "conversions", "value")
+COUNTS += ("trials", "conversions", "value", "retracted")
 UNITS = (None, "impression", "conversion")
 PER_CLICK, PER_IMPRESSION, PER_CONVERSION = range(3)
 UNLIMITED, CLICK_LIMITED, ALL_LIMITED = range(3)
@@ -36,7 +36,7 @@ class Outcomes:
     """`impression_key` of the two ids."""
     request_id: Array
     request: Ints
-    """`request_hash`."""
+    """`request_key`."""
     ad_id: Array
     user_id: Array
     """Or None."""
@@ -91,6 +91,8 @@ class Outcomes:
     """As `clicks`, but only once its conversion has had its chance (docs/model.md, 16)."""
     conversions: Floats
     value: Floats
+    retracted: Floats
+    """Impressions that a `retract` event took back, as against those that a retry replaced."""
 
     def __len__(self) -> int:
         return len(self.key)
@@ -104,6 +106,17 @@ class Outcomes:
     def between(self, start: int, stop: int) -> "Outcomes":
         """A view."""
         return Outcomes(**{name: column[start:stop] for name, column in vars(self).items()})
+
+    def moved(self, counts: Mapping[str, Array]) -> "Outcomes":
+        """Two rows for each, which move these counts to the trusted side."""
+        forth: dict[str, Array] = {
+            name: np.zeros(len(self)) + counts.get(name, 0) for name in COUNTS
+        }
+        back: dict[str, Array] = {name: -values for name, values in forth.items()}
+        yes = np.ones(len(self), bool)
+        return Outcomes.join(
+            [replace(self, trusted=~yes, **back), replace(self, trusted=yes, **forth)]
+        )
 
     def bounded(self) -> "Outcomes":
         """With only the counts that the bound on one user lets through."""
@@ -135,8 +148,8 @@ def impression_key(request_id: str, ad_id: str) -> int:
     return xxh3_64_intdigest(f"{len(request_id)}:{request_id}{ad_id}".encode()) - 2**63
 
 
-def request_hash(request_id: str) -> int:
-    return xxh3_64_intdigest(request_id.encode()) % 2**32
+def request_key(request_id: str) -> int:
+    return xxh3_64_intdigest(request_id.encode()) - 2**63
 
 
 def user_hash(user_id: str | None, request_id: str) -> int:

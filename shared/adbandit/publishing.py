@@ -3,15 +3,20 @@
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from itertools import islice
+from pathlib import Path
 
 from adbandit.config import Settings
 from adbandit.errors import AdbanditError, ConfigError, FormatError
+from adbandit.schema import Trained
 from adbandit.snapshot import Snapshot
-from adbandit.stores import Publisher
+from adbandit.stores import Publisher, open_log, replay
 from adbandit.stores.catalog import Identity, Version
+from adbandit.stores.continuity import Moved, left_behind
+from adbandit.stores.log import Readable
 from adbandit.stores.registry import snapshot_record
 from adbandit.team import Team
 from adbandit.training import Pipeline
@@ -21,20 +26,34 @@ _RIVALS = 5  # versions that an imported one is tried against
 
 
 def resume(
-    publisher: Publisher, settings: Settings, team: Team | None = None
+    publisher: Publisher, settings: Settings, team: Team | None = None, outcomes: Path | None = None
 ) -> tuple[Pipeline, bool]:
     """The arm's pipeline, and whether it comes from a checkpoint."""
     arm, folder = publisher.arm, settings.data_dir / "arms" / publisher.arm
-    found = publisher.restore(lambda data: Pipeline.restore(data, arm, settings, folder, team))
-    return found or Pipeline(arm, settings, folder, team=team), found is not None
+    found = publisher.restore(
+        lambda data: Pipeline.restore(data, arm, settings, folder, team, outcomes)
+    )
+    return found or Pipeline(arm, settings, folder, team=team, outcomes=outcomes), found is not None
 
 
-def import_model(snapshot: Snapshot, ads: bytes, settings: Settings, arm: str) -> int:
-    """Publish a model that was learnt elsewhere. It needs no lease, so a trainer may be running."""
+def import_model(
+    snapshot: Snapshot, ads: bytes, settings: Settings, arm: str, replacing: bool
+) -> int:
+    """Publish a model that was learnt elsewhere. It needs no lease, so a trainer may be running.
+
+    Unless it is `replacing` what the arm has learnt, it first learns the arm's log on top.
+    """
     publisher = Publisher(settings, arm)
     with closing(publisher), closing(pipeline := resume(publisher, settings)[0]):
         (follower := Follower(publisher, pipeline)).follow()
-        pipeline.learner.adopt(snapshot)  # refuses one of another shape
+        learnt = pipeline.learner.trained.impressions
+        # It is to count the log's events alone. This refuses a model of another shape.
+        pipeline.learner.adopt(snapshot := replace(snapshot, trained=Trained(), learnt_until=None))
+        offsets = None if replacing else pipeline.join.clock.end
+        if offsets and not snapshot.overflowed():
+            _teach_log(pipeline, settings, arm, learnt)
+        if offsets is not None:
+            snapshot = pipeline.snapshot(0, 0.0)
         rivals = list(islice(follower.served_versions(), _RIVALS)) or [pipeline.check.reference]
         objection = pipeline.judge(snapshot, rivals)
         if objection and objection.cause == "non_finite":
@@ -42,11 +61,13 @@ def import_model(snapshot: Snapshot, ads: bytes, settings: Settings, arm: str) -
         new = replace(snapshot, version=publisher.next_version(), created=time.time())
         known = {name: getattr(new, name) for name in ("version", "created", "trained")}
         held = objection.reason if objection else None
-        version = Version(**known, held=held, warm_start=True, imported=True)
+        version = Version(**known, held=held, warm_start=True, imported=replacing)
         records = {snapshot_record(new.version): new.to_bytes()}
         records |= {} if publisher.registry.ads(arm) else {"ads": ads}
         keep = settings.storage.versions
-        catalog = publisher.registry.amend(arm, lambda now: now.importing(version, keep), records)
+        catalog = publisher.registry.amend(
+            arm, lambda now: now.importing(version, keep, offsets), records
+        )
     if held:
         raise AdbanditError(
             f"version {new.version} of arm {arm} is held back: {held}. To serve it all the same, "
@@ -55,6 +76,26 @@ def import_model(snapshot: Snapshot, ads: bytes, settings: Settings, arm: str) -
     if catalog.serving != new.version:
         logger.warning("version %s is pinned, and serves until it is unpinned", catalog.serving)
     return new.version
+
+
+def _teach_log(pipeline: Pipeline, settings: Settings, arm: str, learnt: int) -> None:
+    clock = pipeline.join.clock
+    with ExitStack() as stack:
+        log: Readable = stack.enter_context(closing(open_log(settings)))
+        if old := left_behind(settings, clock.end):
+            log = Moved(stack.enter_context(closing(old)), log)
+        bounds = log.bounds()
+        whole = all(
+            not (held := bounds.get(name, range(0))).start and held.stop >= end
+            for name, end in clock.end.items()
+        )
+        if learnt and (clock.lost or not whole):
+            raise AdbanditError(
+                f"arm {arm} has learnt {learnt:,} impressions, and its event log no longer has "
+                "them all, so this model cannot learn them again. To give up all that the arm "
+                "has learnt, publish with replace=True"
+            )
+        pipeline.learn_again(partial(replay, log), {})
 
 
 class Follower:
@@ -76,8 +117,9 @@ class Follower:
         if catalog.resume_from in (None, self.resumed):
             return False
         snapshot = self._load(self._arm, catalog.resume_from)
-        if snapshot and catalog.find(catalog.resume_from).imported:
-            self._pipeline.roll_back(snapshot, imported=True)
+        imported = catalog.find(catalog.resume_from).imported
+        if snapshot and (imported or catalog.resume_offsets is not None):
+            self._pipeline.roll_back(snapshot, imported, catalog.resume_offsets)
             logger.info("arm %s: goes on from the imported version %d", self._arm, snapshot.version)
         else:
             self._go_back(snapshot or self._pipeline.holdout.serving)

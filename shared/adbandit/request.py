@@ -6,6 +6,7 @@ pydantic, which either names the fault or tidies the values; a large body goes i
 
 import json
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -14,6 +15,7 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
+from xxhash import xxh3_64_intdigest
 
 from adbandit import schema
 from adbandit.config.service import Limits
@@ -34,6 +36,7 @@ _GROUP_BYTES = 2**19
 _QUICK_BYTES = 2 * _GROUP_BYTES
 _LEAST_VALUE_BYTES = 5
 _MEMBERS_A_VALUE = 3
+_ATTEMPT = re.compile(rb'"%b":"(\w+)"}}$' % schema.ATTEMPT.encode())
 
 _Text = Annotated[str, msgspec.Meta(min_length=1, max_length=schema.MAX_ID_LENGTH)]
 _Whole = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
@@ -193,6 +196,17 @@ class Request:
             self._name_all_faults()
             validate(schema.RANK_REQUEST, {"candidates": [{"id": name} for name in self.ids]})
         self.context = self._checked(self.raw.context, ["context"])
+
+    @property
+    def digest(self) -> int:
+        """The same however it is spelt or ordered. It has 53 bits, which any JSON reader keeps."""
+        asked = msgspec.json.encode((self.context, sorted(self.ids)), order="sorted")
+        return xxh3_64_intdigest(asked) >> 11
+
+    @property
+    def attempt(self) -> str | None:
+        found = _ATTEMPT.search(self._body[-64:])
+        return found[1].decode() if found else None
 
     def groups(self, most: int) -> Iterator[range]:
         """The candidates' indices, `most` at a time, or fewer where their features are large."""

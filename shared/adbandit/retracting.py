@@ -1,11 +1,11 @@
 """Finding invalid impressions in the event log, and writing a `retract` event for each."""
 
+import math
 from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
 from adbandit import events
-from adbandit.config import Settings
 from adbandit.errors import FormatError
 from adbandit.events import DecisionEvent, Event, FeedbackEvent, Offsets
 from adbandit.stores import EventLog, replay
@@ -26,44 +26,42 @@ class Selection(NamedTuple):
 
 class Found(NamedTuple):
     impressions: list[Impression]
-    """Those that can be taken back."""
     clicks: int
-    old_clicks: int
-    """Those of them from before the click window."""
-    too_old: int
     already: int
     searched: int
+    oldest: float | None
+    """The time of the log's first decision, if retention has deleted earlier ones."""
 
 
-def find(log: EventLog, wanted: Selection, settings: Settings, now: float) -> Found:
+def find(log: EventLog, wanted: Selection, click_window: float) -> Found:
     """It reads the log twice, as feedback may come before its decision, and holds only matches."""
-    ends, trainer = {name: held.stop for name, held in log.bounds().items()}, settings.trainer
-    ranked, searched = dict[Impression, float](), 0
+    bounds, ranked, searched, oldest = log.bounds(), dict[Impression, float](), 0, math.inf
+    ends = {name: held.stop for name, held in bounds.items()}
     for event in _events(log, ends):
         if isinstance(event, DecisionEvent):
-            searched += len(event.ads)
+            searched, oldest = searched + len(event.ads), min(oldest, event.time)
             own = not wanted.users or event.user_id in wanted.users
             for ad in event.ads if own and wanted.since <= event.time < wanted.until else ():
                 if not wanted.ads or ad.id in wanted.ads:
                     ranked.setdefault((event.request_id, ad.id), event.time)
-    clicked, retracted = dict[Impression, float](), set[Impression]()
+    requests = {request_id for request_id, _ in ranked}
+    clicked, retracted = set[Impression](), set[tuple[str, str | None]]()
     for event in _events(log, ends) if ranked else ():
-        if isinstance(event, FeedbackEvent) and (key := (event.request_id, event.ad_id)) in ranked:
-            delay = min(event.timestamp or event.time, event.time) - ranked[key]
-            if event.event == "retract":
-                retracted.add(key)
-            elif event.event in ("click", "conversion") and delay <= trainer.click_window:
-                clicked.setdefault(key, event.time)
-    left = [key for key in ranked if key not in retracted]
-    within = [
-        key
-        for key in left
-        if now - ranked[key] <= trainer.click_window
-        or now - clicked.get(key, -1e12) <= trainer.conversion_window
-    ]
-    clicks = sum(key in clicked for key in within)
-    old = sum(now - ranked[key] > trainer.click_window for key in within)
-    return Found(within, clicks, old, len(left) - len(within), len(retracted), searched)
+        if isinstance(event, FeedbackEvent) and event.request_id in requests:
+            key, time = (
+                (event.request_id, event.ad_id or ""),
+                min(event.timestamp or event.time, event.time),
+            )
+            if event.event == "retract" and not event.attempt:
+                retracted.add((event.request_id, event.ad_id))
+            elif (
+                event.event in ("click", "conversion") and time - ranked.get(key, 0) <= click_window
+            ):
+                clicked.add(key)
+    left = [key for key in ranked if key not in retracted and (key[0], None) not in retracted]
+    trimmed = searched and any(held.start for held in bounds.values())
+    clicks, already = len(clicked.intersection(left)), len(ranked) - len(left)
+    return Found(left, clicks, already, searched, oldest if trimmed else None)
 
 
 def send(log: EventLog, impressions: Sequence[Impression], now: float) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, LiteralString, TypeAlias
 
 from pydantic import (
     BaseModel,
@@ -124,6 +124,15 @@ FeedbackKind: TypeAlias = Literal["click", "dismiss", "impression", "conversion"
 Unit: TypeAlias = Literal["click", "impression", "conversion"]
 
 
+ATTEMPT = "adbandit_attempt"
+"""The last member of the `ext` of a request from `Client`, which names that try of it."""
+_ONLY_FOR: dict[str, tuple[str, LiteralString]] = {
+    "value": ("conversion", "Only a conversion has a value"),
+    "order_id": ("conversion", "Only a conversion has an order_id"),
+    "attempt": ("retract", "Only a retract has an attempt"),
+}
+
+
 class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -228,8 +237,10 @@ class Feedback(_Body):
     )
 
     request_id: Id
-    ad_id: Id
     event: FeedbackKind
+    ad_id: Id | None = Field(
+        default=None, validate_default=True, description="A `retract` with none takes back all."
+    )
     timestamp: Timestamp | None = Field(
         default=None, description="When it happened: seconds since 1970, or ISO 8601."
     )
@@ -239,11 +250,24 @@ class Feedback(_Body):
     )
     value: Money | None = Field(default=None, description="What a conversion was worth.")
 
-    @field_validator("value")
+    order_id: Id | None = Field(default=None, description="Tells two purchases from one repeated.")
+    attempt: Id | None = Field(
+        default=None, description="Set by `Client`, to retract one try of a request."
+    )
+
+    @field_validator("ad_id")
     @classmethod
-    def _of_a_conversion(cls, value: float | None, info: ValidationInfo) -> float | None:
-        if value is not None and info.data.get("event", "conversion") != "conversion":
-            raise PydanticCustomError("value", "Only a conversion has a value")
+    def _is_named(cls, ad_id: str | None, info: ValidationInfo) -> str | None:
+        if ad_id is None and info.data.get("event", "retract") != "retract":
+            raise PydanticCustomError("missing", "Field required")
+        return ad_id
+
+    @field_validator("value", "order_id", "attempt")
+    @classmethod
+    def _fits_the_event(cls, value: object, info: ValidationInfo) -> object:
+        event, message = _ONLY_FOR[str(info.field_name)]
+        if value is not None and info.data.get("event", event) != event:
+            raise PydanticCustomError("value", message)
         return value
 
 

@@ -70,6 +70,14 @@ class Snapshot:
     """Conversions per click, from the same tokens; None until there has been one."""
     usual: dict[str, float] = field(default_factory=dict)
     """As `Presence.usual`."""
+    files: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The fingerprints of the click files that it has learnt."""
+    learnt_until: float | None = None
+
+    @property
+    def until(self) -> float:
+        """The log's time when it was made. Its own date stands in where that is not known."""
+        return self.created if self.learnt_until is None else self.learnt_until
 
     @classmethod
     def untrained(cls, model: str) -> "Snapshot":
@@ -106,6 +114,7 @@ class Snapshot:
             "trained": self.trained.model_dump(),
             "encoder": self.encoder.model_dump(),
             "usual": self.usual,
+            "learnt_until": self.learnt_until,
             **{part: {"bits": w.bits, "bayesian": w.bayesian} for part, w in self._wides().items()},
             "deep": deep
             and {
@@ -128,6 +137,8 @@ class Snapshot:
                 trained=Trained.model_validate(about["trained"]),
                 encoder=EncoderState.model_validate(about["encoder"]),
                 usual=about.get("usual", {}),
+                files=tensors.get("files", np.zeros(0, np.int64)),
+                learnt_until=about.get("learnt_until"),
                 wide=_wide("wide", about, tensors),
                 conversion=_wide("conversion", about, tensors) if "conversion" in about else None,
                 deep=about["deep"]
@@ -154,6 +165,8 @@ class Snapshot:
             for name, field in (_WIDE | _OPTIONAL).items()
             if getattr(wide, field) is not None
         }
+        if len(self.files):
+            tensors["files"] = self.files
         if self.deep:
             tensors["deep.embeddings"] = self.deep.embeddings
             tensors |= {f"deep.weights.{i}": w for i, w in enumerate(self.deep.weights)}

@@ -18,26 +18,29 @@ from pathlib import Path
 import numpy as np
 
 from adbandit import checkpoint, migration
+from adbandit.arrays import Array
+from adbandit.checkpoint import State
 from adbandit.config import Settings
 from adbandit.evaluation.ad_book import AdBook
 from adbandit.evaluation.check import Check, Objection
 from adbandit.evaluation.holdout import Holdout
 from adbandit.evaluation.ledger import Ledger
-from adbandit.events import Batch, Record
-from adbandit.joining import Join
+from adbandit.events import Batch, Offsets, Record
+from adbandit.joining import Join, Read
+from adbandit.joining.rebuilding import fill_store, outcomes_since, place_of
+from adbandit.joining.store import OutcomeStore
+from adbandit.joining.sweep import Sweep
 from adbandit.learning import Learner, predictor_of
+from adbandit.lineage import EVER, Lineage
 from adbandit.outcomes import Outcomes
-from adbandit.report import wording
 from adbandit.report.figures import Figures
 from adbandit.schema import Trained
 from adbandit.snapshot import Snapshot
 from adbandit.team import Team
+from adbandit.troubles import Troubles
 from adbandit.withheld import Withheld
 
 logger = logging.getLogger(__name__)
-_UNDONE = {"shown": "impressions", "clicks": "clicks", "conversions": "conversions"}
-_UNDONE |= {"exposure": "", "trials": ""}
-"""The counts that are learnt, and their totals in `Trained`."""
 
 
 class Pipeline:
@@ -49,12 +52,15 @@ class Pipeline:
         seed: int | None = 0,
         clock: Callable[[], float] = time.time,
         team: Team | None = None,
+        outcomes: Path | None = None,
     ) -> None:
-        """Without a folder the click window is kept in memory."""
+        """Without a folder the click window is in memory. `outcomes` is the store's file."""
         self._arm, self._settings, self._clock = arm, settings, clock
         self._trainer = settings.trainer
         self.withheld = Withheld(team or Team())
-        self.join = Join(settings, settings.sources(arm), folder, self.withheld)
+        self.join = Join(
+            settings, settings.sources(arm), folder, self.withheld, OutcomeStore(outcomes)
+        )
         self.learner = Learner(arm, settings, seed, self.withheld)
         self.ledger = Ledger(arm, settings)
         self.ads = AdBook()
@@ -63,15 +69,12 @@ class Pipeline:
         self._passed: Snapshot | None = None
         self._serving: Snapshot | None = None
         """The last version that the check has passed, and the last that was seen to serve."""
-        self.rolled_back = Trained()
-        """What was learnt, and then undone by `roll_back`."""
-        self._inherited_until, source = -1e12, settings.arms[arm].start_from or arm
-        self._inherited = settings.sources(source) if source in settings.arms else [source]
-        """The arms whose traffic the model that this began as had learnt."""
-        self._undone: list[list[float]] = []
-        """The times of the traffic that each rollback undid."""
-        self._troubles: dict[str, str] = {}
-        self._lost_retractions = 0
+        self.lineage, self._troubles = Lineage(arm, settings), Troubles(arm)
+        self._owed: State | None = None
+        """What `amend` has yet to do for the weights that the learner was set to."""
+        self._place: list[object] = []
+        self._carried: Array | None = None
+        """After a restore: what the outcome store should be at, or else all that it should hold."""
 
     @classmethod
     def restore(
@@ -81,36 +84,61 @@ class Pipeline:
         settings: Settings,
         folder: Path | None = None,
         team: Team | None = None,
+        outcomes: Path | None = None,
     ) -> "Pipeline":
-        """With any number of workers. Its join must be rebuilt before it reads on."""
-        state = migration.upgraded(checkpoint.load(data))
-        pipeline = cls(arm, settings, folder, team=team)
-        pipeline.learner.restore(state["learner"])
-        pipeline.join.restore(state["join"])
-        if state["ledger"]:
-            pipeline.ledger.restore(state["ledger"])
-            pipeline.holdout.restore(state["holdout"])
-            pipeline.check.restore(state["check"])
-        pipeline.ads.restore(state.get("ads"))
-        pipeline.rolled_back = Trained.model_validate(state["rolled_back"])
-        pipeline._inherited_until = state["inherited_until"]
-        pipeline._undone = state.get("undone", [])
+        """With any number of workers. It must `rebuild` before it reads on."""
+        pipeline = cls(arm, settings, folder, team=team, outcomes=outcomes)
+        pipeline.load(migration.upgraded(checkpoint.load(data)))
         return pipeline
+
+    def load(self, state: State) -> None:
+        self.learner.restore(state["learner"])
+        self.join.restore(state["join"])
+        if state["ledger"]:
+            self.ledger.restore(state["ledger"])
+            self.holdout.restore(state["holdout"])
+            self.check.restore(state["check"])
+        self.ads.restore(state.get("ads"))
+        self.lineage.restore(state["lineage"])
+        self._owed, self._carried, self._place = state["owed"], state["store"], place_of(self.join)
+
+    def rebuild(self, read: Read, dealt: Read | None = None) -> None:
+        """Bring back what a checkpoint leaves to the log. `dealt` is how workers read that."""
+        store = self.join.store
+        if self._carried is not None:
+            store.clear()
+            store.load(self._carried.tobytes())
+            store.commit(self._place)
+            self._carried = None
+        fill_store(self.join, self._place, read, self._clock())
+        self.join.refill(dealt or read)
 
     def consume(self, batch: Batch) -> list[tuple[Record, str]]:
         """Returns the malformed records, each with the reason."""
+        self.amend()
         self._add(self.join.consume(batch, self._clock()))
-        self._tell_of_troubles()
         return self.join.rejects
 
     def pause(self, seconds: float) -> None:
         """The log has been idle for this long."""
         self._add(self.join.pause(seconds))
 
+    def look_back(self, read: Read) -> None:
+        """Apply the retractions of what has left the click window."""
+        self._add(self.join.look_back(read))
+
+    def finish(self, sweep: Sweep) -> None:
+        """As `look_back`, for a caller that has had the sweep read a page at a time."""
+        self._add(self.join.finish(sweep))
+
+    def snapshot(self, version: int, created: float) -> Snapshot:
+        return replace(self.learner.snapshot(version, created), learnt_until=self.join.stamp())
+
     def propose(self, version: int, created: float) -> tuple[Snapshot, Objection | None]:
         """A new version, and why it should not replace the serving one, if there is a reason."""
-        snapshot = self.learner.snapshot(version, created)
-        self._tell_of_troubles()
+        self.amend()
+        snapshot = self.snapshot(version, created)
+        self._troubles.tell(self.join, self.learner)
         objection = self.judge(snapshot)
         # A merely worse model learns on, and may recover. One that has overflowed cannot.
         if objection and objection.cause == "non_finite":
@@ -135,67 +163,105 @@ class Pipeline:
             self._go_back(versions)
         return overflowed
 
-    def roll_back(self, snapshot: Snapshot | None, imported: bool = False) -> None:
-        """Go on from these weights, or from none. What was read since is not read again.
+    def roll_back(
+        self, snapshot: Snapshot | None, imported: bool = False, known: Offsets | None = None
+    ) -> None:
+        """Go on from these weights, or from none. What was read since is not learnt again.
 
-        Weights that were `imported` have learnt none of this arm's traffic.
+        Weights that were `imported` have learnt none of this arm's traffic. Those that have learnt
+        the log up to the offsets `known` go on to learn the rest.
         """
-        before = self.learner.trained
+        before, join = self.learner.trained, self.join
         self.learner.adopt(snapshot)
         self.check.forgive()
-        since, now = (
-            snapshot.created if snapshot and not imported else -1e12,
-            self.join.clock.latest,
+        since, floor = (
+            snapshot.until if snapshot and not imported else EVER,
+            self.lineage.rolled_back,
         )
+        # Going forward to a version that was rolled back makes its lessons count again.
+        self.lineage.lose(before, Trained() if imported else self.learner.trained)
+        self._owed = {"since": since, "known": known, "floor": floor.model_dump()}
+        join.published = max(join.published, since)
+        if known is not None:
+            self.lineage.inherited_until = EVER
+            return
+        self.lineage.undo(since, join.clock.latest)
         if not imported:
             self.check.disown(since)
-        self._undone = [*(span for span in self._undone if span[1] <= since), [since, now]][-16:]
-        # Going forward to a version that was rolled back makes its lessons count again.
-        after = Trained() if imported else self.learner.trained
-        counts = zip(self.rolled_back, before, after, strict=True)
-        self.rolled_back = Trained(
-            **{n: max(a + b - c, min(a, 0)) for (n, a), (_, b), (_, c) in counts}
-        )
+
+    def amend(self, read: Read | None = None) -> bool:
+        """After a rollback, apply what was retracted since. Returns whether the model changed.
+
+        It waits for `rebuild`; and where the log is to be learnt, for a call that can `read` it.
+        """
+        owed, lineage = self._owed, self.lineage
+        if not owed or self.join.needs_rebuilding or (owed["known"] is not None and not read):
+            return False
+        before, rolled_back = self.learner.trained.model_copy(), lineage.rolled_back.model_copy()
+        if read and owed["known"] is not None:
+            self.learn_again(read, owed["known"])
+        elif owed["since"] > EVER:
+            for rows in self.join.store.retractions(owed["since"]):
+                for lesson in lineage.lessons(rows, np.inf):
+                    self.learner.learn(lesson, self.join.clock.now)
+        self._owed, lineage.rolled_back = None, rolled_back
+        lineage.lose(before, self.learner.trained)
+        for name, count in lineage.rolled_back:  # a version may know more than a lost checkpoint
+            setattr(lineage.rolled_back, name, max(count, min(owed["floor"][name], 0)))
+        return self.learner.trained != before
+
+    def learn_again(self, read: Read, known: Offsets) -> None:
+        """Teach the learner the log, from these offsets to where the join stands."""
+        for rows, now in outcomes_since(self.join, known, read, self._clock()):
+            self.learner.learn(self.lineage.still_wanted(rows), now)
 
     def start_from(self, snapshot: Snapshot) -> None:
         """Begin as another arm's model, which stands for other arms' traffic up to its date."""
         self.learner.adopt(snapshot)
-        self._inherited_until = snapshot.created
+        self.lineage.inherited_until = snapshot.until
 
     def figures(self) -> Figures:
         """All but the quality of the model, which takes longer."""
-        join = self.join
+        join, fall = self.join, self.join.held.clicks.alarm
         return Figures(
             periods=self.ledger.periods(),
-            silent_since=join.outage.since,
-            unconfirmed=join.unconfirmed.silent,
+            strays=self.ledger.strays,
+            silent_since=fall and (fall.silent_since or fall.start),
+            click_share=fall.share if fall and not fall.silent_since else 0.0,
+            unconfirmed=join.held.unconfirmed,
             skews={source: seconds for source, (seconds, _) in join.skews.items()},
-            set_aside=int((join.outage.set_aside() + join.unconfirmed.set_aside())[0]),
-            rolled_back=max(self.rolled_back.impressions, 0),
-            conversions_silent_since=join.conversions.silent_since,
+            set_aside=int(join.held.set_aside()[0]),
+            rolled_back=max(self.lineage.rolled_back.impressions, 0),
+            retractions=self.lineage.retractions,
+            log_lost=join.clock.lost,
+            conversions_silent_since=join.conversions.sales.silent_since(join.clock.now),
             odd_vectors=self.learner.inputs.odd_vectors(),
             missing=self.learner.inputs.presence.missing(),
-            retracted=join.tally["retraction"],
-            unmatched=join.unmatched(),
         )
 
-    def checkpoint(self) -> bytes:
-        """Weights, figures and offsets, to be stored in one write."""
+    def state(self) -> State:
         self.recover()
         self._count_malformed()
-        return checkpoint.dump(
-            {
-                "learner": self.learner.state(),
-                "join": self.join.state(),
-                "ledger": self.ledger.state(),
-                "holdout": self.holdout.state(),
-                "check": self.check.state(),
-                "ads": self.ads.state(),
-                "rolled_back": self.rolled_back.model_dump(),
-                "inherited_until": self._inherited_until,
-                "undone": self._undone,
-            }
-        )
+        return {
+            "learner": self.learner.state(),
+            "join": self.join.state(),
+            "ledger": self.ledger.state(),
+            "holdout": self.holdout.state(),
+            "check": self.check.state(),
+            "ads": self.ads.state(),
+            "lineage": self.lineage.state(),
+            "owed": self._owed,
+            "store": self._carried,
+        }
+
+    def checkpoint(self) -> bytes:
+        """Weights, figures and offsets, to be stored in one write. Then `commit`."""
+        return checkpoint.dump(self.state())
+
+    def commit(self) -> None:
+        """The last checkpoint is stored, so the outcome store may keep what that has counted."""
+        if not self.join.needs_rebuilding:
+            self.join.store.commit(place_of(self.join))
 
     def close(self) -> None:
         for part in (self.join, self.learner, self.withheld):
@@ -211,13 +277,14 @@ class Pipeline:
                 bounded := rows.bounded(), self.withheld, now - self._trainer.click_window
             )
             self.check.add(bounded, self.withheld)
-            known = rows.time <= self._inherited_until
-            known[known] = rows.arm[known] != self._arm
-            taught = rows.take(rows.learnt & rows.trusted & ~known)
-            self.learner.learn(self._not_undone(taught), now)
-            if known.any() and self.join.retracted_since > self._inherited_until:
-                self.learner.learn(self._retracted_since_inheriting(rows.take(known)), now)
+            for lesson in self.lineage.lessons(rows, self.join.retracted_since):
+                self.learner.learn(lesson, now)
+            if len(ranked := rows.time[(rows.retracted > 0) & rows.learnt]):
+                self.lineage.note_retraction(float(ranked.min()), self._clock())
         self._count_malformed()
+        self._troubles.tell(self.join, self.learner)
+        while self.join.strays:
+            self.ledger.add_strays(*self.join.strays.pop())
 
     def _note_serving(self) -> None:
         """A version that serves without having passed the check was an operator's choice."""
@@ -234,47 +301,6 @@ class Pipeline:
         logger.error("arm %s: its weights have overflowed; it goes on from %s", self._arm, start)
         self.roll_back(sound)
 
-    def _retracted_since_inheriting(self, rows: Outcomes) -> Outcomes:
-        theirs = np.isin(rows.arm, self._inherited) & rows.trusted & ~rows.randomized
-        rows = rows.take(theirs & (rows.shown < 0))
-        return replace(rows, exposure=rows.shown)
-
-    def _not_undone(self, rows: Outcomes) -> Outcomes:
-        """What a rollback has taken back, a retraction must not take back again."""
-        if not self._undone:
-            return rows
-        times = np.array([rows.time, rows.heard])
-        ranked, heard = np.any([(a < times) & (times <= b) for a, b in self._undone], axis=0)
-        retracted, left = (rows.shown < 0) | (rows.conversions < 0) | (rows.trials < 0), {}
-        for name, total in _UNDONE.items():
-            undone = retracted & (ranked if name in ("shown", "exposure") else heard)
-            left[name] = (counts := getattr(rows, name)) * ~undone
-            if total:
-                vars(self.rolled_back)[total] += int(counts[undone].sum())
-        return replace(rows, **left)
-
     def _count_malformed(self) -> None:
         self.join.tally += Counter(malformed=self.learner.malformed)
         self.learner.malformed = 0
-
-    def _tell_of_troubles(self) -> None:
-        join = self.join
-        troubles = {name: wording.skew(name, ahead) for name, (ahead, _) in join.skews.items()}
-        if join.outage.since is not None:
-            troubles["clicks"] = "no clicks arrive; traffic is set aside"
-        if join.unconfirmed.silent:
-            troubles["impression events"] = wording.UNCONFIRMED
-        if join.conversions.silent_since is not None:
-            troubles["conversions"] = "no conversions arrive; clicks are not learnt as failures"
-        for name, count in self.learner.inputs.odd_vectors().items():
-            troubles[f"vectors {name!r} of the usual length"] = wording.odd_vector(name, count)
-        for lack in self.learner.inputs.presence.missing():
-            troubles[f"values of {lack.name!r}"] = wording.missing(lack)
-        if (lost := join.unmatched()["retract"]) > self._lost_retractions:
-            logger.warning("arm %s: %s", self._arm, wording.too_old(lost, self._trainer))
-        self._lost_retractions = lost
-        for name in troubles.keys() - self._troubles.keys():
-            logger.warning("arm %s: %s", self._arm, troubles[name])
-        for name in self._troubles.keys() - troubles.keys() - {"ranker", "feedback"}:
-            logger.warning("arm %s: %s arrive again", self._arm, name)
-        self._troubles = troubles

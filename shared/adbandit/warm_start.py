@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from adbandit.arrays import Array
 from adbandit.config import Settings
 from adbandit.config.text import fold
 from adbandit.errors import ConfigError
 from adbandit.evaluation.quality import Quality, Tally, calibration_interval
+from adbandit.files.fingerprints import Fingerprints
 from adbandit.files.log import ClickLog
 from adbandit.files.table import Progress
 from adbandit.files.times import as_seconds
@@ -63,15 +65,24 @@ def learn_log(
     pipeline: "Pipeline", log: ClickLog, plan: Plan, warn: Callable[[str], None], progress: Progress
 ) -> dict[str, Any]:
     """Returns the counts, and the holdout's figures."""
-    work, sample = _Work(pipeline, log, plan, progress), log.sample()
-    pipeline.learner.survey(sample, log.categorical)
-    pipeline.ads.remember(sample.take(np.random.default_rng(0).permutation(len(sample))))
-    for name, count in pipeline.learner.inputs.odd_vectors().items():
+    learner, prints = pipeline.learner, Fingerprints(log.outcomes())
+    new = prints.new_rows(learner.files)
+    work, skipped = _Work(pipeline, log, new, plan, progress), log.length - int(new.sum())
+    if skipped:
+        warn(
+            f"{skipped:,} of the {log.length:,} rows are skipped, as the model has learnt them "
+            "before; --fresh starts from nothing"
+        )
+    if new.any():
+        learner.survey(sample := log.sample(), log.categorical)
+        pipeline.ads.remember(sample.take(np.random.default_rng(0).permutation(len(sample))))
+    for name, count in learner.inputs.odd_vectors().items():
         warn(wording.odd_vector(name, count))
     work.learn(0, work.split)
     figures, held, clicks = work.score()
     if plan.whole:
         work.learn(work.split, log.length)
+        learner.files = prints.added_to(learner.files)
     if held and clicks < _CLICKS_TO_JUDGE:
         warn(f"the holdout has only {clicks} clicks, so its figures are mostly noise")
     bounds = figures.calibration and calibration_interval(figures.calibration, clicks)
@@ -79,6 +90,7 @@ def learn_log(
         "rows": log.rows,
         "clicks": log.clicks,
         "conversions": log.conversions,
+        "skipped": skipped,
         "holdout_rows": held,
         **figures._asdict(),
         "calibration_low": bounds[0] if bounds else None,
@@ -89,16 +101,21 @@ def learn_log(
 class _Work:
     """All passes over the rows, under one progress bar."""
 
-    def __init__(self, pipeline: "Pipeline", log: ClickLog, plan: Plan, progress: Progress) -> None:
+    def __init__(
+        self, pipeline: "Pipeline", log: ClickLog, new: Array, plan: Plan, progress: Progress
+    ) -> None:
+        """It passes over the rows that are not `new`."""
         self._learner, self._log, self._plan, self._progress = pipeline.learner, log, plan, progress
         several = pipeline.withheld.team.size > 1 and log.length > _WORTH_DEALING
         self._batches = log.blocks if several else partial(log.outcomes, by_column=True)
-        self.split = max(log.length - round(log.length * plan.holdout), 1)
+        self._new, places = new, np.append(np.flatnonzero(new), log.length)
+        count = len(places) - 1
+        self.split = int(places[min(max(count - round(count * plan.holdout), 1), count)])
         learnt = (log.length if plan.whole else self.split) * (plan.epochs or 1)
         self._done, self._total = 0, learnt + log.length - self.split
 
     def learn(self, start: int, stop: int) -> None:
-        if start < stop:
+        if self._new[start:stop].any():
             rows, plan = partial(self._read, start, stop), self._plan
             self._learner.warm_start(rows, self._log.length, plan.epochs, plan.negative_rate)
 
@@ -115,6 +132,8 @@ class _Work:
 
     def _read(self, start: int, stop: int) -> Iterator[Outcomes]:
         for rows in self._batches(start, stop):
-            yield replace(rows, time=as_seconds(rows.time))
+            new, start = self._new[start : start + len(rows)], start + len(rows)
+            if new.any():
+                yield replace(rows, time=as_seconds(rows.time)).take(new)
             self._done += len(rows)
             self._progress(self._done / self._total)

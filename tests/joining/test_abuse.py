@@ -64,21 +64,117 @@ def test_in_any_order_and_however_often_a_retraction_counts_once(impressions):
     assert test.report().retracted == 24 and not test.report().warnings
 
 
-def test_a_click_can_be_retracted_for_days_and_what_is_too_old_is_said(caplog):
+def test_any_impression_that_the_log_has_can_be_retracted_and_counts_once(caplog):
     test = Sales()
-    clicked, unclicked = test.show(), test.show()
+    clicked, unclicked, whole = test.show(), test.show(), test.show()
     test.tell(clicked, "conversion")
-    for _ in range(2):
-        test.skip(2 * DAY)
+    for ids, left in [(clicked, 2), (unclicked, 1), (whole | {"ad_id": None}, 0)] * 2:
+        test.skip(DAY)
         test.restart()
-        test.tell(clicked, "retract")
-        assert test.counts() == (1, 0, 0) and not test.report().warnings
-    test.tell(unclicked, "retract")
-    assert test.counts() == (1, 0, 0)
+        test.tell(ids, "retract")
+        assert test.counts() <= (left, 0, 0) and not test.report().warnings
+    assert test.counts() == (0, 0, 0) and test.report().retracted == 3
+    test.tell({"request_id": "unknown", "ad_id": "a"}, "retract")
+    test.read()
     assert "too old" in test.report().warnings[0] and "too old" in caplog.text
     test.change({"default": {}, "later": {"learn_from": ["default"], "share": 0}})
     test.read()
     assert test.pipelines["later"].learner.trained.clicks == 0
+
+
+@pytest.mark.parametrize(("clicks", "left"), [(2, (10, 2, 0)), (10, (0, 0, 0))])
+def test_where_the_log_has_lost_them_clicks_do_not_go_without_their_impressions(clicks, left):
+    test = Sales()
+    shown = [test.show() for _ in range(10)]
+    for ids in shown[:clicks]:
+        test.tell(ids, "click")
+    test.skip(DAY)
+    test.skip(DAY)
+    test.records[:-5] = [record._replace(value=b"") for record in test.records[:-5]]
+    for ids in shown:
+        test.tell(ids, "retract")
+    assert test.counts() == left and bool(test.report().warnings) == (clicks == 2)
+
+
+def test_an_ad_whose_five_hours_are_all_retracted_is_a_new_ad():
+    shop, shown = SHOP(), []
+    for turn in range(1500):
+        for ad, every in (("target", 8), ("b", 20), ("c", 25)):
+            ids = shop.show(ad)
+            shown += [ids] * (ad == "target")
+            if turn % every == 0:
+                shop.send(ids, "click")
+        shop.wait(12)
+        if turn % 100 == 99:
+            shop.bandit.update()
+    twin = "tegrat"  # it has the same features, and was never shown
+    assert shop.look("target").ctr > 1.2 * shop.look(twin).ctr
+    shop.bandit.feedback([ids | {"event": "retract"} for ids in shown])
+    shop.bandit.update()
+    assert dict(shop.bandit.status().trained) == {
+        "impressions": 3000,
+        "clicks": 135,
+        "conversions": 0,
+    }
+    target, new = shop.look("target"), shop.look(twin)
+    assert (target.ctr, target.uncertainty) == pytest.approx((new.ctr, new.uncertainty), rel=0.1)
+    assert 0.03 < target.ctr < 0.08
+
+
+@pytest.mark.parametrize("wait", [0, DAY])
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_rollback_does_not_bring_back_what_was_retracted(wait, restart):
+    test = Sales()
+    test.play(1500, {"a": 0.05}, candidates=[{"id": "a"}])
+    honest = test.snapshot().trained
+    for ids in (bots := [test.show() for _ in range(200)]):
+        test.tell(ids, "click", "conversion")
+    test.read()
+    poisoned = test.snapshot()
+    test.skip(wait + 1)
+    for ids in bots:
+        test.tell(ids, "retract")
+    test.read()
+    assert test.pipelines["default"].figures().has_retracted(poisoned.created)
+    for _ in range(2):
+        test.pipelines["default"].roll_back(poisoned)
+        if restart:
+            test.restart()
+        test.publish()
+        assert test.pipelines["default"].learner.trained == honest
+        assert test.ctr("a") == pytest.approx(honest.clicks / 1500, rel=0.25)
+
+
+def test_a_new_test_lists_only_what_it_has_left_out_itself():
+    test = Sales()
+    test.show()
+    test.tell(ids := test.show(), "retract")
+    test.tell(ids | {"ad_id": "unknown"}, "retract", "conversion")
+    test.read()
+    assert len(test.report().left_out) == 2 and test.report().warnings
+    test.change({"default": {}}, experiment={"salt": "another"})
+    test.show()
+    test.read()
+    report = test.report()
+    assert not report.left_out + report.warnings and not report.retracted
+
+
+@pytest.mark.parametrize("place", [0, 150])
+def test_one_huge_price_or_value_is_set_aside_and_a_new_currency_is_not(place):
+    test = Sales()
+    for number in range(200):
+        test.tell(ids := test.show(), "click", price=999 if number == place else 1)
+        test.tell(ids, "conversion", value=1e6 if number == place else 30 + number % 2 * 900)
+        test.read()
+    test.restart()
+    said = " ".join(test.report().left_out)
+    assert test.revenue() == 199 and "`price` of 1 event" in said and "`value` of 1 event" in said
+    assert test.report().arms["default"].value_per_thousand < 500_000
+    test.tell({"request_id": place + 1, "ad_id": "a"}, "retract")
+    for _ in range(100):
+        test.tell(test.show(), "click", price=100)
+        test.read()
+    assert test.revenue() == 10_199 and "price" not in " ".join(test.report().left_out)
 
 
 @pytest.mark.parametrize(("rows", "later"), [(100_000, 0), (2000, 300)])
@@ -105,7 +201,7 @@ def test_what_a_rollback_undid_is_not_taken_back_twice():
     for ids in bots:
         test.tell(ids, "retract")
     test.read()
-    assert pipeline.learner.trained == clean.trained and not pipeline.rolled_back.clicks
+    assert pipeline.learner.trained == clean.trained and not pipeline.lineage.rolled_back.clicks
     assert test.snapshot().wide.means == pytest.approx(clean.wide.means, abs=1e-4)
 
 
@@ -148,8 +244,8 @@ def test_a_model_that_was_rolled_back_or_inherited_keeps_an_ad_s_honest_past(mod
     for ids in (bots := [test.show("a") for _ in range(100)]):
         test.tell(ids, "click")
     test.read()
+    poisoned = test.snapshot()
     if heir == "new":
-        poisoned = test.snapshot()
         test.change(arms | {heir: {"model": model, "start_from": "default", "share": 0}})
         test.pipelines[heir].start_from(poisoned)
         test.skip(10)

@@ -58,7 +58,7 @@ def test_one_decision_from_a_month_ahead_moves_no_time(wrong):
     test.play(2000, {"ad": 0}, **ONE)
     test.publish()
     assert waiting and not pipeline.join.tally["unknown"]
-    assert pipeline.join.outage.since is not None
+    assert pipeline.join.held.clicks.alarm
     assert test.ctr("ad") == pytest.approx(0.2, rel=0.2)
     if "trainer" not in wrong:
         assert test.report().until == pytest.approx(test.clock.now, abs=1)
@@ -74,7 +74,7 @@ def test_all_works_again_after_a_whole_machine_was_a_month_ahead_for_a_while():
     pipeline = test.pipelines["default"]
     test.play(2000, {"ad": 0}, **ONE)
     test.publish()
-    assert pipeline.join.outage.since is not None
+    assert pipeline.join.held.clicks.alarm
     assert len(pipeline.join.clock.marks) < 25
     assert test.ctr("ad") == pytest.approx(0.2, rel=0.25)
 

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from adbandit.joining import clicks
 from adbandit.joining.conversion_delay import ConversionDelay
+from adbandit.joining.sales import sample_of
 from benchmarks.money.shop import Shop, late_sales
+from tests.support.loop import Market
 from tests.support.sales import DAY, Sales
 
 SALE = {"bid_per": "conversion"}
@@ -26,7 +27,7 @@ def test_a_conversion_implies_a_click_only_within_the_click_window():
     assert test.counts() == (4, 3, 2)
     report = test.report()
     assert report.unmatched["conversion"] == 2 and "2 unmatched conversions" in report.left_out[0]
-    assert report.arms["default"].value_per_thousand == 2500
+    assert report.arms["default"].value_per_thousand == 5000
 
 
 def test_a_conversion_may_be_read_before_its_click_and_its_decision():
@@ -59,7 +60,8 @@ def test_the_delay_is_fitted_from_clicks_that_are_mostly_too_young():
     rng, delay = np.random.default_rng(0), ConversionDelay(7 * DAY)
     clicked, delays = rng.uniform(-1.5 * DAY, 0, 40_000), rng.exponential(DAY, 40_000)
     seen = (clicked + delays < 0) & (rng.random(40_000) < 0.2)
-    delay.fit(clicked, delays[seen], lambda times: np.minimum(times, 0))
+    clicks = sample_of(clicked, clicked + delays, False)
+    delay.fit(clicks, clicks[seen], lambda times: np.minimum(times, 0))
     ages = np.array([0.1, 1, 3])
     assert delay.arrived(ages * DAY) == pytest.approx(1 - np.exp(-ages), rel=0.08)
 
@@ -117,14 +119,51 @@ def test_bids_per_conversion_with_no_conversion_ever_are_warned_of():
     assert "No conversion has arrived" in test.report().warnings[0]
 
 
-def test_past_its_size_the_store_lets_the_oldest_clicks_go(monkeypatch):
-    monkeypatch.setattr(clicks, "MOST_BYTES", 20_000)
-    sell(test := Sales(), 1000)
-    test.skip(DAY)
-    for number in (2, 1000):
-        test.tell({"request_id": number, "ad_id": "a"}, "conversion")
-    assert test.counts()[2] == 251 and test.report().unmatched["conversion"] == 1
-    assert test.cvr() == pytest.approx(0.25, rel=0.1)
+def test_purchases_add_up_in_any_order_and_are_one_conversion():
+    test = Sales(auction="first")
+    for _ in range(2):
+        ids = {"request_id": test.sent + 1, "ad_id": "a"}
+        test.tell(ids, "conversion", value=10)
+        test.read()
+        test.tell(test.show(bid=2, **SALE), "click")
+        test.tell(ids, "conversion", "conversion", value=90)
+        test.skip(DAY)
+        test.restart()
+        for order, value in [("x", 25), (7, 25), ("x", 25), (None, 10), (None, 90.0)]:
+            test.tell(ids, "conversion", value=value, order_id=order)
+    assert test.counts() == (2, 2, 2) and test.revenue() == 4
+    assert test.report().arms["default"].value_per_thousand == 150_000
+    test.tell(ids, "retract")
+    assert (
+        test.counts() == (1, 1, 1) and test.report().arms["default"].value_per_thousand == 150_000
+    )
+
+
+@pytest.mark.parametrize("stamped", [True, False])
+def test_conversions_that_come_once_a_day_from_the_first_are_all_learnt(stamped):
+    test = Sales()
+    for day in range(3):
+        sell(test, 800, send=(held := []).append, **SALE)
+        test.feedback([one if stamped else one | {"timestamp": None} for one in held])
+        if stamped or day == 2:  # without their times, it takes some uploads to learn their delay
+            assert test.cvr() == pytest.approx(0.25, rel=0.15)
+
+
+def test_a_partial_loss_of_conversions_is_not_learnt():
+    test = Sales(trainer={"click_window": "12h"})
+    sell(test, 1200, **SALE)
+    sell(test, 1200, rate=0.0625, **SALE)
+    assert "far fewer than usual" in test.report().warnings[0]
+    sell(test, 300, **SALE)
+    assert test.cvr() == pytest.approx(0.25, rel=0.1) and not test.report().warnings
+
+
+def test_a_bid_per_conversion_that_never_converts_stops_winning():
+    market = Market(model="blr", hash_bits=12)
+    body = {"candidates": [{"id": "free", "bid": 50} | SALE, {"id": "pays", "bid": 0.5}]}
+    shown = market.play(3600, lambda: body, lambda *_: 0.15, every=50, step=8 * DAY / 3600)
+    assert np.mean([ad.id == "free" for ad in shown[:3000]]) > 0.9
+    assert np.mean([ad.id == "free" for ad in shown[-300:]]) < 0.1
 
 
 def test_a_verdict_can_rest_on_value():

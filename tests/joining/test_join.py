@@ -215,7 +215,7 @@ def test_any_order_any_batches_and_any_restarts_give_the_plain_join(seed):
                     Join(settings, ["default"], None),
                 )
                 case.join.restore(checkpoint.load(state))
-                case.join.rebuild(reader(case.records))
+                case.join.refill(reader(case.records))
     case.read()
     rows, found = case.rows, defaultdict(lambda: np.zeros(5))
     counts = np.array([rows.ranked, rows.shown, rows.exposure, rows.clicks, rows.dismissals]).T

@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 
 from adbandit.events import Batch
-from adbandit.joining import outage
+from adbandit.joining import held
+from adbandit.joining.guard import Guard
 from adbandit.outcomes import Outcomes
 from tests.support.experiment import Experiment
 from tests.support.loop import Market, ads, click
@@ -32,10 +34,10 @@ def test_an_outage_is_set_aside_and_the_model_keeps_its_rate(model, late):
     run(test, 4000, delay=delay)
     before = test.ctr("ad")
     pipeline = run(test, 3000, send=lose, delay=delay)
-    assert pipeline.join.outage.since == pytest.approx(test.clock.now - 300, abs=5)
+    assert pipeline.figures().silent_since == pytest.approx(test.clock.now - 300, abs=5)
     assert test.ctr("ad") == pytest.approx(before, rel=0.2)
     run(test, 3000, delay=delay)
-    assert pipeline.join.outage.since is None
+    assert pipeline.join.held.clicks.alarm is None
     assert pipeline.figures().set_aside == pytest.approx(3000, abs=200)
     pipeline.pause(10)
     assert pipeline.learner.trained.impressions + pipeline.figures().set_aside == 10_000
@@ -62,7 +64,7 @@ def test_a_tenfold_fall_is_no_outage():
     test = Experiment(trainer=WINDOW)
     run(test, 2000)
     pipeline = run(test, 4000, rate=0.02)
-    assert not pipeline.join.outage.dropped.any()
+    assert pipeline.figures().set_aside == 0
     assert test.ctr("ad") == pytest.approx(0.02, rel=0.5)
 
 
@@ -83,11 +85,11 @@ def test_traffic_that_never_had_a_click_is_learnt():
 
 @pytest.mark.slow
 def test_a_long_wait_keeps_a_bounded_and_fair_sample(monkeypatch):
-    monkeypatch.setattr(outage, "_MOST_HELD", 1000)
+    monkeypatch.setattr(held, "_MOST_HELD", 1000)
     test, waiting = Experiment(), []
     run(test, 1000)
     pipeline = run(test, 4000, send=waiting.append)
-    assert len(pipeline.join.outage.gaps[0].held) <= 1000
+    assert len(pipeline.join.held.rows) <= 1000
     for half in (waiting[:400], waiting[400:]):
         test.feedback(half)
         test.read()
@@ -113,7 +115,9 @@ def test_after_a_long_outage_old_clicks_are_learnt_with_their_impressions_or_not
     test.read()
     test.publish()
     gained = pipeline.learner.trained.impressions - before.impressions
-    assert gained == pytest.approx(2000 if kept == slice(None) else 750, rel=0.15)
+    # Stamped clicks are on time while their impressions are kept, which is a little longer.
+    whole = 2500 if stamped else 2000
+    assert gained == pytest.approx(whole if kept == slice(None) else 750, rel=0.15)
     assert (pipeline.learner.trained.clicks - before.clicks) / gained == pytest.approx(
         0.2, rel=0.15
     )
@@ -138,6 +142,72 @@ def test_a_bandit_keeps_its_rate_through_four_hours_without_feedback(every, capl
     market.bandit.update()
     assert market.look("ad").ctr == pytest.approx(0.2, rel=0.2)
     assert "no clicks arrive" in caplog.text
+
+
+@pytest.mark.parametrize("late", [0, pytest.param(300, marks=pytest.mark.slow)])
+def test_half_of_all_clicks_lost_for_an_hour_is_said_and_not_learnt(late, caplog):
+    market, names = Market(model="blr", hash_bits=12), [*"abc"]
+
+    def play(seconds, rate):
+        body = ads(*names) | {"k": 3}
+        market.play(seconds, lambda: body, lambda *_: rate, lambda: market.rng.exponential(late))
+        return np.mean([market.look(name).ctr for name in names])
+
+    before = play(3000, 0.05)
+    assert (
+        play(3600, 0.025) == pytest.approx(before, rel=0.1) and "of the usual clicks" in caplog.text
+    )
+    assert (
+        play(1500, 0.05) == pytest.approx(before, rel=0.15) and "arrive as expected" in caplog.text
+    )
+
+
+def test_a_fall_in_all_ads_that_lasts_is_real():
+    test = Experiment(trainer=WINDOW)
+    run(test, 2000)
+    run(test, 1500, rate=0.1)
+    assert "Clicks on all ads have fallen" in test.report().warnings[0]
+    assert test.ctr("ad") == pytest.approx(0.2, rel=0.15)
+    pipeline = run(test, 2000, rate=0.1)
+    assert not test.report().warnings and pipeline.figures().set_aside < 500
+    assert test.ctr("ad") == pytest.approx(0.1, rel=0.25)
+
+
+def test_a_fall_that_spares_other_ads_or_was_predicted_is_learnt_at_once():
+    test, rates = Experiment(), {"busy": 0.2, "other": 0.2, "dull": 0.03}
+
+    def play(turns, **counts):
+        for _ in range(turns):
+            for ad, count in counts.items():
+                test.play(count, rates, read=False, candidates=[{"id": ad}])
+            test.publish()
+        test.read()
+        return test.pipelines["default"].figures().set_aside
+
+    play(10, busy=80, other=20, dull=100)
+    assert play(5, dull=200) == 0
+    play(5, busy=160, other=40)
+    rates["busy"] = 0.02
+    assert play(8, busy=160, other=40) == 0 and test.ctr("busy") < 0.1
+
+
+@pytest.mark.parametrize(("clicks", "delay"), [(0.2, 0), (300, 0.3), (300, 600)])
+def test_steady_traffic_of_any_pace_is_never_set_aside(clicks, delay):
+    """`clicks` a second, at a rate of 3% that also follows the time of day."""
+    rng, guard, due = np.random.default_rng(0), Guard(held.CLICKS, 3600), np.zeros((2, 0))
+    step, doubted = 60 / clicks, 0
+    for now in np.arange(1, 600) * step:
+        times = np.sort(rng.uniform(now - step, now, 2000))
+        clicked = times[rng.random(2000) < 0.03 * (1 + 0.2 * np.sin(times / 13_750))]
+        due = np.hstack([due, [clicked, clicked + rng.exponential(delay, len(clicked))]])
+        came, due = due[:, due[1] <= now], due[:, due[1] > now]
+        ones = np.arange(2000 + came.shape[1]) < 2000
+        guard.note(np.append(times, came[0]), ones * 1.0, ones * 0.03, ~ones * 1.0)
+        guard.hear(came[1])
+        guard.review(now, now, lambda ages: -np.expm1(-ages / delay) if delay > 1 else ages * 0 + 1)
+        doubted += bool(guard.falls)
+        assert not guard.alarm and len(guard.cohorts) <= 1024
+    assert doubted < 6
 
 
 def confirming(test, count, confirm):

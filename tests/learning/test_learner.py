@@ -43,7 +43,7 @@ def test_a_restart_changes_no_weight(model, tmp_path):
     with closing(Pipeline("default", settings, tmp_path)) as first:
         checkpoint = [step(first, batch) for batch in batches()[:5]][-1][1]
     with closing(Pipeline.restore(checkpoint, "default", settings, tmp_path)) as heir:
-        heir.join.rebuild(reader([record for batch in batches() for record in batch.records]))
+        heir.rebuild(reader([record for batch in batches() for record in batch.records]))
         found = [step(heir, batch) for batch in batches()[5:]][-1][0]
     assert weights(found) == weights(wanted)
     assert (heir.learner.trained, heir.join.tally) == (
@@ -61,7 +61,7 @@ def test_a_restart_between_refits_changes_no_weight():
             pipeline.consume(batch)
             checkpoint = pipeline.checkpoint()
         broken = Pipeline.restore(checkpoint, "default", settings)
-        broken.join.rebuild(reader([record for batch in batches() for record in batch.records]))
+        broken.rebuild(reader([record for batch in batches() for record in batch.records]))
     found, wanted = (one.learner.snapshot(1, 0.0).to_bytes() for one in (broken, unbroken))
     assert weights(found) == weights(wanted)
 

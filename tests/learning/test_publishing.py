@@ -135,7 +135,7 @@ def test_a_rollback_restores_the_weights_keeps_the_offsets_and_counts_the_gap():
     assert (pipeline.join.clock.end, pipeline.learner.trained) == (offsets, good.trained)
     test.publish()
     assert test.ctr("poor") == pytest.approx(before, rel=0.02)
-    assert test.restored().rolled_back.impressions == 1000
+    assert test.restored().lineage.rolled_back.impressions == 1000
 
 
 @pytest.mark.parametrize("model", MODELS)

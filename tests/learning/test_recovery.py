@@ -74,7 +74,7 @@ def test_a_model_whose_priors_have_run_away_heals_under_traffic():
     assert len(list(islice(turns, 10_001))) == 10_001
     good = bandit._pipeline.holdout.serving
     scales = good.wide.scales.copy()
-    scales[ID] *= 12
+    scales[ID] *= 20
     runaway = replace(good, wide=replace(good.wide, scales=scales, groups=None))
     bandit._pipeline.roll_back(runaway)
     bandit._serve(runaway)

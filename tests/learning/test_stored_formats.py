@@ -45,7 +45,7 @@ def test_a_stored_checkpoint_predicts_as_it_did_and_learns_on(name, rate):
         pipeline = Pipeline.restore(migrated.checkpoint(), "default", settings_of(name))
     predicted = pipeline.learner.predict(outcomes_of([Example(CONTEXT, "ad7", AD, False)]))
     assert predicted == pytest.approx(rate, rel=1e-4)
-    pipeline.join.rebuild(reader([record for batch in batches() for record in batch.records]))
+    pipeline.rebuild(reader([record for batch in batches() for record in batch.records]))
     for batch in batches()[4:]:  # with clicks on impressions that the checkpoint had seen
         pipeline.consume(batch)
     clicks = sum(record.partition == "feedback" for batch in batches() for record in batch.records)

@@ -42,7 +42,10 @@ def test_what_is_served_after_a_rollback_is_not_undone_by_it(system):
         training.report()
         catalog = registry.catalog("default")
         assert (catalog.serving, catalog.resume_from) == (3, None)
-        assert (catalog.find(3).trained.impressions, training.pipeline.rolled_back.impressions) == (
+        assert (
+            catalog.find(3).trained.impressions,
+            training.pipeline.lineage.rolled_back.impressions,
+        ) == (
             25,
             30,
         )

@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from queue import SimpleQueue
 
 import numpy as np
@@ -77,14 +78,14 @@ def learn(settings, parts, sizes):
     checkpoint = None
     for records, size in zip(parts, sizes, strict=True):
         with ExitStack() as stack:
-            log = stack.enter_context(closing(open_log(settings)))
+            whole = log = stack.enter_context(closing(open_log(settings)))
             log.append([Message(f"other {r.offset}", r.value) for r in records])
             team = stack.enter_context(team_of(size, settings))
             log = stack.enter_context(closing(DealtLog(team, log, set()))) if size > 1 else log
             pipeline = Pipeline("default", settings, team=team)
             if checkpoint:
                 pipeline = Pipeline.restore(checkpoint, "default", settings, team=team)
-                pipeline.join.rebuild(lambda start, end, log=log: replay(log, start, end))
+                pipeline.rebuild(partial(replay, whole), partial(replay, log))
             while (page := log.read(pipeline.join.clock.end, limit=600 // size)).count:
                 pipeline.consume(page)
             checkpoint = pipeline.checkpoint()

@@ -58,10 +58,11 @@ class Experiment(Log):
         batch = self.batch()
         for pipeline in self.pipelines.values():
             pipeline.consume(batch)
+            pipeline.look_back(reader(self.records))
 
     def snapshot(self, arm="default"):
         self.version += 1
-        return self.pipelines[arm].learner.snapshot(self.version, self.clock.now)
+        return self.pipelines[arm].snapshot(self.version, self.clock.now)
 
     def publish(self, arm="default"):
         """Serve a new version unless the check objects. Returns the objection."""
@@ -75,7 +76,7 @@ class Experiment(Log):
     def restored(self, arm="default"):
         """A copy of the arm's pipeline, by way of a checkpoint and the log."""
         heir = Pipeline.restore(self.pipelines[arm].checkpoint(), arm, self.settings)
-        heir.join.rebuild(reader(self.records))
+        heir.rebuild(reader(self.records))
         return heir
 
     def ctr(self, ad_id):

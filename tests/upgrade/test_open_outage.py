@@ -37,8 +37,8 @@ def test_held_traffic_is_learnt_with_its_clicks_or_not_at_all(old_source, clicks
     for record in map(Record._make, records):
         test.append(record.value)
     test.pipelines["default"] = new = Pipeline.restore(checkpoint, "default", test.settings)
-    new.join.rebuild(reader(test.batch().records))
-    assert new.join.outage.since and new.learner.trained.impressions == learnt < 3100
+    new.rebuild(reader(test.batch().records))
+    assert new.join.held.clicks.alarm and new.learner.trained.impressions == learnt < 3100
     assert new.figures().set_aside == 4000 - learnt
 
     test.feedback(waiting if clicks_return else [])

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, BinaryIO, cast
 
@@ -57,8 +58,10 @@ def export(
     settings, where = load_settings(config, data_dir=data_dir), f" to {out}" if out else ""
     with closing(open_existing_log(settings)) as log, _output(out) as file:
         if labelled:
-            database = Database()
-            count = write_labelled(label(replay(log), settings, database), format, file)
+            database, ends = Database(), {name: held.stop for name, held in log.bounds().items()}
+            count = write_labelled(
+                label(partial(replay, log, None, ends), settings, database), format, file
+            )
             typer.echo(f"Exported {count:,} impressions{where}.", err=True)
             return
         logged = LoggedEvents(log)

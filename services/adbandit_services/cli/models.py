@@ -61,8 +61,12 @@ def rollback(
         wanted = _previous(name, registry.catalog(name)) if version is None else version
         _check_usable(registry, name, wanted)
         catalog = registry.amend(name, lambda catalog: catalog.rolling_back(wanted))
+        _warn_of_retractions(registry, name, catalog)
     state = "is pinned to" if catalog.pinned else "serves"
-    typer.echo(f"Arm {name} {state} version {wanted}. Its trainer forgets what it learnt since.")
+    typer.echo(
+        f"Arm {name} {state} version {wanted}. "
+        "Its trainer forgets what it learnt since, but for retractions."
+    )
 
 
 def pin(
@@ -76,7 +80,7 @@ def pin(
         if (wanted := registry.catalog(name).serving if version is None else version) is None:
             raise AdbanditError(f"arm {name} has no version to pin yet")
         _check_usable(registry, name, wanted)
-        registry.pin(name, wanted)
+        _warn_of_retractions(registry, name, registry.pin(name, wanted))
     typer.echo(f"Arm {name} is pinned to version {wanted}.")
 
 
@@ -113,6 +117,16 @@ def _check_usable(registry: "ModelRegistry", arm: str, version: int) -> None:
         Snapshot.from_bytes(registry.snapshot(arm, version) or b"")
     except FormatError as error:
         raise AdbanditError(f"version {version} of arm {arm} cannot serve: {error}") from None
+
+
+def _warn_of_retractions(registry: "ModelRegistry", arm: str, catalog: "Catalog") -> None:
+    from adbandit.evaluation.experiment import read_figures
+    from adbandit.report import wording
+    from adbandit_services.cli.click_files import warn
+
+    created = catalog.find(catalog.serving).created
+    if catalog.pinned and read_figures(registry.figures(arm)).has_retracted(created):
+        warn(wording.has_retracted(catalog.serving))
 
 
 def _listing(arm: str, catalog: "Catalog") -> str:

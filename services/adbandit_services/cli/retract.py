@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from adbandit.errors import AdbanditError, ConfigError
+from adbandit.errors import ConfigError
 from adbandit_services.cli.options import Config, DataDir
 
 _WHEN = "ISO 8601 (UTC without a zone), seconds since 1970, or an age such as 2h."
@@ -41,28 +41,20 @@ def retract(
     if start >= stop:
         raise ConfigError(f"--since {since} is not before --until {until}")
     settings = settings_in_force(config, data_dir)
-    reach = wording.reach(settings.trainer)
+    wanted = Selection(set(user or ()), set(ad or ()), start, stop)
     with closing(open_existing_log(settings)) as log:
-        found = find(log, Selection(set(user or ()), set(ad or ()), start, stop), settings, now)
+        found = find(log, wanted, settings.trainer.click_window)
         if not dry_run:
             send(log, found.impressions, now)
-    too_old = f"{found.too_old:,} impressions are too old. {reach}"
-    if found.too_old and not found.impressions and not found.already:
-        raise AdbanditError(too_old)
     counts = f"{len(found.impressions):,} impressions with {found.clicks:,} clicks"
     again = f"; {found.already:,} more were retracted before" if found.already else ""
     typer.echo(f"{'Would retract' if dry_run else 'Retracted'} {counts}{again}.")
-    if found.too_old:
-        warn(too_old)
-        if found.old_clicks:
-            warn(
-                f"{found.old_clicks:,} old clicks go, and old impressions without a click stay. "
-                "If much of that traffic was honest, its click rates will be too low; consider "
-                "`adbandit models rollback`"
-            )
-    elif since and start < now - settings.trainer.conversion_window:
-        warn(f"what is older than the reach is too old to take back. {reach}")
-    if not (found.impressions or found.too_old or found.already):
+    if found.oldest and start < found.oldest:
+        warn(
+            f"the log begins at {wording.moment(found.oldest)}; "
+            "earlier traffic is too old to take back, and stays whole"
+        )
+    if not (found.impressions or found.already):
         warn(f"nothing matches, among the {found.searched:,} impressions that the log still holds")
 
 

@@ -49,7 +49,8 @@ def warm_start(
             result = learn_log(
                 stack.enter_context(closing(pipeline)), log, plan, warnings.append, step
             )
-            version = _publish(pipeline, publisher, resumed) if plan.whole else None
+            stores = plan.whole and result["skipped"] < log.length
+            version = _publish(pipeline, publisher, resumed) if stores else None
     for warning in warnings:
         warn(warning)
     return result | {"arm": arm, "model_version": version}
@@ -67,8 +68,7 @@ def _pipeline(
     follower = Follower(publisher, pipeline)
     if not fresh and (restored or follower.inherit(settings)):
         tell(
-            f"Arm {publisher.arm} has a model, which goes on learning; rows it has "
-            "seen count again. --fresh starts from nothing."
+            f"Arm {publisher.arm} has a model, which goes on learning. --fresh starts from nothing."
         )
     follower.follow()
     pipeline.recover(follower.served_versions())
@@ -78,7 +78,7 @@ def _pipeline(
 
 
 def _publish(pipeline: "Pipeline", publisher: Publisher, resumed: int | None) -> int:
-    snapshot = pipeline.learner.snapshot(publisher.next_version(), time.time())
+    snapshot = pipeline.snapshot(publisher.next_version(), time.time())
     snapshot.check()
     catalog = publisher.save(pipeline.checkpoint(), snapshot, resumed=resumed, warm_start=True)
     publisher.put_ads(pipeline.ads.to_bytes())

@@ -4,24 +4,22 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 
 from adbandit.config import Settings
-from adbandit.errors import Unavailable
+from adbandit.errors import AdbanditError, Unavailable
 from adbandit.events import Offsets
 from adbandit.publishing import Follower, resume
 from adbandit.schema import Trained
 from adbandit.stores import EventLog, Page, Publisher, replay
-from adbandit.stores.log import PAGE_RECORDS
 from adbandit.team import Team
 from adbandit_services import memory
 from adbandit_services.trainer import metrics
-from adbandit_services.trainer.dealt_log import DealtLog
 from adbandit_services.trainer.figures import Reporter
-from adbandit_services.trainer.quarantine import Quarantine
 from adbandit_services.trainer.rejects import keep_rejects
 from adbandit_services.trainer.schedule import Schedule
+from adbandit_services.trainer.source import Source
+from adbandit_services.trainer.sweeper import Sweeper
 
 logger = logging.getLogger(__name__)
 _WORK_PER_WRITE = 100  # the figures of many ads are written less often
@@ -38,13 +36,18 @@ class Training:
         self._publisher = publisher
         self._rejects = settings.data_dir / "arms" / arm / "malformed.jsonl"
         catalog = publisher.catalog()
-        pipeline, restored = resume(publisher, settings, team)
+        pipeline, restored = resume(publisher, settings, team, publisher.folder / "outcomes.db")
         self.pipeline, self.learner = pipeline, (learner := pipeline.learner)
         for index in publisher.folder.glob("join.db*"):  # of checkpoints in format 1
             index.unlink()
-        self._quarantine, self._whole_log = Quarantine(arm, settings), log
-        self._log = DealtLog(team, log, self._quarantine.places) if team.size > 1 else log
-        self._offsets = self._saved_offsets = self._tried_offsets = dict(pipeline.join.clock.end)
+        if not pipeline.join.needs_rebuilding:  # it has read nothing, so the store is another's
+            pipeline.join.store.clear()
+        self._source = source = Source(
+            arm, settings, log, team, pipeline.join.clock, publisher.check
+        )
+        self._quarantine, self._sweeper = source.quarantine, Sweeper(pipeline, source.again)
+        self._saved_offsets = self._tried_offsets = source.offsets
+        self._longest = settings.trainer.publish_every
         self._outcomes = Counter(pipeline.join.tally)
         self._last_event = time.monotonic()
         self._follower, self._reporter = Follower(publisher, pipeline), Reporter(settings, pipeline)
@@ -58,25 +61,29 @@ class Training:
         self._ads_offsets: Offsets | None = None
         self._ads_due = 0.0
         self._down = frozenset[str]()
+        self._publishes = Schedule(self._longest, time.monotonic())
+        self._checkpoints = Schedule(self._longest, time.monotonic())
         self._follow()
         if pipeline.recover(self._follower.served_versions()):
             self._published = None
-        self._publishes = Schedule(settings.trainer.publish_every, time.monotonic())
-        self._checkpoints = Schedule(settings.trainer.publish_every, time.monotonic())
 
     def step(self) -> bool:
         """Returns whether more is waiting."""
         self._publisher.check()
         if self.pipeline.join.needs_rebuilding:
+            self._source.verify()
             logger.info("arm %s: reading the open click window from the log", self._arm)
-            self.pipeline.join.rebuild(self._replay)
+            self.pipeline.rebuild(self._source.again, self._source.again_dealt)
+        self._amend()
         began, behind = time.monotonic(), False
         try:
             behind = self._take_page()
         finally:  # an arm that cannot read has time to publish
             for schedule in (self._publishes, self._checkpoints):
                 schedule.worked(time.monotonic() - began, behind)
-        return behind
+        if self._sweeper.step(behind):
+            self._count_outcomes()
+        return behind or self._sweeper.busy
 
     def save_if_due(self) -> None:
         # If only other arms had traffic, the offsets must still keep ahead of retention.
@@ -96,8 +103,9 @@ class Training:
             self._publisher.save(self.pipeline.checkpoint(), resumed=self._follower.resumed)
         else:
             return
+        self.pipeline.commit()
         self._published, self._unsaved = self.learner.trained.model_copy(), False
-        self._follower.resumed, self._saved_offsets = None, self._offsets
+        self._follower.resumed, self._saved_offsets = None, self._source.offsets
         memory.give_back()
 
     def report(self) -> None:
@@ -107,12 +115,12 @@ class Training:
             self.save()
         self._publisher.put_figures(self._reporter.figures().model_dump())
         if (
-            self._offsets
-            and self._ads_offsets != self._offsets
+            (offsets := self._source.offsets)
+            and self._ads_offsets != offsets
             and (began := time.monotonic()) >= self._ads_due
         ):
             self._publisher.put_ads(self.pipeline.ads.to_bytes())
-            self._ads_offsets = self._offsets
+            self._ads_offsets = offsets
             self._ads_due = began + _WORK_PER_WRITE * (time.monotonic() - began)
 
     def finish(self) -> None:
@@ -122,16 +130,18 @@ class Training:
 
     def find_culprits(self) -> None:
         """After an error, among the events that were read since the last checkpoint."""
-        self._quarantine.search(replay(self._whole_log, self._saved_offsets, self._tried_offsets))
+        self._quarantine.search(
+            replay(self._source.whole, self._saved_offsets, self._tried_offsets)
+        )
 
     def close(self) -> None:
         self.pipeline.close()
-        if isinstance(self._log, DealtLog):
-            self._log.close()
+        self._sweeper.close()
+        self._source.close()
 
     def _take_page(self) -> bool:
         try:
-            page = self._log.read(self._offsets, limit=PAGE_RECORDS)
+            page = self._source.next_page()
         except Unavailable:
             metrics.LAG.labels(self._arm).set(math.nan)
             raise
@@ -153,6 +163,15 @@ class Training:
         if self._follower.follow():
             self._published, self._unsaved = self.learner.trained.model_copy(), True
         self._registry_answers = True
+        self._amend()
+
+    def _amend(self) -> None:
+        """Rankers serve a version that was gone back to as it is, so its successor is urgent."""
+        try:
+            if self.pipeline.amend(self._source.again):
+                self._published, self._publishes = None, Schedule(self._longest, -math.inf)
+        except Unavailable as error:  # halfway, so this learner must not be saved
+            raise AdbanditError(str(error)) from None
 
     def _publish(self) -> None:
         arm, version = self._arm, self._publisher.next_version()
@@ -174,10 +193,10 @@ class Training:
             *(arm, version, snapshot.trained.impressions, snapshot.trained.clicks),
         )
 
-    def _replay(self, start: Offsets, until: Offsets) -> Iterator[Page]:
-        for page in replay(self._log, start, until):
-            self._publisher.check()
-            yield self._quarantine.screen(page)
+    def _count_outcomes(self) -> None:
+        for outcome, count in (self.pipeline.join.tally - self._outcomes).items():
+            metrics.OUTCOMES.labels(self._arm, outcome).inc(count)
+        self._outcomes, self._unsaved = Counter(self.pipeline.join.tally), True
 
     def _note_partitions(self, down: frozenset[str]) -> None:
         if down != self._down:
@@ -201,10 +220,7 @@ class Training:
         arm = self._arm
         if page.count:
             self._consume(page)
-            self._unsaved = True
-            for outcome, count in (self.pipeline.join.tally - self._outcomes).items():
-                metrics.OUTCOMES.labels(arm, outcome).inc(count)
-            self._outcomes = Counter(self.pipeline.join.tally)
+            self._count_outcomes()
         if page.expired:
             metrics.EXPIRED.labels(arm).inc(page.expired)
             logger.error(
@@ -212,10 +228,12 @@ class Training:
                 "Training resumes at the oldest event that is left",
                 *(arm, page.expired),
             )
-        self._offsets = page.offsets
+        self._source.offsets = page.offsets
         join = self.pipeline.join
-        metrics.SILENT.labels(arm).set(join.outage.since is not None or join.unconfirmed.silent)
-        metrics.NO_CONVERSIONS.labels(arm).set(join.conversions.silent_since is not None)
+        metrics.SILENT.labels(arm).set(bool(join.held.clicks.alarm) or join.held.unconfirmed)
+        metrics.NO_CONVERSIONS.labels(arm).set(
+            join.conversions.sales.silent_since(join.clock.now) is not None
+        )
         self._note_partitions(page.down)
         metrics.EVENTS.labels(arm).inc(page.count)
         metrics.LAG.labels(arm).set(math.nan if page.down else page.lag)

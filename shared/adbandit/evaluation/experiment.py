@@ -20,6 +20,7 @@ _FEWEST_UNITS = 30
 _FEWEST_EVENTS = 30
 _LAG_SECONDS, _LAG_SHARE = 30.0, 0.02
 _STALE_SECONDS = 120.0
+_TOLD_SECONDS = 86400.0
 _FEW_UNPRICED = 0.01
 _MOST_LACKS = 12
 
@@ -57,8 +58,11 @@ def build_report(
         _compare(settings, arms, periods, control, unpriced)
     outcome = _outcome(arms, behind, ratio)
     untils = [period.until for period in periods.values() if period.until]
-    furthest = max(figures.values(), key=lambda one: (one.retracted, sum(one.unmatched.values())))
-    lost = furthest.unmatched.get("retract")
+    retracted = max(period.retracted for period in periods.values())
+    unmatched = {
+        event: max(0, *(one.strays.get(split, {}).get(event, 0) for one in figures.values()))
+        for event in ("conversion", "retract")
+    }
     return Report(
         verdict=wording.verdict(
             outcome, arms, control, settings.experiment.metric, behind, unpriced
@@ -70,11 +74,14 @@ def build_report(
         since=newest.since if untils else None,
         until=min(untils, default=None),
         sample_ratio=ratio,
-        left_out=[*_left_out(periods, control, figures, split), *_invalid(periods, furthest)],
-        retracted=furthest.retracted,
-        unmatched=furthest.unmatched,
+        left_out=[
+            *_left_out(periods, control, figures, split),
+            *_invalid(periods, retracted, unmatched),
+        ],
+        retracted=retracted,
+        unmatched=unmatched,
         warnings=[
-            *([wording.too_old(lost, settings.trainer)] if lost else []),
+            *([wording.too_old(lost)] if (lost := unmatched["retract"]) else []),
             *_warnings(arms, periods, figures, now),
             *_caveats(arms, periods, control, unpriced),
         ],
@@ -180,12 +187,22 @@ def _warnings(
     figures: Mapping[str, Figures],
     now: float,
 ) -> Iterator[str]:
-    if silent := [arm.silent_since for arm in arms.values() if arm.silent_since]:
-        since = wording.moment(min(silent))
-        yield f"No click has arrived since {since}. That traffic is set aside, not learnt."
-    if silent := list(filter(None, (arm.conversions_silent_since for arm in arms.values()))):
-        since = wording.moment(min(silent))
-        yield f"No conversion has arrived since {since}. Clicks are not learnt as failures."
+    if silent := [
+        (one.silent_since, one.click_share) for one in figures.values() if one.silent_since
+    ]:
+        yield wording.clicks_lost(*min(silent))
+    if times := list(filter(None, (arm.conversions_silent_since for arm in arms.values()))):
+        since = wording.moment(min(times))
+        yield (
+            f"No conversion has arrived since {since}, or far fewer than usual. "
+            "Clicks are not learnt as failures."
+        )
+    if lost := [
+        one.log_lost
+        for one in figures.values()
+        if one.log_lost and now - one.log_lost[0] < _TOLD_SECONDS
+    ]:
+        yield wording.log_lost(*max(lost))
     if any(one.unconfirmed for one in figures.values()):
         yield wording.UNCONFIRMED
     odd = {name: count for one in figures.values() for name, count in one.odd_vectors.items()}
@@ -199,6 +216,12 @@ def _warnings(
             yield f"Version {last.version} of {name} is held back: {last.held}."
         if arm.pinned:
             yield f"Arm {name} is pinned to version {arm.serving}."
+            if any(
+                figures[name].has_retracted(v.created)
+                for v in arm.versions
+                if v.version == arm.serving
+            ):
+                yield wording.has_retracted(arm.serving)
         if arm.updated and now - arm.updated > _STALE_SECONDS:
             yield f"The trainer of {name} last reported at {wording.moment(arm.updated)}."
     if any(one.periods for one in figures.values()) and not any(p.until for p in periods.values()):
@@ -235,10 +258,15 @@ def _left_out(
         yield f"Left out: at least {count:,} requests that ran under other arms or shares."
 
 
-def _invalid(periods: Mapping[str, Period], figures: Figures) -> Iterator[str]:
+def _invalid(
+    periods: Mapping[str, Period], retracted: int, unmatched: Mapping[str, int]
+) -> Iterator[str]:
     if count := sum(period.limited for period in periods.values()):
         yield f"Left out: {count:,} impressions of users who alone would move an ad's rate too far."
-    if figures.retracted:
-        yield f"Left out: {figures.retracted:,} retracted impressions, with their outcomes."
-    if count := figures.unmatched.get("conversion", 0):
+    for name in ("price", "value"):
+        if count := sum(period.outliers.get(name, 0) for period in periods.values()):
+            yield f"Left out: the `{name}` of {count:,} event(s), as it is far above the usual."
+    if retracted:
+        yield f"Left out: {retracted:,} retracted impressions, with their outcomes."
+    if count := unmatched["conversion"]:
         yield f"Left out: {count:,} unmatched conversions, with no counted click in their window."

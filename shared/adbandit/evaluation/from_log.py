@@ -23,6 +23,7 @@ from adbandit.evaluation.sequential import BUCKETS
 from adbandit.evaluation.target import Target
 from adbandit.events import Batch, DecisionEvent
 from adbandit.joining import Join
+from adbandit.joining.parsing import subject
 from adbandit.outcomes import PER_CONVERSION, Outcomes
 from adbandit.ranking.groups import GroupLimit
 from adbandit.request import read_features
@@ -40,6 +41,8 @@ class _Census(NamedTuple):
     until: float
     """Later impressions are left out, as their clicks may still come."""
     warnings: list[str]
+    retracted: set[int]
+    """The keys of impressions, and of requests, that are taken back at any later time."""
 
 
 _SUMS = ("ranked", "shown", "clicks", "conversions", "value", "revenue")
@@ -95,13 +98,15 @@ def evaluate_log(
 
 
 def _count(batches: Iterable[Batch], settings: Settings, now: float) -> _Census:
-    kinds, warnings = Counter[str](), []
+    kinds, warnings, retracted = Counter[str](), [], set[int]()
     until, young = now - settings.trainer.click_window, 0
     for record in (record for batch in batches for record in batch.records):
         with suppress(FormatError):
             if isinstance(event := events.decode(record), DecisionEvent):
                 kinds["random" if event.randomized else "sampled" if event.candidates else ""] += 1
                 young += bool(event.candidates) and event.time > until
+            elif event.event == "retract":
+                retracted.add(subject(event))
     r, c = settings.random_share, settings.candidate_sample
     random, sampled, total = kinds["random"], kinds["sampled"], kinds.total()
     if not random:
@@ -121,14 +126,15 @@ def _count(batches: Iterable[Batch], settings: Settings, now: float) -> _Census:
         warnings.append(
             "most impressions are still within their click window; clicks yet to come are missed"
         )
-    return _Census(total, r, c, until, warnings)
+    return _Census(total, r, c, until, warnings, retracted)
 
 
 class _Reader:
     def __init__(self, settings: Settings, target: Target, reward: Reward, census: _Census) -> None:
         self._settings, self._target, self._reward, self._census = settings, target, reward, census
-        self._open: dict[int, _Open] = {}
-        self._clicked: dict[int, _Open] = {}
+        self._open: dict[tuple[int, float], _Open] = {}
+        self._clicked: dict[tuple[int, float], _Open] = {}
+        """By key and time, as the answers to a retried request share their keys."""
         self.estimators, self.held, self.arrived = Estimators(), 0, np.zeros(2)
         """`arrived`: for clicks whose conversions count, their shares so far, and their number."""
 
@@ -137,11 +143,15 @@ class _Reader:
             offered = np.fromiter(map(bool, rows.offers), bool) & (rows.ranked > 0)
             for i in np.flatnonzero(offered & (rows.time <= self._census.until)).tolist():
                 with suppress(ValidationError, ValueError):  # not written by a ranker
-                    if sample := self._weighed(rows, i):
+                    real = self._census.retracted.isdisjoint(
+                        (rows.key.item(i), rows.request.item(i))
+                    )
+                    if real and (sample := self._weighed(rows, i)):
                         opened = _Open(rows.time.item(i), rows.unit.item(i), sample)
-                        self._open[rows.key.item(i)] = opened
+                        self._open[rows.key.item(i), opened.time] = opened
             columns = [*(getattr(rows, name) for name in _SUMS), rows.shown * ~rows.trusted]
-            for key, counts in zip(rows.key.tolist(), np.column_stack(columns), strict=True):
+            keys = zip(rows.key.tolist(), rows.time.tolist(), strict=True)
+            for key, counts in zip(keys, np.column_stack(columns), strict=True):
                 if one := self._open.get(key) or self._clicked.get(key):
                     one.sums += counts
 
@@ -160,14 +170,14 @@ class _Reader:
         for one in impressions:
             sums = dict(zip(_SUMS, one.sums.tolist(), strict=False))
             self.held += bool(one.sums[-1])
-            if one.sums[-1] or not sums["ranked"]:  # or it was retracted
+            if one.sums[-1] or not sums["ranked"]:  # or a retry has replaced it
                 continue
             logged = sums["clicks" if self._reward == "ctr" else self._reward]
             times = sums[_BILLED[one.unit]] if self._reward == "revenue" else logged
             by_sale = self._reward == "revenue" and one.unit == PER_CONVERSION
             if sums["clicks"] and (by_sale or self._reward in ("conversions", "value")):
                 age = np.array([max(join.clock.now - one.time, 0)])
-                self.arrived += join.conversions.delay.arrived(age).item(), 1
+                self.arrived += join.conversions.sales.delay.arrived(age).item(), 1
             yield one.sample._replace(logged=logged, reward=one.sample.reward * times)
 
     def _weighed(self, rows: Outcomes, i: int) -> Sample | None:

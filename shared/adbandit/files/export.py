@@ -50,6 +50,9 @@ SCHEMA = pa.schema(
         ("price", pa.float64()),
         ("value", pa.float64()),
         ("max_per_group", pa.int64()),
+        ("digest", pa.int64()),
+        ("attempt", pa.string()),
+        ("order_id", pa.string()),
     ]
 )
 

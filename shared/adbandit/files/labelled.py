@@ -6,7 +6,7 @@ The events go through the trainer's own join, and DuckDB adds up what it yields.
 import math
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 
 import numpy as np
@@ -43,7 +43,7 @@ _EVENT = """json_merge_patch(to_json(events), json_object('time', epoch(time), '
 
 
 def label(
-    batches: Iterable[Batch],
+    read: Callable[[], Iterable[Batch]],
     settings: Settings,
     database: Database,
     warnings: list[str] | None = None,
@@ -58,8 +58,9 @@ def label(
             value DOUBLE, trials DOUBLE)""")
     with closing(Join(settings, None, database.scratch())) as join:
         now = time.time()
-        for batch in batches:
+        for batch in read():
             _store(join.consume(batch, now), database)
+        _store(join.look_back(lambda *_: read()), database)
         _store(join.pause(math.inf), database)
     if warnings is not None and (unread := join.tally["malformed"]):
         warnings.append(f"{unread:,} events cannot be read by this version, and are left out")
@@ -80,7 +81,7 @@ def label(
             CASE WHEN tracked THEN trials::INT END AS conversion_trial,
             try(decode(context)) AS context,
             try(decode(features)) AS features
-        FROM ranked JOIN (
+        FROM (FROM ranked WHERE rowid IN (SELECT max(rowid) FROM ranked GROUP BY key, time)) JOIN (
             SELECT *, clicks <= 0 AND hash(key) % 1024 >= 1024 * arrived AS pending FROM (
                 SELECT key, time, arg_max(position, (shown > 0, -rowid)) AS position,
                     sum(held) AS held, sum(shown) AS shown, sum(clicks) AS clicks,
@@ -121,20 +122,19 @@ def from_exports(
             for _, rows, _ in json_lines(source, database):
                 database.run("INSERT INTO logged FROM events", events=pa.table({"event": rows}))
 
-    confirmations: list[int] = []
-
     def batches() -> Iterator[Batch]:
-        query = """SELECT encode(event), (event ->> 'event') = 'impression' FROM logged
+        query = """SELECT encode(event) FROM logged
             ORDER BY try_cast(event ->> 'time' AS DOUBLE), rowid"""
         for n, page in enumerate(database.open().sql(query).to_arrow_reader(_ROWS)):
-            confirmations.append(page[1].true_count)
             values = enumerate(page[0].to_pylist(), n * _ROWS)
             yield Batch([Record("export", offset, value, 0.0) for offset, value in values])
-        database.run("DROP TABLE logged")
 
     settings = settings or make_settings({})
-    rows = label(batches(), settings, database, warnings)
-    confirmed, (ranked,) = sum(confirmations), database.one("SELECT count(*) FROM ranked")
+    (confirmed,) = database.one(
+        "SELECT count(*) FROM logged WHERE (event ->> 'event') = 'impression'"
+    )
+    rows = label(batches, settings, database, warnings)
+    (ranked,) = database.one("SELECT count(*) FROM ranked")
     if settings.impressions == "ranked" and 0 < confirmed < 0.95 * ranked:
         warnings.append(
             f"all {ranked:,} ranked ads count as shown, but only {confirmed:,} have an impression "

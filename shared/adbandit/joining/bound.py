@@ -20,6 +20,7 @@ _HALF_LIFE = 7  # days
 _SIZE, _WAYS = 2**18, 4  # a new entry replaces the lightest of four
 _ENTRY = np.dtype([("key", "<i8"), ("shown", "<f8"), ("clicks", "<f8"), ("before", "<f8")])
 """`before`: the ad's clicks when this user first saw it."""
+_MOST_OLDER = 1_000_000
 _MIXER = np.int64(0x2545F4914F6CDD1D)
 
 
@@ -30,18 +31,26 @@ class Bound:
         """Impressions and clicks of all ads."""
         self._limited: dict[int, int] = {}
         """By key, for the impressions in the click window."""
+        self._older: Ints = np.zeros((3, 0), np.int64)
+        """For those that have left it, in the order of their keys: key, level and day."""
         self._day = 0
 
     def recall(self, keys: Ints) -> Ints:
         """`Outcomes.limited`, as it was decided."""
-        if not self._limited:
-            return np.zeros(len(keys), np.int8)
-        return np.array([self._limited.get(key, UNLIMITED) for key in keys.tolist()], np.int8)
+        levels = np.zeros(len(keys), np.int8)
+        if self._limited:
+            levels[:] = [self._limited.get(key, UNLIMITED) for key in keys.tolist()]
+        if self._older.size:
+            found = self._older[
+                :2, self._older[0].searchsorted(keys).clip(max=self._older.shape[1] - 1)
+            ]
+            levels[found[0] == keys] = found[1, found[0] == keys]
+        return levels
 
-    def decide(self, rows: Outcomes, known: Ints | None = None) -> Ints:
+    def decide(self, rows: Outcomes) -> Ints:
         """Counts the rows in, and returns their `limited`. An arm's users meet only each other."""
-        before = self.recall(rows.key) if known is None else known
-        ads = (_hashes(rows.ad_id) + _hashes(rows.arm) * _MIXER + rows.randomized) | 2**62
+        before = self.recall(rows.key)
+        ads = (hashes(rows.ad_id) + hashes(rows.arm) * _MIXER + rows.randomized) | 2**62
         users = ((ads + rows.user.view(np.int64)) * _MIXER | 2**62) * rows.user_id.astype(bool)
         limited, tables = before.copy(), (self._ads, self._users)
         _decide(tables, self._all, (ads, users), (rows.shown, rows.clicks), limited)
@@ -51,8 +60,11 @@ class Bound:
 
     def forget(self, now: float, in_window: Callable[[Ints], Array]) -> None:
         keys = np.fromiter(self._limited, np.int64)
-        for key in keys[~in_window(keys)].tolist():
-            del self._limited[key]
+        gone = [(key, self._limited.pop(key), self._day) for key in keys[~in_window(keys)].tolist()]
+        if gone:
+            older = np.hstack([self._older, np.array(gone).T])
+            older = older[:, older[2].argsort(kind="stable")[-_MOST_OLDER:]]
+            self._older = older[:, older[0].argsort()]
         if (days := int(now // 86400) - self._day) > 0:
             kept = 0.5 ** (days / _HALF_LIFE) if self._day else 1
             for table in (self._ads, self._users):
@@ -63,20 +75,25 @@ class Bound:
 
     def state(self) -> State:
         limited = np.array([list(self._limited), list(self._limited.values())], np.int64)
-        state: State = {"all": self._all, "day": self._day, "limited": limited}
+        state: State = {
+            "all": self._all,
+            "day": self._day,
+            "limited": limited,
+            "older": self._older,
+        }
         for name, table in (("ads", self._ads), ("users", self._users)):
             used = np.flatnonzero(table["key"])
             state[name] = {"places": used.astype(np.int32), "entries": table[used].view(np.uint8)}
         return state
 
     def restore(self, state: State) -> None:
-        self._all, self._day = state["all"], state["day"]
+        self._all, self._day, self._older = state["all"], state["day"], state["older"]
         self._limited = dict(zip(*state["limited"].tolist(), strict=True))
         for name, table in (("ads", self._ads), ("users", self._users)):
             table[state[name]["places"]] = state[name]["entries"].view(_ENTRY)
 
 
-def _hashes(names: Array) -> Ints:
+def hashes(names: Array) -> Ints:
     texts = names.tolist()
     known = {text: xxh3_64_intdigest(text.encode()) for text in set(texts)}
     return np.fromiter(map(known.get, texts), np.uint64, len(names)).view(np.int64)

@@ -22,21 +22,24 @@ class Reading(NamedTuple):
     times: dict[str, list[float]]
     logged: list[float]
     live: list[float]
+    taken: dict[str, float]
 
     @classmethod
     def of(cls, read: Parsed) -> "Reading":
         times = {partition: own[-_WITNESSES:] for partition, own in read.times.items()}
-        return cls(read.end, times, read.logged[-_WITNESSES:], read.live[-_WITNESSES:])
+        return cls(read.end, times, read.logged[-_WITNESSES:], read.live[-_WITNESSES:], read.taken)
 
     @classmethod
     def join(cls, parts: Sequence["Reading"]) -> "Reading":
         names = dict.fromkeys(name for part in parts for name in part.end)
         timed = dict.fromkeys(name for part in parts for name in part.times)
+        last = {name: max(parts, key=lambda part: part.end.get(name, 0)) for name in names}
         return cls(
-            {name: max(part.end.get(name, 0) for part in parts) for name in names},
+            {name: part.end[name] for name, part in last.items()},
             {name: _woven([part.times.get(name, []) for part in parts]) for name in timed},
             _woven([part.logged for part in parts]),
             _woven([part.live for part in parts]),
+            {name: part.taken[name] for name, part in last.items()},
         )
 
 
@@ -51,6 +54,8 @@ class Clock(msgspec.Struct):
     start: Offsets = {}
     """Where the click window begins."""
     end: Offsets = {}
+    taken: dict[str, float] = {}
+    """When the log took each partition's last record, by which that can be known again."""
     now: float = 0.0
     """The time of the slowest partition that still has records waiting."""
     latest: float = 0.0
@@ -63,6 +68,8 @@ class Clock(msgspec.Struct):
     """The times of the last events whose own time agreed with the log's."""
     marks: list[tuple[float, Offsets]] = []
     """The ends of segments: every record before these offsets had happened by this time."""
+    lost: tuple[float, int] | None = None
+    """When the log was last found to have lost events that were read, and how many."""
     dropped: int = 0
     dropped_until: float = 0.0
     """The number of segments that have left the window, and the time of the last."""
@@ -79,7 +86,7 @@ class Clock(msgspec.Struct):
 
     def advance(self, read: Reading, behind: frozenset[str], wall: float) -> None:
         """`wall` is the reader's own clock: nothing that it reads can lie in its future."""
-        self.end = self.end | read.end
+        self.end, self.taken = self.end | read.end, self.taken | read.taken
         for partition, new in read.times.items():
             self.times[partition] = self._last(self.times.get(partition, []), new, wall)
         self.logged = self._last(self.logged, read.logged, wall)
@@ -87,6 +94,19 @@ class Clock(msgspec.Struct):
         if believed := {name: self._believed(last) for name, last in self.times.items()}:
             self.latest = max(believed.values())
             self.now = min((believed.get(name, self.now) for name in behind), default=self.latest)
+
+    def rewind(self, partition: str, offset: int | None) -> None:
+        """The log has lost this partition from that offset on, or has it no more at all."""
+
+        def within(offsets: Offsets) -> Offsets:
+            others = {name: at for name, at in offsets.items() if name != partition}
+            if offset is None or partition not in offsets:
+                return others
+            return others | {partition: min(offsets[partition], offset)}
+
+        self.start, self.end = within(self.start), within(self.end)
+        self.marks = [(time, within(offsets)) for time, offsets in self.marks]
+        self.taken.pop(partition, None)
 
     def mark(self) -> bool:
         """Ends the open segment if that is due."""

@@ -4,14 +4,33 @@ from collections.abc import Callable
 
 import numpy as np
 
-from adbandit.arrays import Floats, Ints
+from adbandit.arrays import Array, Floats
 
 _EDGES = 2 ** np.linspace(-12, 0, 37)  # in windows; what comes before the first is immediate
 _MEANS = 2 ** np.linspace(-12, 0, 97)[:, None]
 _TAILS = -np.diff(np.exp(-np.append(0, _EDGES) / _MEANS)).clip(max=-1e-200)
 """(exponential delays, bins): the share of each that falls into each."""
 _TAIL_BINS = 13  # the last that have been seen, from a twentieth of their age on
-_SAMPLE = 1000
+_WATCHED, _KEPT = 1000, 8192  # clicks
+SAMPLED = np.dtype([("clicked", "<f8"), ("sold", "<f8"), ("own", "?"), ("weight", "<f8")])
+"""`own`: its ad bids per conversion."""
+
+
+def sampled(rows: Array, count: int) -> Array:
+    """At most so many, evenly spread and equally weighted."""
+    if len(rows) <= count:
+        return rows
+    sums = rows["weight"].cumsum()
+    picked: Array = rows[sums.searchsorted((np.arange(count) + 0.5) * sums[-1] / count)]
+    picked["weight"] = sums[-1] / count
+    return picked
+
+
+def extended(sample: Array, new: Array) -> Array:
+    """Bounded, and exact for the newest."""
+    if len(sample := np.concatenate([sample, new])) <= _KEPT:
+        return sample
+    return np.concatenate([sampled(sample[: -_KEPT // 4], _KEPT // 2), sample[-_KEPT // 4 :]])
 
 
 class ConversionDelay:
@@ -27,15 +46,15 @@ class ConversionDelay:
     def quantiles(self, shares: Floats) -> Floats:
         return np.asarray(np.interp(shares, self.shares, self._knots))
 
-    def fit(self, clicked: Floats, delays: Floats, watched: Callable[[Floats], Floats]) -> None:
+    def fit(self, clicks: Array, sales: Array, watched: Callable[[Floats], Floats]) -> None:
         """`watched` gives, for times, the seconds up to each in which conversions could come."""
-        sample = clicked[:: len(clicked) // _SAMPLE + 1]
+        clicks, delays = sampled(clicks, _WATCHED), sales["sold"] - sales["clicked"]
         # The first bin stands for the moment of the click.
         edges = np.append([-self.instant / 64, 0], self._edges[1:])
-        at_risk = np.diff(watched(sample[:, None] + edges).mean(axis=0)) / np.diff(edges)
-        at_risk = at_risk.clip(min=0) * len(clicked)
+        seconds = np.diff(watched(clicks["clicked"][:, None] + edges))
+        at_risk = (clicks["weight"] @ seconds / np.diff(edges)).clip(min=0)
         bins = self._edges.searchsorted(delays).clip(max=len(_EDGES) - 1)
-        counts = np.bincount(bins, minlength=len(_EDGES))
+        counts = np.bincount(bins, sales["weight"], len(_EDGES))
         if not len(delays) or at_risk.max() < 1:
             return
         rates = counts / at_risk.clip(min=1)
@@ -46,7 +65,7 @@ class ConversionDelay:
         self.shares = (total := rates.cumsum()) / total[-1]
 
 
-def _exponential(counts: Ints, at_risk: Floats, shapes: Floats) -> Floats:
+def _exponential(counts: Array, at_risk: Floats, shapes: Floats) -> Floats:
     """The posterior mean. Each shape pays for its total, as most of a long one is never seen."""
     shapes = shapes / shapes.sum(axis=1, keepdims=True)
     totals = counts.sum() / (shapes @ at_risk).clip(min=1e-9)

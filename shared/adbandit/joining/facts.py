@@ -17,6 +17,7 @@ from adbandit.joining.parsing import (
     FEEDBACK,
     KIND_KEYS,
     LEAST_SKEW,
+    RETRACTED,
     RETRACTION,
 )
 from adbandit.joining.window import Window
@@ -43,25 +44,23 @@ class Rules(NamedTuple):
 class Summary(NamedTuple):
     """What the guards and the conversions need of `Facts`: an entry for each impression."""
 
-    new: Array
     clicked_at: Floats
     delay: Floats
-    click_heard: Array
-    """As against a click that only its conversion shows."""
+    click_heard: Floats
+    """The change in its clicks, without one that only a conversion shows."""
     confirmed: Array
     just_confirmed_at: Floats
-    retracted: Array
-    just_retracted: Array
+    just_retracted_at: Floats
     converted: Array
-    converted_earlier: Array
-    conversion: Array
-    """Its `FEEDBACK`."""
     charged: Array
     clicks: Floats
     dismissals: Floats
     priced: Floats
     revenue: Floats
     """Those four are the counts now."""
+
+    def take(self, rows: Array) -> "Summary":
+        return Summary(*(column[rows] for column in self))
 
     @classmethod
     def join(cls, parts: Sequence["Summary"]) -> "Summary":
@@ -72,11 +71,26 @@ class Facts:
     """The first feedback of each kind for some impressions. Arrays are (kinds, impressions)."""
 
     def __init__(
-        self, rows: Outcomes, logged: Floats, window: Window, batch: int, rules: Rules
+        self,
+        rows: Outcomes,
+        logged: Floats,
+        window: Window,
+        batch: int,
+        rules: Rules,
+        whole: bool = False,
     ) -> None:
-        """`logged` is when the log took each row, and `batch` is the present batch's address."""
+        """`logged` is when the log took each row, and `batch` is the present batch's address.
+
+        `whole` also looks for retractions of their whole requests.
+        """
         self._rows, self._confirming = rows, rules.confirming
-        addresses, self.feedback = look_up(window, KIND_KEYS[:, None] ^ rows.key)
+        keys = KIND_KEYS[:, None] ^ rows.key
+        self._whole = np.zeros(len(rows), bool)
+        if whole:
+            own, shared = window.find(keys[RETRACTION]), rows.request ^ KIND_KEYS[RETRACTION]
+            self._whole = ((found := window.find(shared)) > 0) & ((own == 0) | (found < own))
+            keys[RETRACTION, self._whole] = shared[self._whole]
+        addresses, self.feedback = look_up(window, keys)
         self.known, self.earlier = addresses > 0, (addresses > 0) & (addresses < batch)
         happened, longest = self.feedback["happened"], rules.click_window
         # Feedback that follows its decision's logging is on time, whatever the ranker's clock said.
@@ -89,39 +103,30 @@ class Facts:
         self.clicked_at = np.fmin(*received)
         self.delays = self.clicked_at - np.where(self._rescued[proofs].any(0), logged, rows.time)
         self.charged = (self.on_time & ~np.isnan(self.feedback["price"]))[:CONVERSION].any(axis=0)
-        self.totals: dict[str, Floats] = {}
-        """The counts now, once `changes` has been called."""
 
-    def summary(self, new: Array) -> Summary:
-        known, earlier, confirmed = self.known, self.earlier, self.on_time[CONFIRMATION]
-        received = self.feedback["received"][CONFIRMATION]
-        return Summary(
-            new=new,
-            clicked_at=self.clicked_at,
-            delay=self.delays,
-            click_heard=self.on_time[CLICK],
-            confirmed=confirmed,
-            just_confirmed_at=np.where(
-                confirmed & (new | ~earlier[CONFIRMATION]), received, np.nan
-            ),
-            retracted=known[RETRACTION],
-            just_retracted=known[RETRACTION] & (new | ~earlier[RETRACTION]),
-            converted=known[CONVERSION],
-            converted_earlier=earlier[CONVERSION],
-            conversion=self.feedback[CONVERSION],
-            charged=self.charged,
-            **{name: self.totals[name] for name in Summary._fields[-4:]},
-        )
+    def seen_at(self, heard: Array) -> Floats:
+        """When feedback first showed that each was seen. `heard` is `known` or `earlier`."""
+        received = np.where(heard & self.on_time, self.feedback["received"], np.nan)
+        return np.asarray(np.fmin.reduce(received[:RETRACTION]))
 
-    def tally(self, new: Array) -> Counter[str]:
-        fresh = self.known & ~self.earlier
+    def tally(self, first: Array, new: Array) -> Counter[str]:
+        """`first` picks one row for each key, and `new` those that came in this batch."""
+        fresh = self.known & ~self.earlier & first
         return Counter(
             joined=int((fresh & self.on_time)[:CONVERSION].sum()),
             late=int((fresh & ~self.on_time)[:CONVERSION].sum()),
-            early=int((self.earlier & new)[:CONVERSION].sum()),
-            retraction=int((self.known[RETRACTION] & (new | fresh[RETRACTION])).sum()),
-            early_retraction=int((self.earlier[RETRACTION] & new).sum()),
+            early=int((self.earlier & new & first)[:CONVERSION].sum()),
         )
+
+    def retracted_early(self, new: Array) -> Array:
+        """Of these new impressions, the retractions that came before them, as `RETRACTED`."""
+        own = new & self.earlier[RETRACTION] & ~self._whole
+        found = np.zeros(np.count_nonzero(own), RETRACTED)
+        found["key"], found["received"] = (
+            self._rows.key[own],
+            self.feedback["received"][RETRACTION, own],
+        )
+        return found
 
     def lags(self) -> dict[str, float]:
         """The clocks that the new feedback shows to be behind, with their skews."""
@@ -133,22 +138,41 @@ class Facts:
         }
         return {name: float(lag) for name, lag in lags.items() if lag < -LEAST_SKEW}
 
-    def changes(self, new: Array, was_due: Array, due: Array) -> Outcomes:
-        """The counts now, less those before this batch. `new` impressions had none."""
-        before, after = self._counts(self.earlier, was_due), self._counts(self.known, due)
-        self.totals = after
-        counts: dict[str, Array] = {name: after[name] - before[name] * ~new for name in after}
+    def changes(
+        self, stood: Array, stands: Array, was_due: Array, due: Array
+    ) -> tuple[Outcomes, Summary]:
+        """The counts now, less those before this batch. Only an answer that stands has any."""
+        before, after = (
+            self._counts(self.earlier, was_due, stood),
+            self._counts(self.known, due, stands),
+        )
+        counts: dict[str, Array] = {name: after[name] - before[name] for name in after}
         # A click must land on the position under which its impression was exposed.
-        heard = np.where((before["exposure"] > 0) & ~new, self.earlier, self.known)
+        heard = np.where(before["exposure"] > 0, self.earlier, self.known)
         position = self._rows.slot
         for kind in (CONVERSION, DISMISSAL, CLICK, CONFIRMATION):  # the last has the final word
             given = self.feedback["position"][kind]
             position = np.where(heard[kind] & ~np.isnan(given), given, position)
         clicked = np.fmax(self.clicked_at, self._rows.time)
-        return replace(self._rows, position=position.astype(int), heard=clicked, **counts)
+        confirmed, received = self.on_time[CONFIRMATION], self.feedback["received"]
+        just = self.known & stands & ~(self.earlier & stood)
+        summary = Summary(
+            clicked_at=self.clicked_at,
+            delay=self.delays,
+            click_heard=counts.pop("click_heard"),
+            confirmed=confirmed,
+            just_confirmed_at=np.where(
+                confirmed & just[CONFIRMATION], received[CONFIRMATION], np.nan
+            ),
+            just_retracted_at=np.where(just[RETRACTION], received[RETRACTION], np.nan),
+            converted=self.known[CONVERSION],
+            charged=self.charged,
+            **{name: after[name] for name in Summary._fields[-4:]},
+        )
+        return replace(self._rows, position=position.astype(int), heard=clicked, **counts), summary
 
-    def _counts(self, heard: Array, due: Array) -> dict[str, Floats]:
-        real, unit = ~heard[RETRACTION], self._rows.unit
+    def _counts(self, heard: Array, due: Array, stands: Array) -> dict[str, Floats]:
+        real, unit = stands & ~heard[RETRACTION], self._rows.unit
         valid, prices = heard & self.on_time & real, self.feedback["price"][:CONVERSION]
         clicked = valid[CLICK] | valid[CONVERSION]
         shown = real & (clicked | valid[CONFIRMATION] | (not self._confirming))
@@ -161,6 +185,8 @@ class Facts:
             "shown": shown * 1.0,
             "exposure": (shown & self._rows.learnt & (due | clicked)) * 1.0,
             "clicks": clicked * 1.0,
+            "click_heard": valid[CLICK] * 1.0,
+            "retracted": (stands & ~real) * 1.0,
             "dismissals": valid[DISMISSAL] * 1.0,
             "priced": clicked * 1.0 - ours,
             "revenue": np.where(charged, prices, 0).sum(axis=0) + ours * self._rows.price,

@@ -1,15 +1,16 @@
 """From events, in any order and however often repeated, to each thing that happened, once.
 
 Each worker's `Share` matches its requests with their feedback. All that needs the whole traffic
-is decided here: time, the click delay, outages, the bound on one user, and conversions.
+is decided here: time, the click delay, lost feedback, the bound on one user, and conversions.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import msgspec
 import numpy as np
@@ -21,24 +22,32 @@ from adbandit.errors import AdbanditError, Unavailable
 from adbandit.events import Batch, Offsets, Record
 from adbandit.joining.bound import Bound
 from adbandit.joining.clock import SPARE_WINDOWS, Clock, Reading
-from adbandit.joining.conversions import Conversions
+from adbandit.joining.conversions import SPARE, Conversions
 from adbandit.joining.delay import Delay
 from adbandit.joining.facts import Rules, Summary
-from adbandit.joining.held import MOVED, totals
-from adbandit.joining.outage import Outage
-from adbandit.joining.parsing import LEAST_SKEW
+from adbandit.joining.guard import NEVER
+from adbandit.joining.held import MOVED, Held
+from adbandit.joining.parsing import LEAST_SKEW, RETRACTED
 from adbandit.joining.share import Changes, News, Share
-from adbandit.joining.unconfirmed import Unconfirmed
+from adbandit.joining.store import OutcomeStore
+from adbandit.joining.sweep import Sweep
 from adbandit.outcomes import Outcomes
 from adbandit.team import Remote, Team
 from adbandit.withheld import Withheld
 
 T = TypeVar("T")
+Read: TypeAlias = Callable[[Offsets, Offsets], Iterable[Batch]]
+"""Gives the log from and to offsets."""
 SHORTEST_PAUSE = 2.0  # seconds
+_SPARE_VERSIONS = 16  # as some were held back, or never stored
+_NO_KEYS = np.zeros(0, np.int64)
 
 
 class Join:
-    """Yields the traffic of all arms. That of the `sources`, or all, is to be learnt."""
+    """Yields the traffic of all arms. That of the `sources`, or all, is to be learnt.
+
+    The caller must take all that a method yields.
+    """
 
     def __init__(
         self,
@@ -46,22 +55,29 @@ class Join:
         sources: Iterable[str] | None,
         folder: Path | None,
         withheld: Withheld | None = None,
+        store: OutcomeStore | None = None,
     ) -> None:
-        self._length, confirming = (
-            settings.trainer.click_window,
-            settings.impressions == "confirmed",
-        )
+        self._settings, self._length = settings, settings.trainer.click_window
+        confirming = settings.impressions == "confirmed"
         self._rules = Rules(
             self._length, confirming, None if sources is None else frozenset(sources)
         )
         self._folder, self._withheld = folder, withheld or Withheld(Team())
-        self._delay = Delay(self._length)
+        self._delay, self._bound = Delay(self._length), Bound()
         self._shares = self._new_shares()
-        self.clock = Clock(self._length)
-        self.outage, self.unconfirmed = Outage(), Unconfirmed()
-        self.conversions, self._bound = Conversions(settings.trainer.conversion_window), Bound()
+        self.clock, self.held = Clock(self._length), Held(self._length, confirming)
+        self.store = store or OutcomeStore()
+        self.conversions = Conversions(settings.trainer, self.store, self._bound)
+        self.pending: Array = np.zeros(0, RETRACTED)
+        """Retractions of what is not in the window, until a sweep has looked for that."""
+        self.published = -NEVER
+        """The last `stamp`. Only what a version has learnt can come back."""
+        self.versions: list[tuple[float, Offsets]] = []
+        """The last stamps, each with how far the log had been read."""
         self.tally: Counter[str] = Counter()
         """What became of the events, by kind."""
+        self.strays: list[tuple[str, Floats, int]] = []
+        """For the caller to take: an event that matched nothing, when such came, and +1 or -1."""
         self.skews: dict[str, tuple[float, float]] = {}
         """For each source of wrong times: the seconds that it is ahead, and when it last was."""
         self.rejects: list[tuple[Record, str]] = []
@@ -71,7 +87,7 @@ class Join:
         self.needs_rebuilding = False
 
     def consume(self, batch: Batch, wall: float) -> Iterator[Outcomes]:
-        """The caller must take all that this yields. `wall` is the time by its own clock."""
+        """`wall` is the time by the caller's own clock."""
         assert not self.needs_rebuilding
         clock, shares, news = self.clock, self._shares, self._store(batch)
         clock.advance(Reading.join([one.reading for one in news]), batch.behind, wall)
@@ -80,45 +96,79 @@ class Join:
         def of_all(name: str) -> Array:
             return np.concatenate([getattr(one, name) for one in news])
 
-        due = self._delay.advance(clock.now)
+        due, sold = self._delay.advance(clock.now), list[Ints]()
         self._delay.open(np.unique(of_all("steps")), clock.segment, clock.horizon)
         for parts in self._in_turns(Share.changes, self._delay.exposed, due):
-            yield from self._changes(parts, wall)
-        yield from self._after_the_click(*map(of_all, ("converted", "conversions", "void", "gone")))
-        yield from self.conversions.advance(clock, batch.count)
-
-        yield from self._trust(self.outage.redeem(clock.now - self._length, clock.dropped_until))
-        yield from self._trust(self.unconfirmed.redeem(of_all("confirmed"), clock.dropped_until))
+            yield from self._changes(parts, wall, sold)
+        yield from self._purchases(of_all("purchases"), of_all("void"), sold)
+        self._await_sweep(of_all("gone"))
+        yield from self._trust(self.held.redeem(of_all("confirmed"), clock, self._delay))
         if clock.mark():
             shares.each(Share.start_segment)
-        if count := clock.expire(min(clock.now, self.outage.undecided_since)):
+        if count := clock.expire(min(clock.now, self.held.undecided_since)):
             shares.each(Share.drop_segments, count, self._delay.forget(clock.dropped))
-            self._bound.forget(clock.now, self.in_window)
+            self._forget()
+        self.held.expire(clock.dropped_until)
 
     def pause(self, seconds: float) -> Iterator[Outcomes]:
         """The log has been idle for this long, so a short silence at its end is no outage."""
-        if seconds >= SHORTEST_PAUSE:
-            yield from self._trust(self.outage.pause(seconds))
-            yield from self._trust(self.unconfirmed.pause())
-            yield from self.conversions.advance(self.clock, 0, idle=True)
+        if seconds >= SHORTEST_PAUSE and not self.needs_rebuilding:
+            yield from self._trust(self.held.redeem(_NO_KEYS, self.clock, self._delay, seconds))
+            yield from self.conversions.convert(_NO_KEYS, self.clock, idle=True)
+
+    def sweep(self, read: Read) -> Sweep:
+        """For the pending retractions. Have it read to its end, and then `finish` it."""
+        log = read({}, self.clock.end) if self.clock.start else ()
+        return Sweep(self.pending, log, self._rules, self._folder)
+
+    def finish(self, sweep: Sweep) -> Iterator[Outcomes]:
+        done = np.isin(self.pending["key"], sweep.wanted["key"])
+        wanted, self.pending = self.pending[done], self.pending[~done]
+        self.retracted_since = wanted["received"].min(initial=np.inf)
+        found = sweep.share.holds(wanted["key"])
+        for part in sweep.changes(wanted["key"][found].tolist()):
+            yield from self._taken_back(part.rows)
+            yield from map(
+                self._journal, self.conversions.retract(part.rows.key[part.rows.clicks < 0])
+            )
+        # The log has lost these, and the store has only the clicked ones. Were those to go alone,
+        # an honest ad would seem never to be clicked.
+        left = wanted[~found & (wanted["key"] != wanted["request"])]
+        if (clicked := self.store.knows(left["key"])).sum() >= len(left) / 2:
+            for rows in self.conversions.retract(left["key"], whole=True):
+                yield from self._taken_back(rows)
+            left = left[~clicked]
+        self._stray("retract", left["received"])
+
+    def look_back(self, read: Read) -> Iterator[Outcomes]:
+        """A whole sweep."""
+        if len(self.pending):
+            with closing(self.sweep(read)) as sweep:
+                while sweep.read():
+                    pass
+                yield from self.finish(sweep)
+
+    def stamp(self) -> float:
+        """Takes note of a new version, and returns a time that is after all it has learnt."""
+        latest, after = self.clock.latest, float(np.nextafter(self.published, NEVER))
+        self.published = latest if latest < after - self._length else max(latest, after)
+        kept = _SPARE_VERSIONS + self._settings.storage.versions
+        self.versions = [*self.versions[-kept:], (self.published, self.clock.end)]
+        return self.published
 
     def arrived(self, times: Floats) -> Floats:
         """For impressions made at these times, the share of their clicks that is in by now."""
         return self._delay.arrived(self.clock.now - times)
 
-    def unmatched(self) -> dict[str, int]:
-        """By event, those whose click or impression is unknown, or was too old."""
-        kinds = {"conversion": "conversion", "retract": "retraction"}
-        return {
-            event: max(self.tally[f"unmatched_{kind}"] - self.tally[f"early_{kind}"], 0)
-            for event, kind in kinds.items()
-        }
-
     def in_window(self, keys: Ints) -> Array:
         return np.asarray(np.any(self._shares.each(Share.holds, keys), axis=0))
 
-    def rebuild(self, read: Callable[[Offsets, Offsets], Iterable[Batch]]) -> None:
-        """After a restore, fill the window again. `read` gives the log from and to offsets."""
+    def twin(self, store: OutcomeStore | None = None) -> "Join":
+        """A new one like this, in this process alone."""
+        return Join(self._settings, self._rules.sources, self._folder, store=store)
+
+    def refill(self, read: Read) -> None:
+        """After a restore, fill the window again."""
         self._shares.close()  # an earlier attempt may have ended halfway
         self._shares = shares = self._new_shares()
         borders = [self.clock.start, *(offsets for _, offsets in self.clock.marks), self.clock.end]
@@ -129,17 +179,20 @@ class Join:
                 shares.each(Share.refill, batch.records, batch.dealt, self._delay.exposed)
         self.needs_rebuilding = False
 
-    def close(self) -> None:
+    def close(self, store: bool = True) -> None:
         self._shares.close()
+        if store:
+            self.store.close()
 
     def state(self) -> State:
         return {
             "clock": msgspec.to_builtins(self.clock),
             "delay": self._delay.state(),
-            "outage": self.outage.state(),
-            "unconfirmed": self.unconfirmed.state(),
+            "held": self.held.state(),
             "conversions": self.conversions.state(),
             "bound": self._bound.state(),
+            "pending": self.pending.view(np.uint8),
+            "published": [self.published, self.versions],
             "tally": dict(self.tally),
             "skews": self.skews,
         }
@@ -149,12 +202,12 @@ class Join:
         if self.clock.window == self._length:  # or else all that it holds counts as exposed
             self._delay.restore(state["delay"])
         self.clock.window = self._length
-        self.outage = Outage.from_state(state["outage"])
-        if self._rules.confirming:
-            self.unconfirmed = Unconfirmed.from_state(state["unconfirmed"])
+        self.held.restore(state["held"])
         if "conversions" in state:
             self.conversions.restore(state["conversions"])
             self._bound.restore(state["bound"])
+        self.pending = state["pending"].view(RETRACTED)
+        self.published, self.versions = state["published"]
         self.tally, self.skews = Counter(state["tally"]), state["skews"]
         self.needs_rebuilding = bool(self.clock.end)
 
@@ -188,67 +241,86 @@ class Join:
         self.skews = {k: v for k, v in self.skews.items() if abs(now - v[1]) <= self._length}
         self.skews |= {source: (seconds, now) for source, seconds in skews.items()}
 
-    def _changes(self, parts: list[Changes], wall: float) -> Iterator[Outcomes]:
+    def _changes(self, parts: list[Changes], wall: float, sold: list[Ints]) -> Iterator[Outcomes]:
+        """It adds to `sold` the keys whose purchases must be looked at again."""
         for part in parts:
             self.tally += part.tally
             self.skews |= {name: (lag, self.clock.latest) for name, lag in part.lags.items()}
+            if len(early := part.retracted_early):  # a sweep may have given up on them
+                self._stray(
+                    "retract", early[~np.isin(early["key"], self.pending["key"])]["received"], -1
+                )
         rows = Outcomes.join([part.rows for part in parts])
         facts, conversions = Summary.join([part.facts for part in parts]), self.conversions
-        trusted = self._guard(rows, facts)
+        self._delay.observe(rows.time[rows.shown > 0], facts.delay[rows.clicks > 0])
         time = np.where(rows.time > wall + SPARE_WINDOWS * self._length, wall, rows.time)
-        yield (rows := replace(rows, trusted=trusted, time=time, limited=self._bound.decide(rows)))
-        clicked = conversions.note(rows, facts, self.clock.horizon, self._withheld)
-        yield from conversions.retract(rows.key[facts.just_retracted], whole=False)
-        yield from conversions.reprice(rows.key[facts.charged & facts.converted & ~facts.retracted])
-        if (early := facts.converted_earlier).any() and (
-            early := early & np.isin(rows.key, clicked)
-        ).any():
-            self.tally["early_conversion"] += int(early.sum())
-            told = facts.conversion[early]
-            yield from conversions.convert(rows.key[early], told, self.clock, self.tally)
+        rows = replace(rows, time=time, limited=self._bound.decide(rows))
+        self.tally["retraction"] += int(rows.retracted.sum())
+        yield self._journal(self.held.divert(rows, facts, self.clock, self._delay))
+        sold.append(rows.key[facts.converted & (facts.clicks > 0)])
+        if len(early := rows.key[facts.converted & (rows.clicks > 0)]):
+            self._stray(
+                "conversion", self.store.purchases(early[~self.store.knows(early)])["received"], -1
+            )
+        yield from conversions.note(rows, facts, self.clock.horizon, self._withheld)
+        retracted = ~np.isnan(facts.just_retracted_at)
+        yield from map(self._journal, conversions.retract(rows.key[retracted]))
 
-    def _guard(self, rows: Outcomes, facts: Summary) -> Array:
-        """Which rows are trusted. The others are held back, as feedback may be lost."""
-        clicked, learnt, horizon = rows.clicks > 0, rows.learnt, self.clock.horizon
-        self._delay.observe(rows.time[(rows.shown > 0) & learnt], facts.delay[clicked & learnt])
-        if self._rules.confirming:
-            alone = np.where(clicked & ~facts.confirmed, facts.clicked_at, np.nan)
-            heard = facts.just_confirmed_at[~np.isnan(facts.just_confirmed_at)]
-            rows = replace(rows, trusted=~self.unconfirmed.divert(rows, alone, heard, horizon))
-        # A click that only a conversion shows does not prove that clicks get through.
-        heard = facts.clicked_at[clicked & facts.click_heard]
-        self.outage.listen(rows.time[facts.new], heard, horizon)
-        return np.asarray(rows.trusted & ~self.outage.divert(rows))
+    def _purchases(self, purchases: Array, void: Array, sold: list[Ints]) -> Iterator[Outcomes]:
+        new = self.store.add_purchases(purchases) if len(purchases) else void
+        self.tally["duplicate"] += int((~new).sum())
+        if len(told := purchases[new & ~void]):
+            unmatched = ~self.store.knows(told["key"]) | self.conversions.is_late(told)
+            self.tally["conversion"] += int((~unmatched).sum())
+            self._stray("conversion", told["received"][unmatched])
+        keys = np.unique(np.concatenate([told["key"], *sold]))
+        yield from self.conversions.convert(keys, self.clock)
 
-    def _after_the_click(
-        self, converted: Ints, told: Array, void: Array, gone: Ints
-    ) -> Iterator[Outcomes]:
-        """New feedback whose impressions may have left the window, as `News` has it."""
-        conversions = self.conversions
-        self.tally += Counter(
-            unmatched_conversion=int((~conversions.knows(converted) & ~void).sum()),
-            unmatched_retraction=int((~conversions.knows(gone)).sum()),
-        )
-        for rows in conversions.retract(gone, whole=True):
-            self.tally["retraction"] -= int(rows.shown.sum())
-            self._bound.decide(rows, rows.limited)
-            yield rows
-        yield from conversions.convert(converted, told, self.clock, self.tally)
+    def _await_sweep(self, gone: Array) -> None:
+        if len(self.pending):  # a retraction may also come before its decision
+            self.pending = self.pending[~self.in_window(self.pending["key"].copy())]
+        if len(gone):
+            self.pending = np.append(self.pending, gone[~np.isin(gone["key"], self.pending["key"])])
+
+    def _stray(self, event: str, received: Floats, sign: int = 1) -> None:
+        if len(received):
+            kind = "retraction" if event == "retract" else event
+            self.tally[f"{'unmatched' if sign > 0 else 'early'}_{kind}"] += len(received)
+            self.strays.append((event, received, sign))
+
+    def _taken_back(self, rows: Outcomes) -> Iterator[Outcomes]:
+        """For impressions that have left the window."""
+        self.tally["retraction"] += int(rows.retracted.sum())
+        rows = replace(rows, limited=self._bound.decide(rows))
+        yield self._journal(self.held.without_lost(rows) if rows.shown.any() else rows)
+
+    def _journal(self, rows: Outcomes) -> Outcomes:
+        """Keeps what these rows take back, for a model that is set back to before them."""
+        back = (rows.shown < 0) | (rows.trials < 0) | (rows.conversions < 0)
+        if (back := back & rows.trusted & (rows.time <= self.published)).any():
+            applied = max(self.clock.latest, np.nextafter(self.published, NEVER))
+            self.store.add_retractions(self._withheld.fetch(rows.take(back)), float(applied))
+        return rows
 
     def _trust(self, held: Array) -> Iterator[Outcomes]:
         """Moves counts that were held back to the trusted side."""
         if not len(held):
             return
-        self.outage.dropped = self.outage.dropped + totals(held[~self.in_window(held["key"])])
+        self.held.drop(held[~self.in_window(held["key"].copy())])
         keys, first, owners = np.unique(held["key"], return_index=True, return_inverse=True)
-        sums: dict[str, Array] = {name: np.bincount(owners, held[name]) for name in MOVED}
+        sums = {name: np.bincount(owners, held[name]) for name in MOVED}
         for rows in map(Outcomes.join, self._in_turns(Share.recall, keys)):
             places = keys.searchsorted(rows.key)
-            position = held["position"][first[places]].astype(int)
-            rows = replace(rows, position=position, limited=self._bound.recall(rows.key))
-            self.conversions.trust(rows.key[sums["clicks"][places] > 0])
-            back = {name: -sums[name][places] for name in MOVED}
-            forth = {name: sums[name][places] for name in MOVED}
-            yield Outcomes.join(
-                [replace(rows, trusted=~rows.trusted, **back), replace(rows, **forth)]
+            # The window gives a key's first answer, which need not be the one that stands.
+            own = held[first[places]]
+            rows = replace(rows, time=own["time"], learnt=own["learnt"], randomized=~own["learnt"])
+            rows = replace(
+                rows, position=own["position"].astype(int), limited=self._bound.recall(rows.key)
             )
+            yield rows.moved({name: sums[name][places] for name in MOVED})
+
+    def _forget(self) -> None:
+        now, window = self.clock.now, self._settings.trainer.conversion_window
+        self._bound.forget(now, self.in_window)
+        self.conversions.forget(clicked := now - window * (1 + SPARE))
+        self.store.expire(clicked, min(clicked, now - self._settings.storage.retention))

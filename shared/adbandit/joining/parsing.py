@@ -8,13 +8,14 @@ from operator import attrgetter
 
 import msgspec
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from adbandit import events
 from adbandit.arrays import Array, Floats, Ints
 from adbandit.errors import FormatError
 from adbandit.events import DecisionEvent, FeedbackEvent, Offsets, Record
 from adbandit.joining.trimming import trim
-from adbandit.outcomes import COUNTS, UNITS, Outcomes, impression_key, request_hash, user_hash
+from adbandit.outcomes import COUNTS, UNITS, Outcomes, impression_key, request_key, user_hash
 
 CONFIRMATION, CLICK, DISMISSAL, CONVERSION, RETRACTION = range(5)
 _KINDS = {"impression": CONFIRMATION, "click": CLICK, "dismiss": DISMISSAL}
@@ -29,14 +30,19 @@ KIND_KEYS = np.array(
         0x6A09E667F3BCC909,
     ]
 )
-_TOLD = ("received", "happened", "position", "price", "value")
-FEEDBACK = np.dtype([(name, "<f8") for name in _TOLD])
+FEEDBACK = np.dtype([(name, "<f8") for name in ("received", "happened", "position", "price")])
 """NaN stands for what was not given."""
+PURCHASE = np.dtype(
+    [("key", "<i8"), ("ticket", "<i8")]  # its order, or else its value, as a hash
+    + [(name, "<f8") for name in ("received", "happened", "price", "value")]
+)
+RETRACTED = np.dtype([("key", "<i8"), ("request", "<i8"), ("received", "<f8")])
+"""The key is that of the request, where the whole of it is taken back."""
 LEAST_SKEW = 60.0  # seconds; clocks that differ by less are not worth a warning
 
 _UNITS = {name: number for number, name in enumerate(UNITS)}
 read_decision = msgspec.json.Decoder(DecisionEvent).decode
-_pack_feedback = struct.Struct("<5d").pack
+_pack_feedback = struct.Struct("<4d").pack
 
 
 class Parsed:
@@ -51,15 +57,22 @@ class Parsed:
         self.feedback_keys: list[int] = []
         self.feedback_kinds: list[int] = []
         self.feedback_payloads: list[bytes] = []
+        self.purchases: list[tuple[int, int, float, float, float, float]] = []
+        self.withdrawn: dict[int, int] = {}
+        """For feedback on no single ad, by its place among the feedback: its request's key."""
+        self.retractions: dict[int, tuple[int, int, float]] = {}
+        """Likewise by place, as `RETRACTED`. An abandoned attempt is none."""
         self.malformed: list[tuple[Record, str]] = []
         self.trimmed = 0
         self.skews: dict[str, float] = {}
         self.end: Offsets = {}
+        self.taken: dict[str, float] = {}
         self.times: defaultdict[str, list[float]] = defaultdict(list)
         self.logged: list[float] = []
         self.live: list[float] = []
         for record in records:
             self.end[record.partition] = record.offset + 1
+            self.taken[record.partition] = record.time
             try:
                 event = events.decode(record)
             except FormatError as error:
@@ -97,10 +110,34 @@ class Parsed:
                 self.skews["feedback"] = event.timestamp - event.time
         position = math.nan if event.position is None else event.position
         price = math.nan if event.price is None else event.price
-        self.feedback_keys.append(impression_key(event.request_id, event.ad_id))
+        key, place = subject(event), len(self.feedback_keys)
+        if event.ad_id is None:
+            self.withdrawn[place] = request_key(event.request_id)
+        if event.event == "retract" and (event.ad_id or not event.attempt):
+            self.retractions[place] = key, request_key(event.request_id), received
+        self.feedback_keys.append(key)
         self.feedback_kinds.append(_KINDS[event.event])
-        told = received, happened, position, price, event.value or 0.0
-        self.feedback_payloads.append(_pack_feedback(*told))
+        self.feedback_payloads.append(_pack_feedback(received, happened, position, price))
+        if event.event == "conversion":
+            value = event.value or 0.0
+            self.purchases.append(
+                (key, ticket(event.order_id, value), received, happened, price, value)
+            )
+
+
+def subject(event: FeedbackEvent) -> int:
+    """The key of its impression, or else of what it takes back."""
+    if event.ad_id is not None:
+        return impression_key(event.request_id, event.ad_id)
+    return attempt_key(event.request_id, event.attempt)
+
+
+def attempt_key(request_id: str, attempt: str | None) -> int:
+    return request_key(request_id if attempt is None else f"{request_id}\0{attempt}")
+
+
+def ticket(order_id: str | None, value: float) -> int:
+    return xxh3_64_intdigest(f"{order_id}:{'' if order_id else float(value)}".encode()) - 2**63
 
 
 def impressions(
@@ -124,7 +161,7 @@ def impressions(
     rows = Outcomes(
         key=np.fromiter(map(impression_key, request_ids, ad_ids), np.int64, len(ads)),
         request_id=request_ids,
-        request=shared((request_hash(one.request_id) for one in decisions), np.uint32),
+        request=shared((request_key(one.request_id) for one in decisions), np.int64),
         ad_id=ad_ids,
         user_id=of_decision("user_id"),
         user=shared((user_hash(one.user_id, one.request_id) for one in decisions), np.uint64),

@@ -16,21 +16,25 @@ import numpy as np
 
 from adbandit.arrays import Array, Floats, Ints
 from adbandit.events import DecisionEvent, Offsets, Record, request_of
+from adbandit.joining.answers import Answers, standing
 from adbandit.joining.clock import SPARE_WINDOWS, Reading
 from adbandit.joining.delay import LOTS, Waiting
-from adbandit.joining.facts import Facts, Rules, Summary, look_up
+from adbandit.joining.facts import Facts, Rules, Summary
 from adbandit.joining.parsing import (
     CONFIRMATION,
     CONVERSION,
     KIND_KEYS,
     LEAST_SKEW,
+    PURCHASE,
+    RETRACTED,
     RETRACTION,
     Parsed,
+    attempt_key,
     impressions,
     read_decision,
 )
 from adbandit.joining.window import Window
-from adbandit.outcomes import Outcomes, request_hash
+from adbandit.outcomes import Outcomes, request_key
 from adbandit.team import Team
 from adbandit.withheld import Kept
 
@@ -50,13 +54,12 @@ class News(NamedTuple):
     newest: float
     """The time of the last of all new impressions."""
     confirmed: Ints
-    converted: Ints
-    conversions: Array
-    """Their `FEEDBACK`."""
+    purchases: Array
+    """All of them, repeats included, as `PURCHASE`."""
     void: Array
-    """Which of them are retracted."""
-    gone: Ints
-    """Retracted, and not in the window."""
+    """Which of those are of a retracted impression."""
+    gone: Array
+    """Retractions of what is not in the window, as `RETRACTED`."""
     retracted_since: float
 
 
@@ -65,6 +68,7 @@ class Changes(NamedTuple):
     facts: Summary
     tally: Counter[str]
     lags: dict[str, float]
+    retracted_early: Array
 
 
 class _Rows(NamedTuple):
@@ -99,6 +103,16 @@ class _Read(NamedTuple):
     """Of each payload."""
 
 
+class _Stored(NamedTuple):
+    """What a batch has added to the window."""
+
+    rows: _Rows
+    feedback: Ints
+    """Places among the batch's feedback."""
+    disputed: Ints
+    """The requests that have a further answer, or a retraction of one."""
+
+
 class Dealt(Protocol):
     """The records that a worker owns: of this batch, and of the next as far as that is known."""
 
@@ -107,9 +121,8 @@ class Dealt(Protocol):
 
 
 def dealer(team: Team) -> Callable[[Record], int]:
-    """By the high bits, as the outage guard samples requests by the low ones."""
     borders = [2**32 * share for share in accumulate(team.shares[:-1])]
-    return lambda record: bisect(borders, request_hash(request_of(record)))
+    return lambda record: bisect(borders, request_key(request_of(record)) % 2**32)
 
 
 class Share:
@@ -120,58 +133,57 @@ class Share:
             folder = team.settings.data_dir / "arms" / folder.name
         self._team, self._kept, self._rules = team, kept, rules
         self._window, self._waiting = Window(folder), Waiting(rules.click_window, slates_from)
-        self._batch: tuple[int, _Rows, Ints] | None = None
-        self._answers: Iterator[Any] = iter(())
+        self._answers = Answers(self._window)
+        self._batch: tuple[int, _Stored, Ints] | None = None
+        self._parts: Iterator[Any] = iter(())
         self._ahead: tuple[list[Record], Callable[[], _Read]] | None = None
 
     def store(self, given: Sequence[Record], dealt: Dealt | None, read: Offsets) -> News:
         """Of the `given` records it takes its own. Those before `read` have come before."""
-        found, window, begin = self._read_own(given, dealt, read), self._window, self._window.end
-        parsed, (new, heard, kinds) = found.parsed, self._store(found)
-        self._batch = begin, new, heard
-        converted, retracted = heard[kinds == CONVERSION], heard[kinds == RETRACTION]
+        found, begin = self._read_own(given, dealt, read), self._window.end
+        parsed, stored = found.parsed, self._store(found)
+        keys, kinds = np.array([parsed.feedback_keys, parsed.feedback_kinds], np.int64)
+        new, heard, sorts = stored.rows, keys[stored.feedback], kinds[stored.feedback]
+        self._batch = begin, stored, heard
+        purchases = np.array(parsed.purchases, PURCHASE)
         tally = Counter(
             malformed=len(parsed.malformed),
             trimmed=parsed.trimmed,
-            repeated_decision=sum(len(one.ads) for one in parsed.decisions) - len(new.lots),
-            duplicate=len(parsed.feedback_keys) - len(heard),
-            unknown=int(np.count_nonzero(~self.holds(heard[kinds < CONVERSION]))),
+            repeated_decision=len(parsed.decisions) - len(np.unique(new.addresses)),
+            duplicate=int((kinds != CONVERSION).sum() - (sorts != CONVERSION).sum()),
+            unknown=int(np.count_nonzero(~self.holds(heard[sorts < CONVERSION]))),
         )
-        retractions = look_up(window, retracted ^ KIND_KEYS[RETRACTION])[1]
+        told = map(parsed.retractions.get, stored.feedback[sorts == RETRACTION].tolist())
+        retracted = np.array(list(filter(None, told)), RETRACTED)
         return News(
             *(Reading.of(parsed), tally, parsed.skews, parsed.malformed),
             steps=np.unique(new.lots[new.outcomes.learnt] // LOTS),
             newest=float(new.outcomes.time.max(initial=0)),
-            confirmed=heard[kinds == CONFIRMATION],
-            converted=converted,
-            conversions=look_up(window, converted ^ KIND_KEYS[CONVERSION])[1],
-            void=self.holds(converted ^ KIND_KEYS[RETRACTION]),
-            gone=retracted[~self.holds(retracted)],
-            retracted_since=float(retractions["received"].min(initial=np.inf)),
+            confirmed=heard[sorts == CONFIRMATION],
+            purchases=purchases,
+            void=self.holds(purchases["key"] ^ KIND_KEYS[RETRACTION]),
+            gone=retracted[~self.holds(retracted["key"])],
+            retracted_since=float(retracted["received"].min(initial=np.inf)),
         )
 
     def changes(self, exposed: dict[int, int], lots: Sequence[int]) -> Changes:
         """What the stored batch changes, and these lots' turn. `more` gives the rest."""
         assert self._batch is not None
-        (begin, new, heard), self._batch, self._waiting.exposed = self._batch, None, exposed
-        due, learnt = self._waiting.pop(lots), new.outcomes.learnt
-        self._waiting.add(new.outcomes.key[learnt], new.lots[learnt])
-        touched = np.union1d(heard, due)
-        recalled = self._recall(touched[self._window.find(touched) < begin])
-        # One batch for both, or the new impressions would seem to have come in a silence.
-        batches = chain([new.followed_by(next(recalled, None))], recalled)
-        self._answers = (self._changes(rows, begin, due) for rows in batches)
+        (begin, stored, heard), self._batch, self._waiting.exposed = self._batch, None, exposed
+        due, learnt = self._waiting.pop(lots), stored.rows.outcomes.learnt
+        self._waiting.add(stored.rows.outcomes.key[learnt], stored.rows.lots[learnt])
+        self._parts = self._all_changes(begin, stored, np.union1d(heard, due), np.array(lots, int))
         first: Changes = self.more()
         return first
 
     def recall(self, keys: Ints) -> Outcomes | None:
         """Those of these impressions that it holds, with no counts. `more` gives the rest."""
-        self._answers = (rows.outcomes for rows in self._recall(keys))
+        self._parts = (rows.outcomes for rows in self._recall(keys))
         first: Outcomes | None = self.more()
         return first
 
     def more(self) -> Any:
-        return next(self._answers, None)
+        return next(self._parts, None)
 
     def holds(self, keys: Ints) -> Array:
         return self._window.find(keys) > 0
@@ -179,7 +191,7 @@ class Share:
     def refill(self, given: Sequence[Record], dealt: Dealt | None, exposed: dict[int, int]) -> None:
         """With records that were counted before a checkpoint."""
         self._waiting.exposed = exposed
-        (rows, lots, *_), *_ = self._store(self._read_own(given, dealt, {}))
+        rows, lots, *_ = self._store(self._read_own(given, dealt, {})).rows
         self._waiting.add(rows.key[rows.learnt], lots[rows.learnt])
 
     def start_segment(self) -> None:
@@ -207,12 +219,49 @@ class Share:
             self._ahead = coming, team.in_a_lull(lambda: self._read(team.giving_way(coming)))
         return found
 
-    def _changes(self, rows: _Rows, begin: int, just_due: Ints) -> Changes:
-        facts = Facts(rows.outcomes, rows.logged, self._window, begin, self._rules)
+    def _all_changes(
+        self, begin: int, stored: _Stored, touched: Ints, just_due: Ints
+    ) -> Iterator[Changes]:
+        recalled = self._recall(touched[self._window.find(touched) < begin])
+        disputed = [stored.disputed]
+        # One part for both, or the new impressions would seem to have come in a silence.
+        for rows in chain([stored.rows.followed_by(next(recalled, None))], recalled):
+            if (own := self._answers.disputed(rows.outcomes.request)).any():
+                disputed.append(rows.outcomes.request[own])
+                rows = rows.take(~own)
+            yield self._changes(rows, begin, just_due)
+        requests = np.unique(np.concatenate(disputed)).tolist()
+        for rows, decisions in self._read_back(map(self._answers.addresses, requests)):
+            yield self._changes(rows, begin, just_due, decisions)
+
+    def _changes(
+        self, rows: _Rows, begin: int, just_due: Ints, disputed: Sequence[DecisionEvent] = ()
+    ) -> Changes:
+        window, outcomes = self._window, rows.outcomes
+        facts = Facts(outcomes, rows.logged, window, begin, self._rules, bool(disputed))
         new, due = rows.addresses >= begin, self._waiting.is_exposed(rows.lots)
-        changes = facts.changes(new, due & ~np.isin(rows.outcomes.key, just_due), due)
-        return Changes(
-            self._kept.withhold(changes), facts.summary(new), facts.tally(new), facts.lags()
+        first = np.ones(len(new), bool)
+        stood, stands = ~new, first
+        if disputed:
+            first = window.find(outcomes.key) == rows.addresses
+            stood, stands = self._standing(disputed, facts, new, begin)
+        changes, summary = facts.changes(stood, stands, due & ~np.isin(rows.lots, just_due), due)
+        if disputed:
+            changes, summary = changes.take(stood | stands), summary.take(stood | stands)
+        notes = facts.tally(first, new), facts.lags(), facts.retracted_early(first & new)
+        return Changes(self._kept.withhold(changes), summary, *notes)
+
+    def _standing(
+        self, decisions: Sequence[DecisionEvent], facts: Facts, new: Array, begin: int
+    ) -> tuple[Array, Array]:
+        """Before this batch, and now."""
+        tried = [attempt_key(one.request_id, one.attempt or "") for one in decisions]
+        abandoned = self._window.find(np.array(tried) ^ KIND_KEYS[RETRACTION])
+        old = ~new[np.cumsum([len(one.ads) for one in decisions]) - 1]
+        before = old & ((abandoned == 0) | (abandoned >= begin))
+        return (
+            standing(decisions, before, facts.seen_at(facts.earlier)),
+            standing(decisions, abandoned == 0, facts.seen_at(facts.known)),
         )
 
     def _read(self, records: Iterable[Record]) -> _Read:
@@ -222,15 +271,20 @@ class Share:
         times[:count] = parsed.decision_times or 0
         return _Read(parsed, *self._impressions(parsed.decisions, times[:count]), times)
 
-    def _store(self, read: _Read) -> tuple[_Rows, Ints, Ints]:
-        """The new impressions; and for each new piece of feedback, its impression and kind."""
-        parsed, outcomes, lots, owners, times = read
-        addresses = self._window.store(parsed.decision_payloads + parsed.feedback_payloads, times)
-        rows = _Rows(outcomes, lots, addresses[owners], times[owners, 1])
+    def _store(self, read: _Read) -> _Stored:
+        (parsed, outcomes, lots, owners, times), window = read, self._window
+        addresses = window.store(parsed.decision_payloads + parsed.feedback_payloads, times)
+        of_decisions, of_feedback = np.split(addresses, [len(parsed.decisions)])
         keys, kinds = np.array([parsed.feedback_keys, parsed.feedback_kinds], np.int64)
-        first = self._window.add(keys ^ KIND_KEYS[kinds], addresses[len(parsed.decisions) :])
-        added = self._window.add(rows.outcomes.key, rows.addresses)
-        return rows.take(added), keys[first], kinds[first]
+        first = window.add(keys ^ KIND_KEYS[kinds], of_feedback)
+        places, withdrawn = np.array([[*parsed.withdrawn], [*parsed.withdrawn.values()]], np.int64)
+        self._answers.dispute(withdrawn, of_feedback[places])
+        requests = outcomes.request[owners.searchsorted(np.arange(len(of_decisions)))]
+        new = self._answers.add(requests, of_decisions, parsed.decision_payloads)[owners]
+        rows = _Rows(outcomes, lots, addresses[owners], times[owners, 1]).take(new)
+        if not (added := window.add(rows.outcomes.key, rows.addresses)).all():
+            rows = rows.take(added | self._answers.disputed(rows.outcomes.request))
+        return _Stored(rows, np.flatnonzero(first), withdrawn[first[places]])
 
     def _impressions(
         self, decisions: list[DecisionEvent], times: Floats
@@ -242,20 +296,26 @@ class Share:
     def _recall(self, keys: Ints) -> Iterator[_Rows]:
         """Those of these impressions that the window has, each once. `keys` are in order."""
         addresses = self._window.find(keys)
-        wanted, start = np.unique(addresses[addresses > 0]), 0
-        decisions, times, size = [], [], 0
-        for stop, address in enumerate(wanted.tolist(), 1):
-            payload, time = self._window.read(address)
-            decisions.append(read_decision(payload))
-            times.append(time)
-            if (size := size + len(payload)) >= _RECALLED_BYTES or stop == len(wanted):
+        for rows, _ in self._read_back(np.unique(addresses[addresses > 0])[:, None].tolist()):
+            found = rows.outcomes.key
+            places = keys.searchsorted(found).clip(max=len(keys) - 1)
+            own = np.flatnonzero((keys[places] == found) & (addresses[places] == rows.addresses))
+            # By key, as a window that was rebuilt has other addresses.
+            yield rows.take(own[np.unique(found[own], return_index=True)[1]])
+
+    def _read_back(
+        self, groups: Iterable[list[int]]
+    ) -> Iterator[tuple[_Rows, list[DecisionEvent]]]:
+        """The decisions at these addresses, some whole groups at a time."""
+        decisions, times, addresses, size = [], [], [], 0
+        for group in chain(filter(None, groups), [[]]):
+            for address in group:
+                payload, time = self._window.read(address)
+                decisions.append(read_decision(payload))
+                times.append(time)
+                size += len(payload)
+            addresses += group
+            if decisions and (size >= _RECALLED_BYTES or not group):
                 outcomes, lots, owners = self._impressions(decisions, both := np.array(times))
-                rows = _Rows(outcomes, lots, wanted[start:stop][owners], both[owners, 1])
-                found = rows.outcomes.key
-                places = keys.searchsorted(found).clip(max=len(keys) - 1)
-                own = np.flatnonzero(
-                    (keys[places] == found) & (addresses[places] == rows.addresses)
-                )
-                # By key, as a window that was rebuilt has other addresses.
-                yield rows.take(own[np.unique(found[own], return_index=True)[1]])
-                decisions, times, size, start = [], [], 0, stop
+                yield _Rows(outcomes, lots, np.array(addresses)[owners], both[owners, 1]), decisions
+                decisions, times, addresses, size = [], [], [], 0

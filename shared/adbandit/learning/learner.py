@@ -61,6 +61,8 @@ class Learner:
         if snapshot and snapshot.conversion:
             self._of_conversions().adopt(snapshot.conversion, None)
         self.trained = snapshot.trained.model_copy() if snapshot else Trained()
+        self.files: Ints = snapshot.files if snapshot else np.zeros(0, np.int64)
+        """As `Snapshot.files`."""
         encoder = snapshot.encoder if snapshot else EncoderState()
         self.inputs = Inputs(encoder, self._settings, self.trained.impressions)
         self.inputs.presence.expect(snapshot.usual if snapshot else {})
@@ -151,7 +153,7 @@ class Learner:
         wide, deep = self._model.export()
         sales = trimmed(self._conversions.export()[0]) if self._conversions else None
         parts = encoder, trimmed(wide), deep, trained, sales, self.inputs.presence.usual()
-        return Snapshot(version, self._arm.model, created, *parts)
+        return Snapshot(version, self._arm.model, created, *parts, self.files)
 
     def state(self) -> State:
         self.flush()
@@ -163,6 +165,7 @@ class Learner:
             "conversions": self._conversions and self._conversions.state(),
             "conversion_rng": self._conversion_rng.bit_generator.state,
             "trained": self.trained.model_dump(),
+            "files": self.files,
         }
 
     def restore(self, state: State) -> None:
@@ -174,6 +177,7 @@ class Learner:
                 )
         try:
             self.trained = Trained.model_validate(state["trained"])
+            self.files = state.get("files", self.files)
             encoder = EncoderState.model_validate(state["encoder"])
             self.inputs = Inputs(encoder, self._settings, self.trained.impressions)
             self.inputs.restore(state)
@@ -188,14 +192,25 @@ class Learner:
     def _learn_waiting(self) -> None:
         parts, self._waiting, self._waiting_bytes = self._waiting, [], 0
         sales, self._sales = self._sales, []
-        if parts:
-            self._learn_clicks(Outcomes.join(parts))
+        if parts and len(rows := self._netted(Outcomes.join(parts))):
+            self._learn_clicks(rows)
         if sales:
             rows = Outcomes.join(sales)
             encoded, bad = self.inputs.rows.encode(rows, rows.exposure)
             # Their clicks are days apart, so they go by when they became known.
             encoded.times[:] = self._now
             self._teach(self._of_conversions(), encoded, bad)
+
+    def _netted(self, rows: Outcomes) -> Outcomes:
+        """Without what is taken back before it was learnt, as a step back is less exact."""
+        exposures = self._exposures(rows)
+        if not (back := (exposures < 0) | (rows.clicks < 0)).any():
+            return rows
+        own = np.flatnonzero(np.isin(rows.key, rows.key[back]))
+        names = np.rec.fromarrays([rows.key[own], rows.time[own]])
+        owners = np.unique(names, return_inverse=True)[1]
+        left = np.any([np.bincount(owners, one[own]) for one in (exposures, rows.clicks)], axis=0)
+        return rows.take(np.delete(np.arange(len(rows)), own[~left[owners]]))
 
     def _learn_clicks(self, rows: Outcomes) -> None:
         earlier = self.trained.impressions - len(rows)

@@ -121,6 +121,8 @@ class Ranker:
             context=raw.context,
             ads=[],
         )
+        if raw.request_id is not None:  # only then can it come again
+            decision.digest, decision.attempt = request.digest, request.attempt
         if request.ids:
             self._decide(request, serving, decision)
         response = _response(decision)

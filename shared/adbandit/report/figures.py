@@ -57,6 +57,10 @@ class Period(Sample):
     """Clicks whose price is the caller's."""
     limited: int = 0
     """Impressions past the bound on one user."""
+    outliers: dict[str, int] = {}
+    """How many of each of `price` and `value` are set aside, as far above the usual."""
+    retracted: int = 0
+    """Impressions of all arms."""
     new_ads: Rate = Rate()
     timeline: list[Point] = []
     hashed: Sample | None = None
@@ -88,6 +92,8 @@ class Figures(BaseModel):
     """By split."""
     quality: RandomQuality = RandomQuality()
     silent_since: float | None = None
+    click_share: float = 0.0
+    """Of the usual clicks, those that have come since then."""
     unconfirmed: bool = False
     """Clicks arrive, and `impression` events do not."""
     skews: dict[str, float] = {}
@@ -95,9 +101,16 @@ class Figures(BaseModel):
     set_aside: int = 0
     rolled_back: int = 0
     conversions_silent_since: float | None = None
-    retracted: int = 0
-    unmatched: dict[str, int] = {}
-    """Of all arms, since the trainer began: impressions, and `conversion` and `retract` events."""
+    strays: dict[str, dict[str, int]] = {}
+    """By split: the `conversion` and `retract` events that matched nothing."""
+    retractions: list[list[float]] = []
+    """As `Lineage.retractions`."""
+    log_lost: tuple[float, int] | None = None
+    """As `Clock.lost`."""
     odd_vectors: dict[str, int] = {}
     """By name, about how many have lately come with an unusual length."""
     missing: list[MissingFeature] = []
+
+    def has_retracted(self, created: float) -> bool:
+        """Whether the version of this date has learnt traffic that was retracted later."""
+        return any(ranked <= created < retracted for ranked, retracted in self.retractions)

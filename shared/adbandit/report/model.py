@@ -55,7 +55,7 @@ class ArmReport(BaseModel):
     serving: int | None = Field(description="The version that rankers are pointed at.")
     pinned: bool
     versions: list[ModelVersion] = Field(description="Oldest first.")
-    silent_since: float | None = Field(description="When clicks stopped arriving, if they have.")
+    silent_since: float | None = Field(description="When clicks fell or stopped, if they have.")
     conversions_silent_since: float | None = Field(default=None, description="Likewise.")
     set_aside: int = Field(description="Impressions left unlearnt because no feedback came.")
     rolled_back: int = Field(description="Impressions whose lessons a rollback undid.")
@@ -82,7 +82,7 @@ class Report(BaseModel):
     until: float | None = Field(description="The last request that every arm has counted.")
     sample_ratio: SampleRatio
     left_out: list[str] = Field(default=[], description="Traffic that no lift uses, and why.")
-    retracted: int = Field(default=0, description="Impressions of all arms, since they began.")
+    retracted: int = Field(default=0, description="Impressions of all arms.")
     unmatched: dict[str, int] = Field(
         default={}, description="`conversion` and `retract` events that were unknown or too late."
     )

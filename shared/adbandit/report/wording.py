@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from adbandit.config.service import TrainerSettings
 from adbandit.report.model import ArmReport, Lift, ModelVersion, Outcome, Report
 from adbandit.schema import MissingFeature
 
@@ -129,16 +128,39 @@ def missing(found: MissingFeature) -> str:
     )
 
 
-def too_old(count: int, trainer: TrainerSettings) -> str:
+def too_old(count: int) -> str:
     return (
-        f"{count:,} retractions came for impressions that are too old, or unknown. {reach(trainer)}"
+        f"{count:,} retractions came for impressions that are unknown, "
+        "or too old for the event log to have them."
     )
 
 
-def reach(trainer: TrainerSettings) -> str:
+def few_clicks(share: float) -> str:
+    return "no clicks arrive" if not share else f"only {share:.0%} of the usual clicks arrive"
+
+
+def clicks_lost(since: float, share: float) -> str:
+    if not share:
+        return f"No click has arrived since {moment(since)}. That traffic is set aside, not learnt."
     return (
-        f"An impression can be retracted for {_span(trainer.click_window)} (trainer.click_window), "
-        f"and a clicked one for {_span(trainer.conversion_window)} (trainer.conversion_window)."
+        f"Clicks on all ads have fallen to {share:.0%} of the usual since {moment(since)}. "
+        "That traffic is set aside as if some were lost, and is learnt if the fall outlasts "
+        "trainer.click_window."
+    )
+
+
+def log_lost(when: float, count: int) -> str:
+    return (
+        f"The event log has a gap: at {moment(when)} it had lost {count:,} events that were read "
+        "before, as when it is restored from a backup or made anew. They stay learnt, and so is "
+        "all that came later, but for feedback on the lost impressions."
+    )
+
+
+def has_retracted(version: int | None) -> str:
+    return (
+        f"Version {version} has learnt traffic that was retracted later, and a pin serves it as it "
+        "is. After a rollback without a pin, the trainer publishes it with the retractions applied."
     )
 
 

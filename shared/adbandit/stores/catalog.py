@@ -25,7 +25,7 @@ class Version(BaseModel):
     warm_start: bool = False
     """The last few of these stay, however many versions follow."""
     imported: bool = False
-    """It was learnt elsewhere, as in a notebook."""
+    """It was learnt elsewhere, as in a notebook, and has learnt nothing of the log."""
 
     @property
     def identity(self) -> Identity:
@@ -58,6 +58,8 @@ class Catalog(BaseModel):
     """New versions leave the pointer where it is."""
     resume_from: int | None = None
     """After a rollback: the version that the trainer has yet to go back to."""
+    resume_offsets: dict[str, int] | None = None
+    """If that version was imported, and taught the log: up to where."""
     pin: Order = Order()
     """The last pin; with no version, the last unpin."""
     rollback: Order = Order()
@@ -107,11 +109,12 @@ class Catalog(BaseModel):
         kept = needed + list(versions[-keep:])
         return self.changed(versions=tuple(kept), serving=serving)
 
-    def importing(self, version: Version, keep: int) -> Self:
+    def importing(self, version: Version, keep: int, offsets: dict[str, int] | None) -> Self:
         """As `adding`. Unless it is held, the trainer goes on from it, as after a rollback."""
         if version.held:
             return self.adding(version, keep)
         catalog = self.changed(resume_from=None).adding(version, keep).rolling_back(version.version)
+        catalog = catalog.changed(resume_offsets=offsets)
         return catalog.pinning(self.serving) if self.pinned and self.serving else catalog
 
     def pinning(self, version: int) -> Self:
@@ -125,7 +128,9 @@ class Catalog(BaseModel):
             if later.version > version and not later.held:
                 catalog = catalog.holding(later.version, f"rolled back to version {version}")
         order = Order(at=catalog.revision, version=version)
-        return catalog.changed(serving=version, resume_from=version, rollback=order)
+        return catalog.changed(
+            serving=version, resume_from=version, resume_offsets=None, rollback=order
+        )
 
     def unpinned(self) -> Self:
         """Serving the newest version that is not held."""

@@ -10,10 +10,14 @@ from adbandit.stores.sqlite_records import SqliteRecords
 _EVENTS, _MODELS = "events.db", "models.db"
 
 
+def open_embedded_log(settings: Settings) -> SqliteLog:
+    storage = settings.storage
+    return SqliteLog(settings.data_dir / _EVENTS, storage.retention, storage.log_bytes)
+
+
 def open_log(settings: Settings) -> EventLog:
     if settings.log is None:
-        storage = settings.storage
-        return SqliteLog(settings.data_dir / _EVENTS, storage.retention, storage.log_bytes)
+        return open_embedded_log(settings)
     from adbandit.stores.kafka_log import KafkaLog
 
     return KafkaLog(settings)

@@ -83,6 +83,9 @@ class SqliteLog:
     def close(self) -> None:
         self._database.close()
 
+    def exists(self) -> bool:
+        return self._database.path.exists()
+
     def oldest(self, limit: int) -> tuple[list[Message], int]:
         """The first messages with their keys, and the offset after them."""
         with self._database.transaction() as db:

@@ -110,8 +110,8 @@ class Run(ExitStack):
         assert outcomes["unknown"] - outcomes["early"] == len(clicks - decisions)
         assert outcomes["retraction"] == len(decisions) - len(real)
         assert pipeline.join.unmatched()["retract"] == len(feedback["retract"] - decisions)
-        aside, clicks_aside = pipeline.join.outage.set_aside(least=0)
-        trained, undone = pipeline.learner.trained, pipeline.rolled_back
+        aside, clicks_aside = pipeline.join.held.set_aside()
+        trained, undone = pipeline.learner.trained, pipeline.lineage.rolled_back
         assert trained.impressions + undone.impressions + aside == len(real)
         assert trained.clicks + undone.clicks + clicks_aside == clicked
         assert trained.conversions + undone.conversions == converted

@@ -39,6 +39,8 @@ class Book:
         """Clicks whose price is the caller's."""
         self.limited = 0
         """Impressions past the bound on one user."""
+        self.retracted = 0
+        """Impressions of all arms."""
         self._sums: Floats = np.zeros((BUCKETS, COLUMNS))
         self._step = 1.0
         self._steps: dict[int, Floats] = {}
@@ -80,6 +82,7 @@ class Book:
             assigned=int(sums[ASSIGNED].sum()),
             priced=self.priced,
             limited=self.limited,
+            retracted=self.retracted,
             new_ads=rate(sums[NEW], sums[RANKED]),
             timeline=[self._point(step) for step in sorted(self._steps)],
             hashed=sample(self._hashed),
@@ -98,6 +101,7 @@ class Book:
             "mixed": [self._mixed_until, self._mixed],
             "priced": self.priced,
             "limited": self.limited,
+            "retracted": self.retracted,
         }
 
     def restore(self, state: State) -> None:
@@ -105,7 +109,7 @@ class Book:
         self.users.restore(state["users"])
         self._sums = widened(state["sums"])
         self._steps = {step: widened(np.array(sums)) for step, sums in state["steps"]}
-        self.limited = state.get("limited", 0)
+        self.limited, self.retracted = state.get("limited", 0), state.get("retracted", 0)
         if "hashed" in state:
             self._hashed, self.priced = widened(state["hashed"]), state["priced"]
             self._mixed_until, self._mixed = state["mixed"]

@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from adbandit.arrays import Floats
 from adbandit.checkpoint import State
 from adbandit.config import Settings
 from adbandit.evaluation.ledger import columns as column
 from adbandit.evaluation.ledger.book import NAMED, Book
+from adbandit.evaluation.ledger.outliers import Outliers
 from adbandit.evaluation.ledger.users import AdCounts
 from adbandit.outcomes import Outcomes, groups
 from adbandit.ranking.split import Split
@@ -21,6 +23,9 @@ class Ledger:
         self._unnamed = Split(settings).name  # for events that name no split
         self._ads = AdCounts()
         self._books: dict[str, Book] = {}
+        self._outliers = Outliers()
+        self.strays: dict[str, dict[str, int]] = {}
+        """As `Figures.strays`."""
 
     def add(self, outcomes: Outcomes) -> None:
         """A click counts for the split that served its impression."""
@@ -31,23 +36,52 @@ class Ledger:
                 self._books[name] = Book()
             if book := self._books.get(name):
                 self._count(book, part)
+        for one, amount in self._outliers.changes():
+            if book := self._books.get(one.split or self._unnamed):
+                amounts = {
+                    column.VALUE if one.column == "value" else column.REVENUE: np.array([amount])
+                }
+                book.add(
+                    np.array([one.time]),
+                    np.array([one.user], np.uint64),
+                    np.array([one.named]),
+                    amounts,
+                )
         for split in sorted(self._books, key=lambda name: self._books[name].until)[:-_MOST_SPLITS]:
             del self._books[split]
+            self.strays.pop(split, None)
+
+    def add_strays(self, event: str, received: Floats, sign: int) -> None:
+        """They have no impression, so they go to the split that had last begun when they came."""
+        names = sorted(self._books, key=lambda name: self._books[name].since) or [self._unnamed]
+        places = np.searchsorted([self._books[name].since for name in names[1:]], received, "right")
+        for place, count in enumerate(np.bincount(places).tolist()):
+            counts = self.strays.setdefault(names[place], {})
+            counts[event] = counts.get(event, 0) + sign * count
 
     def periods(self) -> dict[str, Period]:
-        return {split: book.period(self._arm) for split, book in self._books.items()}
+        periods = {split: book.period(self._arm) for split, book in self._books.items()}
+        for one in self._outliers.set_aside():
+            if period := periods.get(one.split or self._unnamed):
+                name = "price" if one.column == "revenue" else one.column
+                period.outliers[name] = period.outliers.get(name, 0) + 1
+        return periods
 
     def state(self) -> State:
         books = {split: book.state() for split, book in self._books.items()}
-        return {"ads": self._ads.state(), "books": books}
+        others = {"outliers": self._outliers.state(), "strays": self.strays}
+        return {"ads": self._ads.state(), "books": books} | others
 
     def restore(self, state: State) -> None:
         self._ads.restore(state["ads"])
+        self._outliers.restore(state["outliers"])
+        self.strays = state["strays"]
         for split, saved in state["books"].items():
             self._books.setdefault(split, Book()).restore(saved)
 
     def _count(self, book: Book, given: Outcomes) -> None:
-        rows = given.bounded()
+        rows = self._outliers.screen(given.bounded(), given.arm == self._arm)
+        book.retracted += int(given.retracted.sum())
         ranked, new = rows.ranked > 0, np.zeros(len(rows))
         new[ranked] = self._ads.find_new(rows.ad_id[ranked].tolist(), self._young)
         requests, own = ranked & (rows.slot == 0), np.zeros(len(rows), bool)

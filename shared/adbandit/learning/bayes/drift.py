@@ -73,10 +73,10 @@ class Drift:
         self._evidence = (evidence - evidence.max(axis=1, keepdims=True)).clip(least)
         # An ad's features and crosses follow much of its change, and so hide that from its id.
         hidden = math.sqrt(np.count_nonzero(priors.groups >= ID_GROUP))
-        self._rates = np.minimum(_mean_rates(self._evidence) * np.where(ids, hidden, 1), most)
-        self._since += self._rates[:, None] * seconds
+        rates: Floats = np.minimum(_mean_rates(self._evidence) * np.where(ids, hidden, 1), most)
+        self._rates, self._since = rates, self._since + rates[:, None] * seconds
         _choose(self._watched, self._filters, table.cells, table.in_use, day)
-        return self._rates
+        return rates
 
     def mark(self, day: float) -> None:
         """Keep count of what is forgotten from now on."""

@@ -25,8 +25,20 @@ def unlearn(model: Regression, rows: Rows, rng: np.random.Generator) -> None:
     ads, excess, left = model.totals.take_back(rows)
     far = is_large(excess, left[1]) & (np.abs(excess) >= _MANY_CLICKS)
     buckets, shares = _step_back(model, rows)
+    if model.totals.whole and not (left[0] >= 0.5).all():
+        _forget(model, rows, ads[left[0] < 0.5])
     if far.any():
         _relearn(model, rows, ads[far], left[:, far], buckets[shares > LARGE_SHARE], rng)
+
+
+def _forget(model: Regression, rows: Rows, ads: Ints) -> None:
+    """Nothing is left of these ads, so their ids are as new."""
+    table = model.table
+    rows = rows.take(np.flatnonzero(np.isin(rows.id_buckets(table.bits), ads)))
+    buckets = Design(rows).matrix(model.priors.scales, table.bits)[0]
+    buckets = buckets[table.cells["group"][buckets] // MOST_FIELDS == ID]
+    table.cells["mean"][buckets] = table.cells["precision"][buckets] = 0
+    model.drift.note(table, model.priors)
 
 
 def _step_back(model: Regression, rows: Rows) -> tuple[Ints, Floats]:

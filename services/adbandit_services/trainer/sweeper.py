@@ -1,0 +1,51 @@
+"""Looking through the log for old retracted impressions, between the pages of new traffic."""
+
+import time
+
+from adbandit.joining import Read
+from adbandit.joining.sweep import Sweep
+from adbandit.training import Pipeline
+
+_TURN_SECONDS = 0.2
+_REST = 3  # times as long as the last sweep worked
+_MOST_WAITING = 1_000_000
+
+
+class Sweeper:
+    def __init__(self, pipeline: Pipeline, read: Read) -> None:
+        self._pipeline, self._read = pipeline, read
+        self._sweep: Sweep | None = None
+        self._worked = self._not_before = 0.0
+
+    @property
+    def busy(self) -> bool:
+        return self._sweep is not None
+
+    def step(self, behind: bool) -> bool:
+        """Returns whether a sweep has ended. One that fails starts again."""
+        join, began = self._pipeline.join, time.monotonic()
+        # In a backlog more may follow, and one sweep can serve them all.
+        due = len(join.pending) > _MOST_WAITING * behind and began >= self._not_before
+        if self._sweep is None and due:
+            self._sweep, self._worked = join.sweep(self._read), 0.0
+        if (sweep := self._sweep) is None:
+            return False
+        try:
+            while more := sweep.read():
+                if behind or time.monotonic() - began > _TURN_SECONDS:
+                    break
+            if not more:
+                self._pipeline.finish(sweep)
+        except BaseException:
+            self.close()
+            raise
+        self._worked += time.monotonic() - began
+        if not more:
+            self._not_before = time.monotonic() + _REST * self._worked
+            self.close()
+        return not more
+
+    def close(self) -> None:
+        sweep, self._sweep = self._sweep, None
+        if sweep:
+            sweep.close()

@@ -1,0 +1,87 @@
+"""Which traffic an arm's weights stand for, after rollbacks and a start from another arm."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from adbandit.arrays import Array
+from adbandit.checkpoint import State
+from adbandit.config import Settings
+from adbandit.outcomes import Outcomes
+from adbandit.schema import Trained
+
+EVER = -1e12
+_MOST_SPANS = 16
+_LEARNT = {"shown": "impressions", "clicks": "clicks", "conversions": "conversions"}
+_LEARNT |= {"exposure": "", "trials": ""}
+"""The counts that are learnt, and their totals in `Trained`."""
+
+
+class Lineage:
+    def __init__(self, arm: str, settings: Settings) -> None:
+        self._arm, source = arm, settings.arms[arm].start_from or arm
+        self._inherited = settings.sources(source) if source in settings.arms else [source]
+        self.inherited_until = EVER
+        """The model that this began as had learnt those arms' traffic, up to this time."""
+        self.undone: list[list[float]] = []
+        """The times of the traffic that each rollback undid."""
+        self.rolled_back = Trained()
+        """What was learnt, and then undone."""
+        self.retractions: list[list[float]] = []
+        """When some traffic began, and when it was retracted. The versions between have it."""
+
+    def lessons(self, rows: Outcomes, retracted_since: float) -> Iterator[Outcomes]:
+        """What the learner is to have of these rows."""
+        known = rows.time <= self.inherited_until
+        known[known] = rows.arm[known] != self._arm
+        yield self._not_again(rows.take(rows.learnt & rows.trusted & ~known))
+        if known.any() and retracted_since > self.inherited_until:
+            theirs = known & np.isin(rows.arm, self._inherited) & rows.trusted & ~rows.randomized
+            rows = rows.take(theirs & (rows.shown < 0))
+            yield replace(rows, exposure=rows.shown)
+
+    def still_wanted(self, rows: Outcomes) -> Outcomes:
+        """Of traffic that is read again, without what a rollback has undone."""
+        undone = self._undone(rows)
+        left = {name: getattr(rows, name) * ~undone[name] for name in _LEARNT}
+        return replace(rows, **left).take(rows.learnt & rows.trusted)
+
+    def undo(self, since: float, now: float) -> None:
+        self.undone = [*(span for span in self.undone if span[1] <= since), [since, now]]
+        del self.undone[:-_MOST_SPANS]
+
+    def lose(self, before: Trained, after: Trained) -> None:
+        """The learner's totals have changed so, by something other than new traffic."""
+        counts = zip(self.rolled_back, before, after, strict=True)
+        self.rolled_back = Trained(**{n: a + b - c for (n, a), (_, b), (_, c) in counts})
+
+    def note_retraction(self, ranked: float, now: float) -> None:
+        if len(self.retractions) == _MOST_SPANS:
+            older, newer = self.retractions[:2]
+            self.retractions[:2] = [[min(older[0], newer[0]), newer[1]]]
+        self.retractions.append([ranked, now])
+
+    def state(self) -> State:
+        own = {name: vars(self)[name] for name in ("inherited_until", "undone", "retractions")}
+        return own | {"rolled_back": self.rolled_back.model_dump()}
+
+    def restore(self, state: State) -> None:
+        vars(self).update(state, rolled_back=Trained.model_validate(state["rolled_back"]))
+
+    def _undone(self, rows: Outcomes) -> dict[str, Array]:
+        times = np.array([rows.time, rows.heard])
+        spans = [(a < times) & (times <= b) for a, b in self.undone]
+        ranked, heard = np.any([np.zeros(times.shape, bool), *spans], axis=0)
+        return {name: ranked if name in ("shown", "exposure") else heard for name in _LEARNT}
+
+    def _not_again(self, rows: Outcomes) -> Outcomes:
+        """What a rollback has taken back, a retraction must not take back again."""
+        if not self.undone:
+            return rows
+        retracted, left = (rows.shown < 0) | (rows.conversions < 0) | (rows.trials < 0), {}
+        for name, undone in self._undone(rows).items():
+            left[name] = (counts := getattr(rows, name)) * ~(retracted & undone)
+            if total := _LEARNT[name]:
+                vars(self.rolled_back)[total] += int(counts[retracted & undone].sum())
+        return replace(rows, **left)
