@@ -16,6 +16,7 @@ from adbandit.events import Message
 from adbandit.stores import Publisher, open_log
 from adbandit_services.cli import app
 from adbandit_services.trainer.training import Training
+from benchmarks.money.shop import Shop
 from tests.support.experiment import RATES, Experiment
 
 SMALL = {"model": "blr", "hash_bits": 12, "random_share": 0}
@@ -96,6 +97,75 @@ def test_a_saved_bandit_ranks_and_learns_on_alike(model, tmp_path):
             Bandit.load(path)
 
 
+def test_saving_and_loading_lose_no_late_click_and_no_sale(tmp_path):
+    found = []
+    for saving in (False, True):
+        shop = Shop(model="blr", hash_bits=12)
+        for number in range(1500):
+            ids = shop.show("a", bid_per="conversion")
+            if number % 10 == 0:
+                shop.send(ids, "click", 300)
+            if number % 40 == 0:
+                shop.send(ids, "conversion", 5000)
+            shop.wait(6)
+            if number % 100 == 99:
+                shop.bandit.update()
+                if saving:
+                    shop.bandit.save(tmp_path / "saved")
+                    shop.bandit = Bandit.load(tmp_path / "saved", clock=lambda shop=shop: shop.now)
+        shop.bandit.feedback({"request_id": "r3", "event": "retract"})
+        shop.bandit.update()
+        seen = shop.look("a", bid_per="conversion")
+        found.append([*dict(shop.bandit.status().trained).values(), seen.ctr, seen.cvr])
+    assert found[1] == pytest.approx(found[0], rel=1e-4) and found[0][:3] == [1499, 146, 17]
+
+
+def test_numpy_s_clock_and_missing_values_work_in_process():
+    pandas = pytest.importorskip("pandas")
+    bandit = Bandit(**SMALL, clock=lambda: np.float32(1.7e9))
+    bandit.train(table(), ad_id="creative")
+    wanted = bandit.rank(REQUEST | {"context": {}}).ads
+    for value in (float("nan"), np.float32("nan"), pandas.NA, pandas.NaT):
+        ads = [{"id": name, "features": {"size": value}} for name in RATES]
+        assert (
+            bandit.rank(REQUEST | {"context": {"zip_code": value}, "candidates": ads}).ads == wanted
+        )
+    slate = bandit.rank({"candidates": ads})
+    bandit.feedback({"request_id": slate.request_id, "ad_id": slate.ads[0].id, "event": "click"})
+    bandit.update()
+    assert bandit.status().trained.clicks == 1
+    with pytest.raises(AdbanditError, match="bid"):
+        bandit.rank({"candidates": [{"id": "a", "bid": float("nan")}]})
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_rows_that_were_learnt_are_skipped_and_no_others(timed, tmp_path, caplog):
+    data = table(count=12_000)
+    if timed:
+        data = data.append_column("timestamp", pa.array(1.7e9 + np.arange(12_000) // 500 * 3600))
+    bandit, first = taught(data[:6000])
+    before = bandit.rank(REQUEST).ads
+    bandit.save(tmp_path / "saved")
+    again = (bandit := Bandit.load(tmp_path / "saved")).train(data[:6000], ad_id="creative")
+    assert (first["skipped"], again["skipped"], again["auc"]) == (0, 6000, None)
+    assert [(ad.ctr, ad.uncertainty) for ad in bandit.rank(REQUEST).ads] == [
+        (ad.ctr, ad.uncertainty) for ad in before
+    ]
+    assert "6,000 of the 6,000 rows are skipped" in caplog.text
+    moved = bandit.train(data[3000:], ad_id="creative")
+    assert 2700 < moved["skipped"] <= 3000 and moved["holdout_rows"] == pytest.approx(1200, abs=60)
+    elsewhere = data.set_column(1, "zip_code", pa.array(data["zip_code"].to_numpy() + 10))
+    assert bandit.train(elsewhere, ad_id="creative")["skipped"] == 0
+    assert bandit.train(data, ad_id="creative", fresh=True)["skipped"] == 0
+
+
+def test_logs_of_few_different_rows_are_not_taken_for_each_other():
+    bandit, rng = Bandit(**SMALL), np.random.default_rng(0)
+    for rate in (0.002, 0.002, 0.5, 0.5):
+        data = pa.table({"ad_id": ["a"] * 20_000, "click": rng.random(20_000) < rate})
+        assert bandit.train(data)["skipped"] == 0
+
+
 def test_a_running_trainer_checks_a_published_model_and_goes_on_from_it(tmp_path):
     arms = {"default": {"model": "blr", "hash_bits": 12}}
     (config := tmp_path / "adbandit.toml").write_text(
@@ -128,7 +198,7 @@ def test_a_running_trainer_checks_a_published_model_and_goes_on_from_it(tmp_path
         traffic(200)
         catalog = publisher.catalog()
         assert catalog.serving > version and catalog.resume_from is None
-        assert 50 < catalog.find(catalog.serving).trained.impressions < 200
+        assert 1000 < catalog.find(catalog.serving).trained.impressions < 1200
         training.close()
 
     flags = ["inspect", f"--data-dir={tmp_path}"]

@@ -227,6 +227,7 @@ def test_training_after_a_rollback_goes_on_from_that_version(tmp_path, settings,
     (tmp_path / "bad.csv").write_text("ad_id,click\n" + "007,0\n" * 3000 + "7,1\n" * 100)
     train(tmp_path / "bad.csv")
     app(["models", "rollback", "1", "--data-dir", str(settings.data_dir)], standalone_mode=False)
+    good = write(tmp_path, impressions(700))
     app(["train", str(good), "--data-dir", str(settings.data_dir)], standalone_mode=False)
     assert served(settings).version == 3
     assert ctr(settings, "007", site_id=2, age=40) == pytest.approx(wanted, rel=0.25)

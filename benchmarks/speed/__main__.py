@@ -2,19 +2,21 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import bodies, files, requests, soak, trainer, workers
+from benchmarks.speed import bodies, files, outcomes, requests, soak, trainer, workers
 from benchmarks.table import HEADER
 
 parser = argparse.ArgumentParser(description="Print the speed table. Run it on an idle machine.")
 parser.add_argument(
     "parts",
     nargs="*",
-    help="requests, trainer, files, long-files, workers, bodies or soak; default: the first five",
+    help="requests, trainer, files, long-files, workers, bodies, outcomes or soak; "
+    "default: the first five",
 )
 parser.add_argument("--kafka", help="also measure the trainer on this kafka:// address")
 parser.add_argument("--redis", help="with --kafka: an empty redis:// database for the models")
 parser.add_argument("--data", type=Path, help="for files: a folder with adult/ and movielens/")
 parser.add_argument("--minutes", type=float, default=30, help="the length of the soak")
+parser.add_argument("--hours", type=float, default=6, help="of clicks, for the outcome store")
 args = parser.parse_args()
 
 with tempfile.TemporaryDirectory() as name:
@@ -25,6 +27,7 @@ with tempfile.TemporaryDirectory() as name:
         "long-files": files.measure_long(Path(name)),
         "workers": workers.measure(Path(name)),
         "bodies": bodies.measure(Path(name, "bodies")),
+        "outcomes": outcomes.measure(Path(name), args.hours),
         "soak": soak.measure(Path(name, "soak"), args.minutes),
     }
     if unknown := set(args.parts) - parts.keys():

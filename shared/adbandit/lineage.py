@@ -10,9 +10,10 @@ from adbandit.checkpoint import State
 from adbandit.config import Settings
 from adbandit.outcomes import Outcomes
 from adbandit.schema import Trained
+from adbandit.snapshot import Snapshot
 
 EVER = -1e12
-_MOST_SPANS = 16
+_MOST_SPANS, _MOST_VERSIONS = 16, 1000
 _LEARNT = {"shown": "impressions", "clicks": "clicks", "conversions": "conversions"}
 _LEARNT |= {"exposure": "", "trials": ""}
 """The counts that are learnt, and their totals in `Trained`."""
@@ -28,8 +29,10 @@ class Lineage:
         """The times of the traffic that each rollback undid."""
         self.rolled_back = Trained()
         """What was learnt, and then undone."""
-        self.retractions: list[list[float]] = []
-        """When some traffic began, and when it was retracted. The versions between have it."""
+        self._versions: list[tuple[int, float]] = []
+        """The last ones, each with its `Snapshot.until`."""
+        self.retracted: list[list[int]] = []
+        """The first and the last of some versions that have traffic which was retracted later."""
 
     def lessons(self, rows: Outcomes, retracted_since: float) -> Iterator[Outcomes]:
         """What the learner is to have of these rows."""
@@ -56,18 +59,25 @@ class Lineage:
         counts = zip(self.rolled_back, before, after, strict=True)
         self.rolled_back = Trained(**{n: a + b - c for (n, a), (_, b), (_, c) in counts})
 
-    def note_retraction(self, ranked: float, now: float) -> None:
-        if len(self.retractions) == _MOST_SPANS:
-            older, newer = self.retractions[:2]
-            self.retractions[:2] = [[min(older[0], newer[0]), newer[1]]]
-        self.retractions.append([ranked, now])
+    def note_version(self, snapshot: Snapshot) -> None:
+        self._versions = [*self._versions[-_MOST_VERSIONS:], (snapshot.version, snapshot.until)]
+
+    def note_retraction(self, ranked: float) -> None:
+        """Of traffic from this time on."""
+        if having := [version for version, until in self._versions if until >= ranked]:
+            first = 0 if len(having) > _MOST_VERSIONS else having[0]
+            earlier = [span for span in self.retracted if span[1] < first]
+            first = min([first, *(span[0] for span in self.retracted[len(earlier) :])])
+            self.retracted = [*earlier[-_MOST_SPANS:], [first, having[-1]]]
 
     def state(self) -> State:
-        own = {name: vars(self)[name] for name in ("inherited_until", "undone", "retractions")}
-        return own | {"rolled_back": self.rolled_back.model_dump()}
+        own = {name: vars(self)[name] for name in ("inherited_until", "undone", "retracted")}
+        return own | {"rolled_back": self.rolled_back.model_dump(), "versions": self._versions}
 
     def restore(self, state: State) -> None:
-        vars(self).update(state, rolled_back=Trained.model_validate(state["rolled_back"]))
+        self.inherited_until, self.undone = state["inherited_until"], state["undone"]
+        self.retracted, self._versions = state["retracted"], state["versions"]
+        self.rolled_back = Trained.model_validate(state["rolled_back"])
 
     def _undone(self, rows: Outcomes) -> dict[str, Array]:
         times = np.array([rows.time, rows.heard])

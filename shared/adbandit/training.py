@@ -132,7 +132,9 @@ class Pipeline:
         self._add(self.join.finish(sweep))
 
     def snapshot(self, version: int, created: float) -> Snapshot:
-        return replace(self.learner.snapshot(version, created), learnt_until=self.join.stamp())
+        snapshot = replace(self.learner.snapshot(version, created), learnt_until=self.join.stamp())
+        self.lineage.note_version(snapshot)
+        return snapshot
 
     def propose(self, version: int, created: float) -> tuple[Snapshot, Objection | None]:
         """A new version, and why it should not replace the serving one, if there is a reason."""
@@ -232,7 +234,7 @@ class Pipeline:
             skews={source: seconds for source, (seconds, _) in join.skews.items()},
             set_aside=int(join.held.set_aside()[0]),
             rolled_back=max(self.lineage.rolled_back.impressions, 0),
-            retractions=self.lineage.retractions,
+            retracted_versions=self.lineage.retracted,
             log_lost=join.clock.lost,
             conversions_silent_since=join.conversions.sales.silent_since(join.clock.now),
             odd_vectors=self.learner.inputs.odd_vectors(),
@@ -280,7 +282,7 @@ class Pipeline:
             for lesson in self.lineage.lessons(rows, self.join.retracted_since):
                 self.learner.learn(lesson, now)
             if len(ranked := rows.time[(rows.retracted > 0) & rows.learnt]):
-                self.lineage.note_retraction(float(ranked.min()), self._clock())
+                self.lineage.note_retraction(float(ranked.min()))
         self._count_malformed()
         self._troubles.tell(self.join, self.learner)
         while self.join.strays:

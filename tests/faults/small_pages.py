@@ -10,7 +10,7 @@ import threading
 import time
 
 from adbandit_services.cli import main
-from adbandit_services.trainer import training
+from adbandit_services.trainer import source, training
 
 
 def paced(step):
@@ -27,6 +27,6 @@ def paced(step):
 
 
 if __name__ == "__main__":
-    training.PAGE_RECORDS = 30
+    source.PAGE_RECORDS = 30
     training.Training.step = paced(training.Training.step)
     main()

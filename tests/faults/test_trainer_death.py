@@ -52,7 +52,7 @@ def finish(system, registry, arm):
     eventually(lambda: trainer.metric(read) and not trainer.metric(lag))
     assert trainer.stop() == 0
     data = registry.snapshot(arm, newest(registry, arm).version)
-    return replace(Snapshot.from_bytes(data), version=0, created=0.0)
+    return replace(Snapshot.from_bytes(data), version=0, created=0.0, learnt_until=None)
 
 
 def test_twenty_kills_and_empty_disks_change_neither_counts_nor_weights(system):

@@ -135,7 +135,7 @@ def test_a_rollback_does_not_bring_back_what_was_retracted(wait, restart):
     for ids in bots:
         test.tell(ids, "retract")
     test.read()
-    assert test.pipelines["default"].figures().has_retracted(poisoned.created)
+    assert test.pipelines["default"].figures().has_retracted(poisoned.version)
     for _ in range(2):
         test.pipelines["default"].roll_back(poisoned)
         if restart:
@@ -149,7 +149,8 @@ def test_a_new_test_lists_only_what_it_has_left_out_itself():
     test = Sales()
     test.show()
     test.tell(ids := test.show(), "retract")
-    test.tell(ids | {"ad_id": "unknown"}, "retract", "conversion")
+    test.tell(ids | {"ad_id": "unknown"}, "retract")
+    test.tell(ids | {"ad_id": "other"}, "conversion")
     test.read()
     assert len(test.report().left_out) == 2 and test.report().warnings
     test.change({"default": {}}, experiment={"salt": "another"})

@@ -142,10 +142,10 @@ def test_purchases_add_up_in_any_order_and_are_one_conversion():
 @pytest.mark.parametrize("stamped", [True, False])
 def test_conversions_that_come_once_a_day_from_the_first_are_all_learnt(stamped):
     test = Sales()
-    for day in range(3):
+    for day in range(4):
         sell(test, 800, send=(held := []).append, **SALE)
         test.feedback([one if stamped else one | {"timestamp": None} for one in held])
-        if stamped or day == 2:  # without their times, it takes some uploads to learn their delay
+        if stamped or day == 3:  # without their times, it takes some uploads to learn their delay
             assert test.cvr() == pytest.approx(0.25, rel=0.15)
 
 

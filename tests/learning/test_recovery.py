@@ -65,6 +65,27 @@ def test_a_trainer_gets_past_a_checkpoint_and_a_version_that_have_overflowed(val
     assert serving == 3 and test.ctr("good") == pytest.approx(RATES["good"], rel=0.1)
 
 
+def test_a_running_trainer_holds_back_a_version_that_has_overflowed_and_goes_on(tmp_path):
+    settings, test = settings_of({"default": {"policy": "random"}}, data_dir=tmp_path), Experiment()
+    with (
+        closing(open_log(settings)) as log,
+        Publisher(settings, "default") as publisher,
+        closing(Training(settings, publisher, log)) as training,
+    ):
+        for turn in range(3):
+            start = len(test.records)
+            test.play(300)
+            log.append([Message("key", record.value) for record in test.records[start:]])
+            training.step()
+            if turn == 1:
+                training.learner.flush()
+                spoil(training.pipeline, np.nan)
+            training.save()
+        catalog = publisher.catalog()
+    assert [one.held for one in catalog.versions] == [None, "its weights have overflowed", None]
+    assert (catalog.serving, catalog.find(3).trained.impressions) == (3, 600)
+
+
 @pytest.mark.slow
 def test_a_model_whose_priors_have_run_away_heals_under_traffic():
     world = load_world("matching", ads=500, slots=5, candidates=5, update_every=2000).build(0)

@@ -3,13 +3,17 @@
 import asyncio
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from adbandit import AdbanditError, AsyncClient, Client
 from adbandit.errors import InvalidRequest
+from adbandit.training import Pipeline
 from tests.support.loop import ads, click
+from tests.support.processes import eventually
+from tests.support.stores import values
 
 
 @pytest.fixture(scope="module")
@@ -62,3 +66,32 @@ def test_schemathesis_finds_no_500_and_no_mismatch(ranker, tmp_path):
         text=True,
     )
     assert result.returncode == 0, result.stdout[-6000:]
+
+
+@pytest.mark.parametrize("kind", [Client, AsyncClient])
+def test_the_client_takes_back_the_attempt_that_it_gave_up_on(ranker, shared_system, kind):
+    def run(call):
+        return loop.run_until_complete(call) if kind is AsyncClient else call
+
+    settings, body = shared_system.settings, ads("a", "b") | {"request_id": kind.__name__}
+    with closing(asyncio.new_event_loop()) as loop, shared_system.log() as log:
+        start = log.read({}).offsets
+        client = kind(ranker.url, timeout=1, api_key="secret")
+        run(client.rank(body | {"context": {"placement": "top"}, "ext": {"own": 1}}))
+        ranker.popen.suspend()
+        try:
+            assert run(client.rank(body | ads("c", "d"))).arm == "fallback"
+            assert run(client.rank(ads("e"))).arm == "fallback"
+        finally:
+            ranker.popen.resume()
+        seen = run(client.rank(body | ads("c", "d"))).ads[0].id
+        eventually(lambda: sum(b'"retract"' in value for value in values(log, start)) == 2)
+        run(client.feedback(click(kind.__name__, seen)))
+        run(client.close())
+        with closing(Pipeline("default", settings)) as pipeline:
+            pipeline.consume(log.read(start))
+            assert dict(pipeline.learner.trained) == {
+                "impressions": 2,
+                "clicks": 1,
+                "conversions": 0,
+            }

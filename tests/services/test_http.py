@@ -136,7 +136,7 @@ def test_the_openapi_examples_work_and_every_reference_resolves(ranker):
     spec = answer.json()
     for path, success in [("/rank", "200"), ("/feedback", "202")]:
         operation = spec["paths"][path]["post"]
-        assert operation["responses"].keys() == {success, "401", "408", "413", "422", "503"}
+        assert operation["responses"].keys() == {success, "401", "403", "408", "413", "422", "503"}
         example = operation["requestBody"]["content"]["application/json"]["example"]
         assert ranker.http.post(path, json=example).status_code == int(success)
     arm = spec["components"]["schemas"]["RankRequest"]["properties"]["arm"]

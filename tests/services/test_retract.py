@@ -40,24 +40,22 @@ def exported(test):
     return list(map(json.loads, run(test, "export", "--labelled").stdout.splitlines()))
 
 
-def test_retract_takes_back_what_matches_and_says_what_is_too_old(test):
+def test_retract_takes_back_what_matches_however_old(test):
     test.show("a", "old")
     test.tell(test.show("a", "bot"), "click", "conversion")
     test.show("a", "bot")
     test.clock.now = time.time() - 60
     for ad, user in [("a", "bot"), ("b", "bot"), ("a", "kind")]:
         test.tell(test.show(ad, user), "click")
-    assert "Would retract 3 impressions" in run(test, "retract", "--user=bot", "--dry-run").stdout
+    assert "Would retract 4 impressions" in run(test, "retract", "--user=bot", "--dry-run").stdout
     assert len(exported(test)) == 6
     assert "1 impressions" in run(test, "retract", "--user=bot", "--ad=b", "--since=1h").stdout
     done = run(test, "retract", "--user=bot")
-    assert "2 impressions with 2 clicks; 1 more" in done.stdout and "too old" in done.stderr
-    assert "1 old clicks go" in done.stderr
+    assert "3 impressions with 2 clicks; 1 more" in done.stdout and not done.stderr
     left = [(row["user_id"], row["click"], row["conversion"]) for row in exported(test)]
-    assert left == [("old", 0, 0), ("bot", 0, 0), ("kind", 1, 0)]
+    assert left == [("old", 0, 0), ("kind", 1, 0)]
     assert "nothing matches" in run(test, "retract", "--user=nobody").stderr
     for flags, cause in [
-        (["--user=old"], "too old"),
         ([], "--user"),
         (["--since=20260301"], "no time"),
         (["--since=2026-03-02", "--until=2026-03-01"], "not before"),

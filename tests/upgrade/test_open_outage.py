@@ -1,4 +1,4 @@
-"""A checkpoint that the old release wrote while it held traffic back."""
+"""A checkpoint that an old release wrote while it held traffic back, or clicks awaited sales."""
 
 import os
 import pickle
@@ -11,6 +11,7 @@ from adbandit.events import Record
 from adbandit.training import Pipeline
 from tests.support.experiment import Experiment
 from tests.support.loop import reader
+from tests.support.sales import Sales
 
 pytestmark = pytest.mark.slow
 TRAINER = {"click_window": "200s"}
@@ -21,17 +22,61 @@ from tests.support.experiment import Experiment
 test, waiting = Experiment(trainer={TRAINER}), []
 test.play(3000)
 test.play(1000, send=waiting.append)
-learner = test.learners["default"]
-state = learner.checkpoint(), list(map(tuple, test.records)), test.clock.now, waiting
+if hasattr(test, "learners"):
+    pipeline = learner = test.learners["default"]
+else:
+    learner = (pipeline := test.pipelines["default"]).learner
+state = pipeline.checkpoint(), list(map(tuple, test.records)), test.clock.now, waiting
 pickle.dump((*state, learner.trained.impressions), sys.stdout.buffer)
 """
 
 
-@pytest.mark.parametrize("clicks_return", [True, False])
-def test_held_traffic_is_learnt_with_its_clicks_or_not_at_all(old_source, clicks_return):
+SELLING = """
+import pickle, sys
+from tests.support.sales import DAY, Sales
+
+test = Sales()
+for number in range(1200):
+    test.tell(ids := test.show(bid_per="conversion"), "click")
+    if number >= 200 and (number - 200) % 4 == 0:
+        test.tell(ids | {"request_id": number - 199}, "conversion", value=10)
+    test.clock.now += 120
+    test.read() if number % 50 == 49 else None
+state = test.cvr(), test.pipelines["default"].checkpoint(), list(map(tuple, test.records))
+pickle.dump((*state, test.clock.now), sys.stdout.buffer)
+"""
+
+
+def run(script, source):
     env = os.environ | {"PYTHONPATH": os.pathsep.join(["shared", "services"])}
-    old = subprocess.check_output([sys.executable, "-c", OLD], cwd=old_source, env=env)
-    checkpoint, records, now, waiting, learnt = pickle.loads(old)
+    return pickle.loads(
+        subprocess.check_output([sys.executable, "-c", script], cwd=source, env=env)
+    )
+
+
+def test_clicks_that_awaited_a_sale_in_a_checkpoint_go_on_waiting(format_2_source):
+    cvr, checkpoint, records, now = run(SELLING, format_2_source)
+    test = Sales()
+    test.clock.now, test.sent = now, 1200
+    for _ in records:
+        test.append(b"")  # the log need not have them any more
+    migrated = Pipeline.restore(checkpoint, "default", test.settings).checkpoint()
+    test.pipelines["default"] = Pipeline.restore(migrated, "default", test.settings)
+    test.pipelines["default"].rebuild(reader(test.batch().records))
+    assert test.counts() == (1200, 1200, 250) and test.cvr() == pytest.approx(cvr)
+    for number in range(1, 1201, 4):
+        test.clock.now += 480 * (number > 1000)
+        test.tell({"request_id": number, "ad_id": "a"}, "conversion", value=10)
+        test.read()
+    test.tell({"request_id": 1, "ad_id": "a"}, "retract")
+    assert test.counts() == (1199, 1199, 299) and test.cvr() == pytest.approx(0.25, rel=0.1)
+    assert test.report().arms["default"].value_per_thousand == pytest.approx(2990_000 / 1199)
+
+
+@pytest.mark.parametrize("clicks_return", [True, False])
+@pytest.mark.parametrize("source", ["old_source", "format_2_source"])
+def test_held_traffic_is_learnt_with_its_clicks_or_not_at_all(request, source, clicks_return):
+    checkpoint, records, now, waiting, learnt = run(OLD, request.getfixturevalue(source))
     test = Experiment(trainer=TRAINER)
     test.clock.now, test.sent = now, 4000
     for record in map(Record._make, records):

@@ -124,8 +124,7 @@ def _warn_of_retractions(registry: "ModelRegistry", arm: str, catalog: "Catalog"
     from adbandit.report import wording
     from adbandit_services.cli.click_files import warn
 
-    created = catalog.find(catalog.serving).created
-    if catalog.pinned and read_figures(registry.figures(arm)).has_retracted(created):
+    if catalog.pinned and read_figures(registry.figures(arm)).has_retracted(catalog.serving):
         warn(wording.has_retracted(catalog.serving))
 
 

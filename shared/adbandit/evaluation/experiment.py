@@ -216,11 +216,7 @@ def _warnings(
             yield f"Version {last.version} of {name} is held back: {last.held}."
         if arm.pinned:
             yield f"Arm {name} is pinned to version {arm.serving}."
-            if any(
-                figures[name].has_retracted(v.created)
-                for v in arm.versions
-                if v.version == arm.serving
-            ):
+            if figures[name].has_retracted(arm.serving):
                 yield wording.has_retracted(arm.serving)
         if arm.updated and now - arm.updated > _STALE_SECONDS:
             yield f"The trainer of {name} last reported at {wording.moment(arm.updated)}."

@@ -32,9 +32,10 @@ USUAL, BURST, FALLEN = range(3)  # and further levels, one for each of `Stream.f
 _BURST, _OTHER_MIX = 3.0, 0.7
 
 # In log likelihood. A change of level costs the first, which chance pays once in 1,000 times.
-_CHANGE, _SURE, _LASTING = 7.0, 14.0, 5.0
+# It costs less within a fall, as late feedback softens both ends of a silence.
+_CHANGE, _WITHIN, _SURE, _LASTING = 7.0, 3.0, 14.0, 5.0
 _MEMORY, _MEMORY_WINDOWS = 500.0, 1 / 6  # of the usual rate: the longer of these two
-_REAL_AFTER = 1.1  # click windows
+_REAL_AFTER, _BRIEF = 1.1, 0.05  # click windows
 _FEWEST_USUAL, _FEWEST_REAL, _FEWEST_BURST = 20, 10, 5  # events
 _GRACE = 2.0  # seconds in which feedback may still be on its way
 _A_BATCH, _MOST_COHORTS = 128, 1024
@@ -209,6 +210,8 @@ class Guard:
         ):
             return False
         silent = levels == FALLEN + len(self._stream.falls) - 1
+        for a, b in _runs(silent):  # a deep fall has such moments by chance
+            silent[a:b] = b == len(levels) or ends[b - 1] - ends[a] > _BRIEF * self._window
         alike = (
             levels == BURST if levels[-1] == BURST else (levels >= FALLEN) & (silent == silent[-1])
         )
@@ -288,11 +291,14 @@ def _relabel(levels: Array, scores: Floats, first: int) -> bool:
     best, origins = np.full(kinds, -NEVER), np.zeros((count, kinds), np.int8)
     best[levels[first - 1] if first else USUAL] = 0
     for i in range(first, count):
-        leader = best.argmax()
-        changing = best[leader] - _CHANGE
+        before = best.copy()
         for level in range(kinds):
-            origins[i, level] = leader if changing > best[level] else level
-            best[level] = max(changing, best[level]) + scores[i, level]
+            origin = level
+            for other in range(kinds):
+                score = before[other] - (_WITHIN if min(level, other) >= FALLEN else _CHANGE)
+                if score > best[level]:
+                    best[level], origin = score, other
+            best[level], origins[i, level] = best[level] + scores[i, level], origin
     level, changed = int(best.argmax()), False
     for i in range(count - 1, first - 1, -1):
         changed |= levels[i] != level

@@ -34,7 +34,8 @@ _ANY = Stream(falls=(0.005,), material=10, prior=(9, 12), may_last=False)
 
 _MOST_HELD, _MOST_LOST = 1_000_000, 1000
 _SLIGHT, _PAUSE_REQUESTS = 20, 20  # missing clicks; a pause, in the usual gaps between impressions
-_LEADERS, _OTHERS_PROVE, _COMPARED = (1, 2, 4, 8), 7.0, 100_000  # ads; log likelihood; rows
+_LEADERS, _OTHERS_PROVE, _COMPARED = (1, 2, 4, 8), 5.0, 100_000  # ads; log likelihood; rows
+_MISJUDGED = 2.0  # the model may be wrong by this factor about ads that it seldom shows
 
 
 class Held:
@@ -219,11 +220,10 @@ class Held:
         for others in (order[count:] for count in _LEADERS):
             got, due = came[others].sum(), expected[others].sum()
             usual = -np.log(share) * got - (1 - share) * due
-            counts, chances = np.array([[got, came.sum() - got], [due, expected.sum() - due]])
-            unlike = rel_entr(
-                counts.clip(min=0), chances.clip(min=1e-9) * came.sum() / max(expected.sum(), 1e-9)
-            ).sum()
-            if min(usual, unlike) > _OTHERS_PROVE:
+            counts = np.array([got, came.sum() - got]).clip(min=0)
+            chances = np.array([_MISJUDGED * due, expected.sum() - due]).clip(min=1e-9)
+            alike = chances * counts.sum() / chances.sum()
+            if got > alike[0] and min(usual, rel_entr(counts, alike).sum()) > _OTHERS_PROVE:
                 return True
         return False
 

@@ -110,7 +110,9 @@ class _Stored(NamedTuple):
     feedback: Ints
     """Places among the batch's feedback."""
     disputed: Ints
-    """The requests that have a further answer, or a retraction of one."""
+    """The requests that are taken back whole, or in one attempt."""
+    repeated: int
+    """Decisions under an id that had one already."""
 
 
 class Dealt(Protocol):
@@ -149,7 +151,7 @@ class Share:
         tally = Counter(
             malformed=len(parsed.malformed),
             trimmed=parsed.trimmed,
-            repeated_decision=len(parsed.decisions) - len(np.unique(new.addresses)),
+            repeated_decision=stored.repeated,
             duplicate=int((kinds != CONVERSION).sum() - (sorts != CONVERSION).sum()),
             unknown=int(np.count_nonzero(~self.holds(heard[sorts < CONVERSION]))),
         )
@@ -280,11 +282,12 @@ class Share:
         places, withdrawn = np.array([[*parsed.withdrawn], [*parsed.withdrawn.values()]], np.int64)
         self._answers.dispute(withdrawn, of_feedback[places])
         requests = outcomes.request[owners.searchsorted(np.arange(len(of_decisions)))]
+        repeated = len(requests) - len(np.unique(requests[~self.holds(requests)]))
         new = self._answers.add(requests, of_decisions, parsed.decision_payloads)[owners]
         rows = _Rows(outcomes, lots, addresses[owners], times[owners, 1]).take(new)
         if not (added := window.add(rows.outcomes.key, rows.addresses)).all():
             rows = rows.take(added | self._answers.disputed(rows.outcomes.request))
-        return _Stored(rows, np.flatnonzero(first), withdrawn[first[places]])
+        return _Stored(rows, np.flatnonzero(first), withdrawn[first[places]], repeated)
 
     def _impressions(
         self, decisions: list[DecisionEvent], times: Floats

@@ -72,7 +72,7 @@ def as_format_3(old: State) -> State:
             "learner": learner(old["learner"]),
             "join": join | new,
             "ledger": old["ledger"] and _ledger(old["ledger"], join["tally"]),
-            "lineage": lineage | {"undone": old.get("undone", []), "retractions": []},
+            "lineage": lineage | {"undone": old.get("undone", []), "retracted": [], "versions": []},
             "owed": None,
             "store": outcomes,
         }

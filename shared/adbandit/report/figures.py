@@ -103,14 +103,14 @@ class Figures(BaseModel):
     conversions_silent_since: float | None = None
     strays: dict[str, dict[str, int]] = {}
     """By split: the `conversion` and `retract` events that matched nothing."""
-    retractions: list[list[float]] = []
-    """As `Lineage.retractions`."""
+    retracted_versions: list[list[int]] = []
+    """As `Lineage.retracted`."""
     log_lost: tuple[float, int] | None = None
     """As `Clock.lost`."""
     odd_vectors: dict[str, int] = {}
     """By name, about how many have lately come with an unusual length."""
     missing: list[MissingFeature] = []
 
-    def has_retracted(self, created: float) -> bool:
-        """Whether the version of this date has learnt traffic that was retracted later."""
-        return any(ranked <= created < retracted for ranked, retracted in self.retractions)
+    def has_retracted(self, version: int | None) -> bool:
+        """Whether this version has learnt traffic that was retracted later."""
+        return any(first <= (version or 0) <= last for first, last in self.retracted_versions)

@@ -160,7 +160,7 @@ class ModelRegistry:
 
         def change(catalog: Catalog) -> Catalog:
             if catalog.resume_from == resumed:
-                catalog = catalog.model_copy(update={"resume_from": None})
+                catalog = catalog.model_copy(update={"resume_from": None, "resume_offsets": None})
             after = catalog.adding(model[0], self._keep) if model else catalog.changed()
             # An arm that begins afresh has nothing to undo, whatever rankers remember.
             rollback = catalog.rollback if catalog.checkpoint else Order(at=after.revision)

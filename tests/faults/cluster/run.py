@@ -73,11 +73,17 @@ class Run(ExitStack):
         return set(), set()
 
     def feedback(self):
-        found = defaultdict(set)
+        """By kind, the requests. That on an answer which a kill has lost is only `unknown`."""
+        found, answers, told = defaultdict(set), set(), []
         with suppress(Unavailable), self.system.log() as log:
             for event in (events.decode(one) for page in replay(log) for one in page.records):
                 if isinstance(event, events.FeedbackEvent):
-                    found[event.event].add(event.request_id)
+                    told.append(event)
+                else:
+                    answers.add((event.request_id, event.ads[0].id))
+            for event in told:
+                known = (event.request_id, event.ad_id) in answers
+                found[event.event if known else f"unknown {event.event}"].add(event.request_id)
             return found
 
     def caught_up(self):
@@ -95,9 +101,9 @@ class Run(ExitStack):
         promises, outcomes, clicks = self.promises, pipeline.join.tally, feedback["click"]
         assert not promises.broken
         assert promises.decisions <= decisions <= promises.sent
-        assert promises.clicks <= clicks
-        assert promises.conversions <= feedback["conversion"]
-        assert promises.retractions <= feedback["retract"]
+        assert promises.clicks <= clicks | feedback["unknown click"]
+        assert promises.conversions <= feedback["conversion"] | feedback["unknown conversion"]
+        assert promises.retractions <= feedback["retract"] | feedback["unknown retract"]
 
         real = decisions - feedback["retract"]
         converted = len(real & feedback["conversion"])
@@ -106,10 +112,12 @@ class Run(ExitStack):
         assert (report["impressions"], report["clicks"]) == (len(real), clicked)
         assert report["conversions"] == converted
         assert report["value_per_thousand"] == pytest.approx(2500 * converted / len(real))
-        assert outcomes["joined"] + outcomes["early"] == len(clicks & decisions)
-        assert outcomes["unknown"] - outcomes["early"] == len(clicks - decisions)
+        assert outcomes["joined"] + outcomes["early"] == len(clicks)
+        assert outcomes["unknown"] - outcomes["early"] == len(feedback["unknown click"])
         assert outcomes["retraction"] == len(decisions) - len(real)
-        assert pipeline.join.unmatched()["retract"] == len(feedback["retract"] - decisions)
+        unmatched = outcomes["unmatched_retraction"] - outcomes["early_retraction"]
+        assert unmatched + len(pipeline.join.pending) == len(feedback["unknown retract"])
+        assert outcomes["repeated_decision"] > len(decisions) / 50
         aside, clicks_aside = pipeline.join.held.set_aside()
         trained, undone = pipeline.learner.trained, pipeline.lineage.rolled_back
         assert trained.impressions + undone.impressions + aside == len(real)
@@ -122,8 +130,8 @@ class Run(ExitStack):
         assert not [trace for found in traces for trace in found if "adbandit" in trace]
         print(
             f"Seed {seed}: {len(decisions):,} decisions, of which {undone.impressions:,} rolled "
-            f"back and {aside:,} set aside; {len(clicks):,} clicks, of which "
-            f"{len(clicks - decisions)} on lost decisions; {converted:,} conversions; "
+            f"back and {aside:,} set aside; {len(clicks):,} clicks, and "
+            f"{len(feedback['unknown click'])} more on lost decisions; {converted:,} conversions; "
             f"{len(decisions) - len(real):,} retractions; "
             f"{outcomes['repeated_decision'] + outcomes['duplicate']:,} repeats counted once"
         )

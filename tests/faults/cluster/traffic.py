@@ -70,8 +70,10 @@ class Traffic:
                 if self._stop.wait(self._PAUSE):
                     return
                 request_id, life = f"{ranker.name}-{i}", ranker.life
-                if not (slate := self._rank(http, ranker, request_id, rng)):
+                if not (slate := self._rank(http, ranker, request_id)):
                     continue
+                if rng.random() < 0.1:  # the answer was lost, and either ranker gets the retry
+                    slate = self._rank(http, rng.choice(self._rankers), request_id) or slate
                 unflushed.append((life, request_id))
                 ids = {"request_id": request_id, "ad_id": slate["ads"][0]["id"]}
                 if rng.random() < 0.03:
@@ -97,11 +99,14 @@ class Traffic:
             promised = self.promises.conversions if "value" in event else self.promises.retractions
             promised.add(ids["request_id"])
 
-    def _rank(self, http, ranker, request_id, rng):
+    def _rank(self, http, ranker, request_id):
         promises = self.promises
         promises.sent.add(request_id)
         pinned, rolled_back = promises.pinned, promises.rolled_back
-        body = {"request_id": request_id, "context": {"age": rng.randrange(80)}}
+        body = {
+            "request_id": request_id,
+            "context": {"age": random.Random(request_id).randrange(80)},
+        }
         if slate := self._post(http, ranker, "/rank", body | {"candidates": CANDIDATES}):
             version = slate["model_version"]
             # A pin that was lifted during the call promised nothing.
