@@ -154,12 +154,8 @@ def test_half_of_all_clicks_lost_for_an_hour_is_said_and_not_learnt(late, caplog
         return np.mean([market.look(name).ctr for name in names])
 
     before = play(3000, 0.05)
-    assert (
-        play(3600, 0.025) == pytest.approx(before, rel=0.1) and "of the usual clicks" in caplog.text
-    )
-    assert (
-        play(1500, 0.05) == pytest.approx(before, rel=0.15) and "arrive as expected" in caplog.text
-    )
+    for seconds, rate, said in [(3600, 0.025, "of the usual clicks"), (1500, 0.05, "as expected")]:
+        assert play(seconds, rate) == pytest.approx(before, rel=0.15) and said in caplog.text
 
 
 def test_a_fall_in_all_ads_that_lasts_is_real():

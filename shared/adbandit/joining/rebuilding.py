@@ -32,12 +32,12 @@ def fill_store(join: Join, place: list[object], read: Read, wall: float) -> None
     twin.clock.start = twin.clock.end = start
     try:
         # It stops where versions were made, so that it sees the same retractions come after each.
-        for place, (stamp, end) in enumerate([*join.versions, (join.published, join.clock.end)]):
+        for turn, (stamp, end) in enumerate([*join.versions, (join.published, join.clock.end)]):
             end = {name: min(end.get(name, 0), last) for name, last in join.clock.end.items()}
             for number, batch in enumerate(read(twin.clock.end, end), 1):
                 deque(twin.consume(batch, wall), 0)
                 twin.strays.clear()
-                if not place:  # older versions may have been made anywhere
+                if not turn:  # older versions may have been made anywhere
                     twin.stamp()
                 if not number % _BATCHES_A_COMMIT and not len(twin.pending):
                     store.commit([twin.clock.end, -1, twin.clock.start])
