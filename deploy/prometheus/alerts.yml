@@ -113,10 +113,11 @@ groups:
         expr: sum by (arm) (increase(adbandit_trainer_expired_events_total[1h])) > 0
         labels: {severity: ticket}
         annotations:
-          summary: "Retention deleted events before {{ $labels.arm }} read them"
+          summary: "The log of {{ $labels.arm }} has lost events"
           runbook: |-
-            Training has resumed at the oldest event left; those events are gone.
-            Raise storage.retention and storage.log_bytes, or the topics' retention.
+            The trainer's log says whether retention deleted them, or the log was restored or made anew.
+            Training goes on with what is left. Against the first, raise
+            storage.retention and storage.log_bytes, or the topics' retention.
 
       - alert: AdbanditModelStale
         expr: |-
@@ -157,19 +158,20 @@ groups:
         for: 5m
         labels: {severity: page}
         annotations:
-          summary: "Ads are ranked, and no clicks arrive"
+          summary: "Ads are ranked, and few or no clicks arrive"
           runbook: |-
             Check the ad server's calls to /feedback, and that they carry the ids that /rank gave.
             Under impressions = "confirmed", it may be the impression events that are missing.
             The model is safe: this traffic is set aside. Clicks that are sent within
             trainer.click_window are still learnt. If you send clicks in batches, lengthen `for`.
+            A partial fall that outlasts that window is taken for real, so mend a loss before then.
 
       - alert: AdbanditConversionsStopped
         expr: max(adbandit_trainer_conversions_silent) == 1
         for: 15m
         labels: {severity: page}
         annotations:
-          summary: "Ads are clicked, and no conversions arrive"
+          summary: "Ads are clicked, and few or no conversions arrive"
           runbook: |-
             Check what sends `conversion` events, and that they carry the ids that /rank gave.
             The model is safe: these clicks are not learnt as failures. Send the missing events,

@@ -51,6 +51,8 @@ class Source:
         """The caller sets `offsets` to the page's, once it has learnt that."""
         self.verify()
         page = self._followed.read(self.offsets, limit=PAGE_RECORDS)
+        if not self._clock.end:
+            self._partitions = {*page.offsets, *page.down}
         back = any(page.offsets.get(name, end) < end for name, end in self._clock.end.items())
         if back or not page.offsets.keys() <= (self._partitions or set()):
             self._partitions, before = None, self.offsets
@@ -62,6 +64,9 @@ class Source:
     def verify(self) -> None:
         """Sets the offsets back to where a log that was restored, or made anew, goes on."""
         if self._partitions is not None:
+            return
+        if not self._clock.end:  # so a partition that is down need not hold up a new arm
+            self._partitions = set()
             return
         bounds, clock, kept = self.whole.bounds(), self._clock, dict[str, int | None]()
         for name, end in clock.end.items():

@@ -2,6 +2,7 @@
 
 import time
 
+from adbandit.errors import AdbanditError, Unavailable
 from adbandit.joining import Read
 from adbandit.joining.sweep import Sweep
 from adbandit.training import Pipeline
@@ -35,7 +36,7 @@ class Sweeper:
                 if behind or time.monotonic() - began > _TURN_SECONDS:
                     break
             if not more:
-                self._pipeline.finish(sweep)
+                self._finish(sweep)
         except BaseException:
             self.close()
             raise
@@ -44,6 +45,12 @@ class Sweeper:
             self._not_before = time.monotonic() + _REST * self._worked
             self.close()
         return not more
+
+    def _finish(self, sweep: Sweep) -> None:
+        try:
+            self._pipeline.finish(sweep)
+        except Unavailable as error:  # halfway, so this learner must not be saved
+            raise AdbanditError(str(error)) from None
 
     def close(self) -> None:
         sweep, self._sweep = self._sweep, None

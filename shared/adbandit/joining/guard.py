@@ -69,12 +69,15 @@ class Fall(NamedTuple):
     """What came, over what was expected."""
     silent_since: float | None = None
     """When the last feedback came, if much has been missed since."""
+    easing: bool = False
+    """It was a silence, and too little has been missed since to say that it goes on."""
 
 
 class Guard:
     def __init__(self, stream: Stream, window: float, kept: float = 0.0) -> None:
         """`window` is the click window. Late feedback can change its mind for `kept` seconds."""
         self._stream, self._window, self._kept = stream, window, max(kept, 3 * window)
+        self._silent = FALLEN + len(stream.falls) - 1
         self.cohorts: Array = np.zeros(0, COHORT)
         self.falls: list[Fall] = []
         self._heard, self._unreviewed = -NEVER, NEVER
@@ -84,11 +87,14 @@ class Guard:
         return self.falls[-1] if self.falls and self.falls[-1].end == NEVER else None
 
     @property
-    def alarm(self) -> Fall | None:
-        """The open fall, once it is beyond chance and matters."""
+    def sure(self) -> bool:
+        """Whether a fall goes on that is beyond chance, and matters."""
         fall = self.open
-        sure = fall and fall.missing >= self._stream.material and fall.evidence >= _SURE
-        return fall if sure else None
+        return bool(fall and fall.missing >= self._stream.material and fall.evidence >= _SURE)
+
+    @property
+    def alarm(self) -> Fall | None:
+        return self.open if self.sure and not self.falls[-1].easing else None
 
     def doubts(self, times: Floats) -> Array:
         borders = np.array([fall[:2] for fall in self.falls]).ravel()
@@ -182,7 +188,10 @@ class Guard:
                 end = NEVER if b == len(levels) else end
                 unheard = expected[a:b][self.cohorts["first"][a:b] > self._heard].sum()
                 since = self._heard if unheard >= self._stream.material / 2 else None
-                falls.append(Fall(start, end, due - got, evidence, got / max(due, 1e-9), since))
+                last = a + np.flatnonzero(levels[a:b] == self._silent).max(initial=-1) + 1
+                easing = a < last < b and (expected - came)[last:b].sum() < self._stream.material
+                share = got / max(due, 1e-9)
+                falls.append(Fall(start, end, due - got, evidence, share, since, bool(easing)))
         return falls
 
     def _pool(self, first: int) -> bool:
@@ -209,7 +218,7 @@ class Guard:
             or (levels[-1] > BURST and not self._stream.may_last)
         ):
             return False
-        silent = levels == FALLEN + len(self._stream.falls) - 1
+        silent = levels == self._silent
         for a, b in _runs(silent):  # a deep fall has such moments by chance
             silent[a:b] = b == len(levels) or ends[b - 1] - ends[a] > _BRIEF * self._window
         alike = (

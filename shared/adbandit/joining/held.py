@@ -55,7 +55,7 @@ class Held:
     @property
     def undecided_since(self) -> float:
         """The window must keep what may yet prove to be chance, however slow the traffic."""
-        return self.clicks.open.start if self.clicks.open and not self.clicks.alarm else NEVER
+        return self.clicks.open.start if self.clicks.open and not self.clicks.sure else NEVER
 
     def set_aside(self) -> Array:
         """The impressions and the clicks that are held, or were dropped."""
@@ -231,7 +231,7 @@ class Held:
         """Whether ranking has paused in a slight fall, which nothing will then clear up."""
         inside = self.clicks.cohorts[self.clicks.cohorts["end"] > fall.start]
         gap = (inside["end"][-1] - inside["first"][0]) / max(inside["due"].sum(), 1)
-        slight = fall.missing < _SLIGHT or (fall.share > CLICKS.falls[1] and not self.clicks.alarm)
+        slight = fall.missing < _SLIGHT or (fall.share > CLICKS.falls[1] and not self.clicks.sure)
         return bool(slight and idle and idle >= _PAUSE_REQUESTS * gap)
 
 

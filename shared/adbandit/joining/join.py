@@ -90,6 +90,7 @@ class Join:
         """`wall` is the time by the caller's own clock."""
         assert not self.needs_rebuilding
         clock, shares, news = self.clock, self._shares, self._store(batch)
+        before = clock.now
         clock.advance(Reading.join([one.reading for one in news]), batch.behind, wall)
         self._note(news, wall)
 
@@ -99,7 +100,7 @@ class Join:
         due, sold = self._delay.advance(clock.now), list[Ints]()
         self._delay.open(np.unique(of_all("steps")), clock.segment, clock.horizon)
         for parts in self._in_turns(Share.changes, self._delay.exposed, due):
-            yield from self._changes(parts, wall, sold)
+            yield from self._changes(parts, before, wall, sold)
         yield from self._purchases(of_all("purchases"), of_all("void"), sold)
         self._await_sweep(of_all("gone"))
         yield from self._trust(self.held.redeem(of_all("confirmed"), clock, self._delay))
@@ -241,8 +242,10 @@ class Join:
         self.skews = {k: v for k, v in self.skews.items() if abs(now - v[1]) <= self._length}
         self.skews |= {source: (seconds, now) for source, seconds in skews.items()}
 
-    def _changes(self, parts: list[Changes], wall: float, sold: list[Ints]) -> Iterator[Outcomes]:
-        """It adds to `sold` the keys whose purchases must be looked at again."""
+    def _changes(
+        self, parts: list[Changes], before: float, wall: float, sold: list[Ints]
+    ) -> Iterator[Outcomes]:
+        """`before` was the time before this batch. `sold` gains keys that have purchases."""
         for part in parts:
             self.tally += part.tally
             self.skews |= {name: (lag, self.clock.latest) for name, lag in part.lags.items()}
@@ -252,7 +255,9 @@ class Join:
                 )
         rows = Outcomes.join([part.rows for part in parts])
         facts, conversions = Summary.join([part.facts for part in parts]), self.conversions
-        self._delay.observe(rows.time[rows.shown > 0], facts.delay[rows.clicks > 0])
+        # A click that was slow to reach the log was missed for that much longer.
+        delays = facts.delay + (before - facts.clicked_at).clip(min=0) * (rows.ranked == 0)
+        self._delay.observe(rows.time[rows.shown > 0], delays[rows.clicks > 0])
         time = np.where(rows.time > wall + SPARE_WINDOWS * self._length, wall, rows.time)
         rows = replace(rows, time=time, limited=self._bound.decide(rows))
         self.tally["retraction"] += int(rows.retracted.sum())

@@ -52,6 +52,8 @@ def outcomes_since(
     join: Join, known: Offsets, read: Read, wall: float
 ) -> Iterator[tuple[Outcomes, float]]:
     """All that the join has yielded after these offsets, each with the log's time."""
+    if known == join.clock.end:
+        return
     with closing(join.twin()) as twin:
         for start, end, wanted in (({}, known, False), (known, join.clock.end, True)):
             for batch in read(start, end) if start != end else ():
