@@ -23,14 +23,15 @@ class Lineage:
     def __init__(self, arm: str, settings: Settings) -> None:
         self._arm, source = arm, settings.arms[arm].start_from or arm
         self._inherited = settings.sources(source) if source in settings.arms else [source]
+        self._sources = settings.sources(arm)
         self.inherited_until = EVER
         """The model that this began as had learnt those arms' traffic, up to this time."""
         self.undone: list[list[float]] = []
         """The times of the traffic that each rollback undid."""
         self.rolled_back = Trained()
         """What was learnt, and then undone."""
-        self._versions: list[tuple[int, float]] = []
-        """The last ones, each with its `Snapshot.until`."""
+        self._versions: list[tuple[int, float, list[list[float]]]] = []
+        """The last ones, each with its `Snapshot.until`, and `undone` as it then was."""
         self.retracted: list[list[int]] = []
         """The first and the last of some versions that have traffic which was retracted later."""
 
@@ -50,9 +51,16 @@ class Lineage:
         left = {name: getattr(rows, name) * ~undone[name] for name in _LEARNT}
         return replace(rows, **left).take(rows.learnt & rows.trusted)
 
-    def undo(self, since: float, now: float) -> None:
-        self.undone = [*(span for span in self.undone if span[1] <= since), [since, now]]
-        del self.undone[:-_MOST_SPANS]
+    def undo(self, version: int | None, since: float, now: float) -> None:
+        """The learner is set to this version, whose traffic ends at `since`."""
+        earlier = [span for span in self.undone if span[1] <= since]
+        own = next((spans for number, _, spans in self._versions if number == version), earlier)
+        self.undone = [*own, [since, now]][-_MOST_SPANS:]
+
+    @property
+    def inherits_unlogged(self) -> bool:
+        """Whether it began as a model of traffic that it does not learn itself."""
+        return self.inherited_until > EVER and not set(self._inherited) <= set(self._sources)
 
     def lose(self, before: Trained, after: Trained) -> None:
         """The learner's totals have changed so, by something other than new traffic."""
@@ -60,11 +68,12 @@ class Lineage:
         self.rolled_back = Trained(**{n: a + b - c for (n, a), (_, b), (_, c) in counts})
 
     def note_version(self, snapshot: Snapshot) -> None:
-        self._versions = [*self._versions[-_MOST_VERSIONS:], (snapshot.version, snapshot.until)]
+        new = snapshot.version, snapshot.until, self.undone
+        self._versions = [*self._versions[-_MOST_VERSIONS:], new]
 
     def note_retraction(self, ranked: float) -> None:
         """Of traffic from this time on."""
-        if having := [version for version, until in self._versions if until >= ranked]:
+        if having := [version for version, until, _ in self._versions if until >= ranked]:
             first = 0 if len(having) > _MOST_VERSIONS else having[0]
             earlier = [span for span in self.retracted if span[1] < first]
             first = min([first, *(span[0] for span in self.retracted[len(earlier) :])])

@@ -9,12 +9,14 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
+
 from adbandit.config import Settings
 from adbandit.errors import AdbanditError, ConfigError, FormatError
 from adbandit.schema import Trained
 from adbandit.snapshot import Snapshot
 from adbandit.stores import Publisher, open_log, replay
-from adbandit.stores.catalog import Identity, Version
+from adbandit.stores.catalog import Catalog, Identity, Version
 from adbandit.stores.continuity import Moved, left_behind
 from adbandit.stores.log import Readable
 from adbandit.stores.registry import snapshot_record
@@ -22,6 +24,7 @@ from adbandit.team import Team
 from adbandit.training import Pipeline
 
 logger = logging.getLogger(__name__)
+_REPLACE = "To give up all that the arm has learnt, publish with replace=True"
 _RIVALS = 5  # versions that an imported one is tried against
 
 
@@ -47,6 +50,8 @@ def import_model(
     with closing(publisher), closing(pipeline := resume(publisher, settings)[0]):
         (follower := Follower(publisher, pipeline)).follow()
         learnt = pipeline.learner.trained.impressions
+        if not replacing:
+            _refuse_to_lose_start(pipeline, publisher.catalog(), snapshot, arm)
         # It is to count the log's events alone. This refuses a model of another shape.
         pipeline.learner.adopt(snapshot := replace(snapshot, trained=Trained(), learnt_until=None))
         offsets = None if replacing else pipeline.join.clock.end
@@ -61,7 +66,9 @@ def import_model(
         new = replace(snapshot, version=publisher.next_version(), created=time.time())
         known = {name: getattr(new, name) for name in ("version", "created", "trained")}
         held = objection.reason if objection else None
-        version = Version(**known, held=held, warm_start=True, imported=replacing)
+        version = Version(
+            **known, held=held, warm_start=True, imported=replacing, retaught=not replacing
+        )
         records = {snapshot_record(new.version): new.to_bytes()}
         records |= {} if publisher.registry.ads(arm) else {"ads": ads}
         keep = settings.storage.versions
@@ -78,6 +85,22 @@ def import_model(
     return new.version
 
 
+def _refuse_to_lose_start(pipeline: Pipeline, catalog: Catalog, new: Snapshot, arm: str) -> None:
+    """An earlier notebook's model is what this one is meant to replace."""
+    starts, files = (
+        [v for v in catalog.versions if v.warm_start and not v.held],
+        pipeline.learner.files,
+    )
+    trained = starts and not (starts[-1].imported or starts[-1].retaught)
+    if (
+        trained and not (len(files) and np.isin(files, new.files).all())
+    ) or pipeline.lineage.inherits_unlogged:
+        raise AdbanditError(
+            f"arm {arm} has learnt from files, or from another arm, what its event log cannot "
+            f"teach this model. Train it on the same files first. {_REPLACE}"
+        )
+
+
 def _teach_log(pipeline: Pipeline, settings: Settings, arm: str, learnt: int) -> None:
     clock = pipeline.join.clock
     with ExitStack() as stack:
@@ -92,8 +115,7 @@ def _teach_log(pipeline: Pipeline, settings: Settings, arm: str, learnt: int) ->
         if learnt and (clock.lost or not whole):
             raise AdbanditError(
                 f"arm {arm} has learnt {learnt:,} impressions, and its event log no longer has "
-                "them all, so this model cannot learn them again. To give up all that the arm "
-                "has learnt, publish with replace=True"
+                f"them all, so this model cannot learn them again. {_REPLACE}"
             )
         pipeline.learn_again(partial(replay, log), {})
 

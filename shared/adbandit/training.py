@@ -185,9 +185,11 @@ class Pipeline:
         self._owed = {"since": since, "known": known, "floor": floor.model_dump()}
         join.published = max(join.published, since)
         if known is not None:
+            assert snapshot is not None
             self.lineage.inherited_until = EVER
+            self.lineage.note_version(snapshot)
             return
-        self.lineage.undo(since, join.clock.latest)
+        self.lineage.undo(snapshot.version if snapshot else None, since, join.clock.latest)
         if not imported:
             self.check.disown(since)
 

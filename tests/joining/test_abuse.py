@@ -91,9 +91,20 @@ def test_where_the_log_has_lost_them_clicks_do_not_go_without_their_impressions(
     test.skip(DAY)
     test.skip(DAY)
     test.records[:-5] = [record._replace(value=b"") for record in test.records[:-5]]
-    for ids in shown:
+    for ids in shown[::-1]:
         test.tell(ids, "retract")
+        test.read()
     assert test.counts() == left and bool(test.report().warnings) == (clicks == 2)
+
+
+def test_a_click_that_came_too_late_to_count_is_not_taken_back():
+    test = Sales()
+    ids, when = test.show(), test.clock.now
+    test.tell(test.show(), "click")
+    for event in ("click", "retract"):
+        test.skip(10_000)
+        test.tell(ids, event, timestamp=when)
+    assert test.counts() == (1, 1, 0)
 
 
 def test_an_ad_whose_five_hours_are_all_retracted_is_a_new_ad():

@@ -166,6 +166,16 @@ def test_a_bid_per_conversion_that_never_converts_stops_winning():
     assert np.mean([ad.id == "free" for ad in shown[-300:]]) < 0.1
 
 
+def test_nor_do_the_sales_of_other_ads_shield_it():
+    test = Sales()
+    sell(test, 400, ad="pays")
+    for day in range(8):
+        sell(test, 200, rate=0, ad="free", **SALE)
+        sell(test, int(day == 3), rate=1, ad="pays")
+        test.skip(DAY)
+    assert test.cvr("free") < 0.005
+
+
 def test_a_verdict_can_rest_on_value():
     arms = {"control": {"policy": "passthrough"}, "new": {"policy": "passthrough"}}
     test = Sales(arms, experiment={"metric": "value", "planned_requests": 2000})

@@ -165,6 +165,34 @@ def test_a_rollback_keeps_the_retractions_and_a_pin_warns(service):
     assert service.trained() == (2000, 40, 0)
 
 
+def test_going_back_and_forth_between_versions_takes_a_farm_back_just_once(service):
+    def roll_back(version):
+        service.command("models", "rollback", version)
+        return service.trained()
+
+    service.show(2000, 50)
+    service.trained()
+    farm = service.show(300, 1)
+    service.trained()
+    roll_back(1)
+    service.show(100, 50)
+    assert service.trained() == (2100, 42, 0) and roll_back(2) == (2300, 340, 0)
+    roll_back(3)
+    service.tell(farm, "retract")
+    assert service.trained() == (2100, 42, 0) and roll_back(2) == (2000, 40, 0)
+
+
+def test_publishing_does_not_give_up_a_warm_start_unasked(service, notebook, tmp_path):
+    service.close()
+    (file := tmp_path / "old.csv").write_text("ad_id,click\n" + "a,1\na,0\na,0\n" * 100)
+    (config := tmp_path / "small.toml").write_text('[arms.default]\nmodel = "blr"\nhash_bits = 12')
+    service.command("train", file, "--config", config)
+    with pytest.raises(AdbanditError, match=r"from files.*replace=True"):
+        notebook.publish(config, service.settings.data_dir)
+    notebook.train(file)
+    assert [notebook.publish(config, service.settings.data_dir) for _ in range(2)] == [2, 3]
+
+
 @pytest.mark.parametrize("after", [50, 500], ids=["shorter", "longer"])
 def test_after_the_log_is_restored_every_new_event_is_learnt(service, after, tmp_path, caplog):
     events = service.settings.data_dir / "events.db"

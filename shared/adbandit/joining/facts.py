@@ -98,6 +98,9 @@ class Facts:
         self._behind = np.where(logged - rows.time > longest * SPARE_WINDOWS, logged - rows.time, 0)
         self._rescued = follows & (self._behind > LEAST_SKEW) & (happened - rows.time > longest)
         self.on_time = (happened - rows.time <= longest) | self._rescued
+        # Later, only chance would still have it in the window, and a sweep could not know that.
+        kept = np.maximum(logged, rows.time) + longest * (1 + SPARE_WINDOWS)
+        self.on_time &= self.feedback["received"] <= kept
         proofs = [CLICK, CONVERSION]  # a conversion implies its click
         received = np.where(self.on_time[proofs], self.feedback["received"][proofs], np.nan)
         self.clicked_at = np.fmin(*received)

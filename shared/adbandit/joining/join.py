@@ -70,6 +70,8 @@ class Join:
         self.conversions = Conversions(settings.trainer, self.store, self._bound)
         self.pending: Array = np.zeros(0, RETRACTED)
         """Retractions of what is not in the window, until a sweep has looked for that."""
+        self._refused_at = -NEVER
+        """When a sweep last found too few of its impressions to take back their clicks."""
         self.published = -NEVER
         """The last `stamp`. Only what a version has learnt can come back."""
         self.versions: list[tuple[float, Offsets]] = []
@@ -135,7 +137,10 @@ class Join:
         # The log has lost these, and the store has only the clicked ones. Were those to go alone,
         # an honest ad would seem never to be clicked.
         left = wanted[~found & (wanted["key"] != wanted["request"])]
-        if (clicked := self.store.knows(left["key"])).sum() >= len(left) / 2:
+        clicked = self.store.knows(left["key"])
+        if clicked.sum() < len(left) / 2:
+            self._refused_at = self.clock.latest
+        if abs(self.clock.latest - self._refused_at) > self._length:  # they may come one by one
             for rows in self.conversions.retract(left["key"], whole=True):
                 yield from self._taken_back(rows)
             left = left[~clicked]
@@ -194,6 +199,7 @@ class Join:
             "bound": self._bound.state(),
             "pending": self.pending.view(np.uint8),
             "published": [self.published, self.versions],
+            "refused_at": self._refused_at,
             "tally": dict(self.tally),
             "skews": self.skews,
         }
@@ -208,7 +214,7 @@ class Join:
             self.conversions.restore(state["conversions"])
             self._bound.restore(state["bound"])
         self.pending = state["pending"].view(RETRACTED)
-        self.published, self.versions = state["published"]
+        (self.published, self.versions), self._refused_at = state["published"], state["refused_at"]
         self.tally, self.skews = Counter(state["tally"]), state["skews"]
         self.needs_rebuilding = bool(self.clock.end)
 

@@ -64,8 +64,11 @@ class Sales:
         own = new[self._are_watched(new)]
         self._guard.note(own["sold"], 0 * own["weight"], 0 * own["weight"], own["weight"])
         self._guard.review(now, horizon)
-        if self._never_converts(now) and (fall := self._guard.open):
+        # Single sales of other ads must not keep up the doubt about one that never sells.
+        fall = self._guard.open
+        if fall and now - max(min(fall.start, self.last), self._bidding_since) > self._window:
             self._guard.accept(fall.start)
+            self.last = max(self.last, now)
         if silence and len(new) and not self._guard.falls[-1:] and trials.until > -NEVER:
             self._pause = max(self.last - silence.start, self._pause)
 

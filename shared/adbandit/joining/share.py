@@ -164,7 +164,7 @@ class Share:
             confirmed=heard[sorts == CONFIRMATION],
             purchases=purchases,
             void=self.holds(purchases["key"] ^ KIND_KEYS[RETRACTION]),
-            gone=retracted[~self.holds(retracted["key"])],
+            gone=self._gone(retracted),
             retracted_since=float(retracted["received"].min(initial=np.inf)),
         )
 
@@ -220,6 +220,14 @@ class Share:
         if team.rank and dealt and (coming := dealt.coming):
             self._ahead = coming, team.in_a_lull(lambda: self._read(team.giving_way(coming)))
         return found
+
+    def _gone(self, retracted: Array) -> Array:
+        """A request is not gone while any of its answers is here."""
+        gone = retracted[~self.holds(retracted["key"])]
+        here = [
+            key == request and self._answers.addresses(key) for key, request, _ in gone.tolist()
+        ]
+        return np.asarray(gone[~np.fromiter(map(bool, here), bool)])
 
     def _all_changes(
         self, begin: int, stored: _Stored, touched: Ints, just_due: Ints

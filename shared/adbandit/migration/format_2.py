@@ -53,6 +53,7 @@ def as_format_3(old: State) -> State:
     new = {
         "held": _held(join),
         "pending": np.zeros(0, np.uint8),
+        "refused_at": -NEVER,
         "published": [join["clock"]["latest"], []],
     }
     outcomes = None

@@ -26,6 +26,8 @@ class Version(BaseModel):
     """The last few of these stay, however many versions follow."""
     imported: bool = False
     """It was learnt elsewhere, as in a notebook, and has learnt nothing of the log."""
+    retaught: bool = False
+    """It was learnt elsewhere, and then taught the log."""
 
     @property
     def identity(self) -> Identity:
