@@ -18,6 +18,7 @@ from adbandit.snapshot import DeepWeights
 
 _BATCH = 512
 _REPLAYS, _MOST_DRAWS = 10, 16_000  # rows that a spell draws: for each new one, and in all
+_FEWEST_REPLAYS = 0.25  # for a large network
 _PACE = 2.0  # each spell of training starts at this pace and slows to 0, which averages noise out
 _DECAY = 0.5  # of the embeddings, for each pass over all the rows there have been
 _EARNED_RELIEF = 0.85  # the share of that decay which a gain of 1 lifts
@@ -57,16 +58,19 @@ class Residual:
 
     def train(self, wide: Regression, fresh: int) -> None:
         """On the regression's memory, of which the last so many rows are new."""
+        # A large network would learn a young model's few rows by heart, and at great cost.
+        replays = max(_REPLAYS * self.cheapness**2, _FEWEST_REPLAYS)
+        draws = int(min(replays * max(fresh, _BATCH / 8), _MOST_DRAWS))
+        if draws < _BATCH:
+            return
         rows = wide.memory.whole()
         if fresh:
             self.judge(wide, rows.between(max(len(rows) - fresh, 0), len(rows)))
-        self.learn(
-            wide, rows, int(min(_REPLAYS * max(fresh, _BATCH / 8), _MOST_DRAWS * self.cheapness))
-        )
+        self.learn(wide, rows, draws)
 
     def judge(self, wide: Regression, rows: Rows) -> None:
         """On rows that the network has not learnt."""
-        rows = self._newest(rows)
+        rows = rows.between(max(len(rows) - int(_SAMPLE * self.cheapness**0.5), 0), len(rows))
         rates = expit(wide.held_out(rows))
         weights = rows.exposures * rates * (1 - rates)
         if (total := float(weights.sum())) <= 0:
