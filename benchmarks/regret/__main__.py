@@ -36,6 +36,7 @@ def main() -> None:
     for (_, world, agent, _), result in zip(tasks, results, strict=True):
         runs[world][agent] = result
     print(*tables.regrets(runs, [DEFAULT] if args.quick else list(ENTRANTS)), "", sep="\n")
+    print(*tables.discovery(runs), sep="\n")
     if args.quick:
         peers = () if args.first_seed else quick.over_best_peer(runs)  # stored for seeds 0 to 4
         print(*tables.ratios(runs, [GREEDY]), *peers, "", HEADER, sep="\n")

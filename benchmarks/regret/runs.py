@@ -32,7 +32,7 @@ class Bench:
     def result(self, world: str, agent: str, settings: Mapping[str, Any], seed: int) -> Any:
         label = "".join(f",{key}={value}" for key, value in sorted(settings.items()))
         path = self._folder / world / f"{agent.replace(':', '+')}{label},seed={seed}.json"
-        if not path.exists():
+        if not path.exists() or "good_new_ads" not in path.read_text():  # kept before it was added
             spec = self.spec(world)
             (run,) = play_all(spec, {agent: ENTRANTS[agent].make(**settings)}, [seed], jobs=1)
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -50,6 +50,7 @@ def _measure(trace: Trace, click_delay: float) -> dict[str, Any]:
     low, high = (expit(logit(shown["ctr"]) + sign * spread) for sign in (-1, 1))
     return {
         "regret": trace.regret,
+        "good_new_ads": list(trace.good_new_ads.values()),
         "calibration": _sums(shown),
         "young": _sums(shown[shown["age"] < click_delay]),
         "low": _sums(shown[mostly_low[ad]]),

@@ -28,7 +28,8 @@ def simulate(*args):
 
 def test_the_command_writes_results_and_a_page_that_needs_nothing_else(tmp_path):
     world = tmp_path / "<b>mine.toml"
-    world.write_text('update_every = 50\nusers = 200\nquality = 1.5\nad_lifetime = "5m"')
+    keys = 'update_every = 50\nusers = 200\nquality = 1.5\nad_lifetime = "1m"'
+    world.write_text(f"{keys}\nads = 8\ncandidates = 8")
     printed = simulate(
         *("--world", world, "--agents", "random,blr:ucb", "--requests", 400, "--set", "ctr=0.2"),
         *("--seeds", "3-5", "--jobs", 1, "--out", tmp_path / "out"),
@@ -99,7 +100,7 @@ def test_an_agent_that_waits_to_try_new_ads_is_measured_as_finding_them_later():
         return measure(play(world, Listener(world, best_of_the_old))).figures["found_after"]
 
     assert found_after(0) < 100
-    assert 300 < found_after(300) < 400
+    assert found_after(300) == 300
 
 
 def test_revenue_and_calibration_follow_their_definitions():

@@ -8,6 +8,7 @@ from time import process_time
 from typing import Any, NamedTuple, Protocol
 
 from adbandit.schema import RankResponse
+from adbandit.simulation.discovery import Discovery
 from adbandit.simulation.trace import Impression, Recorder, Trace
 from adbandit.simulation.world import Labelled, Visit, World
 
@@ -112,15 +113,16 @@ def _after_the_click(visit: Visit, ad: int) -> tuple[float, dict[str, Any]] | No
 
 def play(world: World, agent: Agent) -> Trace:
     """Play `world.requests` requests, and record all that was shown."""
-    game, recorder = Game(world, agent), Recorder()
+    game, recorder, discovery = Game(world, agent), Recorder(), Discovery(world.rate)
     history = predict(agent, world.history)
     for visit, _, shown in islice(game.turns(), world.requests):
         recorder.add(visit, shown)
+        discovery.add(visit, [impression.ad for impression in shown])
     if cases := world.holdout():
         game.deliver()
         game.update()
     seconds = game.rank_seconds, game.learn_seconds
-    return Trace(*recorder.finish(), *seconds, history, predict(agent, cases))
+    return Trace(*recorder.finish(), *seconds, history, predict(agent, cases), discovery.good_ads())
 
 
 def predict(agent: Agent, cases: Sequence[Labelled]) -> list[tuple[bool, float]]:

@@ -1,12 +1,12 @@
 """The record of one run, as two NumPy record arrays."""
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from adbandit.arrays import Array, Floats
+from adbandit.simulation.discovery import GoodAd
 from adbandit.simulation.world import START, Visit
 
 
@@ -39,9 +39,6 @@ class Request(NamedTuple):
     random_clicks: float
     random_value: float
     slots: int
-    best_ad: str
-    best_age: float
-    best_shown: bool
 
 
 def _dtype(row: type[tuple[object, ...]]) -> list[tuple[str, str]]:
@@ -61,6 +58,7 @@ class Trace:
     history: list[tuple[bool, float]]
     holdout: list[tuple[bool, float]]
     """(click, predicted ctr): on the world's history before the run, on its holdout after."""
+    good_new_ads: dict[str, GoodAd]
 
     @property
     def regrets(self) -> Floats:
@@ -78,7 +76,6 @@ class Recorder:
         self._impressions: list[Impression] = []
 
     def add(self, visit: Visit, shown: list[Impression]) -> None:
-        best = visit.ids[visit.best]
         self._impressions += shown
         self._requests.append(
             Request(
@@ -87,9 +84,6 @@ class Recorder:
                 *visit.oracle,
                 *visit.random,
                 min(visit.request["k"], len(visit.ids)),
-                best,
-                math.inf if visit.ages is None else visit.ages[visit.best],
-                best in [ad.ad for ad in shown],
             )
         )
 

@@ -45,7 +45,8 @@ class Visit:
     random: tuple[float, float]
     """The same for a uniformly random slate."""
     ages: Floats | None = None
-    """Seconds since launch; infinite for an ad that was there from the start."""
+    """Seconds since launch; infinite for an ad that was there from the start. None where no ad
+    is ever launched."""
     dismissal: Floats | None = None
     delay: float = 0.0
     """Seconds until this visitor's clicks arrive."""

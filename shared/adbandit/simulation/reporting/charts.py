@@ -38,7 +38,7 @@ def charts(section: Section) -> list[Chart]:
         "Cumulative regret": partial(_lines, "cumulative_regret"),
         "CTR so far": _ctr,
         "Revenue so far, a thousand requests": partial(_lines, "revenue"),
-        "How often a new ad is shown when it is the best": _found,
+        "Good new ads found so far": _found,
         "Calibration, in the run's second half": _calibration,
         f"{COLUMNS[section.decisive].heading} less that of {section.results['baseline']}": _paired,
         "CPU time a request: ranking, and learning (pale)": _cost,
@@ -93,7 +93,7 @@ def _ctr(section: Section, axes: Axes) -> bool:
 def _found(section: Section, axes: Axes) -> bool:
     if not _lines("found", section, axes, "o"):
         return False
-    axes.set(xscale="log", xlabel="Requests since its launch", ylim=(0, 1))
+    axes.set(xscale="log", xlabel="Requests since their launch", ylim=(0, 1))
     axes.xaxis.set_major_formatter(_COMMAS)
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     axes.xaxis.set_minor_formatter(NullFormatter())

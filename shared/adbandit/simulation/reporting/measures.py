@@ -1,7 +1,6 @@
 """The figures and curves of one run. A figure that a world cannot give is NaN."""
 
 import math
-from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,6 @@ from adbandit.simulation.trace import Trace
 
 _POINTS = 100
 _FINAL = 0.05
-_CHANCES = 20
 _AGES = np.geomspace(25, 25_600, 11)  # in requests
 
 
@@ -89,39 +87,17 @@ def _calibration(trace: Trace) -> tuple[Floats, Floats]:
     return predicted, true
 
 
-def _new_and_best(trace: Trace) -> tuple[Array, Floats]:
-    """The requests whose best ad was launched during the run, and that ad's age in requests."""
-    requests = trace.requests
-    new = requests[np.isfinite(requests["best_age"])]
-    return new, new["best_age"] * (len(requests) - 1) / requests["time"][-1]
-
-
 def _found(trace: Trace) -> tuple[Floats, Floats]:
-    """By its age, how often a new ad was shown when it was the best one."""
-    new, ages = _new_and_best(trace)
-    bins, size = np.searchsorted(_AGES, ages), len(_AGES) + 1
-    totals = np.bincount(bins, minlength=size)
-    shares = np.bincount(bins, new["best_shown"], size) / np.where(
-        totals < _CHANCES, np.nan, totals
-    )
-    return _AGES, shares[:-1]
+    """The share of the good new ads that were found by each age."""
+    waits = sorted(ad.wait for ad in trace.good_new_ads.values() if ad.found)
+    return _AGES, np.searchsorted(waits, _AGES, "right") / np.float64(len(trace.good_new_ads))
 
 
 def _finding(trace: Trace) -> dict[str, float]:
-    """How many good new ads are found, and at what age; one never found counts at its last age.
-
-    Good is the best ad in 100 requests or more. Found is shown in 10 of the last 20 of those.
-    """
-    new, ages = _new_and_best(trace)
-    rows = defaultdict(list)
-    for row, ad in enumerate(new["best_ad"]):
-        rows[ad].append(row)
-    waits, successes = [], []
-    for own in (own for own in rows.values() if len(own) >= 5 * _CHANCES):
-        recent = np.convolve(new["best_shown"][own], np.ones(_CHANCES))[: len(own)]
-        found = np.flatnonzero(recent >= _CHANCES / 2)
-        waits.append(ages[own[found[0] if len(found) else -1]])
-        successes.append(len(found) > 0)
-    if not waits:
-        return {"found": math.nan, "found_after": math.nan}
-    return {"found": float(np.mean(successes)), "found_after": float(np.median(waits))}
+    ads = trace.good_new_ads.values()
+    return {
+        "good_new_ads": len(ads),
+        "found": sum(ad.found for ad in ads) / np.float64(len(ads)),
+        # Over all of them, or an agent that finds only the obvious ones would look quick.
+        "found_after": float(np.median([ad.wait for ad in ads])) if ads else math.nan,
+    }

@@ -17,7 +17,7 @@ from adbandit.simulation.world import WorldSpec
 Results: TypeAlias = dict[str, Any]
 
 FORMAT = 1
-_PAIRED = ("regret", "ctr", "lift", "revenue", "pr_auc", "auc", "rce")
+_PAIRED = ("regret", "ctr", "lift", "revenue", "pr_auc", "auc", "rce", "found", "found_after")
 
 
 def compare(

@@ -22,8 +22,13 @@ COLUMNS = {
     "dismiss_rate": Column("Dismissed", ".2%", "Dismissals over impressions."),
     "impressions": Column("Impressions", ",.0f", "In a replayed log, the rows that matched."),
     "clicks": Column("Clicks", ",.1f", "In a run."),
+    "good_new_ads": Column(
+        "Good new ads",
+        ",.1f",
+        "Launched in the run, in the true top tenth, and shown enough by the oracle to judge.",
+    ),
     "found": Column(
-        "Found", ".0%", "Good new ads that came to win half the requests they suit best."
+        "Found", ".0%", "Good new ads that came to get, and keep, half the oracle's impressions."
     ),
     "found_after": Column(
         "Found after",
@@ -57,12 +62,12 @@ class Section:
     """By column, then by agent."""
 
     def table(self, columns: Sequence[str] | None = None) -> Table:
-        """Columns for which no agent has a value are left out."""
+        """Columns for which no agent has a value are left out, but "Found" shows dashes."""
         agents = self.results["agents"]
         cells = [["Agent", *agents]]
         for name in self.columns if columns is None else columns:
             heading, style, _ = COLUMNS[name]
-            if any(agent[name] is not None for agent in agents.values()):
+            if name.startswith("found") or any(a[name] is not None for a in agents.values()):
                 ours = [spread(a[name], a["margins"][name], style) for a in agents.values()]
                 cells.append([heading, *ours])
             if columns is None and name in self.published:

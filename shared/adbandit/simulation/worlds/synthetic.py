@@ -155,7 +155,7 @@ class SyntheticWorld(World):
                 truth[i],
                 coins[i],
                 *next(marks),
-                ages[i],
+                ages[i] if spec.ad_lifetime else None,
                 dismissals[i],
                 delay,
             )

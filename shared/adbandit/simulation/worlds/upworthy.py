@@ -79,13 +79,14 @@ class UpworthyWorld(World):
         rng, spec, tests = np.random.default_rng(self.seed), self._spec, self._tests
         first = int(rng.integers(len(tests)))
         for number in count():
-            request, rates = tests[
-                (first + number // spec.life + rng.integers(spec.live)) % len(tests)
-            ]
+            test = number // spec.life + int(rng.integers(spec.live))
+            request, rates = tests[(first + test) % len(tests)]
             order = rng.permutation(len(rates))
             ads, truth = [request["candidates"][i] for i in order.tolist()], rates[order]
             marks = next(yardsticks(truth[None], np.ones(len(ads)), self.visibility))
             time, ids = START + number / self.rate, [ad["id"] for ad in ads]
+            launch = (test - spec.live + 1) * spec.life
+            ages = np.full(len(ads), (number - launch) / self.rate if launch > 0 else np.inf)
             yield Visit(
-                time, request | {"candidates": ads}, ids, truth, rng.random(len(ads)), *marks
+                time, request | {"candidates": ads}, ids, truth, rng.random(len(ads)), *marks, ages
             )
