@@ -40,7 +40,7 @@ def test_headline_tests_take_turns_and_their_rates_are_shrunk(tmp_path, header):
     (tmp_path / "packages.csv").write_text("\n".join([f"{header},impressions,clicks", *rows]))
     played = visits("upworthy", tmp_path, 300, live=1, life=100)
     assert list(Counter(one.request["context"]["story"] for one in played).values()) == [100] * 3
-    assert [played[i].ages[0] * 5 for i in (99, 100, 250)] == [np.inf, 0, 50]
+    assert [played[i].ages[0] for i in (99, 100, 250)] == [np.inf, 0, 25]  # 2 requests a second
     low, high = sorted(played[0].truth)
     assert 0.01 < low < 0.015 and 0.025 < high < 0.03
     assert played[0].request["candidates"][played[0].best]["features"]["words"] == ["wow", "1"]
