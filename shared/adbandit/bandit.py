@@ -80,6 +80,8 @@ class Bandit:
             response, message = self._ranker.rank(_without_nan(request))
         if message:
             self._append([message])
+        if self._ranker.offers.full:
+            self._consume()
         return response
 
     def feedback(self, events: FeedbackBody) -> None:
@@ -210,6 +212,8 @@ class Bandit:
             self._consume()
 
     def _consume(self) -> None:
+        for event in self._ranker.offers.take():
+            self._pipeline.add_offers(event)
         if self._log.waiting:
             self._pipeline.consume(self._log.take(self._pipeline.join.clock.start))
             self._learnt = True

@@ -1,4 +1,4 @@
-"""What the event log holds: one JSON object for each decision and each piece of feedback."""
+"""What the event log holds: JSON objects for decisions, feedback, and rankers' sums of offers."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -134,7 +134,24 @@ class FeedbackEvent(msgspec.Struct, tag="feedback", kw_only=True, gc=False):
         return cls(time=time, **vars(feedback))
 
 
-Event: TypeAlias = DecisionEvent | FeedbackEvent
+class OffersEvent(msgspec.Struct, tag="offers", kw_only=True, gc=False):
+    """How some ads fared in one ranker's requests from `time` on."""
+
+    format: int = FORMAT
+    time: _Time
+    request_id: str
+    """Names the ranker, whose sums thereby stay in order."""
+    serial: int
+    arm: str
+    requests: Annotated[int, msgspec.Meta(ge=1, le=2**53)]
+    continued: bool = False
+    """It has further ads of the same requests as the ranker's event before it."""
+    ids: Annotated[list[str], msgspec.Meta(min_length=1)]
+    sums: bytes
+    """As `ranking.offers.SUMS`, column by column, compressed."""
+
+
+Event: TypeAlias = DecisionEvent | FeedbackEvent | OffersEvent
 
 
 class _Header(msgspec.Struct):

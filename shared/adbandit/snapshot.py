@@ -1,7 +1,7 @@
 """A served model. The four kinds differ only in which parts they have."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import ValidationError
@@ -57,6 +57,16 @@ class DeepWeights:
         return not self.weights[-1].any() and not self.biases[-1].any()
 
 
+class Horizon(NamedTuple):
+    """How many auctions each ad has ahead of it."""
+
+    keys: Ints
+    """Of the ads' ids, in order."""
+    auctions: Floats
+    usual: float
+    """For an ad that is not listed."""
+
+
 @dataclass(frozen=True)
 class Snapshot:
     version: int
@@ -73,6 +83,8 @@ class Snapshot:
     files: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     """The fingerprints of the click files that it has learnt."""
     learnt_until: float | None = None
+    horizon: Horizon | None = None
+    """None until offers have been counted."""
 
     @property
     def until(self) -> float:
@@ -115,6 +127,7 @@ class Snapshot:
             "encoder": self.encoder.model_dump(),
             "usual": self.usual,
             "learnt_until": self.learnt_until,
+            "horizon": self.horizon and self.horizon.usual,
             **{part: {"bits": w.bits, "bayesian": w.bayesian} for part, w in self._wides().items()},
             "deep": deep
             and {
@@ -139,6 +152,8 @@ class Snapshot:
                 usual=about.get("usual", {}),
                 files=tensors.get("files", np.zeros(0, np.int64)),
                 learnt_until=about.get("learnt_until"),
+                horizon=about.get("horizon")
+                and Horizon(tensors["horizon.keys"], tensors["horizon.auctions"], about["horizon"]),
                 wide=_wide("wide", about, tensors),
                 conversion=_wide("conversion", about, tensors) if "conversion" in about else None,
                 deep=about["deep"]
@@ -167,6 +182,11 @@ class Snapshot:
         }
         if len(self.files):
             tensors["files"] = self.files
+        if self.horizon:
+            tensors |= {
+                "horizon.keys": self.horizon.keys,
+                "horizon.auctions": self.horizon.auctions,
+            }
         if self.deep:
             tensors["deep.embeddings"] = self.deep.embeddings
             tensors |= {f"deep.weights.{i}": w for i, w in enumerate(self.deep.weights)}

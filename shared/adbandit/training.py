@@ -21,12 +21,14 @@ from adbandit import checkpoint, migration
 from adbandit.arrays import Array
 from adbandit.checkpoint import State
 from adbandit.config import Settings
+from adbandit.errors import FormatError
 from adbandit.evaluation.ad_book import AdBook
 from adbandit.evaluation.check import Check, Objection
 from adbandit.evaluation.holdout import Holdout
 from adbandit.evaluation.ledger import Ledger
-from adbandit.events import Batch, Offsets, Record
+from adbandit.events import Batch, OffersEvent, Offsets, Record
 from adbandit.joining import Join, Read
+from adbandit.joining.parsing import LEAST_SKEW
 from adbandit.joining.rebuilding import fill_store, outcomes_since, place_of
 from adbandit.joining.store import OutcomeStore
 from adbandit.joining.sweep import Sweep
@@ -117,7 +119,16 @@ class Pipeline:
         """Returns the malformed records, each with the reason."""
         self.amend()
         self._add(self.join.consume(batch, self._clock()))
+        for record, event in self.join.offers:
+            try:
+                self.add_offers(event)
+            except FormatError as error:
+                self.join.rejects.append((record, str(error)))
         return self.join.rejects
+
+    def add_offers(self, event: OffersEvent) -> None:
+        if event.arm == self._arm:
+            self.ads.offers.add(event, self._clock() + LEAST_SKEW)
 
     def pause(self, seconds: float) -> None:
         """The log has been idle for this long."""
@@ -132,7 +143,9 @@ class Pipeline:
         self._add(self.join.finish(sweep))
 
     def snapshot(self, version: int, created: float) -> Snapshot:
-        snapshot = replace(self.learner.snapshot(version, created), learnt_until=self.join.stamp())
+        horizon = self.ads.offers.horizon() if self._settings.arms[self._arm].looks_ahead else None
+        snapshot = self.learner.snapshot(version, created)
+        snapshot = replace(snapshot, learnt_until=self.join.stamp(), horizon=horizon)
         self.lineage.note_version(snapshot)
         return snapshot
 
@@ -276,7 +289,7 @@ class Pipeline:
             now = self.join.clock.now
             self.ledger.add(rows)
             own = rows.take(rows.arm == self._arm)
-            self.ads.add(own, self.withheld, self._settings, self.join.clock.horizon)
+            self.ads.add(own, self.withheld, self.join.clock.horizon)
             self.holdout.add(
                 bounded := rows.bounded(), self.withheld, now - self._trainer.click_window
             )

@@ -27,14 +27,12 @@ def test_an_ad_s_figures_say_why_it_loses():
         served += [r.ads[0] for r in test.play(300, RATES, candidates=offered(*names))]
         test.publish()
     book = AdBook.from_bytes(test.restored().ads.to_bytes())
-    reports = {
-        name: ad_report(book, "default", test.settings, name) for name in (*RATES, "unheard of")
-    }
+    reports = {name: ad_report(book, "default", name) for name in (*RATES, "unheard of")}
     reasons = [None, "bid", "rate", "not offered", "bid", "not offered"]
     assert [one.loses_on for one in reports.values()] == reasons
     assert "reserve" in reports["low"].why and reports["low"].impressions == 0
     for name, count in (("good", 2400), ("low", 2400), ("gone", 1200)):
-        assert reports[name].offers == pytest.approx(count, rel=0.1)
+        assert reports[name].offers == count
     good, own = reports["good"], [ad for ad in served if ad.id == "good"]
     assert (good.impressions, good.bid) == (len(own), 1)
     assert good.mean_price == pytest.approx(np.mean([ad.price for ad in own]))
@@ -56,7 +54,7 @@ def test_conversions_and_retractions_reach_an_ad_s_figures():
     test.read()
     test.tell(shown[0], "retract")
     test.read()
-    report = ad_report(test.pipelines["default"].ads, "default", test.settings, "a")
+    report = ad_report(test.pipelines["default"].ads, "default", "a")
     assert (report.impressions, report.clicks, report.conversions) == (4, 4, 4)
 
 
@@ -69,9 +67,9 @@ def test_only_the_most_active_ads_are_kept(monkeypatch):
             test.read()
     book = test.pipelines["default"].ads
     assert len(book.features) <= len(book.places) <= 200 and len(book.history.sums) < 400
-    assert ad_report(book, "default", test.settings, "steady").impressions == 300
-    forgotten = ad_report(book, "default", test.settings, "ad-1")
-    assert forgotten.loses_on is None and "most active" in forgotten.why
+    assert ad_report(book, "default", "steady").impressions == 300
+    forgotten = ad_report(book, "default", "ad-1")
+    assert forgotten.loses_on is None and "most active" in forgotten.warnings[0]
 
 
 def test_a_history_widens_its_steps_and_then_lets_the_oldest_go():
@@ -165,18 +163,18 @@ def test_an_ad_that_is_seldom_offered_is_not_taken_for_gone():
         test.rank({"candidates": [{"id": pick} for pick in picks]})
     test.read()
     book = test.pipelines["default"].ads
-    reasons = [ad_report(book, "default", test.settings, name).loses_on for name in book.places]
+    reasons = [ad_report(book, "default", name).loses_on for name in book.places]
     assert len(reasons) > 250 and reasons.count("not offered") <= 3
 
 
 @pytest.mark.parametrize(
-    ("policy", "reasons"), [("greedy", [None, "bid", "boost", None]), ("passthrough", [None] * 4)]
+    ("policy", "reasons"), [("greedy", [None, "group", "boost", None]), ("passthrough", [None] * 4)]
 )
 def test_an_ad_is_set_against_the_one_that_it_had_to_beat(policy, reasons):
     test = Experiment({"default": {"policy": policy}}, candidate_sample=1)
     ads = [{"id": "a", "bid": 4, "group": 1}, {"id": "b", "bid": 3, "group": 1}]
     ads += [{"id": "c", "bid": 2, "boost": 0.1}, {"id": "d", "bid": 0.5}]
     test.play(5, dict.fromkeys("abcd", 0), candidates=ads, k=2, max_per_group=1)
-    found = [ad_report(test.pipelines["default"].ads, "default", test.settings, n) for n in "abcd"]
+    found = [ad_report(test.pipelines["default"].ads, "default", n) for n in "abcd"]
     assert [one.loses_on for one in found] == reasons
-    assert ("bid 0.75" if policy == "greedy" else "does not order") in found[1].why
+    assert ("A bid of 4.01" if policy == "greedy" else "do not go by") in found[1].why

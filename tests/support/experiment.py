@@ -55,6 +55,7 @@ class Experiment(Log):
         return responses
 
     def read(self):
+        self.log_offers()
         batch = self.batch()
         for pipeline in self.pipelines.values():
             pipeline.consume(batch)

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from adbandit import Bandit
+from adbandit import Bandit, events
 from adbandit.config import make_settings
 from adbandit.events import Batch, Record
 from adbandit.features import Example, outcomes_of
@@ -58,6 +58,10 @@ class Log:
         if message:
             self.append(message.value, partition)
         return response
+
+    def log_offers(self):
+        for event in self.ranker.offers.take():
+            self.append(events.encode(event).value)
 
     def feedback(self, body, partition="0"):
         for message in self.ranker.feedback(body):

@@ -1,5 +1,7 @@
 """`adbandit inspect`."""
 
+import time
+from functools import cache
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -27,33 +29,39 @@ def inspect(
     """What the serving model has learnt: of the features, or of one ad."""
     from adbandit.deployment import choose_arm
     from adbandit.evaluation.ad_book import AdBook
-    from adbandit.evaluation.experiment import read_figures
+    from adbandit.evaluation.experiment import read_figures, stale
     from adbandit.evaluation.importance import feature_report
-    from adbandit.evaluation.inspection import ad_report, with_model
+    from adbandit.evaluation.inspection import ad_report, arm_with, knows, with_model
     from adbandit.snapshot import Snapshot
     from adbandit_services.cli.registry import opened
 
     with opened(config, data_dir) as (settings, registry):
+        books = cache(lambda name: AdBook.from_bytes(registry.ads(name)))
+        if ad is not None and arm is None:
+            arm = arm_with(settings, books, lambda book: knows(book, ad))
         arm = choose_arm(arm or ("default" if "default" in settings.arms else None), settings)
-        book, serving = AdBook.from_bytes(registry.ads(arm)), registry.catalog(arm).serving
+        book, serving, own = books(arm), registry.catalog(arm).serving, settings.arms[arm]
         data = None if serving is None else registry.snapshot(arm, serving)
-        missing = read_figures(registry.figures(arm)).missing
-    if data is None:
-        raise AdbanditError(f"arm {arm} has no model yet; send traffic, or run `adbandit train`")
-    snapshot, own = Snapshot.from_bytes(data), settings.arms[arm]
-    if ad is not None:
-        found = with_model(ad_report(book, arm, settings, ad), book, snapshot, own)
+        figures = read_figures(registry.figures(arm))
+    snapshot = None if data is None else Snapshot.from_bytes(data)
+    if ad is not None and (snapshot or book.offers.requests):
+        found = ad_report(book, arm, ad)
+        found = with_model(found, book, snapshot, own) if snapshot else found
+        found.warnings += stale(arm, figures.time, time.time())
         typer.echo(found.model_dump_json() if as_json else _of_an_ad(found))
         return
+    if snapshot is None:
+        raise AdbanditError(f"arm {arm} has no model yet; send traffic, or run `adbandit train`")
     if not book.rows:
         raise AdbanditError(f"arm {arm} has no recent rows to weigh features on; send it traffic")
-    report = feature_report(book, arm, snapshot, own, missing)
+    report = feature_report(book, arm, snapshot, own, figures.missing)
     typer.echo(report.model_dump_json() if as_json else _of_features(report))
 
 
 def _of_an_ad(report: "AdReport") -> str:
     rows = (f"  {name:<31}{value}" for name, value in report.rows().items())
-    return "\n".join([f"Ad {_plain(report.id)} in arm {report.arm}", *rows, report.why])
+    warnings = (f"Warning: {warning}" for warning in report.warnings)
+    return "\n".join([f"Ad {_plain(report.id)} in arm {report.arm}", *rows, report.why, *warnings])
 
 
 def _of_features(report: "FeatureReport") -> str:

@@ -1,93 +1,115 @@
-"""The live pages. Where an API key is set and was not sent, each asks for it."""
+"""The live pages, and their figures as JSON. A page asks for the API key if it lacks it."""
 
 import threading
 import time
 from collections.abc import Callable
+from typing import TypeVar
 
 from fastapi import APIRouter, Request
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, JSONResponse, Response
+from pydantic import BaseModel
 
-from adbandit.errors import AdbanditError
+from adbandit.errors import AdbanditError, Problem
 from adbandit.evaluation.ad_book import AdBook
-from adbandit.evaluation.inspection import ad_report, ad_table
-from adbandit.report import page
+from adbandit.evaluation.experiment import stale
+from adbandit.evaluation.inspection import ad_report, ad_table, arm_with, knows, matching
+from adbandit.report import Report, page
+from adbandit.report.ads import AdReport, AdTable
 from adbandit_services.access import Access
 from adbandit_services.metrics import recorded
 from adbandit_services.ranker.service import Service
 from adbandit_services.ranker.summary import summarise
 
+F = TypeVar("F", bound=BaseModel)
+_UNKEPT = {"Cache-Control": "no-store"}
 _FRESH_SECONDS = 1.5
 _KEPT_PER_READING = 50  # so that a large book is read less often
 
 
 class _Books:
-    """The one that was last asked for, so that a ranker holds no more."""
+    """Each arm's, as it was when last asked for."""
 
     def __init__(self, service: Service) -> None:
-        self._service, self._lock = service, threading.Lock()
-        self._arm, self._book, self._until = "", AdBook(), 0.0
+        self._registry, self._lock = service.models.registry, threading.Lock()
+        self._books: dict[str, tuple[AdBook, float]] = {}
 
-    def get(self, arm: str) -> AdBook:
+    def __call__(self, arm: str) -> AdBook:
         with self._lock:
-            if arm != self._arm or (time.monotonic() > self._until):
-                began = time.monotonic()
-                self._book, self._arm = (
-                    AdBook.from_bytes(self._service.models.registry.ads(arm)),
-                    arm,
-                )
-                self._until = began + max(
-                    _FRESH_SECONDS, _KEPT_PER_READING * (time.monotonic() - began)
-                )
-            return self._book
+            if arm not in self._books or time.monotonic() > self._books[arm][1]:
+                began, book = time.monotonic(), AdBook.from_bytes(self._registry.ads(arm))
+                kept = max(_FRESH_SECONDS, _KEPT_PER_READING * (time.monotonic() - began))
+                self._books[arm] = book, began + kept
+            return self._books[arm][0]
 
 
 def router(service: Service) -> APIRouter:
-    routes, books = APIRouter(tags=["operations"]), _Books(service)
-    access, arms = Access(service.settings), list(service.settings.arms)
-    settings = service.settings
-    usual = [name for name in arms if settings.arms[name].share][-1]
+    routes, books, settings = APIRouter(tags=["operations"]), _Books(service), service.settings
+    access, arms = Access(settings), list(settings.arms)
 
-    def answer(request: Request, render: Callable[[bool], str], arm: str = usual) -> HTMLResponse:
-        admitted, status = access.admits(dict(request.headers.raw)), 200
+    def answer(
+        request: Request, arm: str, figures: Callable[[], F], render: Callable[[F | None], str]
+    ) -> Response:
+        as_json = request.headers.get("accept", "").startswith("application/json")
+
+        def problem(status: int, kind: str, text: str) -> Response:
+            if as_json:
+                return JSONResponse({"detail": [Problem(loc=[], msg=text, type=kind)]}, status)
+            return HTMLResponse(page.render_problem(text), status, _UNKEPT)
+
+        if not access.admits(dict(request.headers.raw)):
+            if as_json:
+                return problem(401, "unauthorized", "Send `Authorization: Bearer KEY`")
+            return HTMLResponse(render(None), headers=_UNKEPT)
+        if arm and arm not in arms:
+            return problem(404, "unknown_arm", f"There is no arm {arm!r}.")
         try:
-            if admitted and arm not in arms:
-                html, status = page.render_problem(f"There is no arm {arm!r}."), 404
-            else:
-                html = render(admitted)
+            found = figures()
         except AdbanditError as error:
-            html, status = page.render_problem(f"The figures cannot be read: {error}"), 503
-        return HTMLResponse(html, status, {"Cache-Control": "no-store"})
+            return problem(503, "unavailable", f"The figures cannot be read: {error}")
+        if as_json:
+            return Response(found.model_dump_json(), 200, _UNKEPT, "application/json")
+        return HTMLResponse(render(found), headers=_UNKEPT)
+
+    def warnings(arm: str) -> list[str]:
+        return stale(arm, service.models.figures[arm].get("time"), time.time())
 
     @routes.get("/", operation_id="dashboard", response_class=HTMLResponse)
-    def dashboard(request: Request) -> HTMLResponse:
+    def dashboard(request: Request) -> Response:
         """The live page. Where an API key is set and was not sent, the page asks for it."""
 
-        def render(admitted: bool) -> str:
-            figures = summarise(recorded().collect()) if admitted else {}
-            return page.render(service.report() if admitted else None, figures)
+        def render(report: Report | None) -> str:
+            return page.render(report, summarise(recorded().collect()) if report else {})
 
-        return answer(request, render)
+        return answer(request, "", service.report, render)
 
     @routes.get("/ads", include_in_schema=False)
-    def ads(request: Request, arm: str = "", q: str = "") -> HTMLResponse:
-        number, name = request.query_params.get("page", ""), arm or usual
+    def ads(request: Request, arm: str = "", q: str = "") -> Response:
+        number = request.query_params.get("page", "")
         wanted = int(number) if number.isdecimal() and len(number) < 9 else 0
 
-        def render(admitted: bool) -> str:
-            table = ad_table(books.get(name), name, settings, q, wanted) if admitted else None
-            return page.render_ads(table, q, arm)
+        def figures() -> AdTable:
+            name = arm or arm_with(settings, books, lambda book: _likeness(book, q))
+            table = ad_table(books(name), name, settings, q, wanted)
+            if arm and not table.matching:
+                table.elsewhere = [other for other in arms if matching(books(other), q)]
+            table.warnings = warnings(name)
+            return table
 
-        return answer(request, render, name)
+        return answer(request, arm, figures, lambda table: page.render_ads(table, q, arm))
 
     @routes.get("/ad", include_in_schema=False)
-    def ad(request: Request, arm: str = "", id: str = "") -> HTMLResponse:
-        name = arm or usual
+    def ad(request: Request, arm: str = "", id: str = "") -> Response:
+        def figures() -> AdReport:
+            name = arm or arm_with(settings, books, lambda book: knows(book, id))
+            report = ad_report(books(name), name, id)
+            report.warnings += warnings(name)
+            return report
 
-        def render(admitted: bool) -> str:
-            return page.render_ad(
-                ad_report(books.get(name), name, settings, id) if admitted else None, arms
-            )
-
-        return answer(request, render, name)
+        return answer(request, arm, figures, lambda report: page.render_ad(report, id, arms))
 
     return routes
+
+
+def _likeness(book: AdBook, query: str) -> int:
+    """An ad of that very id comes before those that contain it."""
+    return 2 * knows(book, query.strip()) or bool(matching(book, query))

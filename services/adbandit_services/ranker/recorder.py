@@ -1,11 +1,14 @@
 """Writing events to disk from one thread: decisions in the background, feedback before its 202."""
 
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
+from adbandit import events
 from adbandit.errors import Unavailable
 from adbandit.events import Message
+from adbandit.ranking.offers import OfferCounter
 from adbandit_services.process import Trouble
 from adbandit_services.ranker import metrics
 
@@ -16,8 +19,8 @@ _MOST_BYTES = 64 * 2**20
 class Recorder:
     """One queue keeps a click behind its decision, and one commit serves all who are waiting."""
 
-    def __init__(self, append: Callable[[Sequence[Message]], object]) -> None:
-        self._append = append
+    def __init__(self, append: Callable[[Sequence[Message]], object], offers: OfferCounter) -> None:
+        self._append, self._offers = append, offers
         self._lock = threading.Lock()
         self._messages: list[Message] = []
         self._size = 0
@@ -62,16 +65,17 @@ class Recorder:
         while not self._closing:
             self._wake.wait(FLUSH_SECONDS)
             self._wake.clear()
-            self._flush()
-        self._flush()
+            self._flush(time.time())
+        self._flush(None)
 
-    def _flush(self) -> None:
+    def _flush(self, now: float | None) -> None:
         with self._lock:
             messages, decisions, waiters = self._messages, self._decisions, self._waiters
             self._messages, self._decisions, self._waiters, self._size = [], 0, [], 0
         try:
-            if messages:
-                self._store(messages, decisions)
+            sums = list(map(events.encode, self._offers.take(now)))
+            if messages or sums:
+                self._store(messages, decisions, sums)
         except Exception as error:  # whatever it is, this thread must outlive it
             self._trouble.report(error)
             metrics.STORE_ERRORS.labels("disk").inc()
@@ -82,8 +86,8 @@ class Recorder:
             for waiter in waiters:
                 waiter.set_result(None)
 
-    def _store(self, messages: list[Message], decisions: int) -> None:
-        self._append(messages)
+    def _store(self, messages: list[Message], decisions: int, sums: list[Message]) -> None:
+        self._append(messages + sums)
         self._trouble.clear()
         metrics.EVENTS_WRITTEN.labels("decision").inc(decisions)
         metrics.EVENTS_WRITTEN.labels("feedback").inc(len(messages) - decisions)

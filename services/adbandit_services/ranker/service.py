@@ -60,13 +60,13 @@ class Service:
             log = stack.enter_context(closing(open_log(settings)))
             with suppress(Unavailable):
                 log.bounds()
-            return Recorder(log.append)
+            return Recorder(log.append, self.ranker.offers)
         outbox = Outbox(settings.data_dir / "outbox.db", settings.storage.outbox_bytes)
         stack.enter_context(closing(outbox))
         with suppress(Unavailable):
             outbox.waiting()
         self._forwarder = stack.enter_context(closing(Forwarder(settings, outbox)))
-        return Recorder(outbox.append)
+        return Recorder(outbox.append, self.ranker.offers)
 
     def _start_polling(self, stack: ExitStack) -> None:
         done = threading.Event()

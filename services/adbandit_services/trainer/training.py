@@ -235,6 +235,6 @@ class Training:
             join.conversions.sales.silent_since(join.clock.now) is not None
         )
         self._note_partitions(page.down)
-        metrics.EVENTS.labels(arm).inc(page.count)
+        metrics.EVENTS.labels(arm).inc(page.count and page.count - len(join.offers))
         metrics.LAG.labels(arm).set(math.nan if page.down else page.lag)
         metrics.LAST_READ.labels(arm).set_to_current_time()

@@ -12,11 +12,10 @@ from pydantic import ValidationError
 from adbandit import checkpoint
 from adbandit.arrays import Ints
 from adbandit.checkpoint import State
-from adbandit.config import Settings
 from adbandit.evaluation.history import History
-from adbandit.evaluation.offers import FACTORS, contest
+from adbandit.evaluation.offers import OfferBook
 from adbandit.events import DecisionEvent
-from adbandit.outcomes import UNITS, Outcomes
+from adbandit.outcomes import Outcomes
 from adbandit.request import read_features
 from adbandit.schema import Features
 from adbandit.withheld import Withheld
@@ -24,15 +23,11 @@ from adbandit.withheld import Withheld
 MOST_ADS = 20_000
 _SUMS = {"impressions": "shown", "clicks": "clicks", "conversions": "conversions"}
 _SUMS |= {"revenue": "revenue"}
-_RECENT = ("won", "lost", "under_reserve", *(f"{name}_gap" for name in FACTORS))
-"""Sums over its sampled offers, which fade."""
-_AD = np.dtype(
-    [(name, "<f8") for name in (*_SUMS, *_RECENT, "prices", "bid", "unit", "offers", "samples")]
-    + [(name, "<f8") for name in ("first", "last", "last_shown", "first_sample", "last_sample")]
-)
-"""The last two are values of `AdBook.samples`."""
-_FADING = 0.9  # of those sums, at each sampled offer
-_MOST_OFFERS, _OVERHEAD = 5000, 50  # candidates of a batch to look at; more for each request
+_COLUMNS = [*_SUMS, "prices", "bid", "unit", "offers", "first", "last", "last_shown"]
+"""`offers` is an estimate, of those that came before rankers counted them."""
+_AD = np.dtype([(name, "<f8") for name in _COLUMNS])
+_FORMAT_2 = [*_SUMS, *"123456", "prices", "bid", "unit", "offers", "7", *_COLUMNS[-3:], *"89"]
+_MOST_SAMPLED, _OVERHEAD = 5000, 50  # candidates of a batch to look at; more for each request
 _ROWS, _ROWS_A_BATCH, _LARGEST = 256, 32, 4096  # the last is in bytes of features
 _DAY = 86400.0
 _PRIME = 1_000_003
@@ -49,11 +44,10 @@ class AdBook:
         """Both may have room for more ads than there are."""
         self.features: dict[str, bytes] = {}
         self.rows: deque[Row] = deque(maxlen=_ROWS)
-        self.samples = 0
-        """Requests whose candidates were looked at."""
+        self.offers = OfferBook()
         self.forgotten = 0
 
-    def add(self, rows: Outcomes, withheld: Withheld, settings: Settings, horizon: float) -> None:
+    def add(self, rows: Outcomes, withheld: Withheld, horizon: float) -> None:
         """The arm's own rows. No time later than `horizon` is believed."""
         if not len(rows):
             return
@@ -65,11 +59,7 @@ class AdBook:
         ads["prices"] += np.bincount(places, rows.price * rows.shown, len(ads))
         new = np.flatnonzero(rows.ranked > 0)
         own, when = places[new], times[new]
-        ads["bid"][own], ads["unit"][own], ads["last_sample"][own] = (
-            rows.bid[new],
-            rows.unit[new],
-            self.samples,
-        )
+        ads["bid"][own], ads["unit"][own] = rows.bid[new], rows.unit[new]
         ads["last"][own] = ads["last_shown"][own] = np.maximum(ads["last_shown"][own], when)
         self.history.add(own, when, rows.ctr[new], rows.uncertainty[new])
 
@@ -79,7 +69,7 @@ class AdBook:
         logged = new[rows.offers[new].astype(bool) & (rows.slot[new] == 0)]
         some = withheld.fetch(rows.take(np.array(undescribed + spread, int)))
         self.remember(some, len(undescribed))
-        self._add_offers(rows.take(logged), withheld, settings, horizon)
+        self._add_losers(rows.take(logged), withheld, horizon)
         if len(self.places) > MOST_ADS:
             self._forget()
 
@@ -110,15 +100,21 @@ class AdBook:
             "ads": self.ads[:count].view(np.uint8),
             "history": history.sums[:count],
             "packed": np.frombuffer(packed, np.uint8),
-            "own": [history.width, history.first, self.samples, self.forgotten],
+            "own": [history.width, history.first, self.forgotten],
+            "columns": _COLUMNS,
+            "offers": self.offers.state(),
         }
 
     def restore(self, state: State | None) -> None:
         if state:
             kind = tuple[list[str], dict[str, bytes], list[Row]]
             ids, self.features, rows = msgspec.msgpack.decode(state["packed"].data, type=kind)
-            self.places, self.ads = {name: i for i, name in enumerate(ids)}, state["ads"].view(_AD)
-            self.history.width, self.history.first, self.samples, self.forgotten = state["own"]
+            self.places, names = {name: i for i, name in enumerate(ids)}, state.get("columns")
+            stored = state["ads"].view([(name, "<f8") for name in names or _FORMAT_2])
+            self.ads = stored[_COLUMNS].astype(_AD)
+            self.history.width, self.history.first, *_, self.forgotten = state["own"]
+            if names:
+                self.offers.restore(state["offers"])
             self.history.sums = state["history"]
             self.rows.extend(rows)
 
@@ -140,17 +136,13 @@ class AdBook:
             self.history.sums = np.pad(self.history.sums, ((0, room), (0, 0), (0, 0)))
         new = self.ads[start : len(places)]
         new["first"] = new["last"] = time
-        new["first_sample"] = new["last_sample"] = self.samples
         return np.fromiter(map(places.__getitem__, ids), int, len(ids))
 
-    def _add_offers(
-        self, rows: Outcomes, withheld: Withheld, settings: Settings, horizon: float
-    ) -> None:
-        """A few stand for all that were logged with their candidates, and those for all."""
-        share = 1 - (1 - settings.random_share) * (1 - settings.candidate_sample)
+    def _add_losers(self, rows: Outcomes, withheld: Withheld, horizon: float) -> None:
+        """Their features and rates, from a few of the requests that were logged with all ads."""
         decisions: list[DecisionEvent] = []
         size, step = 0, 1
-        while size < _MOST_OFFERS and len(decisions) < len(rows):
+        while size < _MOST_SAMPLED and len(decisions) < len(rows):
             # From all over the batch, and no more of them than are looked at.
             picks = (
                 np.arange(len(decisions), min(len(decisions) + step, len(rows)))
@@ -159,43 +151,23 @@ class AdBook:
             )
             decisions += withheld.fetch(rows.take(picks), offers=True).offers.tolist()
             size = sum(len(one.candidates or ()) + _OVERHEAD for one in decisions)
-            step = max((_MOST_OFFERS - size) * len(decisions) // size, 1)
+            step = max((_MOST_SAMPLED - size) * len(decisions) // size, 1)
         for decision in sorted(decisions, key=lambda one: one.time):
-            weight = len(rows) / len(decisions) / (share or 1)
-            self._add_offer(decision, min(decision.time, horizon), weight)
-
-    def _add_offer(self, decision: DecisionEvent, time: float, weight: float) -> None:
-        offered, self.samples = decision.candidates or [], self.samples + 1
-        places = self._admit([ad.id for ad in offered] + (decision.under_reserve or []), time)
-        ads, eligible = self.ads[places], slice(len(offered))
-        for name in _RECENT:
-            ads[name] *= _FADING
-        ads["offers"] += weight
-        ads["samples"] += 1
-        ads["last"], ads["last_sample"] = np.maximum(ads["last"], time), self.samples
-        ads["under_reserve"][len(offered) :] += 1
-        ads["bid"][eligible] = [ad.bid for ad in offered]
-        ads["unit"][eligible] = [
-            UNITS.index(ad.bid_per) if ad.bid_per in UNITS else 0 for ad in offered
-        ]
-        self.features |= {
-            ad.id: bytes(ad.features) for ad in offered if len(ad.features) <= _LARGEST
-        }
-        if found := contest(decision):
-            lost = ~found.won
-            sums = found.won, lost, 0, *(found.gaps * lost)
-            for name, values in zip(_RECENT, sums, strict=True):
-                ads[name][eligible] += values
-            losers = places[eligible][lost]  # the others have rows of their own
-            self.history.add(
-                losers, np.full(len(losers), time), found.ctr[lost], found.uncertainty[lost]
-            )
-        self.ads[places] = ads
+            served, time = {ad.id for ad in decision.ads}, min(decision.time, horizon)
+            lost = [ad for ad in decision.candidates or () if ad.id not in served]
+            lost = [ad for ad in lost if ad.ctr is not None]
+            places = self._admit([ad.id for ad in lost], time)
+            self.ads["last"][places] = np.maximum(self.ads["last"][places], time)
+            rates = np.array([(ad.ctr, ad.uncertainty) for ad in lost], float).reshape(-1, 2)
+            self.history.add(places, np.full(len(lost), time), *rates.T)
+            self.features |= {
+                ad.id: bytes(ad.features) for ad in lost if len(ad.features) <= _LARGEST
+            }
 
     def _forget(self) -> None:
         """Activity counts half as much for each day since it ended."""
         ads = self.ads[: len(self.places)]
-        activity = np.log2(1 + ads["impressions"].clip(0) + ads["samples"]) + ads["last"] / _DAY
+        activity = np.log2(1 + ads["impressions"].clip(0)) + ads["last"] / _DAY
         kept, ids = np.sort(np.argsort(-activity)[: MOST_ADS * 3 // 4]), list(self.places)
         self.forgotten += len(ids) - len(kept)
         self.places = {ids[place]: i for i, place in enumerate(kept.tolist())}

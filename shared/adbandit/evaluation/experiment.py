@@ -218,10 +218,15 @@ def _warnings(
             yield f"Arm {name} is pinned to version {arm.serving}."
             if figures[name].has_retracted(arm.serving):
                 yield wording.has_retracted(arm.serving)
-        if arm.updated and now - arm.updated > _STALE_SECONDS:
-            yield f"The trainer of {name} last reported at {wording.moment(arm.updated)}."
+        yield from stale(name, arm.updated, now)
     if any(one.periods for one in figures.values()) and not any(p.until for p in periods.values()):
         yield "All traffic so far ran under other arms or shares than these settings have."
+
+
+def stale(arm: str, updated: float | None, now: float) -> list[str]:
+    """A warning, if the arm's figures are old."""
+    old = updated and now - updated > _STALE_SECONDS
+    return [f"The trainer of {arm} last reported at {wording.moment(updated or 0)}."] if old else []
 
 
 def _caveats(

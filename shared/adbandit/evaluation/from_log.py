@@ -21,7 +21,7 @@ from adbandit.evaluation.estimators import Estimators, Evaluation, Sample
 from adbandit.evaluation.scoring import logged_ads
 from adbandit.evaluation.sequential import BUCKETS
 from adbandit.evaluation.target import Target
-from adbandit.events import Batch, DecisionEvent
+from adbandit.events import Batch, DecisionEvent, FeedbackEvent
 from adbandit.joining import Join
 from adbandit.joining.parsing import subject
 from adbandit.outcomes import PER_CONVERSION, Outcomes
@@ -105,7 +105,7 @@ def _count(batches: Iterable[Batch], settings: Settings, now: float) -> _Census:
             if isinstance(event := events.decode(record), DecisionEvent):
                 kinds["random" if event.randomized else "sampled" if event.candidates else ""] += 1
                 young += bool(event.candidates) and event.time > until
-            elif event.event == "retract":
+            elif isinstance(event, FeedbackEvent) and event.event == "retract":
                 retracted.add(subject(event))
     r, c = settings.random_share, settings.candidate_sample
     random, sampled, total = kinds["random"], kinds["sampled"], kinds.total()

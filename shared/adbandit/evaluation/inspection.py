@@ -1,67 +1,100 @@
-"""From an arm's `AdBook` and its model to the figures of one ad, and why it loses."""
+"""From the arms' `AdBook`s and models to the figures of an ad."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import msgspec
 import numpy as np
 from pydantic import ValidationError
 
-from adbandit.arrays import sigmoid
+from adbandit.arrays import Floats, sigmoid
 from adbandit.config import ArmSettings, Settings
 from adbandit.evaluation.ad_book import MOST_ADS, AdBook
-from adbandit.evaluation.offers import FACTORS
+from adbandit.evaluation.reasons import standing
 from adbandit.evaluation.scoring import logged_ads
 from adbandit.events import LoggedCandidate
 from adbandit.features.tokens import key_of
 from adbandit.outcomes import UNITS
 from adbandit.ranking.scorer import Scorer
-from adbandit.report import wording
-from adbandit.report.ads import AdReport, AdTable, RatePoint, Reason
+from adbandit.report.ads import AdReport, AdTable, RatePoint
+from adbandit.report.wording import moment
 from adbandit.snapshot import Snapshot
 
 _PAGE = 50
 _NINETY = 1.645  # standard deviations
-_UNLIKELY, _FEWEST_SAMPLES = 0.002, 5
 _CONTEXTS = 32
+_ON_THEIR_WAY = 30.0  # seconds for which a ranker may keep its sums
+
+
+def arm_with(
+    settings: Settings, books: Callable[[str], AdBook], finds: Callable[[AdBook], float]
+) -> str:
+    """For a caller that names none: the usual arm, unless another `finds` more."""
+    arms = list(settings.arms)[::-1]
+    arms.sort(key=lambda name: (name != "default", not settings.arms[name].share))
+    return max(arms, key=lambda name: finds(books(name)))
+
+
+def knows(book: AdBook, ad_id: str) -> int:
+    """2 if the ad is being offered, 1 if it once was, and else 0."""
+    if ad_id in book.offers.places:
+        return 2 - (standing(book.offers, ad_id).cause == "not offered")
+    return ad_id in book.places
+
+
+def matching(book: AdBook, query: str) -> list[str]:
+    wanted = query.strip().casefold()
+    return [name for name in book.offers.places | book.places if wanted in name.casefold()]
 
 
 def ad_table(book: AdBook, arm: str, settings: Settings, query: str, page: int) -> AdTable:
-    wanted, ads = query.strip().casefold(), book.ads
-    found = [name for name in book.places if wanted in name.casefold()]
-    places = [book.places[name] for name in found]
+    found, wanted = matching(book, query), query.strip().casefold()
+
+    def column(places: dict[str, int], values: Floats) -> Floats:
+        return np.append(values, 0)[[places.get(name, -1) for name in found]]
+
+    offers = column(book.offers.places, book.offers.ads["counts"].sum(axis=1))
     inexact = np.array([name.casefold() != wanted for name in found])
-    order = np.lexsort((-ads["offers"][places], -ads["impressions"][places], inexact))
-    shown = [
-        ad_report(book, arm, settings, found[i]) for i in order[page * _PAGE :][:_PAGE].tolist()
-    ]
+    order = np.lexsort((-offers, -column(book.places, book.ads["impressions"]), inexact))
+    shown = [ad_report(book, arm, found[i]) for i in order[page * _PAGE :][:_PAGE].tolist()]
     counts = {"matching": len(found), "more": len(found) > (page + 1) * _PAGE}
     asked = {"arm": arm, "arms": list(settings.arms), "query": query, "page": page}
-    return AdTable.model_validate(asked | counts | {"ads": shown, "forgotten": book.forgotten})
+    forgotten = book.forgotten + book.offers.forgotten
+    return AdTable.model_validate(asked | counts | {"ads": shown, "forgotten": forgotten})
 
 
-def ad_report(book: AdBook, arm: str, settings: Settings, ad_id: str) -> AdReport:
+def ad_report(book: AdBook, arm: str, ad_id: str) -> AdReport:
     """Its rate is the one that rankers last gave it."""
-    if (place := book.places.get(ad_id)) is None:
-        return AdReport(id=ad_id, arm=arm, **_unknown(book))
+    report = AdReport(id=ad_id, arm=arm, **dict(standing(book.offers, ad_id)))
+    if (offered := book.offers.places.get(ad_id)) is not None:
+        report.since = float(book.offers.ads["since"][offered])
+    place = book.places.get(ad_id)
+    kept_from = math.inf if place is None else book.ads["first"][place]
+    if book.forgotten and report.wins and kept_from > (report.since or 0) + _ON_THEIR_WAY:
+        report.warnings.append(
+            f"Its impressions and clicks may be incomplete: only the {MOST_ADS:,} most active ads "
+            "keep theirs."
+        )
+    if place is None:
+        return report
     ad, history = book.ads[place], book.history.of(place)
-    shown, (reason, why) = ad["impressions"], _why(ad, book.samples, settings.arms[arm])
-    report = AdReport(
-        id=ad_id,
-        arm=arm,
-        since=ad["first"],
-        last_shown=ad["last_shown"] or None,
-        offers=round(max(ad["offers"], shown)),
-        **{name: round(ad[name]) for name in ("impressions", "clicks", "conversions")},
-        revenue=ad["revenue"],
-        bid=ad["bid"] if shown or ad["won"] + ad["lost"] else None,
-        bid_per=UNITS[int(ad["unit"])] or "click",
-        mean_price=ad["prices"] / shown if shown > 0 else None,
-        loses_on=reason,
-        why=why,
-        history=[RatePoint(time=time, ctr=ctr, uncertainty=one) for time, ctr, one in history],
+    report.impressions, report.clicks, report.conversions = (
+        round(ad[name]) for name in ("impressions", "clicks", "conversions")
     )
+    # Sums come some seconds after their decisions, and a killed ranker's last ones never do.
+    report.offers = max(report.offers + round(ad["offers"]), report.impressions)
+    report.since = min(report.since or math.inf, float(ad["first"]))
+    report.last_shown, report.revenue = float(ad["last_shown"]) or None, float(ad["revenue"])
+    report.mean_price = float(ad["prices"] / ad["impressions"]) if report.impressions > 0 else None
+    report.history = [RatePoint(time=time, ctr=ctr, uncertainty=one) for time, ctr, one in history]
+    if offered is None:
+        report.bid, report.bid_per = float(ad["bid"]) or None, UNITS[int(ad["unit"])] or "click"
+        if ad["last"] > book.offers.ads["time"].max(initial=0) - _ON_THEIR_WAY:
+            report.loses_on = report.cause = None
+            report.why = f"It was offered at {moment(ad['last'])}, which is not counted yet."
+        elif report.cause:
+            report.why = f"It has not been offered since {moment(ad['last'])}."
     if history:
         _set_rate(report, *history[-1][1:])
     return report
@@ -98,42 +131,3 @@ def _set_rate(report: AdReport, ctr: float, uncertainty: float) -> None:
         report.ctr_low, report.ctr_high = sigmoid(
             np.array([logit - spread, logit + spread])
         ).tolist()
-
-
-def _unknown(book: AdBook) -> dict[str, Any]:
-    if book.forgotten:
-        return {"why": f"It is not among the most active ads, of which {MOST_ADS:,} are kept."}
-    if not book.places:
-        return {"why": "This arm has ranked no traffic yet."}
-    why = f"This arm has never shown it, and it is in none of the {book.samples:,} sampled requests"
-    if book.samples < _FEWEST_SAMPLES:
-        return {"why": f"{why}. That is too few to say more; `candidate_sample` sets how many."}
-    return {"loses_on": "not offered", "why": f"{why}, so it is not offered, or seldom."}
-
-
-def _why(ad: Any, samples: int, arm: ArmSettings) -> tuple[Reason | None, str]:
-    # The chance of so long a gap, at a rate of offers that only its later sightings tell of.
-    span, missed = ad["last_sample"] - ad["first_sample"] + 2, round(samples - ad["last_sample"])
-    if (span / (span + missed)) ** max(ad["samples"] - 1, 0) < _UNLIKELY:
-        return "not offered", (
-            f"It is not offered any more: it was last seen at {wording.moment(ad['last'])}, "
-            f"and is in none of the {missed:,} requests sampled since."
-        )
-    if not (total := ad["won"] + ad["lost"] + ad["under_reserve"]):
-        return None, "None of its auctions has been sampled; `candidate_sample` sets how many are."
-    wins = f"It wins {ad['won'] / total:.0%} of its recent auctions ({ad['samples']:,.0f} sampled)"
-    if ad["under_reserve"] > max(ad["won"], ad["lost"]):
-        return "bid", f"{wins}, and loses on its bid, which is under the reserve price."
-    if ad["won"] >= ad["lost"]:
-        return None, f"{wins}."
-    if arm.policy in ("passthrough", "random"):
-        return None, f"{wins}. The policy {arm.policy} does not order ads by their worth."
-    ratios: dict[Any, float] = {name: math.exp(ad[f"{name}_gap"] / ad["lost"]) for name in FACTORS}
-    listed = [
-        f"{name} {ratio:.2f}" for name, ratio in ratios.items() if name != "boost" or ratio != 1
-    ]
-    against = f"its ratios to the ad that it had to beat are {', '.join(listed)}"
-    if math.prod(ratios.values()) >= 0.999:
-        return None, f"{wins}. It loses to exploration or to ties: {against}."
-    reason = min(ratios, key=ratios.__getitem__)
-    return reason, f"{wins}, and loses on its {reason}: {against}."

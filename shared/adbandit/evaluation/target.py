@@ -60,7 +60,8 @@ class Target:
         terms = Terms(candidates)
         draft = self._scorer.draft(context, ads, self._policy.samples, 0, terms.conversions)
         auction = Auction(terms, draft.clicks(), draft.sales, ahead, 0, max_per_group)
-        views = self._policy.live_views(auction.rates, auction.weights, k)
+        views = self._policy.live_views(auction.rates)
+        views = self._policy.slot_views(views, auction.rates.ctr, auction.weights, k)
         chances = self._policy.propensities(views, auction.weights, position, auction.limit)
         if self.snapshot is None:
             return Choice(chances, auction, None)

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from adbandit import events
 from adbandit.errors import FormatError
-from adbandit.events import Event
+from adbandit.events import Event, OffersEvent
 from adbandit.files.labelled import escaped
 from adbandit.stores import EventLog, replay
 
@@ -66,11 +66,12 @@ class LoggedEvents:
 
     def __iter__(self) -> Iterator[list[Event]]:
         for page in replay(self._log):
-            found = []
+            found: list[Event] = []
             for record in page.records:
                 try:
                     record.value.decode()  # raw features are not checked when they are read
-                    found.append(events.decode(record))
+                    if not isinstance(event := events.decode(record), OffersEvent):
+                        found.append(event)
                 except (FormatError, UnicodeDecodeError):
                     self.malformed += 1
             self.read += len(found)

@@ -19,7 +19,7 @@ from adbandit.arrays import Array, Floats, Ints
 from adbandit.checkpoint import State
 from adbandit.config import Settings
 from adbandit.errors import AdbanditError, Unavailable
-from adbandit.events import Batch, Offsets, Record
+from adbandit.events import Batch, OffersEvent, Offsets, Record
 from adbandit.joining.bound import Bound
 from adbandit.joining.clock import SPARE_WINDOWS, Clock, Reading
 from adbandit.joining.conversions import SPARE, Conversions
@@ -84,6 +84,8 @@ class Join:
         """For each source of wrong times: the seconds that it is ahead, and when it last was."""
         self.rejects: list[tuple[Record, str]] = []
         """The last batch's malformed records, each with the reason."""
+        self.offers: list[tuple[Record, OffersEvent]] = []
+        """The last batch's sums of offers."""
         self.retracted_since = np.inf
         """When the first of the last batch's retractions was received."""
         self.needs_rebuilding = False
@@ -239,6 +241,7 @@ class Join:
 
     def _note(self, news: list[News], wall: float) -> None:
         self.rejects = [reject for one in news for reject in one.rejects]
+        self.offers = [pair for one in news for pair in one.offers]
         self.retracted_since = min(one.retracted_since for one in news)
         self.tally = sum((one.tally for one in news), self.tally)
         skews = {source: seconds for one in news for source, seconds in one.skews.items()}

@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest
 from adbandit import events
 from adbandit.arrays import Array, Floats, Ints
 from adbandit.errors import FormatError
-from adbandit.events import DecisionEvent, FeedbackEvent, Offsets, Record
+from adbandit.events import DecisionEvent, FeedbackEvent, OffersEvent, Offsets, Record
 from adbandit.joining.trimming import trim
 from adbandit.outcomes import COUNTS, UNITS, Outcomes, impression_key, request_key, user_hash
 
@@ -62,6 +62,7 @@ class Parsed:
         """For feedback on no single ad, by its place among the feedback: its request's key."""
         self.retractions: dict[int, tuple[int, int, float]] = {}
         """Likewise by place, as `RETRACTED`. An abandoned attempt is none."""
+        self.offers: list[tuple[Record, OffersEvent]] = []
         self.malformed: list[tuple[Record, str]] = []
         self.trimmed = 0
         self.skews: dict[str, float] = {}
@@ -77,6 +78,9 @@ class Parsed:
                 event = events.decode(record)
             except FormatError as error:
                 self.malformed.append((record, str(error)))
+                continue
+            if isinstance(event, OffersEvent):  # they say nothing of how far feedback has come
+                self.offers.append((record, event))
                 continue
             time = event.time
             if 0 < record.time < time - tolerance:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from adbandit.arrays import Array, Floats, Ints
-from adbandit.events import DecisionEvent, Offsets, Record, request_of
+from adbandit.events import DecisionEvent, OffersEvent, Offsets, Record, request_of
 from adbandit.joining.answers import Answers, standing
 from adbandit.joining.clock import SPARE_WINDOWS, Reading
 from adbandit.joining.delay import LOTS, Waiting
@@ -49,6 +49,7 @@ class News(NamedTuple):
     tally: Counter[str]
     skews: dict[str, float]
     rejects: list[tuple[Record, str]]
+    offers: list[tuple[Record, OffersEvent]]
     steps: Ints
     """Of the new impressions that are to be learnt."""
     newest: float
@@ -158,7 +159,7 @@ class Share:
         told = map(parsed.retractions.get, stored.feedback[sorts == RETRACTION].tolist())
         retracted = np.array(list(filter(None, told)), RETRACTED)
         return News(
-            *(Reading.of(parsed), tally, parsed.skews, parsed.malformed),
+            *(Reading.of(parsed), tally, parsed.skews, parsed.malformed, parsed.offers),
             steps=np.unique(new.lots[new.outcomes.learnt] // LOTS),
             newest=float(new.outcomes.time.max(initial=0)),
             confirmed=heard[sorts == CONFIRMATION],

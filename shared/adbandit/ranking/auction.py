@@ -6,13 +6,14 @@ Prices use calibrated rates, so that nobody pays for a rival's exploration bonus
 import math
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from adbandit.arrays import Floats, Ints
 from adbandit.events import LoggedCandidate
 from adbandit.outcomes import PER_CLICK, PER_CONVERSION, PER_IMPRESSION, UNITS
+from adbandit.ranking.exploration import IN_TIME, reach
 from adbandit.ranking.groups import GroupLimit, earlier_of_group
 from adbandit.ranking.scores import Scores
 from adbandit.request import RawCandidate
@@ -25,7 +26,7 @@ _USUAL = ("click", 1.0, None), (None, None, None)  # in a request, and in the lo
 _UNITS = {name: number for number, name in enumerate(UNITS)} | {"click": PER_CLICK}
 _FIRST_CVR = 1 / (1 + math.exp(-START_LOGIT))  # until there has been a conversion
 _CERTAIN = 40.0  # a logit
-_IN_TIME = 0.25  # what a conversion teaches comes days late, and is worth so much of a click's
+_NO_NUMBERS, _NO_GROUPS = np.zeros(0), np.zeros(0, np.int64)
 
 
 class Terms:
@@ -38,6 +39,24 @@ class Terms:
         self.units, self.boosts, self.groups = columns
         self.bids: Floats = np.fromiter([one.bid for one in candidates], float, len(terms))
         self.conversions = "conversion" in self.units
+
+
+class Entrants(NamedTuple):
+    """All of an auction's candidates, eligible or not. A column that says nothing is empty."""
+
+    bids: Floats
+    rates: Floats
+    """Of what the bid buys."""
+    scores: Floats
+    """What the policy took in their place; nothing, if it did not go by worth."""
+    boosts: Floats
+    floors: Floats
+    """The reserve, in each bid's unit."""
+    units: Ints
+    per_click: Floats
+    """What restates each bid per click, at this request's mean rates."""
+    groups: Ints
+    most: int
 
 
 class Auction:
@@ -58,9 +77,9 @@ class Auction:
     ) -> None:
         """If the policy looks `ahead`, that has each candidate's future auctions."""
         self._plain, self.bids, self._most = terms.plain, terms.bids, max_per_group
-        self._sales, self._ahead, self._reach = sales, ahead, None
+        self._terms, self._sales, self._ahead, self._reach = terms, sales, ahead, None
         if ahead is not None:
-            self._reach = clicks.reach(ahead)[:, None]
+            self._reach = reach(clicks, ahead)[:, None]
         mixed = terms.conversions or "impression" in terms.units
         self._units = np.array(list(map(_UNITS.get, terms.units))) if mixed else None
         self.eligible: Sequence[int] = range(len(self.bids))
@@ -89,6 +108,7 @@ class Auction:
         self.clicks = self.rates = clicks
         if self._units is not None:
             self._convert(self._units, self._sales)
+        self._of_all = self.clicks.ctr, self.rates.ctr
         if self._kept is not None:
             self.clicks, self.rates = self.clicks.take(self._kept), self.rates.take(self._kept)
 
@@ -127,6 +147,33 @@ class Auction:
         order = self.limit.fill(worths, position + 1, rng) if self.limit else np.argsort(-worths)
         return self.second_prices(np.append(order[1 : position + 1], ad), reserve)[-1]
 
+    def entrants(self, scores: Floats | None, reserve: float) -> Entrants:
+        """`scores` is of those that are eligible."""
+        terms, (ctr, rates), units = self._terms, self._of_all, self._units
+        boosts, per_click, groups = _NO_NUMBERS, _NO_NUMBERS, _NO_GROUPS
+        if scores is not None and self._kept is not None:
+            eligible, scores = scores, rates.copy()
+            scores[self._kept] = eligible
+        if not self._plain:
+            whole = self._kept is None
+            boosts = self._boosts if whole else np.array(terms.boosts, float)
+            if self._most:
+                groups = np.array(self._groups if whole else group_numbers(terms.groups), np.int64)
+        if units is not None:
+            means = np.bincount(units, rates) / np.bincount(units, ctr).clip(min=1e-270)
+            per_click = means[units]
+        return Entrants(
+            terms.bids,
+            rates,
+            _NO_NUMBERS if scores is None else np.asarray(scores, float),
+            boosts,
+            reserve * (ctr / rates) if reserve else _NO_NUMBERS,
+            _NO_GROUPS if units is None else units,
+            per_click,
+            groups,
+            min(self._most or 0, len(groups)),
+        )
+
     def _floors(self, reserve: float) -> Floats:
         """The reserve is per click."""
         return reserve * (self.clicks.ctr / self.rates.ctr)
@@ -143,7 +190,7 @@ class Auction:
         if sales:
             slopes = ((1 - self._cvr) / rest).astype(np.float32)
             if self._ahead is not None:
-                slopes *= sales.reach(_IN_TIME * self._ahead * clicks.ctr)
+                slopes *= reach(sales, IN_TIME * self._ahead * clicks.ctr)
             more = sales.deviations * slopes[:, None]
             deviations = np.hypot(deviations, more) if more.shape[1] == 1 else deviations + more
             own = own + sales.own_variance * sold

@@ -9,10 +9,8 @@ from adbandit.arrays import Floats, Ints
 from adbandit.config import ArmSettings
 from adbandit.features.tokens import ID
 from adbandit.ranking.ad_cache import AdParts
+from adbandit.ranking.exploration import CENTRE, CROSS_SHARE, with_tails
 from adbandit.snapshot import WideWeights
-
-_CROSS_SHARE = 0.25  # of their variance: what is learnt about one cross pays in few requests
-_CENTRE = 0.8  # of the bonus (19); less than all, since the luckiest of several draws wins
 
 
 @cache
@@ -28,7 +26,7 @@ class WideNoise:
 
     def __init__(self, weights: WideWeights, arm: ArmSettings, rng: np.random.Generator) -> None:
         optimistic = arm.looks_ahead and arm.policy == "thompson"
-        self._table = _table(arm.heads, _CENTRE / arm.strength if optimistic else 0.0)
+        self._table = _table(arm.heads, CENTRE / arm.strength if optimistic else 0.0)
         self._factor = int(rng.integers(2**29)) * 2 + 1
         self._id_prior = float(weights.scales[ID, 0]) ** 2 * arm.looks_ahead
         self._weight, self._looks_ahead = arm.strength**2, arm.looks_ahead
@@ -36,9 +34,7 @@ class WideNoise:
     def ad_parts(self, id_keys: Ints, variance: Floats) -> tuple[Ints, Floats]:
         """The `noise_rows` and `noise_variances` of `AdParts`."""
         if self._id_prior:
-            # The t distribution of ids has twice the variance of the normal that stands in for it.
-            # The tails fall away quickly as an ad becomes known.
-            variance = variance + np.minimum(variance, self._id_prior) ** 2 / self._id_prior
+            variance = with_tails(variance, self._id_prior)
         return (id_keys * self._factor >> 24) % len(self._table), variance * self._weight
 
     def variances(
@@ -47,7 +43,7 @@ class WideNoise:
         """Each ad's `own_variance`, and that of its heads, given the variances of its crosses."""
         own, heads = ads.singles[:, model].imag.copy(), ads.noise_variances[:, model]
         if self._looks_ahead:  # the crosses of its features are learnt from other ads, for free
-            crosses = _CROSS_SHARE * of_id
+            crosses = CROSS_SHARE * of_id
             own += crosses
         return own, heads + self._weight * crosses
 

@@ -7,14 +7,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from adbandit.arrays import Floats, Ints, sigmoid
-from adbandit.compiled import compiled_short
 from adbandit.config import ArmSettings
-from adbandit.ranking.budget import Budget
+from adbandit.ranking.exploration import Budget, lowest_first
 from adbandit.ranking.groups import GroupLimit
 from adbandit.ranking.scores import Heads, Scores, rates_of
 
 _SIDES: tuple[Literal["right"], Literal["left"]] = ("right", "left")
-_ORDERING_SHARE = 0.15  # of a bonus; a higher slot does teach a little faster
 
 
 class Slate(NamedTuple):
@@ -24,6 +22,8 @@ class Slate(NamedTuple):
     scores: Floats
     propensities: Floats
     randomized: bool
+    view: int | None
+    """The one that it followed; None if the slate owes nothing to the ads' worth."""
 
 
 class Policy:
@@ -31,6 +31,7 @@ class Policy:
 
     samples: Heads = False
     """What it needs of the heads."""
+    by_worth = True
 
     def __init__(self, arm: ArmSettings) -> None:
         self._arm = arm
@@ -42,9 +43,13 @@ class Policy:
         """
         return ctr[None]
 
-    def live_views(self, scores: Scores, weights: Floats, k: int) -> Floats:
-        """As `views`, for a slate of `k`, and in the light of what it has `shown`."""
+    def live_views(self, scores: Scores) -> Floats:
+        """As `views`, in the light of what it has `shown`."""
         return self.views(scores.ctr, scores.heads)
+
+    def slot_views(self, views: Floats, rates: Floats, weights: Floats, k: int) -> Floats:
+        """Views that choose the same `k` ads, and give each its slot."""
+        return views
 
     def shown(self, scores: Scores, ads: Ints) -> None:
         """These ads were served by its own choice."""
@@ -63,11 +68,12 @@ class Policy:
         values = self._values(views, bids)
         uniform = random_share + (1 - random_share) * self._uniform_share()
         draw = rng.random()
+        how = draw < random_share, view if draw >= uniform and self.by_worth else None
         if limit:
             ads = limit.fill(np.zeros(count) if draw < uniform else values[view], k, rng)
             own = limit.chances(values, ads, np.arange(len(ads)))
             mixed = np.minimum((1 - uniform) * own + uniform * limit.uniform[ads], 1)
-            return Slate(ads, views[view].take(ads), mixed, draw < random_share)
+            return Slate(ads, views[view].take(ads), mixed, *how)
         ads = values[view].argsort()[: -k - 2 : -1]  # one more than the slate, to notice a tie
         tied = len(set(values[view].take(ads).tolist())) < len(ads)
         if draw < uniform:
@@ -80,7 +86,7 @@ class Policy:
         else:
             chances = _chances(values, ads, np.arange(len(ads))).tolist()
         mixed = np.array([min((1 - uniform) * chance + uniform / count, 1.0) for chance in chances])
-        return Slate(ads, views[view].take(ads), mixed, draw < random_share)
+        return Slate(ads, views[view].take(ads), mixed, *how)
 
     def propensities(
         self, views: Floats, bids: Floats, position: int, limit: GroupLimit | None = None
@@ -111,6 +117,9 @@ class _Optimist(Policy):
     def shown(self, scores: Scores, ads: Ints) -> None:
         self._budget.spend(scores, ads)
 
+    def slot_views(self, views: Floats, rates: Floats, weights: Floats, k: int) -> Floats:
+        return lowest_first(views, rates, weights, k) if self._arm.looks_ahead else views
+
 
 class Ucb(_Optimist):
     def upper_bound(self, heads: Floats) -> Floats:
@@ -121,7 +130,7 @@ class Ucb(_Optimist):
     def views(self, ctr: Floats, heads: Floats) -> Floats:
         return sigmoid(self.upper_bound(heads))[None]
 
-    def live_views(self, scores: Scores, weights: Floats, k: int) -> Floats:
+    def live_views(self, scores: Scores) -> Floats:
         return self._bounds(scores, self.upper_bound(scores.deviations))[None]
 
     def _bounds(self, scores: Scores, bonuses: Floats) -> Floats:
@@ -137,9 +146,8 @@ class LookAhead(Ucb):
     def _quantile(self) -> float:
         return NormalDist().inv_cdf(1 - (self._arm.ucb_rank - 0.5) / self._arm.heads)
 
-    def live_views(self, scores: Scores, weights: Floats, k: int) -> Floats:
-        bounds = self._bounds(scores, self._quantile * scores.deviations[:, 0])
-        return _lowest_first(bounds[None], scores.ctr, weights, k)
+    def live_views(self, scores: Scores) -> Floats:
+        return self._bounds(scores, self._quantile * scores.deviations[:, 0])[None]
 
 
 class Thompson(Policy):
@@ -152,10 +160,10 @@ class Thompson(Policy):
 class LookAheadThompson(_Optimist, Thompson):
     """Its heads lie around the default's bonus (see `WideNoise`), and are treated as that is."""
 
-    def live_views(self, scores: Scores, weights: Floats, k: int) -> Floats:
+    def live_views(self, scores: Scores) -> Floats:
         heads = scores.deviations * self._budget.shares(scores)[:, None]
         heads += scores.logit[:, None]
-        return _lowest_first(self.views(scores.ctr, heads), scores.ctr, weights, k)
+        return self.views(scores.ctr, heads)
 
 
 class Epsilon(Policy):
@@ -169,6 +177,8 @@ class Uniform(Policy):
 
 
 class Passthrough(Policy):
+    by_worth = False
+
     def _values(self, views: Floats, bids: Floats) -> Floats:
         return -np.arange(len(bids), dtype=np.float64)[None]
 
@@ -180,32 +190,6 @@ _LOOKING_AHEAD = {"ucb": LookAhead, "thompson": LookAheadThompson}
 
 def make_policy(arm: ArmSettings) -> Policy:
     return (_LOOKING_AHEAD if arm.looks_ahead else _BY_NAME)[arm.policy](arm)
-
-
-def _lowest_first(bounds: Floats, rates: Floats, weights: Floats, k: int) -> Floats:
-    """Views that choose the same slates as the views `bounds`, but order them mostly by `rates`.
-
-    An ad that is being tried then displaces the last of the slate, and not the first.
-    """
-    if k == 1:
-        return bounds
-    (worths := bounds * weights.astype(bounds.dtype, copy=False)).sort()
-    return _ordering(bounds, rates, weights, worths, k)
-
-
-@compiled_short
-def _ordering(bounds: Floats, rates: Floats, weights: Floats, worths: Floats, k: int) -> Floats:
-    scores = np.empty_like(bounds)
-    for view in range(len(bounds)):
-        best_loser = worths[view, -k - 1] if k < len(rates) else 0.0
-        for i in range(len(rates)):
-            bound = bounds[view, i]
-            score = rates[i] + _ORDERING_SHARE * (bound - rates[i])
-            if best_loser:  # it takes just more than that to stay in the slate
-                least = 0.999 * best_loser + 0.001 * bound * weights[i]
-                score = max(score, least / (weights[i] + 1e-200))
-            scores[view, i] = min(score, bound)
-    return scores
 
 
 def _chances(values: Floats, ads: Ints, positions: Ints) -> Floats:

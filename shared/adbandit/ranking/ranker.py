@@ -10,16 +10,17 @@ import numpy as np
 from msgspec.structs import asdict
 
 from adbandit import events
-from adbandit.arrays import Floats
+from adbandit.arrays import Floats, Ints
 from adbandit.config import Settings
 from adbandit.errors import InvalidRequest, Problem
 from adbandit.events import DecisionEvent, LoggedCandidate, Message, ServedAd
 from adbandit.features.presence import Presence
 from adbandit.feedback import parse_feedback
 from adbandit.ranking.ad_cache import ad_keys
-from adbandit.ranking.auction import Auction, Terms
+from adbandit.ranking.auction import Auction, Entrants, Terms
 from adbandit.ranking.explain import Explainer
-from adbandit.ranking.horizon import Horizon
+from adbandit.ranking.exploration import auctions_ahead
+from adbandit.ranking.offers import OfferCounter
 from adbandit.ranking.policies import Policy, make_policy
 from adbandit.ranking.scorer import Ads, Scorer
 from adbandit.ranking.shortlist import Shortlist, first_size
@@ -29,6 +30,7 @@ from adbandit.schema import ArmStatus, MissingFeature, RankResponse
 from adbandit.snapshot import Snapshot
 
 _SHADOW_SECONDS = 300.0
+_NONE = np.zeros(0, np.int64)
 
 
 class Ranked(NamedTuple):
@@ -53,7 +55,7 @@ class Ranker:
         self._rng = np.random.default_rng(seed)
         self._split = Split(settings)
         self._serving: dict[str, _Serving] = {}
-        self._horizons = {name: Horizon() for name, arm in settings.arms.items() if arm.looks_ahead}
+        self.offers = OfferCounter()
         self._last_shadow: dict[str, float] = {}
         self._shadow_names = {arm: Presence() for arm in settings.arms}
         self.least_random_share = 0.0
@@ -74,8 +76,6 @@ class Ranker:
         if before and pause:
             for _ in scorer.warm(before.scorer):
                 pause()
-        if before and before.scorer.version and (horizon := self._horizons.get(arm)):
-            horizon.compare(scorer.trained.impressions - before.scorer.trained.impressions)
         self._shadow_names[arm].expect(snapshot.usual)
         self._serving[arm] = _Serving(scorer, make_policy(settings))
 
@@ -152,28 +152,31 @@ class Ranker:
         # Ineligible ads are scored too, since scoring is what checks their features.
         ads = Ads(request.ids, ad_keys(request.ids, candidates), request.features, request.groups)
         reserve = settings.reserve_price if raw.reserve_price is None else raw.reserve_price
-        horizon, terms = self._horizons.get(decision.arm), Terms(candidates)
+        terms, ahead = Terms(candidates), None
         draft = serving.scorer.draft(request.context, ads, policy.samples, 0, terms.conversions)
-        ahead = horizon.ahead(draft.wide.id_keys, not raw.shadow) if horizon else None
+        if settings.arms[decision.arm].looks_ahead:
+            ahead = auctions_ahead(serving.scorer.horizon, draft.wide.id_keys)
         # The floor of a bid per impression takes its exact rate.
         size = None if reserve and "impression" in terms.units else first_size(draft, raw.k)
         shortlist = Shortlist(draft, size) if size else None
         clicks = shortlist.scores() if shortlist else draft.clicks()
         auction = Auction(terms, clicks, draft.sales, ahead, reserve, raw.max_per_group)
         if not auction.eligible:
+            self._count(request, decision, auction.entrants(None, reserve), _NONE)
             return
         k = min(raw.k, len(auction.bids))
         if shortlist:
             shortlist.narrow(auction, k)
-        views = policy.live_views(auction.rates, auction.weights, k)
+        scores = policy.live_views(auction.rates)
+        views = policy.slot_views(scores, auction.rates.ctr, auction.weights, k)
         share = max(settings.random_share, 0 if raw.shadow else self.least_random_share)
         slate = policy.choose(views, auction.weights, k, self._rng, share, auction.limit)
         if shortlist:  # a random slate may have any ads, and their rates must be exact too
             shortlist.include(auction, slate.ads)
         if not raw.shadow and not slate.randomized:
             policy.shown(auction.rates, slate.ads)
-            if horizon:
-                horizon.shown(len(slate.ads))
+        entrants = auction.entrants(None if slate.view is None else scores[slate.view], reserve)
+        self._count(request, decision, entrants, auction.rows(slate.ads))
         prices = auction.bids[slate.ads].tolist()
         if settings.auction == "second":
             prices = auction.second_prices(slate.ads, reserve)
@@ -197,6 +200,13 @@ class Ranker:
         if slate.randomized or self._rng.random() < settings.candidate_sample:
             _log_candidates(decision, candidates, auction, ahead)
             decision.max_per_group = raw.max_per_group and min(raw.max_per_group, len(candidates))
+
+    def _count(
+        self, request: Request, decision: DecisionEvent, entrants: Entrants, slate: Ints
+    ) -> None:
+        if not request.raw.shadow:
+            k = min(request.raw.k, len(request.ids))
+            self.offers.count(decision.arm, decision.time, request.ids, entrants, slate, k)
 
 
 def _response(decision: DecisionEvent) -> RankResponse:

@@ -48,6 +48,7 @@ class _Linear(NamedTuple):
 class Scorer:
     def __init__(self, snapshot: Snapshot, arm: ArmSettings, before: "Scorer | None" = None):
         self.version, self.model, self.trained = snapshot.version, snapshot.model, snapshot.trained
+        self.horizon = snapshot.horizon
         # Seeded by the version, so that all rankers hold the same heads.
         rng = np.random.default_rng(snapshot.version)
         self._cache, self._compared = AdCache(), TokenCache()

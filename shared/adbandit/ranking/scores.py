@@ -8,7 +8,6 @@ import numpy as np
 from adbandit.arrays import LARGEST_LOGIT, Floats, Ints, sigmoid
 from adbandit.compiled import compiled_short
 
-_CONTESTED = 0.04  # the c of equation 19
 _HERMITE = np.polynomial.hermite_e.hermegauss(7)  # quadrature for a standard normal
 _NODES, _WEIGHTS = _HERMITE[0], _HERMITE[1] / _HERMITE[1].sum()
 
@@ -36,10 +35,6 @@ class Scores(NamedTuple):
     def take(self, rows: Ints) -> "Scores":
         return Scores._make(column[rows] for column in self)
 
-    def reach(self, trials: Floats) -> Floats:
-        """The posterior deviations that so many future trials of each ad can repay (19)."""
-        return _reach(trials, self.ctr, self.own_variance)
-
     def uncertainty(self, row: int) -> float:
         """The posterior standard deviation of the click rate, whose mean is `ctr`."""
         return _deviation(self.logit.item(row), self.variance.item(row), self.ctr.item(row))
@@ -58,15 +53,6 @@ def rates_of(logits: Floats) -> Floats:
     for i in range(len(rates)):
         rates[i] = rate_of(np.float64(logits[i]))
     return rates
-
-
-@compiled_short
-def _reach(trials: Floats, ctr: Floats, variance: Floats) -> Floats:
-    reach = np.empty(len(ctr), np.float32)
-    for i in range(len(reach)):
-        gain = trials[i] * ctr[i] * (1 - ctr[i]) * variance[i]
-        reach[i] = math.sqrt(math.log1p((gain * _CONTESTED) ** 2) / 2)
-    return reach
 
 
 @compiled_short

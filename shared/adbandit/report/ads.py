@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from adbandit.report.wording import moment, number
 from adbandit.schema import MissingFeature
 
-Reason: TypeAlias = Literal["bid", "rate", "boost", "not offered"]
+Reason: TypeAlias = Literal["bid", "rate", "boost", "group", "not offered"]
 
 
 class RatePoint(BaseModel):
@@ -18,20 +18,36 @@ class RatePoint(BaseModel):
     uncertainty: float
 
 
-class AdReport(BaseModel):
+class Standing(BaseModel):
+    """How an ad does in its auctions, from the rankers' counts."""
+
+    offers: int = 0
+    wins: int = 0
+    lost: dict[str, int] = {}
+    """The other offers, by their cause."""
+    last_offered: float | None = None
+    bid: float | None = None
+    bid_per: str = "click"
+    win_share: float | None = None
+    cause: str | None = None
+    """The commonest of `lost`, or "not offered". This and all below are of its recent offers."""
+    loses_on: Reason | None = None
+    """What it would have to change."""
+    suggested_bid: float | None = None
+    why: str = ""
+
+
+class AdReport(Standing):
     id: str
     arm: str
+    warnings: list[str] = []
     since: float | None = None
     """From when its counts are."""
     last_shown: float | None = None
-    offers: int = 0
-    """Estimated from the requests that were logged with their candidates."""
     impressions: int = 0
     clicks: int = 0
     conversions: int = 0
     revenue: float = 0.0
-    bid: float | None = None
-    bid_per: str = "click"
     mean_price: float | None = None
     ctr: float | None = None
     ctr_low: float | None = None
@@ -41,8 +57,6 @@ class AdReport(BaseModel):
     learnt_impressions: int | None = None
     learnt_clicks: int | None = None
     """By the serving model, from files and from traffic."""
-    loses_on: Reason | None = None
-    why: str = ""
     history: list[RatePoint] = []
 
     def rate(self) -> str:
@@ -53,16 +67,20 @@ class AdReport(BaseModel):
     def rows(self) -> dict[str, str]:
         learnt = f"{self.learnt_impressions or 0:,} impressions, {self.learnt_clicks or 0:,} clicks"
         return {
-            "Offers (estimated)": f"{self.offers:,}",
+            "Offers": f"{self.offers:,}",
+            "Won": f"{self.wins:,}",
+            **{f"Lost on {name}": f"{count:,}" for name, count in self.lost.items() if count},
             "Impressions": f"{self.impressions:,}",
             "Clicks": f"{self.clicks:,}",
             "Conversions": f"{self.conversions:,}",
             "Predicted CTR (90% interval)": self.rate(),
             **({"Predicted conversions a click": f"{self.cvr:.2%}"} if self.cvr else {}),
             f"Last bid per {self.bid_per}": number(self.bid, ",.4g"),
+            **({"Suggested bid": f"{self.suggested_bid:,g}"} if self.suggested_bid else {}),
             "Mean price": number(self.mean_price, ",.4g"),
             "Revenue": f"{self.revenue:,.2f}",
-            "Last shown": moment(self.last_shown) if self.last_shown else "never",
+            "Last offered": moment(self.last_offered) if self.last_offered else "-",
+            "Last shown": moment(self.last_shown) if self.last_shown else "-",
             "Counted since": moment(self.since) if self.since else "-",
             **({} if self.learnt_impressions is None else {"The model has learnt": learnt}),
         }
@@ -79,6 +97,9 @@ class AdTable(BaseModel):
     matching: int
     more: bool
     forgotten: int
+    elsewhere: list[str] = []
+    """Where none matches: the arms in which some do."""
+    warnings: list[str] = []
 
 
 class Importance(BaseModel):

@@ -20,6 +20,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
+_TEMPLATES.filters["grouped"] = "{:,}".format
 
 
 def render(report: Report | None, service: Mapping[str, str] | None = None) -> str:
@@ -31,11 +32,12 @@ def render(report: Report | None, service: Mapping[str, str] | None = None) -> s
 
 
 def render_ads(table: AdTable | None, query: str, arm: str) -> str:
-    return _page("ads.html" if table else None, search={"query": query, "arm": arm}, table=table)
+    title, search = f"Ads: {query}" if query else "Ads", {"query": query, "arm": arm}
+    return _page("ads.html" if table else None, title=title, search=search, table=table)
 
 
-def render_ad(ad: AdReport | None, arms: Sequence[str]) -> str:
-    return _page("ad.html" if ad else None, ad=ad, arms=arms)
+def render_ad(ad: AdReport | None, ad_id: str, arms: Sequence[str]) -> str:
+    return _page("ad.html" if ad else None, title=f"Ad {ad_id}", ad=ad, arms=arms)
 
 
 def render_problem(problem: str) -> str:
@@ -44,7 +46,7 @@ def render_problem(problem: str) -> str:
 
 def _page(content: str | None, live: bool = True, **values: object) -> str:
     return _TEMPLATES.get_template("page.html").render(
-        {"search": None, "trial": False} | values,
+        {"search": None, "trial": False, "title": None} | values,
         content=content,
         live=live,
         wording=wording,

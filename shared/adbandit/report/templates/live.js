@@ -2,6 +2,18 @@
 const element = (id) => document.getElementById(id);
 const STORED = "adbandit-key";
 
+// The key is never written to disk, so a new tab asks the open ones for it.
+const tabs = new BroadcastChannel(STORED);
+tabs.onmessage = ({ data }) => {
+  const key = sessionStorage.getItem(STORED);
+  if (data === null && key && document.body.dataset.state !== "locked") tabs.postMessage(key);
+  if (data !== null && !key) {
+    sessionStorage.setItem(STORED, data);
+    refresh();
+  }
+};
+if (!sessionStorage.getItem(STORED)) tabs.postMessage(null);
+
 function call(path, options = {}) {
   // A header holds bytes, so the key goes as UTF-8.
   const bytes = new TextEncoder().encode(sessionStorage.getItem(STORED) ?? "");

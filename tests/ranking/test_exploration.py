@@ -1,28 +1,45 @@
 """The default policy explores an ad as far as its future auctions can repay."""
 
-import sys
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pytest
 
-from adbandit.ranking.horizon import Horizon
+from adbandit.features.tokens import key_of
+from adbandit.ranking import Ranker
+from adbandit.ranking.exploration import auctions_ahead, horizon_of
+from adbandit.snapshot import Snapshot
+from tests.support.experiment import Experiment
 from tests.support.loop import Market, ads
 
 
-def offered(horizon, requests):
-    """Ad 1 is in every request, and ad 2 in one of a hundred."""
-    for number in range(requests):
-        horizon.ahead(np.array([1, 2] if number % 100 == 0 else [1]), note=True)
-        horizon.shown(1)
-    return horizon.ahead(np.array([1, 2]), note=False)
+def test_all_rankers_offers_count_and_every_ranker_has_the_same_horizon():
+    test = Experiment()
+    rankers = test.ranker, Ranker(test.settings, test.clock)
+    for number in range(1000):
+        test.ranker = rankers[number // 100 % 2]
+        names = ["a", *(["b"] * (number // 100 % 2)), *(["c"] * (number % 10 == 0))]
+        test.play(1, dict.fromkeys("abc", 0.1), read=False, **ads(*names))
+    snapshot = Snapshot.from_bytes(test.snapshot().to_bytes())
+    a, b, c = auctions_ahead(snapshot.horizon, np.array([key_of(f"i{ad}") for ad in "abc"]))
+    assert (b / a, c / a) == pytest.approx((5 / 9, 0.1), rel=0.05)
+    scores = set()
+    for ranker in (*rankers, Ranker(test.settings)):
+        ranker.load("default", snapshot)
+        slate = ranker.rank(ads("c", "new") | {"k": 2, "shadow": True}).response.ads
+        scores.add(tuple(ad.score for ad in slate))
+    assert len(scores) == 1
 
 
-def test_an_ad_has_as_many_auctions_ahead_as_behind_and_other_rankers_count_too():
-    horizon, expected = Horizon(), np.array([10_000, 100]) * 10 * 0.505**3
-    assert offered(horizon, 10_000) == pytest.approx(expected, rel=0.05)
-    horizon.compare(learnt=40_000)
-    assert offered(horizon, 0) == pytest.approx(4 * expected, rel=0.05)
+def test_under_steady_turnover_the_horizon_does_not_depend_on_the_uptime():
+    def new_ad_s(now):
+        """100 ads live for 20,000 requests on average, and each is in a fifth of them."""
+        rng = np.random.default_rng(0)
+        first = np.sort(rng.uniform(0, now, now // 200))
+        last = np.minimum(first + rng.exponential(20_000, len(first)), now)
+        offers = 1 + rng.poisson((last - first) / 5)
+        return horizon_of(np.arange(len(first)), offers, first, last, now).usual
+
+    found = [new_ad_s(now) for now in (10**5, 10**6, 10**7)]
+    assert 4000 / 1.5 < min(found) <= max(found) < 1.5 * min(found)
 
 
 def bonuses(**settings):
@@ -86,14 +103,3 @@ def test_a_well_known_ad_is_tried_again_for_an_audience_that_it_has_not_met():
     market.play(4000, request, rate)
     met, unmet = (ad.score / ad.ctr for ad in (market.look("a", city=c) for c in ("c1", "new")))
     assert unmet > 1.2 * met
-
-
-def test_threads_count_every_request_once():
-    horizon, interval = Horizon(), sys.getswitchinterval()
-    sys.setswitchinterval(1e-6)
-    try:
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(offered, [horizon] * 4, [3000] * 4))
-    finally:
-        sys.setswitchinterval(interval)
-    assert horizon._requests + len(horizon._waiting) == 12_000

@@ -1,0 +1,139 @@
+"""What the default policies pay to learn about an ad (docs/model.md, "The worth of knowing").
+
+Its `Horizon` says how many auctions an ad has ahead, and `reach` what bonus those can repay. A
+`Budget` bounds what is spent before the next version, and `lowest_first` picks the cheapest slot.
+"""
+
+import math
+
+import numpy as np
+
+from adbandit.arrays import Floats, Ints
+from adbandit.compiled import compiled_short
+from adbandit.ranking.scores import Scores
+from adbandit.snapshot import Horizon
+
+CROSS_SHARE = 0.25  # of their variance: what is learnt about one cross pays in few requests
+IN_TIME = 0.25  # what a conversion teaches comes days late, and is worth so much of a click's
+CENTRE = 0.8  # of the bonus, for Thompson's draws, of which the luckiest wins
+_CONTESTED = 0.04  # the c of equation 19
+_SHORTEST_LIFE = 5000.0  # requests; a service that has just started knows of no longer one
+_SAME_RIVALS, _NEAREST = 10, 3
+_NEWCOMERS, _THEIR_OFFERS = 20, 200  # the fewest on which the usual rate of offers rests
+_FIRST_GUESS = 0.5  # offers
+_MISSED = 3.0  # offers that were due, after which an ad has probably ended
+_COUNTERS = 1 << 16
+_LEAST_INFORMATION = 0.02  # an impression's worth where clicks are rare, so that the bound holds
+_ENOUGH = 10.0
+_ORDERING_SHARE = 0.15  # of a bonus; a higher slot does teach a little faster
+
+
+def horizon_of(id_keys: Ints, offers: Floats, first: Floats, last: Floats, now: float) -> Horizon:
+    """Equation 18. Time is counted in the requests of all rankers, and ads are oldest first."""
+    # An ad's first offer says only that it exists. Until more come, it is as other new ads.
+    again, ages = offers - 1, now - first
+    count = max(int(again[::-1].cumsum().searchsorted(_THEIR_OFFERS)) + 1, _NEWCOMERS)
+    usual = (again[-count:].sum() + 1) / (ages[-count:].sum() + 1)
+    rates = (again + _FIRST_GUESS) / (last - first + _FIRST_GUESS / usual)
+    live = (now - last) * rates < _MISSED
+    rates = (again + _FIRST_GUESS) / (ages + _FIRST_GUESS / usual)
+    # Where ads end at random, the time that they have left is on average their age.
+    age = np.average(ages, weights=rates * live) if live.any() else 0.0
+    life = max(float(age), _SHORTEST_LIFE) * max(_SAME_RIVALS * usual**_NEAREST, 1)
+    order = id_keys.argsort(kind="stable")
+    auctions = (life * rates[order]).astype(np.float32)
+    return Horizon(id_keys[order].astype(np.uint32), auctions, float(life * usual))
+
+
+def auctions_ahead(horizon: Horizon | None, id_keys: Ints) -> Floats:
+    keys, auctions, usual = horizon or _UNCOUNTED
+    return _look_up(keys, auctions, usual, id_keys)
+
+
+_UNCOUNTED = Horizon(np.zeros(0, np.uint32), np.zeros(0, np.float32), _SHORTEST_LIFE)
+
+
+@compiled_short
+def _look_up(keys: Ints, auctions: Floats, usual: float, wanted: Ints) -> Floats:
+    found = np.empty(len(wanted))
+    for i in range(len(found)):
+        place = np.searchsorted(keys, wanted[i])
+        found[i] = auctions[place] if place < len(keys) and keys[place] == wanted[i] else usual
+    return found
+
+
+def reach(scores: Scores, trials: Floats) -> Floats:
+    """Equation 19: the posterior deviations that so many future trials of each ad can repay."""
+    return _reach(trials, scores.ctr, scores.own_variance)
+
+
+@compiled_short
+def _reach(trials: Floats, ctr: Floats, variance: Floats) -> Floats:
+    reach = np.empty(len(ctr), np.float32)
+    for i in range(len(reach)):
+        gain = trials[i] * ctr[i] * (1 - ctr[i]) * variance[i]
+        reach[i] = math.sqrt(math.log1p((gain * _CONTESTED) ** 2) / 2)
+    return reach
+
+
+def with_tails(variance: Floats, id_prior: float) -> Floats:
+    """A few ads are far better than the rest, so an unseen one has twice the prior's variance."""
+    return np.asarray(variance + np.minimum(variance, id_prior) ** 2 / id_prior)
+
+
+class Budget:
+    """Counts what this ranker has shown since its model was published.
+
+    Those impressions will narrow the posterior whatever their outcome, so an ad's bonus shrinks
+    as if they already had. Once they outweigh what the model knows about six times, more of
+    them teach little, and the bonus turns into a penalty of up to its own size: traffic goes to
+    ads known to be good until the next version says how the uncertain one did.
+    """
+
+    def __init__(self) -> None:
+        self._information = np.zeros(_COUNTERS, np.float32)
+
+    def shares(self, scores: Scores) -> Floats:
+        """How much of its bonus each ad keeps."""
+        return _shares(self._information, scores.id_keys, scores.own_variance)
+
+    def spend(self, scores: Scores, shown: Ints) -> None:
+        for ad in shown.tolist():
+            ctr = scores.ctr.item(ad)
+            counter = scores.id_keys.item(ad) % _COUNTERS
+            self._information[counter] += max(ctr * (1 - ctr), _LEAST_INFORMATION)
+
+
+@compiled_short
+def _shares(information: Floats, id_keys: Ints, variances: Floats) -> Floats:
+    shares = np.empty(len(id_keys), np.float32)
+    for i in range(len(shares)):
+        gain = information[id_keys[i] % _COUNTERS] * variances[i]
+        shares[i] = 1 / math.sqrt(gain + 1) - gain / (gain + _ENOUGH)
+    return shares
+
+
+def lowest_first(bounds: Floats, rates: Floats, weights: Floats, k: int) -> Floats:
+    """Views that choose the same slates as the views `bounds`, but order them mostly by `rates`.
+
+    An ad that is being tried then displaces the last of the slate, and not the first.
+    """
+    if k == 1:
+        return bounds
+    (worths := bounds * weights.astype(bounds.dtype, copy=False)).sort()
+    return _ordering(bounds, rates, weights, worths, k)
+
+
+@compiled_short
+def _ordering(bounds: Floats, rates: Floats, weights: Floats, worths: Floats, k: int) -> Floats:
+    scores = np.empty_like(bounds)
+    for view in range(len(bounds)):
+        best_loser = worths[view, -k - 1] if k < len(rates) else 0.0
+        for i in range(len(rates)):
+            bound = bounds[view, i]
+            score = rates[i] + _ORDERING_SHARE * (bound - rates[i])
+            if best_loser:  # it takes just more than that to stay in the slate
+                least = 0.999 * best_loser + 0.001 * bound * weights[i]
+                score = max(score, least / (weights[i] + 1e-200))
+            scores[view, i] = min(score, bound)
+    return scores

@@ -1,0 +1,195 @@
+"""A ranker's count of every offer: whether the ad won, and if not, why (docs/inspect.md)."""
+
+import math
+import os
+import threading
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import count
+
+import numpy as np
+
+from adbandit.arrays import Array, Floats, Ints
+from adbandit.compiled import compiled_short
+from adbandit.errors import FormatError
+from adbandit.events import OffersEvent
+from adbandit.ranking.auction import Entrants
+
+RESULTS = ("won", "bid", "rate", "boost", "reserve", "group", "exploration", "tie", "policy")
+_WON, _BID, _RATE, _BOOST, _RESERVE, _GROUP, _EXPLORATION, _TIE, _POLICY = range(len(RESULTS))
+FADING = 0.98  # of an ad's recent sums, at each of its offers
+
+SUMS = np.dtype(
+    [
+        ("counts", "<f4", len(RESULTS)),
+        ("recent", "<f4", len(RESULTS)),  # this and the next two fade
+        ("needed", "<f4"),  # the logs of the bids that would have won what it lost,
+        ("priced", "<f4"),  # and how many those are
+        ("first", "<f4"),  # the numbers of its first and its last request
+        ("last", "<f4"),
+        ("seconds", "<f4"),  # this and the rest are of its last offer
+        ("bid", "<f4"),
+        ("unit", "<f4"),
+        ("floor", "<f4"),
+    ]
+)
+"""One ad's part of an `OffersEvent`. Requests and seconds count from the event's start."""
+
+_COLUMNS = SUMS.itemsize // 4
+_ADS_AN_EVENT = 500  # so that the longest ids fit into a Kafka record
+_FULL, _OVERFULL = 50_000, 200_000  # ads
+_SOONEST, _LATEST = 2.0, 30.0  # seconds
+_ADS_A_REQUEST, _FEW = 3, 1000  # more ads than this wait, or their sums would outweigh decisions
+_MORE = 1.001  # of a tying bid
+
+
+class _Window:
+    """One arm's sums, since they were last taken."""
+
+    def __init__(self, since: float) -> None:
+        self.since = self.until = since
+        self.requests = 0
+        self.rows: defaultdict[str, int] = defaultdict(count().__next__)
+        self.sums = np.zeros(256, SUMS)
+
+    def is_due(self, now: float) -> bool:
+        if not self.since <= now < self.since + _LATEST or len(self.rows) >= _FULL:
+            return True
+        small = len(self.rows) <= max(_ADS_A_REQUEST * self.requests, _FEW)
+        return now >= _SOONEST + (self.since if small else self.until)
+
+
+class OfferCounter:
+    """Safe to call from several threads."""
+
+    def __init__(self) -> None:
+        self._name, self._serials = os.urandom(8).hex(), count(1)
+        self._windows: dict[str, _Window] = {}
+        self._lock = threading.Lock()
+        self.full = False
+        """It is time to `take` its sums. Far beyond that it drops them, to bound its memory."""
+
+    def count(
+        self, arm: str, time: float, ids: Sequence[str], entrants: Entrants, slate: Ints, k: int
+    ) -> None:
+        with self._lock:
+            window = self._windows.get(arm)
+            if window is None or len(window.rows) > _OVERFULL:
+                window = self._windows[arm] = _Window(time)
+            rows = np.fromiter(map(window.rows.__getitem__, ids), np.int64, len(ids))
+            if (size := len(window.rows)) > len(window.sums):
+                window.sums = np.concatenate([window.sums, np.zeros(size, SUMS)])
+            window.requests, window.until = window.requests + 1, max(window.until, time)
+            _count(window.sums, rows, window.requests, time - window.since, slate, k, *entrants)
+            self.full |= size >= _FULL
+
+    def take(self, now: float | None = None) -> list[OffersEvent]:
+        """The sums that are due by `now`, or else all. One thread at a time may call this."""
+        with self._lock:
+            arms = [arm for arm, one in self._windows.items() if now is None or one.is_due(now)]
+            taken, self.full = [(arm, self._windows.pop(arm)) for arm in arms], False
+        return [event for arm, window in taken for event in self._events(arm, window)]
+
+    def _events(self, arm: str, window: _Window) -> Iterator[OffersEvent]:
+        ids = list(window.rows)
+        for start in range(0, len(ids), _ADS_AN_EVENT):
+            own = ids[start : start + _ADS_AN_EVENT]
+            columns = window.sums[start : start + len(own)].view("<f4").reshape(-1, _COLUMNS).T
+            yield OffersEvent(
+                time=window.since,
+                request_id=f"offers-{self._name}",
+                serial=next(self._serials),
+                arm=arm,
+                requests=window.requests,
+                continued=start > 0,
+                ids=own,
+                sums=zlib.compress(columns.tobytes(), 1),
+            )
+
+
+def sums_of(event: OffersEvent) -> Array:
+    try:
+        data = zlib.decompressobj().decompress(event.sums, len(event.ids) * SUMS.itemsize + 1)
+        rows = np.frombuffer(data, "<f4").reshape(_COLUMNS, len(event.ids)).T.copy()
+    except (zlib.error, ValueError):
+        raise FormatError("not a valid event: its sums are damaged") from None
+    sums = rows.view(SUMS)[:, 0]
+    if not np.isfinite(rows).all() or (sums["counts"].sum(axis=1) < 1).any():
+        raise FormatError("not a valid event: its sums are impossible")
+    return sums
+
+
+@compiled_short
+def _count(
+    sums: Array,
+    rows: Ints,
+    request: int,
+    seconds: float,
+    slate: Ints,
+    k: int,
+    bids: Floats,
+    rates: Floats,
+    scores: Floats,
+    boosts: Floats,
+    floors: Floats,
+    units: Ints,
+    per_click: Floats,
+    groups: Ints,
+    most: int,
+) -> None:
+    """An ad had to beat the weakest of the slate, or of its own group there if that was full."""
+    boosts = boosts if len(boosts) else np.ones(len(rows))
+    worths = bids * boosts * scores if len(scores) else bids
+    won, weakest = np.zeros(len(rows), np.bool_), -1
+    filled, of_group = np.zeros(len(groups), np.int64), np.zeros(len(groups), np.int64)
+    for ad in slate:
+        won[ad], weakest = True, ad if weakest < 0 or worths[ad] < worths[weakest] else weakest
+        if most:
+            group = groups[ad]
+            if not filled[group] or worths[ad] < worths[of_group[group]]:
+                of_group[group] = ad
+            filled[group] += 1
+    for ad in range(len(rows)):
+        floor, blocked = floors[ad] if len(floors) else 0.0, most and filled[groups[ad]] >= most
+        rival, needed = of_group[groups[ad]] if blocked else weakest, 0.0
+        if not won[ad] and (len(scores) or not len(slate)):
+            bar = worths[rival] if blocked or len(slate) == k else 0.0
+            needed = min(max(_MORE * bar / (scores[ad] * boosts[ad]) if bar else 0.0, floor), 1e30)
+        if won[ad]:
+            result = _WON
+        elif bids[ad] < floor:
+            result = _RESERVE
+        elif not len(scores):
+            result = _POLICY
+        elif blocked and (len(slate) < k or worths[ad] >= worths[weakest]):
+            result = _GROUP
+        elif worths[ad] >= worths[rival] * (1 - 1e-6):
+            result = _TIE
+        else:
+            restated = per_click[ad] / per_click[rival] if len(per_click) else 1.0
+            bid, rate = bids[ad] / bids[rival] * restated, rates[ad] / rates[rival] / restated
+            result = _shortest(bid, rate, boosts[ad] / boosts[rival])
+        own = sums[rows[ad]]
+        own["counts"][result] += 1
+        _fade(own, result, needed)
+        own["first"], own["last"], own["seconds"] = own["first"] or request, request, seconds
+        own["bid"], own["unit"], own["floor"] = bids[ad], units[ad] if len(units) else 0, floor
+
+
+@compiled_short
+def _shortest(bid: float, rate: float, boost: float) -> int:
+    """Of a loser's ratios to its rival. If they are no reason, the scores' bonuses were."""
+    if bid * rate * boost >= 1:
+        return _EXPLORATION
+    return _BID if bid <= min(rate, boost) else _RATE if rate <= boost else _BOOST
+
+
+@compiled_short
+def _fade(own: Array, result: int, needed: float) -> None:
+    for i in range(len(RESULTS)):
+        # What is left of an old result must not become a denormal number, which is slow.
+        own["recent"][i] = own["recent"][i] * FADING * (own["recent"][i] > 1e-9) + (i == result)
+    kept = FADING * (own["priced"] > 1e-9)
+    own["needed"] = own["needed"] * kept + (math.log(needed) if needed else 0.0)
+    own["priced"] = own["priced"] * kept + (needed > 0)
