@@ -4,7 +4,7 @@ import base64
 import io
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import numpy as np
@@ -16,12 +16,21 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentF
 from adbandit.simulation.reporting.tables import COLUMNS, Section
 
 _COMMAS = FuncFormatter(lambda value, _: f"{value:,g}")
+_FONT: Any = {"font.size": 11.5}  # legible at the width of a phone
+BAND_SEEDS = 5
+"""With fewer, 95% bands would cover the chart: two seeds give 12.7 standard errors."""
 
 
 class Chart(NamedTuple):
     title: str
-    address: str
-    """A `data:` URL."""
+    figure: Figure
+
+    @property
+    @mpl.rc_context(_FONT)
+    def address(self) -> str:
+        svg = io.BytesIO()
+        self.figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+        return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
 
 
 def colours(section: Section) -> dict[str, str]:
@@ -30,7 +39,7 @@ def colours(section: Section) -> dict[str, str]:
     return {name: to_hex(pairs(order[i % 20])) for i, name in enumerate(section.results["agents"])}
 
 
-@mpl.rc_context({"font.size": 11.5})  # legible at the width of a phone
+@mpl.rc_context(_FONT)
 def charts(section: Section) -> list[Chart]:
     """Those that this world has figures for."""
     drawings: dict[str, Callable[[Section, Axes], bool]] = {
@@ -51,13 +60,7 @@ def charts(section: Section) -> list[Chart]:
         axes.grid(alpha=0.25)
         axes.set_axisbelow(True)
         if draw(section, axes):
-            svg = io.BytesIO()
-            figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-            made.append(
-                Chart(
-                    title, f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
-                )
-            )
+            made.append(Chart(title, figure))
     return made
 
 
@@ -69,11 +72,12 @@ def _lines(
         points = section.results["agents"][name]["curves"][curve]
         x, y, margin = (np.array(points[key], float) for key in ("x", "y", "margin"))
         axes.plot(x, y, color=colour, linewidth=1.4, marker=marker, markersize=3)
-        axes.fill_between(x, y - margin, y + margin, color=colour, alpha=alpha, linewidth=0)
+        # However many seeds there are, only a few may have a good new ad.
+        if len(section.results["seeds"]) >= BAND_SEEDS and curve != "found":
+            axes.fill_between(x, y - margin, y + margin, color=colour, alpha=alpha, linewidth=0)
         drawn |= bool(np.isfinite(y).any())
         most = np.fmax.reduce(y, initial=most)
-    # Few seeds give wide bands, which are cut off so that the lines stay apart.
-    top = min(axes.get_ylim()[1], 1.25 * max([most, *levels]))
+    top = 1.15 * max([most, *levels])  # the lines set the scale, and not a band's wide start
     axes.set(xlabel="Requests", ylim=(0, top if top > 0 else None))
     axes.xaxis.set_major_formatter(_COMMAS)
     axes.locator_params(axis="x", nbins=4)
@@ -93,9 +97,9 @@ def _ctr(section: Section, axes: Axes) -> bool:
 def _found(section: Section, axes: Axes) -> bool:
     if not _lines("found", section, axes, "o"):
         return False
-    axes.set(xscale="log", xlabel="Requests since their launch", ylim=(0, 1))
+    axes.set(xscale="log", xlabel="Requests since their launch", ylim=(-0.03, 1.03))
     axes.xaxis.set_major_formatter(_COMMAS)
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    axes.xaxis.set_major_locator(LogLocator())
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return True
@@ -111,15 +115,16 @@ def _calibration(section: Section, axes: Axes) -> bool:
 
 
 def _paired(section: Section, axes: Axes) -> bool:
-    others, sizes = list(colours(section).items())[1:], [0.0]
+    others, agents = list(colours(section).items())[1:], section.results["agents"]
+    baseline = np.array(agents[section.results["baseline"]]["by_seed"][section.decisive], float)
     for row, (name, colour) in enumerate(others):
-        paired = section.results["agents"][name]["paired"][section.decisive]
+        paired = agents[name]["paired"][section.decisive]
         difference, margin = np.array(list(paired.values()), float)
         axes.errorbar(difference, row, xerr=np.nan_to_num(margin), color=colour, fmt="o", capsize=3)
-        sizes.append(abs(np.nan_to_num(difference)))
-    if reach := 3 * max(sizes):  # one wide interval may run off the chart
-        low, high = axes.get_xlim()
-        axes.set_xlim(max(min(low, -reach / 30), -reach), min(max(high, reach / 30), reach))
+        seeds = np.array(agents[name]["by_seed"][section.decisive], float) - baseline
+        axes.plot(seeds, np.full(len(seeds), row + 0.2), "|", color=colour)
+    axes.set(xlabel="Mean, 95% interval, and each seed")
+    axes.xaxis.set_major_formatter(_COMMAS)
     axes.axvline(0, color="0.4", linewidth=1)
     if "%" in COLUMNS[section.decisive].style:
         axes.xaxis.set_major_formatter(PercentFormatter(1))

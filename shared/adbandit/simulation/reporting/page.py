@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from adbandit.simulation.reporting.charts import charts, colours
+from adbandit.simulation.reporting.charts import BAND_SEEDS, charts, colours
 from adbandit.simulation.reporting.tables import COLUMNS, Section
 
 
@@ -12,5 +12,10 @@ def render(title: str, sections: Sequence[Section]) -> str:
     loader = PackageLoader("adbandit.simulation.reporting", ".")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     return environment.get_template("report.html").render(
-        title=title, sections=sections, charts=charts, colours=colours, columns=COLUMNS
+        title=title,
+        sections=sections,
+        charts=charts,
+        colours=colours,
+        columns=COLUMNS,
+        band_seeds=BAND_SEEDS,
     )
