@@ -11,7 +11,7 @@ from adbandit.evaluation import sequential
 from adbandit.evaluation.comparison import Comparison, comparable, left_out
 from adbandit.ranking.split import Split
 from adbandit.report import wording
-from adbandit.report.figures import Figures, Period
+from adbandit.report.figures import FEWEST_GOOD_ADS, Figures, Finds, Period
 from adbandit.report.model import ArmReport, Lift, ModelVersion, Outcome, Report, SampleRatio
 from adbandit.stores import Catalog
 
@@ -54,8 +54,10 @@ def build_report(
     allowed = max(_LAG_SECONDS, _LAG_SHARE * (newest.until - newest.since))
     behind = [arm for arm in arms if max(periods[arm].until, newest.since) + allowed < newest.until]
     unpriced = [name for name, arm in arms.items() if _lacks_prices(arm, periods[name])]
+    good_new_ads = 0
     if not behind and not ratio.mismatch:
         _compare(settings, arms, periods, control, unpriced)
+        good_new_ads = _credit_finds(arms, newest.finds)
     outcome = _outcome(arms, behind, ratio)
     untils = [period.until for period in periods.values() if period.until]
     retracted = max(period.retracted for period in periods.values())
@@ -80,6 +82,7 @@ def build_report(
         ],
         retracted=retracted,
         unmatched=unmatched,
+        good_new_ads=good_new_ads,
         warnings=[
             *([wording.too_old(lost)] if (lost := unmatched["retract"]) else []),
             *_warnings(arms, periods, figures, now),
@@ -146,6 +149,15 @@ def _compare(
             arm.standing = "better"
         elif lift.high is not None and lift.high < 0:
             arm.standing = "worse"
+
+
+def _credit_finds(arms: Mapping[str, ArmReport], finds: Mapping[str, Finds]) -> int:
+    """Returns the number of good new ads."""
+    for name, own in finds.items():
+        if name in arms and own.good >= FEWEST_GOOD_ADS:
+            arms[name].found = own.found / own.good
+            arms[name].found_after = own.wait if own.found > own.good / 2 else None
+    return max((own.good for own in finds.values()), default=0)
 
 
 def _lifts(traffic: Comparison, planned: int, alpha: float) -> Iterator[tuple[str, Lift]]:

@@ -6,6 +6,9 @@ from pydantic import BaseModel, Field
 
 from adbandit.schema import MissingFeature
 
+FEWEST_GOOD_ADS = 10
+"""For a share of them to be reported."""
+
 
 class Rate(BaseModel):
     """A ratio of two sums, with a variance that takes users as the unit."""
@@ -43,6 +46,15 @@ class Sample(BaseModel):
     """Those two are for each request, as revenue is."""
 
 
+class Finds(BaseModel):
+    """What an arm made of the new ads that turned out good."""
+
+    good: int
+    found: int
+    wait: float | None
+    """The median seconds; an ad that it did not find counts at its last age."""
+
+
 class Period(Sample):
     """One arm's traffic under one split. Times and `dealt` cover all arms, at one log position."""
 
@@ -62,6 +74,8 @@ class Period(Sample):
     retracted: int = 0
     """Impressions of all arms."""
     new_ads: Rate = Rate()
+    finds: dict[str, Finds] = {}
+    """For all arms, so that they are judged on the same ads."""
     timeline: list[Point] = []
     hashed: Sample | None = None
     """The part that the hash sent here."""

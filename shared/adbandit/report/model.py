@@ -44,6 +44,12 @@ class ArmReport(BaseModel):
     value_per_thousand: float | None = Field(default=None, description="Theirs, in 1,000 requests.")
     dismissal_rate: float | None
     new_ad_share: float | None = Field(description="The share of ranked ads that were new.")
+    found: float | None = Field(
+        default=None, description="The share of `good_new_ads` that it found; null if too few."
+    )
+    found_after: float | None = Field(
+        default=None, description="The median seconds to that; null unless it found most."
+    )
     lift: dict[str, Lift] = Field(
         default={},
         description="For ctr, revenue, dismissals, conversions and value, given enough data.",
@@ -85,6 +91,9 @@ class Report(BaseModel):
     retracted: int = Field(default=0, description="Impressions of all arms.")
     unmatched: dict[str, int] = Field(
         default={}, description="`conversion` and `retract` events that were unknown or too late."
+    )
+    good_new_ads: int = Field(
+        default=0, description="Those that some arm found. Any that none found cannot be known."
     )
     warnings: list[str]
     arms: dict[str, ArmReport]

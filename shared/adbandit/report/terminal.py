@@ -19,7 +19,7 @@ def show(report: Report, console: Console) -> None:
         console.print(table)
     console.print(Text(report.verdict, "bold"), soft_wrap=True)
     console.print(Text(wording.coverage(report)), soft_wrap=True)
-    for sentence in report.left_out:
+    for sentence in filter(None, [*report.left_out, wording.finds(report)]):
         console.print(Text(sentence), soft_wrap=True)
     for warning in report.warnings:
         console.print(Text(f"Warning: {warning}", "yellow"), soft_wrap=True)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from adbandit.report.figures import FEWEST_GOOD_ADS
 from adbandit.report.model import ArmReport, Lift, ModelVersion, Outcome, Report
 from adbandit.schema import MissingFeature
 
@@ -69,6 +70,21 @@ def coverage(report: Report) -> str:
         return text
     state = "mismatch" if report.sample_ratio.mismatch else "fine"
     return f"{text} Sample ratio: {state} (p = {p_value:.2g})."
+
+
+def finds(report: Report) -> str:
+    """What the figures on good new ads rest on, and cannot know."""
+    if report.outcome not in ("decided", "not_enough_data"):
+        return ""
+    if (count := report.good_new_ads) < FEWEST_GOOD_ADS:
+        return (
+            f"Too few new ads have turned out good to say which arm finds them: {count}, "
+            f"and it takes {FEWEST_GOOD_ADS}."
+        )
+    return (
+        f"The shares found are of {count:,} new ads that turned out good. A good ad that no arm "
+        "found cannot be known, so they compare the arms, and may all be too high."
+    )
 
 
 def tables(report: Report) -> list[Table]:
@@ -192,6 +208,9 @@ def _traffic(arm: ArmReport, compared: bool, sales: bool) -> dict[str, str]:
         "Dismissal lift": lift(arm.lift.get("dismissals")),
         "On new ads": number(arm.new_ad_share, ".1%"),
     }
+    if compared:
+        rows["Good new ads found"] = number(arm.found, ".0%")
+        rows["Found after"] = "-" if arm.found_after is None else _span(arm.found_after)
     return {row: text for row, text in rows.items() if compared or not row.endswith("lift")}
 
 

@@ -20,6 +20,7 @@ from adbandit.evaluation.ledger.columns import (
     widened,
 )
 from adbandit.evaluation.ledger.named import NamedTraffic
+from adbandit.evaluation.ledger.new_ads import NewAds
 from adbandit.evaluation.ledger.users import UserSample
 from adbandit.evaluation.sequential import BUCKETS, rate
 from adbandit.report.figures import Period, Point
@@ -35,6 +36,7 @@ class Book:
     def __init__(self) -> None:
         self.since, self.until = math.inf, -math.inf
         self.users = UserSample()
+        self.new_ads = NewAds()
         self.priced = 0
         """Clicks whose price is the caller's."""
         self.limited = 0
@@ -84,6 +86,7 @@ class Book:
             limited=self.limited,
             retracted=self.retracted,
             new_ads=rate(sums[NEW], sums[RANKED]),
+            finds=self.new_ads.finds(),
             timeline=[self._point(step) for step in sorted(self._steps)],
             hashed=sample(self._hashed),
             named=self._named.samples(arm),
@@ -94,6 +97,7 @@ class Book:
         return {
             "times": [self.since, self.until, self._step],
             "users": self.users.state(),
+            "new_ads": self.new_ads.state(),
             "sums": self._sums,
             "steps": [(step, sums.tolist()) for step, sums in self._steps.items()],
             "hashed": self._hashed,
@@ -107,6 +111,8 @@ class Book:
     def restore(self, state: State) -> None:
         self.since, self.until, self._step = state["times"]
         self.users.restore(state["users"])
+        if "new_ads" in state:
+            self.new_ads.restore(state["new_ads"])
         self._sums = widened(state["sums"])
         self._steps = {step: widened(np.array(sums)) for step, sums in state["steps"]}
         self.limited, self.retracted = state.get("limited", 0), state.get("retracted", 0)

@@ -20,6 +20,7 @@ class Ledger:
     def __init__(self, arm: str, settings: Settings) -> None:
         self._arm = arm
         self._young = settings.experiment.new_ad_impressions
+        self._compared = len(settings.arms) > 1
         self._unnamed = Split(settings).name  # for events that name no split
         self._ads = AdCounts()
         self._books: dict[str, Book] = {}
@@ -84,6 +85,8 @@ class Ledger:
         book.retracted += int(given.retracted.sum())
         ranked, new = rows.ranked > 0, np.zeros(len(rows))
         new[ranked] = self._ads.find_new(rows.ad_id[ranked].tolist(), self._young)
+        if self._compared:
+            book.new_ads.add(rows, new)
         requests, own = ranked & (rows.slot == 0), np.zeros(len(rows), bool)
         # Times and users are of all arms, so that each arm's trainer can check the split.
         book.since = float(rows.time[ranked].min(initial=book.since))
