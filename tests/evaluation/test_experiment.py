@@ -59,7 +59,7 @@ def test_a_new_arm_starts_a_new_period_for_all_and_raises_no_alarm():
 def test_lost_events_of_one_arm_withhold_the_verdict():
     test = Experiment({"a": OLD, "b": ANY})
     append = test.append
-    test.append = lambda v, p: (b'"arm":"b"' in v and test.sent % 3 == 0) or append(v, p)
+    test.append = lambda v, p="0": (b'"arm":"b"' in v and test.sent % 3 == 0) or append(v, p)
     test.play(2000)
     report = test.report()
     assert (report.outcome, report.arms["b"].lift) == ("mismatch", {})
