@@ -84,8 +84,10 @@ def test_subsampled_non_clicks_come_out_calibrated(tmp_path, settings, train):
     rng = random.Random(0)
     clicks = [rng.random() < 0.02 for _ in range(150_000)]
     kept = [click for click in clicks if click or rng.random() < 0.05]
-    text = "".join(f"a{rng.randrange(20)},u{rng.randrange(2_000)},{click}\n" for click in kept)
-    result = train(write(tmp_path, f"ad_id,user,click\n{text}"), "--negative-rate", 0.05)
+    text = "".join(
+        f"a{rng.randrange(20)},u{rng.randrange(2_000)},{y},{20 - 19 * y}\n" for y in kept
+    )
+    result = train(write(tmp_path, f"ad_id,user,click,weight\n{text}"), "--negative-rate", 0.05)
     assert result["calibration"] == pytest.approx(1, abs=0.15)
     assert ctr(settings, "a1", user="new") == pytest.approx(0.02, rel=0.2)
 
@@ -95,6 +97,31 @@ def test_the_holdout_is_the_last_rows_and_is_learnt_only_once_scored(tmp_path, s
     result = train(write(tmp_path, "ad_id,click\n" + "".join(rows)), "--holdout", 0.25)
     assert result["holdout_rows"] == 300 and result["calibration"] < 0.3
     assert ctr(settings, "new") == pytest.approx(0.5, abs=0.1)
+
+
+@pytest.mark.parametrize("holdout", [0.2, 0])
+def test_a_report_of_clicked_terms_is_not_published(tmp_path, settings, train, holdout):
+    rows = [f"red,term {n},{'1,1' if n % 5 < 4 else '1000,10'}\n" for n in range(50)]
+    path = write(tmp_path, "Ad,Search term,Impressions,Clicks\n" + "".join(rows))
+    with pytest.raises(AdbanditError, match=r"worse than a constant.* every row has a click"):
+        train(path, "--holdout", holdout)
+    assert served(settings) is None
+
+
+def test_one_unusual_new_ad_does_not_hold_back_a_report(tmp_path, train):
+    rows = "a,900000,9000\nb,90000,2700\nc,90000,3600\nd,90000,1800\ne,900000,7000\n"
+    result = train(write(tmp_path, f"ad,impressions,clicks\n{rows}"))
+    assert result["rce"] < -5 and result["model_version"] == 1
+
+
+def test_a_model_that_loses_to_a_constant_replaces_nothing(tmp_path, settings, train):
+    train(write(tmp_path, "ad_id,click\n" + "c,1\nc,0\n" * 20))
+    rows = "a,1\nb,0\na,0\nb,0\n" * 200 + "a,0\nb,1\na,0\nb,0\n" * 50
+    path = write(tmp_path, f"ad_id,click\n{rows}")
+    with pytest.raises(AdbanditError, match=r"nothing is published.* on the holdout"):
+        train(path)
+    assert served(settings).version == 1
+    assert train(path, "--no-publish")["skipped"] == 0 and "worse than a constant" in train.said
 
 
 def test_a_second_run_goes_on_from_the_first(tmp_path, settings, train):

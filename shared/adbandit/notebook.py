@@ -13,7 +13,6 @@ from adbandit.config import Settings
 from adbandit.config.problems import explain
 from adbandit.errors import AdbanditError, ConfigError
 from adbandit.files.frames import as_paths
-from adbandit.files.leaks import find_leaks
 from adbandit.files.log import ClickLog
 from adbandit.files.options import FileKeys, FileOptions
 from adbandit.training import Pipeline
@@ -46,13 +45,10 @@ def train(
                 if more:
                     raise ConfigError(f"--{name} takes one table, file or folder")
             options = FileOptions(**dict(_checked(FileKeys, given))).but(
-                known_categorical=settings.features.categorical
+                known_categorical=settings.features.categorical, negative_rate=plan.negative_rate
             )
             log = ClickLog(as_paths(data, Path(folder, "table")), options, settings=settings)
-            for text in (
-                *log.warnings,
-                *(find_leaks(log.outcomes()) if log.rows == log.length else ()),
-            ):
+            for text in (*log.warnings, *log.leaks()):
                 warn(text)
             check_log(log, settings, warn)
         except AdbanditError as error:

@@ -95,6 +95,8 @@ SAVED = {
     "xlsx": workbook([["Report"], [], NAMES, *([r.get(name) for name in NAMES] for r in RECORDS)]),
     "row names": R_TABLE,
     "row names, spaces": re.sub("([^,\n]+)", r'"\1"', R_TABLE.replace('"', "")).replace(",", " "),
+    "spaces": CLEAN.replace("São Paulo", '"São Paulo"').replace(",", " "),
+    "aligned spaces": CLEAN.replace("São Paulo,", '"São Paulo",?').replace(",", "   "),
     "aligned quotes": CLEAN.replace(",Leeds", ',   "Leeds"'),
     "old line ends": CLEAN.replace("\n", "\r"),
     "one or blank": CLEAN.replace(",0\n", ",\n"),
@@ -213,12 +215,65 @@ def test_a_folder_may_hold_a_compressed_copy_and_an_empty_part(tmp_path):
         ClickLog([tmp_path])
 
 
+def test_only_what_is_surely_no_data_is_skipped_and_it_is_named(tmp_path):
+    (tmp_path / "_old").mkdir()
+    (tmp_path / "licensed").symlink_to(tmp_path / "_old")
+    for name in ("licensed_games.csv", "license.csv", "readme_clicks.csv", "licensed/a.csv"):
+        write(tmp_path, CLEAN, name)
+    skipped = ["LICENSE", "README.md", "_log.csv", ".hidden.csv", "~$log.xlsx"]
+    for name in skipped:
+        write(tmp_path, "some words", name)
+    write(tmp_path, "", "empty.csv")
+    log = ClickLog([tmp_path])
+    assert (log.files, log.rows) == (4, 12)
+    assert all(str(tmp_path / name) in log.warnings[0] for name in [*skipped, "_old", "empty.csv"])
+
+
+@pytest.mark.parametrize(
+    ("plain", "name", "packed", "rows", "said"),
+    [
+        (9_000, "log.csv.gz", range(12_000), 12_000, "its copy log.csv is left out"),
+        (12_000, "log.csv.gz", range(9_000), 12_000, "its copy log.csv.gz is left out"),
+        (9_000, "log.csv.gz", [*range(8_999), 7], 18_000, "differ, so both are read"),
+        (9, "log.zip", range(9), 9, "its copy log.csv is left out"),
+    ],
+)
+def test_a_packed_twin_loses_and_doubles_no_row(tmp_path, plain, name, packed, rows, said):
+    def text(numbers):
+        return "ad,click\n" + "".join(f"advert {n % 10},{n % 2}\n" for n in numbers)
+
+    write(tmp_path, text(range(plain)))
+    data = text(packed).encode()
+    write(tmp_path, gzip.compress(data) if "gz" in name else zipped({"log.csv": data}), name)
+    log = ClickLog([tmp_path])
+    assert log.rows == rows and said in log.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("mark", "name"),
+    [
+        ("_delta_log/0.json", "Delta"),
+        (".hoodie/a", "Hudi"),
+        ("metadata/1.metadata.json", "Iceberg"),
+    ],
+)
+def test_a_table_that_keeps_its_old_files_is_refused_by_name(tmp_path, mark, name):
+    for part in (mark, "day=1/old.parquet", "day=1/compacted.parquet"):
+        (tmp_path / part).parent.mkdir(exist_ok=True)
+        write(tmp_path, SAVED["parquet"], part)
+    inside = [[tmp_path / "day=1"], list(tmp_path.glob("day=1/*"))]
+    for paths in [[tmp_path], *inside * (name != "Iceberg")]:
+        with pytest.raises(FileError, match=name):
+            ClickLog(paths)
+
+
 def test_a_stray_zero_byte_does_not_make_text_utf_16(tmp_path):
     assert examples(opened(tmp_path, CLEAN.replace("Leeds", "Leeds\0")))[:2] == EXPECTED[:2]
 
 
 def test_a_file_that_is_given_twice_is_reported(tmp_path):
-    assert "is given 2 times" in ClickLog([write(tmp_path, CLEAN)] * 2).warnings[0]
+    log = ClickLog([write(tmp_path, CLEAN)] * 2)
+    assert "is given 2 times" in log.warnings[0] and log.rows == 3
 
 
 def test_a_column_that_one_file_lacks_is_reported(tmp_path):
@@ -277,6 +332,30 @@ def test_parquet_types_become_request_values(tmp_path):
     assert second.context.keys() <= {"until"}
 
 
+def test_parquet_bytes_are_text_and_wide_decimals_are_numbers(tmp_path):
+    city, wide = "münchen".encode(), pa.decimal256(76, 38)
+    columns = {
+        "request_id": [b"\xff\0"],
+        "ad_id": pa.array([Decimal(2**62 + 1)], wide),
+        "click": pa.array([Decimal(0)], wide),
+        "price": pa.array([Decimal("0.1")], wide),
+        "city": [city],
+        "coded": pa.array([city]).dictionary_encode(),
+        "tags": [[city]],
+        "m": pa.array([[(b"k", city)]], pa.map_(pa.binary(), pa.binary())),
+    }
+    context = dict.fromkeys(["city", "coded", "m.k"], "münchen") | {
+        "price": 0.1,
+        "tags": ["münchen"],
+    }
+    wanted = [Example(context, str(2**62 + 1), {}, False)]
+    assert examples(opened(tmp_path, parquet(pa.table(columns)))) == wanted
+    saved = parquet(pa.table(columns | {"old": ["münchen".encode("cp1252")]}))
+    with pytest.raises(FileError, match=r"column 'old' cannot be read .* --ignore"):
+        opened(tmp_path, saved)
+    assert examples(opened(tmp_path, saved, ignore=["old"])) == wanted
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -288,7 +367,14 @@ def test_parquet_types_become_request_values(tmp_path):
         (CLEAN + '1,"Rome,2,true,0\n' + ROWS[0], "line 5: a quotation mark"),
         (CLEAN + '1,"Rome,2,true,0\n2,Pisa",2,true,0\n', "line 5, column 'city': a quotation"),
         ("a,A,click\n1,2,0\n", "line 1, column 'a': several columns have this name"),
-        ("a b click\n1 2 0\n", "no columns separated by"),
+        ("a~b~click\n1~2~0\n", "no columns separated by"),
+        ("0 3:1 17:1\n1 4:1 17:1\n", "libsvm"),
+        ("+1 qid:2 3:0.5 # a\r\n-1 qid:2 4:1e-3 9:1\r\n", "libsvm"),
+        ("0\t1:3:1\t2:17:1", "libsvm"),
+        (
+            HEADER + '1,"a\nb",2,true,0\n1,Rome,1,5,true,0,7,8\n',
+            "line 4: expected 5 cells, found 8",
+        ),
         ('{"click": 1}\n\n{"click": \n', "line 3: not one JSON object"),
         ('{"click": 1}\n[1]\n', "line 2: should be a JSON object"),
         ('[{"click": 1}]', "JSON array"),

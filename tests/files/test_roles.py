@@ -1,11 +1,11 @@
 """Which column is taken as what."""
 
+import json
 import random
 
 import pytest
 
-from adbandit.features import Example, outcomes_of
-from adbandit.files.leaks import find_leaks
+from adbandit.features import Example
 from adbandit.files.source import FileError
 from tests.support.click_files import examples, opened, write
 
@@ -108,7 +108,7 @@ def test_an_ad_file_that_cannot_be_joined_is_refused(tmp_path, text, message):
         opened(tmp_path, LOG, ads=write(tmp_path, text, "ads.csv"))
 
 
-def test_columns_that_give_the_label_away_are_named():
+def test_columns_that_give_the_label_away_are_named(tmp_path):
     rng = random.Random(0)
 
     def row(n):
@@ -121,12 +121,38 @@ def test_columns_that_give_the_label_away_are_named():
             "dwell": rng.expovariate(0.1) * click,
             "receipt": f"c{n}" if click else None,
         }
-        return Example(context, None, {"outcome": "won" if click else "lost"}, click)
+        features = {"outcome": "won" if click else "lost"}
+        return json.dumps({"context": context, "features": features, "click": click}) + "\n"
 
-    warnings = find_leaks(
-        outcomes_of([row(n) for n in range(k, k + 5_000)]) for k in range(0, 20_000, 5_000)
-    )
+    warnings = opened(tmp_path, "".join(map(row, range(20_000)))).leaks()
     assert [warning.split("'")[1] for warning in warnings] == ["dwell", "receipt", "outcome"]
+
+
+def weighted(name, other, click):
+    return f"ad_id,click,{name}\n" + f"a,0,{other}\na,0,{other}\na,0,{other}\na,1,{click}\n" * 5
+
+
+@pytest.mark.parametrize(
+    "text",
+    [weighted("sample_weight", 10, 1), weighted("W", 5, 0.5), weighted("Sample Rate", 0.1, 1)],
+)
+def test_weights_of_non_clicks_name_the_rate_and_are_no_feature(tmp_path, text):
+    with pytest.raises(FileError, match=r"add --negative-rate 0\.1$"):
+        opened(tmp_path, text)
+    assert opened(tmp_path, text, negative_rate=0.1).context == []
+
+
+def test_other_weights_are_refused_unless_they_may_be_a_products(tmp_path):
+    with pytest.raises(FileError, match="--negative-rate cannot undo"):
+        opened(tmp_path, weighted("sample_weight", 10, 1) + "a,0,20\n")
+    assert opened(tmp_path, weighted("weight", 10, 1) + "a,1,20\n").context == ["weight"]
+
+
+@pytest.mark.parametrize(("values", "context"), [(40, []), (4, ["id"])])
+def test_an_id_that_never_recurs_is_no_feature(tmp_path, values, context):
+    rows = "".join(f"{10**18 + n % values},7,{n % 3},{n % 2}\n" for n in range(40))
+    log = opened(tmp_path, f"id,item_id,Promoted Item ID,click\n{rows}")
+    assert log.context == [*context, "item_id"] and examples(log)[1].ad_id == "1"
 
 
 @pytest.mark.parametrize("name", ["banner_id", "Banner ID", "listingId", "creative", "Ad name"])

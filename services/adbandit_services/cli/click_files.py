@@ -123,14 +123,13 @@ def open_and_tell(
     settings: "Settings | None" = None,
 ) -> "ClickLog":
     """Check the files, and tell the user on stderr how they are read and what looks wrong."""
-    from adbandit.files.leaks import find_leaks
     from adbandit.files.log import ClickLog
     from adbandit.files.source import FileError
 
     try:
         with progress_bar("Reading") as progress:
             log = ClickLog(paths, options, progress, settings)
-            leaks = list(find_leaks(log.outcomes())) if log.rows == log.length else []
+            leaks = list(log.leaks())
     except FileError as error:
         raise FileError(reword(str(error))) from None
     sales = f" and {log.conversions:,} conversions" * bool(log.conversions)

@@ -66,7 +66,7 @@ def evaluate(
         raise ConfigError("--target is the whole policy: leave out --policy, --arm and --version")
     choice = off_policy.Choice(config, data_dir, arm, version, policy)
     if files:
-        options = options.but(extra=[target] if target else [])
+        options = options.but(extra=[target] if target else [], negative_rate=negative_rate)
         result = off_policy.on_files(files, options, choice, negative_rate)
     else:
         result = off_policy.on_log(choice, reward.value)

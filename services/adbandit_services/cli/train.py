@@ -58,7 +58,9 @@ def train(
 
     plan = Plan(holdout, epochs, negative_rate, whole=not no_publish)
     settings = load_settings(config, data_dir=data_dir)
-    options = options.but(known_categorical=settings.features.categorical)
+    options = options.but(
+        known_categorical=settings.features.categorical, negative_rate=negative_rate
+    )
     arm = choose_arm(arm or ("default" if "default" in settings.arms else None), settings)
     memory.keep()
     with team_to_train(workers) as team:

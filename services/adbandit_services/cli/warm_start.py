@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from adbandit.config import Settings
+from adbandit.errors import AdbanditError
 from adbandit.files.options import FileOptions
 from adbandit.stores import Publisher
 from adbandit.team import Team
@@ -46,14 +47,18 @@ def warm_start(
                 progress(done)
 
             pipeline, resumed = _pipeline(settings, publisher, fresh, team)
-            result = learn_log(
-                stack.enter_context(closing(pipeline)), log, plan, warnings.append, step
-            )
+            stack.enter_context(closing(pipeline))
+            refuse = _refuse if plan.whole else None
+            result = learn_log(pipeline, log, plan, warnings.append, step, refuse)
             stores = plan.whole and result["skipped"] < log.length
             version = _publish(pipeline, publisher, resumed) if stores else None
     for warning in warnings:
         warn(warning)
     return result | {"arm": arm, "model_version": version}
+
+
+def _refuse(reason: str) -> None:
+    raise AdbanditError(f"nothing is published, as {reason}")
 
 
 def _pipeline(

@@ -23,7 +23,7 @@ class AdFile:
         options = options.for_another_file()
         self.table = table = Table([path], options, database)
         ids = table.get(id_name) or named(
-            list(table.columns.values()), [*AD_NAMES[:4], "id", "c0", *AD_NAMES[4:]]
+            list(table.columns.values()), [*AD_NAMES[:5], "id", "c0", *AD_NAMES[5:]]
         )
         if ids is None:
             raise FileError(f"--ads: {path} has no column {id_name!r} or 'id'; {table.listing()}")

@@ -10,7 +10,7 @@ import pyarrow as pa
 from adbandit.arrays import Array, Ints
 from adbandit.config.text import fold
 from adbandit.files.cells import Cells, Shape
-from adbandit.files.source import Source
+from adbandit.files.source import FileError, Source
 
 
 class Block(NamedTuple):
@@ -33,6 +33,12 @@ class Block(NamedTuple):
     def text(self, row: int, column: str) -> str:
         cells = self.cells(column)
         return str(cells.texts[int(cells.codes[row])])
+
+    def refuse(self, wrong: Array, column: str, what: str) -> None:
+        """If any row is `wrong`, say that its cell is no such thing."""
+        if wrong.any():
+            row = int(wrong.argmax())
+            raise FileError(f"{self.at(row, column)}: {self.text(row, column)!r} is no {what}")
 
     def take(self, rows: Array) -> "Block":
         if len(rows) == len(self.lines):

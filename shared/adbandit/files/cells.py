@@ -58,7 +58,7 @@ _PATTERNS = {
     Shape.EITHER: rf"{_SIGN}{_LEAD}[.,]\d{{3}}",
     Shape.POINT: rf"{_SIGN}(?:\d*\.?\d+{_POWER}|(?:{_SPACED}|{_LEAD}(?:,\d{{3}})+)(?:\.\d+)?)",
     Shape.COMMA: rf"{_SIGN}(?:\d*,\d+{_POWER}|(?:{_SPACED}|{_LEAD}(?:\.\d{{3}})+)(?:,\d+)?)",
-    Shape.MISSING: r"|\?|null|nan|\\n|<na>|#n/a",
+    Shape.MISSING: r"|--|\?|null|nan|\\n|<na>|#n/a",
     Shape.BLANK: r"na|n/a|none|nat|-|\.",
     Shape.BOOLEAN: "true|false",
     Shape.INFINITE: rf"{_SIGN}inf(?:inity)?",
@@ -133,6 +133,10 @@ class Cells(NamedTuple):
 
     def table(self) -> pa.Table:
         return pa.table({"text": self.texts, "shape": self.shapes})
+
+    def blank(self) -> Array:
+        """Of each row: empty, `null`, `NA` and the like."""
+        return np.asarray((self.shapes <= Shape.BLANK)[self.codes])
 
     def matching(self, pattern: str) -> Array:
         """Of each row, in any letter case."""

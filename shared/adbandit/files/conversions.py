@@ -7,7 +7,6 @@ from adbandit.files.blocks import Block
 from adbandit.files.cells import Shape
 from adbandit.files.labels import YES
 from adbandit.files.profile import Profile
-from adbandit.files.source import FileError
 from adbandit.files.table import Table
 
 _NO = "false|f|no|n|not[-_ ]converted"
@@ -16,21 +15,17 @@ _NO = "false|f|no|n|not[-_ ]converted"
 def conversions_of(table: Table, block: Block, column: Profile, counts: bool) -> Floats:
     """A flag, or the sale's time or amount. In a file of `counts`, their number."""
     cells = block.cells(column.name)
-    shapes, numbers = cells.shapes[cells.codes], cells.numbers(table.database, whole=False)
-    if counts and not column.count(Shape.POINT, Shape.COMMA):
-        numbers = cells.numbers(table.database, whole=True)
+    whole = counts and not column.count(Shape.POINT, Shape.COMMA)
+    shapes, numbers = cells.shapes[cells.codes], cells.numbers(table.database, whole)
     found = np.select(
         [
-            (shapes <= Shape.BLANK) | cells.matching(_NO),
+            cells.blank() | cells.matching(_NO),
             numbers >= 0,
             (cells.matching(f"{YES}|converted") | (shapes == Shape.TIME)) & (not counts),
         ],
         [0, numbers if counts else numbers > 0, 1],
         np.nan,
     )
-    if (wrong := np.isnan(found)).any():
-        row = int(wrong.argmax())
-        wanted = "a count from 0" if counts else "0 or 1, true or false, a time, an amount or blank"
-        cause = f"{block.text(row, column.name)!r} is no conversion, which is {wanted}"
-        raise FileError(f"{block.at(row, column.name)}: {cause}")
+    wanted = "a count from 0" if counts else "0 or 1, true or false, a time, an amount or blank"
+    block.refuse(np.isnan(found), column.name, f"conversion, which is {wanted}")
     return found

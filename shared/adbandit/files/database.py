@@ -26,7 +26,7 @@ class Database:
         weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
         self._root = duckdb.connect(config=_SETTINGS | {"temp_directory": str(self.scratch())})
         self._root.sql("SET GLOBAL TimeZone = 'UTC'")
-        self._shared = self._cursor()
+        self._shared = self.open()
 
     def scratch(self) -> Path:
         """A new path, which lasts as long as this does."""
@@ -49,12 +49,8 @@ class Database:
 
     def open(self, **tables: object) -> duckdb.DuckDBPyConnection:
         """For a result that is read bit by bit, beside other queries."""
-        cursor = self._cursor()
-        for name, table in tables.items():
-            cursor.register(name, table)
-        return cursor
-
-    def _cursor(self) -> duckdb.DuckDBPyConnection:
         cursor = self._root.cursor()
         cursor.sql("SET enable_progress_bar = false")
+        for name, table in tables.items():
+            cursor.register(name, table)
         return cursor

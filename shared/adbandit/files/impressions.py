@@ -16,13 +16,12 @@ from adbandit.arrays import Array, Floats
 from adbandit.config import Settings
 from adbandit.config.text import fold
 from adbandit.files.blocks import Block
-from adbandit.files.cells import Shape
 from adbandit.files.conversions import conversions_of
 from adbandit.files.joins import Joins
 from adbandit.files.labels import YES, read_labels
 from adbandit.files.options import FileOptions
 from adbandit.files.profile import Profile
-from adbandit.files.reports import Totals
+from adbandit.files.reports import clean_report
 from adbandit.files.roles import CLICK_EVENTS, SHOWN_EVENTS, Roles, why_no_feature
 from adbandit.files.source import FileError
 from adbandit.files.table import Table
@@ -57,7 +56,6 @@ class Impressions:
             others = options.for_another_file(ids_only=True)
             clicks = Table([options.clicks], others, self._database, settings)
         joins = Joins(table, self._special, self.warnings)
-        self._totals = Totals(table, self._special) if "impressions" in self._special else None
         ours, theirs = joins.keys(clicks)
         if clicks and options.conversion and "conversion" not in self._special:
             theirs["conversion"] = clicks.find(options.conversion, "--conversion")
@@ -78,7 +76,8 @@ class Impressions:
             joins.drop_repeats(ours["request id"], joined=bool(clicks) or self.of_events)
         if clicks or self.of_events:
             joins.join(clicks or table)
-        self.warnings += self._totals.drop() if self._totals else []
+        if "impressions" in self._special:
+            self.warnings += clean_report(table, self._special)
         query = "SELECT sum(conversions - clicks), min(n) FROM rows WHERE conversions > clicks"
         if (extra := self._database.one(query))[0]:
             cause = f"a conversion has no click of its own; {extra[0]:,.0f} such are left out"
@@ -97,9 +96,7 @@ class Impressions:
     ) -> None:
         values, own = _Values([], []), table is self._table
         if own and "label" in special and "impressions" not in special:
-            clicked, note = read_labels(special["label"], yes)
-            values = _Values(clicked, [])
-            self.warnings += filter(None, [note])
+            values = _Values(read_labels(special["label"], yes, self.warnings), [])
         elif events := special.get("event"):
             values = self._read_events(events, yes, own)
         self._database.run(f"CREATE TABLE {name} ({_ROW}, {_COUNTS})")
@@ -115,8 +112,6 @@ class Impressions:
             if table.ours:
                 shown = shown * block.cells("trusted").matching(YES)
                 exposure = shown * ~block.cells("pending").matching(YES)
-            if self._totals:
-                self._totals.add(block, shown, clicks)
             if own and (column := special.get("position")) and shown.any():
                 first = slots(table, block.take(np.flatnonzero(shown)), column).min()
                 self.first_position = min(self.first_position, int(first))
@@ -156,15 +151,8 @@ class Impressions:
         if column is None:
             return ones, ones * (not own)
         if "impressions" in special:
-            shown, clicks = (self._whole(block, special[role]) for role in ("impressions", "label"))
-            if (wrong := clicks > shown).any():
-                row, hint = int(wrong.argmax()), "add it to the row that has its impressions"
-                if shown[row] and wrong.mean() > 0.05:
-                    name = special["impressions"].name
-                    hint = f"if {name!r} is no count of them, name it in --ad-features or --ignore"
-                cause = f"{clicks[row]:.0f} clicks on {shown[row]:.0f} impressions"
-                raise FileError(f"{block.at(row)}: {cause}; remove the row, or {hint}")
-            return shown, clicks
+            clicks = self._whole(block, column, may_be_blank=True)
+            return self._whole(block, special["impressions"], clicks == 0), clicks
         cells = block.cells(column.name)
         if "event" in special:
             return ones * cells.among(values.shown), ones * cells.among(values.clicked)
@@ -172,16 +160,12 @@ class Impressions:
             return ones, ones * (cells.matching(YES) | (cells.numbers(self._database) > 0))
         return ones, ones * cells.among(values.clicked)
 
-    def _whole(self, block: Block, column: Profile) -> Floats:
+    def _whole(self, block: Block, column: Profile, may_be_blank: Array | bool) -> Floats:
         cells = block.cells(column.name)
-        numbers = cells.numbers(self._database, whole=True)
-        if column is self._special["label"]:
-            numbers = np.where(cells.shapes[cells.codes] <= Shape.BLANK, 0, numbers)
-        if (wrong := ~((numbers >= 0) & (numbers < _MOST_IMPRESSIONS) & (numbers % 1 == 0))).any():
-            cause = f"{block.text(row := int(wrong.argmax()), column.name)!r} is no count"
-            raise FileError(
-                f"{block.at(row, column.name)}: {cause}, which is a whole number from 0"
-            )
+        blank = cells.blank() & may_be_blank
+        numbers = np.where(blank, 0, cells.numbers(self._database, whole=True))
+        right = (numbers >= 0) & (numbers < _MOST_IMPRESSIONS) & (numbers % 1 == 0)
+        block.refuse(~right, column.name, "count, which is a whole number from 0")
         return numbers
 
     def _hashes(self, block: Block, column: Profile | None) -> pa.Array:
@@ -193,28 +177,17 @@ class Impressions:
         hashes = self._database.run(query, ids=ids)[0]
         return hashes.take(cells.codes)
 
-    def _fingerprints(self, block: Block, table: Table) -> Array:
+    def _fingerprints(self, block: Block, table: Table) -> pa.Array:
         """Equal for rows that differ at most in their index."""
         kept = [c for c in table.columns.values() if why_no_feature(c) != "a row index"]
-        columns = [block.cells(column.name) for column in kept]
-        cells = pa.table({"text": pa.concat_arrays([one.texts for one in columns])})
-        hashes = self._database.run("SELECT hash(text) FROM cells", cells=cells)[0].to_numpy()
-        found = np.zeros(len(block.lines), np.uint64)
-        for texts, _, codes in columns:
-            found, hashes = (
-                found * np.uint64(0x9E3779B97F4A7C15) + hashes[codes],
-                hashes[len(texts) :],
-            )
-        return found
+        cells = [block.cells(column.name) for column in kept]
+        rows = {f"c{n}": one.texts.take(one.codes) for n, one in enumerate(cells)}
+        return self._database.run("SELECT hash(*COLUMNS(*)) FROM cells", cells=pa.table(rows))[0]
 
 
 def slots(table: Table, block: Block, column: Profile) -> Floats:
     numbers = block.cells(column.name).numbers(table.database)
-    if (wrong := ~((numbers >= 0) & (numbers <= MAX_POSITION) & (numbers % 1 == 0))).any():
-        row = int(wrong.argmax())
-        raise FileError(
-            f"{block.at(row, column.name)}: {block.text(row, column.name)!r} "
-            "is no position, which is a whole number from 0 or 1; "
-            "mend it, or leave the column out with --ignore"
-        )
+    right = (numbers >= 0) & (numbers <= MAX_POSITION) & (numbers % 1 == 0)
+    what = "position, which is a whole number from 0 or 1; mend it, or --ignore the column"
+    block.refuse(~right, column.name, what)
     return numbers

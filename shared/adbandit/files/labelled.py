@@ -25,17 +25,8 @@ from adbandit.outcomes import Outcomes
 _ROWS = 4096
 _MARKS = {"request_id", "ad_id", "click", "trusted", "pending"}
 _FORMULA = r"^[-=+@'\t\r\n]"  # a leading quotation mark is doubled, so that it can be undone
-_ABOUT: tuple[str, ...] = (
-    "request_id",
-    "user_id",
-    "arm",
-    "ad_id",
-    "randomized",
-    "propensity",
-    "bid",
-    "price",
-)
-_ABOUT += ("unit",)
+_IDS = ("request_id", "user_id", "arm", "ad_id")
+_ABOUT = (*_IDS, "randomized", "propensity", "bid", "price", "unit")
 _SUMS = ("shown", "clicks", "dismissals", "revenue", "conversions", "value", "trials")
 _EVENT = """json_merge_patch(to_json(events), json_object('time', epoch(time), 'candidates', NULL,
     'timestamp', epoch(timestamp), 'context', context::JSON, 'ads', list_transform(ads,

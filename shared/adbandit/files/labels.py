@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from typing import NamedTuple
 
 from adbandit.files.cells import NUMBERS, Shape, shape_of
 from adbandit.files.profile import Profile
@@ -11,17 +10,10 @@ from adbandit.files.source import FileError
 LABEL_NAMES = ("click", "clicked", "is_click", "is_clicked", "label", "clicks", "target", "y")
 _YES = {"1", "true", "yes", "y", "t", "click", "clicked"}
 FLAG_NAMES = "((is|was|did|got|ad)_?)?click(ed)?(_flag)?"
-CLICKS_NAMES = "(n_|num_|total_|ad_|sum_)?clicks(_total|_sum)?|clicks?_(count|cnt)"
+CLICKS_NAMES = r"(n_|num_|total_|ad_|sum_|metrics\.)?clicks(_total|_sum)?|clicks?_(count|cnt)"
 YES = "|".join(sorted(_YES))
 """As a pattern."""
 _NO = {"0", "-1", "false", "no", "n", "f"}
-
-
-class Labels(NamedTuple):
-    clicked: list[str]
-    """The cells that mean a click."""
-    guess: str | None
-    """What to tell the user, where the click's value was not given and is no usual one."""
 
 
 def _word(cell: str) -> str:
@@ -65,14 +57,15 @@ def is_flag(column: Profile) -> bool:
     return bool(words) and not column.many and all(map(is_usual, words))
 
 
-def read_labels(column: Profile, click_value: str | None) -> Labels:
+def read_labels(column: Profile, click_value: str | None, warnings: list[str]) -> list[str]:
+    """The cells that mean a click. It adds any guess to `warnings`."""
     words = _words(column)
     given = _YES if click_value is None else {_word(click_value)}
     if "" in words and len(words) == 2 and given & words.keys() and not column.many:
-        note = f"column {column.name!r}: a blank is taken as no click ({words['']:,} rows)"
-        return Labels([cell for cell in column.values if _word(cell)], note)
+        cause = f"a blank is taken as no click ({words['']:,} rows)"
+        warnings.append(f"column {column.name!r}: {cause}")
+        return [cell for cell in column.values if _word(cell)]
     _check(column, words, click_value is not None)
-    guess = None
     if click_value is not None:
         yes = {_word(click_value)}
         if not yes & words.keys():
@@ -84,13 +77,13 @@ def read_labels(column: Profile, click_value: str | None) -> Labels:
         rarer = min(words, key=lambda word: (word not in _YES - {"1"}, words[word], word))
         spelt = next(str(cell).strip() for cell in column.values if _word(cell) == rarer)
         yes = {rarer}
-        guess = (
+        warnings.append(
             f"{spelt!r} in column {column.name!r} is taken as a click "
             f"({words[rarer] / words.total():.1%} of rows); --click-value says otherwise"
         )
     else:
         raise FileError(f"the label {column.name!r} has one value only, {next(iter(words))!r}")
-    return Labels([cell for cell in column.values if _word(cell) in yes], guess)
+    return [cell for cell in column.values if _word(cell) in yes]
 
 
 def _check(column: Profile, words: Counter[str], explained: bool) -> None:

@@ -1,29 +1,24 @@
-"""Features that give the label away, as one recorded after the click does."""
+"""Columns that give the label away: one recorded after the click, or a weight of non-clicks."""
 
+import math
 import re
-from bisect import bisect_left, bisect_right
-from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-import pyarrow.compute as pc
+import pyarrow as pa
 
-from adbandit.arrays import Floats, Ints
-from adbandit.features import Example, examples_of
+from adbandit.arrays import Array, Floats
 from adbandit.files.blocks import Block
-from adbandit.files.cells import Shape
+from adbandit.files.database import Database
 from adbandit.files.profile import Profile
-from adbandit.outcomes import Outcomes
-from adbandit.schema import Value
+from adbandit.files.source import FileError
 
-_NOTHING = r"(?i)^(?:[$€£]?0+(?:[.,]0*)?|-1|false|f|n|none|no[nt]?(?:[-_ ].*)?|unconverted)$"
+WEIGHT_NAMES = r"(.*_)?(weights?|wt|wgt|w)|.*sampl(e|ing)_?(weight|rate|prob.*|factor)"
+_NOTHING = r"[$€£]?0+(?:[.,]0*)?|-1|false|f|n|none|no[nt]?(?:[-_ ].*)?|unconverted"
 _AFTERWARDS = re.compile(r"(?i)conver(?:t|sion)|purchase|revenue|dwell")
 _CHANCE = 1e-4
-_SAMPLE = 1_000  # of clicks, and of non-clicks
-_LEAST = 10
-_MOST_CHUNKS = 50
-_BINS = 16
+_LEAST = 10  # clicks, and non-clicks
+_QUANTILES = np.linspace(0, 1, 8)
 _SUSPECT_AUC = 0.98
 
 
@@ -35,10 +30,10 @@ def after_the_click(
     for block, clicks in blocks:
         clicked, rows = clicked + int(np.count_nonzero(clicks)), rows + len(clicks)
         for column in list(filled):
-            texts, shapes, codes = block.cells(column.name)
-            some = (shapes > Shape.BLANK) & ~np.asarray(pc.match_substring_regex(texts, _NOTHING))
-            filled[column] += int(np.count_nonzero(some[codes]))
-            if some[codes[clicks == 0]].any():
+            cells = block.cells(column.name)
+            some = ~cells.blank() & ~cells.matching(_NOTHING)
+            filled[column] += int(np.count_nonzero(some))
+            if some[clicks == 0].any():
                 del filled[column]
         if not filled:
             break
@@ -49,66 +44,56 @@ def after_the_click(
     ]
 
 
-def find_leaks(chunks: Iterable[Outcomes]) -> Iterator[str]:
+def find_leaks(
+    columns: Sequence[Profile], sample: Sequence[tuple[Block, Floats]], database: Database
+) -> Iterator[str]:
     """A warning for each feature that alone predicts the label almost perfectly."""
-    clicks, others = _sample(chunks)
-    if min(len(clicks), len(others)) < _LEAST:
-        return
-    rows = clicks + others
-    for side in ([row.context for row in rows], [row.ad for row in rows]):
-        for name in dict.fromkeys(name for features in side for name in features):
-            groups = _groups([features.get(name) for features in side], len(clicks))
-            auc = _held_out_auc(groups[: len(clicks)], groups[len(clicks) :])
-            if auc >= _SUSPECT_AUC:
-                yield (
-                    f"column {name!r} may leak the label: alone it has an AUC of {auc:.3f}. "
-                    f"If it is not known before the ad is shown, add --ignore {name}"
-                )
+    clicked = np.concatenate([[], *(clicks for _, clicks in sample)]) > 0
+    for column in columns if _LEAST <= clicked.sum() <= len(clicked) - _LEAST else ():
+        parts = [block.cells(column.name) for block, _ in sample]
+        if column.kind == "number":  # by quantile
+            numbers = np.nan_to_num(np.hstack([c.numbers(database) for c in parts]), nan=-1e300)
+            edges = np.unique([np.quantile(numbers[clicked == y], _QUANTILES) for y in (0, 1)])
+            groups = np.searchsorted(edges, numbers) + np.searchsorted(edges, numbers, "right")
+        else:  # those seen once or twice are one group
+            texts = pa.concat_arrays([cells.texts.take(cells.codes) for cells in parts])
+            groups = texts.dictionary_encode().indices.to_numpy() + 1
+            groups = groups * (np.bincount(groups)[groups] > 2)
+        if (auc := _held_out_auc(groups[clicked], groups[~clicked])) >= _SUSPECT_AUC:
+            yield (
+                f"column {column.feature!r} may leak the label: alone it has an AUC of {auc:.3f}. "
+                f"If it is not known before the ad is shown, add --ignore {column.feature}"
+            )
 
 
-def _sample(chunks: Iterable[Outcomes]) -> tuple[list[Example], list[Example]]:
-    clicks: list[Example] = []
-    others: list[Example] = []
-    for chunk in islice(chunks, _MOST_CHUNKS):
-        # Non-clicks come from beside the clicks, or whatever drifts in the file would look guilty.
-        found, rest = np.flatnonzero(chunk.clicks), np.flatnonzero(chunk.clicks == 0)
-        clicks += examples_of(chunk.take(_spread(found, _SAMPLE - len(clicks))))
-        wanted = min(max(5 * len(found), 50), 5 * _SAMPLE - len(others))
-        others += examples_of(chunk.take(_spread(rest, wanted)))
-        if len(clicks) == _SAMPLE and len(others) >= _SAMPLE:
-            break
-    return clicks, others
-
-
-def _spread(rows: Ints, most: int) -> Ints:
-    count = min(most, len(rows))
-    return rows[np.arange(count) * len(rows) // max(count, 1)]
-
-
-def _groups(values: Sequence[Value], clicks: int) -> list[Hashable]:
-    """Numbers by quantile, and values seen once or twice as one group."""
-    edges: list[float] = []
-    for part in (values[:clicks], values[clicks:]):
-        if numbers := [float(value) for value in part if isinstance(value, int | float)]:
-            edges += list(np.quantile(numbers, np.linspace(0, 1, _BINS // 2), method="lower"))
-    edges.sort()
-    groups = [
-        (bisect_left(edges, value), bisect_right(edges, value))
-        if isinstance(value, int | float)
-        else repr(value)
-        for value in values
-    ]
-    counts = Counter(groups)
-    return [group if counts[group] > 2 or isinstance(group, tuple) else "" for group in groups]
-
-
-def _held_out_auc(clicks: Sequence[Hashable], others: Sequence[Hashable]) -> float:
+def _held_out_auc(clicks: Array, others: Array) -> float:
     """Learn each group's click rate from the even rows, and rank the odd rows by it."""
-    hits, misses = Counter(clicks[::2]), Counter(others[::2])
-    mean = hits.total() / (hits.total() + misses.total())
-    high, low = (
-        np.sort([(hits[g] + mean) / (hits[g] + misses[g] + 1) for g in part[1::2]])
-        for part in (clicks, others)
-    )
+    size = max(clicks.max(), others.max()) + 1
+    hits, misses = (np.bincount(part[::2], minlength=size) for part in (clicks, others))
+    rates = (hits + len(clicks) / (len(clicks) + len(others))) / (hits + misses + 1)
+    high, low = rates[clicks[1::2]], np.sort(rates[others[1::2]])
     beaten = np.searchsorted(low, high, "left") + np.searchsorted(low, high, "right")
     return float(beaten.mean() / (2 * len(low)))
+
+
+def is_weight(
+    column: Profile, blocks: Iterable[tuple[Block, Floats]], given: float, database: Database
+) -> bool:
+    """It refuses weights that the `given` share of logged non-clicks does not undo."""
+    name, pairs = column.name, set[tuple[float, float]]()
+    for block, labels in blocks:
+        numbers = np.nan_to_num(block.cells(name).numbers(database), nan=1)
+        for y in np.unique(labels):
+            pairs |= {(y, numbers[labels == y].min()), (y, numbers[labels == y].max())}
+    power = -1 if re.search("(?i)rate|prob", name) else 1
+    others, clicks = ({w**power for y, w in pairs if y == side and w > 0} for side in (0, 1))
+    surely = re.search("(?i)sampl|importance|instance", name)  # else it may be a product's weight
+    if not others or not clicks or not (surely or max(clicks) == min(clicks) < min(others)):
+        return False
+    if len(others) > 1 or len(clicks) > 1 or (rate := min(clicks) / min(others)) > 1:
+        hint = f"give counts with --impressions, or add --ignore {name} to learn all rows alike"
+        raise FileError(f"column {name!r} holds weights that --negative-rate cannot undo; {hint}")
+    if rate < 1 and not math.isclose(rate, given, rel_tol=0.02):
+        cause = f"column {name!r} says that only {rate:.3g} of the non-clicks were logged"
+        raise FileError(f"{cause}; add --negative-rate {rate:.3g}")
+    return True

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from adbandit.arrays import Array
+from adbandit.arrays import Array, Floats
 from adbandit.config import Settings
 from adbandit.features import Example, examples_of
 from adbandit.files.ads import AdFile
@@ -18,11 +18,11 @@ from adbandit.files.blocks import Block
 from adbandit.files.database import Database
 from adbandit.files.impressions import Impressions, slots
 from adbandit.files.joins import refuse_rounded
-from adbandit.files.leaks import after_the_click
+from adbandit.files.leaks import WEIGHT_NAMES, after_the_click, find_leaks, is_weight
 from adbandit.files.objects import Members, members_of, objects, places
 from adbandit.files.options import FileOptions
 from adbandit.files.reports import results_among
-from adbandit.files.roles import Role, assign_features, assign_roles, unused_counts
+from adbandit.files.roles import assign_features, assign_roles, named, unused_counts
 from adbandit.files.source import FileError
 from adbandit.files.table import Progress, Table
 from adbandit.files.warnings import warnings_of
@@ -30,6 +30,7 @@ from adbandit.outcomes import Outcomes
 
 CHUNK_ROWS = 10_000
 _SAMPLED_CELLS = 1_000_000
+_CLICKS, _OTHERS = 2_000, 10_000  # rows that are searched for leaks, at most
 
 
 class Chunk(NamedTuple):
@@ -77,6 +78,7 @@ class ClickLog:
             raise FileError(f"--conversion: no click has a conversion in {options.conversion!r}")
         self.files = len(table.sources)
         assign_features(roles, table, options, impressions.of_events)
+        self._leave_out_weights(options)
         late = [*self._leave_out_leaks(options), *unused_counts(roles)]
         for column in (*roles.context, *roles.ad):
             table.settle_decimals(column)
@@ -87,15 +89,12 @@ class ClickLog:
         self.context = [column.feature for column in roles.context]
         self.ad_features = [column.feature for column in features if column not in roles.context]
         self.categorical = sorted({column.feature for column in features if column.coded})
-        self.roles = [
-            *map(self._detailed, roles.told(table)),
-            *(self._ads.told if self._ads else ()),
-        ]
+        self.roles = roles.told(table, impressions.first_position)
         self.warnings = [*table.warnings, *impressions.warnings, *late, *self._check_ids()]
         self.warnings += [warning for column in features for warning in warnings_of(column)]
-        self.warnings += (
-            [*self._ads.table.warnings, *self._unlisted(self._ads)] if self._ads else []
-        )
+        if ads := self._ads:
+            self.roles += ads.told
+            self.warnings += [*ads.table.warnings, *self._unlisted(ads)]
         unsorted, self.order = impressions.times.order("impressions" in roles.special)
         self._sorted = self._sort() if unsorted else None
 
@@ -118,6 +117,13 @@ class ClickLog:
     def blocks(self, start: int, stop: int) -> Iterator[Outcomes]:
         """As `outcomes` by column, but cut where the files are, so that workers share no cells."""
         return ahead(rows for rows, _ in self._between(start, stop, by_column=True))
+
+    def leaks(self) -> Iterator[str]:
+        """Warnings of features that alone predict the label almost perfectly."""
+        clicks, others = self.clicks // _CLICKS + 1, (self.rows - self.clicks) // _OTHERS + 1
+        where = f"hash(n) % CASE WHEN clicks > 0 THEN {clicks} ELSE {others} END = 0"
+        sample = list(self._clicks(where)) if self.rows == self.length else []
+        return find_leaks([*self._roles.context, *self._roles.ad], sample, self._database)
 
     def sample(self) -> Outcomes:
         """Rows from all over the files; all of them, if they are few."""
@@ -161,14 +167,22 @@ class ClickLog:
                 if not (self._ads and self._ads.table.get(name)):
                     self._table.find(name, f"--{key.replace('_', '-')}")
 
+    def _leave_out_weights(self, options: FileOptions) -> None:
+        roles, asked = self._roles, [*map(self._table.get, options.ignore)]
+        free = [
+            c for c in (*roles.context, *roles.ignored) if c.kind == "number" and c not in asked
+        ]
+        for column in (c for c in free if self.rows == self.length and named([c], [WEIGHT_NAMES])):
+            if is_weight(column, self._clicks(), options.negative_rate, self._database):
+                roles.context = [one for one in roles.context if one is not column]
+                roles.ignored[column] = "a weight"
+
     def _leave_out_leaks(self, options: FileOptions) -> Iterator[str]:
         """What lies inside `context` or `features` came with the request."""
-        asked = list(
-            map(self._table.get, [*options.ad_features, *options.categorical, *options.sets])
-        )
+        asked = [*map(self._table.get, options.ad_features + options.categorical + options.sets)]
         columns = [c for c in self._roles.context if c not in asked and c.name == c.feature]
-        blocks = ((block, counts["clicks"].to_numpy()) for block, counts in self._blocks())
-        leaks = dict.fromkeys(after_the_click(columns, blocks), "set only where there is a click")
+        late = after_the_click(columns, self._clicks())
+        leaks = dict.fromkeys(late, "set only where there is a click")
         if "impressions" in self._roles.special:
             results = results_among(columns, *next(self._blocks()), self._database)
             leaks |= dict.fromkeys(results, "follows the impressions or the clicks")
@@ -179,11 +193,6 @@ class ClickLog:
                 f"column {column.name!r} is left out, as it would leak the label. If it is known "
                 "before the ad is shown, name it in --ad-features or --categorical"
             )
-
-    def _detailed(self, role: Role) -> Role:
-        if role.role == "position":
-            return role._replace(detail=f"{self._impressions.first_position} is the top slot")
-        return role
 
     def _check_ids(self) -> Iterator[str]:
         if (column := self._roles.special.get("ad id")) is None:
@@ -218,10 +227,8 @@ class ClickLog:
             raise FileError(f"say which column is the propensity with --propensity; {listing}")
         for block, _ in self._blocks():
             chances = self._numbers(block, "propensity")
-            if (wrong := ~((chances > 0) & (chances <= 1))).any():
-                cell = block.text(row := int(wrong.argmax()), column.name)
-                cause = f"{cell!r} is no propensity, which is above 0 and at most 1"
-                raise FileError(f"{block.at(row, column.name)}: {cause}")
+            what = "propensity, which is above 0 and at most 1"
+            block.refuse(~((chances > 0) & (chances <= 1)), column.name, what)
 
     def _blocks(self, where: str = "true") -> Iterator[tuple[Block, pa.Table]]:
         """The rows that are impressions, with their counts."""
@@ -230,6 +237,9 @@ class ClickLog:
             counts = self._database.run(f"FROM impressions WHERE {span} AND {where}")
             if len(counts):
                 yield block.take(counts["n"].to_numpy() - block.first), counts
+
+    def _clicks(self, where: str = "true") -> Iterator[tuple[Block, Floats]]:
+        return ((block, counts["clicks"].to_numpy()) for block, counts in self._blocks(where))
 
     def _ids(self, block: Block) -> Members:
         cells = block.cells(column.name if (column := self._roles.special.get("ad id")) else "")
@@ -268,37 +278,24 @@ class ClickLog:
             batch for part in self._blocks() for batch in self._rows(*part).to_batches(CHUNK_ROWS)
         )
         first, path = next(parts), self._database.scratch()
-        connection = self._database.open(
-            rows=pa.RecordBatchReader.from_batches(first.schema, chain([first], parts))
-        )
-        ordered = connection.sql("FROM rows ORDER BY time NULLS FIRST, hash(n)").to_arrow_reader(
-            CHUNK_ROWS
-        )
-        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-        with pa.ipc.new_file(str(path), ordered.schema, options=options) as file:
-            for batch in ordered:
-                file.write(batch)
+        rows = pa.RecordBatchReader.from_batches(first.schema, chain([first], parts))
+        ordered = self._database.open(rows=rows).sql("FROM rows ORDER BY time NULLS FIRST, hash(n)")
+        ordered.write_parquet(str(path), row_group_size=CHUNK_ROWS)
         return path
 
     def _between(
         self, start: int, stop: int, by_column: bool = False, most: int = 2**62
     ) -> Iterator[tuple[Outcomes, Array]]:
         """At `most` so many rows at a time, with their column `extra`."""
-        parts = (
-            self._as_sorted(start, stop) if self._sorted else self._as_read(start, stop, by_column)
-        )
+        parts = self._as_read(start, stop, by_column)
+        if self._sorted:
+            file = self._database.open().read_parquet(str(self._sorted), file_row_number=True)
+            wanted = file.filter(f"file_row_number >= {start} AND file_row_number < {stop}")
+            parts = ((pa.table(batch), {}) for batch in wanted.to_arrow_reader(CHUNK_ROWS))
         for table, sides in parts:
             rows, extra = _outcomes(table, **sides), table["extra"].to_numpy()
             for first in range(0, len(rows), most):
                 yield rows.between(first, first + most), extra[first : first + most]
-
-    def _as_sorted(self, start: int, stop: int) -> Iterator[tuple[pa.Table, dict[str, Array]]]:
-        with pa.OSFile(str(self._sorted)) as file:
-            reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
-            last = min(-(-stop // CHUNK_ROWS), reader.num_record_batches)
-            for n in range(start // CHUNK_ROWS, last):
-                first = n * CHUNK_ROWS
-                yield pa.table(reader.get_batch(n))[max(start - first, 0) : stop - first], {}
 
     def _as_read(
         self, start: int, stop: int, by_column: bool
@@ -315,5 +312,5 @@ class ClickLog:
 
 
 def _outcomes(batch: pa.Table, **more: Array) -> Outcomes:
-    names = set(batch.column_names) - {"n", "extra"}
+    names = set(batch.column_names) - {"n", "extra", "file_row_number"}
     return Outcomes.final(**{name: batch[name].to_numpy() for name in names}, **more)

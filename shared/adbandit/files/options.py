@@ -52,6 +52,8 @@ class FileOptions(FileKeys):
     known_categorical: Names = ()
     """As `categorical`, but from the settings or a model, so the file need not have them."""
     known_ad_features: Names = ()
+    negative_rate: float = 1.0
+    """As the reader's caller will apply it; a column of weights must agree."""
     ids_only: bool = False
     """The file may have a single column."""
     extra: Names = ()

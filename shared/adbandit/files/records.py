@@ -3,8 +3,8 @@
 import io
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
 
 import duckdb
 import numpy as np
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from adbandit.arrays import Array
+from adbandit.config.text import fold
 from adbandit.files.database import Database
 from adbandit.files.source import FileError, Piece, Source
 
@@ -59,27 +60,29 @@ def parquet_batches(source: Source) -> Iterator[tuple[pa.RecordBatch, float]]:
         raise FileError(f"{source.path} is no Parquet file, or is damaged: {error}") from None
 
 
-def read_parquet(source: Source, database: Database) -> Iterator[Piece]:
+def read_parquet(source: Source, database: Database, ignored: Sequence[str]) -> Iterator[Piece]:
     first = 1
     for batch, done in parquet_batches(source):
         lines, first = np.arange(len(batch)) + first, first + len(batch)
-        yield Piece(lines, {}, typed_columns(batch, source, database), done)
+        yield Piece(lines, {}, typed_columns(batch, source, database, ignored), done)
 
 
-def typed_columns(batch: pa.RecordBatch, source: Source, database: Database) -> dict[str, pa.Array]:
-    table = pa.table(batch)
+def typed_columns(
+    batch: pa.RecordBatch, source: Source, database: Database, ignored: Sequence[str] = ()
+) -> dict[str, pa.Array]:
+    table, found = pa.table(batch), dict[str, pa.Array]()
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()
-    arrays = {f"c{n}": _readable(column) for n, column in enumerate(table.columns)}
-    try:
-        found = database.run("SELECT to_json(COLUMNS(*))::VARCHAR FROM rows", rows=pa.table(arrays))
-    except duckdb.Error as error:
-        raise FileError(f"{source.path} has a column that cannot be read: {error}") from None
-    return {
-        inner: values
-        for name, column in zip(table.column_names, found.columns, strict=True)
-        for inner, values in spread(name, column.combine_chunks(), source, database)
-    }
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        try:
+            values = _each(database, "to_json(text)::VARCHAR", _readable(column, name))
+        except (duckdb.Error, pa.ArrowException) as error:
+            if fold(name) not in map(fold, ignored):
+                cause = f"cannot be read ({error}); mend it, or leave it out with --ignore"
+                raise FileError(f"{source.path}: column {name!r} {cause}") from None
+            values = pa.nulls(len(column), pa.string())
+        found |= spread(name, values, source, database)
+    return found
 
 
 def spread(
@@ -109,10 +112,29 @@ def spread(
         yield from spread(inner, pc.list_element(cells, n), source, database)
 
 
-def _readable(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if pa.types.is_float32(column.type):  # through its digits, so that 0.1 stays 0.1
-        return column.cast(pa.string()).cast(pa.float64())
-    return column.cast(pa.float64()) if pa.types.is_float16(column.type) else column
+def _readable(column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
+    if pa.types.is_decimal256(column.type):
+        with suppress(pa.ArrowInvalid):  # a float would round a long id
+            return column.cast(pa.int64())
+    if pa.types.is_float32(column.type) or pa.types.is_decimal256(column.type):
+        return column.cast(pa.string()).cast(pa.float64())  # by its digits, so 0.1 stays 0.1
+    try:
+        return column.cast(_plain(column.type))
+    except pa.ArrowInvalid:
+        if fold(name).endswith("id"):  # only an id may be any bytes
+            return column
+        raise
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    """Older writers, such as Impala, store text as bytes."""
+    if pa.types.is_map(kind):
+        return pa.map_(_plain(kind.key_type), _plain(kind.item_type))
+    if inner := getattr(kind, "value_type", None):
+        return _plain(inner) if pa.types.is_dictionary(kind) else pa.large_list(_plain(inner))
+    if pa.types.is_float16(kind) or pa.types.is_decimal256(kind):
+        return pa.float64()
+    return pa.string() if "binary" in str(kind).partition("<")[0] else kind
 
 
 def _each(database: Database, expression: str, texts: pa.Array, *parameters: object) -> pa.Array:

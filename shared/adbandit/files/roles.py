@@ -10,12 +10,15 @@ from adbandit.files.cells import NUMBERS, Shape
 from adbandit.files.labels import CLICKS_NAMES, FLAG_NAMES, LABEL_NAMES, is_flag, label_likeness
 from adbandit.files.options import FileOptions
 from adbandit.files.profile import Profile
+from adbandit.files.reports import is_count_of_clicks, named_results
 from adbandit.files.source import FileError
 from adbandit.files.table import Table
 
 # Each name is a pattern, and the first that a column has wins.
 AD_NAMES = (
-    *("ad_?id", "item_?id", "creative_?id", "ad"),
+    r"(.*\.ad\.|ad_?)id",
+    "(promoted|sponsored|advertised)_?((ad|item|product|listing|offer)_?)?(id|sku|asin)",
+    *("item_?id", "creative_?id", "ad"),
     *(f"{word}_?(id|key)" for word in ("ad", "advert(isement)?", "banner", "listing", "offer")),
     "promo(tion)?_?(id|key)",
     "(banner|creative|advert)(_?name)?|ad_?name",
@@ -27,8 +30,9 @@ CLICK_EVENTS = r"(ad_?)?click(ed|s)?"
 SHOWN_EVENTS = r"(ad_?)?(imp|impression|view|show|display|serve)(s|d|n|ed)?"
 _EVENT_NAMES = ("event(_?(type|name|kind))?", "type", "action")
 _COUNT_NAMES = tuple(
-    rf"(n_|num_|total_|ad_|sum_)?({word})s?(_(count|cnt|total|sum|served))?\.?"
-    for word in ("impression|impr?", "view|show|display")
+    rf"((n|num|total|ad|sum|gross|paid)_|metrics\.)?({word})s?"
+    r"(_\(?(count|cnt|total|sum|served|all)\)?)?\.?"
+    for word in ("impres+ion(en|e)?|impr?", "view|show|display")
 )
 _WEIGHT_NAMES = (
     *_COUNT_NAMES,
@@ -42,6 +46,7 @@ TIME_NAMES = (
     rf"(event|imp(ression)?|request|shown?|served?|view(ed)?)_?(time(stamp)?|at|ts){_UNIT}",
     *(f"((unix|epoch|utc)_?)?{name}{_UNIT}" for name in ("timestamp", "ts", "date_?time", "time")),
     *(f"epoch{_UNIT}", "hour", "((event|impression|report|log)_?)?date", "dt", "day", "logged_at"),
+    r"reporting_starts|date_start|segments\.date",
 )
 _OF_OTHERS = (
     "birth|dob|sign|regist|join|first|last|start|end|expir|updat|click|conver"
@@ -53,13 +58,9 @@ _NO_FEATURES = {
     r"timestamp|ts|datetime|event_time|created_at": "a time",
     r"bid": "a bid is no feature in a request",
 }
-_RATIOS = r"(.*[\W_])?(ctr|click_?(through_)?rate|cp[cma]|cvr|roas)([\W_].*)?"
-_RESULTS = f"{_RATIOS}|cost|spend|revenue|conversions"
-_RESULT_WORDS = (
-    r"(.*[\W_])?(clicks|impr(essions)?|interactions?|engagements?|conv|conver(ted|sions?)|purchases"
-    r"|orders|leads|installs|results|sales|cost|spen[dt]|revenue|reach|ecpm|rpm)([\W_].*)?|frequency"
-)
-_PERIODS, _YEAR_AND_PERIOD = ".*(week|month)", r"(19|20)\d\d\D{0,2}[0-5]\d"
+_ROW_IDS = r"_?((record|log|entry|line|transaction)_?)?(id|uuid|guid)"
+_PERIODS = ".*(week|month)"
+_YEAR_AND_PERIOD = r"(19|20)\d\d\D{0,2}[0-5]\d|[^\W\d]+\.?[- ](19|20)\d\d"
 _FIRST_DATE = 19_000_101
 _SERIAL_DAYS = range(36_526, 55_000)  # 2000 to 2050, as a spreadsheet counts
 
@@ -81,11 +82,12 @@ class Roles:
     ad: list[Profile] = field(default_factory=list)
     ignored: dict[Profile, str] = field(default_factory=dict)
 
-    def told(self, table: Table) -> list[Role]:
+    def told(self, table: Table, first_position: int) -> list[Role]:
         told = {column: ("ignored", why) for column, why in self.ignored.items()}
         told |= {column: ("context", _kind(column)) for column in self.context}
         told |= {column: ("ad feature", _kind(column)) for column in self.ad}
-        told |= {column: (role, "") for role, column in reversed(self.special.items())}
+        details = {"position": f"{first_position} is the top slot"}
+        told |= {c: (role, details.get(role, "")) for role, c in reversed(self.special.items())}
         return [Role(column.name, *told[column]) for column in table.columns.values()]
 
 
@@ -170,7 +172,12 @@ def _find_outcome(
         raise FileError(f"{given[0]} and {given[1]} both say where the clicks are; give one")
     if options.event:
         return
-    label = special.get("label") or named(free, [*LABEL_NAMES, CLICKS_NAMES])
+    numbers = [column for column in free if column.count(*NUMBERS, Shape.QUOTED)]
+    report = special.get("impressions") or named(numbers, _COUNT_NAMES[:1])
+    # In a report, `Label` and `Target` are the advertiser's own words.
+    own = [c for c in free if report and c.kind in ("category", "empty") and not is_flag(c)]
+    likely = [c for c in free if c not in own or "click" in fold(c.name)]
+    label = special.get("label") or named(likely, [*LABEL_NAMES, CLICKS_NAMES])
     label = label or named(list(filter(is_flag, free)), [FLAG_NAMES])
     if options.clicks:
         if label and label_likeness(label) == 2:
@@ -181,9 +188,9 @@ def _find_outcome(
     if events and not (label and label_likeness(label) == 2) and _are_events(events, free):
         special["event"] = events
         return
-    special["label"] = label = label or _guess_label(table, free)
+    special["label"] = label = label or _guess_label(table, free, bool(report))
     _check_files_have(label, table)
-    counts = named([c for c in free if c.count(*NUMBERS, Shape.QUOTED)], _COUNT_NAMES)
+    counts = named(numbers, _COUNT_NAMES)
     if counts and options.click_value is None and _is_count(label, counts):
         special.setdefault("impressions", counts)
 
@@ -200,7 +207,7 @@ def _are_events(column: Profile, free: Sequence[Profile]) -> bool:
 
 
 def _is_count(label: Profile, counts: Profile) -> bool:
-    by_name = bool(re.search("clicks|count", fold(label.name)))
+    by_name = bool(re.search("clicks|count", fold(label.name)) or is_count_of_clicks(label))
     if is_flag(label):  # beside a label, `views` is as likely the item's popularity
         return by_name and bool(named([counts], _COUNT_NAMES[:1]))
     return by_name or bool(label.count(*NUMBERS) and label_likeness(label) != 1)
@@ -257,17 +264,23 @@ def _check_distinct(given: Sequence[tuple[str, Profile]]) -> None:
             raise FileError(f"column {column.name!r} cannot be both {first[column]} and {role}")
 
 
-def _guess_label(table: Table, free: Sequence[Profile]) -> Profile:
+def _guess_label(table: Table, free: Sequence[Profile], report: bool) -> Profile:
     filled = [column for column in table.columns.values() if column.kind != "empty"]
     filled = [column for column in filled if why_no_feature(column) != "a row index"]
-    ends = {column: label_likeness(column) for column in filled[:1] + filled[-1:] if column in free}
-    ends |= {column: 2 for column in ends if "click" in fold(column.name) and is_flag(column)}
+    outer = [c for c in filled[:1] + filled[-1:] if c in free and not why_no_feature(c)]
+    ends = {c: 2 if "click" in fold(c.name) and is_flag(c) else label_likeness(c) for c in outer}
+    counts = list(filter(is_count_of_clicks, free))
+    if counts or report:  # two words are then a campaign's status, and 0 or 1 may be a result
+        results = named_results(free)
+        ends = {c: 2 for c in ends if ends[c] == 2 and (c in counts or c not in results)}
+        ends |= dict.fromkeys(counts if report or not ends else (), 2)
     best = [column for column, likeness in ends.items() if likeness == max(ends.values()) > 0]
     # Beside a request id, two words such as ios and android are a feature of unlabelled rows.
     clicks = any(re.fullmatch(CLICK_EVENTS, fold(cell)) for one in best for cell in one.values)
     if len(best) != 1 or (ends[best[0]] == 1 and not clicks and named(free, ID_NAMES)):
         flags = "--label, or name a file of clicks with --clicks"
-        raise FileError(f"say which column is the label with {flags}; {table.listing()}")
+        hint = f"it may be {' or '.join(repr(one.name) for one in best)}; " * (len(best) > 1)
+        raise FileError(f"say which column is the label with {flags}; {hint}{table.listing()}")
     table.warnings.append(f"column {best[0].name!r} is taken as the label; --label says otherwise")
     return best[0]
 
@@ -282,6 +295,8 @@ def assign_features(roles: Roles, table: Table, options: FileOptions, of_events:
     markers = [find_events(columns), named(list(filter(is_flag, columns)), _COUNT_NAMES)]
     nested = table.ours or any(key.startswith("context.") for key in table.columns)
     nested |= {"context", "features"} <= {key.partition(".")[0] for key in table.columns}
+    rest = [column for column in columns if column not in (*roles.special.values(), *asked)]
+    results = named_results(rest) if "impressions" in roles.special else []
     for key, column in table.columns.items():
         if column in roles.special.values():
             continue
@@ -295,8 +310,10 @@ def assign_features(roles: Roles, table: Table, options: FileOptions, of_events:
             roles.ignored[column] = why
         elif of_events and column in markers and column not in asked:
             roles.ignored[column] = "the kind of event"
-        elif "impressions" in roles.special and _is_result(column) and column not in asked:
+        elif column in results:
             roles.ignored[column] = "a result of the impressions"
+        elif column in rest and named([column], [_ROW_IDS]) and _is_distinct(column):
+            roles.ignored[column] = "an id of the row"
         else:
             roles.context.append(column)
 
@@ -312,10 +329,6 @@ def unused_counts(roles: Roles) -> Iterator[str]:
         )
 
 
-def _is_result(column: Profile) -> bool:
-    """`cost_model` and `conversion_goal` are known beforehand, but hold no amounts."""
-    name, cells = fold(column.name), [cell for cell in column.values if cell]
-    amounts = [cell for cell in cells if re.fullmatch(r"\W*\d[\d\W]*", cell)]
-    numeric = column.kind == "number" or (not column.coded and len(amounts) > len(cells) / 2)
-    by_word = numeric and column.name == column.feature and re.fullmatch(_RESULT_WORDS, name)
-    return bool(by_word or re.fullmatch(_RESULTS, name))
+def _is_distinct(column: Profile) -> bool:
+    """Its first cells hardly recur, though a log may repeat a few rows."""
+    return column.values.total() < 1.25 * len(column.values)

@@ -2,7 +2,6 @@
 
 import difflib
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -18,8 +17,8 @@ from adbandit.files.ahead import ahead
 from adbandit.files.blocks import Block, Stored
 from adbandit.files.cells import Cells, Shape, examine
 from adbandit.files.database import Database
-from adbandit.files.delimited import Delimited
-from adbandit.files.header import CRITEO, Layout, find_layout, repeated
+from adbandit.files.delimited import Layout, read_delimited
+from adbandit.files.header import CRITEO, find_layout
 from adbandit.files.options import FileOptions
 from adbandit.files.profile import Profile
 from adbandit.files.records import read_json_lines, read_parquet, spread, typed_columns
@@ -40,19 +39,17 @@ class Table:
     ) -> None:
         """`settings` say how the events of an export are joined."""
         self.database, self._options, self.path = database, options, paths[0]
-        self.sources = find_sources(paths, options, database)
+        self.warnings: list[str] = []
+        self.sources = find_sources(paths, options, database, self.warnings)
         self.columns: dict[str, Profile] = {}
         """By folded name, in the order of the file."""
         self.rows, self.ours = 0, False
         """`ours`: it was written by `adbandit export`."""
-        self.warnings = [f"{one.path}: {one.note}" for one in self.sources if one.note][:3]
-        given = Counter(source.path.resolve() for source in self.sources)
-        self.warnings += [f"{path} is given {n} times" for path, n in given.items() if n > 1]
         self.lacking: dict[Source, list[Profile]] = {}
         """The columns that only other files have."""
         self._blocks: list[Stored] = []
         self._first_layout: Layout | None = None
-        self._decimals: dict[Source, str] = {}
+        self._separators: dict[Source, str] = {}
         self._read_all(settings, progress or (lambda _: None))
         if not self.rows or not self.columns:
             raise FileError(f"{', '.join(map(str, paths))}: no rows of data")
@@ -93,7 +90,10 @@ class Table:
         for (source, shape), seen in column.first.items():
             if shape is not Shape.EITHER or column.kind != "number":
                 continue
-            given, usual = self._options.decimal, self._decimals.get(source, ".")
+            given, usual = (
+                self._options.decimal,
+                "," if self._separators.get(source) == ";" else ".",
+            )
             marks = {given} if given else _marks([column], source) or _marks(numbers, source)
             if not marks and usual in seen.cell:
                 marks = {usual}
@@ -133,23 +133,16 @@ class Table:
             yield Piece(lines, {}, typed_columns(batch, exports[0], self.database), 1)
 
     def _pieces(self, source: Source) -> Iterator[Piece]:
-        if source.typed:
-            read = read_parquet if source.format == "parquet" else read_json_lines
-            return read(source, self.database)
-        options, file = self._options, Delimited(source, self.database, self._options.ids_only)
-        layout, self._decimals[source] = find_layout(file.head, source, options), file.decimal
-        for title in layout.titles:
-            text = " ".join(title.filled)[:60]
-            self.warnings.append(f"{source.at(title.line)}: skipped as a title: {text!r}")
-        named = list(map(fold, options.columns))
-        if layout.header and named and list(map(fold, layout.names)) != named:
-            raise FileError(f"--columns is for files without a header, and {source.path} has one")
-        if twice := repeated(name for name in named if name not in map(fold, options.ignore)):
-            raise FileError(f"--columns gives the name {twice!r} to several columns")
+        if source.format == "parquet":
+            return read_parquet(source, self.database, self._options.ignore)
+        if source.format == "jsonl":
+            return read_json_lines(source, self.database)
+        layout = find_layout(source, self._options, self.warnings)
+        self._separators[source] = layout.separator
         first = self._first_layout = self._first_layout or layout
-        if layout.header is None and len(layout.names) == len(first.names):
+        if not layout.header and len(layout.names) == len(first.names):
             layout = layout._replace(names=first.names)  # a later part of a file that was split
-        return ahead(file.pieces(layout))
+        return ahead(read_delimited(source, layout, self.database))
 
     def _add(self, piece: Piece, source: Source) -> Sequence[str]:
         """Returns the keys of its columns."""

@@ -138,21 +138,15 @@ class Times:
 
 def _examine(database: Database, counts: bool) -> tuple[bool, bool]:
     """Whether time ever runs backwards, and whether the order follows the label."""
-    rises, falls, rows, clicked, ties = np.zeros(2), np.zeros(2), 0, 0.0, 0
-    last, backwards, connection = np.zeros((3, 0)), False, database.open()
-    query = "SELECT time, clicks, clicks / shown FROM impressions"
-    for batch in connection.sql(query).to_arrow_reader(2**16):
-        values = np.hstack([last, [column.to_numpy(False) for column in batch.columns]])
-        steps, last = np.diff(values), values[:, -1:]
-        backwards |= bool((steps[0] < 0).any())
-        ties += int(np.count_nonzero(~(steps[0] > 0)))
-        rises, falls = rises + (steps[1:] > 0).sum(axis=1), falls + (steps[1:] < 0).sum(axis=1)
-        rows, clicked = rows + len(batch), clicked + batch[1].to_numpy().sum()
-    if not ties:
-        return backwards, False
+    names = ("time", "clicks", "rate")
+    steps = ", ".join(f"{name} - lag({name}) OVER () AS {name}_step" for name in names)
+    backwards, ties, rows, clicked, *turns = database.one(f"""SELECT count_if(time_step < 0),
+        count(*) - 1 - count(*) FILTER (time_step > 0), count(*), sum(clicks),
+        count(*) FILTER (clicks_step > 0), count(*) FILTER (clicks_step < 0),
+        count(*) FILTER (rate_step > 0), count(*) FILTER (rate_step < 0)
+        FROM (SELECT clicks, {steps} FROM (SELECT *, clicks / shown AS rate FROM impressions))""")
     if counts:
-        return backwards, bool(
-            (np.maximum(rises, falls) > _FEWEST_CHANGES + 9 * np.minimum(rises, falls)).any()
-        )
-    expected = 2 * clicked * (1 - clicked / rows)  # changes between neighbours, in a random order
-    return backwards, rises[0] + falls[0] + _FEWEST_CHANGES < expected / 2
+        by_label = any(max(two) > _FEWEST_CHANGES + 9 * min(two) for two in (turns[:2], turns[2:]))
+    else:  # fewer than half the changes between neighbours that a random order has
+        by_label = sum(turns[:2]) + _FEWEST_CHANGES < clicked * (1 - clicked / rows)
+    return bool(backwards), bool(ties and by_label)

@@ -19,12 +19,9 @@ def warnings_of(column: Profile) -> Iterator[str]:
             f"{seen.place}: {seen.cell!r} is no number, unlike the rest of the column; "
             f"such cells ({column.count(*_WORDS):,}) are categories, as strings are in a request"
         )
-    if column.kind == "set" and (seen := column.seen(Shape.INFINITE)):
-        count = column.count(Shape.INFINITE)
-        yield f"{seen.place}: vectors with NaN or infinity ({count:,}) are read as missing"
-    if column.kind == "number" and (seen := column.seen(Shape.INFINITE)):
-        count = column.count(Shape.INFINITE)
-        yield f"{seen.place}: infinite numbers ({count:,}) are read as missing"
+    if column.kind in ("set", "number") and (seen := column.seen(Shape.INFINITE)):
+        what = "infinite numbers" if column.kind == "number" else "vectors with NaN or infinity"
+        yield f"{seen.place}: {what} ({column.count(Shape.INFINITE):,}) are read as missing"
     if column.kind == "category" and (seen := column.seen(Shape.BLANK)):
         yield f"{seen.place}: {seen.cell!r} is read as a category; empty the cell if missing"
     if column.kind == "category" and column.many and column.count(*NUMBERS) > column.count(*_WORDS):

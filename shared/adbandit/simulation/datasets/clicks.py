@@ -17,7 +17,7 @@ class ClickFileSpec(FileKeys, WorldSpec):
 
     @property
     def options(self) -> FileOptions:
-        return FileOptions(**self.model_dump(include=set(FileKeys.model_fields)))
+        return FileOptions(**self.model_dump(include={*FileKeys.model_fields, "negative_rate"}))
 
 
 class TruthSpec(ClickFileSpec):

@@ -12,18 +12,27 @@ from adbandit.config import Settings
 from adbandit.config.text import fold
 from adbandit.errors import ConfigError
 from adbandit.evaluation.quality import Quality, Tally, calibration_interval
-from adbandit.files.fingerprints import Fingerprints
 from adbandit.files.log import ClickLog
 from adbandit.files.table import Progress
 from adbandit.files.times import as_seconds
 from adbandit.outcomes import Outcomes
 from adbandit.report import wording
+from adbandit.warm_start.baseline import Baseline, lacks_unclicked_rows
+from adbandit.warm_start.fingerprints import Fingerprints
 
 if TYPE_CHECKING:  # torch takes seconds, which a bad file need not wait for
     from adbandit.training import Pipeline
 
-_CLICKS_TO_JUDGE = 100
+_CLICKS_TO_JUDGE, _LAST_ROWS = 100, 50_000
 _WORTH_DEALING = 300_000  # rows; a shorter file gives the same model with any number of workers
+_ONLY_CLICKED = (
+    "every row has a click, as in a report of search terms. It leaves out what nobody clicked, so "
+    "its rates are too high; use a report by ad or keyword, which has all impressions"
+)
+_OTHER_CAUSES = (
+    "Check the columns' roles and the order of the rows. If the last rows are unlike the rest, "
+    "give a smaller --holdout; if the arm's model is of other traffic, add --fresh"
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +59,8 @@ class Plan:
 def check_log(log: ClickLog, settings: Settings, warn: Callable[[str], None]) -> None:
     if log.clicks in (0, log.rows):
         warn(f"{'every' if log.clicks else 'no'} row is a click; is the label right?")
+    if _only_clicked(log):
+        warn(_ONLY_CLICKED)
     for side in ("context", "ad feature"):
         if (count := sum(told.role == side for told in log.roles)) > settings.limits.features:
             warn(f"{count} {side} columns, but limits.features lets a request send fewer")
@@ -61,10 +72,22 @@ def check_log(log: ClickLog, settings: Settings, warn: Callable[[str], None]) ->
             )
 
 
+def _only_clicked(log: ClickLog) -> bool:
+    return log.clicks >= log.length and lacks_unclicked_rows(log.outcomes(), log.clicks / log.rows)
+
+
 def learn_log(
-    pipeline: "Pipeline", log: ClickLog, plan: Plan, warn: Callable[[str], None], progress: Progress
+    pipeline: "Pipeline",
+    log: ClickLog,
+    plan: Plan,
+    warn: Callable[[str], None],
+    progress: Progress,
+    object_to: Callable[[str], None] | None = None,
 ) -> dict[str, Any]:
-    """Returns the counts, and the holdout's figures."""
+    """Returns the counts, and the holdout's figures.
+
+    `object_to`, or else `warn`, is told of a model that is clearly worse than a constant.
+    """
     learner, prints = pipeline.learner, Fingerprints(log.outcomes())
     new = prints.new_rows(learner.files)
     work, skipped = _Work(pipeline, log, new, plan, progress), log.length - int(new.sum())
@@ -79,10 +102,13 @@ def learn_log(
     for name, count in learner.inputs.odd_vectors().items():
         warn(wording.odd_vector(name, count))
     work.learn(0, work.split)
-    figures, held, clicks = work.score()
+    figures, held, clicks, fault = work.score()
     if plan.whole:
         work.learn(work.split, log.length)
         learner.files = prints.added_to(learner.files)
+    if new.any() and (fault := fault or work.last_fault(bool(held))):
+        cause = f"Here {_ONLY_CLICKED}" if _only_clicked(log) else _OTHER_CAUSES
+        (object_to or warn)(f"the model is clearly worse than a constant: {fault}. {cause}")
     if held and clicks < _CLICKS_TO_JUDGE:
         warn(f"the holdout has only {clicks} clicks, so its figures are mostly noise")
     bounds = figures.calibration and calibration_interval(figures.calibration, clicks)
@@ -112,6 +138,8 @@ class _Work:
         count = len(places) - 1
         self.split = int(places[min(max(count - round(count * plan.holdout), 1), count)])
         learnt = (log.length if plan.whole else self.split) * (plan.epochs or 1)
+        self._counts = np.zeros(2)
+        """The clicks and impressions that have been read, in all passes."""
         self._done, self._total = 0, learnt + log.length - self.split
 
     def learn(self, start: int, stop: int) -> None:
@@ -119,20 +147,39 @@ class _Work:
             rows, plan = partial(self._read, start, stop), self._plan
             self._learner.warm_start(rows, self._log.length, plan.epochs, plan.negative_rate)
 
-    def score(self) -> tuple[Quality, int, int]:
-        """With the impressions and the clicks that the figures rest on."""
-        tally, shown, clicks = Tally(), 0, 0
+    def score(self) -> tuple[Quality, int, int, str | None]:
+        """With the impressions and the clicks that the figures rest on, and the model's fault."""
+        tally, shown, clicks, baseline = Tally(), 0, 0, self._baseline()
         for rows in self._read(self.split, self._log.length):
-            predicted = self._learner.predict(rows)
+            baseline.add(rows, predicted := self._learner.predict(rows))
             tally.add(1, predicted, rows.clicks)
             # A non-click that was kept stands for those that were not.
             tally.add(0, predicted, (rows.exposure - rows.clicks) / self._plan.negative_rate)
             shown, clicks = shown + int(rows.shown.sum()), clicks + int(rows.clicks.sum())
-        return tally.quality(), shown, clicks
+        fault = baseline.fault()
+        return tally.quality(), shown, clicks, fault and f"on the holdout {fault}"
+
+    def last_fault(self, held: bool) -> str | None:
+        """Of the finished model, where a holdout is absent or could pass by luck."""
+        log, baseline = self._log, self._baseline()
+        if _only_clicked(log):  # it has the rows' own terms by heart, and a request brings others
+            rows, where = log.sample(), "for a new context"
+            batches = [replace(rows, context=np.full(len(rows), b"{}", object))]
+        else:
+            start = log.length if held else max(log.length * 4 // 5, log.length - _LAST_ROWS)
+            batches, where = list(log.outcomes(start)), "on the last rows"
+        for rows in batches:
+            baseline.add(rows, self._learner.predict(rows))
+        return (fault := baseline.fault()) and f"{where} {fault}"
+
+    def _baseline(self) -> Baseline:
+        """Its rate is that of the rows which the model has learnt so far."""
+        return Baseline(self._counts[0], self._counts[1], self._plan.negative_rate)
 
     def _read(self, start: int, stop: int) -> Iterator[Outcomes]:
         for rows in self._batches(start, stop):
             new, start = self._new[start : start + len(rows)], start + len(rows)
+            self._counts += [rows.clicks @ new, rows.exposure @ new]
             if new.any():
                 yield replace(rows, time=as_seconds(rows.time)).take(new)
             self._done += len(rows)
