@@ -2,14 +2,14 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import bodies, files, outcomes, requests, soak, trainer, workers
+from benchmarks.speed import bodies, files, offers, outcomes, requests, soak, trainer, workers
 from benchmarks.table import HEADER
 
 parser = argparse.ArgumentParser(description="Print the speed table. Run it on an idle machine.")
 parser.add_argument(
     "parts",
     nargs="*",
-    help="requests, trainer, files, long-files, workers, bodies, outcomes or soak; "
+    help="requests, trainer, files, long-files, workers, bodies, offers, outcomes or soak; "
     "default: the first five",
 )
 parser.add_argument("--kafka", help="also measure the trainer on this kafka:// address")
@@ -27,6 +27,7 @@ with tempfile.TemporaryDirectory() as name:
         "long-files": files.measure_long(Path(name)),
         "workers": workers.measure(Path(name)),
         "bodies": bodies.measure(Path(name, "bodies")),
+        "offers": offers.measure(),
         "outcomes": outcomes.measure(Path(name), args.hours),
         "soak": soak.measure(Path(name, "soak"), args.minutes),
     }

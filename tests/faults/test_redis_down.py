@@ -82,3 +82,19 @@ def test_with_every_copy_lost_a_ranker_keeps_its_number_from_being_reused(system
     new_disk = system.settings.model_copy(update={"data_dir": system.folder / "new"})
     with Publisher(new_disk, "default") as publisher:
         assert publisher.next_version() == version + 1
+
+
+def test_an_ad_s_page_says_that_redis_is_down_and_then_recovers(system, own_redis):
+    ranker, _ = system.start("ranker"), system.start("trainer")
+    ranker.play("a", 20, candidates=[{"id": "only"}])
+
+    def page():
+        return ranker.http.get("/ad?id=only")
+
+    eventually(lambda: "It won 20 of its 20 auctions" in page().text)
+    own_redis.kill()
+    eventually(lambda: page().status_code == 503)
+    assert "cannot be read" in page().text and ranker.http.get("/").status_code == 200
+    own_redis.start()
+    ranker.play("b", 5, candidates=[{"id": "only"}])
+    eventually(lambda: "It won 25 of its 25 auctions" in page().text)

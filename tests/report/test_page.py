@@ -1,10 +1,9 @@
 """The live page, in Chromium."""
 
 import json
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from adbandit.report.page import render
 from tests.support.daemons import free_port
@@ -13,15 +12,6 @@ from tests.support.experiment import Experiment
 PHONE = {"width": 390, "height": 700}
 pytestmark = [pytest.mark.slow, pytest.mark.servers]
 MARKUP = '<img src="x" onerror="document.title=1">'
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 def test_the_page_shows_the_test_follows_it_and_needs_no_other_host(browser, system):
@@ -62,11 +52,12 @@ def enter(page, key):
     page.click("#login button")
 
 
-def test_an_api_key_is_asked_for_lasts_for_the_tab_and_reaches_the_links(browser, system):
-    ranker, page = system.start("ranker", api_key="sésame"), browser.new_page()
+def test_an_api_key_is_asked_for_lasts_for_the_tab_and_reaches_links_and_new_tabs(browser, system):
+    ranker, page = system.start("ranker", api_key="sésame"), browser.new_context().new_page()
     page.goto(ranker.url)
     assert "better than" not in page.content()
     assert "good" not in ranker.http.get("/ads").text + ranker.http.get("/ad?id=poor").text
+    assert ranker.http.get("/ads", headers={"accept": "application/json"}).status_code == 401
     for key, cause in (("", "empty"), ("guess", "not the key"), ("“sésame”", "quotation marks")):
         enter(page, key)
         expect(page.locator("#problem")).to_contain_text(cause)
@@ -78,6 +69,10 @@ def test_an_api_key_is_asked_for_lasts_for_the_tab_and_reaches_the_links(browser
         page.get_by_role("link", name=link, exact=True).click()
         expect(page.locator("body")).to_contain_text(text)
         page.goto(ranker.url)
+    tab = page.context.new_page()
+    tab.goto(f"{ranker.url}/ad?id=good")
+    expect(tab.locator("#why")).to_contain_text("It won")
+    assert tab.evaluate("() => localStorage.length + document.cookie.length") == 0
 
 
 def test_a_stopped_ranker_is_told_in_view_and_a_new_key_brings_the_form(browser, system):
@@ -95,8 +90,9 @@ def test_a_stopped_ranker_is_told_in_view_and_a_new_key_brings_the_form(browser,
 
 
 def test_a_refresh_keeps_the_reader_s_place_and_a_pause_is_shown(browser, system):
-    page = browser.new_page(viewport=PHONE)
+    page = browser.new_page()
     page.goto(system.server.url)
+    page.evaluate("() => document.body.style.width = '300px'")  # so that its tables scroll
     table = page.locator(".scroll").first
     assert table.evaluate("table => table.scrollLeft = 40") == 40
     calls = page.locator("#service dd").first
@@ -129,7 +125,7 @@ def test_an_ad_is_found_and_has_a_page_whatever_its_id(browser, system, viewport
         page.click("#ads a")
         expect(page.locator("#verdict")).to_have_text(f"Ad {wanted} in arm new")
         assert page.evaluate("() => document.documentElement.scrollWidth") == viewport["width"]
-        assert (page.locator("img").count(), page.title()) == (0, "adbandit")
+        assert (page.locator("img").count(), page.title()) == (0, f"Ad {wanted} - adbandit")
     assert page.locator("svg text").first.bounding_box()["height"] >= 11
     assert page.locator("svg polygon").count() == 1 and errors == []
 

@@ -80,6 +80,7 @@ class Auction:
         self._terms, self._sales, self._ahead, self._reach = terms, sales, ahead, None
         if ahead is not None:
             self._reach = reach(clicks, ahead)[:, None]
+        self._reserve = reserve
         mixed = terms.conversions or "impression" in terms.units
         self._units = np.array(list(map(_UNITS.get, terms.units))) if mixed else None
         self.eligible: Sequence[int] = range(len(self.bids))
@@ -147,7 +148,7 @@ class Auction:
         order = self.limit.fill(worths, position + 1, rng) if self.limit else np.argsort(-worths)
         return self.second_prices(np.append(order[1 : position + 1], ad), reserve)[-1]
 
-    def entrants(self, scores: Floats | None, reserve: float) -> Entrants:
+    def entrants(self, scores: Floats | None) -> Entrants:
         """`scores` is of those that are eligible."""
         terms, (ctr, rates), units = self._terms, self._of_all, self._units
         boosts, per_click, groups = _NO_NUMBERS, _NO_NUMBERS, _NO_GROUPS
@@ -167,7 +168,7 @@ class Auction:
             rates,
             _NO_NUMBERS if scores is None else np.asarray(scores, float),
             boosts,
-            reserve * (ctr / rates) if reserve else _NO_NUMBERS,
+            self._reserve * (ctr / rates) if self._reserve else _NO_NUMBERS,
             _NO_GROUPS if units is None else units,
             per_click,
             groups,

@@ -4,7 +4,6 @@ import math
 import os
 import threading
 import zlib
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import count
 
@@ -36,7 +35,8 @@ SUMS = np.dtype(
 )
 """One ad's part of an `OffersEvent`. Requests and seconds count from the event's start."""
 
-_COLUMNS = SUMS.itemsize // 4
+_COLUMNS, _RECENT = SUMS.itemsize // 4, len(RESULTS)
+_NEEDED, _PRICED, _FIRST, _LAST, _SECONDS, _LAST_BID, _UNIT, _FLOOR = range(2 * _RECENT, _COLUMNS)
 _ADS_AN_EVENT = 500  # so that the longest ids fit into a Kafka record
 _FULL, _OVERFULL = 50_000, 200_000  # ads
 _SOONEST, _LATEST = 2.0, 30.0  # seconds
@@ -50,13 +50,27 @@ class _Window:
     def __init__(self, since: float) -> None:
         self.since = self.until = since
         self.requests = 0
-        self.rows: defaultdict[str, int] = defaultdict(count().__next__)
-        self.sums = np.zeros(256, SUMS)
+        self.ids: list[str] = []
+        self.sums = np.zeros((0, _COLUMNS), np.float32)
+        self._table = np.zeros((0, 2), np.int64)
+        """An open hash table of each id's hash and its row + 1."""
+
+    def add(self, time: float, ids: Sequence[str], k: int, slate: Ints, entrants: Entrants) -> None:
+        if (most := len(self.ids) + len(ids)) > len(self.sums):
+            size = 1 << max(most, 256).bit_length()
+            self.sums = np.pad(self.sums, ((0, size - len(self.sums)), (0, 0)))
+            self._table = np.zeros((2 * size, 2), np.int64)
+            _find(self._table, _hashes(self.ids), 0)
+        rows, new = _find(self._table, _hashes(ids), len(self.ids))
+        if len(new):
+            self.ids += map(ids.__getitem__, new.tolist())
+        self.requests, self.until = self.requests + 1, max(self.until, time)
+        _count(self.sums, rows, self.requests, time - self.since, slate, k, *entrants)
 
     def is_due(self, now: float) -> bool:
-        if not self.since <= now < self.since + _LATEST or len(self.rows) >= _FULL:
+        if not self.since <= now < self.since + _LATEST or len(self.ids) >= _FULL:
             return True
-        small = len(self.rows) <= max(_ADS_A_REQUEST * self.requests, _FEW)
+        small = len(self.ids) <= max(_ADS_A_REQUEST * self.requests, _FEW)
         return now >= _SOONEST + (self.since if small else self.until)
 
 
@@ -71,18 +85,14 @@ class OfferCounter:
         """It is time to `take` its sums. Far beyond that it drops them, to bound its memory."""
 
     def count(
-        self, arm: str, time: float, ids: Sequence[str], entrants: Entrants, slate: Ints, k: int
+        self, arm: str, time: float, ids: Sequence[str], k: int, slate: Ints, entrants: Entrants
     ) -> None:
         with self._lock:
             window = self._windows.get(arm)
-            if window is None or len(window.rows) > _OVERFULL:
+            if window is None or len(window.ids) > _OVERFULL:
                 window = self._windows[arm] = _Window(time)
-            rows = np.fromiter(map(window.rows.__getitem__, ids), np.int64, len(ids))
-            if (size := len(window.rows)) > len(window.sums):
-                window.sums = np.concatenate([window.sums, np.zeros(size, SUMS)])
-            window.requests, window.until = window.requests + 1, max(window.until, time)
-            _count(window.sums, rows, window.requests, time - window.since, slate, k, *entrants)
-            self.full |= size >= _FULL
+            window.add(time, ids, min(k, len(ids)), np.ascontiguousarray(slate), entrants)
+            self.full |= len(window.ids) >= _FULL
 
     def take(self, now: float | None = None) -> list[OffersEvent]:
         """The sums that are due by `now`, or else all. One thread at a time may call this."""
@@ -92,10 +102,10 @@ class OfferCounter:
         return [event for arm, window in taken for event in self._events(arm, window)]
 
     def _events(self, arm: str, window: _Window) -> Iterator[OffersEvent]:
-        ids = list(window.rows)
+        ids = window.ids
         for start in range(0, len(ids), _ADS_AN_EVENT):
             own = ids[start : start + _ADS_AN_EVENT]
-            columns = window.sums[start : start + len(own)].view("<f4").reshape(-1, _COLUMNS).T
+            columns = window.sums[start : start + len(own)].T.astype("<f4", "C")
             yield OffersEvent(
                 time=window.since,
                 request_id=f"offers-{self._name}",
@@ -104,7 +114,7 @@ class OfferCounter:
                 requests=window.requests,
                 continued=start > 0,
                 ids=own,
-                sums=zlib.compress(columns.tobytes(), 1),
+                sums=zlib.compress(columns.data, 1),
             )
 
 
@@ -120,9 +130,28 @@ def sums_of(event: OffersEvent) -> Array:
     return sums
 
 
+def _hashes(ids: Sequence[str]) -> Ints:
+    return np.fromiter(map(hash, ids), np.int64, len(ids))
+
+
+@compiled_short
+def _find(table: Ints, hashes: Ints, known: int) -> tuple[Ints, Ints]:
+    """Each one's row, and which of them are new. Those get the rows from `known` on."""
+    rows, mask, size = np.empty(len(hashes), np.int64), len(table) - 1, known
+    for i in range(len(rows)):
+        place = hashes[i] & mask
+        while table[place, 1] and table[place, 0] != hashes[i]:
+            place = (place + 1) & mask
+        if not table[place, 1]:
+            size += 1
+            table[place, 0], table[place, 1] = hashes[i], size
+        rows[i] = table[place, 1] - 1
+    return rows, np.flatnonzero(rows >= known)
+
+
 @compiled_short
 def _count(
-    sums: Array,
+    sums: Floats,
     rows: Ints,
     request: int,
     seconds: float,
@@ -150,6 +179,13 @@ def _count(
             if not filled[group] or worths[ad] < worths[of_group[group]]:
                 of_group[group] = ad
             filled[group] += 1
+    for ad in range(len(rows)):  # a loop of its own, so that the cache misses overlap
+        row = rows[ad]
+        sums[row, _LAST], sums[row, _SECONDS], sums[row, _LAST_BID] = request, seconds, bids[ad]
+        sums[row, _FIRST] = sums[row, _FIRST] or request
+        for i in range(_RECENT, _PRICED + 1):
+            # What is left of an old result must not become a denormal number, which is slow.
+            sums[row, i] = sums[row, i] * np.float32(FADING) * (abs(sums[row, i]) > 1e-9)
     for ad in range(len(rows)):
         floor, blocked = floors[ad] if len(floors) else 0.0, most and filled[groups[ad]] >= most
         rival, needed = of_group[groups[ad]] if blocked else weakest, 0.0
@@ -170,11 +206,13 @@ def _count(
             restated = per_click[ad] / per_click[rival] if len(per_click) else 1.0
             bid, rate = bids[ad] / bids[rival] * restated, rates[ad] / rates[rival] / restated
             result = _shortest(bid, rate, boosts[ad] / boosts[rival])
-        own = sums[rows[ad]]
-        own["counts"][result] += 1
-        _fade(own, result, needed)
-        own["first"], own["last"], own["seconds"] = own["first"] or request, request, seconds
-        own["bid"], own["unit"], own["floor"] = bids[ad], units[ad] if len(units) else 0, floor
+        row = rows[ad]
+        sums[row, result] += 1
+        sums[row, _RECENT + result] += 1
+        if needed:
+            sums[row, _NEEDED] += math.log(needed)
+            sums[row, _PRICED] += 1
+        sums[row, _UNIT], sums[row, _FLOOR] = units[ad] if len(units) else 0, floor
 
 
 @compiled_short
@@ -183,13 +221,3 @@ def _shortest(bid: float, rate: float, boost: float) -> int:
     if bid * rate * boost >= 1:
         return _EXPLORATION
     return _BID if bid <= min(rate, boost) else _RATE if rate <= boost else _BOOST
-
-
-@compiled_short
-def _fade(own: Array, result: int, needed: float) -> None:
-    for i in range(len(RESULTS)):
-        # What is left of an old result must not become a denormal number, which is slow.
-        own["recent"][i] = own["recent"][i] * FADING * (own["recent"][i] > 1e-9) + (i == result)
-    kept = FADING * (own["priced"] > 1e-9)
-    own["needed"] = own["needed"] * kept + (math.log(needed) if needed else 0.0)
-    own["priced"] = own["priced"] * kept + (needed > 0)

@@ -17,7 +17,7 @@ from adbandit.events import DecisionEvent, LoggedCandidate, Message, ServedAd
 from adbandit.features.presence import Presence
 from adbandit.feedback import parse_feedback
 from adbandit.ranking.ad_cache import ad_keys
-from adbandit.ranking.auction import Auction, Entrants, Terms
+from adbandit.ranking.auction import Auction, Terms
 from adbandit.ranking.explain import Explainer
 from adbandit.ranking.exploration import auctions_ahead
 from adbandit.ranking.offers import OfferCounter
@@ -162,7 +162,7 @@ class Ranker:
         clicks = shortlist.scores() if shortlist else draft.clicks()
         auction = Auction(terms, clicks, draft.sales, ahead, reserve, raw.max_per_group)
         if not auction.eligible:
-            self._count(request, decision, auction.entrants(None, reserve), _NONE)
+            self._count(request, decision, auction, _NONE, None)
             return
         k = min(raw.k, len(auction.bids))
         if shortlist:
@@ -175,8 +175,8 @@ class Ranker:
             shortlist.include(auction, slate.ads)
         if not raw.shadow and not slate.randomized:
             policy.shown(auction.rates, slate.ads)
-        entrants = auction.entrants(None if slate.view is None else scores[slate.view], reserve)
-        self._count(request, decision, entrants, auction.rows(slate.ads))
+        followed = None if slate.view is None else scores[slate.view]
+        self._count(request, decision, auction, slate.ads, followed)
         prices = auction.bids[slate.ads].tolist()
         if settings.auction == "second":
             prices = auction.second_prices(slate.ads, reserve)
@@ -202,11 +202,16 @@ class Ranker:
             decision.max_per_group = raw.max_per_group and min(raw.max_per_group, len(candidates))
 
     def _count(
-        self, request: Request, decision: DecisionEvent, entrants: Entrants, slate: Ints
+        self,
+        request: Request,
+        decision: DecisionEvent,
+        auction: Auction,
+        slate: Ints,
+        scores: Floats | None,
     ) -> None:
         if not request.raw.shadow:
-            k = min(request.raw.k, len(request.ids))
-            self.offers.count(decision.arm, decision.time, request.ids, entrants, slate, k)
+            asked = decision.arm, decision.time, request.ids, request.raw.k
+            self.offers.count(*asked, auction.rows(slate), auction.entrants(scores))
 
 
 def _response(decision: DecisionEvent) -> RankResponse:
