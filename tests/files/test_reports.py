@@ -20,6 +20,7 @@ DAYS = ["2026-03-01,a,100,5\n2026-03-01,b,100,5\n", "2026-03-02,a,150,9\n2026-03
         f"{DAYS[0]}2026-03-01,,200,10\n{DAYS[1]}2026-03-02,,200,10\n,,400,20\n",
         f"{DAYS[0]}{DAYS[1]}Total: Ads,--,400,20\nTotal: Account,--,470,22\n",
         f"{DAYS[0]}{DAYS[1]}Gesamt,,400,20\n",
+        "46082,a,200,10\n46083,a,200,10\nTotal: Account,,470,22\n",
     ],
 )
 def test_totals_are_left_out_and_data_is_not(tmp_path, text):
@@ -137,6 +138,7 @@ def test_the_one_count_of_clicks_is_the_label(tmp_path, name):
         (BY_DAY.format("Invalid clicks"), "say which column is the label with --label"),
         ("Status,Impr.,Klicks\nan,9,3\naus,8,2\nan,7,0\n", "--label"),
         ("day,ad,n\n2026-03-01,a,1\n2026-03-02,b,2\n2026-03-02,c,3\n", "--label"),
+        ("Day,ad,n\nMon,a,1\nTue,b,2\nTue,c,3\n", "--label"),
         ("Ad,Impressions,Link clicks,Clicks (all)\na,9,2,3\n", r"'Link clicks' or 'Clicks \(all"),
         (f"{HEADER}{DAYS[0]}2026-03-02,a,,1\n", "line 4, column 'impressions': '' is no count"),
     ],

@@ -227,8 +227,9 @@ def _holds_dates(column: Profile) -> bool:
     """As text, as digits such as 20260301 or Unix time, or as a spreadsheet's days."""
     if column.count(Shape.TIME) > (column.shapes.total() - column.count(Shape.MISSING)) / 2:
         return True
-    digits = [re.split("[.,]", cell)[0] for cell in column.values if cell]
-    if not digits or not all(one.isdecimal() and len(one) < 20 for one in digits):
+    cells = [re.split("[.,]", cell)[0] for cell in column.values if cell]
+    digits = [cell for cell in cells if cell.isdecimal() and len(cell) < 20]
+    if len(digits) <= len(cells) / 2:  # the rest may be a report's totals
         return False
     serial = named([column], ["date|day|date_?time"])
     return all(n > _FIRST_DATE or (serial and n in _SERIAL_DAYS) for n in map(int, digits))
@@ -268,6 +269,7 @@ def _guess_label(table: Table, free: Sequence[Profile], report: bool) -> Profile
     filled = [column for column in table.columns.values() if column.kind != "empty"]
     filled = [column for column in filled if why_no_feature(column) != "a row index"]
     outer = [c for c in filled[:1] + filled[-1:] if c in free and not why_no_feature(c)]
+    outer = [c for c in outer if not named([c], [*TIME_NAMES, "(day_of_)?week(day)?|month|year"])]
     ends = {c: 2 if "click" in fold(c.name) and is_flag(c) else label_likeness(c) for c in outer}
     counts = list(filter(is_count_of_clicks, free))
     if counts or report:  # two words are then a campaign's status, and 0 or 1 may be a result
