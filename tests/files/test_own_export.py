@@ -25,19 +25,18 @@ REQUEST = {
 
 @pytest.fixture(scope="module")
 def logged(tmp_path_factory):
-    """With late clicks, a spell without feedback, and clicks still to come."""
+    """With late clicks, a spell whose feedback is lost, and clicks still to come."""
     folder = tmp_path_factory.mktemp("own")
     test = Experiment(data_dir=folder, trainer={"click_window": 60})
     (folder / "adbandit.toml").write_text(f'data_dir = "{folder}"\ntrainer.click_window = 60')
-    for count, send in [(1000, None), (1000, lambda _: None), (1500, None)]:
-        test.play(
-            count,
-            RATES,
-            send,
-            lambda: 30 * (test.rng.random() < 0.5),
-            user_id=None,
-            **{k: v for k, v in REQUEST.items() if k != "user_id"},
-        )
+
+    def send(click):
+        if not 1000 < click["request_id"] <= 2000:
+            test.feedback(click)
+
+    test.play(
+        3500, RATES, send, lambda: 30 * (test.rng.random() < 0.5), **REQUEST | {"user_id": None}
+    )
     test.play(1, RATES, **REQUEST)
     test.pipelines["default"].pause(100)
     with closing(open_log(test.settings)) as log:

@@ -38,7 +38,7 @@ _MEMORY, _MEMORY_WINDOWS = 500.0, 1 / 6  # of the usual rate: the longer of thes
 _REAL_AFTER, _BRIEF = 1.1, 0.05  # click windows
 _FEWEST_USUAL, _FEWEST_REAL, _FEWEST_BURST = 20, 10, 5  # events
 _GRACE = 2.0  # seconds in which feedback may still be on its way
-_A_BATCH, _MOST_COHORTS = 128, 1024
+_A_BATCH, _MOST_COHORTS = 512, 1024
 
 
 class Stream(NamedTuple):

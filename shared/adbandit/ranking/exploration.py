@@ -16,9 +16,9 @@ from adbandit.snapshot import Horizon
 CROSS_SHARE = 0.25  # of their variance: what is learnt about one cross pays in few requests
 IN_TIME = 0.25  # what a conversion teaches comes days late, and is worth so much of a click's
 CENTRE = 0.8  # of the bonus, for Thompson's draws, of which the luckiest wins
-_CONTESTED = 0.04  # the c of equation 19
+_CONTESTED = 0.12  # the c of equation 19
 _SHORTEST_LIFE = 5000.0  # requests; a service that has just started knows of no longer one
-_SAME_RIVALS, _NEAREST = 10, 3
+_SAME_RIVALS, _NEAREST = 10, 3  # the last factor of equation 18; the rivals that matter to an ad
 _NEWCOMERS, _THEIR_OFFERS = 20, 200  # the fewest on which the usual rate of offers rests
 _FIRST_GUESS = 0.5  # offers
 _MISSED = 3.0  # offers that were due, after which an ad has probably ended
@@ -39,7 +39,8 @@ def horizon_of(id_keys: Ints, offers: Floats, first: Floats, last: Floats, now: 
     rates = (again + _FIRST_GUESS) / (ages + _FIRST_GUESS / usual)
     # Where ads end at random, the time that they have left is on average their age.
     age = np.average(ages, weights=rates * live) if live.any() else 0.0
-    life = max(float(age), _SHORTEST_LIFE) * max(_SAME_RIVALS * usual**_NEAREST, 1)
+    # Where they always meet the same rivals, what is learnt decides more of their auctions.
+    life = max(float(age), _SHORTEST_LIFE) * max(_SAME_RIVALS * min(usual, 1) ** _NEAREST, 1)
     order = id_keys.argsort(kind="stable")
     auctions = (life * rates[order]).astype(np.float32)
     return Horizon(id_keys[order].astype(np.uint32), auctions, float(life * usual))
@@ -74,11 +75,6 @@ def _reach(trials: Floats, ctr: Floats, variance: Floats) -> Floats:
         gain = trials[i] * ctr[i] * (1 - ctr[i]) * variance[i]
         reach[i] = math.sqrt(math.log1p((gain * _CONTESTED) ** 2) / 2)
     return reach
-
-
-def with_tails(variance: Floats, id_prior: float) -> Floats:
-    """A few ads are far better than the rest, so an unseen one has twice the prior's variance."""
-    return np.asarray(variance + np.minimum(variance, id_prior) ** 2 / id_prior)
 
 
 class Budget:

@@ -7,10 +7,8 @@ import numpy as np
 
 from adbandit.arrays import Floats, Ints
 from adbandit.config import ArmSettings
-from adbandit.features.tokens import ID
 from adbandit.ranking.ad_cache import AdParts
-from adbandit.ranking.exploration import CENTRE, CROSS_SHARE, with_tails
-from adbandit.snapshot import WideWeights
+from adbandit.ranking.exploration import CENTRE, CROSS_SHARE
 
 
 @cache
@@ -24,17 +22,14 @@ def _table(heads: int, mean: float) -> Floats:
 class WideNoise:
     """What all ads share is left out, as it cannot change their order."""
 
-    def __init__(self, weights: WideWeights, arm: ArmSettings, rng: np.random.Generator) -> None:
+    def __init__(self, arm: ArmSettings, rng: np.random.Generator) -> None:
         optimistic = arm.looks_ahead and arm.policy == "thompson"
         self._table = _table(arm.heads, CENTRE / arm.strength if optimistic else 0.0)
         self._factor = int(rng.integers(2**29)) * 2 + 1
-        self._id_prior = float(weights.scales[ID, 0]) ** 2 * arm.looks_ahead
         self._weight, self._looks_ahead = arm.strength**2, arm.looks_ahead
 
     def ad_parts(self, id_keys: Ints, variance: Floats) -> tuple[Ints, Floats]:
         """The `noise_rows` and `noise_variances` of `AdParts`."""
-        if self._id_prior:
-            variance = with_tails(variance, self._id_prior)
         return (id_keys * self._factor >> 24) % len(self._table), variance * self._weight
 
     def variances(

@@ -116,7 +116,7 @@ class Scorer:
 
     def _linear(self, weights: WideWeights, arm: ArmSettings, rng: np.random.Generator) -> _Linear:
         wide = WideScorer(weights)
-        return _Linear(wide, WideNoise(weights, arm, rng), wide.context_terms(self.pairs.tokens))
+        return _Linear(wide, WideNoise(arm, rng), wide.context_terms(self.pairs.tokens))
 
     def _score_chunk(
         self, context: Array, singles: Array, ads: AdParts, heads: Heads
