@@ -223,3 +223,15 @@ def test_a_model_can_be_published_before_any_trainer_has_run(tmp_path):
         assert training.learner.snapshot(2, 0).wide.totals[1].sum() == 3000
     said = CliRunner().invoke(app, ["inspect", f"--data-dir={tmp_path / 'new'}"]).stdout
     assert "ad_id" in said.partition("Crosses")[0]
+
+
+def test_a_model_that_is_worse_than_a_constant_is_not_published(tmp_path):
+    rows = [f"red,term-{n},{'1,1' if n % 5 else '1000,10'}" for n in range(1, 51)]
+    (path := tmp_path / "terms.csv").write_text("\n".join(["Ad,Search term,Impr.,Clicks", *rows]))
+    bandit = Bandit(model="blr", hash_bits=12)
+    for _ in range(2):  # the second time, all rows are skipped
+        bandit.train(path)
+    bandit.save(tmp_path / "bandit")
+    with pytest.raises(AdbanditError, match=r"nothing is published.*search terms"):
+        Bandit.load(tmp_path / "bandit").publish(data_dir=tmp_path / "data")
+    assert not (tmp_path / "data").exists()

@@ -71,6 +71,8 @@ class Bandit:
         self._log = MemoryLog()
         self._version = 0
         self._learnt = False
+        self._fault: str | None = None
+        """What the last file that taught anything has shown to be wrong with the model."""
 
     def rank(self, request: RankBody) -> RankResponse:
         """A feature that is NaN, or pandas's NA, is missing."""
@@ -119,7 +121,10 @@ class Bandit:
         from adbandit import notebook  # DuckDB is slow to import
 
         self._consume()
-        result = notebook.train(self._pipeline, self._settings, table_or_path, fresh, flags)
+        known = self._pipeline.learner.files
+        result, fault = notebook.train(self._pipeline, self._settings, table_or_path, fresh, flags)
+        if fault or fresh or not np.array_equal(known, self._pipeline.learner.files):
+            self._fault = fault
         snapshot = self._pipeline.snapshot(self._version + 1, self._clock())
         snapshot.check()
         self._version, self._learnt = snapshot.version, False
@@ -134,6 +139,7 @@ class Bandit:
         state = {
             "settings": self._settings.model_dump_json(exclude_unset=True, exclude=of_services),
             "own": [self._seed, self._version, self._learnt],
+            "fault": self._fault,
             "serving": serving and np.frombuffer(serving.to_bytes(), np.uint8),
             "pipeline": pipeline.state()
             | {"store": np.frombuffer(pipeline.join.store.dump(), np.uint8)},
@@ -157,7 +163,7 @@ class Bandit:
         settings, (seed, version, learnt) = json.loads(state["settings"]), state["own"]
         arm, trainer = settings.pop("arms")[_ARM], settings.pop("trainer", {})
         bandit = cls(seed=seed, clock=clock, **arm, **trainer, **settings)
-        bandit._version, bandit._learnt = version, learnt
+        bandit._version, bandit._learnt, bandit._fault = version, learnt, state.get("fault")
         state = migration.upgraded_bandit(state, bandit._pipeline.state(), bandit._log.dump())
         bandit._log.load(state["log"].tobytes())
         bandit._pipeline.load(state["pipeline"])
@@ -184,6 +190,8 @@ class Bandit:
         """
         if (snapshot := self._pipeline.holdout.serving) is None:
             raise AdbanditError("there is no model to publish yet; call `train` or `update` first")
+        if self._fault:
+            raise AdbanditError(f"nothing is published, as after `train` {self._fault}")
         file, folder = (None if one is None else Path(one) for one in (config, data_dir))
         settings = load_settings(file, data_dir=folder)
         if not has_registry(settings):

@@ -25,7 +25,8 @@ _OF_THE_PLAN = ("holdout", "epochs", "negative_rate")
 
 def train(
     pipeline: Pipeline, settings: Settings, data: object, fresh: bool, keywords: Mapping[str, Any]
-) -> dict[str, Any]:
+) -> tuple[dict[str, Any], str | None]:
+    """Also returns why the model must not be published, if there is a reason."""
     given = {name: value for name, value in keywords.items() if value is not None}
     with TemporaryDirectory(prefix="adbandit-") as folder:
 
@@ -56,7 +57,11 @@ def train(
         if fresh:
             pipeline.roll_back(None)
         roles = {told.column: told.role for told in log.roles}
-        return learn_log(pipeline, log, plan, warn, lambda _: None) | {"columns": roles}
+        faults: list[str] = []
+        result = learn_log(pipeline, log, plan, warn, lambda _: None, faults.append)
+        for text in faults:
+            warn(text)
+        return result | {"columns": roles}, reworded(faults[0]) if faults else None
 
 
 def _checked(kind: type[T], keywords: Mapping[str, Any]) -> T:
