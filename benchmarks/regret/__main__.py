@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks.regret import checks, quick, tables
+from benchmarks.regret import checks, discovery, quick, tables
 from benchmarks.regret.agents import DEFAULT, ENTRANTS, GREEDY
 from benchmarks.regret.runs import FROM_DATA, WORLDS, Bench
 from benchmarks.regret.tuning import compete
@@ -36,7 +36,7 @@ def main() -> None:
     for (_, world, agent, _), result in zip(tasks, results, strict=True):
         runs[world][agent] = result
     print(*tables.regrets(runs, [DEFAULT] if args.quick else list(ENTRANTS)), "", sep="\n")
-    print(*tables.discovery(runs), sep="\n")
+    print(*discovery.table(runs, (DEFAULT, GREEDY)), sep="\n")
     if args.quick:
         peers = () if args.first_seed else quick.over_best_peer(runs)  # stored for seeds 0 to 4
         print(*tables.ratios(runs, [GREEDY]), *peers, "", HEADER, sep="\n")

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.regret.agents import DEFAULT, ENTRANTS, GREEDY
-from benchmarks.regret.tables import Runs
+from benchmarks.regret.discovery import Runs
 
 SEEDS = {DEFAULT: 5, GREEDY: 2}
 """The stored regrets are means of five seeds. The twin gets what time is left."""

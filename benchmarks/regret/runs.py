@@ -32,7 +32,7 @@ class Bench:
     def result(self, world: str, agent: str, settings: Mapping[str, Any], seed: int) -> Any:
         label = "".join(f",{key}={value}" for key, value in sorted(settings.items()))
         path = self._folder / world / f"{agent.replace(':', '+')}{label},seed={seed}.json"
-        if not path.exists() or "good_new_ads" not in path.read_text():  # kept before it was added
+        if not path.exists():
             spec = self.spec(world)
             (run,) = play_all(spec, {agent: ENTRANTS[agent].make(**settings)}, [seed], jobs=1)
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,19 +1,15 @@
 """From each run's figures to the tables of the manual."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import stats
 
 from adbandit.arrays import Floats
-from adbandit.simulation.discovery import GoodAd
 from adbandit.simulation.reporting.summary import estimate
 from benchmarks.regret.agents import CONTROL, DEFAULT, ENTRANTS, GREEDY, LINEAR, THOMPSON
+from benchmarks.regret.discovery import Runs, never_found
 from benchmarks.table import Line
-
-Runs = Mapping[str, Mapping[str, Sequence[Mapping[str, Any]]]]
-"""By world, then agent, then seed."""
 
 _TURNOVER = ("turnover", "late-clicks", "slots")
 _NON_LINEAR = ("nonlinear", "fitted")
@@ -59,33 +55,6 @@ def ratios(
         yield f"| {f'`{rival}`' if rival else 'the best peer'} | {' | '.join(cells)} |"
 
 
-def _good_ads(runs: Runs, worlds: Sequence[str], agent: str) -> list[GoodAd]:
-    """Of the seeds that both twins played, so that both are judged on the same ads."""
-    played = [run for w in worlds for run in runs[w][agent][: len(runs[w][GREEDY])]]
-    return [GoodAd(*ad) for run in played for ad in run["good_new_ads"]]
-
-
-def _never_found(runs: Runs, worlds: Sequence[str]) -> tuple[int, int]:
-    ours, twin = (sum(not ad.found for ad in _good_ads(runs, worlds, a)) for a in (DEFAULT, GREEDY))
-    return ours, twin
-
-
-def discovery(runs: Runs) -> Iterator[str]:
-    """Counts are pooled over seeds, since one run may have only a few good new ads."""
-    if not (worlds := [world for world in runs if _good_ads(runs, [world], DEFAULT)]):
-        return
-    yield "| World | Good new ads | Never found | By greedy | Ratio | Found after | By greedy |"
-    yield "|---" * 7 + "|"
-    for name, pooled in {**{world: [world] for world in worlds}, "all": worlds}.items():
-        twins = [_good_ads(runs, pooled, agent) for agent in (DEFAULT, GREEDY)]
-        count, (ours, twin) = len(twins[0]), _never_found(runs, pooled)
-        shares = [f"{missed} ({missed / count:.0%})" for missed in (ours, twin)]
-        waits = [f"{np.median([ad.wait for ad in ads]):,.0f}" for ads in twins]
-        cells = [name, str(count), *shares, f"{ours / twin:.2f}" if twin else "-", *waits]
-        yield f"| {' | '.join(cells)} |"
-    yield ""
-
-
 def targets(runs: Runs) -> Iterator[Line]:
     def ratio(rival: str | None, worlds: Sequence[str] = tuple(runs)) -> Floats:
         logs = _logs(runs, rival)
@@ -98,7 +67,7 @@ def targets(runs: Runs) -> Iterator[Line]:
     yield Line("over greedy, worst world with turnover", ratio(GREEDY, _TURNOVER).max(), most=0.85)
     yield Line("over greedy, worst world", ratio(GREEDY).max(), most=1)
     yield Line("over greedy, geometric mean", stats.gmean(ratio(GREEDY)), most=0.85)
-    ours, twin = _never_found(runs, list(runs))
+    ours, twin = never_found(runs, list(runs), (DEFAULT, GREEDY))
     if twin:
         yield Line("good new ads never found, over greedy", ours / twin, most=0.5)
     yield Line("`thompson` over the default", 1 / stats.gmean(ratio(THOMPSON)), most=1.1)

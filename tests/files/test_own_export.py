@@ -29,14 +29,13 @@ def logged(tmp_path_factory):
     folder = tmp_path_factory.mktemp("own")
     test = Experiment(data_dir=folder, trainer={"click_window": 60})
     (folder / "adbandit.toml").write_text(f'data_dir = "{folder}"\ntrainer.click_window = 60')
-
-    def send(click):
-        if not 1000 < click["request_id"] <= 2000:
-            test.feedback(click)
-
-    test.play(
-        3500, RATES, send, lambda: 30 * (test.rng.random() < 0.5), **REQUEST | {"user_id": None}
-    )
+    request, late = REQUEST | {"user_id": None}, lambda: 30 * (test.rng.random() < 0.5)
+    # None is on its way when the loss begins. The trainer would have learnt those impressions
+    # in part, and a file's row counts whole or not at all.
+    test.play(700, RATES, delay=late, **request)
+    test.play(300, RATES, **request)
+    test.play(1000, RATES, lambda _: None, **request)
+    test.play(1500, RATES, delay=late, **request)
     test.play(1, RATES, **REQUEST)
     test.pipelines["default"].pause(100)
     with closing(open_log(test.settings)) as log:

@@ -9,8 +9,7 @@ from adbandit.simulation.reporting.summary import compare
 from adbandit.simulation.reporting.tables import Section
 from adbandit.simulation.world import Visit
 from adbandit.simulation.worlds import load_world
-from benchmarks.regret import tables
-from benchmarks.regret.agents import DEFAULT, GREEDY
+from benchmarks.regret import discovery
 
 
 def good_ads(shows, requests=600, rate=0.05, bid=1.0, old=(0.02,) * 9, age=0.0):
@@ -59,6 +58,7 @@ def test_the_benchmark_pools_the_seeds_that_both_twins_played():
         return json.loads(json.dumps({"good_new_ads": [GoodAd(one, 10.0) for one in found]}))
 
     ours, twin = [run(True, False), run(True, True), run(False)], [run(False, False)] * 2
-    runs = {"a": {DEFAULT: ours, GREEDY: twin}, "b": {DEFAULT: [run()], GREEDY: [run()]}}
+    runs = {"a": {"ucb": ours, "greedy": twin}, "b": {"ucb": [run()], "greedy": [run()]}}
     row = "| 4 | 1 (25%) | 4 (100%) | 0.25 | 10 | 10 |"
-    assert list(tables.discovery(runs))[2:] == [f"| a {row}", f"| all {row}", ""]
+    lines = list(discovery.table(runs, ("ucb", "greedy")))
+    assert lines[2:] == [f"| a {row}", f"| all {row}", ""]
