@@ -30,11 +30,11 @@ def logged(tmp_path_factory):
     test = Experiment(data_dir=folder, trainer={"click_window": 60})
     (folder / "adbandit.toml").write_text(f'data_dir = "{folder}"\ntrainer.click_window = 60')
     request, late = REQUEST | {"user_id": None}, lambda: 30 * (test.rng.random() < 0.5)
-    # None is on its way when the loss begins. The trainer would have learnt those impressions
+    test.play(1000, RATES, delay=late, **request)
+    # No click is on its way when the loss begins. The trainer would have learnt those impressions
     # in part, and a file's row counts whole or not at all.
-    test.play(700, RATES, delay=late, **request)
-    test.play(300, RATES, **request)
-    test.play(1000, RATES, lambda _: None, **request)
+    test.play(300, dict.fromkeys(RATES, 0), shadow=True, **request)
+    test.play(1000, dict.fromkeys(RATES, 0), **request)
     test.play(1500, RATES, delay=late, **request)
     test.play(1, RATES, **REQUEST)
     test.pipelines["default"].pause(100)
