@@ -1,3 +1,5 @@
+from itertools import cycle
+
 import numpy as np
 import pytest
 
@@ -149,8 +151,8 @@ def test_half_of_all_clicks_lost_for_an_hour_is_said_and_not_learnt(late, caplog
     market, names = Market(model="blr", hash_bits=12), [*"abc"]
 
     def play(seconds, rate):
-        body = ads(*names) | {"k": 3}
-        market.play(seconds, lambda: body, lambda *_: rate, lambda: market.rng.exponential(late))
+        body, delay = cycle(map(ads, names)).__next__, lambda: market.rng.exponential(late)
+        market.play(3 * seconds, body, lambda *_: rate, delay, every=750, step=1 / 3)
         return np.mean([market.look(name).ctr for name in names])
 
     before = play(3000, 0.05)

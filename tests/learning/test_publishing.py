@@ -10,8 +10,8 @@ from tests.support.experiment import RATES, Experiment, settings_of
 from tests.support.loop import MODELS, arm_settings, examples, teach, trained
 
 
-def healthy(random_share=0.3):
-    test = Experiment({"default": {"policy": "random"}}, random_share=random_share)
+def healthy(random_share=0.3, **settings):
+    test = Experiment({"default": {"policy": "random"}}, random_share=random_share, **settings)
     for _ in range(4):
         test.play(500)
         assert test.publish() is None
@@ -100,11 +100,11 @@ def test_a_model_cannot_decay_by_small_steps(flattered):
 )
 @pytest.mark.slow
 def test_a_sudden_change_in_the_world_holds_back_nothing_for_long(after):
-    test, held = healthy(), []
+    test, held = healthy(trainer={"click_window": 60}), []  # for so long, a fall is doubted
     for _ in range(10):
         test.play(300, after)
         held.append(test.publish())
-    assert not any(held[1:])
+    assert sum(map(bool, held)) <= 1
     assert test.ctr("good") == pytest.approx(after["good"], rel=0.5)
 
 

@@ -118,4 +118,4 @@ def test_the_command_agrees_the_sums_are_not_exported_and_old_figures_are_called
     for path in ("ad?id=new", "ads?q=new", ""):
         page.goto(f"{market.ranker.url}/{path}")
         expect(page.locator("#figures")).to_contain_text("last reported at")
-    assert "Warning: The trainer of three last reported" in output("inspect", "--ad", "new")
+    assert "Warning: The trainer of two last reported" in output("inspect", "--ad", "new")

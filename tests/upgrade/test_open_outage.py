@@ -94,4 +94,5 @@ def test_held_traffic_is_learnt_with_its_clicks_or_not_at_all(request, source, c
     )
     assert new.learner.trained.impressions + new.figures().set_aside == 7000
     [period] = new.figures().periods.values()
-    assert (period.ctr.base, period.ctr.total) == (7000, len(test.records) - 7000)
+    clicks = sum(b'"click"' in record.value for record in test.records)
+    assert (period.ctr.base, period.ctr.total) == (7000, clicks)

@@ -110,10 +110,12 @@ class Join:
         yield from self._trust(self.held.redeem(of_all("confirmed"), clock, self._delay))
         if clock.mark():
             shares.each(Share.start_segment)
-        if count := clock.expire(min(clock.now, self.held.undecided_since)):
+        settled = min(clock.now, self.held.undecided_since)
+        if count := clock.expire(settled):
             shares.each(Share.drop_segments, count, self._delay.forget(clock.dropped))
             self._forget()
-        self.held.expire(clock.dropped_until)
+        # The window keeps some for longer, but their clicks would now be refused as late.
+        self.held.expire(max(clock.dropped_until, settled - self._length * (1 + SPARE_WINDOWS)))
 
     def pause(self, seconds: float) -> Iterator[Outcomes]:
         """The log has been idle for this long, so a short silence at its end is no outage."""

@@ -79,7 +79,7 @@ class Run(ExitStack):
             for event in (events.decode(one) for page in replay(log) for one in page.records):
                 if isinstance(event, events.FeedbackEvent):
                     told.append(event)
-                else:
+                elif isinstance(event, events.DecisionEvent):
                     answers.add((event.request_id, event.ads[0].id))
             for event in told:
                 known = (event.request_id, event.ad_id) in answers
