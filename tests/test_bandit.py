@@ -100,6 +100,15 @@ def test_late_clicks_do_not_bias_the_rate(model):
     assert np.mean([ad.ctr for ad in shown[-2000:]]) == pytest.approx(0.3, abs=0.03)
 
 
+@pytest.mark.slow
+def test_late_clicks_in_large_batches_do_not_pass_for_drift():
+    served = []
+    for market in (Market(seed, model="blr") for seed in range(4)):
+        shown = market.play(6000, lambda: ads("a"), lambda *_: 0.3, half_late(market), step=6)
+        served += shown[-2000:]
+    assert np.mean([ad.ctr for ad in served]) == pytest.approx(0.3, abs=0.02)
+
+
 def test_clicks_that_outlive_their_impressions_in_the_memory_do_not_run_away():
     market = Market(model="blr", hash_bits=14, replay_rows=500)
 

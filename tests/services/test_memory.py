@@ -20,8 +20,9 @@ def frozen():
 
 
 @pytest.mark.slow
-def test_memory_levels_off_over_a_thousand_publishes(system, frozen):
+def test_memory_levels_off_over_a_thousand_publishes(system, frozen, monkeypatch):
     """A trainer's arm and a ranker's poller in this process, so that every version is loaded."""
+    monkeypatch.setattr("adbandit.lineage._MOST_VERSIONS", 100)  # full by the first look
     system.configure(
         trainer={"publish_every": "0.001ms", "lease": "1m"},
         arms={"default": {"model": "blr", "replay_rows": 50}},

@@ -56,6 +56,19 @@ class Rows:
         """By time. The join gives late clicks in a run of their own, which looks like drift."""
         return self.take(np.lexsort((self.keys, self.times)))
 
+    def mixed(self, since: float) -> "Rows":
+        """Those from before this time are spread among the others, as they would have come.
+
+        Late rows have another rate than prompt ones, so runs of each would look like drift.
+        """
+        late = self.times < since
+        if late.all() or not late.any():
+            return self
+        places, prompt = np.arange(len(self), dtype=float), np.flatnonzero(~late)
+        # A key's lowest bits say when its impression is exposed.
+        places[late] = prompt[(self.keys[late] >> 16) % len(prompt)] - 0.5
+        return self.take(places.argsort(kind="stable"))
+
     def id_buckets(self, bits: int) -> Ints:
         """Of each row's ad."""
         return single_buckets(self.ads.items.take(self.ads.starts[:-1]), bits)

@@ -59,6 +59,7 @@ class Regression:
         self.totals.add(rows)
         if rows.times[-1] < self._time - DAY:  # the clock was set back
             self._time = math.nan
+        rows = rows.mixed(self._time)
         while len(rows):
             self._time = rows.times.item(0) if math.isnan(self._time) else self._time
             affordable = max(self.table.count // _WEIGHTS_A_ROW, _USUAL)
