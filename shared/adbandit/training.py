@@ -67,7 +67,7 @@ class Pipeline:
         self.ledger = Ledger(arm, settings)
         self.ads = AdBook()
         self.holdout = Holdout(settings.arms[arm])
-        self.check = Check(self.learner.predict, predictor_of, self.join.arrived)
+        self.check = Check(self.learner.predict, predictor_of, self.join.heard)
         self._passed: Snapshot | None = None
         self._serving: Snapshot | None = None
         """The last version that the check has passed, and the last that was seen to serve."""

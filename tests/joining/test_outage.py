@@ -46,6 +46,34 @@ def test_an_outage_is_set_aside_and_the_model_keeps_its_rate(model, late):
     assert test.ctr("ad") == pytest.approx(0.2, rel=0.3)
 
 
+@pytest.mark.parametrize("every", [500, pytest.param(1500, marks=pytest.mark.slow)])
+def test_clicks_that_come_in_batches_from_the_start_give_the_true_rate_between_batches(every):
+    test, served = Experiment(), []
+    for _ in range(8):
+        waiting = []
+        for _ in range(3000 // every):
+            test.play(every, {"ad": 0.03}, send=waiting.append, **ONE)
+            test.publish()
+            served.append(test.ctr("ad"))
+        test.feedback(waiting)
+    assert served[len(served) // 2 :] == pytest.approx([0.03] * (len(served) // 2), rel=0.25)
+
+
+def test_clicks_in_batches_reach_the_learner_and_the_check_with_their_impressions():
+    test, taught = Experiment(), []
+    pipeline = run(test, 1000)
+    pipeline.learner.learn = lambda rows, _: taught.append(rows)
+    waiting, read, test.read = [], test.read, lambda: None
+    for _ in range(3):  # each read has a batch of clicks, and the next silence
+        test.feedback(waiting)
+        waiting = []
+        test.play(1000, {"ad": 0.2}, send=waiting.append, **ONE)
+        read()
+    rows = Outcomes.join(taught)
+    assert rows.clicks[rows.exposure > 0].sum() == pytest.approx(400, rel=0.15)
+    assert pipeline.check.samples["recent"].rows["clicks"].mean() == pytest.approx(0.2, rel=0.15)
+
+
 def test_clicks_sent_in_batches_are_all_learnt_also_across_a_restart():
     test, clicks = Experiment(trainer=WINDOW), 0
     for batch in range(4):

@@ -180,7 +180,8 @@ def test_the_share_of_arrived_clicks_is_the_true_one_though_young_ones_are_cut_o
     rng, delay = np.random.default_rng(0), Delay(1000)
     times = rng.uniform(0, 1200, 200_000)
     delays = rng.uniform(0, 800, 20_000)
-    delay.observe(times, delays[times[:20_000] + delays <= 1200])
+    came = (arrivals := times[:20_000] + delays) <= 1200
+    delay.observe(times, delays[came], arrivals[came])
     delay.advance(1200)
     ages = np.array([0.0, 200, 400, 600, 900])
     assert delay.arrived(ages) == pytest.approx(np.minimum(ages / 800, 1), abs=0.03)

@@ -190,7 +190,8 @@ class Check:
         return Contest(rows["unseen"], rival, *self._labels(rows)).errors > _PLAINLY
 
     def _labels(self, rows: Array) -> tuple[Floats, Floats]:
-        return rows["clicks"], np.maximum(self._arrived(rows["time"]), 1e-3)
+        arrived = self._arrived(rows["time"])
+        return rows["clicks"] * (arrived > 0), np.maximum(arrived, 1e-3)
 
     def _reference_rates(self, sample: Sample, places: Ints) -> Floats:
         rates: Floats = sample.rows["reference"]

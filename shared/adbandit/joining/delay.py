@@ -16,6 +16,7 @@ from adbandit.outcomes import Outcomes
 
 STEPS = 4096  # in a click window
 LOTS = 32  # in a step
+_BURST = 0.1  # the longest that one lasts, of the silence before it
 
 
 class Waiting:
@@ -68,6 +69,8 @@ class Delay:
         """By delay."""
         self._due: Floats = np.full(STEPS + 1, float(LOTS))
         """The lots that a step should have exposed, by age."""
+        self._heard: list[float] = []
+        """When the last silence began, until when a burst may follow it, and the last click."""
 
     def open(self, steps: Ints, segment: int, horizon: float) -> None:
         """Take note of new impressions' steps. Those from beyond `horizon` have a wrong clock."""
@@ -96,12 +99,17 @@ class Delay:
             lots += range(step * LOTS + self.exposed.pop(step), (step + 1) * LOTS)
         return lots
 
-    def observe(self, shown: Floats, delays: Floats) -> None:
-        """The times of newly shown impressions, and the delays of new clicks."""
+    def observe(self, shown: Floats, delays: Floats, arrivals: Floats) -> None:
+        """The times of newly shown impressions; the delays of new clicks, and when they came."""
         steps, counts = np.unique(self._steps(shown), return_counts=True)
         for step, count in zip(steps.tolist(), counts.tolist(), strict=True):
             self._shown[step] = self._shown.get(step, 0) + count
-        np.add.at(self._clicks, self._steps(delays).clip(0, STEPS), 1)
+        if len(shown) and not self._heard:
+            self._heard = [float(shown.min())] * 3
+        if len(delays):
+            order = arrivals.argsort()
+            delays = delays[order] - self._waits(arrivals[order])
+            np.add.at(self._clicks, self._steps(delays).clip(0, STEPS), 1)
 
     def arrived(self, ages: Floats) -> Floats:
         """The share of clicks that comes within each of these delays."""
@@ -117,6 +125,7 @@ class Delay:
             "shown_before": self._shown_before,
             "clicks": self._clicks,
             "due": self._due,
+            "heard": self._heard,
         }
 
     def restore(self, state: State) -> None:
@@ -124,7 +133,22 @@ class Delay:
         self.exposed = {step: lots for step, lots, _ in state["steps"]}
         self._segments = {step: segment for step, _, segment in state["steps"]}
         self._shown, self._shown_before = dict(state["shown"]), state["shown_before"]
-        self._clicks, self._due = state["clicks"], state["due"]
+        self._clicks, self._due, self._heard = state["clicks"], state["due"], state.get("heard", [])
+
+    def _waits(self, arrivals: Floats) -> Floats:
+        """For each, the silence that it has ended, alone or as one of a burst.
+
+        A batch of clicks brings all that are due, whatever their age, so waiting for it is no
+        delay. The guard covers the silence itself.
+        """
+        began, reach, last = self._heard or [arrivals[0]] * 3
+        starts = np.concatenate([[began, min(last, arrivals[0])], arrivals[:-1]])
+        reaches = np.append(reach, arrivals + _BURST * (arrivals - starts[1:]))
+        furthest = np.maximum.accumulate(reaches)
+        own = np.maximum.accumulate(np.arange(len(starts)) * (reaches == furthest))
+        self._heard = [starts.item(own[-1]), furthest.item(-1), arrivals.item(-1)]
+        waits: Floats = (arrivals - starts[own[1:]]).clip(min=0)
+        return waits
 
     def _steps(self, times: Floats) -> Ints:
         return (times // self._width).astype(np.int64)

@@ -175,7 +175,7 @@ class Guard:
     def _scores(self, shares: Floats) -> tuple[Floats, Floats]:
         stream, memory = self._stream, self._window * _MEMORY_WINDOWS
         falls, prior = np.array(stream.falls), np.array(stream.prior, float)
-        return _scores(self.cohorts, shares, falls, prior, memory, stream.binomial)
+        return _scores(self.cohorts, shares, falls, prior, memory, stream.binomial, self._heard)
 
     def _falls(self, expected: Floats, came: Floats, scores: Floats) -> list[Fall]:
         levels, ends = self.cohorts["level"], self.cohorts["end"]
@@ -256,7 +256,13 @@ def _runs(flags: Array) -> list[list[int]]:
 
 @compiled
 def _scores(
-    cohorts: Array, shares: Floats, falls: Floats, prior: Floats, memory: float, binomial: bool
+    cohorts: Array,
+    shares: Floats,
+    falls: Floats,
+    prior: Floats,
+    memory: float,
+    binomial: bool,
+    heard: float,
 ) -> tuple[Floats, Floats]:
     """What each cohort should have brought, and each level's log likelihood over the usual one's.
 
@@ -271,7 +277,8 @@ def _scores(
         n, g, k = one["due"] * shares[i], one["guess"] * shares[i], one["came"] * (shares[i] > 0)
         part = n / due if due else 0.0
         if came > 1 and due:
-            other = g / guess if g and guess else part
+            # No guess excuses a silence: a model that has learnt one silence expects the next.
+            other = g / guess if g and guess and not -NEVER < heard < one["first"] else part
             # A slightly lower guess may be no other traffic, but a model that has learnt the loss.
             expected[i] = low = (came - math.sqrt(came)) * (
                 other if other < _OTHER_MIX * part else part

@@ -73,9 +73,14 @@ class Held:
         back, lost = (rows.shown < 0) | (rows.clicks < 0), self._is_lost(rows.time)
         # While clicks are lost, so are the late ones of older impressions.
         late = (rows.shown == 0) & bool(self.clicks.open)
-        held = (alone | late | self.clicks.doubts(rows.time)) & ~back & ~lost
+        # A click must neither overtake its impression nor stay behind it.
+        if (follows := rows.clicks > 0).any():
+            waiting = self.rows["key"][self.rows["shown"] > 0]
+            follows[follows] = np.isin(rows.key[follows], waiting)
+        held = (alone | late | follows | self.clicks.doubts(rows.time)) & ~back & ~lost
         if held.any():
-            new = _entries(rows, held, facts.click_heard, alone, clock.now)
+            since = np.where(follows | (rows.shown != 0), rows.time, clock.now)
+            new = _entries(rows, held, facts.click_heard, alone, since)
             self.rows = np.concatenate([self.rows, new])
         rows = replace(self.without_lost(rows), trusted=~held & ~lost)
         return self._with_what_they_take_back(rows, back) if len(self.rows) and back.any() else rows
@@ -235,17 +240,14 @@ class Held:
         return bool(slight and idle and idle >= _PAUSE_REQUESTS * gap)
 
 
-def _entries(rows: Outcomes, chosen: Array, heard: Floats, alone: Array, now: float) -> Array:
+def _entries(rows: Outcomes, chosen: Array, heard: Floats, alone: Array, since: Floats) -> Array:
     """Of the chosen rows, those that a model would learn or be tried on."""
     chosen = chosen & (rows.learnt | rows.randomized)
     chosen &= (rows.shown != 0) | (rows.exposure != 0) | (rows.clicks != 0)
     held = np.zeros(np.count_nonzero(chosen), HELD)
     for name in ("key", "time", "ctr", "position", "learnt", *MOVED):
         held[name] = getattr(rows, name)[chosen]
-    held["ad"], held["since"] = (
-        hashes(rows.ad_id[chosen]),
-        np.where(held["shown"], held["time"], now),
-    )
+    held["ad"], held["since"] = hashes(rows.ad_id[chosen]), since[chosen]
     held["click_heard"], held["unconfirmed"] = heard[chosen], alone[chosen]
     return held
 

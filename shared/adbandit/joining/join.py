@@ -170,6 +170,10 @@ class Join:
         """For impressions made at these times, the share of their clicks that is in by now."""
         return self._delay.arrived(self.clock.now - times)
 
+    def heard(self, times: Floats) -> Floats:
+        """As `arrived`, but 0 where feedback may be lost."""
+        return np.asarray(self.arrived(times) * ~self.held.clicks.doubts(times))
+
     def in_window(self, keys: Ints) -> Array:
         return np.asarray(np.any(self._shares.each(Share.holds, keys), axis=0))
 
@@ -267,8 +271,9 @@ class Join:
         rows = Outcomes.join([part.rows for part in parts])
         facts, conversions = Summary.join([part.facts for part in parts]), self.conversions
         # A click that was slow to reach the log was missed for that much longer.
-        delays = facts.delay + (before - facts.clicked_at).clip(min=0) * (rows.ranked == 0)
-        self._delay.observe(rows.time[rows.shown > 0], delays[rows.clicks > 0])
+        lags, new = (before - facts.clicked_at).clip(min=0) * (rows.ranked == 0), rows.clicks > 0
+        arrivals = np.minimum(facts.clicked_at + lags, self.clock.latest)
+        self._delay.observe(rows.time[rows.shown > 0], (facts.delay + lags)[new], arrivals[new])
         time = np.where(rows.time > wall + SPARE_WINDOWS * self._length, wall, rows.time)
         rows = replace(rows, time=time, limited=self._bound.decide(rows))
         self.tally["retraction"] += int(rows.retracted.sum())
