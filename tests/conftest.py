@@ -1,4 +1,6 @@
 import os
+from random import Random
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -11,6 +13,13 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=100
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded_request_ids(request, monkeypatch):
+    """An impression's id decides when it is exposed, so random ids would unseed a test."""
+    source = SimpleNamespace(urandom=Random(request.node.nodeid).randbytes)
+    monkeypatch.setattr("adbandit.ranking.ranker.os", source)
 
 
 @pytest.hookimpl(wrapper=True)
