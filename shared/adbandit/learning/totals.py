@@ -24,6 +24,10 @@ class AdTotals:
         for sums, counts in zip(self._sums, (rows.exposures, rows.clicks), strict=True):
             np.add.at(sums, buckets, counts.astype(float))
 
+    def of(self, ads: Ints) -> Floats:
+        """(2, ads): the exposures and the clicks under these id buckets."""
+        return self._sums[:, ads]
+
     def take_back(self, rows: Rows) -> tuple[Ints, Floats, Floats]:
         """The id buckets of their ads; for each, the clicks over its usual rate, and the rest.
 

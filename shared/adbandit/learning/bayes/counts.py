@@ -1,13 +1,16 @@
-"""A report's rows, each of which stands for many impressions."""
+"""Rows that stand for many impressions: a report's, and those of a burst of late clicks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from adbandit.arrays import Floats
 from adbandit.learning.rows import Rows
+from adbandit.learning.totals import AdTotals
 
 _MOST_TURNS = 8
+_BURST = 16  # clicks
 
 
 def in_turns(rows: Rows, most: int, seed: int) -> Iterator[Rows]:
@@ -23,3 +26,25 @@ def in_turns(rows: Rows, most: int, seed: int) -> Iterator[Rows]:
     dealt = np.random.default_rng(seed).multinomial(whole.astype(int), shares)
     for clicks, others in (dealt + parts[..., None] * shares).transpose(2, 0, 1).astype("f4", "C"):
         yield replace(rows, exposures=clicks + others, clicks=clicks)
+
+
+def with_history(rows: Rows, totals: AdTotals, rates: Callable[[Rows], Floats]) -> Rows:
+    """A burst of one ad's late clicks brings the ad's earlier exposures along again.
+
+    Clicks alone would lift each of a row's weights as if the others stood still, and nothing
+    would pull them back. The exposures come with the clicks that the model has credited them with.
+    """
+    late = (rows.exposures == 0) & (rows.clicks > 0)
+    if np.count_nonzero(late) < _BURST:
+        return rows
+    ads, owners = np.unique(rows.id_buckets(totals.bits), return_inverse=True)
+    clicks, exposures = (np.bincount(owners, one) for one in (rows.clicks * late, rows.exposures))
+    history, known = totals.of(ads)
+    burst = (clicks >= np.maximum(_BURST, known / 4)) & (clicks > exposures / 2) & (history > 0)
+    if not len(own := np.flatnonzero(late & burst[owners])):
+        return rows
+    again = rows.clicks[own] * history[owners[own]] / clicks[owners[own]]
+    rows = replace(rows, exposures=rows.exposures.copy(), clicks=rows.clicks.copy())
+    rows.exposures[own] = again
+    rows.clicks[own] = np.minimum(rows.clicks[own] + again * rates(rows.take(own)), again)
+    return rows

@@ -15,7 +15,7 @@ from adbandit.checkpoint import State
 from adbandit.config import ArmSettings
 from adbandit.features.tokens import MOST_FIELDS
 from adbandit.features.vocabulary import GONE
-from adbandit.learning.bayes.counts import in_turns
+from adbandit.learning.bayes.counts import in_turns, with_history
 from adbandit.learning.bayes.design import Design
 from adbandit.learning.bayes.drift import Drift
 from adbandit.learning.bayes.filter import filter_rows, posterior
@@ -56,10 +56,11 @@ class Regression:
     def learn(self, rows: Rows) -> None:
         """In their order."""
         self.priors.admit(rows)
-        self.totals.add(rows)
         if rows.times[-1] < self._time - DAY:  # the clock was set back
             self._time = math.nan
         rows = rows.mixed(self._time)
+        counted = with_history(rows, self.totals, lambda some: sigmoid(self.posterior(some)[0]))
+        self.totals.add(rows)
         while len(rows):
             self._time = rows.times.item(0) if math.isnan(self._time) else self._time
             affordable = max(self.table.count // _WEIGHTS_A_ROW, _USUAL)
@@ -68,10 +69,10 @@ class Regression:
             late = rows.times[: len(counts)] >= self._time + _AFTER
             due = (counts >= wanted) | late & (counts >= max(wanted / _HURRY, _FEWEST))
             count = int(due.argmax()) + 1 if due.any() else len(rows)
-            self._filter(rows.between(0, count))
+            self._filter(rows.between(0, count), counted.between(0, count))
             if due.any():
                 self._review(rows.times.item(count - 1))
-            rows = rows.between(count, len(rows))
+            rows, counted = (one.between(count, len(rows)) for one in (rows, counted))
 
     def end_source(self) -> None:
         """No time lies between the last rows and the next, which come from elsewhere."""
@@ -148,8 +149,8 @@ class Regression:
     def _round(self) -> int:
         return int(np.clip(_GROWTH * (self.seen - self._fresh), _FEWEST, _MOST))
 
-    def _filter(self, rows: Rows) -> None:
-        for turn in in_turns(rows, int(rows.exposures.max()), self.seen):
+    def _filter(self, rows: Rows, counted: Rows) -> None:
+        for turn in in_turns(counted, int(rows.exposures.max()), self.seen):
             filter_rows(turn, self.table, self.priors, self.day, new=True)
         if self._room > 0:
             self._room -= int(np.maximum(Design(rows).sizes // _ENTRIES_A_ROW, 1).sum())
