@@ -44,7 +44,8 @@ def with_history(rows: Rows, totals: AdTotals, rates: Callable[[Rows], Floats]) 
     if not len(own := np.flatnonzero(late & burst[owners])):
         return rows
     again = rows.clicks[own] * history[owners[own]] / clicks[owners[own]]
+    # Exposures that the model still remembers now count twice, and forgotten ones once.
+    counted = 1.5 * rows.clicks[own] + again * rates(rows.take(own))
     rows = replace(rows, exposures=rows.exposures.copy(), clicks=rows.clicks.copy())
-    rows.exposures[own] = again
-    rows.clicks[own] = np.minimum(rows.clicks[own] + again * rates(rows.take(own)), again)
+    rows.exposures[own], rows.clicks[own] = again, np.minimum(counted, again)
     return rows
