@@ -44,7 +44,8 @@ def test_threads_and_files_stay_flat_and_all_catches_up(embedded, request, store
         assert most_threads <= threads + 2
         assert most_files <= files + 8
     if store == "kafka":
-        eventually(lambda: ranker.metric("adbandit_outbox_events") >= 6 * rounds)  # and sums
+        sums = SECONDS / 2 + 2  # of offers, which are logged at most every two seconds
+        eventually(lambda: 0 <= ranker.metric("adbandit_outbox_events") - 6 * rounds <= sums)
         eventually(lambda: 'adbandit_trainer_lag_events{arm="default"} NaN' in metrics(trainer))
 
     server.start() if how == "kill" else server.thaw()

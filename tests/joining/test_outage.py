@@ -183,9 +183,10 @@ def test_half_of_all_clicks_lost_for_an_hour_is_said_and_not_learnt(late, caplog
         market.play(3 * seconds, body, lambda *_: rate, delay, every=750, step=1 / 3)
         return np.mean([market.look(name).ctr for name in names])
 
-    play(3000, 0.05)
-    for seconds, rate, said in [(3600, 0.025, "of the usual clicks"), (1500, 0.05, "as expected")]:
-        assert play(seconds, rate) == pytest.approx(0.05, rel=0.2) and said in caplog.text
+    before = play(3000, 0.05)
+    assert play(3600, 0.025) == pytest.approx(before, rel=0.15)
+    assert "of the usual clicks" in caplog.text
+    assert play(1500, 0.05) == pytest.approx(0.05, rel=0.15) and "as expected" in caplog.text
 
 
 def test_a_fall_in_all_ads_that_lasts_is_real():

@@ -1,7 +1,6 @@
 import gc
 from contextlib import closing
 
-import numpy as np
 import psutil
 import pytest
 
@@ -41,9 +40,8 @@ def test_memory_levels_off_over_a_thousand_publishes(system, frozen, monkeypatch
             arm.step()
             models.poll()
             assert ranker.status()["default"].model_version == version
-            if version >= 300 and version % 100 == 0:
+            if version in (300, 1000):
                 gc.collect()
                 used[version] = len(gc.get_objects()), psutil.Process().memory_info().rss
     assert used[1000][0] - used[300][0] < 700
-    # The allocator takes a step now and then, whereas a leak grows in every stretch.
-    assert np.median(np.diff([size for _, size in used.values()])) < 2**20
+    assert used[1000][1] - used[300][1] < 10 * 2**20
