@@ -14,12 +14,12 @@ import numpy as np
 from scipy import stats
 from threadpoolctl import threadpool_limits
 
-from adbandit.arrays import Floats
-from adbandit.config import make_settings
-from adbandit.features import Example, outcomes_of
-from adbandit.learning import Learner
-from adbandit.outcomes import Outcomes
+from adbandit.core.arrays import Floats
+from adbandit.core.config import make_settings
+from adbandit.core.outcomes import Outcomes
+from adbandit.model.features import Example, outcomes_of
 from adbandit.simulation.worlds import load_world
+from adbandit.training.learner import Learner
 
 _WORLDS, _SEED, _BATCH, _BATCHES = ("turnover", "drift", "nonlinear"), 100, 2500, 16
 _CONSTANTS = {
@@ -61,7 +61,7 @@ def main() -> None:
     usual = stats.gmean(list(map(_excess, worlds)))
     print("| Constant | Halved | Doubled |\n|---|---|---|")
     for place, names in _CONSTANTS.items():
-        module = import_module(f"adbandit.learning.{place}")
+        module = import_module(f"adbandit.training.{place}")
         for name in names:
             cells = []
             for factor in (0.5, 2):

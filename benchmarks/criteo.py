@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from adbandit.arrays import Array
+from adbandit.core.arrays import Array
 
 # The published numbers of distinct values, of C1 to C26.
 _SIZES = [1460, 583, 10131227, 2202608, 305, 24, 12517, 633, 3, 93145, 5683, 8351593, 3194]

@@ -6,7 +6,7 @@ import pytest
 
 from adbandit import Bandit
 from adbandit import bandit as bandit_module
-from adbandit.errors import ConfigError, InvalidRequest
+from adbandit.core.errors import ConfigError, InvalidRequest
 from tests.support.loop import Market, ads, click
 
 

@@ -7,8 +7,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from adbandit import AdbanditError, AsyncClient, Client
-from adbandit import client as client_module
-from adbandit.errors import InvalidRequest, Unavailable
+from adbandit.client import clients as client_module
+from adbandit.core.errors import InvalidRequest, Unavailable
 from tests.support.loop import click
 
 BODY = {

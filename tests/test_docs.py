@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from adbandit.config import make_settings
+from adbandit.core.config import make_settings
 from adbandit.simulation.worlds import load_world
 from tests.support.processes import System, eventually
 

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from adbandit import Bandit
-from adbandit.config import load_settings, make_settings
-from adbandit.events import Batch, Message, Record
+from adbandit.core.config import load_settings, make_settings
+from adbandit.core.events import Batch, Message, Record
+from adbandit.model.snapshot import Snapshot
 from adbandit.ranking import Ranker
 from adbandit.simulation.world import Visit
 from adbandit.simulation.worlds import load_world
-from adbandit.snapshot import Snapshot
-from adbandit.stores import open_log, open_registry
-from adbandit.training import Pipeline
+from adbandit.storage import open_log, open_registry
+from adbandit.training.pipeline import Pipeline
 from benchmarks.learning.probe import Probe
 from benchmarks.speed.servers import environment, running
 from benchmarks.table import Line
@@ -59,9 +59,9 @@ def with_versions(traffic: Traffic, every: int) -> Snapshot:
                 pipeline.consume(Batch(records[first : first + _PAGE]))
             offset += len(records)
             pipeline.pause(10)
-            snapshot, objection = pipeline.propose(version, pipeline.join.clock.now)
-            if objection:
-                raise SystemExit(f"version {version} was held back: {objection.reason}")
+            snapshot, failed_check = pipeline.propose(version, pipeline.join.watermark.now)
+            if failed_check:
+                raise SystemExit(f"version {version} was held back: {failed_check.reason}")
             pipeline.holdout.serve(snapshot)
     return snapshot
 

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from adbandit.config import make_settings
-from adbandit.features import Example, outcomes_of
-from adbandit.learning import Learner
-from adbandit.outcomes import Outcomes
+from adbandit.core.config import make_settings
+from adbandit.core.outcomes import Outcomes
+from adbandit.model.features import Example, outcomes_of
 from adbandit.simulation.world import Visit
 from adbandit.simulation.worlds import load_world
+from adbandit.training.learner import Learner
 from benchmarks.learning.probe import Probe
 
 _SHOWN, _BATCH = 10, 500  # ads of a request, and requests of a batch

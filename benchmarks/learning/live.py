@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from adbandit import Client
-from adbandit.client import FALLBACK_ARM
+from adbandit.client.clients import FALLBACK_ARM
 from adbandit.simulation.play import Game
 from adbandit.simulation.worlds import load_world
 from adbandit_services.simulator.live import LiveAgent

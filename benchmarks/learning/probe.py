@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import logit, rel_entr
 
-from adbandit.arrays import Floats
-from adbandit.config import make_settings
+from adbandit.core.arrays import Floats
+from adbandit.core.config import make_settings
+from adbandit.core.wire.schema import RankResponse
+from adbandit.model.snapshot import Snapshot
 from adbandit.ranking import Ranker
-from adbandit.schema import RankResponse
 from adbandit.simulation.world import Visit
-from adbandit.snapshot import Snapshot
 
 REQUESTS = 2000
 

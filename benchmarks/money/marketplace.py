@@ -5,7 +5,7 @@ from functools import partial
 from statistics import mean
 from typing import Any
 
-from adbandit.schema import RankResponse
+from adbandit.core.wire.schema import RankResponse
 from adbandit.simulation.agents import agent_factory
 from adbandit.simulation.play import Agent
 from adbandit.simulation.runner import play_all

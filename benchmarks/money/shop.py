@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from adbandit import Bandit
-from adbandit.schema import RankedAd
+from adbandit.core.wire.schema import RankedAd
 
 DAY = 86400.0
 _DEVICES = ("ios", "android", "web")

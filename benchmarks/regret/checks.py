@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from adbandit import Bandit
-from adbandit.schema import RankedAd
+from adbandit.core.wire.schema import RankedAd
 from benchmarks.table import Line
 
 _ESTABLISHED = {f"ad-{i}": rate for i, rate in enumerate(np.linspace(0.005, 0.03, 50).tolist())}

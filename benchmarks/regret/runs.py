@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from adbandit.arrays import Array
+from adbandit.core.arrays import Array
 from adbandit.simulation.runner import play_all
 from adbandit.simulation.trace import Trace
 from adbandit.simulation.world import WorldSpec

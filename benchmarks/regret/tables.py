@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import stats
 
-from adbandit.arrays import Floats
+from adbandit.core.arrays import Floats
 from adbandit.simulation.reporting.summary import estimate
 from benchmarks.regret.agents import CONTROL, DEFAULT, ENTRANTS, GREEDY, LINEAR, THOMPSON
 from benchmarks.regret.discovery import Runs, never_found

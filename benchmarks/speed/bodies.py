@@ -8,8 +8,8 @@ from pathlib import Path
 
 import httpx
 
-from adbandit.config import Settings
-from adbandit.stores import open_log
+from adbandit.core.config import Settings
+from adbandit.storage import open_log
 from benchmarks.speed import models
 from benchmarks.speed.servers import Server, environment, peak_megabytes, serving
 from benchmarks.speed.shapes import SHAPES, Shape

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from adbandit.config import Settings, load_settings
-from adbandit.snapshot import Snapshot
-from adbandit.stores import Publisher
+from adbandit.core.config import Settings, load_settings
+from adbandit.model.snapshot import Snapshot
+from adbandit.storage import Publisher
 from benchmarks.speed.workload import Workload, settings
 
 
 def train(workload: type[Workload] = Workload, count: int = 20_000) -> Snapshot:
-    from adbandit.features import outcomes_of
-    from adbandit.learning import Learner
+    from adbandit.model.features import outcomes_of
+    from adbandit.training.learner import Learner
 
     learner, rows = Learner("default", settings()), list(workload(1).examples(count))
     learner.survey(outcomes := outcomes_of(rows))

@@ -7,8 +7,9 @@ from typing import Any
 
 import psutil
 
-from adbandit import Bandit, events
-from adbandit.evaluation.offers import OfferBook
+from adbandit import Bandit
+from adbandit.core import events
+from adbandit.evaluation.ads.offers import OfferStats
 from adbandit.ranking import Ranker
 from benchmarks.speed.workload import HIDDEN, HardWorkload, settings
 from benchmarks.table import Line
@@ -30,7 +31,7 @@ def measure() -> Iterator[Line]:
     workload, bandit, now = HardWorkload(), Bandit(hidden=HIDDEN), [time.time()]
     bandit._warm_start(list(workload.examples(20_000)))
     for name, unseen in (("3,000 ads", False), ("a million ads", True)):
-        ranker, book = _Timed(settings(), lambda: now[0]), OfferBook()
+        ranker, book = _Timed(settings(), lambda: now[0]), OfferStats()
         ranker.load("default", bandit._pipeline.holdout.serving)
         ranker.rank(workload.request())
         ranking = taking = adding = ranker.counting = size = 0.0

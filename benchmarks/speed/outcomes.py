@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from adbandit.events import Record
-from adbandit.joining.parsing import Parsed, impressions
-from adbandit.joining.store import CLICK, PARTITIONS, OutcomeStore, pack, partitions
-from adbandit.outcomes import Outcomes
+from adbandit.attribution.parsing import Parsed, impressions
+from adbandit.attribution.store import CLICK, PARTITIONS, OutcomeStore, pack, partitions
+from adbandit.core.events import Record
+from adbandit.core.outcomes import Outcomes
 from adbandit.ranking import Ranker
 from benchmarks.speed.workload import Workload, settings
 from benchmarks.table import Line

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from adbandit.model.snapshot import Snapshot
 from adbandit.ranking import Ranker
-from adbandit.snapshot import Snapshot
 from benchmarks.speed import models
 from benchmarks.speed.baselines import MODELS
 from benchmarks.speed.load import closed_loop, open_loop

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, count, cycle, islice, product, repeat
 from typing import NamedTuple
 
-from adbandit.config.service import Limits
+from adbandit.core.config.service import Limits
 
 _SIGNS = (string.ascii_letters + string.digits).encode()
 _CLICK = b'{"request_id":"r","ad_id":"a","event":"click"%b}'

@@ -14,11 +14,11 @@ from random import Random
 from statistics import mean, median
 from typing import Any, NamedTuple
 
-from adbandit.config import load_settings
-from adbandit.events import Message
+from adbandit.core.config import load_settings
+from adbandit.core.events import Message
+from adbandit.model.snapshot import Snapshot
 from adbandit.ranking import Ranker
-from adbandit.snapshot import Snapshot
-from adbandit.stores import open_log, open_registry
+from adbandit.storage import open_log, open_registry
 from benchmarks.release import COMMIT, old_environment
 from benchmarks.speed.servers import environment, peak_megabytes, running
 from benchmarks.speed.workload import Workload, settings

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from adbandit.config import Settings, make_settings
-from adbandit.features import Example
+from adbandit.core.config import Settings, make_settings
+from adbandit.model.features import Example
 
 HIDDEN = [400, 300, 200, 100]
 _CONTEXT_VALUES = [2, 3, 5, 7, 12, 24, 40, 100, 300]

@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 
 from pydantic import SecretStr
 
-from adbandit.config import Settings
-from adbandit.errors import ConfigError
+from adbandit.core.config import Settings
+from adbandit.core.errors import ConfigError
 
 Headers: TypeAlias = Mapping[bytes, bytes]
 

@@ -8,8 +8,8 @@ import socket
 import threading
 import time
 
-from adbandit.config import Settings
-from adbandit.errors import AdbanditError, ConfigError
+from adbandit.core.config import Settings
+from adbandit.core.errors import AdbanditError, ConfigError
 from adbandit_services.access import refuse_open_door
 
 logger = logging.getLogger(__name__)

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from adbandit.bandit import Bandit
-    from adbandit.client import AsyncClient, Client
-    from adbandit.errors import AdbanditError
+    from adbandit.client.clients import AsyncClient, Client
+    from adbandit.core.errors import AdbanditError
 
 __all__ = ["AdbanditError", "AsyncClient", "Bandit", "Client"]
 
 # Loaded on first use, so that an ad server that wants only `Client` never imports torch.
 _HOMES = {
-    "AdbanditError": "errors",
-    "AsyncClient": "client",
+    "AdbanditError": "core.errors",
+    "AsyncClient": "client.clients",
     "Bandit": "bandit",
-    "Client": "client",
+    "Client": "client.clients",
 }
 
 

@@ -12,23 +12,24 @@ from typing import Any, Self
 
 import numpy as np
 
-from adbandit import checkpoint, migration
-from adbandit.client import FeedbackBody, RankBody
-from adbandit.config import ArmSettings, load_settings, make_settings
-from adbandit.config.service import ServiceSettings, TrainerSettings
-from adbandit.deployment import as_trained, choose_arm
-from adbandit.errors import AdbanditError, FormatError, InvalidRequest
-from adbandit.events import Message
-from adbandit.features import Example, outcomes_of
-from adbandit.joining.join import SHORTEST_PAUSE
-from adbandit.publishing import import_model
+from adbandit.attribution.join import SHORTEST_PAUSE
+from adbandit.client.clients import FeedbackBody, RankBody
+from adbandit.core.config import ArmSettings, load_settings, make_settings
+from adbandit.core.config.service import ServiceSettings, TrainerSettings
+from adbandit.core.errors import AdbanditError, FormatError, InvalidRequest
+from adbandit.core.events import Message
+from adbandit.core.stored import checkpoint
+from adbandit.core.wire.schema import ArmStatus, RankResponse
+from adbandit.evaluation.deployment import as_trained, choose_arm
+from adbandit.model.features import Example, outcomes_of
+from adbandit.model.snapshot import Snapshot
 from adbandit.ranking import Ranker
-from adbandit.schema import ArmStatus, RankResponse
-from adbandit.snapshot import Snapshot
-from adbandit.stores import open_registry
-from adbandit.stores.memory_log import MemoryLog
-from adbandit.stores.opening import has_registry
-from adbandit.training import Pipeline
+from adbandit.storage import open_registry
+from adbandit.storage.memory_log import MemoryLog
+from adbandit.storage.opening import has_registry
+from adbandit.training import migration
+from adbandit.training.pipeline import Pipeline
+from adbandit.training.publishing import import_model
 
 logger = logging.getLogger(__name__)
 _ARM, _KIND = "default", "saved Bandit"
@@ -103,9 +104,9 @@ class Bandit:
         self._ranker.least_random_share = self._probes / fall.missing if fall else 0.0
         if self._learnt:
             self._version, self._learnt = self._version + 1, False
-            snapshot, objection = self._pipeline.propose(self._version, self._clock())
-            if objection:
-                logger.warning("version %d is held back: %s", self._version, objection.reason)
+            snapshot, failed_check = self._pipeline.propose(self._version, self._clock())
+            if failed_check:
+                logger.warning("version %d is held back: %s", self._version, failed_check.reason)
             else:
                 self._serve(snapshot)
 
@@ -118,7 +119,7 @@ class Bandit:
         It takes paths, or a pandas, Polars or Arrow table, as do `clicks` and `ads`. Returns the
         holdout's figures, and under `columns` what each was taken for. Warnings are logged.
         """
-        from adbandit import notebook  # DuckDB is slow to import
+        from adbandit.training.warm_start import notebook  # DuckDB is slow to import
 
         self._consume()
         known = self._pipeline.learner.files
@@ -223,7 +224,7 @@ class Bandit:
         for event in self._ranker.offers.take():
             self._pipeline.add_offers(event)
         if self._log.waiting:
-            self._pipeline.consume(self._log.take(self._pipeline.join.clock.start))
+            self._pipeline.consume(self._log.take(self._pipeline.join.watermark.start))
             self._learnt = True
 
 

@@ -6,7 +6,7 @@ from urllib.request import proxy_bypass_environment
 import pytest
 import yaml
 
-from adbandit.config import load_settings
+from adbandit.core.config import load_settings
 from adbandit_services.cli import demo
 from tests.support.daemons import ROOT
 from tests.support.servers import need_servers

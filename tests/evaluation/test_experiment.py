@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from adbandit.errors import ConfigError
-from adbandit.evaluation.experiment import control_of
-from adbandit.evaluation.ledger.users import AdCounts, UserSample
+from adbandit.core.errors import ConfigError
+from adbandit.evaluation.experiment.users import AdCounts, UserSample
+from adbandit.evaluation.experiment.verdict import control_of
 from tests.support.experiment import RATES, Experiment, settings_of
 from tests.support.loop import ads, click
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from adbandit.evaluation.ad_book import AdBook
-from adbandit.evaluation.history import STEPS, History
-from adbandit.evaluation.importance import feature_report
-from adbandit.evaluation.inspection import ad_report, ad_table, with_model
-from adbandit.features.presence import Presence
+from adbandit.evaluation.ads.history import STEPS, History
+from adbandit.evaluation.ads.importance import feature_report
+from adbandit.evaluation.ads.inspection import ad_report, ad_table, with_model
+from adbandit.evaluation.ads.stats import AdStats
+from adbandit.model.features.presence import Presence
 from tests.support.experiment import Experiment
 from tests.support.sales import Sales
 
@@ -26,7 +26,7 @@ def test_an_ad_s_figures_say_why_it_loses():
         names = [name for name in RATES if name != "gone" or step < 4]
         served += [r.ads[0] for r in test.play(300, RATES, candidates=offered(*names))]
         test.publish()
-    book = AdBook.from_bytes(test.restored().ads.to_bytes())
+    book = AdStats.from_bytes(test.restored().ads.to_bytes())
     reports = {name: ad_report(book, "default", name) for name in (*RATES, "unheard of")}
     reasons = [None, "bid", "rate", "not offered", "bid", "not offered"]
     assert [one.loses_on for one in reports.values()] == reasons
@@ -59,7 +59,7 @@ def test_conversions_and_retractions_reach_an_ad_s_figures():
 
 
 def test_only_the_most_active_ads_are_kept(monkeypatch):
-    monkeypatch.setattr("adbandit.evaluation.ad_book.MOST_ADS", 200)
+    monkeypatch.setattr("adbandit.evaluation.ads.stats.MOST_ADS", 200)
     test = Sales()
     for number in range(3000):
         test.show(f"ad-{number}" if number % 10 else "steady")

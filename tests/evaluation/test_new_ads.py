@@ -7,16 +7,17 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from adbandit import checkpoint
-from adbandit.evaluation.experiment import build_report
-from adbandit.evaluation.ledger import Ledger, new_ads
-from adbandit.outcomes import Outcomes
-from adbandit.report import page, terminal
-from adbandit.report.figures import Figures
+from adbandit.core.outcomes import Outcomes
+from adbandit.core.stored import checkpoint
+from adbandit.evaluation.experiment import new_ads
+from adbandit.evaluation.experiment.stats import ExperimentStats
+from adbandit.evaluation.experiment.verdict import build_report
+from adbandit.evaluation.report import page, terminal
+from adbandit.evaluation.report.figures import Figures
 from adbandit.simulation.discovery import Discovery
 from adbandit.simulation.play import Game
 from adbandit.simulation.worlds import load_world
-from adbandit.stores import Catalog
+from adbandit.storage import Catalog
 from tests.support.experiment import Experiment, settings_of
 
 LIFE = 1200  # seconds
@@ -47,7 +48,11 @@ def report_of(rows, shares=(1, 1), midway=lambda state: state):
     settings = settings_of({arm: {"share": n} for arm, n in zip("ab", shares, strict=True)})
     figures = {}
     for arm in "ab":
-        first, heir, half = Ledger(arm, settings), Ledger(arm, settings), len(rows) // 2
+        first, heir, half = (
+            ExperimentStats(arm, settings),
+            ExperimentStats(arm, settings),
+            len(rows) // 2,
+        )
         first.add(rows.between(0, half))
         heir.restore(midway(checkpoint.load(checkpoint.dump(first.state()))))
         heir.add(rows.between(half, len(rows)))

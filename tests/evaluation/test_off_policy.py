@@ -3,11 +3,11 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from adbandit.errors import AdbanditError
-from adbandit.evaluation.estimators import Estimators, Sample
-from adbandit.evaluation.from_log import evaluate_log
-from adbandit.evaluation.target import Target
-from adbandit.events import Batch
+from adbandit.core.errors import AdbanditError
+from adbandit.core.events import Batch
+from adbandit.evaluation.off_policy.estimators import Estimators, Sample
+from adbandit.evaluation.off_policy.from_log import evaluate_log
+from adbandit.evaluation.off_policy.target import Target
 from adbandit.simulation.play import Game
 from adbandit.simulation.worlds import load_world
 from tests.support.experiment import RATES, Experiment, settings_of

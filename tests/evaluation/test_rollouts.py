@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from adbandit.evaluation.experiment import build_report
-from adbandit.evaluation.ledger import columns as column
-from adbandit.evaluation.ledger.book import NAMED, Book
+from adbandit.evaluation.experiment import columns as column
+from adbandit.evaluation.experiment.split_stats import NAMED, SplitStats
+from adbandit.evaluation.experiment.verdict import build_report
+from adbandit.evaluation.report.figures import Figures
 from adbandit.ranking.split import Split
-from adbandit.report.figures import Figures
-from adbandit.stores import Catalog
+from adbandit.storage import Catalog
 from tests.support.experiment import settings_of
 
 STEPS, REQUESTS, USERS = 20, 2000, 5000
@@ -25,7 +25,7 @@ TRENDS = {"rising": lambda t: 0.5 + 1.5 * t, "falling": lambda t: 2 - 1.5 * t}
 def reports(seed, rollout, trend, lift=1.0):
     """After each step. Users differ much in visits and click rate, and keep their place."""
     rng, settings = np.random.default_rng(seed), settings_of({"control": {}, "new": {}})
-    books = {arm: Book() for arm in settings.arms}
+    books = {arm: SplitStats() for arm in settings.arms}
     split, catalogs = Split(settings).name, dict.fromkeys(books, Catalog())
     ids, places = rng.integers(2**64, size=USERS, dtype=np.uint64), rng.random(USERS)
     visits, rates = rng.lognormal(0, 1, USERS), rng.beta(1, 24, USERS)
@@ -75,11 +75,13 @@ def test_a_true_lift_is_found(rollout):
 def test_sums_from_before_named_traffic_was_told_apart_count_only_if_it_had_none(
     named_users, compared
 ):
-    book, users = Book(), np.arange(1000, dtype=np.uint64)
+    book, users = SplitStats(), np.arange(1000, dtype=np.uint64)
     book.users.add("a", users[named_users:])
     book.users.add("a" + NAMED, users[:named_users])
     book.add(np.ones(1000), users, users < named_users, {column.REQUESTS: np.ones(1000)})
-    (restored := Book()).restore({k: book.state()[k] for k in ("times", "users", "sums", "steps")})
+    (restored := SplitStats()).restore(
+        {k: book.state()[k] for k in ("times", "users", "sums", "steps")}
+    )
     period = restored.period("a")
     assert (period.revenue.base, period.hashed.requests) == (1000, compared)
     assert period.mixed == 1000 - compared

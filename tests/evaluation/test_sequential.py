@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from adbandit.evaluation.experiment import build_report
-from adbandit.evaluation.sequential import lift, rate, sample_ratio
+from adbandit.evaluation.experiment.sequential import lift, rate, sample_ratio
+from adbandit.evaluation.experiment.verdict import build_report
+from adbandit.evaluation.report.figures import Figures, Period, Rate
 from adbandit.ranking.split import Split
-from adbandit.report.figures import Figures, Period, Rate
-from adbandit.stores import Catalog
+from adbandit.storage import Catalog
 from tests.support.experiment import RATES, Experiment, settings_of
 
 

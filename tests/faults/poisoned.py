@@ -3,7 +3,7 @@
 import os
 import signal
 
-from adbandit.training import Pipeline
+from adbandit.training.pipeline import Pipeline
 from adbandit_services.cli import main
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 
-from adbandit import snapshot as snapshots
-from adbandit.events import Message
-from adbandit.snapshot import Snapshot
-from adbandit.stores import Publisher
+from adbandit.core.events import Message
+from adbandit.model import snapshot as snapshots
+from adbandit.model.snapshot import Snapshot
+from adbandit.storage import Publisher
 from tests.support.processes import eventually
 from tests.support.stores import publish
 

@@ -3,8 +3,8 @@ from contextlib import closing
 import pytest
 import redis
 
-from adbandit.stores import Publisher
-from adbandit.stores.opening import open_local_copy
+from adbandit.storage import Publisher
+from adbandit.storage.opening import open_local_copy
 from tests.support.processes import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.servers]

@@ -7,9 +7,9 @@ from dataclasses import asdict, replace
 import numpy as np
 import pytest
 
+from adbandit.model.snapshot import Snapshot
 from adbandit.ranking import Ranker
-from adbandit.snapshot import Snapshot
-from adbandit.stores import LeaseHeld, Publisher
+from adbandit.storage import LeaseHeld, Publisher
 from tests.support.processes import CANDIDATES, SMALL_ARMS, eventually
 
 pytestmark = pytest.mark.slow

@@ -11,9 +11,9 @@ from tests.ranking.test_shortlist import request, snapshot
 SCRIPT = """
 import pickle, sys
 from numba.core import event
-from adbandit.config import make_settings
+from adbandit.core.config import make_settings
 from adbandit.ranking import Ranker
-from adbandit.snapshot import Snapshot
+from adbandit.model.snapshot import Snapshot
 from adbandit_services.ranker.service import rehearse
 
 def ranker(policy, model):

@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from adbandit.features import Example
-from adbandit.learning import Learner
+from adbandit.model.features import Example
 from adbandit.ranking import Ranker
+from adbandit.training.learner import Learner
 from tests.support.loop import MODELS, arm_settings, examples, teach, trained
 
 

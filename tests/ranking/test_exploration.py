@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from adbandit.features.tokens import key_of
+from adbandit.model.features.tokens import key_of
+from adbandit.model.snapshot import Snapshot
 from adbandit.ranking import Ranker
 from adbandit.ranking.exploration import auctions_ahead, horizon_of
-from adbandit.snapshot import Snapshot
 from tests.support.experiment import Experiment
 from tests.support.loop import Market, ads
 

@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adbandit.config.service import Limits
-from adbandit.errors import InvalidRequest
-from adbandit.fallback import by_bid
+from adbandit.client.fallback import by_bid
+from adbandit.core.config.service import Limits
+from adbandit.core.errors import InvalidRequest
+from adbandit.core.wire.request import Request
 from adbandit.ranking import Ranker
 from adbandit.ranking.groups import GroupLimit
-from adbandit.request import Request
 from tests.support.loop import arm_settings, trained
 
 UNITS = ["click", "impression", "conversion"]
@@ -85,13 +85,15 @@ def test_prices_follow_the_rules(candidates, policy, k, most, reserve):
 
 @given(CANDIDATES, st.lists(st.sampled_from(UNITS), min_size=8, max_size=8))
 def test_under_greedy_the_unit_of_a_bid_changes_nothing(candidates, units):
-    restated, worths = [], []
+    restated, expected_values = [], []
     for ad, unit in zip(candidates, units, strict=False):
         per_impression = ad["bid"] * (rates := rates_of(ad))[ad["bid_per"]]
         restated.append(ad | {"bid_per": unit, "bid": per_impression / rates[unit]})
-        worths.append(per_impression * ad.get("boost", 1))
+        expected_values.append(per_impression * ad.get("boost", 1))
     for stated in (candidates, restated):
-        assert worths[int(slate(stated)[0].id[2:])] == pytest.approx(max(worths), rel=1e-4)
+        assert expected_values[int(slate(stated)[0].id[2:])] == pytest.approx(
+            max(expected_values), rel=1e-4
+        )
 
 
 def test_fields_that_say_nothing_give_the_usual_slate():

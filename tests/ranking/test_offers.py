@@ -8,23 +8,23 @@ import msgspec
 import numpy as np
 import pytest
 
-from adbandit import events
-from adbandit.evaluation.inspection import ad_report
-from adbandit.evaluation.offers import OfferBook
-from adbandit.evaluation.reasons import standing
+from adbandit.core import events
+from adbandit.evaluation.ads.inspection import ad_report
+from adbandit.evaluation.ads.offers import OfferStats
+from adbandit.evaluation.ads.reasons import standing
 from adbandit.ranking import Ranker
 from tests.support.experiment import Experiment
-from tests.support.loop import Clock, ads, arm_settings
+from tests.support.loop import Watermark, ads, arm_settings
 
 NO_CLICKS = dict.fromkeys("abcd", 0)
 
 
 def ranker_of(clock=None, **top):
-    return Ranker(arm_settings(top, policy="greedy"), clock or Clock(), seed=0)
+    return Ranker(arm_settings(top, policy="greedy"), clock or Watermark(), seed=0)
 
 
 def book_of(*rankers):
-    book = OfferBook()
+    book = OfferStats()
     for event in (event for ranker in rankers for event in ranker.offers.take()):
         book.add(event, np.inf)
     return book
@@ -141,7 +141,7 @@ def test_a_random_slate_and_a_tie_are_no_fault_of_the_bid():
 
 
 def test_sums_are_due_within_seconds_unless_they_would_outweigh_the_decisions():
-    few, many = ranker_of(clock := Clock()), ranker_of(clock)
+    few, many = ranker_of(clock := Watermark()), ranker_of(clock)
     for number in range(29):
         few.rank(ads("a", "b"))
         many.rank(ads(*range(400 * number, 400 * number + 400)))
@@ -153,8 +153,8 @@ def test_sums_are_due_within_seconds_unless_they_would_outweigh_the_decisions():
 
 
 def test_only_the_most_offered_ads_are_kept(monkeypatch):
-    monkeypatch.setattr("adbandit.evaluation.offers.MOST_OFFERED", 1000)
-    ranker, book = ranker_of(), OfferBook()
+    monkeypatch.setattr("adbandit.evaluation.ads.offers.MOST_OFFERED", 1000)
+    ranker, book = ranker_of(), OfferStats()
     for number in range(100):
         ranker.rank(ads("steady", *range(100 * number, 100 * number + 100)))
         for event in ranker.offers.take() if number % 10 == 9 else ():

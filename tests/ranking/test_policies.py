@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adbandit.config import ArmSettings
+from adbandit.core.config import ArmSettings
 from adbandit.ranking.policies import Ucb, make_policy
 
 POLICIES = ["ucb", "thompson", "greedy", "epsilon", "random", "passthrough"]

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from adbandit.config import make_settings
+from adbandit.core.config import make_settings
 from adbandit.ranking import Ranker
 from adbandit.ranking.split import Split
 from tests.support.loop import ads, arm_settings, trained
@@ -151,7 +151,7 @@ def test_ranking_and_the_client_need_no_torch():
     program = """
 import sys
 from adbandit import Client
-from adbandit.config import Settings
+from adbandit.core.config import Settings
 from adbandit.ranking import Ranker
 import adbandit_services.cli
 Ranker(Settings()).rank({"candidates": [{"id": "a"}]})

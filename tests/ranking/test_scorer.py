@@ -5,17 +5,17 @@ import numpy as np
 import pytest
 import torch
 
-from adbandit.arrays import sigmoid
-from adbandit.errors import FormatError
-from adbandit.features import Encoder, Example, outcomes_of
-from adbandit.features.tokens import TOKEN
-from adbandit.learning import Learner
-from adbandit.learning.network import DeepNetwork
+from adbandit.core.arrays import sigmoid
+from adbandit.core.errors import FormatError
+from adbandit.model.features import Encoder, Example, outcomes_of
+from adbandit.model.features.tokens import TOKEN
+from adbandit.model.snapshot import Snapshot
 from adbandit.ranking import ad_cache
 from adbandit.ranking.deep import DeepScorer
 from adbandit.ranking.scorer import Ads, Scorer
 from adbandit.ranking.wide import _sum_own
-from adbandit.snapshot import Snapshot
+from adbandit.training.deep.network import DeepNetwork
+from adbandit.training.learner import Learner
 from tests.support.loop import MODELS, arm_settings, encoded, examples, teach, trained
 
 

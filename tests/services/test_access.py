@@ -1,8 +1,8 @@
 import pytest
 
 from adbandit import Client
-from adbandit.config import make_settings
-from adbandit.errors import ConfigError
+from adbandit.core.config import make_settings
+from adbandit.core.errors import ConfigError
 from adbandit_services.access import Access, refuse_open_door
 from tests.support.daemons import free_port
 from tests.support.processes import CANDIDATES

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from adbandit import AdbanditError, AsyncClient, Client
-from adbandit.errors import InvalidRequest
-from adbandit.training import Pipeline
+from adbandit.core.errors import InvalidRequest
+from adbandit.training.pipeline import Pipeline
 from tests.support.loop import ads, click
 from tests.support.processes import eventually
 from tests.support.stores import values

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
-from adbandit.events import Message
+from adbandit.core.events import Message
 from adbandit.ranking import Ranker
 from adbandit_services.cli import app
 from tests.support.processes import System

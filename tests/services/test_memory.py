@@ -4,8 +4,8 @@ from contextlib import closing
 import psutil
 import pytest
 
+from adbandit.core.workers.process_group import ProcessGroup
 from adbandit.ranking import Ranker
-from adbandit.team import Team
 from adbandit_services.ranker.models import Models
 from adbandit_services.trainer.arm import Arm
 from tests.support.processes import CANDIDATES
@@ -22,7 +22,7 @@ def frozen():
 @pytest.mark.slow
 def test_memory_levels_off_over_a_thousand_publishes(system, frozen, monkeypatch):
     """A trainer's arm and a ranker's poller in this process, so that every version is loaded."""
-    monkeypatch.setattr("adbandit.lineage._MOST_VERSIONS", 100)  # full by the first look
+    monkeypatch.setattr("adbandit.training.lineage._MOST_VERSIONS", 100)  # full by the first look
     system.configure(
         trainer={"publish_every": "0.001ms", "lease": "1m"},
         arms={"default": {"model": "blr", "replay_rows": 50}},
@@ -31,7 +31,7 @@ def test_memory_levels_off_over_a_thousand_publishes(system, frozen, monkeypatch
     ranker = Ranker(settings, seed=0)
     with (
         system.log() as log,
-        closing(Arm("default", settings, Team())) as arm,
+        closing(Arm("default", settings, ProcessGroup())) as arm,
         closing(Models(settings, ranker)) as models,
     ):
         arm.step()

@@ -11,10 +11,10 @@ from kafka import KafkaAdminClient
 from typer.testing import CliRunner
 
 from adbandit import AdbanditError, Bandit
-from adbandit.evaluation.experiment import build_report, read_figures
+from adbandit.evaluation.experiment.verdict import build_report, read_figures
+from adbandit.model.snapshot import Snapshot
 from adbandit.ranking import Ranker
-from adbandit.snapshot import Snapshot
-from adbandit.stores import Publisher, open_log
+from adbandit.storage import Publisher, open_log
 from adbandit_services.cli import app
 from adbandit_services.trainer.training import Training
 from tests.support.experiment import SMALL, settings_of

@@ -7,12 +7,12 @@ from contextlib import closing
 import pytest
 from typer.testing import CliRunner
 
-from adbandit.errors import AdbanditError
-from adbandit.events import Message
-from adbandit.files.log import ClickLog
+from adbandit.core.errors import AdbanditError
+from adbandit.core.events import Message
+from adbandit.datasets.log import ClickLog
+from adbandit.model.snapshot import Snapshot
 from adbandit.ranking import Ranker
-from adbandit.snapshot import Snapshot
-from adbandit.stores import open_log, open_registry
+from adbandit.storage import open_log, open_registry
 from adbandit_services.cli import app
 from tests.support.click_files import opened
 from tests.support.sales import DAY, Sales

@@ -5,9 +5,9 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from adbandit.errors import Unavailable
+from adbandit.core.errors import Unavailable
 from adbandit.ranking import Ranker
-from adbandit.stores import Publisher
+from adbandit.storage import Publisher
 from adbandit_services.trainer.training import Training
 from tests.support.daemons import Redis
 from tests.support.processes import CANDIDATES

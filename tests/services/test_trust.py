@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from adbandit.features import Example
-from adbandit.snapshot import Snapshot
-from adbandit.stores import Publisher
-from adbandit.training import Pipeline
+from adbandit.model.features import Example
+from adbandit.model.snapshot import Snapshot
+from adbandit.storage import Publisher
+from adbandit.training.pipeline import Pipeline
 from tests.support.loop import teach
 from tests.support.processes import CANDIDATES, SMALL_ARMS, eventually
 

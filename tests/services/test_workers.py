@@ -8,17 +8,17 @@ from queue import SimpleQueue
 import numpy as np
 import pytest
 
-from adbandit import events
-from adbandit.errors import AdbanditError
-from adbandit.events import Message, Record
-from adbandit.features import outcomes_of
-from adbandit.joining.share import dealer
-from adbandit.learning import Learner
-from adbandit.stores import open_log, replay
-from adbandit.team import Team
-from adbandit.training import Pipeline
-from adbandit.withheld import Withheld
-from adbandit_services.trainer.dealt_log import DealtLog
+from adbandit.attribution.shard import shard_of
+from adbandit.core import events
+from adbandit.core.errors import AdbanditError
+from adbandit.core.events import Message, Record
+from adbandit.core.workers.process_group import ProcessGroup
+from adbandit.core.workers.withheld import Withheld
+from adbandit.model.features import outcomes_of
+from adbandit.storage import open_log, replay
+from adbandit.training.learner import Learner
+from adbandit.training.pipeline import Pipeline
+from adbandit_services.trainer.scattered_log import ScatteredLog
 from tests.support.experiment import settings_of
 from tests.support.loop import Log, arm_settings, click, examples
 from tests.support.servers import back_end
@@ -35,9 +35,9 @@ class QueueLink:
 
 
 @contextmanager
-def team_of(size, settings=None):
+def process_group_of(size, settings=None):
     queues = [[SimpleQueue() for _ in range(size)] for _ in range(size)]
-    leader, *others = (Team(QueueLink(rank, queues), settings) for rank in range(size))
+    leader, *others = (ProcessGroup(QueueLink(rank, queues), settings) for rank in range(size))
     threads = [threading.Thread(target=one.follow, daemon=True) for one in others]
     for thread in threads:
         thread.start()
@@ -50,7 +50,7 @@ def team_of(size, settings=None):
 @pytest.fixture(params=[20, 10**9], ids=["withheld", "whole"])
 def many(request, monkeypatch):
     """With few rows counting as many, features stay with their workers."""
-    monkeypatch.setattr("adbandit.withheld._MANY", request.param)
+    monkeypatch.setattr("adbandit.core.workers.withheld._MANY", request.param)
 
 
 def traffic(settings):
@@ -80,13 +80,19 @@ def learn(settings, parts, sizes):
         with ExitStack() as stack:
             whole = log = stack.enter_context(closing(open_log(settings)))
             log.append([Message(f"other {r.offset}", r.value) for r in records])
-            team = stack.enter_context(team_of(size, settings))
-            log = stack.enter_context(closing(DealtLog(team, log, set()))) if size > 1 else log
-            pipeline = Pipeline("default", settings, team=team)
+            process_group = stack.enter_context(process_group_of(size, settings))
+            log = (
+                stack.enter_context(closing(ScatteredLog(process_group, log, set())))
+                if size > 1
+                else log
+            )
+            pipeline = Pipeline("default", settings, process_group=process_group)
             if checkpoint:
-                pipeline = Pipeline.restore(checkpoint, "default", settings, team=team)
+                pipeline = Pipeline.restore(
+                    checkpoint, "default", settings, process_group=process_group
+                )
                 pipeline.rebuild(partial(replay, whole), partial(replay, log))
-            while (page := log.read(pipeline.join.clock.end, limit=600 // size)).count:
+            while (page := log.read(pipeline.join.watermark.end, limit=600 // size)).count:
                 pipeline.consume(page)
             checkpoint = pipeline.checkpoint()
             pipeline.close()
@@ -110,7 +116,7 @@ def test_any_workers_count_and_guard_as_one_does(tmp_path, many):
     assert several.learner.trained == one.learner.trained
     assert several.figures().set_aside == one.figures().set_aside > 500
     (own,), (wanted,) = (pipeline.figures().periods.values() for pipeline in (several, one))
-    assert (own.dealt, own.users) == (wanted.dealt, wanted.users)
+    assert (own.scattered, own.users) == (wanted.scattered, wanted.users)
     # Which of a bot's impressions are the first depends on their order within a batch.
     assert own.limited == pytest.approx(wanted.limited, rel=0.1) and own.limited > 200
     assert own.requests + own.limited == wanted.requests + wanted.limited
@@ -144,26 +150,26 @@ def test_feedback_reaches_its_owner_from_any_partition(tmp_path, many):
 def test_a_file_gives_the_same_weights_with_any_number_of_workers(size):
     rows = outcomes_of(examples(6000))
 
-    def weights(team):
+    def weights(process_group):
         settings = arm_settings(model="blr", hash_bits=14, replay_rows=300)
-        learner = Learner("default", settings, withheld=Withheld(team))
+        learner = Learner("default", settings, withheld=Withheld(process_group))
         learner.survey(rows.between(0, 1000))
         learner.warm_start(lambda: (rows.between(n, n + 250) for n in range(0, len(rows), 250)), 1)
         return learner.snapshot(1, 0).wide.means
 
-    with team_of(size) as team:
-        assert (weights(team) == weights(Team())).all()
+    with process_group_of(size) as process_group:
+        assert (weights(process_group) == weights(ProcessGroup())).all()
 
 
 def test_a_page_that_was_read_ahead_serves_only_its_own_offsets(tmp_path):
     settings = in_stores(tmp_path)
-    with closing(open_log(settings)) as log, team_of(3, settings) as team:
+    with closing(open_log(settings)) as log, process_group_of(3, settings) as process_group:
         log.append([Message("", b'{"request_id": %d}' % n) for n in range(100)])
         (name,) = log.bounds()
-        with closing(DealtLog(team, log, set())) as dealt:
+        with closing(ScatteredLog(process_group, log, set())) as scattered:
             for start in (0, 30, 30, 60, 10, 40, 70):
-                page = dealt.read({name: start}, limit=10)
-                found = sorted(r.offset for own in page.dealt.each(_records) for r in own)
+                page = scattered.read({name: start}, limit=10)
+                found = sorted(r.offset for own in page.scattered.each(_records) for r in own)
                 assert found == list(range(start, start + 30))
 
 
@@ -175,30 +181,32 @@ def test_an_id_has_one_owner_however_it_is_written():
     texts = [b'{"request_id": 7}', b'{"request_id": "\\u0037", "ad_id": "a", "event": "click"}']
     records = [Record("0", 0, text, 0.0) for text in texts]
     assert {events.request_of(one) for one in records} == {"7"}
-    with team_of(5) as team:
-        assert dealer(team)(Record("0", 0, b"\xff", 0.0)) in range(5)
+    with process_group_of(5) as process_group:
+        assert shard_of(process_group)(Record("0", 0, b"\xff", 0.0)) in range(5)
 
 
 def test_a_start_that_fails_leaves_nothing_with_the_workers():
-    with team_of(2) as team:
-        with pytest.raises(AdbanditError, match="hash_bits"), team.undoing_on_error():
+    with process_group_of(2) as process_group:
+        with pytest.raises(AdbanditError, match="hash_bits"), process_group.undoing_on_error():
             checkpoint = Pipeline("default", arm_settings(hash_bits=10)).checkpoint()
-            Pipeline.restore(checkpoint, "default", arm_settings(hash_bits=11), team=team)
-        assert team.each(_count_objects, team) == [0, 0]
+            Pipeline.restore(
+                checkpoint, "default", arm_settings(hash_bits=11), process_group=process_group
+            )
+        assert process_group.each(_count_objects, process_group) == [0, 0]
 
 
-def _count_objects(team):
-    return len(team._objects)
+def _count_objects(process_group):
+    return len(process_group._objects)
 
 
-def _fail_on_the_second(team):
-    if team.rank == 1:
+def _fail_on_the_second(process_group):
+    if process_group.rank == 1:
         raise OSError("no space left")
-    return team.rank
+    return process_group.rank
 
 
 def test_a_worker_s_error_names_it_and_leaves_the_team_in_step():
-    with team_of(3) as team:
+    with process_group_of(3) as process_group:
         with pytest.raises(AdbanditError, match="worker 1: no space left"):
-            team.each(_fail_on_the_second, team)
-        assert team.each(Team.is_stopping, team) == [False] * 3
+            process_group.each(_fail_on_the_second, process_group)
+        assert process_group.each(ProcessGroup.is_stopping, process_group) == [False] * 3

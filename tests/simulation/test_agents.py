@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from adbandit import Bandit
-from adbandit.errors import ConfigError
+from adbandit.core.errors import ConfigError
 from adbandit.simulation.agents import MODELS, agent_factory
 from adbandit.simulation.play import play
 from adbandit.simulation.posteriors import POSTERIORS

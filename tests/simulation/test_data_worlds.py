@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from adbandit.errors import ConfigError
+from adbandit.core.errors import ConfigError
 from adbandit.simulation.agents import agent_factory
-from adbandit.simulation.datasets.ratings import read_ratings
+from adbandit.simulation.data.ratings import read_ratings
 from adbandit.simulation.onehot import Bins, OneHot
 from adbandit.simulation.play import play
 from adbandit.simulation.reporting.measures import measure

@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from adbandit.errors import ConfigError
+from adbandit.core.errors import ConfigError
 from adbandit.simulation.worlds import load_world
 
 

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 from typer.testing import CliRunner
 
-from adbandit.errors import AdbanditError, ConfigError
+from adbandit.core.errors import AdbanditError, ConfigError
 from adbandit.simulation.agents import agent_factory
 from adbandit.simulation.papers import PAPERS
 from adbandit.simulation.play import play

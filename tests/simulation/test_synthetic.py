@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.special import logit
 
-from adbandit.errors import ConfigError
-from adbandit.schema import RankRequest
+from adbandit.core.errors import ConfigError
+from adbandit.core.wire.schema import RankRequest
 from adbandit.simulation.play import play
 from adbandit.simulation.worlds import load_world
 from adbandit.simulation.worlds.synthetic import SyntheticSpec

@@ -6,10 +6,10 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from adbandit import events
-from adbandit.errors import AdbanditError
+from adbandit.core import events
+from adbandit.core.errors import AdbanditError
 from adbandit.simulation.worlds import load_world
-from adbandit.stores import replay
+from adbandit.storage import replay
 from adbandit_services.simulator.traffic import Plan, run_traffic
 from tests.support.daemons import free_port
 from tests.support.processes import System, eventually

@@ -1,6 +1,6 @@
 """An agent that keeps the caller's order and notes all that it is told."""
 
-from adbandit.schema import RankedAd, RankResponse
+from adbandit.core.wire.schema import RankedAd, RankResponse
 
 
 class Listener:

@@ -6,9 +6,9 @@ import zipfile
 
 import pyarrow.parquet as pq
 
-from adbandit.features import Example
-from adbandit.files.log import ClickLog
-from adbandit.files.options import FileOptions
+from adbandit.datasets.log import ClickLog
+from adbandit.datasets.options import FileOptions
+from adbandit.model.features import Example
 
 CLEAN = """ad_id,city,spend,member,click
 007,Köln,1250.5,true,1

@@ -1,8 +1,8 @@
 import numpy as np
 
-from adbandit.features import Encoder, EncoderState
-from adbandit.features.encoder import SideState
-from adbandit.features.vocabulary import Vocabulary
+from adbandit.model.features import Encoder, EncoderState
+from adbandit.model.features.encoder import SideState
+from adbandit.model.features.vocabulary import Vocabulary
 
 
 def encoder_for(contexts, categorical=()):

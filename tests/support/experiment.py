@@ -4,11 +4,11 @@ import heapq
 
 import numpy as np
 
-from adbandit.config import make_settings
-from adbandit.evaluation.experiment import build_report
+from adbandit.core.config import make_settings
+from adbandit.evaluation.experiment.verdict import build_report
 from adbandit.ranking import Ranker
-from adbandit.stores import Catalog
-from adbandit.training import Pipeline
+from adbandit.storage import Catalog
+from adbandit.training.pipeline import Pipeline
 from tests.support.loop import Log, click, reader
 
 SMALL = {"model": "blr", "hash_bits": 12, "replay_rows": 2000}
@@ -68,11 +68,11 @@ class Experiment(Log):
     def publish(self, arm="default"):
         """Serve a new version unless the check objects. Returns the objection."""
         self.version += 1
-        snapshot, objection = self.pipelines[arm].propose(self.version, self.clock.now)
-        if not objection:
+        snapshot, failed_check = self.pipelines[arm].propose(self.version, self.clock.now)
+        if not failed_check:
             self.ranker.load(arm, snapshot)
             self.pipelines[arm].holdout.serve(snapshot)
-        return objection
+        return failed_check
 
     def restored(self, arm="default"):
         """A copy of the arm's pipeline, by way of a checkpoint and the log."""

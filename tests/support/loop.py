@@ -5,18 +5,19 @@ from functools import cache
 
 import numpy as np
 
-from adbandit import Bandit, events
-from adbandit.config import make_settings
-from adbandit.events import Batch, Record
-from adbandit.features import Example, outcomes_of
-from adbandit.learning import Learner
-from adbandit.learning.rows import RowEncoder
+from adbandit import Bandit
+from adbandit.core import events
+from adbandit.core.config import make_settings
+from adbandit.core.events import Batch, Record
+from adbandit.model.features import Example, outcomes_of
 from adbandit.ranking import Ranker
+from adbandit.training.learner import Learner
+from adbandit.training.rows import RowEncoder
 
 MODELS = ["hybrid-bayes", "hybrid", "wide-deep", "blr"]
 
 
-class Clock:
+class Watermark:
     def __init__(self):
         self.now = 1_700_000_000.0
 
@@ -42,7 +43,7 @@ class Log:
     """A ranker that writes to lists of records."""
 
     def __init__(self, settings):
-        self.clock = Clock()
+        self.clock = Watermark()
         self.ranker = Ranker(settings, self.clock, seed=0)
         self.records = []
         self._ends = {}
@@ -77,7 +78,7 @@ class Market:
     """Plays requests against a Bandit, with clicks that may come late."""
 
     def __init__(self, seed=0, **settings):
-        self.clock, self.rng = Clock(), np.random.default_rng(seed)
+        self.clock, self.rng = Watermark(), np.random.default_rng(seed)
         self.bandit = Bandit(seed=seed, clock=self.clock, **{"random_share": 0} | settings)
         self._pending = []
 

@@ -15,9 +15,9 @@ import httpx
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from adbandit import events
-from adbandit.config import load_settings
-from adbandit.stores import open_log, open_registry, replay
+from adbandit.core import events
+from adbandit.core.config import load_settings
+from adbandit.storage import open_log, open_registry, replay
 
 CANDIDATES = [{"id": f"ad-{i}", "features": {"topic": f"topic-{i % 2}"}} for i in range(4)]
 SMALL_ARMS = {"default": {"hash_bits": 12, "hidden": [8], "replay_rows": 500}}

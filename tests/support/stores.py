@@ -2,9 +2,9 @@
 
 from types import SimpleNamespace
 
-from adbandit.events import Message
-from adbandit.schema import Trained
-from adbandit.stores import replay
+from adbandit.core.events import Message
+from adbandit.core.wire.schema import Trained
+from adbandit.storage import replay
 
 
 def numbered(count, start=0, keys=7):

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from adbandit.events import Record
-from adbandit.training import Pipeline
+from adbandit.core.events import Record
+from adbandit.training.pipeline import Pipeline
 from tests.support.experiment import Experiment
 from tests.support.loop import reader
 from tests.support.sales import Sales

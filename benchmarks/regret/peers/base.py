@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from adbandit.arrays import Floats
-from adbandit.schema import RankedAd, RankResponse
+from adbandit.core.arrays import Floats
+from adbandit.core.wire.schema import RankedAd, RankResponse
 from adbandit.simulation.world import World
 from adbandit.simulation.worlds.marketplace import MarketplaceSpec
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from mabwiser.mab import MAB, LearningPolicy
 
-from adbandit.arrays import Floats
+from adbandit.core.arrays import Floats
 from adbandit.simulation.world import World
 from benchmarks.regret.peers.base import Peer, Shown
 

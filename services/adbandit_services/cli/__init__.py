@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from adbandit.errors import AdbanditError
+from adbandit.core.errors import AdbanditError
 from adbandit_services.cli import (
     demo,
     evaluate,

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from adbandit.errors import ConfigError
+from adbandit.core.errors import ConfigError
 from adbandit_services.cli.threads import limit_threads
 
 if TYPE_CHECKING:
-    from adbandit.config import Settings
-    from adbandit.files.log import ClickLog
-    from adbandit.files.options import FileOptions
+    from adbandit.core.config import Settings
+    from adbandit.datasets.log import ClickLog
+    from adbandit.datasets.options import FileOptions
 
 _MOST_NAMED = 16
 _ROLES = ["label", "impressions", "event", "request id", "ad id", "time", "position", "propensity"]
@@ -60,7 +60,7 @@ def with_file_flags(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def run(**given: Any) -> None:
         limit_threads(given.get("workers", 1))
-        from adbandit.files.options import FileOptions
+        from adbandit.datasets.options import FileOptions
 
         flags = {name: flag for name in _FLAGS if (flag := given.pop(name)) is not None}
         # A list flag takes `a,b`, and may be repeated.
@@ -123,8 +123,8 @@ def open_and_tell(
     settings: "Settings | None" = None,
 ) -> "ClickLog":
     """Check the files, and tell the user on stderr how they are read and what looks wrong."""
-    from adbandit.files.log import ClickLog
-    from adbandit.files.source import FileError
+    from adbandit.datasets.log import ClickLog
+    from adbandit.datasets.source import FileError
 
     try:
         with progress_bar("Reading") as progress:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from adbandit.errors import AdbanditError, Unavailable
+from adbandit.core.errors import AdbanditError, Unavailable
 from adbandit_services.cli.supervisor import Child, Supervisor
 from adbandit_services.cli.world_options import parse_seconds
 

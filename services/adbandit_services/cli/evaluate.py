@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adbandit.errors import ConfigError
+from adbandit.core.errors import ConfigError
 from adbandit_services.cli.click_files import NegativeRate, warn, with_file_flags
 from adbandit_services.cli.options import Config, DataDir, Json
 
 if TYPE_CHECKING:
-    from adbandit.files.options import FileOptions
+    from adbandit.datasets.options import FileOptions
 
 
 class Reward(StrEnum):

@@ -11,7 +11,7 @@ from typing import Annotated, BinaryIO, cast
 
 import typer
 
-from adbandit.errors import AdbanditError
+from adbandit.core.errors import AdbanditError
 from adbandit_services.cli.options import Config, DataDir
 
 
@@ -41,12 +41,12 @@ def export(
     data_dir: DataDir = None,
 ) -> None:
     """Write the event log to a file. The services may go on running."""
-    from adbandit.config import load_settings
-    from adbandit.files.database import Database
-    from adbandit.files.export import LoggedEvents, write_jsonl, write_labelled, write_parquet
-    from adbandit.files.labelled import label
-    from adbandit.stores import replay
-    from adbandit.stores.opening import open_existing_log
+    from adbandit.core.config import load_settings
+    from adbandit.datasets.database import Database
+    from adbandit.datasets.export import LoggedEvents, write_jsonl, write_labelled, write_parquet
+    from adbandit.datasets.labelled import label
+    from adbandit.storage import replay
+    from adbandit.storage.opening import open_existing_log
 
     format = format or _format_of(out)
     if format == Format.csv and not labelled:

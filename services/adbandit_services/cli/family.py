@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from adbandit.stores.locks import try_lock
+from adbandit.storage.locks import try_lock
 from adbandit_services.cli.supervisor import Child, Supervisor
 
 _PREFIX = "adbandit-metrics-"

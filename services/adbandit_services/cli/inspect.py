@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adbandit.errors import AdbanditError
+from adbandit.core.errors import AdbanditError
 from adbandit_services.cli.options import Arm, Config, DataDir, Json
 
 if TYPE_CHECKING:
-    from adbandit.report.ads import AdReport, FeatureReport
+    from adbandit.evaluation.report.ads import AdReport, FeatureReport
 
 
 def register(app: typer.Typer) -> None:
@@ -27,16 +27,16 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """What the serving model has learnt: of the features, or of one ad."""
-    from adbandit.deployment import choose_arm
-    from adbandit.evaluation.ad_book import AdBook
-    from adbandit.evaluation.experiment import read_figures, stale
-    from adbandit.evaluation.importance import feature_report
-    from adbandit.evaluation.inspection import ad_report, arm_with, knows, with_model
-    from adbandit.snapshot import Snapshot
+    from adbandit.evaluation.ads.importance import feature_report
+    from adbandit.evaluation.ads.inspection import ad_report, arm_with, knows, with_model
+    from adbandit.evaluation.ads.stats import AdStats
+    from adbandit.evaluation.deployment import choose_arm
+    from adbandit.evaluation.experiment.verdict import read_figures, stale
+    from adbandit.model.snapshot import Snapshot
     from adbandit_services.cli.registry import opened
 
     with opened(config, data_dir) as (settings, registry):
-        books = cache(lambda name: AdBook.from_bytes(registry.ads(name)))
+        books = cache(lambda name: AdStats.from_bytes(registry.ads(name)))
         if ad is not None and arm is None:
             arm = arm_with(settings, books, lambda book: knows(book, ad))
         arm = choose_arm(arm or ("default" if "default" in settings.arms else None), settings)
@@ -65,7 +65,7 @@ def _of_an_ad(report: "AdReport") -> str:
 
 
 def _of_features(report: "FeatureReport") -> str:
-    from adbandit.report import wording
+    from adbandit.evaluation.report import wording
 
     lines = [
         f"Version {report.model_version} of arm {report.arm}. A figure is how far a part moves the "

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adbandit.errors import AdbanditError, FormatError
+from adbandit.core.errors import AdbanditError, FormatError
 from adbandit_services.cli.options import Arm, Config, DataDir, Json
 
 if TYPE_CHECKING:
-    from adbandit.stores import Catalog, ModelRegistry
+    from adbandit.storage import Catalog, ModelRegistry
 
 
 def register(app: typer.Typer) -> None:
@@ -34,7 +34,7 @@ def list_versions(
     as_json: Json = False,
 ) -> None:
     """Each arm's versions: which one serves, and why any is held back."""
-    from adbandit.deployment import choose_arm
+    from adbandit.evaluation.deployment import choose_arm
     from adbandit_services.cli.registry import opened
 
     with opened(config, data_dir) as (settings, registry):
@@ -95,7 +95,7 @@ def unpin(arm: Arm = None, config: Config = None, data_dir: DataDir = None) -> N
 def _one_arm(
     arm: str | None, config: Path | None, data_dir: Path | None
 ) -> Iterator[tuple[str, "ModelRegistry"]]:
-    from adbandit.deployment import choose_arm
+    from adbandit.evaluation.deployment import choose_arm
     from adbandit_services.cli.registry import opened
 
     with opened(config, data_dir) as (settings, registry):
@@ -110,7 +110,7 @@ def _previous(arm: str, catalog: "Catalog") -> int:
 
 
 def _check_usable(registry: "ModelRegistry", arm: str, version: int) -> None:
-    from adbandit.snapshot import Snapshot
+    from adbandit.model.snapshot import Snapshot
 
     registry.catalog(arm).find(version)
     try:
@@ -120,8 +120,8 @@ def _check_usable(registry: "ModelRegistry", arm: str, version: int) -> None:
 
 
 def _warn_of_retractions(registry: "ModelRegistry", arm: str, catalog: "Catalog") -> None:
-    from adbandit.evaluation.experiment import read_figures
-    from adbandit.report import wording
+    from adbandit.evaluation.experiment.verdict import read_figures
+    from adbandit.evaluation.report import wording
     from adbandit_services.cli.click_files import warn
 
     if catalog.pinned and read_figures(registry.figures(arm)).has_retracted(catalog.serving):
@@ -129,8 +129,8 @@ def _warn_of_retractions(registry: "ModelRegistry", arm: str, catalog: "Catalog"
 
 
 def _listing(arm: str, catalog: "Catalog") -> str:
-    from adbandit.report import wording
-    from adbandit.report.model import ModelVersion
+    from adbandit.evaluation.report import wording
+    from adbandit.evaluation.report.model import ModelVersion
 
     if not catalog.versions:
         return f"Arm {arm} has no versions yet."

@@ -6,20 +6,20 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from adbandit.config import Settings, load_settings, make_settings
-from adbandit.config.text import fold
-from adbandit.deployment import choose_arm
-from adbandit.errors import AdbanditError
-from adbandit.evaluation.estimators import Estimate, Evaluation
-from adbandit.evaluation.from_file import Row, evaluate_column, evaluate_rows
-from adbandit.evaluation.from_log import Reward, evaluate_log
-from adbandit.evaluation.target import MODEL_FREE, Target
-from adbandit.features import EncoderState
-from adbandit.files.log import ClickLog
-from adbandit.files.options import FileOptions
-from adbandit.snapshot import Snapshot
-from adbandit.stores import ModelRegistry, Page, replay
-from adbandit.stores.opening import has_registry, open_existing_log
+from adbandit.core.config import Settings, load_settings, make_settings
+from adbandit.core.config.text import fold
+from adbandit.core.errors import AdbanditError
+from adbandit.datasets.log import ClickLog
+from adbandit.datasets.options import FileOptions
+from adbandit.evaluation.deployment import choose_arm
+from adbandit.evaluation.off_policy.estimators import Estimate, Evaluation
+from adbandit.evaluation.off_policy.from_file import Row, evaluate_column, evaluate_rows
+from adbandit.evaluation.off_policy.from_log import Reward, evaluate_log
+from adbandit.evaluation.off_policy.target import MODEL_FREE, Target
+from adbandit.model.features import EncoderState
+from adbandit.model.snapshot import Snapshot
+from adbandit.storage import ModelRegistry, Page, replay
+from adbandit.storage.opening import has_registry, open_existing_log
 from adbandit_services.cli.click_files import open_and_tell, progress_bar, tell, warn
 from adbandit_services.cli.registry import opened
 

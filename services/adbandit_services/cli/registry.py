@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from adbandit.config import Settings, load_settings
-from adbandit.deployment import as_trained
-from adbandit.errors import AdbanditError
-from adbandit.stores import ModelRegistry, open_registry
-from adbandit.stores.opening import has_registry
+from adbandit.core.config import Settings, load_settings
+from adbandit.core.errors import AdbanditError
+from adbandit.evaluation.deployment import as_trained
+from adbandit.storage import ModelRegistry, open_registry
+from adbandit.storage.opening import has_registry
 
 
 @contextmanager

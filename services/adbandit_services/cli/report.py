@@ -24,8 +24,8 @@ def report(
     """The A/B result so far, and the health of each arm's model."""
     from rich.console import Console
 
-    from adbandit.evaluation.experiment import build_report, read_figures
-    from adbandit.report import page, terminal
+    from adbandit.evaluation.experiment.verdict import build_report, read_figures
+    from adbandit.evaluation.report import page, terminal
     from adbandit_services.cli.registry import opened
 
     with opened(config, data_dir) as (settings, registry):

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from adbandit.errors import ConfigError
+from adbandit.core.errors import ConfigError
 from adbandit_services.cli.options import Config, DataDir
 
 _WHEN = "ISO 8601 (UTC without a zone), seconds since 1970, or an age such as 2h."
@@ -28,9 +28,9 @@ def retract(
     data_dir: DataDir = None,
 ) -> None:
     """Take back the impressions that match all flags, with their clicks and conversions."""
-    from adbandit.report import wording
-    from adbandit.retracting import Selection, find, send
-    from adbandit.stores.opening import open_existing_log
+    from adbandit.attribution.retracting import Selection, find, send
+    from adbandit.evaluation.report import wording
+    from adbandit.storage.opening import open_existing_log
     from adbandit_services.cli.click_files import warn
     from adbandit_services.cli.registry import settings_in_force
 
@@ -59,8 +59,8 @@ def retract(
 
 
 def _moment(flag: str, text: str | None, now: float, default: float) -> float:
-    from adbandit.config.base import parse_duration
-    from adbandit.schema import MAX_SECONDS, iso_seconds
+    from adbandit.core.config.base import parse_duration
+    from adbandit.core.wire.schema import MAX_SECONDS, iso_seconds
 
     if text is None:
         return default

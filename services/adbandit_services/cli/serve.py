@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adbandit.errors import AdbanditError, ConfigError
-from adbandit_services.cli import workers as teams
+from adbandit.core.errors import AdbanditError, ConfigError
+from adbandit_services.cli import workers as process_groups
 from adbandit_services.cli.options import Config, DataDir
 from adbandit_services.cli.threads import limit_threads
 
 if TYPE_CHECKING:
-    from adbandit.config import Settings
+    from adbandit.core.config import Settings
 
 Host = Annotated[str | None, typer.Option(help="The address to listen on. [default: 127.0.0.1]")]
 Port = Annotated[int | None, typer.Option(help="0 picks a free one. [default: 8000]")]
@@ -72,7 +72,7 @@ def trainer(
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="For /metrics. [default: 8001]")
     ] = None,
-    workers: teams.Workers = 1,
+    workers: process_groups.Workers = 1,
     listen: Annotated[bool, typer.Option(hidden=True)] = True,
     meet: Annotated[Path | None, typer.Option(hidden=True)] = None,
 ) -> None:
@@ -80,7 +80,7 @@ def trainer(
 
     A second trainer for an arm is a standby, and takes over when the first dies.
     """
-    from adbandit.team import Team
+    from adbandit.core.workers.process_group import ProcessGroup
     from adbandit_services.access import refuse_open_door
     from adbandit_services.process import stop_on_signals
 
@@ -91,36 +91,36 @@ def trainer(
     if unknown := [name for name in arms if name not in settings.arms]:
         raise ConfigError(f"there is no arm {unknown[0]}; the arms are {', '.join(settings.arms)}")
     limit_threads(workers)
-    if not (several := teams.under_torchrun(workers)) and workers > 1:
+    if not (several := process_groups.under_torchrun(workers)) and workers > 1:
         flags = {"config": config, "data-dir": data_dir, "host": host, "port": port}
         args = [f"--{name}={value}" for name, value in flags.items() if value is not None]
-        teams.run_trainers(workers, [*args, f"--arm={','.join(arms)}"])
+        process_groups.run_trainers(workers, [*args, f"--arm={','.join(arms)}"])
         return
     stop = stop_on_signals()
     with ExitStack() as stack:
-        team = Team()
+        process_group = ProcessGroup()
         if meet:
-            stack.enter_context(teams.launched(meet, stop))
+            stack.enter_context(process_groups.launched(meet, stop))
         if several:
             file, seconds = meet and meet / "workers", settings.trainer.worker_timeout
-            team = stack.enter_context(teams.joined(settings, seconds, file))
-        if not team.rank:
-            stack.callback(team.dismiss)
+            process_group = stack.enter_context(process_groups.joined(settings, seconds, file))
+        if not process_group.rank:
+            stack.callback(process_group.dismiss)
             if listen:
                 _show_metrics(settings, port)
             if several:
-                logging.getLogger(__name__).info("leading %d workers", team.size)
+                logging.getLogger(__name__).info("leading %d workers", process_group.size)
 
         from adbandit_services.trainer.loop import run_trainer
 
-        run_trainer(settings, list(arms), stop, team)
+        run_trainer(settings, list(arms), stop, process_group)
     # Only a failure makes torch's agent start the workers again.
-    if (not team.rank and not (meet / "refusal").exists()) if meet else not stop.is_set():
+    if (not process_group.rank and not (meet / "refusal").exists()) if meet else not stop.is_set():
         raise typer.Exit(1)
 
 
 def _begin(role: str, config: Path | None, **flags: object) -> "Settings":
-    from adbandit.config import load_settings
+    from adbandit.core.config import load_settings
     from adbandit_services.process import prepare_data_dir, start_logging
 
     settings = load_settings(config, os.environ, **flags)
@@ -130,7 +130,7 @@ def _begin(role: str, config: Path | None, **flags: object) -> "Settings":
 
 
 def _supervise(settings: "Settings", config: Path | None, trainer: bool) -> None:
-    from adbandit.stores import open_log, open_registry
+    from adbandit.storage import open_log, open_registry
     from adbandit_services.cli.family import run_family
     from adbandit_services.process import listen
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adbandit.errors import ConfigError
+from adbandit.core.errors import ConfigError
 from adbandit_services.cli.world_options import Data, Keys, check_click_files, parse_keys
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO, Any, Self
 
-from adbandit.errors import AdbanditError
+from adbandit.core.errors import AdbanditError
 
 logger = logging.getLogger(__name__)
 

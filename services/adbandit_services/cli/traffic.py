@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from adbandit.errors import ConfigError
+from adbandit.core.errors import ConfigError
 from adbandit_services.cli.world_options import (
     Data,
     Keys,

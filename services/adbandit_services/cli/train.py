@@ -8,10 +8,10 @@ import typer
 
 from adbandit_services.cli.click_files import NegativeRate, with_file_flags
 from adbandit_services.cli.options import Arm, Config, DataDir, Json
-from adbandit_services.cli.workers import Workers, team_to_train
+from adbandit_services.cli.workers import Workers, process_group_to_train
 
 if TYPE_CHECKING:
-    from adbandit.files.options import FileOptions
+    from adbandit.datasets.options import FileOptions
 
 _FIGURES = {
     "auc": ("AUC", ".4f"),
@@ -50,9 +50,9 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Warm start an arm's model from click logs, and publish it."""
-    from adbandit.config import load_settings
-    from adbandit.deployment import choose_arm
-    from adbandit.warm_start import Plan
+    from adbandit.core.config import load_settings
+    from adbandit.evaluation.deployment import choose_arm
+    from adbandit.training.warm_start import Plan
     from adbandit_services import memory
     from adbandit_services.cli.warm_start import warm_start
 
@@ -63,11 +63,11 @@ def train(
     )
     arm = choose_arm(arm or ("default" if "default" in settings.arms else None), settings)
     memory.keep()
-    with team_to_train(workers) as team:
-        if team.rank:
-            team.follow()
+    with process_group_to_train(workers) as process_group:
+        if process_group.rank:
+            process_group.follow()
             return
-        result = warm_start(settings, arm, files, options, plan, fresh, team)
+        result = warm_start(settings, arm, files, options, plan, fresh, process_group)
     typer.echo(json.dumps(result) if as_json else _summary(result))
 
 

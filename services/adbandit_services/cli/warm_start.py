@@ -7,17 +7,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from adbandit.config import Settings
-from adbandit.errors import AdbanditError
-from adbandit.files.options import FileOptions
-from adbandit.stores import Publisher
-from adbandit.team import Team
-from adbandit.warm_start import Plan, check_log, learn_log
+from adbandit.core.config import Settings
+from adbandit.core.errors import AdbanditError
+from adbandit.core.workers.process_group import ProcessGroup
+from adbandit.datasets.options import FileOptions
+from adbandit.storage import Publisher
+from adbandit.training.warm_start import Plan, check_log, learn_log
 from adbandit_services import memory
 from adbandit_services.cli.click_files import open_and_tell, progress_bar, tell, warn
 
 if TYPE_CHECKING:
-    from adbandit.training import Pipeline
+    from adbandit.training.pipeline import Pipeline
 
 
 def warm_start(
@@ -27,7 +27,7 @@ def warm_start(
     options: FileOptions,
     plan: Plan,
     fresh: bool,
-    team: Team,
+    process_group: ProcessGroup,
 ) -> dict[str, Any]:
     """It publishes if the plan is to learn the `whole` log."""
     with ExitStack() as stack:
@@ -46,7 +46,7 @@ def warm_start(
                 publisher.check()
                 progress(done)
 
-            pipeline, resumed = _pipeline(settings, publisher, fresh, team)
+            pipeline, resumed = _pipeline(settings, publisher, fresh, process_group)
             stack.enter_context(closing(pipeline))
             refuse = _refuse if plan.whole else None
             result = learn_log(pipeline, log, plan, warnings.append, step, refuse)
@@ -62,15 +62,15 @@ def _refuse(reason: str) -> None:
 
 
 def _pipeline(
-    settings: Settings, publisher: Publisher, fresh: bool, team: Team
+    settings: Settings, publisher: Publisher, fresh: bool, process_group: ProcessGroup
 ) -> tuple["Pipeline", int | None]:
     """Where a trainer would go on from, and the version of a rollback that this takes up."""
     # torch takes seconds, which a bad file need not wait for.
     with memory.lasting():
-        from adbandit.publishing import Follower, resume
+        from adbandit.training.publishing import RegistryWatcher, resume
 
-    pipeline, restored = resume(publisher, settings, team)
-    follower = Follower(publisher, pipeline)
+    pipeline, restored = resume(publisher, settings, process_group)
+    follower = RegistryWatcher(publisher, pipeline)
     if not fresh and (restored or follower.inherit(settings)):
         tell(
             f"Arm {publisher.arm} has a model, which goes on learning. --fresh starts from nothing."

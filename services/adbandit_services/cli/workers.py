@@ -16,11 +16,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adbandit.errors import AdbanditError, ConfigError
+from adbandit.core.errors import AdbanditError, ConfigError
 
 if TYPE_CHECKING:
-    from adbandit.config import Settings
-    from adbandit.team import Team
+    from adbandit.core.config import Settings
+    from adbandit.core.workers.process_group import ProcessGroup
 
 Workers = Annotated[
     int, typer.Option(min=1, max=256, help="Processes that share the work, and learn one model.")
@@ -44,14 +44,14 @@ def joined(
     file: Path | None = None,
     place: Sequence[int] = (),
     quiet: bool = False,
-) -> Iterator["Team"]:
-    from adbandit.distributed import GlooLink
-    from adbandit.team import Team, TeamLost
+) -> Iterator["ProcessGroup"]:
+    from adbandit.core.workers.process_group import ProcessGroup, WorkerLost
+    from adbandit.training.distributed import GlooLink
 
     try:
-        team = Team(link := GlooLink(seconds, file, place), settings)
-        yield team
-    except TeamLost as error:
+        process_group = ProcessGroup(link := GlooLink(seconds, file, place), settings)
+        yield process_group
+    except WorkerLost as error:
         # A collective that was cut short can hold up the interpreter's exit for ever.
         if not quiet:
             print(f"adbandit: {error}", file=sys.stderr, flush=True)
@@ -103,13 +103,13 @@ def launched(folder: Path, stop: threading.Event) -> Iterator[None]:
 
 
 @contextmanager
-def team_to_train(workers: int) -> Iterator["Team"]:
+def process_group_to_train(workers: int) -> Iterator["ProcessGroup"]:
     """This process leads, unless torchrun says otherwise."""
-    from adbandit.team import Team
+    from adbandit.core.workers.process_group import ProcessGroup
 
     with ExitStack() as stack:
         if under_torchrun(workers):
-            team = stack.enter_context(joined(None, PATIENCE))
+            process_group = stack.enter_context(joined(None, PATIENCE))
         elif workers > 1:
             file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "workers")
             spawn = multiprocessing.get_context("spawn").Process
@@ -118,12 +118,12 @@ def team_to_train(workers: int) -> Iterator["Team"]:
                 helper.daemon = True
                 helper.start()
             with _watching([helper.sentinel for helper in helpers]):
-                team = stack.enter_context(joined(None, PATIENCE, file, (0, workers)))
+                process_group = stack.enter_context(joined(None, PATIENCE, file, (0, workers)))
         else:
-            team = Team()
-        if not team.rank:
-            stack.callback(team.dismiss)
-        yield team
+            process_group = ProcessGroup()
+        if not process_group.rank:
+            stack.callback(process_group.dismiss)
+        yield process_group
 
 
 @contextmanager
@@ -146,7 +146,7 @@ def _help(rank: int, workers: int, file: Path) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the leader gets Ctrl-C too, and ends this
     memory.keep()
-    with joined(None, PATIENCE, file, (rank, workers), quiet=True) as team:
-        import adbandit.learning  # noqa: F401  (while the leader reads the files)
+    with joined(None, PATIENCE, file, (rank, workers), quiet=True) as process_group:
+        import adbandit.training.learner  # noqa: F401  (while the leader reads the files)
 
-        team.follow()
+        process_group.follow()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adbandit.errors import ConfigError
+from adbandit.core.errors import ConfigError
 from adbandit_services.cli.click_files import open_and_tell, warn
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def parse_keys(pairs: list[str] | None) -> dict[str, object]:
 
 def check_click_files(worlds: Iterable["WorldSpec"]) -> None:
     """Say once for each file how it is read and what looks wrong, before any run begins."""
-    from adbandit.simulation.datasets.clicks import ClickFileSpec, TruthSpec, with_keys
+    from adbandit.simulation.data.clicks import ClickFileSpec, TruthSpec, with_keys
 
     files = {(w.data, w.options): w for w in worlds if isinstance(w, ClickFileSpec)}
     for (data, options), world in files.items():
@@ -52,7 +52,7 @@ def check_click_files(worlds: Iterable["WorldSpec"]) -> None:
 def parse_seconds(text: str) -> float:
     from pydantic import TypeAdapter, ValidationError
 
-    from adbandit.config.base import Duration
+    from adbandit.core.config.base import Duration
 
     try:
         return float(TypeAdapter(Duration).validate_python(text))

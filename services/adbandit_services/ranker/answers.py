@@ -5,7 +5,7 @@ from typing import NamedTuple
 import msgspec
 from starlette.types import Send
 
-from adbandit.errors import InvalidRequest, Problem, RequestTooLarge, Unavailable
+from adbandit.core.errors import InvalidRequest, Problem, RequestTooLarge, Unavailable
 from adbandit_services.access import FOREIGN
 
 _JSON = (b"content-type", b"application/json")

@@ -10,11 +10,11 @@ from fastapi_offline import FastAPIOffline
 from starlette.types import ASGIApp
 from threadpoolctl import threadpool_limits
 
-from adbandit.config import Settings
+from adbandit.core.config import Settings
 from adbandit_services.http_server import acceptors, make_server
 from adbandit_services.process import calm_collector, stop_on_signals
 from adbandit_services.ranker import openapi, pages, status
-from adbandit_services.ranker.gate import STATIC, Gate
+from adbandit_services.ranker.middleware import STATIC, Middleware
 from adbandit_services.ranker.service import Service
 
 # uvloop accepts one connection for each listening socket in each turn of the loop. With one
@@ -35,7 +35,7 @@ def create_app(service: Service) -> ASGIApp:
     app.include_router(status.router(service))
     describe = cache(lambda: openapi.document(app, service.settings))
     app.openapi = describe  # type: ignore[method-assign]
-    return Gate(service, app)
+    return Middleware(service, app)
 
 
 def run_worker(settings: Settings, listener: socket.socket) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from adbandit.report import ArmReport, Report
+from adbandit.evaluation.report import ArmReport, Report
 
 _STANDINGS = {"better": 1, "undecided": 0, "worse": -1}
 _OF_AN_ARM: dict[str, tuple[str, Callable[[ArmReport], float | None]]] = {

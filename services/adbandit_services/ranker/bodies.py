@@ -5,8 +5,8 @@ import asyncio
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
-from adbandit.errors import Problem, RequestTooLarge
-from adbandit_services.ranker.admission import LARGE_BODY_BYTES, Overloaded
+from adbandit.core.errors import Problem, RequestTooLarge
+from adbandit_services.ranker.load_shedding import LARGE_BODY_BYTES, Overloaded
 
 UPLOAD_SECONDS = 30
 _LEAST_BUDGET = 64 * 2**20
@@ -17,7 +17,7 @@ class Bodies:
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._budget = max(_LEAST_BUDGET, 2 * limit)
+        self._damping = max(_LEAST_BUDGET, 2 * limit)
         self._held = 0
 
     async def read(self, receive: Receive, declared: bytes | None) -> bytes:
@@ -49,7 +49,7 @@ class Bodies:
         if size > self._limit:
             raise self._too_large()
         # Small bodies have room of their own, which large ones cannot use up.
-        if self._held > self._budget + (0 if size > LARGE_BODY_BYTES else _LEAST_BUDGET // 2):
+        if self._held > self._damping + (0 if size > LARGE_BODY_BYTES else _LEAST_BUDGET // 2):
             raise Overloaded
 
     def _too_large(self) -> RequestTooLarge:

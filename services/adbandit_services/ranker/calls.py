@@ -2,10 +2,10 @@
 
 import asyncio
 
-from adbandit.errors import Unavailable
+from adbandit.core.errors import Unavailable
 from adbandit_services.ranker import metrics
-from adbandit_services.ranker.admission import Admission
 from adbandit_services.ranker.answers import Answer
+from adbandit_services.ranker.load_shedding import LoadShedder
 from adbandit_services.ranker.service import Service
 
 _STORE_SECONDS = 10
@@ -14,14 +14,14 @@ _STORE_SECONDS = 10
 class Calls:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._admission = Admission(service.settings.limits.queue_time)
+        self._shedder = LoadShedder(service.settings.limits.queue_time)
         self._slates = {arm: metrics.SLATES.labels(arm) for arm in service.settings.arms}
 
     async def rank(self, body: bytes) -> Answer:
-        return Answer(200, await self._admission.run(self._rank, body))
+        return Answer(200, await self._shedder.run(self._rank, body))
 
     async def feedback(self, body: bytes) -> Answer:
-        messages = await self._admission.run(self._service.ranker.feedback, body)
+        messages = await self._shedder.run(self._service.ranker.feedback, body)
         try:
             stored = self._service.recorder.feedback(messages)
             await asyncio.wait_for(asyncio.wrap_future(stored), _STORE_SECONDS)

@@ -5,10 +5,10 @@ import threading
 import time
 from contextlib import closing, suppress
 
-from adbandit.config import Settings
-from adbandit.errors import AdbanditError
-from adbandit.stores import EventLog, open_log
-from adbandit.stores.outbox import Outbox
+from adbandit.core.config import Settings
+from adbandit.core.errors import AdbanditError
+from adbandit.storage import EventLog, open_log
+from adbandit.storage.outbox import Outbox
 from adbandit_services.process import Trouble
 from adbandit_services.ranker import metrics
 

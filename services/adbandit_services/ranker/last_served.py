@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
-from adbandit.config import Settings
-from adbandit.errors import AdbanditError
-from adbandit.stores import Catalog, Version
-from adbandit.stores.opening import open_local_copy
-from adbandit.stores.record_store import Values
+from adbandit.core.config import Settings
+from adbandit.core.errors import AdbanditError
+from adbandit.storage import Catalog, Version
+from adbandit.storage.opening import open_local_copy
+from adbandit.storage.record_store import Values
 
 _MODEL, _VERSION, _CATALOG = "served", "served:version", "served:catalog"
 

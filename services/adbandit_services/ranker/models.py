@@ -4,14 +4,14 @@ import logging
 import time
 from typing import Any
 
-from adbandit.config import Settings
-from adbandit.errors import AdbanditError, FormatError, Unavailable
+from adbandit.core.config import Settings
+from adbandit.core.errors import AdbanditError, FormatError, Unavailable
+from adbandit.model.snapshot import Snapshot
 from adbandit.ranking import Ranker
-from adbandit.snapshot import Snapshot
-from adbandit.stores import Catalog, Version
-from adbandit.stores.catalog import Identity
-from adbandit.stores.opening import open_registry
-from adbandit.stores.registry import snapshot_record
+from adbandit.storage import Catalog, Version
+from adbandit.storage.catalog import Identity
+from adbandit.storage.opening import open_registry
+from adbandit.storage.registry import snapshot_record
 from adbandit_services.process import Trouble
 from adbandit_services.ranker import metrics
 from adbandit_services.ranker.last_served import LastServed

@@ -7,9 +7,9 @@ from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel, Field
 from pydantic.json_schema import models_json_schema
 
-from adbandit.config import Settings
-from adbandit.schema import Feedback, RankRequest, RankResponse
-from adbandit_services.ranker.gate import OPEN_PATHS
+from adbandit.core.config import Settings
+from adbandit.core.wire.schema import Feedback, RankRequest, RankResponse
+from adbandit_services.ranker.middleware import OPEN_PATHS
 
 
 class Accepted(BaseModel):

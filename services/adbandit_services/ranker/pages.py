@@ -9,12 +9,12 @@ from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse, JSONResponse, Response
 from pydantic import BaseModel
 
-from adbandit.errors import AdbanditError, Problem
-from adbandit.evaluation.ad_book import AdBook
-from adbandit.evaluation.experiment import stale
-from adbandit.evaluation.inspection import ad_report, ad_table, arm_with, knows, matching
-from adbandit.report import Report, page
-from adbandit.report.ads import AdReport, AdTable
+from adbandit.core.errors import AdbanditError, Problem
+from adbandit.evaluation.ads.inspection import ad_report, ad_table, arm_with, knows, matching
+from adbandit.evaluation.ads.stats import AdStats
+from adbandit.evaluation.experiment.verdict import stale
+from adbandit.evaluation.report import Report, page
+from adbandit.evaluation.report.ads import AdReport, AdTable
 from adbandit_services.access import Access
 from adbandit_services.metrics import recorded
 from adbandit_services.ranker.service import Service
@@ -31,12 +31,12 @@ class _Books:
 
     def __init__(self, service: Service) -> None:
         self._registry, self._lock = service.models.registry, threading.Lock()
-        self._books: dict[str, tuple[AdBook, float]] = {}
+        self._books: dict[str, tuple[AdStats, float]] = {}
 
-    def __call__(self, arm: str) -> AdBook:
+    def __call__(self, arm: str) -> AdStats:
         with self._lock:
             if arm not in self._books or time.monotonic() > self._books[arm][1]:
-                began, book = time.monotonic(), AdBook.from_bytes(self._registry.ads(arm))
+                began, book = time.monotonic(), AdStats.from_bytes(self._registry.ads(arm))
                 kept = max(_FRESH_SECONDS, _KEPT_PER_READING * (time.monotonic() - began))
                 self._books[arm] = book, began + kept
             return self._books[arm][0]
@@ -110,6 +110,6 @@ def router(service: Service) -> APIRouter:
     return routes
 
 
-def _likeness(book: AdBook, query: str) -> int:
+def _likeness(book: AdStats, query: str) -> int:
     """An ad of that very id comes before those that contain it."""
     return 2 * knows(book, query.strip()) or bool(matching(book, query))

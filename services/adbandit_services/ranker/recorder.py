@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
-from adbandit import events
-from adbandit.errors import Unavailable
-from adbandit.events import Message
+from adbandit.core import events
+from adbandit.core.errors import Unavailable
+from adbandit.core.events import Message
 from adbandit.ranking.offers import OfferCounter
 from adbandit_services.process import Trouble
 from adbandit_services.ranker import metrics

@@ -5,13 +5,13 @@ import threading
 import time
 from contextlib import ExitStack, closing, suppress
 
-from adbandit.config import Settings, make_settings
-from adbandit.errors import Unavailable
-from adbandit.evaluation.experiment import build_report, control_of, read_figures
+from adbandit.core.config import Settings, make_settings
+from adbandit.core.errors import Unavailable
+from adbandit.evaluation.experiment.verdict import build_report, control_of, read_figures
+from adbandit.evaluation.report import Report, wording
 from adbandit.ranking import Ranker
-from adbandit.report import Report, wording
-from adbandit.stores import open_log
-from adbandit.stores.outbox import Outbox
+from adbandit.storage import open_log
+from adbandit.storage.outbox import Outbox
 from adbandit_services.ranker.forwarder import Forwarder
 from adbandit_services.ranker.models import Models
 from adbandit_services.ranker.recorder import Recorder

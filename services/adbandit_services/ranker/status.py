@@ -6,8 +6,8 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel
 
-from adbandit.report import Report
-from adbandit.schema import ArmStatus
+from adbandit.core.wire.schema import ArmStatus
+from adbandit.evaluation.report import Report
 from adbandit_services.metrics import CONTENT_TYPE, exposition
 from adbandit_services.ranker.arm_metrics import ArmMetrics
 from adbandit_services.ranker.service import Service

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from adbandit.client import FALLBACK_ARM, Client
-from adbandit.errors import Unavailable
-from adbandit.schema import RankResponse
+from adbandit.client.clients import FALLBACK_ARM, Client
+from adbandit.core.errors import Unavailable
+from adbandit.core.wire.schema import RankResponse
 from adbandit.simulation.world import World
 
 logger = logging.getLogger(__name__)

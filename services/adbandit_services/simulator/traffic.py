@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 
-from adbandit.client import FALLBACK_ARM, Client
-from adbandit.errors import Unavailable
+from adbandit.client.clients import FALLBACK_ARM, Client
+from adbandit.core.errors import Unavailable
 from adbandit.simulation.play import Game
 from adbandit.simulation.world import WorldSpec
 from adbandit_services.simulator.display import Display

@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 
-from adbandit.config import Settings
-from adbandit.errors import AdbanditError, ConfigError, Unavailable
-from adbandit.stores import LeaseHeld, LeaseLost, Publisher, open_log
-from adbandit.team import Team
+from adbandit.core.config import Settings
+from adbandit.core.errors import AdbanditError, ConfigError, Unavailable
+from adbandit.core.workers.process_group import ProcessGroup
+from adbandit.storage import LeaseHeld, LeaseLost, Publisher, open_log
 from adbandit_services.process import Trouble
 from adbandit_services.trainer import metrics
 from adbandit_services.trainer.training import Training
@@ -22,8 +22,8 @@ _REPORT_SECONDS = 1.0
 
 
 class Arm:
-    def __init__(self, name: str, settings: Settings, team: Team) -> None:
-        self._name, self._team = name, team
+    def __init__(self, name: str, settings: Settings, process_group: ProcessGroup) -> None:
+        self._name, self._process_group = name, process_group
         self._settings = settings
         self._log = open_log(settings)
         self._publisher = Publisher(settings, name)
@@ -48,7 +48,7 @@ class Arm:
 
     def close(self) -> None:
         self._not_before.clear()
-        if self._training and self._team.in_step:
+        if self._training and self._process_group.in_step:
             self._attempt("publishing", self._training.finish)
         self._let_go()
         self._log.close()
@@ -91,8 +91,8 @@ class Arm:
             except LeaseHeld as error:
                 self._stand_by(error)
                 return False
-            with self._team.undoing_on_error():
-                training = Training(self._settings, self._publisher, self._log, self._team)
+            with self._process_group.undoing_on_error():
+                training = Training(self._settings, self._publisher, self._log, self._process_group)
             self._training = stack.enter_context(closing(training))
             self._held = stack.pop_all()
         self._standing_by = False

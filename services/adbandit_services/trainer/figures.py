@@ -2,9 +2,9 @@
 
 import time
 
-from adbandit.config import Settings
-from adbandit.report.figures import Figures, RandomQuality
-from adbandit.training import Pipeline
+from adbandit.core.config import Settings
+from adbandit.evaluation.report.figures import Figures, RandomQuality
+from adbandit.training.pipeline import Pipeline
 
 _QUALITY_SECONDS = 5.0  # it sorts some tens of thousands of rows
 _SETUP = {"arms", "experiment", "random_share", "candidate_sample", "reserve_price", "auction"}

@@ -7,12 +7,12 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from itertools import islice
 
-from adbandit.config import Settings
-from adbandit.events import Record
+from adbandit.core.config import Settings
+from adbandit.core.events import Record
+from adbandit.core.workers.process_group import WorkerLost
 from adbandit.ranking import Ranker
-from adbandit.stores import Page
-from adbandit.team import TeamLost
-from adbandit.training import Pipeline
+from adbandit.storage import Page
+from adbandit.training.pipeline import Pipeline
 
 logger = logging.getLogger(__name__)
 _LARGE_BYTES = 2**18
@@ -54,7 +54,7 @@ class Quarantine:
             self._write(large)
         try:
             yield bool(large)
-        except TeamLost:  # it may have been another worker that died of it
+        except WorkerLost:  # it may have been another worker that died of it
             large = []
             raise
         finally:

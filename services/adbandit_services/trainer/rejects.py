@@ -5,8 +5,8 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from adbandit.events import Record
-from adbandit.stores.rejects import set_aside
+from adbandit.core.events import Record
+from adbandit.storage.rejects import set_aside
 
 logger = logging.getLogger(__name__)
 _VALUE_BYTES = 16 * 1024

@@ -5,18 +5,18 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 
-from adbandit.config import Settings
-from adbandit.errors import Unavailable
-from adbandit.events import Offsets
-from adbandit.joining.clock import Clock
-from adbandit.report import wording
-from adbandit.stores import EventLog, Page, open_log, replay
-from adbandit.stores.continuity import Moved, intact_until, left_behind
-from adbandit.stores.log import PAGE_RECORDS, Readable
-from adbandit.team import Team
+from adbandit.attribution.watermark import Watermark
+from adbandit.core.config import Settings
+from adbandit.core.errors import Unavailable
+from adbandit.core.events import Offsets
+from adbandit.core.workers.process_group import ProcessGroup
+from adbandit.evaluation.report import wording
+from adbandit.storage import EventLog, Page, open_log, replay
+from adbandit.storage.continuity import Moved, intact_until, left_behind
+from adbandit.storage.log import PAGE_RECORDS, Readable
 from adbandit_services.trainer import metrics
-from adbandit_services.trainer.dealt_log import DealtLog
 from adbandit_services.trainer.quarantine import Quarantine
+from adbandit_services.trainer.scattered_log import ScatteredLog
 
 logger = logging.getLogger(__name__)
 
@@ -27,21 +27,26 @@ class Source:
         arm: str,
         settings: Settings,
         log: EventLog,
-        team: Team,
-        clock: Clock,
+        process_group: ProcessGroup,
+        watermark: Watermark,
         check: Callable[[], None],
     ) -> None:
         """`check` raises when the lease is lost."""
-        self._arm, self._team, self._clock, self._check = arm, team, clock, check
+        self._arm, self._process_group, self._watermark, self._check = (
+            arm,
+            process_group,
+            watermark,
+            check,
+        )
         self.quarantine, self._opened = Quarantine(arm, settings), ExitStack()
-        self.offsets = dict(clock.end)
+        self.offsets = dict(watermark.end)
         self._followed: Readable = log
         # Its own, so that looking back does not move the place of the one that is followed.
         self.whole: Readable = self._opened.enter_context(closing(open_log(settings)))
-        if team.size > 1:
-            dealt = DealtLog(team, log, self.quarantine.places)
-            self._followed = self._opened.enter_context(closing(dealt))
-        if old := left_behind(settings, clock.end):
+        if process_group.size > 1:
+            scattered = ScatteredLog(process_group, log, self.quarantine.places)
+            self._followed = self._opened.enter_context(closing(scattered))
+        if old := left_behind(settings, watermark.end):
             self._opened.enter_context(closing(old))
             self._followed, self.whole = Moved(old, self._followed), Moved(old, self.whole)
         self._partitions: set[str] | None = None
@@ -51,9 +56,9 @@ class Source:
         """The caller sets `offsets` to the page's, once it has learnt that."""
         self.verify()
         page = self._followed.read(self.offsets, limit=PAGE_RECORDS)
-        if not self._clock.end:
+        if not self._watermark.end:
             self._partitions = {*page.offsets, *page.down}
-        back = any(page.offsets.get(name, end) < end for name, end in self._clock.end.items())
+        back = any(page.offsets.get(name, end) < end for name, end in self._watermark.end.items())
         if back or not page.offsets.keys() <= (self._partitions or set()):
             self._partitions, before = None, self.offsets
             self.verify()
@@ -65,31 +70,34 @@ class Source:
         """Sets the offsets back to where a log that was restored, or made anew, goes on."""
         if self._partitions is not None:
             return
-        if not self._clock.end:  # so a partition that is down need not hold up a new arm
+        if not self._watermark.end:  # so a partition that is down need not hold up a new arm
             self._partitions = set()
             return
-        bounds, clock, kept = self.whole.bounds(), self._clock, dict[str, int | None]()
-        for name, end in clock.end.items():
-            held, taken = bounds.get(name), clock.taken.get(name)
+        bounds, watermark, kept = self.whole.bounds(), self._watermark, dict[str, int | None]()
+        for name, end in watermark.end.items():
+            held, taken = bounds.get(name), watermark.taken.get(name)
             kept[name] = None if held is None else intact_until(self.whole, name, held, end, taken)
-        if lost := {name: at for name, at in kept.items() if at != clock.end[name]}:
-            clock.lost = time.time(), sum(clock.end[name] - (at or 0) for name, at in lost.items())
+        if lost := {name: at for name, at in kept.items() if at != watermark.end[name]}:
+            watermark.lost = (
+                time.time(),
+                sum(watermark.end[name] - (at or 0) for name, at in lost.items()),
+            )
             for name, at in lost.items():
-                clock.rewind(name, at)
-            self.offsets = dict(clock.end)
-            metrics.EXPIRED.labels(self._arm).inc(clock.lost[1])
-            logger.error("arm %s: %s", self._arm, wording.log_lost(*clock.lost))
+                watermark.rewind(name, at)
+            self.offsets = dict(watermark.end)
+            metrics.EXPIRED.labels(self._arm).inc(watermark.lost[1])
+            logger.error("arm %s: %s", self._arm, wording.log_lost(*watermark.lost))
         self._partitions = set(bounds)
 
     def again(self, start: Offsets, until: Offsets) -> Iterator[Page]:
         """For the leader alone."""
         for page in self._pages(self.whole, start, until):
             # Asking also tells the other workers that the leader lives.
-            if any(self._team.each(Team.is_stopping, self._team)):
+            if any(self._process_group.each(ProcessGroup.is_stopping, self._process_group)):
                 raise Unavailable("the trainer is stopping")
             yield page
 
-    def again_dealt(self, start: Offsets, until: Offsets) -> Iterator[Page]:
+    def again_scattered(self, start: Offsets, until: Offsets) -> Iterator[Page]:
         return self._pages(self._followed, start, until)
 
     def close(self) -> None:

@@ -2,10 +2,10 @@
 
 import time
 
-from adbandit.errors import AdbanditError, Unavailable
-from adbandit.joining import Read
-from adbandit.joining.sweep import Sweep
-from adbandit.training import Pipeline
+from adbandit.attribution import Read
+from adbandit.attribution.sweep import Sweep
+from adbandit.core.errors import AdbanditError, Unavailable
+from adbandit.training.pipeline import Pipeline
 
 _TURN_SECONDS = 0.2
 _REST = 3  # times as long as the last sweep worked

@@ -6,13 +6,13 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-from adbandit.config import Settings
-from adbandit.errors import AdbanditError, Unavailable
-from adbandit.events import Offsets
-from adbandit.publishing import Follower, resume
-from adbandit.schema import Trained
-from adbandit.stores import EventLog, Page, Publisher, replay
-from adbandit.team import Team
+from adbandit.core.config import Settings
+from adbandit.core.errors import AdbanditError, Unavailable
+from adbandit.core.events import Offsets
+from adbandit.core.wire.schema import Trained
+from adbandit.core.workers.process_group import ProcessGroup
+from adbandit.storage import EventLog, Page, Publisher, replay
+from adbandit.training.publishing import RegistryWatcher, resume
 from adbandit_services import memory
 from adbandit_services.trainer import metrics
 from adbandit_services.trainer.figures import Reporter
@@ -29,33 +29,42 @@ class Training:
     """Starts from the arm's checkpoint. What it has not saved is read from the log again."""
 
     def __init__(
-        self, settings: Settings, publisher: Publisher, log: EventLog, team: Team | None = None
+        self,
+        settings: Settings,
+        publisher: Publisher,
+        log: EventLog,
+        process_group: ProcessGroup | None = None,
     ) -> None:
-        team = team or Team()
+        process_group = process_group or ProcessGroup()
         self._arm = arm = publisher.arm
         self._publisher = publisher
         self._rejects = settings.data_dir / "arms" / arm / "malformed.jsonl"
         catalog = publisher.catalog()
-        pipeline, restored = resume(publisher, settings, team, publisher.folder / "outcomes.db")
+        pipeline, restored = resume(
+            publisher, settings, process_group, publisher.folder / "outcomes.db"
+        )
         self.pipeline, self.learner = pipeline, (learner := pipeline.learner)
         for index in publisher.folder.glob("join.db*"):  # of checkpoints in format 1
             index.unlink()
         if not pipeline.join.needs_rebuilding:  # it has read nothing, so the store is another's
             pipeline.join.store.clear()
         self._source = source = Source(
-            arm, settings, log, team, pipeline.join.clock, publisher.check
+            arm, settings, log, process_group, pipeline.join.watermark, publisher.check
         )
         self._quarantine, self._sweeper = source.quarantine, Sweeper(pipeline, source.again)
         self._saved_offsets = self._tried_offsets = source.offsets
         self._longest = settings.trainer.publish_every
         self._outcomes = Counter(pipeline.join.tally)
         self._last_event = time.monotonic()
-        self._follower, self._reporter = Follower(publisher, pipeline), Reporter(settings, pipeline)
+        self._watcher, self._reporter = (
+            RegistryWatcher(publisher, pipeline),
+            Reporter(settings, pipeline),
+        )
         self._published: Trained | None = Trained()
         """What the last version had learnt; None if one is owed whatever has been learnt."""
         if any(known.trained == learner.trained for known in catalog.versions):
             self._published = learner.trained.model_copy()
-        if not restored and self._follower.inherit(settings):
+        if not restored and self._watcher.inherit(settings):
             self._published = None
         self._unsaved = self._registry_answers = False
         self._ads_offsets: Offsets | None = None
@@ -64,7 +73,7 @@ class Training:
         self._publishes = Schedule(self._longest, time.monotonic())
         self._checkpoints = Schedule(self._longest, time.monotonic())
         self._follow()
-        if pipeline.recover(self._follower.served_versions()):
+        if pipeline.recover(self._watcher.served_versions()):
             self._published = None
 
     def step(self) -> bool:
@@ -73,7 +82,7 @@ class Training:
         if self.pipeline.join.needs_rebuilding:
             self._source.verify()
             logger.info("arm %s: reading the open click window from the log", self._arm)
-            self.pipeline.rebuild(self._source.again, self._source.again_dealt)
+            self.pipeline.rebuild(self._source.again, self._source.again_scattered)
         self._amend()
         began, behind = time.monotonic(), False
         try:
@@ -100,18 +109,18 @@ class Training:
         if self.learner.trained != self._published:
             self._publish()
         elif self._unsaved:
-            self._publisher.save(self.pipeline.checkpoint(), resumed=self._follower.resumed)
+            self._publisher.save(self.pipeline.checkpoint(), resumed=self._watcher.resumed)
         else:
             return
         self.pipeline.commit()
         self._published, self._unsaved = self.learner.trained.model_copy(), False
-        self._follower.resumed, self._saved_offsets = None, self._source.offsets
+        self._watcher.resumed, self._saved_offsets = None, self._source.offsets
         memory.give_back()
 
     def report(self) -> None:
         """Obey the operator, and tell rankers the arm's figures."""
         self._follow()
-        if self._follower.resumed is not None:
+        if self._watcher.resumed is not None:
             self.save()
         self._publisher.put_figures(self._reporter.figures().model_dump())
         if (
@@ -160,7 +169,7 @@ class Training:
 
     def _follow(self) -> None:
         self._registry_answers = False
-        if self._follower.follow():
+        if self._watcher.follow():
             self._published, self._unsaved = self.learner.trained.model_copy(), True
         self._registry_answers = True
         self._amend()
@@ -175,16 +184,16 @@ class Training:
 
     def _publish(self) -> None:
         arm, version = self._arm, self._publisher.next_version()
-        snapshot, objection = self.pipeline.propose(version, time.time())
-        held = objection.reason if objection else None
+        snapshot, failed_check = self.pipeline.propose(version, time.time())
+        held = failed_check.reason if failed_check else None
         checkpoint = self.pipeline.checkpoint()
         if (
-            self._publisher.save(checkpoint, snapshot, held, self._follower.resumed).serving
+            self._publisher.save(checkpoint, snapshot, held, self._watcher.resumed).serving
             == version
         ):
-            self._follower.serve(snapshot)
-        if objection:
-            metrics.HELD.labels(arm, objection.cause).inc()
+            self._watcher.serve(snapshot)
+        if failed_check:
+            metrics.HELD.labels(arm, failed_check.cause).inc()
             logger.error("arm %s: version %d is held back: %s", arm, version, held)
             return
         metrics.PUBLISHED.labels(arm).inc()
@@ -232,7 +241,7 @@ class Training:
         join = self.pipeline.join
         metrics.SILENT.labels(arm).set(bool(join.held.clicks.alarm) or join.held.unconfirmed)
         metrics.NO_CONVERSIONS.labels(arm).set(
-            join.conversions.sales.silent_since(join.clock.now) is not None
+            join.conversions.sales.silent_since(join.watermark.now) is not None
         )
         self._note_partitions(page.down)
         metrics.EVENTS.labels(arm).inc(page.count and page.count - len(join.offers))

@@ -9,12 +9,12 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from adbandit.arrays import Array, Floats, Ints
-from adbandit.checkpoint import State
+from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.outcomes import Outcomes
+from adbandit.core.stored.checkpoint import State
+from adbandit.core.workers.withheld import Withheld
 from adbandit.evaluation.sample import Predictor, Sample
-from adbandit.outcomes import Outcomes
-from adbandit.snapshot import Snapshot
-from adbandit.withheld import Withheld
+from adbandit.model.snapshot import Snapshot
 
 Cause: TypeAlias = Literal["non_finite", "miscalibrated", "worse"]
 
@@ -26,7 +26,7 @@ _ALL_UP_TO, _ONE_IN = 512, 8  # of a batch's impressions are sampled
 _FEWEST, _USUALLY = 50, 1000  # rows that a version is tried on
 
 
-class Objection(NamedTuple):
+class FailedCheck(NamedTuple):
     cause: Cause
     reason: str
 
@@ -52,7 +52,7 @@ class Contest:
         self._throughout = lost[-1] and sum(lost) > 2
         self._predicted, self._observed, self._count = new.sum(), clicks.sum(), len(clicks)
 
-    def objection(self, rival: str, kind: str) -> Objection | None:
+    def failed_check(self, rival: str, kind: str) -> FailedCheck | None:
         if not (self.errors > _SURE and self._share > _WORSE and self._throughout):
             return None
         where, predicted, seen = (
@@ -62,8 +62,8 @@ class Contest:
         )
         if not seen / _MISCALIBRATED <= predicted <= seen * _MISCALIBRATED:
             counts = f"it expects {predicted:,.0f} clicks on {where} that got {seen:,.0f}"
-            return Objection("miscalibrated", f"badly calibrated: {counts}")
-        return Objection("worse", f"log loss {self._share:.1%} above {rival}'s on {where}")
+            return FailedCheck("miscalibrated", f"badly calibrated: {counts}")
+        return FailedCheck("worse", f"log loss {self._share:.1%} above {rival}'s on {where}")
 
 
 class Check:
@@ -109,17 +109,19 @@ class Check:
         for sample in self.samples.values():
             sample.rows["reference"] = np.nan
 
-    def judge(self, snapshot: Snapshot, serving: Snapshot | None, since: float) -> Objection | None:
+    def judge(
+        self, snapshot: Snapshot, serving: Snapshot | None, since: float
+    ) -> FailedCheck | None:
         """On the traffic after `since`. A version that proves itself becomes the reference."""
-        objection = None
+        failed_check = None
         for kind, sample in self.samples.items():
             new = int(np.count_nonzero(sample.rows["checks"] == self._checks))
             places = np.flatnonzero(sample.rows["time"] >= since)[-max(new, _USUALLY) :]
-            objection = objection or self._try(kind, places, serving)
+            failed_check = failed_check or self._try(kind, places, serving)
         self._checks += 1
-        return objection or self._review_learner(snapshot, serving, since)
+        return failed_check or self._review_learner(snapshot, serving, since)
 
-    def judge_import(self, rivals: Iterable[Snapshot], since: float) -> Objection | None:
+    def judge_import(self, rivals: Iterable[Snapshot], since: float) -> FailedCheck | None:
         """It has learnt none of the traffic, so all of that is a fair test."""
         for rival in rivals:
             self.trust(rival)
@@ -140,20 +142,20 @@ class Check:
 
     def _try(
         self, kind: str, places: Ints, serving: Snapshot | None = None, imported: bool = False
-    ) -> Objection | None:
+    ) -> FailedCheck | None:
         if len(places) < _FEWEST:
             return None
         sample, found = self.samples[kind], None
         rates, labels = self._learner(sample.outcomes(places)), self._labels(sample.rows[places])
         if not np.isfinite(rates).all():
-            return Objection("non_finite", "it predicts non-finite click rates")
+            return FailedCheck("non_finite", "it predicts non-finite click rates")
         contest = Contest(rates, self._reference_rates(sample, places), *labels)
         if self.reference.version:
-            found = contest.objection(f"version {self.reference.version}", kind)
+            found = contest.failed_check(f"version {self.reference.version}", kind)
         # No model is to blame for random ads that it was never shown, unless it is an import.
         if not found and contest.errors > -_LIKELY and (kind == "recent" or imported):
             constant = np.full(len(places), (labels[0].sum() + 0.5) / (labels[1].sum() + 1))
-            found = Contest(rates, constant, *labels).objection("a constant", kind)
+            found = Contest(rates, constant, *labels).failed_check("a constant", kind)
         if found and serving and serving is not self.reference:
             # To hold a version back must not leave a worse one serving.
             rival = self._predictor_of(serving)(sample.outcomes(places))
@@ -162,7 +164,7 @@ class Check:
 
     def _review_learner(
         self, snapshot: Snapshot, serving: Snapshot | None, since: float
-    ) -> Objection | None:
+    ) -> FailedCheck | None:
         """A version has learnt the recent rows, so they flatter it. Not so the learner before."""
         rows = (sample := self.samples["recent"]).rows
         newer = (rows["checks"] >= self._trusted_at) & ~np.isnan(rows["unseen"])
@@ -170,9 +172,9 @@ class Check:
         if self.reference.version and len(places) >= _FEWEST:
             rival = self._reference_rates(sample, places)
             contest = Contest(rows["unseen"][places], rival, *self._labels(rows[places]))
-            objection = contest.objection(f"version {self.reference.version}", "unseen")
-            if objection and (not serving or self._has_lost_to(serving, places)):
-                return objection
+            failed_check = contest.failed_check(f"version {self.reference.version}", "unseen")
+            if failed_check and (not serving or self._has_lost_to(serving, places)):
+                return failed_check
             errors = contest.errors
         tested = newer.sum() >= _SIZES["recent"] / 2 or self.reference.created < since
         if errors < -_LIKELY or (tested and errors <= 0):

@@ -7,18 +7,18 @@ import msgspec
 import numpy as np
 from pydantic import ValidationError
 
-from adbandit.arrays import Floats
-from adbandit.checkpoint import State
-from adbandit.config import ArmSettings
+from adbandit.core.arrays import Floats
+from adbandit.core.config import ArmSettings
+from adbandit.core.events import LoggedCandidate
+from adbandit.core.outcomes import Outcomes
+from adbandit.core.stored.checkpoint import State
+from adbandit.core.wire.request import read_features
+from adbandit.core.workers.withheld import Withheld
 from adbandit.evaluation.quality import calibration_interval, quality
+from adbandit.evaluation.report.figures import RandomQuality
 from adbandit.evaluation.scoring import logged_ads
-from adbandit.events import LoggedCandidate
-from adbandit.outcomes import Outcomes
+from adbandit.model.snapshot import Snapshot
 from adbandit.ranking.scorer import Scorer
-from adbandit.report.figures import RandomQuality
-from adbandit.request import read_features
-from adbandit.snapshot import Snapshot
-from adbandit.withheld import Withheld
 
 _MOST_A_BATCH = 64  # scoring is slow beside learning, so a large random share is sampled
 _LARGEST_BYTES = 16_384

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import gammaincinv
 
-from adbandit.arrays import Floats
+from adbandit.core.arrays import Floats
 
 _TINY = 1e-15
 

@@ -6,9 +6,9 @@ from typing import TypeAlias
 import msgspec
 import numpy as np
 
-from adbandit.arrays import Array, Floats, Ints
-from adbandit.checkpoint import State
-from adbandit.outcomes import Outcomes
+from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.outcomes import Outcomes
+from adbandit.core.stored.checkpoint import State
 
 Predictor: TypeAlias = Callable[[Outcomes], Floats]
 _LARGEST_BYTES, _MOST_BYTES = 16_384, 6 * 2**20  # of one row's features, and of all

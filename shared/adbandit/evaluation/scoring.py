@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from adbandit.events import LoggedCandidate
+from adbandit.core.events import LoggedCandidate
+from adbandit.core.wire.request import read_features
 from adbandit.ranking.ad_cache import ad_keys
 from adbandit.ranking.scorer import Ads
-from adbandit.request import read_features
 
 
 def logged_ads(ads: Sequence[LoggedCandidate]) -> Ads:

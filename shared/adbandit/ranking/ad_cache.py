@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from adbandit.arrays import Array, Floats, Ints
-from adbandit.features import Tokens
+from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.model.features import Tokens
 
 CAPACITY = 200_000
 _EVICTED = 1 / 16  # at a time, so that finding the least used costs little for each

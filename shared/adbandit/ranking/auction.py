@@ -10,15 +10,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from adbandit.arrays import Floats, Ints
-from adbandit.events import LoggedCandidate
-from adbandit.outcomes import PER_CLICK, PER_CONVERSION, PER_IMPRESSION, UNITS
+from adbandit.core.arrays import Floats, Ints
+from adbandit.core.events import LoggedCandidate
+from adbandit.core.outcomes import PER_CLICK, PER_CONVERSION, PER_IMPRESSION, UNITS
+from adbandit.core.second_price import best_rivals, group_numbers
+from adbandit.core.wire.request import RawCandidate
+from adbandit.model.snapshot import START_LOGIT
 from adbandit.ranking.exploration import IN_TIME, reach
 from adbandit.ranking.groups import GroupLimit, earlier_of_group
 from adbandit.ranking.scores import Scores
-from adbandit.request import RawCandidate
-from adbandit.rivals import best_rivals, group_numbers
-from adbandit.snapshot import START_LOGIT
 
 Bidder: TypeAlias = RawCandidate | LoggedCandidate
 _TERMS = attrgetter("bid_per", "boost", "group")
@@ -117,12 +117,12 @@ class Auction:
         """Their places among all candidates."""
         return ads if self._kept is None else self._kept.take(ads)
 
-    def leaders(self, worths: Floats, count: int, k: int, strict: bool = False) -> Ints:
+    def leaders(self, expected_values: Floats, count: int, k: int, strict: bool = False) -> Ints:
         """The worthiest, of whom no group has more than could matter in a slate of `k`.
 
         If `strict`, no more than could be in it.
         """
-        order = (-worths).argsort()
+        order = (-expected_values).argsort()
         if not self._plain and (self.limit or not strict):
             most = (self._most or k) if strict else max(count // 2, k)
             order = order[earlier_of_group(np.array(self._groups).take(order)) < most]
@@ -135,17 +135,21 @@ class Auction:
     def second_prices(self, slate: Ints, reserve: float) -> list[float]:
         if self._plain:
             return second_prices(slate, self.bids, self.clicks.ctr, reserve)
-        worths = (self.weights * self.rates.ctr).tolist()
-        rivals = best_rivals(slate.tolist(), worths, self._groups, self._most)
+        expected_values = (self.weights * self.rates.ctr).tolist()
+        rivals = best_rivals(slate.tolist(), expected_values, self._groups, self._most)
         units = (self.rates.ctr[slate] * self._boosts[slate]).clip(min=1e-270)
         prices = np.maximum(np.array(rivals) / units, self._floors(reserve)[slate])
         return list(np.minimum(prices, self.bids[slate]).tolist())
 
     def price_in(self, position: int, ad: int, reserve: float) -> float:
         """What it would pay there, with the worthiest of the others above it."""
-        worths, rng = self.weights * self.rates.ctr, np.random.default_rng(0)
-        worths[ad] = np.inf  # so that its group keeps a place for it
-        order = self.limit.fill(worths, position + 1, rng) if self.limit else np.argsort(-worths)
+        expected_values, rng = self.weights * self.rates.ctr, np.random.default_rng(0)
+        expected_values[ad] = np.inf  # so that its group keeps a place for it
+        order = (
+            self.limit.fill(expected_values, position + 1, rng)
+            if self.limit
+            else np.argsort(-expected_values)
+        )
         return self.second_prices(np.append(order[1 : position + 1], ad), reserve)[-1]
 
     def entrants(self, scores: Floats | None) -> Entrants:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adbandit.arrays import Array, Floats, Ints
-from adbandit.features import Tokens
+from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.model.features import Tokens
+from adbandit.model.snapshot import DeepWeights
 from adbandit.ranking import layers
 from adbandit.ranking.scores import Heads
-from adbandit.snapshot import DeepWeights
 
 _PATH = np.append(0, np.arange(0.5, 32) / 32).astype(np.float32)  # no token, then up to all
 _CHUNK = 64  # ads; keeps the work in the processor's cache

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adbandit.arrays import Floats, Ints
+from adbandit.core.arrays import Floats, Ints
 from adbandit.ranking.deep import DeepPart, Network
 from adbandit.ranking.scores import Heads, Scores, mean_rate, rates_of
 

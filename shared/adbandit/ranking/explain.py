@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adbandit.arrays import Floats, Ints
-from adbandit.features.encoder import CONSTANT_TOKEN, Side, ad_row, folded
-from adbandit.features.pairs import string_token
-from adbandit.features.tokens import MOST_CROSSED_AD, MOST_CROSSED_CONTEXT, Tokens
+from adbandit.core.arrays import Floats, Ints
+from adbandit.core.wire.schema import Features, Part
+from adbandit.model.features.encoder import CONSTANT_TOKEN, Side, ad_row, folded
+from adbandit.model.features.pairs import string_token
+from adbandit.model.features.tokens import MOST_CROSSED_AD, MOST_CROSSED_CONTEXT, Tokens
+from adbandit.model.snapshot import START_LOGIT
 from adbandit.ranking.scorer import Scorer
-from adbandit.schema import Features, Part
-from adbandit.snapshot import START_LOGIT
 
 BASE, AD_ID, OTHER = "base", "ad_id", "other"
 _MOST_PARTS, _SMALL = 16, 0.002

@@ -1,17 +1,17 @@
 """What the default policies pay to learn about an ad (docs/model.md, "The worth of knowing").
 
 Its `Horizon` says how many auctions an ad has ahead, and `reach` what bonus those can repay. A
-`Budget` bounds what is spent before the next version, and `lowest_first` picks the cheapest slot.
+`Damping` bounds what is spent before the next version, and `lowest_first` picks the cheapest slot.
 """
 
 import math
 
 import numpy as np
 
-from adbandit.arrays import Floats, Ints
-from adbandit.compiled import compiled_short
+from adbandit.core.arrays import Floats, Ints
+from adbandit.core.compiled import compiled_short
+from adbandit.model.snapshot import Horizon
 from adbandit.ranking.scores import Scores
-from adbandit.snapshot import Horizon
 
 CROSS_SHARE = 0.25  # of their variance: what is learnt about one cross pays in few requests
 IN_TIME = 0.25  # what a conversion teaches comes days late, and is worth so much of a click's
@@ -77,7 +77,7 @@ def _reach(trials: Floats, ctr: Floats, variance: Floats) -> Floats:
     return reach
 
 
-class Budget:
+class Damping:
     """Counts what this ranker has shown since its model was published.
 
     Those impressions will narrow the posterior whatever their outcome, so an ad's bonus shrinks
@@ -116,15 +116,17 @@ def lowest_first(bounds: Floats, rates: Floats, weights: Floats, k: int) -> Floa
     """
     if k == 1:
         return bounds
-    (worths := bounds * weights.astype(bounds.dtype, copy=False)).sort()
-    return _ordering(bounds, rates, weights, worths, k)
+    (expected_values := bounds * weights.astype(bounds.dtype, copy=False)).sort()
+    return _ordering(bounds, rates, weights, expected_values, k)
 
 
 @compiled_short
-def _ordering(bounds: Floats, rates: Floats, weights: Floats, worths: Floats, k: int) -> Floats:
+def _ordering(
+    bounds: Floats, rates: Floats, weights: Floats, expected_values: Floats, k: int
+) -> Floats:
     scores = np.empty_like(bounds)
     for view in range(len(bounds)):
-        best_loser = worths[view, -k - 1] if k < len(rates) else 0.0
+        best_loser = expected_values[view, -k - 1] if k < len(rates) else 0.0
         for i in range(len(rates)):
             bound = bounds[view, i]
             score = rates[i] + _ORDERING_SHARE * (bound - rates[i])

@@ -6,7 +6,7 @@ stay. One draw would do for choosing, but its chances have no closed form.
 
 import numpy as np
 
-from adbandit.arrays import Array, Floats, Ints
+from adbandit.core.arrays import Array, Floats, Ints
 
 
 class GroupLimit:

@@ -4,8 +4,8 @@ all of them, and are skipped. BLAS would spend longer on packing the weights for
 
 import numpy as np
 
-from adbandit.arrays import Array, Floats, Ints
-from adbandit.compiled import compiled_short
+from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.compiled import compiled_short
 
 Layers = tuple[Floats, ...]
 _LANES = 32  # numbers that a loop takes at once; a remainder would go one by one

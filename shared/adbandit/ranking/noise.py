@@ -5,8 +5,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from adbandit.arrays import Floats, Ints
-from adbandit.config import ArmSettings
+from adbandit.core.arrays import Floats, Ints
+from adbandit.core.config import ArmSettings
 from adbandit.ranking.ad_cache import AdParts
 from adbandit.ranking.exploration import CENTRE, CROSS_SHARE
 

@@ -9,10 +9,10 @@ from itertools import count
 
 import numpy as np
 
-from adbandit.arrays import Array, Floats, Ints
-from adbandit.compiled import compiled_short
-from adbandit.errors import FormatError
-from adbandit.events import OffersEvent
+from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.compiled import compiled_short
+from adbandit.core.errors import FormatError
+from adbandit.core.events import OffersEvent
 from adbandit.ranking.auction import Entrants
 
 RESULTS = ("won", "bid", "rate", "boost", "reserve", "group", "exploration", "tie", "policy")
@@ -169,14 +169,17 @@ def _count(
 ) -> None:
     """An ad had to beat the weakest of the slate, or of its own group there if that was full."""
     boosts = boosts if len(boosts) else np.ones(len(rows))
-    worths = bids * boosts * scores if len(scores) else bids
+    expected_values = bids * boosts * scores if len(scores) else bids
     won, weakest = np.zeros(len(rows), np.bool_), -1
     filled, of_group = np.zeros(len(groups), np.int64), np.zeros(len(groups), np.int64)
     for ad in slate:
-        won[ad], weakest = True, ad if weakest < 0 or worths[ad] < worths[weakest] else weakest
+        won[ad], weakest = (
+            True,
+            ad if weakest < 0 or expected_values[ad] < expected_values[weakest] else weakest,
+        )
         if most:
             group = groups[ad]
-            if not filled[group] or worths[ad] < worths[of_group[group]]:
+            if not filled[group] or expected_values[ad] < expected_values[of_group[group]]:
                 of_group[group] = ad
             filled[group] += 1
     for ad in range(len(rows)):  # a loop of its own, so that the cache misses overlap
@@ -190,7 +193,7 @@ def _count(
         floor, blocked = floors[ad] if len(floors) else 0.0, most and filled[groups[ad]] >= most
         rival, needed = of_group[groups[ad]] if blocked else weakest, 0.0
         if not won[ad] and (len(scores) or not len(slate)):
-            bar = worths[rival] if blocked or len(slate) == k else 0.0
+            bar = expected_values[rival] if blocked or len(slate) == k else 0.0
             needed = min(max(_MORE * bar / (scores[ad] * boosts[ad]) if bar else 0.0, floor), 1e30)
         if won[ad]:
             result = _WON
@@ -198,9 +201,9 @@ def _count(
             result = _RESERVE
         elif not len(scores):
             result = _POLICY
-        elif blocked and (len(slate) < k or worths[ad] >= worths[weakest]):
+        elif blocked and (len(slate) < k or expected_values[ad] >= expected_values[weakest]):
             result = _GROUP
-        elif worths[ad] >= worths[rival] * (1 - 1e-6):
+        elif expected_values[ad] >= expected_values[rival] * (1 - 1e-6):
             result = _TIE
         else:
             restated = per_click[ad] / per_click[rival] if len(per_click) else 1.0

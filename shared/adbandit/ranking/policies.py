@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from adbandit.arrays import Floats, Ints, sigmoid
-from adbandit.config import ArmSettings
-from adbandit.ranking.exploration import Budget, lowest_first
+from adbandit.core.arrays import Floats, Ints, sigmoid
+from adbandit.core.config import ArmSettings
+from adbandit.ranking.exploration import Damping, lowest_first
 from adbandit.ranking.groups import GroupLimit
 from adbandit.ranking.scores import Heads, Scores, rates_of
 
@@ -31,7 +31,7 @@ class Policy:
 
     samples: Heads = False
     """What it needs of the heads."""
-    by_worth = True
+    by_value = True
 
     def __init__(self, arm: ArmSettings) -> None:
         self._arm = arm
@@ -68,7 +68,7 @@ class Policy:
         values = self._values(views, bids)
         uniform = random_share + (1 - random_share) * self._uniform_share()
         draw = rng.random()
-        how = draw < random_share, view if draw >= uniform and self.by_worth else None
+        how = draw < random_share, view if draw >= uniform and self.by_value else None
         if limit:
             ads = limit.fill(np.zeros(count) if draw < uniform else values[view], k, rng)
             own = limit.chances(values, ads, np.arange(len(ads)))
@@ -111,11 +111,11 @@ class _Optimist(Policy):
     samples: Heads = True
 
     @cached_property
-    def _budget(self) -> Budget:
-        return Budget()
+    def _damping(self) -> Damping:
+        return Damping()
 
     def shown(self, scores: Scores, ads: Ints) -> None:
-        self._budget.spend(scores, ads)
+        self._damping.spend(scores, ads)
 
     def slot_views(self, views: Floats, rates: Floats, weights: Floats, k: int) -> Floats:
         return lowest_first(views, rates, weights, k) if self._arm.looks_ahead else views
@@ -134,7 +134,7 @@ class Ucb(_Optimist):
         return self._bounds(scores, self.upper_bound(scores.deviations))[None]
 
     def _bounds(self, scores: Scores, bonuses: Floats) -> Floats:
-        return rates_of(scores.logit + bonuses * self._budget.shares(scores))
+        return rates_of(scores.logit + bonuses * self._damping.shares(scores))
 
 
 class LookAhead(Ucb):
@@ -161,7 +161,7 @@ class LookAheadThompson(_Optimist, Thompson):
     """Its heads lie around the default's bonus (see `WideNoise`), and are treated as that is."""
 
     def live_views(self, scores: Scores) -> Floats:
-        heads = scores.deviations * self._budget.shares(scores)[:, None]
+        heads = scores.deviations * self._damping.shares(scores)[:, None]
         heads += scores.logit[:, None]
         return self.views(scores.ctr, heads)
 
@@ -177,7 +177,7 @@ class Uniform(Policy):
 
 
 class Passthrough(Policy):
-    by_worth = False
+    by_value = False
 
     def _values(self, views: Floats, bids: Floats) -> Floats:
         return -np.arange(len(bids), dtype=np.float64)[None]

@@ -9,13 +9,16 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import asdict
 
-from adbandit import events
-from adbandit.arrays import Floats, Ints
-from adbandit.config import Settings
-from adbandit.errors import InvalidRequest, Problem
-from adbandit.events import DecisionEvent, LoggedCandidate, Message, ServedAd
-from adbandit.features.presence import Presence
-from adbandit.feedback import parse_feedback
+from adbandit.core import events
+from adbandit.core.arrays import Floats, Ints
+from adbandit.core.config import Settings
+from adbandit.core.errors import InvalidRequest, Problem
+from adbandit.core.events import DecisionEvent, LoggedCandidate, Message, ServedAd
+from adbandit.core.wire.feedback import parse_feedback
+from adbandit.core.wire.request import RawCandidate, Request, read_features
+from adbandit.core.wire.schema import ArmStatus, MissingFeature, RankResponse
+from adbandit.model.features.presence import Presence
+from adbandit.model.snapshot import Snapshot
 from adbandit.ranking.ad_cache import ad_keys
 from adbandit.ranking.auction import Auction, Terms
 from adbandit.ranking.explain import Explainer
@@ -25,9 +28,6 @@ from adbandit.ranking.policies import Policy, make_policy
 from adbandit.ranking.scorer import Ads, Scorer
 from adbandit.ranking.shortlist import Shortlist, first_size
 from adbandit.ranking.split import Split
-from adbandit.request import RawCandidate, Request, read_features
-from adbandit.schema import ArmStatus, MissingFeature, RankResponse
-from adbandit.snapshot import Snapshot
 
 _SHADOW_SECONDS = 300.0
 _NONE = np.zeros(0, np.int64)

@@ -6,21 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adbandit.arrays import Array
-from adbandit.config import ArmSettings
-from adbandit.errors import FormatError
-from adbandit.features import Encoder
-from adbandit.features.encoder import CONSTANT_TOKEN, ad_row
-from adbandit.features.pairs import Pairs, string_token
-from adbandit.features.tokens import TOKEN, Tokens
+from adbandit.core.arrays import Array
+from adbandit.core.config import ArmSettings
+from adbandit.core.errors import FormatError
+from adbandit.core.wire.schema import Features
+from adbandit.model.features import Encoder
+from adbandit.model.features.encoder import CONSTANT_TOKEN, ad_row
+from adbandit.model.features.pairs import Pairs, string_token
+from adbandit.model.features.tokens import TOKEN, Tokens
+from adbandit.model.snapshot import START_LOGIT, Snapshot, WideWeights
 from adbandit.ranking.ad_cache import AdCache, AdParts, TokenCache
 from adbandit.ranking.deep import DeepScorer
 from adbandit.ranking.draft import Draft, WidePart
 from adbandit.ranking.noise import WideNoise
 from adbandit.ranking.scores import Heads, Scores
 from adbandit.ranking.wide import WideScorer
-from adbandit.schema import Features
-from adbandit.snapshot import START_LOGIT, Snapshot, WideWeights
 
 _CHUNK = 256  # keeps the work in the processor's cache, and lets other requests in between
 _NO_HEADS, _NO_CROSSES = np.zeros((_CHUNK, 0), np.float32), np.zeros((3, _CHUNK), np.float32)

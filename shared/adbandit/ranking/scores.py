@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from adbandit.arrays import LARGEST_LOGIT, Floats, Ints, sigmoid
-from adbandit.compiled import compiled_short
+from adbandit.core.arrays import LARGEST_LOGIT, Floats, Ints, sigmoid
+from adbandit.core.compiled import compiled_short
 
 _HERMITE = np.polynomial.hermite_e.hermegauss(7)  # quadrature for a standard normal
 _NODES, _WEIGHTS = _HERMITE[0], _HERMITE[1] / _HERMITE[1].sum()

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from adbandit.arrays import Floats, Ints
+from adbandit.core.arrays import Floats, Ints
 from adbandit.ranking.auction import Auction
 from adbandit.ranking.deep import DeepPart
 from adbandit.ranking.draft import Draft

@@ -4,7 +4,7 @@ import math
 
 from xxhash import xxh3_64_intdigest
 
-from adbandit.config import Settings
+from adbandit.core.config import Settings
 
 
 class Split:

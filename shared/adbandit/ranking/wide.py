@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from adbandit.arrays import Array, Floats, Ints
-from adbandit.compiled import compiled_short
-from adbandit.features import Tokens
-from adbandit.features.tokens import (
+from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.compiled import compiled_short
+from adbandit.model.features import Tokens
+from adbandit.model.features.tokens import (
     ID,
     MOST_CROSSED_AD,
     MOST_CROSSED_CONTEXT,
     cross_halves,
     single_buckets,
 )
+from adbandit.model.snapshot import WideWeights
 from adbandit.ranking.ad_cache import AdParts
-from adbandit.snapshot import WideWeights
 
 
 class WideScorer:

@@ -6,11 +6,11 @@ from typing import Any, Literal, TypeVar, get_args
 from pydantic import BaseModel, NonNegativeInt, ValidationError
 
 from adbandit.bandit import Bandit
-from adbandit.config.arm import ArmSettings, ModelName
-from adbandit.config.problems import explain
-from adbandit.config.text import fold
-from adbandit.errors import ConfigError
-from adbandit.features import Example
+from adbandit.core.config.arm import ArmSettings, ModelName
+from adbandit.core.config.problems import explain
+from adbandit.core.config.text import fold
+from adbandit.core.errors import ConfigError
+from adbandit.model.features import Example
 from adbandit.simulation.play import Agent
 from adbandit.simulation.posteriors import POSTERIORS
 from adbandit.simulation.posteriors.settings import ResearchSettings

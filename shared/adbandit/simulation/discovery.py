@@ -34,7 +34,7 @@ class Discovery:
         if visit.ages is None:  # a world without turnover, or a bot
             return
         bids = [ad.get("bid", 1.0) for ad in visit.request["candidates"]]
-        values = visit.truth * (bids if visit.sales is None else visit.sales.worths)
+        values = visit.truth * (bids if visit.sales is None else visit.sales.expected_values)
         average = float(values.sum()) / len(values)
         for ad, value in zip(visit.ids, values.tolist(), strict=True):
             sums = self._values[ad]

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from xxhash import xxh3_64_intdigest
 
-from adbandit.schema import Features
+from adbandit.core.wire.schema import Features
 
 BINS = 10
 

@@ -7,7 +7,7 @@ from itertools import count, islice
 from time import process_time
 from typing import Any, NamedTuple, Protocol
 
-from adbandit.schema import RankResponse
+from adbandit.core.wire.schema import RankResponse
 from adbandit.simulation.discovery import Discovery
 from adbandit.simulation.trace import Impression, Recorder, Trace
 from adbandit.simulation.world import Labelled, Visit, World
@@ -86,7 +86,7 @@ class Game:
             bid = visit.request["candidates"][i].get("bid", 1.0)
             age = math.inf if visit.ages is None else visit.ages[i]
             worth, real = (
-                bid if visit.sales is None else visit.sales.worths[i],
+                bid if visit.sales is None else visit.sales.expected_values[i],
                 visit.exposed_after is None,
             )
             price = ad.price if visit.sales is None else ad.price * worth / bid

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from adbandit.config import ArmSettings
-from adbandit.errors import ConfigError
+from adbandit.core.config import ArmSettings
+from adbandit.core.errors import ConfigError
+from adbandit.core.wire.schema import Features, RankResponse
 from adbandit.ranking.policies import make_policy
-from adbandit.schema import Features, RankResponse
 from adbandit.simulation.onehot import OneHot
 from adbandit.simulation.posteriors import POSTERIORS
 from adbandit.simulation.posteriors.settings import ResearchSettings

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from adbandit.arrays import Floats
-from adbandit.config import ArmSettings
+from adbandit.core.arrays import Floats
+from adbandit.core.config import ArmSettings
+from adbandit.core.wire.schema import RankedAd, RankResponse
+from adbandit.model.snapshot import START_LOGIT
 from adbandit.ranking.auction import second_prices
 from adbandit.ranking.policies import make_policy
-from adbandit.schema import RankedAd, RankResponse
 from adbandit.simulation.world import World
-from adbandit.snapshot import START_LOGIT
 
 _EDGE, _CVR = 1e-9, expit(START_LOGIT)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from threadpoolctl import threadpool_limits
 
-from adbandit.errors import AdbanditError
+from adbandit.core.errors import AdbanditError
 from adbandit.simulation.play import Agent, play
 from adbandit.simulation.trace import Trace
 from adbandit.simulation.world import World, WorldSpec

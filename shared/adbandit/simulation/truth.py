@@ -5,8 +5,8 @@ import torch
 from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
 
-from adbandit.arrays import Floats
-from adbandit.errors import ConfigError
+from adbandit.core.arrays import Floats
+from adbandit.core.errors import ConfigError
 from adbandit.simulation.posteriors import POSTERIORS
 from adbandit.simulation.posteriors.base import Posterior
 from adbandit.simulation.posteriors.settings import ResearchSettings

@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeAlias
 
 from pydantic import Field, PositiveInt
 
-from adbandit.arrays import Floats
-from adbandit.config.base import Section
+from adbandit.core.arrays import Floats
+from adbandit.core.config.base import Section
 
 TruthKind: TypeAlias = Literal["linear", "deep"]
 
@@ -22,7 +22,7 @@ class Sales:
     rates: Floats
     coins: Floats
     values: Floats
-    worths: Floats
+    expected_values: Floats
     """What a click is worth to the advertiser, whatever the bid is per."""
     delay: float
 

@@ -8,10 +8,10 @@ from contextlib import ExitStack, closing, suppress
 
 import pytest
 
-from adbandit import events
-from adbandit.errors import Unavailable
-from adbandit.stores import replay
-from adbandit.training import Pipeline
+from adbandit.core import events
+from adbandit.core.errors import Unavailable
+from adbandit.storage import replay
+from adbandit.training.pipeline import Pipeline
 from tests.faults.cluster.traffic import Ranker, Traffic
 from tests.support.processes import SMALL_ARMS, System, eventually
 
@@ -94,7 +94,7 @@ class Run(ExitStack):
             pipeline = Pipeline.restore(checkpoint, "default", self.system.settings)
             self.callback(pipeline.close)
             time.sleep(2)  # for its figures
-            return pipeline.join.clock.end == ends and pipeline
+            return pipeline.join.watermark.end == ends and pipeline
 
     def check(self, seed):
         decisions, feedback, report, pipeline = self.finish()

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from torch import Generator, Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from adbandit.arrays import Floats
+from adbandit.core.arrays import Floats
 from adbandit.simulation.posteriors.settings import ResearchSettings
 
 _DENSE_BATCHES = 64  # made dense at a time, so that memory does not grow with the log

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from scipy.sparse import csr_array
 from scipy.special import expit
 
-from adbandit.arrays import Floats
+from adbandit.core.arrays import Floats
 from adbandit.simulation.posteriors.settings import ResearchSettings
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adbandit.arrays import Array, Floats
+from adbandit.core.arrays import Array, Floats
 from adbandit.evaluation.quality import quality
 from adbandit.simulation.trace import Trace
 

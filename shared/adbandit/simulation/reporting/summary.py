@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
-from adbandit.arrays import Floats
+from adbandit.core.arrays import Floats
 from adbandit.simulation.reporting.measures import Measured, measure
 from adbandit.simulation.runner import AgentFactory, play_all
 from adbandit.simulation.world import WorldSpec

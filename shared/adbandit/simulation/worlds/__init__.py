@@ -5,10 +5,10 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from adbandit.config.problems import explain
-from adbandit.config.text import as_path, fold
-from adbandit.config.toml import read_toml
-from adbandit.errors import ConfigError
+from adbandit.core.config.problems import explain
+from adbandit.core.config.text import as_path, fold
+from adbandit.core.config.toml import read_toml
+from adbandit.core.errors import ConfigError
 from adbandit.simulation.world import WorldSpec
 from adbandit.simulation.worlds.fitted import FittedSpec
 from adbandit.simulation.worlds.logged import LoggedSpec

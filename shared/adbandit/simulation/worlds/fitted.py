@@ -12,13 +12,13 @@ import numpy as np
 from pydantic import Field, PositiveInt
 from scipy.special import expit, logit
 
-from adbandit.arrays import Floats
-from adbandit.errors import ConfigError
-from adbandit.features import Example
-from adbandit.files.options import FileOptions
-from adbandit.schema import Features
-from adbandit.simulation.datasets.clicks import TruthSpec, open_clicks
-from adbandit.simulation.datasets.ratings import read_ratings
+from adbandit.core.arrays import Floats
+from adbandit.core.errors import ConfigError
+from adbandit.core.wire.schema import Features
+from adbandit.datasets.options import FileOptions
+from adbandit.model.features import Example
+from adbandit.simulation.data.clicks import TruthSpec, open_clicks
+from adbandit.simulation.data.ratings import read_ratings
 from adbandit.simulation.onehot import OneHot
 from adbandit.simulation.world import START, TruthKind, Visit, World
 from adbandit.simulation.worlds.slates import level, offer, yardsticks

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from adbandit.errors import ConfigError
-from adbandit.simulation.datasets.clicks import ClickFileSpec, open_clicks
+from adbandit.core.errors import ConfigError
+from adbandit.simulation.data.clicks import ClickFileSpec, open_clicks
 from adbandit.simulation.world import START, Visit, World
 
 

@@ -14,9 +14,9 @@ from pydantic import Field, PositiveInt
 from scipy.sparse import csr_array
 from scipy.special import expit
 
-from adbandit.arrays import Array, Floats, Ints
-from adbandit.errors import ConfigError
-from adbandit.simulation.datasets.tables import read_table
+from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.errors import ConfigError
+from adbandit.simulation.data.tables import read_table
 from adbandit.simulation.world import START, Visit, World, WorldSpec
 from adbandit.simulation.worlds.slates import level, yardsticks
 

@@ -12,12 +12,12 @@ import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 from scipy.sparse import vstack
 
-from adbandit.arrays import Floats
-from adbandit.errors import ConfigError
-from adbandit.features import Example
-from adbandit.files.options import FileOptions
-from adbandit.schema import Features
-from adbandit.simulation.datasets.clicks import TruthSpec, open_clicks
+from adbandit.core.arrays import Floats
+from adbandit.core.errors import ConfigError
+from adbandit.core.wire.schema import Features
+from adbandit.datasets.options import FileOptions
+from adbandit.model.features import Example
+from adbandit.simulation.data.clicks import TruthSpec, open_clicks
 from adbandit.simulation.onehot import Bins, OneHot
 from adbandit.simulation.world import START, TruthKind, Visit, World
 from adbandit.simulation.worlds.slates import yardsticks

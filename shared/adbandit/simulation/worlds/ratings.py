@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from adbandit.arrays import Ints
-from adbandit.errors import ConfigError
-from adbandit.simulation.datasets.ratings import read_ratings
+from adbandit.core.arrays import Ints
+from adbandit.core.errors import ConfigError
+from adbandit.simulation.data.ratings import read_ratings
 from adbandit.simulation.play import Game
 from adbandit.simulation.world import START, Labelled, Visit, World, WorldSpec
 from adbandit.simulation.worlds.slates import yardsticks

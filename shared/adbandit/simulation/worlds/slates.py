@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from adbandit.arrays import Floats, Ints
+from adbandit.core.arrays import Floats, Ints
 
 Yardstick = tuple[int, tuple[float, float], tuple[float, float]]
 _MANY = 3000  # ads

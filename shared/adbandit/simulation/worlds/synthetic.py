@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from adbandit.arrays import Floats, Ints
+from adbandit.core.arrays import Floats, Ints
 from adbandit.simulation.world import START, Labelled, Visit, World
 from adbandit.simulation.worlds.slates import level, offer, yardsticks
 from adbandit.simulation.worlds.synthetic_spec import SyntheticKeys

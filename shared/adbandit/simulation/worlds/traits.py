@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
-from adbandit.arrays import Floats
-from adbandit.config.base import Section
-from adbandit.schema import Value
+from adbandit.core.arrays import Floats
+from adbandit.core.config.base import Section
+from adbandit.core.wire.schema import Value
 
 # The columns of a trait vector. Every column has mean 0 and variance 1.
 MAIN = 0

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, PositiveInt
 
-from adbandit.arrays import Floats
-from adbandit.errors import ConfigError
-from adbandit.features.lists import words
-from adbandit.simulation.datasets.tables import read_table
+from adbandit.core.arrays import Floats
+from adbandit.core.errors import ConfigError
+from adbandit.model.features.lists import words
+from adbandit.simulation.data.tables import read_table
 from adbandit.simulation.world import START, Visit, World, WorldSpec
 from adbandit.simulation.worlds.slates import yardsticks
 

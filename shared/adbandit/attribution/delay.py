@@ -1,0 +1,177 @@
+"""When an impression counts as a non-click, given that clicks come late (docs/model.md, 11-12).
+
+Counted at once, a young ad's impressions would outrun its clicks and make it look confidently bad.
+So the impressions of each step of time are exposed in lots, at the pace at which clicks arrive.
+"""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+
+from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.outcomes import Outcomes
+from adbandit.core.stored.checkpoint import State
+
+STEPS = 4096  # in a click window
+BUCKETS = 32  # in a step
+_BURST = 0.1  # the longest that one lasts, of the silence before it
+
+
+class Waiting:
+    """The impressions that are not yet exposed. Like the window, this is rebuilt from the log."""
+
+    def __init__(self, window: float, slates_from: int) -> None:
+        self._width, self._slates_from = window / STEPS, slates_from
+        self._keys: defaultdict[int, array[int]] = defaultdict(lambda: array("q"))
+        self.exposed: dict[int, int] = {}
+        """As `Delay.exposed`."""
+
+    def buckets(self, rows: Outcomes, slates: Ints) -> Ints:
+        """Each row's step x LOTS + lot. `slates` is the key of its slate's first ad."""
+        steps = (rows.time // self._width).astype(np.int64)
+        buckets: Ints = (
+            steps * BUCKETS + np.where(steps >= self._slates_from, slates, rows.key) % BUCKETS
+        )
+        return buckets
+
+    def add(self, keys: Ints, buckets: Ints) -> None:
+        rows = ~self.is_exposed(buckets)
+        for bucket, key in zip(buckets[rows].tolist(), keys[rows].tolist(), strict=True):
+            self._keys[bucket].append(key)
+
+    def is_exposed(self, buckets: Ints) -> Array:
+        steps, places = np.unique(buckets // BUCKETS, return_inverse=True)
+        exposed = np.array([self.exposed.get(step, BUCKETS) for step in steps.tolist()], int)
+        return np.asarray(buckets % BUCKETS < exposed[places])
+
+    def pop(self, buckets: Iterable[int]) -> Ints:
+        keys = array("q")
+        for bucket in buckets:
+            keys.extend(self._keys.pop(bucket, ()))
+        return np.array(keys, np.int64)
+
+
+class Delay:
+    def __init__(self, window: float) -> None:
+        self._width = window / STEPS
+        self._now = 0
+        self.exposed: dict[int, int] = {}
+        """For each step, how many of its lots are. A step that is not listed has all."""
+        self._segments: dict[int, int] = {}
+        """For each step, the last segment of the window that has one of its impressions."""
+        self.slates_from = -(2**62)
+        """From this step on a slate is in one lot. Format 1 dealt each impression by itself."""
+
+        self._shown: dict[int, int] = {}
+        self._shown_before = 0.0
+        """Impressions by step, and those that are older than the window."""
+        self._clicks: Floats = np.zeros(STEPS + 1)
+        """By delay."""
+        self._due: Floats = np.full(STEPS + 1, float(BUCKETS))
+        """The lots that a step should have exposed, by age."""
+        self._heard: list[float] = []
+        """When the last silence began, until when a burst may follow it, and the last click."""
+
+    def open(self, steps: Ints, segment: int, horizon: float) -> None:
+        """Take note of new impressions' steps. Those from beyond `horizon` have a wrong clock."""
+        for step in steps.tolist():
+            self._segments[step] = segment
+            if step not in self.exposed:
+                age = STEPS if step * self._width > horizon else max(self._now - step, 0)
+                self.exposed[step] = int(self._due[min(age, STEPS)])
+
+    def advance(self, now: float) -> list[int]:
+        """The lots whose turn has come."""
+        self._now = int(now // self._width)
+        self._measure()
+        due, buckets = self._due.astype(int).tolist(), list[int]()
+        for step, exposed in self.exposed.items():
+            if (
+                exposed < BUCKETS
+                and (wanted := due[min(max(self._now - step, 0), STEPS)]) > exposed
+            ):
+                self.exposed[step] = wanted
+                buckets += range(step * BUCKETS + exposed, step * BUCKETS + wanted)
+        return buckets
+
+    def forget(self, before: int) -> list[int]:
+        """The segments before this one have left the window. Returns their unexposed lots."""
+        buckets: list[int] = []
+        for step in [step for step, segment in self._segments.items() if segment < before]:
+            del self._segments[step]
+            buckets += range(step * BUCKETS + self.exposed.pop(step), (step + 1) * BUCKETS)
+        return buckets
+
+    def observe(self, shown: Floats, delays: Floats, arrivals: Floats) -> None:
+        """The times of newly shown impressions; the delays of new clicks, and when they came."""
+        steps, counts = np.unique(self._steps(shown), return_counts=True)
+        for step, count in zip(steps.tolist(), counts.tolist(), strict=True):
+            self._shown[step] = self._shown.get(step, 0) + count
+        if len(shown) and not self._heard:
+            self._heard = [float(shown.min())] * 3
+        if len(delays):
+            order = arrivals.argsort()
+            delays = delays[order] - self._waits(arrivals[order])
+            np.add.at(self._clicks, self._steps(delays).clip(0, STEPS), 1)
+
+    def arrived(self, ages: Floats) -> Floats:
+        """The share of clicks that comes within each of these delays."""
+        shares: Floats = self._due[self._steps(ages).clip(0, STEPS)] / BUCKETS
+        return shares
+
+    def state(self) -> State:
+        return {
+            "now": self._now,
+            "steps": [
+                (step, buckets, self._segments[step]) for step, buckets in self.exposed.items()
+            ],
+            "slates_from": self.slates_from,
+            "shown": list(self._shown.items()),
+            "shown_before": self._shown_before,
+            "clicks": self._clicks,
+            "due": self._due,
+            "heard": self._heard,
+        }
+
+    def restore(self, state: State) -> None:
+        self._now, self.slates_from = state["now"], state["slates_from"]
+        self.exposed = {step: buckets for step, buckets, _ in state["steps"]}
+        self._segments = {step: segment for step, _, segment in state["steps"]}
+        self._shown, self._shown_before = dict(state["shown"]), state["shown_before"]
+        self._clicks, self._due, self._heard = state["clicks"], state["due"], state.get("heard", [])
+
+    def _waits(self, arrivals: Floats) -> Floats:
+        """For each, the silence that it has ended, alone or as one of a burst.
+
+        A batch of clicks brings all that are due, whatever their age, so waiting for it is no
+        delay. The guard covers the silence itself.
+        """
+        began, reach, last = self._heard or [arrivals[0]] * 3
+        starts = np.concatenate([[began, min(last, arrivals[0])], arrivals[:-1]])
+        reaches = np.append(reach, arrivals + _BURST * (arrivals - starts[1:]))
+        furthest = np.maximum.accumulate(reaches)
+        own = np.maximum.accumulate(np.arange(len(starts)) * (reaches == furthest))
+        self._heard = [starts.item(own[-1]), furthest.item(-1), arrivals.item(-1)]
+        waits: Floats = (arrivals - starts[own[1:]]).clip(min=0)
+        return waits
+
+    def _steps(self, times: Floats) -> Ints:
+        return (times // self._width).astype(np.int64)
+
+    def _measure(self) -> None:
+        """Equation 11: a delay's clicks, over the impressions old enough to have shown it."""
+        for step in [step for step in self._shown if self._now - step > STEPS]:
+            self._shown_before += self._shown.pop(step)
+        ages = np.maximum(self._now - np.fromiter(self._shown, np.int64), 0)
+        younger = np.bincount(ages, list(self._shown.values()), STEPS + 1)[::-1].cumsum()
+        reached = younger[::-1] + self._shown_before
+        if not self._clicks.any() or not reached[0]:
+            return
+        # The floor keeps one click on a handful of old impressions from deciding the shape.
+        shares = (self._clicks / np.maximum(reached, 0.1 * reached[0])).cumsum()
+        self._due = np.round(BUCKETS * shares / shares[-1])
+        if self._shown_before > (most := max(8 * younger[-1], 100_000)):
+            self._clicks *= 1 - (self._shown_before - most) / reached
+            self._shown_before = float(most)

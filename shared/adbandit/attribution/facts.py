@@ -1,0 +1,196 @@
+"""What an impression's feedback makes of it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from adbandit.attribution.parsing import (
+    CLICK,
+    CONFIRMATION,
+    CONVERSION,
+    DISMISSAL,
+    FEEDBACK,
+    KIND_KEYS,
+    LEAST_SKEW,
+    RETRACTED,
+    RETRACTION,
+)
+from adbandit.attribution.watermark import SPARE_WINDOWS
+from adbandit.attribution.window import Window
+from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.outcomes import PER_CLICK, PER_IMPRESSION, Outcomes
+
+
+def look_up(window: Window, keys: Ints) -> tuple[Ints, Array]:
+    """The addresses of feedback, and what it says, under keys that include its kind."""
+    addresses = window.find(keys.ravel()).reshape(keys.shape)
+    feedback = np.full(keys.shape, np.nan, FEEDBACK)
+    payloads = [window.read(address)[0] for address in addresses[addresses > 0].tolist()]
+    feedback[addresses > 0] = np.frombuffer(b"".join(payloads), FEEDBACK)
+    return addresses, feedback
+
+
+class Rules(NamedTuple):
+    click_window: float
+    confirming: bool
+    """An impression counts only with its own event, or a click."""
+    sources: frozenset[str] | None
+    """The arms whose traffic is to be learnt; None for all."""
+
+
+class Summary(NamedTuple):
+    """What the guards and the conversions need of `Facts`: an entry for each impression."""
+
+    clicked_at: Floats
+    delay: Floats
+    click_heard: Floats
+    """The change in its clicks, without one that only a conversion shows."""
+    confirmed: Array
+    just_confirmed_at: Floats
+    just_retracted_at: Floats
+    converted: Array
+    charged: Array
+    clicks: Floats
+    dismissals: Floats
+    priced: Floats
+    revenue: Floats
+    """Those four are the counts now."""
+
+    def take(self, rows: Array) -> "Summary":
+        return Summary(*(column[rows] for column in self))
+
+    @classmethod
+    def join(cls, parts: Sequence["Summary"]) -> "Summary":
+        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Facts:
+    """The first feedback of each kind for some impressions. Arrays are (kinds, impressions)."""
+
+    def __init__(
+        self,
+        rows: Outcomes,
+        logged: Floats,
+        window: Window,
+        batch: int,
+        rules: Rules,
+        whole: bool = False,
+    ) -> None:
+        """`logged` is when the log took each row, and `batch` is the present batch's address.
+
+        `whole` also looks for retractions of their whole requests.
+        """
+        self._rows, self._confirming = rows, rules.confirming
+        keys = KIND_KEYS[:, None] ^ rows.key
+        self._whole = np.zeros(len(rows), bool)
+        if whole:
+            own, shared = window.find(keys[RETRACTION]), rows.request ^ KIND_KEYS[RETRACTION]
+            self._whole = ((found := window.find(shared)) > 0) & ((own == 0) | (found < own))
+            keys[RETRACTION, self._whole] = shared[self._whole]
+        addresses, self.feedback = look_up(window, keys)
+        self.known, self.earlier = addresses > 0, (addresses > 0) & (addresses < batch)
+        happened, longest = self.feedback["happened"], rules.click_window
+        # Feedback that follows its decision's logging is on time, whatever the ranker's clock said.
+        follows = (happened - logged >= -LEAST_SKEW) & (happened - logged <= longest)
+        self._behind = np.where(logged - rows.time > longest * SPARE_WINDOWS, logged - rows.time, 0)
+        self._rescued = follows & (self._behind > LEAST_SKEW) & (happened - rows.time > longest)
+        self.on_time = (happened - rows.time <= longest) | self._rescued
+        # Later, only chance would still have it in the window, and a sweep could not know that.
+        kept = np.maximum(logged, rows.time) + longest * (1 + SPARE_WINDOWS)
+        self.on_time &= self.feedback["received"] <= kept
+        proofs = [CLICK, CONVERSION]  # a conversion implies its click
+        received = np.where(self.on_time[proofs], self.feedback["received"][proofs], np.nan)
+        self.clicked_at = np.fmin(*received)
+        self.delays = self.clicked_at - np.where(self._rescued[proofs].any(0), logged, rows.time)
+        self.charged = (self.on_time & ~np.isnan(self.feedback["price"]))[:CONVERSION].any(axis=0)
+
+    def seen_at(self, heard: Array) -> Floats:
+        """When feedback first showed that each was seen. `heard` is `known` or `earlier`."""
+        received = np.where(heard & self.on_time, self.feedback["received"], np.nan)
+        return np.asarray(np.fmin.reduce(received[:RETRACTION]))
+
+    def tally(self, first: Array, new: Array) -> Counter[str]:
+        """`first` picks one row for each key, and `new` those that came in this batch."""
+        fresh = self.known & ~self.earlier & first
+        return Counter(
+            joined=int((fresh & self.on_time)[:CONVERSION].sum()),
+            late=int((fresh & ~self.on_time)[:CONVERSION].sum()),
+            early=int((self.earlier & new & first)[:CONVERSION].sum()),
+        )
+
+    def retracted_early(self, new: Array) -> Array:
+        """Of these new impressions, the retractions that came before them, as `RETRACTED`."""
+        own = new & self.earlier[RETRACTION] & ~self._whole
+        found = np.zeros(np.count_nonzero(own), RETRACTED)
+        found["key"], found["received"] = (
+            self._rows.key[own],
+            self.feedback["received"][RETRACTION, own],
+        )
+        return found
+
+    def lags(self) -> dict[str, float]:
+        """The clocks that the new feedback shows to be behind, with their skews."""
+        fresh = self.known & ~self.earlier
+        stamped = fresh & (self.feedback["happened"] < self.feedback["received"])
+        lags = {
+            "feedback": (self.feedback["happened"] - self._rows.time)[stamped].min(initial=0),
+            "ranker": -(self._behind * (self._rescued & fresh)).max(initial=0),
+        }
+        return {name: float(lag) for name, lag in lags.items() if lag < -LEAST_SKEW}
+
+    def changes(
+        self, stood: Array, stands: Array, was_due: Array, due: Array
+    ) -> tuple[Outcomes, Summary]:
+        """The counts now, less those before this batch. Only an answer that stands has any."""
+        before, after = (
+            self._counts(self.earlier, was_due, stood),
+            self._counts(self.known, due, stands),
+        )
+        counts: dict[str, Array] = {name: after[name] - before[name] for name in after}
+        # A click must land on the position under which its impression was exposed.
+        heard = np.where(before["exposure"] > 0, self.earlier, self.known)
+        position = self._rows.slot
+        for kind in (CONVERSION, DISMISSAL, CLICK, CONFIRMATION):  # the last has the final word
+            given = self.feedback["position"][kind]
+            position = np.where(heard[kind] & ~np.isnan(given), given, position)
+        clicked = np.fmax(self.clicked_at, self._rows.time)
+        confirmed, received = self.on_time[CONFIRMATION], self.feedback["received"]
+        just = self.known & stands & ~(self.earlier & stood)
+        summary = Summary(
+            clicked_at=self.clicked_at,
+            delay=self.delays,
+            click_heard=counts.pop("click_heard"),
+            confirmed=confirmed,
+            just_confirmed_at=np.where(
+                confirmed & just[CONFIRMATION], received[CONFIRMATION], np.nan
+            ),
+            just_retracted_at=np.where(just[RETRACTION], received[RETRACTION], np.nan),
+            converted=self.known[CONVERSION],
+            charged=self.charged,
+            **{name: after[name] for name in Summary._fields[-4:]},
+        )
+        return replace(self._rows, position=position.astype(int), heard=clicked, **counts), summary
+
+    def _counts(self, heard: Array, due: Array, stands: Array) -> dict[str, Floats]:
+        real, unit = stands & ~heard[RETRACTION], self._rows.unit
+        valid, prices = heard & self.on_time & real, self.feedback["price"][:CONVERSION]
+        clicked = valid[CLICK] | valid[CONVERSION]
+        shown = real & (clicked | valid[CONFIRMATION] | (not self._confirming))
+        # A caller that charged for the impression did not charge our price for its click as well.
+        charged = valid[:CONVERSION] & ~np.isnan(prices)
+        billed = np.where(unit == PER_IMPRESSION, shown, clicked & (unit == PER_CLICK))
+        ours = billed & ~charged.any(axis=0)
+        return {
+            "ranked": real * 1.0,
+            "shown": shown * 1.0,
+            "exposure": (shown & self._rows.learnt & (due | clicked)) * 1.0,
+            "clicks": clicked * 1.0,
+            "click_heard": valid[CLICK] * 1.0,
+            "retracted": (stands & ~real) * 1.0,
+            "dismissals": valid[DISMISSAL] * 1.0,
+            "priced": clicked * 1.0 - ours,
+            "revenue": np.where(charged, prices, 0).sum(axis=0) + ours * self._rows.price,
+        }

@@ -1,0 +1,355 @@
+"""From events, in any order and however often repeated, to each thing that happened, once.
+
+Each worker's `Shard` matches its requests with their feedback. All that needs the whole traffic
+is decided here: time, the click delay, lost feedback, the bound on one user, and conversions.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import TypeAlias, TypeVar
+
+import msgspec
+import numpy as np
+
+from adbandit.attribution.contribution_cap import ContributionCap
+from adbandit.attribution.conversions import SPARE, Conversions
+from adbandit.attribution.delay import Delay
+from adbandit.attribution.facts import Rules, Summary
+from adbandit.attribution.guard import NEVER
+from adbandit.attribution.held import MOVED, Held
+from adbandit.attribution.parsing import LEAST_SKEW, RETRACTED
+from adbandit.attribution.shard import Changes, News, Shard
+from adbandit.attribution.store import OutcomeStore
+from adbandit.attribution.sweep import Sweep
+from adbandit.attribution.watermark import SPARE_WINDOWS, Reading, Watermark
+from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.config import Settings
+from adbandit.core.errors import AdbanditError, Unavailable
+from adbandit.core.events import Batch, OffersEvent, Offsets, Record
+from adbandit.core.outcomes import Outcomes
+from adbandit.core.stored.checkpoint import State
+from adbandit.core.workers.process_group import ProcessGroup, Remote
+from adbandit.core.workers.withheld import Withheld
+
+T = TypeVar("T")
+Read: TypeAlias = Callable[[Offsets, Offsets], Iterable[Batch]]
+"""Gives the log from and to offsets."""
+SHORTEST_PAUSE = 2.0  # seconds
+_SPARE_VERSIONS = 16  # as some were held back, or never stored
+_NO_KEYS = np.zeros(0, np.int64)
+
+
+class Join:
+    """Yields the traffic of all arms. That of the `sources`, or all, is to be learnt.
+
+    The caller must take all that a method yields.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        sources: Iterable[str] | None,
+        folder: Path | None,
+        withheld: Withheld | None = None,
+        store: OutcomeStore | None = None,
+    ) -> None:
+        self._settings, self._length = settings, settings.trainer.click_window
+        confirming = settings.impressions == "confirmed"
+        self._rules = Rules(
+            self._length, confirming, None if sources is None else frozenset(sources)
+        )
+        self._folder, self._withheld = folder, withheld or Withheld(ProcessGroup())
+        self._delay, self._cap = Delay(self._length), ContributionCap()
+        self._shards = self._new_shares()
+        self.watermark, self.held = Watermark(self._length), Held(self._length, confirming)
+        self.store = store or OutcomeStore()
+        self.conversions = Conversions(settings.trainer, self.store, self._cap)
+        self.pending: Array = np.zeros(0, RETRACTED)
+        """Retractions of what is not in the window, until a sweep has looked for that."""
+        self._refused_at = -NEVER
+        """When a sweep last found too few of its impressions to take back their clicks."""
+        self.published = -NEVER
+        """The last `stamp`. Only what a version has learnt can come back."""
+        self.versions: list[tuple[float, Offsets]] = []
+        """The last stamps, each with how far the log had been read."""
+        self.tally: Counter[str] = Counter()
+        """What became of the events, by kind."""
+        self.strays: list[tuple[str, Floats, int]] = []
+        """For the caller to take: an event that matched nothing, when such came, and +1 or -1."""
+        self.skews: dict[str, tuple[float, float]] = {}
+        """For each source of wrong times: the seconds that it is ahead, and when it last was."""
+        self.rejects: list[tuple[Record, str]] = []
+        """The last batch's malformed records, each with the reason."""
+        self.offers: list[tuple[Record, OffersEvent]] = []
+        """The last batch's sums of offers."""
+        self.retracted_since = np.inf
+        """When the first of the last batch's retractions was received."""
+        self.needs_rebuilding = False
+
+    def consume(self, batch: Batch, wall: float) -> Iterator[Outcomes]:
+        """`wall` is the time by the caller's own clock."""
+        assert not self.needs_rebuilding
+        watermark, shares, news = self.watermark, self._shards, self._store(batch)
+        before = watermark.now
+        watermark.advance(Reading.join([one.reading for one in news]), batch.behind, wall)
+        self._note(news, wall)
+
+        def of_all(name: str) -> Array:
+            return np.concatenate([getattr(one, name) for one in news])
+
+        due, sold = self._delay.advance(watermark.now), list[Ints]()
+        self._delay.open(np.unique(of_all("steps")), watermark.segment, watermark.horizon)
+        for parts in self._in_turns(Shard.changes, self._delay.exposed, due):
+            yield from self._changes(parts, before, wall, sold)
+        yield from self._purchases(of_all("purchases"), of_all("void"), sold)
+        self._await_sweep(of_all("gone"))
+        yield from self._trust(self.held.redeem(of_all("confirmed"), watermark, self._delay))
+        if watermark.mark():
+            shares.each(Shard.start_segment)
+        settled = min(watermark.now, self.held.undecided_since)
+        if count := watermark.expire(settled):
+            shares.each(Shard.drop_segments, count, self._delay.forget(watermark.dropped))
+            self._forget()
+        # The window keeps some for longer, but their clicks would now be refused as late.
+        self.held.expire(max(watermark.dropped_until, settled - self._length * (1 + SPARE_WINDOWS)))
+
+    def pause(self, seconds: float) -> Iterator[Outcomes]:
+        """The log has been idle for this long, so a short silence at its end is no outage."""
+        if seconds >= SHORTEST_PAUSE and not self.needs_rebuilding:
+            yield from self._trust(self.held.redeem(_NO_KEYS, self.watermark, self._delay, seconds))
+            yield from self.conversions.convert(_NO_KEYS, self.watermark, idle=True)
+
+    def sweep(self, read: Read) -> Sweep:
+        """For the pending retractions. Have it read to its end, and then `finish` it."""
+        log = read({}, self.watermark.end) if self.watermark.start else ()
+        return Sweep(self.pending, log, self._rules, self._folder)
+
+    def finish(self, sweep: Sweep) -> Iterator[Outcomes]:
+        done = np.isin(self.pending["key"], sweep.wanted["key"])
+        wanted, self.pending = self.pending[done], self.pending[~done]
+        self.retracted_since = wanted["received"].min(initial=np.inf)
+        found = sweep.share.holds(wanted["key"])
+        for part in sweep.changes(wanted["key"][found].tolist()):
+            yield from self._taken_back(part.rows)
+            yield from map(
+                self._journal, self.conversions.retract(part.rows.key[part.rows.clicks < 0])
+            )
+        # The log has lost these, and the store has only the clicked ones. Were those to go alone,
+        # an honest ad would seem never to be clicked.
+        left = wanted[~found & (wanted["key"] != wanted["request"])]
+        clicked = self.store.knows(left["key"])
+        if clicked.sum() < len(left) / 2:
+            self._refused_at = self.watermark.latest
+        if abs(self.watermark.latest - self._refused_at) > self._length:  # they may come one by one
+            for rows in self.conversions.retract(left["key"], whole=True):
+                yield from self._taken_back(rows)
+            left = left[~clicked]
+        self._stray("retract", left["received"])
+
+    def look_back(self, read: Read) -> Iterator[Outcomes]:
+        """A whole sweep."""
+        if len(self.pending):
+            with closing(self.sweep(read)) as sweep:
+                while sweep.read():
+                    pass
+                yield from self.finish(sweep)
+
+    def stamp(self) -> float:
+        """Takes note of a new version, and returns a time that is after all it has learnt."""
+        latest, after = self.watermark.latest, float(np.nextafter(self.published, NEVER))
+        self.published = latest if latest < after - self._length else max(latest, after)
+        kept = _SPARE_VERSIONS + self._settings.storage.versions
+        self.versions = [*self.versions[-kept:], (self.published, self.watermark.end)]
+        return self.published
+
+    def arrived(self, times: Floats) -> Floats:
+        """For impressions made at these times, the share of their clicks that is in by now."""
+        return self._delay.arrived(self.watermark.now - times)
+
+    def heard(self, times: Floats) -> Floats:
+        """As `arrived`, but 0 where feedback may be lost."""
+        return np.asarray(self.arrived(times) * ~self.held.clicks.doubts(times))
+
+    def in_window(self, keys: Ints) -> Array:
+        return np.asarray(np.any(self._shards.each(Shard.holds, keys), axis=0))
+
+    def twin(self, store: OutcomeStore | None = None) -> "Join":
+        """A new one like this, in this process alone."""
+        return Join(self._settings, self._rules.sources, self._folder, store=store)
+
+    def refill(self, read: Read) -> None:
+        """After a restore, fill the window again."""
+        self._shards.close()  # an earlier attempt may have ended halfway
+        self._shards = shares = self._new_shares()
+        borders = [
+            self.watermark.start,
+            *(offsets for _, offsets in self.watermark.marks),
+            self.watermark.end,
+        ]
+        for number, (start, end) in enumerate(pairwise(borders)):
+            if number:
+                shares.each(Shard.start_segment)
+            for batch in read(start, end) if start != end else ():
+                shares.each(Shard.refill, batch.records, batch.scattered, self._delay.exposed)
+        self.needs_rebuilding = False
+
+    def close(self, store: bool = True) -> None:
+        self._shards.close()
+        if store:
+            self.store.close()
+
+    def state(self) -> State:
+        return {
+            "clock": msgspec.to_builtins(self.watermark),
+            "delay": self._delay.state(),
+            "held": self.held.state(),
+            "conversions": self.conversions.state(),
+            "bound": self._cap.state(),
+            "pending": self.pending.view(np.uint8),
+            "published": [self.published, self.versions],
+            "refused_at": self._refused_at,
+            "tally": dict(self.tally),
+            "skews": self.skews,
+        }
+
+    def restore(self, state: State) -> None:
+        self.watermark = msgspec.convert(state["clock"], Watermark)
+        if self.watermark.window == self._length:  # or else all that it holds counts as exposed
+            self._delay.restore(state["delay"])
+        self.watermark.window = self._length
+        self.held.restore(state["held"])
+        if "conversions" in state:
+            self.conversions.restore(state["conversions"])
+            self._cap.restore(state["bound"])
+        self.pending = state["pending"].view(RETRACTED)
+        (self.published, self.versions), self._refused_at = state["published"], state["refused_at"]
+        self.tally, self.skews = Counter(state["tally"]), state["skews"]
+        self.needs_rebuilding = bool(self.watermark.end)
+
+    def _new_shares(self) -> Remote[Shard]:
+        process_group, kept = self._withheld.process_group, self._withheld.kept
+        return process_group.make(
+            Shard, process_group, kept, self._rules, self._delay.slates_from, self._folder
+        )
+
+    def _store(self, batch: Batch) -> list[News]:
+        """First of all: if the one disk is full, nothing has moved, and it can be tried again."""
+        try:
+            return self._shards.each(
+                Shard.store, batch.records, batch.scattered, self.watermark.end
+            )
+        except Unavailable as error:
+            if self._withheld.process_group.size == 1:
+                raise
+            raise AdbanditError(str(error)) from None  # the others have stored their part
+
+    def _in_turns(self, method: Callable[..., T | None], *args: object) -> Iterator[list[T]]:
+        answers = self._shards.each(method, *args)
+        while parts := [part for part in answers if part is not None]:
+            yield parts
+            answers = self._shards.each(Shard.more)
+
+    def _note(self, news: list[News], wall: float) -> None:
+        self.rejects = [reject for one in news for reject in one.rejects]
+        self.offers = [pair for one in news for pair in one.offers]
+        self.retracted_since = min(one.retracted_since for one in news)
+        self.tally = sum((one.tally for one in news), self.tally)
+        skews = {source: seconds for one in news for source, seconds in one.skews.items()}
+        if (ahead := max(one.newest for one in news) - wall) > LEAST_SKEW:
+            skews["ranker"] = ahead
+        now = self.watermark.latest
+        self.skews = {k: v for k, v in self.skews.items() if abs(now - v[1]) <= self._length}
+        self.skews |= {source: (seconds, now) for source, seconds in skews.items()}
+
+    def _changes(
+        self, parts: list[Changes], before: float, wall: float, sold: list[Ints]
+    ) -> Iterator[Outcomes]:
+        """`before` was the time before this batch. `sold` gains keys that have purchases."""
+        for part in parts:
+            self.tally += part.tally
+            self.skews |= {name: (lag, self.watermark.latest) for name, lag in part.lags.items()}
+            if len(early := part.retracted_early):  # a sweep may have given up on them
+                self._stray(
+                    "retract", early[~np.isin(early["key"], self.pending["key"])]["received"], -1
+                )
+        rows = Outcomes.join([part.rows for part in parts])
+        facts, conversions = Summary.join([part.facts for part in parts]), self.conversions
+        # A click that was slow to reach the log was missed for that much longer.
+        lags, new = (before - facts.clicked_at).clip(min=0) * (rows.ranked == 0), rows.clicks > 0
+        arrivals = np.minimum(facts.clicked_at + lags, self.watermark.latest)
+        self._delay.observe(rows.time[rows.shown > 0], (facts.delay + lags)[new], arrivals[new])
+        time = np.where(rows.time > wall + SPARE_WINDOWS * self._length, wall, rows.time)
+        rows = replace(rows, time=time, limited=self._cap.decide(rows))
+        self.tally["retraction"] += int(rows.retracted.sum())
+        yield self._journal(self.held.divert(rows, facts, self.watermark, self._delay))
+        sold.append(rows.key[facts.converted & (facts.clicks > 0)])
+        if len(early := rows.key[facts.converted & (rows.clicks > 0)]):
+            self._stray(
+                "conversion", self.store.purchases(early[~self.store.knows(early)])["received"], -1
+            )
+        yield from conversions.note(rows, facts, self.watermark.horizon, self._withheld)
+        retracted = ~np.isnan(facts.just_retracted_at)
+        yield from map(self._journal, conversions.retract(rows.key[retracted]))
+
+    def _purchases(self, purchases: Array, void: Array, sold: list[Ints]) -> Iterator[Outcomes]:
+        new = self.store.add_purchases(purchases) if len(purchases) else void
+        self.tally["duplicate"] += int((~new).sum())
+        if len(told := purchases[new & ~void]):
+            unmatched = ~self.store.knows(told["key"]) | self.conversions.is_late(told)
+            self.tally["conversion"] += int((~unmatched).sum())
+            self._stray("conversion", told["received"][unmatched])
+        keys = np.unique(np.concatenate([told["key"], *sold]))
+        yield from self.conversions.convert(keys, self.watermark)
+
+    def _await_sweep(self, gone: Array) -> None:
+        if len(self.pending):  # a retraction may also come before its decision
+            self.pending = self.pending[~self.in_window(self.pending["key"].copy())]
+        if len(gone):
+            self.pending = np.append(self.pending, gone[~np.isin(gone["key"], self.pending["key"])])
+
+    def _stray(self, event: str, received: Floats, sign: int = 1) -> None:
+        if len(received):
+            kind = "retraction" if event == "retract" else event
+            self.tally[f"{'unmatched' if sign > 0 else 'early'}_{kind}"] += len(received)
+            self.strays.append((event, received, sign))
+
+    def _taken_back(self, rows: Outcomes) -> Iterator[Outcomes]:
+        """For impressions that have left the window."""
+        self.tally["retraction"] += int(rows.retracted.sum())
+        rows = replace(rows, limited=self._cap.decide(rows))
+        yield self._journal(self.held.without_lost(rows) if rows.shown.any() else rows)
+
+    def _journal(self, rows: Outcomes) -> Outcomes:
+        """Keeps what these rows take back, for a model that is set back to before them."""
+        back = (rows.shown < 0) | (rows.trials < 0) | (rows.conversions < 0)
+        if (back := back & rows.trusted & (rows.time <= self.published)).any():
+            applied = max(self.watermark.latest, np.nextafter(self.published, NEVER))
+            self.store.add_retractions(self._withheld.fetch(rows.take(back)), float(applied))
+        return rows
+
+    def _trust(self, held: Array) -> Iterator[Outcomes]:
+        """Moves counts that were held back to the trusted side."""
+        if not len(held):
+            return
+        self.held.drop(held[~self.in_window(held["key"].copy())])
+        keys, first, owners = np.unique(held["key"], return_index=True, return_inverse=True)
+        sums = {name: np.bincount(owners, held[name]) for name in MOVED}
+        for rows in map(Outcomes.join, self._in_turns(Shard.recall, keys)):
+            places = keys.searchsorted(rows.key)
+            # The window gives a key's first answer, which need not be the one that stands.
+            own = held[first[places]]
+            rows = replace(rows, time=own["time"], learnt=own["learnt"], randomized=~own["learnt"])
+            rows = replace(
+                rows, position=own["position"].astype(int), limited=self._cap.recall(rows.key)
+            )
+            yield rows.moved({name: sums[name][places] for name in MOVED})
+
+    def _forget(self) -> None:
+        now, window = self.watermark.now, self._settings.trainer.conversion_window
+        self._cap.forget(now, self.in_window)
+        self.conversions.forget(clicked := now - window * (1 + SPARE))
+        self.store.expire(clicked, min(clicked, now - self._settings.storage.retention))

@@ -1,0 +1,197 @@
+"""From the log's records to columns, and to what the window keeps of them."""
+
+import math
+import struct
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+
+import msgspec
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from adbandit.attribution.trimming import trim
+from adbandit.core import events
+from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.errors import FormatError
+from adbandit.core.events import DecisionEvent, FeedbackEvent, OffersEvent, Offsets, Record
+from adbandit.core.outcomes import COUNTS, UNITS, Outcomes, impression_key, request_key, user_hash
+
+CONFIRMATION, CLICK, DISMISSAL, CONVERSION, RETRACTION = range(5)
+_KINDS = {"impression": CONFIRMATION, "click": CLICK, "dismiss": DISMISSAL}
+_KINDS |= {"conversion": CONVERSION, "retract": RETRACTION}
+# The window keeps feedback under its impression's key, XOR one of these.
+KIND_KEYS = np.array(
+    [
+        0x2545F4914F6CDD1D,
+        0x5851F42D4C957F2D,
+        0x14057B7EF767814F,
+        0x3C6EF372FE94F82B,
+        0x6A09E667F3BCC909,
+    ]
+)
+FEEDBACK = np.dtype([(name, "<f8") for name in ("received", "happened", "position", "price")])
+"""NaN stands for what was not given."""
+PURCHASE = np.dtype(
+    [("key", "<i8"), ("ticket", "<i8")]  # its order, or else its value, as a hash
+    + [(name, "<f8") for name in ("received", "happened", "price", "value")]
+)
+RETRACTED = np.dtype([("key", "<i8"), ("request", "<i8"), ("received", "<f8")])
+"""The key is that of the request, where the whole of it is taken back."""
+LEAST_SKEW = 60.0  # seconds; clocks that differ by less are not worth a warning
+
+_UNITS = {name: number for number, name in enumerate(UNITS)}
+read_decision = msgspec.json.Decoder(DecisionEvent).decode
+_pack_feedback = struct.Struct("<4d").pack
+
+
+class Parsed:
+    """A batch of records, each with the time that we believe."""
+
+    def __init__(self, records: Iterable[Record], tolerance: float) -> None:
+        """An event dated more than `tolerance` after the log took it gets the log's time."""
+        self.decisions: list[DecisionEvent] = []
+        self.decision_times: list[tuple[float, float]] = []
+        """When each was made, and when the log took it."""
+        self.decision_payloads: list[bytes] = []
+        self.feedback_keys: list[int] = []
+        self.feedback_kinds: list[int] = []
+        self.feedback_payloads: list[bytes] = []
+        self.purchases: list[tuple[int, int, float, float, float, float]] = []
+        self.withdrawn: dict[int, int] = {}
+        """For feedback on no single ad, by its place among the feedback: its request's key."""
+        self.retractions: dict[int, tuple[int, int, float]] = {}
+        """Likewise by place, as `RETRACTED`. An abandoned attempt is none."""
+        self.offers: list[tuple[Record, OffersEvent]] = []
+        self.malformed: list[tuple[Record, str]] = []
+        self.trimmed = 0
+        self.skews: dict[str, float] = {}
+        self.end: Offsets = {}
+        self.taken: dict[str, float] = {}
+        self.times: defaultdict[str, list[float]] = defaultdict(list)
+        self.logged: list[float] = []
+        self.live: list[float] = []
+        for record in records:
+            self.end[record.partition] = record.offset + 1
+            self.taken[record.partition] = record.time
+            try:
+                event = events.decode(record)
+            except FormatError as error:
+                self.malformed.append((record, str(error)))
+                continue
+            if isinstance(event, OffersEvent):  # they say nothing of how far feedback has come
+                self.offers.append((record, event))
+                continue
+            time = event.time
+            if 0 < record.time < time - tolerance:
+                self.skews["ranker"], time = time - record.time, record.time
+            elif record.time > 0 and time >= record.time - tolerance:
+                self.live.append(time)
+            self.times[record.partition].append(time)
+            self.logged.append(record.time)
+            if isinstance(event, FeedbackEvent):
+                self._add_feedback(event, time)
+            elif event.ads:
+                self._add_decision(event, (time, record.time), record.value)
+
+    def _add_decision(
+        self, event: DecisionEvent, times: tuple[float, float], payload: bytes
+    ) -> None:
+        trimmed = trim(event, len(payload))
+        if trimmed or event.candidates:
+            bare = msgspec.structs.replace(event, candidates=None, under_reserve=msgspec.UNSET)
+            payload = msgspec.json.encode(bare)
+        self.trimmed += trimmed
+        self.decisions.append(event)
+        self.decision_times.append(times)
+        self.decision_payloads.append(payload)
+
+    def _add_feedback(self, event: FeedbackEvent, received: float) -> None:
+        happened = received
+        if event.timestamp is not None:
+            happened = min(event.timestamp, received)  # nothing happens after it is received
+            if event.timestamp > event.time + LEAST_SKEW:
+                self.skews["feedback"] = event.timestamp - event.time
+        position = math.nan if event.position is None else event.position
+        price = math.nan if event.price is None else event.price
+        key, place = subject(event), len(self.feedback_keys)
+        if event.ad_id is None:
+            self.withdrawn[place] = request_key(event.request_id)
+        if event.event == "retract" and (event.ad_id or not event.attempt):
+            self.retractions[place] = key, request_key(event.request_id), received
+        self.feedback_keys.append(key)
+        self.feedback_kinds.append(_KINDS[event.event])
+        self.feedback_payloads.append(_pack_feedback(received, happened, position, price))
+        if event.event == "conversion":
+            value = event.value or 0.0
+            self.purchases.append(
+                (key, ticket(event.order_id, value), received, happened, price, value)
+            )
+
+
+def subject(event: FeedbackEvent) -> int:
+    """The key of its impression, or else of what it takes back."""
+    if event.ad_id is not None:
+        return impression_key(event.request_id, event.ad_id)
+    return attempt_key(event.request_id, event.attempt)
+
+
+def attempt_key(request_id: str, attempt: str | None) -> int:
+    return request_key(request_id if attempt is None else f"{request_id}\0{attempt}")
+
+
+def ticket(order_id: str | None, value: float) -> int:
+    return xxh3_64_intdigest(f"{order_id}:{'' if order_id else float(value)}".encode()) - 2**63
+
+
+def impressions(
+    decisions: Sequence[DecisionEvent], times: Floats, sources: frozenset[str] | None
+) -> tuple[Outcomes, Ints]:
+    """A row for each ad, with no counts yet; and the decision that each row is from."""
+    owners = np.arange(len(decisions)).repeat([len(one.ads) for one in decisions])
+    ads = [ad for one in decisions for ad in one.ads]
+
+    def shared(values: Iterable[object], kind: type = object) -> Array:
+        return np.fromiter(values, kind, len(decisions))[owners]
+
+    def of_decision(name: str, kind: type = object) -> Array:
+        return shared(map(attrgetter(name), decisions), kind)
+
+    def of_ad(name: str, kind: type = float) -> Array:
+        return np.fromiter(map(attrgetter(name), ads), kind, len(ads))
+
+    request_ids, ad_ids = of_decision("request_id"), of_ad("id", object)
+    randomized, slots = of_decision("randomized", bool), of_ad("position", int)
+    rows = Outcomes(
+        key=np.fromiter(map(impression_key, request_ids, ad_ids), np.int64, len(ads)),
+        request_id=request_ids,
+        request=shared((request_key(one.request_id) for one in decisions), np.int64),
+        ad_id=ad_ids,
+        user_id=of_decision("user_id"),
+        user=shared((user_hash(one.user_id, one.request_id) for one in decisions), np.uint64),
+        time=times[owners],
+        heard=times[owners],
+        arm=of_decision("arm"),
+        split=of_decision("split"),
+        named=of_decision("assigned", bool),
+        randomized=randomized,
+        slot=slots,
+        position=slots,
+        propensity=of_ad("propensity"),
+        ctr=of_ad("ctr"),
+        uncertainty=of_ad("uncertainty"),
+        bid=of_ad("bid"),
+        price=of_ad("price"),
+        unit=np.fromiter((_UNITS.get(ad.bid_per, 0) for ad in ads), np.int8, len(ads)),
+        context=shared(bytes(one.context) for one in decisions),
+        ad=np.fromiter([bytes(ad.features) for ad in ads], object, len(ads)),
+        place=np.zeros(len(ads), np.int64),
+        offers=shared(one if one.candidates else None for one in decisions),
+        learnt=shared((sources is None or one.arm in sources for one in decisions), bool)
+        & ~randomized,
+        trusted=np.ones(len(ads), bool),
+        tracked=np.zeros(len(ads), bool),
+        limited=np.zeros(len(ads), np.int8),
+        **dict.fromkeys(COUNTS, np.zeros(len(ads))),
+    )
+    return rows, owners

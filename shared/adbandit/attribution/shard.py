@@ -1,0 +1,354 @@
+"""One worker's share of the click window: its requests, and the feedback on them.
+
+An impression's counts follow from its feedback in the window and from its lot in `Delay`. A batch
+yields the counts after it less those before it, so there is no state to keep for each impression.
+"""
+
+from bisect import bisect
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, chain
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from adbandit.attribution.answers import Answers, standing
+from adbandit.attribution.delay import BUCKETS, Waiting
+from adbandit.attribution.facts import Facts, Rules, Summary
+from adbandit.attribution.parsing import (
+    CONFIRMATION,
+    CONVERSION,
+    KIND_KEYS,
+    LEAST_SKEW,
+    PURCHASE,
+    RETRACTED,
+    RETRACTION,
+    Parsed,
+    attempt_key,
+    impressions,
+    read_decision,
+)
+from adbandit.attribution.watermark import SPARE_WINDOWS, Reading
+from adbandit.attribution.window import Window
+from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.events import DecisionEvent, OffersEvent, Offsets, Record, request_of
+from adbandit.core.outcomes import Outcomes, request_key
+from adbandit.core.workers.process_group import ProcessGroup
+from adbandit.core.workers.withheld import Kept
+
+_RECALLED_BYTES = 16 * 2**20  # at a time
+_OFFSET = attrgetter("offset")
+
+
+class News(NamedTuple):
+    """Of a batch that was stored. Arrays of whole numbers are the keys of new feedback."""
+
+    reading: Reading
+    tally: Counter[str]
+    skews: dict[str, float]
+    rejects: list[tuple[Record, str]]
+    offers: list[tuple[Record, OffersEvent]]
+    steps: Ints
+    """Of the new impressions that are to be learnt."""
+    newest: float
+    """The time of the last of all new impressions."""
+    confirmed: Ints
+    purchases: Array
+    """All of them, repeats included, as `PURCHASE`."""
+    void: Array
+    """Which of those are of a retracted impression."""
+    gone: Array
+    """Retractions of what is not in the window, as `RETRACTED`."""
+    retracted_since: float
+
+
+class Changes(NamedTuple):
+    rows: Outcomes
+    facts: Summary
+    tally: Counter[str]
+    lags: dict[str, float]
+    retracted_early: Array
+
+
+class _Rows(NamedTuple):
+    """Impressions with no counts yet."""
+
+    outcomes: Outcomes
+    buckets: Ints
+    addresses: Ints
+    logged: Floats
+
+    def take(self, rows: Array) -> "_Rows":
+        return _Rows(
+            self.outcomes.take(rows), self.buckets[rows], self.addresses[rows], self.logged[rows]
+        )
+
+    def followed_by(self, more: "_Rows | None") -> "_Rows":
+        if more is None:
+            return self
+        columns = (np.append(*pair) for pair in zip(self[1:], more[1:], strict=True))
+        return _Rows(Outcomes.join([self.outcomes, more.outcomes]), *columns)
+
+
+class _Read(NamedTuple):
+    """All of storing a batch that does not depend on the window."""
+
+    parsed: Parsed
+    outcomes: Outcomes
+    buckets: Ints
+    owners: Ints
+    """Each row's decision."""
+    times: Floats
+    """Of each payload."""
+
+
+class _Stored(NamedTuple):
+    """What a batch has added to the window."""
+
+    rows: _Rows
+    feedback: Ints
+    """Places among the batch's feedback."""
+    disputed: Ints
+    """The requests that are taken back whole, or in one attempt."""
+    repeated: int
+    """Decisions under an id that had one already."""
+
+
+class Scattered(Protocol):
+    """The records that a worker owns: of this batch, and of the next as far as that is known."""
+
+    records: list[Record]
+    coming: list[Record]
+
+
+def shard_of(process_group: ProcessGroup) -> Callable[[Record], int]:
+    borders = [2**32 * share for share in accumulate(process_group.shares[:-1])]
+    return lambda record: bisect(borders, request_key(request_of(record)) % 2**32)
+
+
+class Shard:
+    def __init__(
+        self,
+        process_group: ProcessGroup,
+        kept: Kept,
+        rules: Rules,
+        slates_from: int,
+        folder: Path | None,
+    ) -> None:
+        if (
+            folder and process_group.rank and process_group.settings
+        ):  # the leader's may be on another machine
+            folder = process_group.settings.data_dir / "arms" / folder.name
+        self._process_group, self._kept, self._rules = process_group, kept, rules
+        self._window, self._waiting = Window(folder), Waiting(rules.click_window, slates_from)
+        self._answers = Answers(self._window)
+        self._batch: tuple[int, _Stored, Ints] | None = None
+        self._parts: Iterator[Any] = iter(())
+        self._ahead: tuple[list[Record], Callable[[], _Read]] | None = None
+
+    def store(self, given: Sequence[Record], scattered: Scattered | None, read: Offsets) -> News:
+        """Of the `given` records it takes its own. Those before `read` have come before."""
+        found, begin = self._read_own(given, scattered, read), self._window.end
+        parsed, stored = found.parsed, self._store(found)
+        keys, kinds = np.array([parsed.feedback_keys, parsed.feedback_kinds], np.int64)
+        new, heard, sorts = stored.rows, keys[stored.feedback], kinds[stored.feedback]
+        self._batch = begin, stored, heard
+        purchases = np.array(parsed.purchases, PURCHASE)
+        tally = Counter(
+            malformed=len(parsed.malformed),
+            trimmed=parsed.trimmed,
+            repeated_decision=stored.repeated,
+            duplicate=int((kinds != CONVERSION).sum() - (sorts != CONVERSION).sum()),
+            unknown=int(np.count_nonzero(~self.holds(heard[sorts < CONVERSION]))),
+        )
+        told = map(parsed.retractions.get, stored.feedback[sorts == RETRACTION].tolist())
+        retracted = np.array(list(filter(None, told)), RETRACTED)
+        return News(
+            *(Reading.of(parsed), tally, parsed.skews, parsed.malformed, parsed.offers),
+            steps=np.unique(new.buckets[new.outcomes.learnt] // BUCKETS),
+            newest=float(new.outcomes.time.max(initial=0)),
+            confirmed=heard[sorts == CONFIRMATION],
+            purchases=purchases,
+            void=self.holds(purchases["key"] ^ KIND_KEYS[RETRACTION]),
+            gone=self._gone(retracted),
+            retracted_since=float(retracted["received"].min(initial=np.inf)),
+        )
+
+    def changes(self, exposed: dict[int, int], buckets: Sequence[int]) -> Changes:
+        """What the stored batch changes, and these lots' turn. `more` gives the rest."""
+        assert self._batch is not None
+        (begin, stored, heard), self._batch, self._waiting.exposed = self._batch, None, exposed
+        due, learnt = self._waiting.pop(buckets), stored.rows.outcomes.learnt
+        self._waiting.add(stored.rows.outcomes.key[learnt], stored.rows.buckets[learnt])
+        self._parts = self._all_changes(
+            begin, stored, np.union1d(heard, due), np.array(buckets, int)
+        )
+        first: Changes = self.more()
+        return first
+
+    def recall(self, keys: Ints) -> Outcomes | None:
+        """Those of these impressions that it holds, with no counts. `more` gives the rest."""
+        self._parts = (rows.outcomes for rows in self._recall(keys))
+        first: Outcomes | None = self.more()
+        return first
+
+    def more(self) -> Any:
+        return next(self._parts, None)
+
+    def holds(self, keys: Ints) -> Array:
+        return self._window.find(keys) > 0
+
+    def refill(
+        self, given: Sequence[Record], scattered: Scattered | None, exposed: dict[int, int]
+    ) -> None:
+        """With records that were counted before a checkpoint."""
+        self._waiting.exposed = exposed
+        rows, buckets, *_ = self._store(self._read_own(given, scattered, {})).rows
+        self._waiting.add(rows.key[rows.learnt], buckets[rows.learnt])
+
+    def start_segment(self) -> None:
+        self._window.start_segment()
+
+    def drop_segments(self, count: int, buckets: Sequence[int]) -> None:
+        self._window.drop_segments(count)
+        self._waiting.pop(buckets)
+
+    def close(self) -> None:
+        self._window.close()
+
+    def _read_own(
+        self, given: Sequence[Record], scattered: Scattered | None, read: Offsets
+    ) -> _Read:
+        """A follower then reads the next batch, while the leader is busy with this one."""
+        process_group, ahead, self._ahead = self._process_group, self._ahead, None
+        if process_group.size > 1:
+            owner = shard_of(process_group)
+            given = [record for record in given if owner(record) == process_group.rank]
+        if scattered:
+            given = (
+                sorted([*scattered.records, *given], key=_OFFSET) if given else scattered.records
+            )
+        new = [record for record in given if record.offset >= read.get(record.partition, 0)]
+        ready = ahead[1] if ahead and ahead[0] is given and len(new) == len(given) else None
+        found = ready() if ready else self._read(new)
+        if process_group.rank and scattered and (coming := scattered.coming):
+            self._ahead = (
+                coming,
+                process_group.in_a_lull(lambda: self._read(process_group.giving_way(coming))),
+            )
+        return found
+
+    def _gone(self, retracted: Array) -> Array:
+        """A request is not gone while any of its answers is here."""
+        gone = retracted[~self.holds(retracted["key"])]
+        here = [
+            key == request and self._answers.addresses(key) for key, request, _ in gone.tolist()
+        ]
+        return np.asarray(gone[~np.fromiter(map(bool, here), bool)])
+
+    def _all_changes(
+        self, begin: int, stored: _Stored, touched: Ints, just_due: Ints
+    ) -> Iterator[Changes]:
+        recalled = self._recall(touched[self._window.find(touched) < begin])
+        disputed = [stored.disputed]
+        # One part for both, or the new impressions would seem to have come in a silence.
+        for rows in chain([stored.rows.followed_by(next(recalled, None))], recalled):
+            if (own := self._answers.disputed(rows.outcomes.request)).any():
+                disputed.append(rows.outcomes.request[own])
+                rows = rows.take(~own)
+            yield self._changes(rows, begin, just_due)
+        requests = np.unique(np.concatenate(disputed)).tolist()
+        for rows, decisions in self._read_back(map(self._answers.addresses, requests)):
+            yield self._changes(rows, begin, just_due, decisions)
+
+    def _changes(
+        self, rows: _Rows, begin: int, just_due: Ints, disputed: Sequence[DecisionEvent] = ()
+    ) -> Changes:
+        window, outcomes = self._window, rows.outcomes
+        facts = Facts(outcomes, rows.logged, window, begin, self._rules, bool(disputed))
+        new, due = rows.addresses >= begin, self._waiting.is_exposed(rows.buckets)
+        first = np.ones(len(new), bool)
+        stood, stands = ~new, first
+        if disputed:
+            first = window.find(outcomes.key) == rows.addresses
+            stood, stands = self._standing(disputed, facts, new, begin)
+        changes, summary = facts.changes(stood, stands, due & ~np.isin(rows.buckets, just_due), due)
+        if disputed:
+            changes, summary = changes.take(stood | stands), summary.take(stood | stands)
+        notes = facts.tally(first, new), facts.lags(), facts.retracted_early(first & new)
+        return Changes(self._kept.withhold(changes), summary, *notes)
+
+    def _standing(
+        self, decisions: Sequence[DecisionEvent], facts: Facts, new: Array, begin: int
+    ) -> tuple[Array, Array]:
+        """Before this batch, and now."""
+        tried = [attempt_key(one.request_id, one.attempt or "") for one in decisions]
+        abandoned = self._window.find(np.array(tried) ^ KIND_KEYS[RETRACTION])
+        old = ~new[np.cumsum([len(one.ads) for one in decisions]) - 1]
+        before = old & ((abandoned == 0) | (abandoned >= begin))
+        return (
+            standing(decisions, before, facts.seen_at(facts.earlier)),
+            standing(decisions, abandoned == 0, facts.seen_at(facts.known)),
+        )
+
+    def _read(self, records: Iterable[Record]) -> _Read:
+        parsed = Parsed(records, max(SPARE_WINDOWS * self._rules.click_window, LEAST_SKEW))
+        count = len(parsed.decisions)
+        times = np.zeros((count + len(parsed.feedback_keys), 2))
+        times[:count] = parsed.decision_times or 0
+        return _Read(parsed, *self._impressions(parsed.decisions, times[:count]), times)
+
+    def _store(self, read: _Read) -> _Stored:
+        (parsed, outcomes, buckets, owners, times), window = read, self._window
+        addresses = window.store(parsed.decision_payloads + parsed.feedback_payloads, times)
+        of_decisions, of_feedback = np.split(addresses, [len(parsed.decisions)])
+        keys, kinds = np.array([parsed.feedback_keys, parsed.feedback_kinds], np.int64)
+        first = window.add(keys ^ KIND_KEYS[kinds], of_feedback)
+        places, withdrawn = np.array([[*parsed.withdrawn], [*parsed.withdrawn.values()]], np.int64)
+        self._answers.dispute(withdrawn, of_feedback[places])
+        requests = outcomes.request[owners.searchsorted(np.arange(len(of_decisions)))]
+        repeated = len(requests) - len(np.unique(requests[~self.holds(requests)]))
+        new = self._answers.add(requests, of_decisions, parsed.decision_payloads)[owners]
+        rows = _Rows(outcomes, buckets, addresses[owners], times[owners, 1]).take(new)
+        if not (added := window.add(rows.outcomes.key, rows.addresses)).all():
+            rows = rows.take(added | self._answers.disputed(rows.outcomes.request))
+        return _Stored(rows, np.flatnonzero(first), withdrawn[first[places]], repeated)
+
+    def _impressions(
+        self, decisions: list[DecisionEvent], times: Floats
+    ) -> tuple[Outcomes, Ints, Ints]:
+        """With their lots, and each one's decision."""
+        rows, owners = impressions(decisions, times[:, 0], self._rules.sources)
+        return rows, self._waiting.buckets(rows, rows.key[owners.searchsorted(owners)]), owners
+
+    def _recall(self, keys: Ints) -> Iterator[_Rows]:
+        """Those of these impressions that the window has, each once. `keys` are in order."""
+        addresses = self._window.find(keys)
+        for rows, _ in self._read_back(np.unique(addresses[addresses > 0])[:, None].tolist()):
+            found = rows.outcomes.key
+            places = keys.searchsorted(found).clip(max=len(keys) - 1)
+            own = np.flatnonzero((keys[places] == found) & (addresses[places] == rows.addresses))
+            # By key, as a window that was rebuilt has other addresses.
+            yield rows.take(own[np.unique(found[own], return_index=True)[1]])
+
+    def _read_back(
+        self, groups: Iterable[list[int]]
+    ) -> Iterator[tuple[_Rows, list[DecisionEvent]]]:
+        """The decisions at these addresses, some whole groups at a time."""
+        decisions, times, addresses, size = [], [], [], 0
+        for group in chain(filter(None, groups), [[]]):
+            for address in group:
+                payload, time = self._window.read(address)
+                decisions.append(read_decision(payload))
+                times.append(time)
+                size += len(payload)
+            addresses += group
+            if decisions and (size >= _RECALLED_BYTES or not group):
+                outcomes, buckets, owners = self._impressions(decisions, both := np.array(times))
+                yield (
+                    _Rows(outcomes, buckets, np.array(addresses)[owners], both[owners, 1]),
+                    decisions,
+                )
+                decisions, times, addresses, size = [], [], [], 0

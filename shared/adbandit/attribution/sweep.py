@@ -1,0 +1,66 @@
+"""Retractions of impressions that have left the click window. Only the log still has those.
+
+A sweep reads the whole log, and joins the events of the retracted requests again in a window of
+their own. The retractions then take back just what the first join had counted.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from adbandit.attribution.facts import Rules
+from adbandit.attribution.parsing import subject
+from adbandit.attribution.shard import Changes, Shard
+from adbandit.core import events
+from adbandit.core.arrays import Array
+from adbandit.core.errors import FormatError
+from adbandit.core.events import Batch, FeedbackEvent, Record
+from adbandit.core.outcomes import request_key
+from adbandit.core.workers.process_group import ProcessGroup
+from adbandit.core.workers.withheld import Kept
+
+_AT_ONCE = 20_000
+
+
+class Sweep:
+    def __init__(
+        self, wanted: Array, log: Iterable[Batch], rules: Rules, folder: Path | None
+    ) -> None:
+        """`wanted` are `RETRACTED`."""
+        self.wanted, self._batches, process_group = wanted, iter(log), ProcessGroup()
+        self._requests = set(wanted["request"].tolist())
+        self._received: dict[int, float] = dict(wanted[["key", "received"]].tolist())
+        self._retractions: dict[int, Record] = {}
+        self.share = Shard(process_group, Kept(process_group), rules, 0, folder)
+
+    def read(self) -> bool:
+        """One page of the log. Returns False when there is none left."""
+        if (batch := next(self._batches, None)) is None:
+            return False
+        own = [
+            one for one in batch.records if request_key(events.request_of(one)) in self._requests
+        ]
+        if own := [record for record in own if not self._set_aside(record)]:
+            self.share.refill(own, None, {})
+        return True
+
+    def changes(self, keys: Iterable[int]) -> Iterator[Changes]:
+        """Once all is read: what the retractions with these keys take back."""
+        records = [self._retractions[key] for key in keys if key in self._retractions]
+        for start in range(0, len(records), _AT_ONCE):
+            self.share.store(records[start : start + _AT_ONCE], None, {})
+            yield self.share.changes({}, [])
+            yield from iter(self.share.more, None)
+
+    def close(self) -> None:
+        self.share.close()
+
+    def _set_aside(self, record: Record) -> bool:
+        """Whether it is a wanted retraction. An earlier one of the same has had its effect."""
+        with suppress(FormatError):
+            event = events.decode(record)
+            if isinstance(event, FeedbackEvent) and event.event == "retract":
+                if wanted := event.time >= self._received.get(key := subject(event), float("inf")):
+                    self._retractions.setdefault(key, record)
+                return wanted
+        return False

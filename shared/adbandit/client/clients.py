@@ -1,0 +1,317 @@
+"""`/rank` and `/feedback` over HTTP, for an ad server that cannot afford to wait."""
+
+import asyncio
+import ipaddress
+import json
+import logging
+import os
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from adbandit.client.abandoned import Abandoned
+from adbandit.client.fallback import by_bid
+from adbandit.core.errors import AdbanditError, InvalidRequest, RequestTooLarge, Unavailable
+from adbandit.core.wire.problems import validate
+from adbandit.core.wire.schema import (
+    ATTEMPT,
+    MAX_ID_LENGTH,
+    RANK_REQUEST,
+    Feedback,
+    RankRequest,
+    RankResponse,
+)
+
+RankBody: TypeAlias = Mapping[str, Any] | RankRequest
+_OneFeedback: TypeAlias = Mapping[str, Any] | Feedback
+FeedbackBody: TypeAlias = _OneFeedback | Sequence[_OneFeedback]
+
+FALLBACK_ARM = "fallback"
+_PAUSES = (0.1, 0.4, 1.5)  # before each further try of feedback
+_PATIENCE = 10.0
+_CONNECTIONS = 64
+_POOL = httpx.Limits(max_connections=_CONNECTIONS, max_keepalive_connections=_CONNECTIONS)
+_logger = logging.getLogger(__name__)
+
+
+class _Try(NamedTuple):
+    body: bytes
+    request_id: object
+    attempt: str
+
+
+class _Base:
+    def __init__(self, url: str, timeout: float, api_key: str | None, fallback: bool) -> None:
+        if not timeout > 0:
+            raise AdbanditError(f"timeout is in seconds and above 0, not {timeout!r}")
+        self._timeout, self._fallback = timeout, fallback
+        self._failing = False
+        headers = {b"content-type": b"application/json"}
+        if api_key := (api_key or "").strip():  # a key read from a file ends in a line break
+            if not api_key.isprintable():
+                raise AdbanditError("the API key has a line break or a control character in it")
+            headers[b"authorization"] = f"Bearer {api_key}".encode()
+        address = _address(url)
+        # httpx ignores the proxy variables when it is given a transport. `trust_env=False` would
+        # make it ignore SSL_CERT_FILE too.
+        self._direct = _is_local(address.host)
+        self._options: dict[str, Any] = {
+            "base_url": address,
+            "headers": headers,
+            "timeout": _PATIENCE,
+            "limits": _POOL,
+        }
+        self._abandoned = Abandoned(self._connect)
+
+    def _connect(self) -> httpx.Client:
+        transport = httpx.HTTPTransport(limits=_POOL) if self._direct else None
+        return httpx.Client(transport=transport, **self._options)
+
+    def _abandon(self, tried: _Try, error: BaseException) -> None:
+        """Unless the ranker cannot have logged an answer, or would refuse the id."""
+        unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | _Refused)
+        valid = (
+            type(tried.request_id) in (str, int) and 0 < len(str(tried.request_id)) <= MAX_ID_LENGTH
+        )
+        if valid and not unsent:
+            self._abandoned.take_back(tried.request_id, tried.attempt)
+
+    def _slate(self, response: httpx.Response) -> RankResponse:
+        try:
+            slate = RankResponse.model_validate_json(_accepted(response).content)
+        except ValidationError:
+            raise Unavailable("the answer is not a slate; is this the ranker's address?") from None
+        self._failing = False
+        return slate
+
+    def _fall_back(self, tried: _Try, error: Exception) -> RankResponse:
+        self._abandon(tried, error)
+        cause = self._cause(error)
+        if not self._fallback:
+            raise Unavailable(cause) from error
+        if not self._failing:
+            _logger.warning("ranking by bid until the ranker answers again: %s", cause)
+        self._failing = True
+        return RankResponse(
+            # A fresh id: the ranker may yet log its own slate, and these clicks are not that one's.
+            request_id=f"{FALLBACK_ARM}-{os.urandom(12).hex()}",
+            arm=FALLBACK_ARM,
+            model_version=0,
+            randomized=False,
+            ads=by_bid(validate(RANK_REQUEST, tried.body)),
+        )
+
+    def _cause(self, error: Exception) -> str:
+        if isinstance(error, TimeoutError | httpx.TimeoutException):
+            return "the ranker did not answer in time"
+        if isinstance(error, Unavailable):
+            return str(error)
+        return f"cannot reach the ranker: {str(error) or type(error).__name__}"
+
+
+class Client(_Base):
+    """A connection to a ranker; share one between threads.
+
+    `rank` returns within `timeout` seconds. If the ranker is slow, down or overloaded it gives the
+    candidates in order of bid, with `arm == "fallback"`; with `fallback=False` it raises instead.
+    Either way it takes back the answer that it gave up on. Invalid requests and a wrong API key
+    always raise.
+    """
+
+    def __init__(
+        self, url: str, timeout: float = 0.5, api_key: str | None = None, fallback: bool = True
+    ) -> None:
+        super().__init__(url, timeout, api_key, fallback)
+        self._http = self._connect()
+        # httpx times each step of a call apart, so the deadline is kept from outside.
+        self._calls = ThreadPoolExecutor(_CONNECTIONS, "adbandit-client")
+
+    def rank(self, request: RankBody) -> RankResponse:
+        tried = _try(request)
+        call = self._calls.submit(self._post_rank, tried.body)
+        try:
+            return self._slate(call.result(self._timeout))
+        except _FAILURES as error:
+            call.cancel()
+            return self._fall_back(tried, error)
+
+    def feedback(self, events: FeedbackBody) -> None:
+        """Returns once the events are durable. It retries, as a repeated event counts once."""
+        body = _json(events)
+        for pause in (*_PAUSES, None):
+            try:
+                _accepted(self._http.post("/feedback", content=body))
+                return
+            except _FAILURES as error:
+                if pause is None:
+                    raise Unavailable(f"feedback was not stored: {self._cause(error)}") from error
+                time.sleep(pause)
+
+    def status(self) -> dict[str, Any]:
+        try:
+            return _status(self._http.get("/status"))
+        except _FAILURES as error:
+            raise Unavailable(self._cause(error)) from error
+
+    def close(self) -> None:
+        self._calls.shutdown(wait=False, cancel_futures=True)
+        self._abandoned.close()
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _post_rank(self, body: bytes) -> httpx.Response:
+        try:
+            return self._http.post("/rank", content=body, timeout=self._timeout)
+        except _STALE:
+            return self._http.post("/rank", content=body, timeout=self._timeout)
+
+
+class AsyncClient(_Base):
+    """`Client` for asyncio."""
+
+    def __init__(
+        self, url: str, timeout: float = 0.5, api_key: str | None = None, fallback: bool = True
+    ) -> None:
+        super().__init__(url, timeout, api_key, fallback)
+        transport = httpx.AsyncHTTPTransport(limits=_POOL) if self._direct else None
+        self._http = httpx.AsyncClient(transport=transport, **self._options)
+
+    async def rank(self, request: RankBody) -> RankResponse:
+        tried = _try(request)
+        try:
+            async with asyncio.timeout(self._timeout):
+                try:
+                    response = await self._http.post("/rank", content=tried.body)
+                except _STALE:
+                    response = await self._http.post("/rank", content=tried.body)
+            return self._slate(response)
+        except _FAILURES as error:
+            return self._fall_back(tried, error)
+        except asyncio.CancelledError as error:  # the caller's own deadline
+            self._abandon(tried, error)
+            raise
+
+    async def feedback(self, events: FeedbackBody) -> None:
+        body = _json(events)
+        for pause in (*_PAUSES, None):
+            try:
+                _accepted(await self._http.post("/feedback", content=body))
+                return
+            except _FAILURES as error:
+                if pause is None:
+                    raise Unavailable(f"feedback was not stored: {self._cause(error)}") from error
+                await asyncio.sleep(pause)
+
+    async def status(self) -> dict[str, Any]:
+        try:
+            return _status(await self._http.get("/status"))
+        except _FAILURES as error:
+            raise Unavailable(self._cause(error)) from error
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._abandoned.close)
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class _Refused(Unavailable):
+    """The ranker is overloaded, and has ranked nothing."""
+
+
+_FAILURES = (httpx.RequestError, TimeoutError, Unavailable)
+_STALE = (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError)
+"""The ranker closed a kept connection; a second try opens a new one."""
+
+
+def _address(url: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL):
+        address = httpx.URL(url.strip())
+        if address.scheme in ("http", "https") and address.host and (address.port or 0) < 2**16:
+            return address
+    raise AdbanditError("the ranker's address should be like http://HOST:PORT, or https://...")
+
+
+def _is_local(host: str) -> bool:
+    """Whether it means this machine, which a proxy would take for its own."""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.rstrip(".").rpartition(".")[2] == "localhost"
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified
+
+
+def _status(response: httpx.Response) -> dict[str, Any]:
+    content = _accepted(response).content
+    with suppress(ValueError):
+        if isinstance(status := json.loads(content), dict) and "arms" in status:
+            return status
+    raise AdbanditError("the answer is not a status; is this the ranker's address?")
+
+
+def _try(request: RankBody) -> _Try:
+    """With a request id, so that a call that is sent twice counts once, and a name for this try."""
+    body, attempt = (
+        _given(request) if isinstance(request, BaseModel) else request,
+        os.urandom(8).hex(),
+    )
+    if not isinstance(body, Mapping):
+        return _Try(_json(body), None, attempt)
+    fields = dict(body)
+    if fields.get("request_id") is None:
+        fields["request_id"] = os.urandom(16).hex()
+    ext = fields.pop("ext", None)
+    fields["ext"] = {**(ext or {}), ATTEMPT: attempt} if isinstance(ext, Mapping | None) else ext
+    return _Try(_json(fields), json.loads(_json(fields["request_id"])), attempt)
+
+
+def _given(body: BaseModel) -> dict[str, Any]:
+    """Ours leave out their defaults, as an older ranker would refuse a newer field."""
+    return body.model_dump(exclude_defaults=type(body).__module__ == Feedback.__module__)
+
+
+def _json(body: object) -> bytes:
+    """NaN is sent as it is, for the ranker to refuse by name."""
+
+    def plain(value: Any) -> object:
+        if isinstance(value, BaseModel):
+            return _given(value)
+        for method in ("tolist", "isoformat"):
+            if hasattr(value, method):
+                return getattr(value, method)()
+        message = f"A value of type {type(value).__name__} cannot be sent as JSON"
+        raise InvalidRequest([{"loc": ["body"], "msg": message, "type": "json_invalid"}])
+
+    return json.dumps(body, default=plain, separators=(",", ":")).encode()
+
+
+def _accepted(response: httpx.Response) -> httpx.Response:
+    code = response.status_code
+    if response.is_success:
+        return response
+    if code >= 500 or code in (408, 429):
+        raise (_Refused if code == 503 else Unavailable)(f"the ranker answered {code}")
+    try:
+        detail = response.json()["detail"]
+    except (ValueError, KeyError, TypeError):
+        detail = response.text[:200]
+    if isinstance(detail, list):
+        if code in (413, 422):
+            raise (RequestTooLarge if code == 413 else InvalidRequest)(detail)
+        detail = InvalidRequest(detail)
+    raise AdbanditError(f"the ranker answered {code}: {detail}")

@@ -1,0 +1,1 @@
+"""What every other package shares: errors, settings, wire types, events and stored formats."""

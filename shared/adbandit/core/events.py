@@ -1,0 +1,210 @@
+"""What the event log holds: JSON objects for decisions, feedback, and rankers' sums of offers."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Annotated, Any, NamedTuple, TypeAlias
+
+import msgspec
+
+from adbandit.core.errors import FormatError
+from adbandit.core.wire.schema import MAX_MONEY, MAX_POSITION, Feedback, FeedbackKind, Unit
+from adbandit.core.wire.validation import UNREADABLE, parse_event
+
+FORMAT = 1
+NO_FEATURES = msgspec.Raw(b"{}")
+
+Offsets: TypeAlias = dict[str, int]
+"""For each partition, the offset of the next record to read. An absent one starts at its oldest."""
+
+_Time = Annotated[float, msgspec.Meta(ge=-1e11, le=1e11)]
+_Position = Annotated[int, msgspec.Meta(ge=0, le=MAX_POSITION)]
+_Money = Annotated[float, msgspec.Meta(ge=0, le=MAX_MONEY)]
+
+
+class Message(NamedTuple):
+    """An event on its way to the log. The key is its request id and picks the partition."""
+
+    key: str
+    value: bytes
+
+
+class Record(NamedTuple):
+    """An event read from the log. `time` is when the log took it."""
+
+    partition: str
+    offset: int
+    value: bytes
+    time: float
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Records in offset order within each partition, and the partitions that have more waiting."""
+
+    records: Sequence[Record]
+    behind: frozenset[str] = frozenset()
+    scattered: Any = field(default=None, kw_only=True)
+    """Further records, which lie with the workers that own them: a `Remote` iterable."""
+    scattered_count: int = field(default=0, kw_only=True)
+
+    @property
+    def count(self) -> int:
+        return len(self.records) + self.scattered_count
+
+
+_ALWAYS_WRITTEN = msgspec.Raw(b"{}")  # as it is no caller's value, it is never an omitted default
+
+
+class ServedAd(msgspec.Struct, omit_defaults=True, gc=False):
+    """An ad in a logged slate. Features stay raw JSON, so any later encoder can learn from them."""
+
+    id: str
+    position: _Position
+    bid: float
+    ctr: float
+    uncertainty: float
+    score: float
+    propensity: float
+    price: float
+    features: msgspec.Raw = _ALWAYS_WRITTEN
+    bid_per: Unit | None = None
+    """None is per click."""
+    cvr: float | None = None
+
+
+class LoggedCandidate(msgspec.Struct, omit_defaults=True, gc=False):
+    id: str
+    bid: float
+    features: msgspec.Raw = _ALWAYS_WRITTEN
+    bid_per: Unit | None = None
+    boost: float | None = None
+    group: str | None = None
+    ahead: float | None = None
+    """The auctions that it was expected to have yet."""
+    ctr: float | None = None
+    uncertainty: float | None = None
+    cvr: float | None = None
+
+
+class DecisionEvent(msgspec.Struct, tag="decision", kw_only=True, gc=False):
+    """A slate that was served. Shadow calls are not logged."""
+
+    format: int = FORMAT
+    time: _Time
+    request_id: str
+    user_id: str | None = None
+    arm: str
+    model_version: int
+    randomized: bool = False
+    split: str = ""
+    """Names the arms and shares that were in force. An A/B verdict covers one split."""
+    assigned: bool = False
+    """The caller named the arm."""
+    digest: int | None = None
+    """Of the context and the candidates' ids, if the caller chose the id. A retry has the same."""
+    attempt: str | None = None
+    context: msgspec.Raw = NO_FEATURES
+    ads: list[ServedAd]
+    candidates: list[LoggedCandidate] | None = None
+    """Every eligible candidate, for random traffic and a sample of the rest."""
+    max_per_group: int | None = None
+    under_reserve: list[str] | msgspec.UnsetType = msgspec.UNSET
+    """With `candidates`: the ids of those that were not eligible."""
+
+
+class FeedbackEvent(msgspec.Struct, tag="feedback", kw_only=True, gc=False):
+    """`time` is when adbandit received it; `timestamp` is when the caller says it happened."""
+
+    format: int = FORMAT
+    time: _Time
+    request_id: str
+    ad_id: str | None = None
+    """A retraction with none is of the whole request, or of one `attempt` at it."""
+    event: FeedbackKind
+    timestamp: float | None = None
+    position: _Position | None = None
+    price: _Money | None = None
+    value: _Money | None = None
+    order_id: str | None = None
+    attempt: str | None = None
+
+    @classmethod
+    def received(cls, feedback: Feedback, time: float) -> "FeedbackEvent":
+        return cls(time=time, **vars(feedback))
+
+
+class OffersEvent(msgspec.Struct, tag="offers", kw_only=True, gc=False):
+    """How some ads fared in one ranker's requests from `time` on."""
+
+    format: int = FORMAT
+    time: _Time
+    request_id: str
+    """Names the ranker, whose sums thereby stay in order."""
+    serial: int
+    arm: str
+    requests: Annotated[int, msgspec.Meta(ge=1, le=2**53)]
+    continued: bool = False
+    """It has further ads of the same requests as the ranker's event before it."""
+    ids: Annotated[list[str], msgspec.Meta(min_length=1)]
+    sums: bytes
+    """As `ranking.offers.SUMS`, column by column, compressed."""
+
+
+Event: TypeAlias = DecisionEvent | FeedbackEvent | OffersEvent
+
+
+class _Header(msgspec.Struct):
+    type: str | None = None
+    format: int = FORMAT
+
+
+class _Identified(msgspec.Struct, gc=False):
+    request_id: str | int
+
+
+_ID_DECODER = msgspec.json.Decoder(_Identified)
+_DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
+_LONGEST_CAUSE = 1000  # msgspec quotes a bad value whole
+
+
+def encode(event: Event) -> Message:
+    # Raw features keep the caller's layout. JSON allows line breaks only between its tokens.
+    return Message(event.request_id, msgspec.json.encode(event).translate(None, b"\r\n"))
+
+
+def decode(record: Record) -> Event:
+    """Read an event, or a bare `/feedback` object that an ad server wrote to the log itself."""
+    try:
+        event = _DECODER.decode(record.value)
+    except UNREADABLE as error:
+        return _decode_bare(record, error)
+    _check_format(event.format)
+    if isinstance(event, FeedbackEvent) and event.ad_id is None and event.event != "retract":
+        raise FormatError("not a valid event: it has no ad_id")
+    return event
+
+
+def request_of(record: Record) -> str:
+    """Its request id, found quickly; "" if it is malformed."""
+    with suppress(*UNREADABLE):
+        return str(_ID_DECODER.decode(record.value).request_id)
+    with suppress(FormatError):
+        return decode(record).request_id
+    return ""
+
+
+def _decode_bare(record: Record, cause: Exception) -> FeedbackEvent:
+    try:
+        header = msgspec.json.decode(record.value, type=_Header)
+        _check_format(header.format)
+        if header.type is None:
+            return FeedbackEvent.received(parse_event(record.value), record.time)
+    except UNREADABLE as error:
+        cause = error
+    raise FormatError(f"not a valid event: {str(cause)[:_LONGEST_CAUSE]}")
+
+
+def _check_format(version: int) -> None:
+    if version > FORMAT:
+        raise FormatError(f"the event has format {version}; this release reads up to {FORMAT}")

@@ -1,0 +1,162 @@
+"""The one type between the join and all that learns or counts."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from adbandit.core.arrays import Array, Floats, Ints
+
+COUNTS: tuple[str, ...] = (
+    "ranked",
+    "shown",
+    "exposure",
+    "clicks",
+    "dismissals",
+    "priced",
+    "revenue",
+)
+COUNTS += ("trials", "conversions", "value", "retracted")
+UNITS = (None, "impression", "conversion")
+PER_CLICK, PER_IMPRESSION, PER_CONVERSION = range(3)
+UNLIMITED, CLICK_LIMITED, ALL_LIMITED = range(3)
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """A batch of columns, with a row for each change in what is known of an impression.
+
+    The counts are signed, and their readers only add them up. A late click is a row with a click
+    alone, and a retraction one with negative counts. Counts that were held back and are trusted
+    after all come again in two rows: negative and not `trusted`, then positive and `trusted`.
+    """
+
+    key: Ints
+    """`impression_key` of the two ids."""
+    request_id: Array
+    request: Ints
+    """`request_key`."""
+    ad_id: Array
+    user_id: Array
+    """Or None."""
+    user: Ints
+    """`user_hash`."""
+    time: Floats
+    """When it was ranked."""
+    heard: Floats
+    """When the click or the conversion that a retraction takes back had been received."""
+    arm: Array
+    split: Array
+    named: Array
+    """The caller named the arm."""
+    randomized: Array
+    slot: Ints
+    position: Ints
+    """Where it was shown: its slot, unless the caller has said otherwise."""
+    propensity: Floats
+    ctr: Floats
+    uncertainty: Floats
+    """Those two are as the ranker answered."""
+    bid: Floats
+    price: Floats
+    unit: Ints
+    """What those two are per."""
+    context: Array
+    ad: Array
+    """Features, as JSON bytes, or as places in `Columns`. The rows of a slate share one context."""
+    place: Ints
+    """0, or where among the workers its ids and features are `Withheld`."""
+    offers: Array
+    """Where it is `ranked`: its decision, if that was logged with its candidates, else None."""
+    learnt: Array
+    """It is traffic that this arm's model is for."""
+    trusted: Array
+    """False while its feedback may be lost. Reports count such rows, and models do not."""
+    tracked: Array
+    """Its conversion would be reported, so the conversion model may learn it."""
+    limited: Ints
+    """How much of it lies past the bound on one user."""
+
+    ranked: Floats
+    shown: Floats
+    exposure: Floats
+    """As `shown`, but only once its click has had its chance to come (docs/model.md, 12)."""
+    clicks: Floats
+    dismissals: Floats
+    priced: Floats
+    """Clicks, less the charges that are at our price for want of the caller's."""
+    revenue: Floats
+    trials: Floats
+    """As `clicks`, but only once its conversion has had its chance (docs/model.md, 16)."""
+    conversions: Floats
+    value: Floats
+    retracted: Floats
+    """Impressions that a `retract` event took back, as against those that a retry replaced."""
+
+    def __len__(self) -> int:
+        return len(self.key)
+
+    def take(self, rows: Array) -> "Outcomes":
+        """`rows` are indices, or a mask."""
+        if rows.dtype == bool and rows.all():
+            return self
+        return Outcomes(**{name: column[rows] for name, column in vars(self).items()})
+
+    def between(self, start: int, stop: int) -> "Outcomes":
+        """A view."""
+        return Outcomes(**{name: column[start:stop] for name, column in vars(self).items()})
+
+    def moved(self, counts: Mapping[str, Array]) -> "Outcomes":
+        """Two rows for each, which move these counts to the trusted side."""
+        forth: dict[str, Array] = {
+            name: np.zeros(len(self)) + counts.get(name, 0) for name in COUNTS
+        }
+        back: dict[str, Array] = {name: -values for name, values in forth.items()}
+        yes = np.ones(len(self), bool)
+        return Outcomes.join(
+            [replace(self, trusted=~yes, **back), replace(self, trusted=yes, **forth)]
+        )
+
+    def bounded(self) -> "Outcomes":
+        """With only the counts that the bound on one user lets through."""
+        if not self.limited.any():
+            return self
+        whole, click = self.limited != ALL_LIMITED, self.limited == UNLIMITED
+        kept = dict.fromkeys(COUNTS, click)
+        kept |= dict.fromkeys(("ranked", "shown", "exposure", "dismissals"), whole)
+        kept["revenue"] = np.where(self.unit == PER_IMPRESSION, whole, click)
+        return replace(self, **{name: vars(self)[name] * mask for name, mask in kept.items()})
+
+    @classmethod
+    def final(cls, **known: Array) -> "Outcomes":
+        """Rows of a file, whose labels will not change. The other columns are empty."""
+        shown = known["shown"]
+        zeros, ones = np.zeros(len(shown)), np.ones(len(shown), bool)
+        usual: dict[str, Array] = {one.name: zeros for one in fields(cls)}
+        usual |= {"exposure": shown, "ranked": shown, "slot": known["position"]}
+        return cls(**usual | {"learnt": ones, "trusted": ones, "tracked": ones} | known)
+
+    @classmethod
+    def join(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
+        if len(parts) == 1:
+            return parts[0]
+        return cls(**{n: np.concatenate([vars(part)[n] for part in parts]) for n in vars(parts[0])})
+
+
+def impression_key(request_id: str, ad_id: str) -> int:
+    return xxh3_64_intdigest(f"{len(request_id)}:{request_id}{ad_id}".encode()) - 2**63
+
+
+def request_key(request_id: str) -> int:
+    return xxh3_64_intdigest(request_id.encode()) - 2**63
+
+
+def user_hash(user_id: str | None, request_id: str) -> int:
+    return xxh3_64_intdigest((user_id or request_id).encode())
+
+
+def groups(names: Array) -> Iterator[tuple[str, Ints]]:
+    """Each name in a column, with the rows that have it."""
+    for name in sorted(set(names.tolist())):
+        yield name, np.flatnonzero(names == np.array(name, object))

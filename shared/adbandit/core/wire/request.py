@@ -1,0 +1,287 @@
+"""Reading a `/rank` body while leaving each ad's features as bytes, for the cache to recognise.
+
+The quick parser accepts nothing that pydantic would refuse. Whatever it cannot read goes through
+pydantic, which either names the fault or tidies the values; a large body goes in pieces.
+"""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from pydantic import BaseModel, TypeAdapter
+from xxhash import xxh3_64_intdigest
+
+from adbandit.core.config.service import Limits
+from adbandit.core.errors import InvalidRequest
+from adbandit.core.events import NO_FEATURES
+from adbandit.core.wire import schema
+from adbandit.core.wire.pieces import (
+    PIECE_BYTES,
+    emptied,
+    items,
+    members,
+    pieces,
+    trimmed,
+    well_formed,
+)
+from adbandit.core.wire.problems import Where, validate
+from adbandit.core.wire.schema import Candidate, Features, RankRequest
+from adbandit.core.wire.validation import (
+    UNREADABLE,
+    limit,
+    outline,
+    reading_json,
+)
+
+# Decoded and encoded, features take many times the memory of their JSON.
+_GROUP_BYTES = 2**19
+_QUICK_BYTES = 2 * _GROUP_BYTES
+_LEAST_VALUE_BYTES = 5
+_MEMBERS_A_VALUE = 3
+_ATTEMPT = re.compile(rb'"%b":"(\w+)"}}$' % schema.ATTEMPT.encode())
+
+_Text = Annotated[str, msgspec.Meta(min_length=1, max_length=schema.MAX_ID_LENGTH)]
+_Whole = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+_Id = _Text | _Whole
+_Money = Annotated[float, msgspec.Meta(ge=0, le=schema.MAX_MONEY)]
+
+
+class RawCandidate(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    id: _Id
+    bid: _Money = 1.0
+    features: msgspec.Raw = NO_FEATURES
+    bid_per: schema.Unit = "click"
+    boost: Annotated[float, msgspec.Meta(gt=0, le=schema.MAX_MONEY)] = 1.0
+    group: _Id | None = None
+
+
+class RawRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    candidates: list[RawCandidate]
+    request_id: _Id | None = None
+    user_id: _Id | None = None
+    k: Annotated[int, msgspec.Meta(ge=1)] = 1
+    max_per_group: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    context: msgspec.Raw = NO_FEATURES
+    arm: str | None = None
+    shadow: bool = False
+    explain: bool = False
+    reserve_price: _Money | None = None
+    ext: msgspec.Raw = NO_FEATURES
+
+
+_Plain = str | bool | _Whole | float | None
+_Set = list[str | _Whole]
+_Value = _Plain | Annotated[_Set, msgspec.Meta(max_length=schema.MAX_LIST_LENGTH)]
+_QUICK_FEATURES = msgspec.json.Decoder(list[dict[str, _Value]])
+# A file's lists may be longer than a request's.
+_Loose = _Plain | list[str | _Whole | float]
+_LOOSE_FEATURES = msgspec.json.Decoder(list[dict[str, _Loose]])
+_QUICK_MAP: Any = msgspec.json.Decoder(dict[str, _Loose])
+read_values: Callable[[bytes], list[Any]] = msgspec.json.Decoder(list[_Loose]).decode
+_DECODER = msgspec.json.Decoder(RawRequest)
+_EXT: TypeAdapter[dict[str, Any] | None] = TypeAdapter(dict[str, Any] | None)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TypeError
+
+
+def _as_json(body: object, limits: Limits) -> bytes:
+    if isinstance(body, BaseModel):
+        body = body.model_dump()
+    try:
+        data = msgspec.json.encode(body, enc_hook=_plain)
+        # msgspec writes NaN as null, and it must not pass for a missing value.
+        return json.dumps(body, default=_plain).encode() if b"null" in data else data
+    except (TypeError, *UNREADABLE):
+        if isinstance(body, dict) and isinstance(candidates := body.get("candidates"), list):
+            _limit_candidates(len(candidates), limits)
+        return _tidied(body)
+
+
+def _tidied(body: object) -> bytes:
+    return validate(schema.RANK_REQUEST, body).model_dump_json(exclude={"ext"}).encode()
+
+
+def _limit_candidates(count: int, limits: Limits) -> None:
+    limit(count, limits.candidates, "candidates", ["candidates"])
+
+
+def _read_quickly(body: bytes, limits: Limits) -> RawRequest | None:
+    try:
+        raw = _DECODER.decode(body)
+        if raw.ext is not NO_FEATURES:
+            ext = bytes(raw.ext)
+            _EXT.validate_json(ext if len(ext) <= PIECE_BYTES else emptied(ext))
+    except UNREADABLE:
+        return None
+    _limit_candidates(len(raw.candidates), limits)
+    return raw
+
+
+def _read_slowly(body: bytes, limits: Limits) -> RawRequest:
+    with reading_json():
+        if len(body) <= PIECE_BYTES:
+            raw = _DECODER.decode(_tidied(body))
+            _limit_candidates(len(raw.candidates), limits)
+            return raw
+        request, fields = outline(RankRequest, well_formed(body))
+        listed = list(islice(items(fields["candidates"]), limits.candidates + 1))
+        _limit_candidates(len(listed), limits)
+        return RawRequest(
+            candidates=[_candidate(item, i) for i, item in enumerate(listed)],
+            context=msgspec.Raw(fields.get("context", b"{}")),
+            **request.model_dump(exclude={"candidates", "context", "ext"}),
+        )
+
+
+def _candidate(item: bytes, index: int) -> RawCandidate:
+    ad, fields = outline(Candidate, item, ["candidates", index])
+    features = msgspec.Raw(fields.get("features", b"{}"))
+    return RawCandidate(ad.id, ad.bid, features, ad.bid_per, ad.boost, ad.group)
+
+
+def _features(listed: bytes) -> list[dict[str, Any]]:
+    """msgspec's unions take one kind of list, so bodies with vectors need a second look."""
+    with suppress(msgspec.ValidationError):
+        return _QUICK_FEATURES.decode(listed)
+    found = _LOOSE_FEATURES.decode(listed)
+    for value in (value for row in found for value in row.values() if isinstance(value, list)):
+        kinds = set(map(type, value))
+        most = schema.MAX_LIST_LENGTH if str in kinds else schema.MAX_VECTOR_LENGTH
+        if len(value) > most or {str, float} <= kinds:
+            raise ValueError("neither a set nor a vector")
+    return found
+
+
+def _shortened(feature: bytes) -> bytes:
+    """Just as valid or invalid, with few values."""
+    if not feature.startswith(b"["):
+        return emptied(feature)
+    return b"[%b]" % b",".join(map(emptied, islice(items(feature), schema.MAX_VECTOR_LENGTH + 1)))
+
+
+class _Values:
+    """Counts the encoder's work: it hashes a repeated value once, and a list every time."""
+
+    def __init__(self) -> None:
+        self._hashes: set[int] = set()
+        self._listed = 0
+
+    def __len__(self) -> int:
+        return len(self._hashes) + self._listed
+
+    def add(self, rows: Sequence[Features]) -> None:
+        for row in rows:
+            try:
+                self._hashes.update(map(hash, row.items()))
+            except TypeError:  # a list has no hash
+                for name, value in row.items():
+                    if isinstance(value, list):
+                        self._listed += math.ceil(len(set(value)) / _MEMBERS_A_VALUE) or 1
+                    else:
+                        self._hashes.add(hash((name, value)))
+
+
+class Request:
+    """A checked request, except for the ads' features: `features` checks those when asked."""
+
+    def __init__(self, body: object, limits: Limits) -> None:
+        self._body = body if isinstance(body, bytes) else _as_json(body, limits)
+        self._limits = limits
+        self._values = _Values()
+        self.raw = _read_quickly(self._body, limits) or _read_slowly(self._body, limits)
+        self.ids = [str(candidate.id) for candidate in self.raw.candidates]
+        if len(set(self.ids)) < len(self.ids):
+            self._name_all_faults()
+            validate(schema.RANK_REQUEST, {"candidates": [{"id": name} for name in self.ids]})
+        self.context = self._checked(self.raw.context, ["context"])
+
+    @property
+    def digest(self) -> int:
+        """The same however it is spelt or ordered. It has 53 bits, which any JSON reader keeps."""
+        asked = msgspec.json.encode((self.context, sorted(self.ids)), order="sorted")
+        return xxh3_64_intdigest(asked) >> 11
+
+    @property
+    def attempt(self) -> str | None:
+        found = _ATTEMPT.search(self._body[-64:])
+        return found[1].decode() if found else None
+
+    def groups(self, most: int) -> Iterator[range]:
+        """The candidates' indices, `most` at a time, or fewer where their features are large."""
+        start, size = 0, 0
+        if len(self._body) > _GROUP_BYTES:
+            for i, candidate in enumerate(self.raw.candidates):
+                size += len(candidate.features)
+                if i - start == most or (size > _GROUP_BYTES and i > start):
+                    yield range(start, i)
+                    start, size = i, len(candidate.features)
+        count = len(self.ids)
+        yield from (range(i, min(i + most, count)) for i in range(start, count, most))
+
+    def features(self, indices: Sequence[int]) -> list[Features]:
+        candidates = self.raw.candidates
+        raws = [candidates[i].features for i in indices]
+        found = self._checked_quickly(raws) or [
+            self._checked(raw, ["candidates", i, "features"])
+            for i, raw in zip(indices, raws, strict=True)
+        ]
+        if len(self._body) > _LEAST_VALUE_BYTES * self._limits.values:
+            self._values.add(found)
+            limit(len(self._values), self._limits.values, "values", ["candidates"])
+        return found
+
+    def _checked(self, raw: msgspec.Raw, where: Where) -> Features:
+        if found := self._checked_quickly([raw]):
+            return found[0]
+        try:
+            with reading_json():
+                return self._checked_in_pieces(bytes(raw), where)
+        except InvalidRequest:
+            self._name_all_faults()
+            raise
+
+    def _checked_quickly(self, raws: Sequence[msgspec.Raw]) -> list[Features] | None:
+        listed = b"[%b]" % b",".join(raws)
+        if len(listed) <= _QUICK_BYTES:
+            with suppress(*UNREADABLE):
+                found = _features(listed)
+                if max(map(len, found), default=0) <= self._limits.features:
+                    return [*found]
+        return None
+
+    def _checked_in_pieces(self, whole: bytes, where: Where) -> Features:
+        found: dict[str, schema.Value] = {}
+        for piece in pieces(whole) if whole.startswith(b"{") else [emptied(whole)]:
+            if len(piece) > PIECE_BYTES and piece.startswith(b"{"):
+                piece = trimmed(members(piece), _shortened)
+            try:
+                found |= _features(b"[%b]" % piece)[0]
+            except UNREADABLE:
+                checked = validate(schema.FEATURES, piece, where)
+                found |= checked or {}
+            limit(len(found), self._limits.features, "features", where)
+        return found
+
+    def _name_all_faults(self) -> None:
+        """Raises pydantic's account of the whole body, where that is cheap."""
+        if len(self._body) <= PIECE_BYTES:
+            validate(schema.RANK_REQUEST, self._body)
+
+
+def read_features(logged: bytes | msgspec.Raw) -> Features:
+    """From the event log. Raises pydantic's ValidationError."""
+    try:
+        found: Features = _QUICK_MAP.decode(logged)
+        return found
+    except UNREADABLE:
+        return schema.FEATURES.validator.validate_json(bytes(logged)) or {}

@@ -1,0 +1,74 @@
+"""Consecutive rows of one file, by column, and keeping them on disk between passes."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from adbandit.core.arrays import Array, Ints
+from adbandit.core.config.text import fold
+from adbandit.datasets.cells import Cells, Shape
+from adbandit.datasets.source import FileError, Source
+
+
+class Block(NamedTuple):
+    source: Source
+    first: int
+    """The number of its first row, among those of all the files."""
+    lines: Ints
+    columns: Mapping[str, Cells]
+    """By folded name."""
+
+    def cells(self, name: str) -> Cells:
+        if found := self.columns.get(fold(name)):
+            return found
+        shapes = np.array([Shape.MISSING], np.int8)
+        return Cells(pa.array([""]), shapes, np.zeros(len(self.lines), np.int32))
+
+    def at(self, row: int, column: str | None = None) -> str:
+        return self.source.at(int(self.lines[row]), column)
+
+    def text(self, row: int, column: str) -> str:
+        cells = self.cells(column)
+        return str(cells.texts[int(cells.codes[row])])
+
+    def refuse(self, wrong: Array, column: str, what: str) -> None:
+        """If any row is `wrong`, say that its cell is no such thing."""
+        if wrong.any():
+            row = int(wrong.argmax())
+            raise FileError(f"{self.at(row, column)}: {self.text(row, column)!r} is no {what}")
+
+    def take(self, rows: Array) -> "Block":
+        if len(rows) == len(self.lines):
+            return self
+        columns = {key: cells.take(rows) for key, cells in self.columns.items()}
+        return self._replace(lines=self.lines[rows], columns=columns)
+
+    def store(self, path: Path) -> "Stored":
+        """As one row of lists, which Arrow maps back without copying."""
+        parts = [self.lines]
+        for texts, shapes, codes in self.columns.values():
+            parts += [texts, shapes, codes.astype(np.min_scalar_type(len(texts)))]
+        lists = [pa.ListArray.from_arrays([0, len(part)], pa.array(part)) for part in parts]
+        batch = pa.record_batch(lists, list(map(str, range(len(lists)))))
+        with pa.ipc.new_file(str(path), batch.schema) as file:
+            file.write(batch)
+        return Stored(self.source, self.first, list(self.columns), path)
+
+
+class Stored(NamedTuple):
+    source: Source
+    first: int
+    keys: list[str]
+    path: Path
+
+    def load(self) -> Block:
+        with pa.memory_map(str(self.path)) as file:
+            lines, *parts = (one.values for one in pa.ipc.open_file(file).get_batch(0).columns)
+        columns = {
+            key: Cells(parts[3 * n], parts[3 * n + 1].to_numpy(), parts[3 * n + 2].to_numpy())
+            for n, key in enumerate(self.keys)
+        }
+        return Block(self.source, self.first, lines.to_numpy(), columns)

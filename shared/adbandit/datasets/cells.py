@@ -1,0 +1,234 @@
+"""What a cell looks like, and the value that it would be in a /rank request.
+
+DuckDB examines each distinct cell of a block once, for all its columns in one query.
+"""
+
+import ast
+import json
+import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.datasets.database import Database
+
+
+class Shape(IntEnum):
+    MISSING = 0
+    BLANK = 1  # NA or None: missing among numbers, but Namibia among countries
+    BOOLEAN = 2
+    WHOLE = 3
+    POINT = 4  # 1.5 or 1,234.5
+    COMMA = 5  # 1,5 or 1.234,5
+    EITHER = 6  # 1.234 or 1,234: a fraction or a thousand
+    CODE = 7  # digits that a number would not keep
+    QUOTED = 8  # a number that JSON or Parquet holds as a string
+    INFINITE = 9
+    TIME = 10
+    LIST = 11
+    TEXT = 12
+
+
+NUMBERS = (Shape.WHOLE, Shape.POINT, Shape.COMMA, Shape.EITHER)
+FRACTIONS = NUMBERS[1:]
+
+_SPACES = " \u00a0\u202f'\u2019"
+_SIGN = "[-+\u2212]?"
+_LEAD = r"[1-9]\d{0,2}"  # before a thousands mark; 0,875 can only be a fraction
+_SPACED = rf"{_LEAD}(?:[{_SPACES}]\d{{3}})+"
+_POWER = r"(?:e[-+]?\d{1,3})?"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
+_DATES = (
+    r"\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-./]\d\d?[-./]\d{4}|\d\d?/\d\d?/\d\d",
+    rf"{WEEKDAY}(?:\d\d?\.?[-/ ]{_MONTH}[-/ ]|{_MONTH} \d\d?,? )\d\d(?:\d\d)?",
+    r"(?:19|20)\d\d\.[01]\d\.[0-3]\d|\d{4}-\d\d-\d\d[-t ]\d\d",
+    rf"{WEEKDAY}{_MONTH} +\d\d? \d\d:\d\d:\d\d(?: [a-z]+)? \d{{4}}",
+)
+_PATTERNS = {
+    Shape.CODE: r"[-+]?(?:0\d+|\d{16,99})",
+    Shape.WHOLE: rf"{_SIGN}(?:\d{{1,99}}|{_SPACED})(?:[.,]00?|\.)?",
+    Shape.EITHER: rf"{_SIGN}{_LEAD}[.,]\d{{3}}",
+    Shape.POINT: rf"{_SIGN}(?:\d*\.?\d+{_POWER}|(?:{_SPACED}|{_LEAD}(?:,\d{{3}})+)(?:\.\d+)?)",
+    Shape.COMMA: rf"{_SIGN}(?:\d*,\d+{_POWER}|(?:{_SPACED}|{_LEAD}(?:\.\d{{3}})+)(?:,\d+)?)",
+    Shape.MISSING: r"|--|\?|null|nan|\\n|<na>|#n/a",
+    Shape.BLANK: r"na|n/a|none|nat|-|\.",
+    Shape.BOOLEAN: "true|false",
+    Shape.INFINITE: rf"{_SIGN}inf(?:inity)?",
+    Shape.TIME: rf"(?:{'|'.join(_DATES)})(?:,?[t :]\d\d?:\d\d.*)?",
+    Shape.LIST: r"\[(?s:.*)\]",
+}
+_SHAPE = re.compile("(?ia)" + "|".join(f"(?P<{s.name}>{one})" for s, one in _PATTERNS.items()))
+_LONGEST_NUMBER = 100
+_NOT_FINITE = "[NaN]"
+_NO_LISTS = {None: Shape.TEXT, _NOT_FINITE: Shape.INFINITE}
+_ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+"""
+_NUMPY_LIST = re.compile(rf"\[\s*(?:{_ITEM})(?:\s+(?:{_ITEM}))+\s*\]")
+
+
+def _among(*shapes: Shape) -> str:
+    return f"shape IN ({', '.join(map(str, shapes))})"
+
+
+def _matches(pattern: str) -> str:
+    return f"regexp_full_match(text, $$(?i){pattern}$$)"
+
+
+_SPELT = f"""CASE WHEN NOT {_matches("|".join(_PATTERNS.values()))}
+    OR strlen(text) >= {_LONGEST_NUMBER} AND text[1] <> '[' THEN {Shape.TEXT}
+    {" ".join(f"WHEN {_matches(pattern)} THEN {shape}" for shape, pattern in _PATTERNS.items())}
+    END"""
+_OF_TEXT = f"SELECT text, {_SPELT} AS shape FROM cells"
+_OF_JSON = f"""
+    SELECT CASE WHEN quoted THEN whole ELSE text END AS text, CASE
+        WHEN quoted AND ({_among(*NUMBERS, Shape.CODE)}) THEN {Shape.QUOTED}
+        WHEN quoted AND shape <> {Shape.TIME} AND whole NOT IN ('true', 'false') THEN {Shape.TEXT}
+        WHEN shape = {Shape.EITHER} THEN {Shape.POINT} ELSE shape END AS shape
+    FROM (SELECT *, {_SPELT} AS shape FROM (
+        SELECT text[1] = '"' AS quoted, CASE WHEN quoted THEN cells.text ->> '$' END AS whole,
+            coalesce(trim(whole), regexp_replace(cells.text, '\\.0+$', '')) AS text FROM cells))"""
+_NUMBER = f"""try_cast(translate(text, '\u2212' || CASE WHEN shape = {Shape.EITHER} AND mark = ','
+    OR shape <> {Shape.EITHER} AND (shape = {Shape.COMMA} OR shape <> {Shape.POINT} AND ',' IN text)
+    THEN ',.' ELSE '.,' END || $${_SPACES}$$, '-.') AS DOUBLE)"""
+# Every digit is kept, but not the `.0` that a data frame adds to ids with gaps among them.
+_ID = f"CASE WHEN shape = {Shape.WHOLE} THEN regexp_replace(text, '[.,]0*$', '') ELSE text END"
+_MEMBERS = """list_filter(list_transform(string_split(trim(text, '{}[]'), mark),
+    lambda one: trim(one, ' "''')), lambda one: one <> '')"""
+_VALUE = f"""CASE
+    WHEN shape = {Shape.TEXT} AND way <> 'split' THEN to_json(text)::VARCHAR
+    WHEN shape = {Shape.MISSING} THEN NULL
+    WHEN {_among(Shape.BLANK, Shape.INFINITE)} AND way <> 'text' THEN NULL
+    WHEN shape = {Shape.LIST} THEN text
+    WHEN way = 'split' THEN to_json({_MEMBERS})::VARCHAR
+    WHEN shape = {Shape.BOOLEAN} THEN lower(text)
+    WHEN way = 'number' AND shape = {Shape.WHOLE} AND abs({_NUMBER}) < 1e18
+        THEN {_NUMBER}::BIGINT::VARCHAR
+    WHEN way = 'number' AND {_among(*NUMBERS, Shape.CODE)}
+        THEN CASE WHEN isfinite({_NUMBER}) THEN {_NUMBER}::VARCHAR END
+    WHEN way = 'id' THEN to_json({_ID})::VARCHAR
+    WHEN mark = ',' AND {_among(Shape.WHOLE, Shape.COMMA, Shape.EITHER)}
+        THEN to_json(replace(text, ',', '.'))::VARCHAR
+    ELSE to_json(text)::VARCHAR END"""
+
+
+class Cells(NamedTuple):
+    """One column of a block: its distinct cells, and which of them each row has."""
+
+    texts: pa.Array
+    shapes: Ints
+    codes: Ints
+
+    def take(self, rows: Array) -> "Cells":
+        if len(codes := self.codes[rows]) >= len(self.codes) / 2:
+            return self._replace(codes=codes)
+        used, codes = np.unique(codes, return_inverse=True)
+        return Cells(self.texts.take(used), self.shapes[used], codes)
+
+    def table(self) -> pa.Table:
+        return pa.table({"text": self.texts, "shape": self.shapes})
+
+    def blank(self) -> Array:
+        """Of each row: empty, `null`, `NA` and the like."""
+        return np.asarray((self.shapes <= Shape.BLANK)[self.codes])
+
+    def matching(self, pattern: str) -> Array:
+        """Of each row, in any letter case."""
+        found = pc.match_substring_regex(self.texts, f"(?i)^(?:{pattern})$")
+        return np.asarray(np.asarray(found)[self.codes])
+
+    def among(self, texts: Sequence[str]) -> Array:
+        found = pc.is_in(self.texts, pa.array(texts, pa.string()))
+        return np.asarray(np.asarray(found)[self.codes])
+
+    def ids(self, database: Database) -> pa.Array:
+        """Of the distinct cells; null where one is missing."""
+        query = f"SELECT nullif({_ID}, '') FROM cells"
+        found = database.run(query, cells=self.table())[0].combine_chunks()
+        return pc.if_else(self.shapes == Shape.MISSING, None, found)
+
+    def numbers(self, database: Database, whole: bool = False) -> Floats:
+        """Of each row, or NaN. The mark in 1,234 is a decimal one, unless they are `whole`."""
+        mark = f"CASE WHEN (',' IN text) <> {whole} THEN ',' ELSE '.' END"
+        query = f"""SELECT CASE WHEN {_among(*NUMBERS, Shape.CODE, Shape.QUOTED)} THEN {_NUMBER} END
+            FROM (SELECT *, {mark} AS mark FROM cells)"""
+        return np.asarray(database.run(query, cells=self.table())[0].to_numpy()[self.codes])
+
+
+class Reading(NamedTuple):
+    """How a column's cells become values."""
+
+    way: str
+    """number, id, digits, split, text or plain."""
+    mark: str = "."
+    """The decimal mark, or what separates the members of a set."""
+
+
+def shape_of(text: str) -> Shape:
+    """Of a header's or a label's few cells."""
+    match = _SHAPE.fullmatch(text.strip()) if len(text) < _LONGEST_NUMBER else None
+    return Shape[match.lastgroup] if match and match.lastgroup else Shape.TEXT
+
+
+def examine(database: Database, columns: Sequence[pa.Array], typed: bool) -> list[Cells]:
+    if not columns:
+        return []
+    coded = [column.dictionary_encode(null_encoding="encode") for column in columns]
+    texts = pc.utf8_trim_whitespace(pa.concat_arrays([one.dictionary for one in coded]))
+    cells = pa.table({"text": texts.fill_null("")})
+    found = database.run(_OF_JSON if typed else _OF_TEXT, cells=cells)
+    texts, shapes = found["text"].combine_chunks(), found["shape"].to_numpy().astype(np.int8)
+    if (listed := shapes == Shape.LIST).any():
+        spelt = texts.filter(listed).to_pylist()
+        lists = list(map(_as_list, spelt))
+        shapes[listed] = [_NO_LISTS.get(one, Shape.LIST) for one in lists]
+        tidied = [one or text for one, text in zip(lists, spelt, strict=True)]
+        texts = pc.replace_with_mask(texts, listed, pa.array(tidied))
+    ends = np.cumsum([len(one.dictionary) for one in coded]).tolist()
+    return [
+        Cells(texts[start:end], shapes[start:end], one.indices.to_numpy())
+        for one, start, end in zip(coded, [0, *ends], ends, strict=False)
+    ]
+
+
+def values(database: Database, columns: Sequence[tuple[Cells, Reading]]) -> list[pa.Array]:
+    """For each column, the JSON of its distinct cells; null where one is missing."""
+    if not columns:
+        return []
+    cells, readings = zip(*columns, strict=True)
+    sizes = [len(one.texts) for one in cells]
+    owners = np.arange(len(sizes), dtype=np.int32).repeat(sizes)
+    table = pa.concat_tables([one.table() for one in cells]).combine_chunks()
+    for name, each in zip(Reading._fields, zip(*readings, strict=True), strict=True):
+        table = table.append_column(name, pa.DictionaryArray.from_arrays(owners, each))
+    found = database.run(f"SELECT {_VALUE} FROM cells", cells=table)[0].combine_chunks()
+    return [found[end - size : end] for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
+
+
+def _as_list(text: str) -> str | None:
+    """From a list as JSON, Python or NumPy writes it, to one of strings or of numbers in JSON."""
+    if _NUMPY_LIST.fullmatch(text):  # it has no commas, and Python would run the strings together
+        text = f"[{','.join(re.findall(_ITEM, text))}]"
+    if "'" not in text and '"' not in text:
+        text = re.sub(r"\b(nan|inf)\b", "NaN", text)
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            if isinstance(items := parse(text), list):
+                if items and all(type(v) in (int, float) and abs(v) < 2**63 for v in items):
+                    return json.dumps(items)
+                if any(isinstance(v, float) and not math.isfinite(v) for v in items):
+                    return _NOT_FINITE
+                found = [
+                    str(v).lower() if isinstance(v, bool) else str(v)
+                    for v in items
+                    if v is not None
+                ]
+                # Half a surrogate pair is no text, and does not encode.
+                return json.dumps(found, ensure_ascii=False).encode().decode()
+    return None

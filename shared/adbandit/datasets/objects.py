@@ -1,0 +1,46 @@
+"""Each row's features as a request would have them: as JSON objects, or by column."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from adbandit.core.arrays import Array, Ints
+from adbandit.datasets.blocks import Block
+from adbandit.datasets.cells import values
+from adbandit.datasets.database import Database
+from adbandit.datasets.profile import Profile
+from adbandit.model.features.columns import Columns
+
+
+class Members(NamedTuple):
+    """A feature's distinct values in JSON, and which of them each row has."""
+
+    texts: pa.Array
+    codes: Ints
+
+
+def members_of(columns: Sequence[Profile], block: Block, database: Database) -> dict[str, Members]:
+    wanted = [(block.cells(column.name), column.reading(block.source)) for column in columns]
+    found = zip(columns, wanted, values(database, wanted), strict=True)
+    return {column.feature: Members(texts, cells.codes) for column, (cells, _), texts in found}
+
+
+def places(features: Mapping[str, Members], rows: int) -> Array:
+    def array(texts: pa.Array) -> bytes:
+        whole = pa.ListArray.from_arrays([0, len(texts)], texts.fill_null("null"))
+        return b"[%b]" % pc.binary_join(whole, ",").cast(pa.binary())[0].as_py()
+
+    return Columns({n: (array(one.texts), one.codes) for n, one in features.items()}, rows).places()
+
+
+def objects(features: Mapping[str, Members], rows: int) -> pa.Array:
+    nothing, close = (pa.scalar(text, pa.large_binary()) for text in (b"", b"}"))
+    members = [pa.repeat(nothing, rows)]
+    for name, (texts, codes) in features.items():
+        named = pc.binary_join_element_wise(f",{json.dumps(name)}", texts, ":").fill_null("")
+        members.append(named.cast(nothing.type).take(codes))
+    opened = pc.binary_replace_slice(pc.binary_join_element_wise(*members, nothing), 0, 1, b"{")
+    return pc.binary_join_element_wise(opened, close, nothing)

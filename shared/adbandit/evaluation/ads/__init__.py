@@ -1,0 +1,1 @@
+"""Figures for each ad: how it does, and why it loses."""

@@ -1,0 +1,175 @@
+"""An arm's figures for each of its most active ads, and a sample of its recent rows."""
+
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import filterfalse
+
+import msgspec
+import numpy as np
+from pydantic import ValidationError
+
+from adbandit.core.arrays import Ints
+from adbandit.core.events import DecisionEvent
+from adbandit.core.outcomes import Outcomes
+from adbandit.core.stored import checkpoint
+from adbandit.core.stored.checkpoint import State
+from adbandit.core.wire.request import read_features
+from adbandit.core.wire.schema import Features
+from adbandit.core.workers.withheld import Withheld
+from adbandit.evaluation.ads.history import History
+from adbandit.evaluation.ads.offers import OfferStats
+
+MOST_ADS = 20_000
+_SUMS = {"impressions": "shown", "clicks": "clicks", "conversions": "conversions"}
+_SUMS |= {"revenue": "revenue"}
+_COLUMNS = [*_SUMS, "prices", "bid", "unit", "offers", "first", "last", "last_shown"]
+"""`offers` is an estimate, of those that came before rankers counted them."""
+_AD = np.dtype([(name, "<f8") for name in _COLUMNS])
+_FORMAT_2 = [*_SUMS, *"123456", "prices", "bid", "unit", "offers", "7", *_COLUMNS[-3:], *"89"]
+_MOST_SAMPLED, _OVERHEAD = 5000, 50  # candidates of a batch to look at; more for each request
+_ROWS, _ROWS_A_BATCH, _LARGEST = 256, 32, 4096  # the last is in bytes of features
+_DAY = 86400.0
+_PRIME = 1_000_003
+
+Row = tuple[bytes, str | None, bytes]
+"""A context, an ad's id and its features."""
+ReadRow = tuple[Features, str | None, Features]
+
+
+class AdStats:
+    def __init__(self) -> None:
+        self.places: dict[str, int] = {}
+        self.ads, self.history = np.zeros(0, _AD), History()
+        """Both may have room for more ads than there are."""
+        self.features: dict[str, bytes] = {}
+        self.rows: deque[Row] = deque(maxlen=_ROWS)
+        self.offers = OfferStats()
+        self.forgotten = 0
+
+    def add(self, rows: Outcomes, withheld: Withheld, horizon: float) -> None:
+        """The arm's own rows. No time later than `horizon` is believed."""
+        if not len(rows):
+            return
+        times = np.minimum(rows.time, horizon)
+        places, ads = self._admit(rows.ad_id.tolist(), float(times.min())), self.ads
+        for name, column in _SUMS.items():
+            if (counts := getattr(rows, column)).any():
+                ads[name] += np.bincount(places, counts, len(ads))
+        ads["prices"] += np.bincount(places, rows.price * rows.shown, len(ads))
+        new = np.flatnonzero(rows.ranked > 0)
+        own, when = places[new], times[new]
+        ads["bid"][own], ads["unit"][own] = rows.bid[new], rows.unit[new]
+        ads["last"][own] = ads["last_shown"][own] = np.maximum(ads["last_shown"][own], when)
+        self.history.add(own, when, rows.ctr[new], rows.uncertainty[new])
+
+        _, firsts = np.unique(own, return_index=True)
+        undescribed = [i for i in new[firsts].tolist() if rows.ad_id[i] not in self.features]
+        spread = new[:: len(new) // _ROWS_A_BATCH + 1].tolist()
+        logged = new[rows.offers[new].astype(bool) & (rows.slot[new] == 0)]
+        some = withheld.fetch(rows.take(np.array(undescribed + spread, int)))
+        self.remember(some, len(undescribed))
+        self._add_losers(rows.take(logged), withheld, horizon)
+        if len(self.places) > MOST_ADS:
+            self._forget()
+
+    def remember(self, rows: Outcomes, first: int = 0) -> None:
+        """The ads' features; and from the `first` on, the rows."""
+        for n, (context, ad_id, ad) in enumerate(
+            zip(rows.context, rows.ad_id, rows.ad, strict=True)
+        ):
+            if ad_id is not None and (ad_id in self.places or len(self.features) < MOST_ADS):
+                self.features[ad_id] = ad if len(ad) <= _LARGEST else b""
+            if n >= first and len(context) + len(ad) <= 8 * _LARGEST:
+                self.rows.append((context, ad_id, ad))
+
+    def read_rows(self) -> list[ReadRow]:
+        """Every other one has any known ad in place of its own, as the winners are few."""
+        rows, ads = [], [item for item in self.features.items() if item[1]]
+        for n, (context, ad_id, ad) in enumerate(self.rows):
+            if n % 2 and ads:
+                ad_id, ad = ads[n // 2 * _PRIME % len(ads)]
+            with suppress(ValidationError):
+                rows.append((read_features(context), ad_id, read_features(ad)))
+        return rows
+
+    def state(self) -> State:
+        count, history = len(self.places), self.history
+        packed = msgspec.msgpack.encode((list(self.places), self.features, list(self.rows)))
+        return {
+            "ads": self.ads[:count].view(np.uint8),
+            "history": history.sums[:count],
+            "packed": np.frombuffer(packed, np.uint8),
+            "own": [history.width, history.first, self.forgotten],
+            "columns": _COLUMNS,
+            "offers": self.offers.state(),
+        }
+
+    def restore(self, state: State | None) -> None:
+        if state:
+            kind = tuple[list[str], dict[str, bytes], list[Row]]
+            ids, self.features, rows = msgspec.msgpack.decode(state["packed"].data, type=kind)
+            self.places, names = {name: i for i, name in enumerate(ids)}, state.get("columns")
+            stored = state["ads"].view([(name, "<f8") for name in names or _FORMAT_2])
+            self.ads = stored[_COLUMNS].astype(_AD)
+            self.history.width, self.history.first, *_, self.forgotten = state["own"]
+            if names:
+                self.offers.restore(state["offers"])
+            self.history.sums = state["history"]
+            self.rows.extend(rows)
+
+    @classmethod
+    def from_bytes(cls, data: bytes | None) -> "AdStats":
+        stats = cls()
+        stats.restore(checkpoint.load(data) if data else None)
+        return stats
+
+    def to_bytes(self) -> bytes:
+        return checkpoint.dump(self.state())
+
+    def _admit(self, ids: Sequence[str], time: float) -> Ints:
+        places, start = self.places, len(self.places)
+        for name in filterfalse(places.__contains__, dict.fromkeys(ids)):
+            places[name] = len(places)
+        if (room := len(places) - len(self.ads)) > 0:
+            self.ads = np.append(self.ads, np.zeros(room := room + start // 4, _AD))
+            self.history.sums = np.pad(self.history.sums, ((0, room), (0, 0), (0, 0)))
+        new = self.ads[start : len(places)]
+        new["first"] = new["last"] = time
+        return np.fromiter(map(places.__getitem__, ids), int, len(ids))
+
+    def _add_losers(self, rows: Outcomes, withheld: Withheld, horizon: float) -> None:
+        """Their features and rates, from a few of the requests that were logged with all ads."""
+        decisions: list[DecisionEvent] = []
+        size, step = 0, 1
+        while size < _MOST_SAMPLED and len(decisions) < len(rows):
+            # From all over the batch, and no more of them than are looked at.
+            picks = (
+                np.arange(len(decisions), min(len(decisions) + step, len(rows)))
+                * _PRIME
+                % len(rows)
+            )
+            decisions += withheld.fetch(rows.take(picks), offers=True).offers.tolist()
+            size = sum(len(one.candidates or ()) + _OVERHEAD for one in decisions)
+            step = max((_MOST_SAMPLED - size) * len(decisions) // size, 1)
+        for decision in sorted(decisions, key=lambda one: one.time):
+            served, time = {ad.id for ad in decision.ads}, min(decision.time, horizon)
+            lost = [ad for ad in decision.candidates or () if ad.id not in served]
+            lost = [ad for ad in lost if ad.ctr is not None]
+            places = self._admit([ad.id for ad in lost], time)
+            self.ads["last"][places] = np.maximum(self.ads["last"][places], time)
+            rates = np.array([(ad.ctr, ad.uncertainty) for ad in lost], float).reshape(-1, 2)
+            self.history.add(places, np.full(len(lost), time), *rates.T)
+            self.features |= {
+                ad.id: bytes(ad.features) for ad in lost if len(ad.features) <= _LARGEST
+            }
+
+    def _forget(self) -> None:
+        """Activity counts half as much for each day since it ended."""
+        ads = self.ads[: len(self.places)]
+        activity = np.log2(1 + ads["impressions"].clip(0)) + ads["last"] / _DAY
+        kept, ids = np.sort(np.argsort(-activity)[: MOST_ADS * 3 // 4]), list(self.places)
+        self.forgotten += len(ids) - len(kept)
+        self.places = {ids[place]: i for i, place in enumerate(kept.tolist())}
+        self.features = {name: own for name, own in self.features.items() if name in self.places}
+        self.ads, self.history.sums = ads[kept], self.history.sums[kept]

@@ -1,0 +1,1 @@
+"""A/B tests: the sums of each arm, and the comparison of arms."""

@@ -1,0 +1,147 @@
+"""One arm's sums under one split of the users."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.stored.checkpoint import State
+from adbandit.evaluation.experiment.columns import (
+    ASSIGNED,
+    CLICKS,
+    COLUMNS,
+    NEW,
+    RANKED,
+    REQUESTS,
+    REVENUE,
+    SHOWN,
+    sample,
+    widened,
+)
+from adbandit.evaluation.experiment.named import NamedTraffic
+from adbandit.evaluation.experiment.new_ads import NewAds
+from adbandit.evaluation.experiment.sequential import BUCKETS, rate
+from adbandit.evaluation.experiment.users import UserSample
+from adbandit.evaluation.report.figures import Period, Point
+
+NAMED = " named"  # ends the name of a group of users whose caller chose the arm
+_MOST_STEPS = 48
+_FEW_NAMED = 0.002  # of users, as from someone who tries an arm by hand
+
+
+class SplitStats:
+    """Totals by bucket of users and by step of time, and apart from them what may be compared."""
+
+    def __init__(self) -> None:
+        self.since, self.until = math.inf, -math.inf
+        self.users = UserSample()
+        self.new_ads = NewAds()
+        self.priced = 0
+        """Clicks whose price is the caller's."""
+        self.limited = 0
+        """Impressions past the bound on one user."""
+        self.retracted = 0
+        """Impressions of all arms."""
+        self._sums: Floats = np.zeros((BUCKETS, COLUMNS))
+        self._step = 1.0
+        self._steps: dict[int, Floats] = {}
+        self._hashed: Floats = np.zeros((BUCKETS, COLUMNS))
+        self._named = NamedTraffic()
+        self._mixed_until = -math.inf
+        """Up to here, a checkpoint had hashed and named requests only as one sum."""
+        self._mixed = 0
+
+    def count_named(self, times: Floats, arms: Array) -> None:
+        """The named requests of all arms."""
+        fresh = times > self._mixed_until
+        self._named.count(times[fresh], arms[fresh].tolist())
+
+    def add(self, times: Floats, users: Ints, named: Array, columns: Mapping[int, Array]) -> None:
+        """Each array has an entry for each impression."""
+        steps, places = np.unique(times // self._step, return_inverse=True)
+        buckets, by_step = (users % BUCKETS).astype(int), np.zeros((len(steps), COLUMNS))
+        fresh = times > self._mixed_until
+        for column, values in columns.items():
+            self._sums[:, column] += np.bincount(buckets, values, BUCKETS)
+            self._hashed[:, column] += np.bincount(buckets, values * (fresh & ~named), BUCKETS)
+            by_step[:, column] = np.bincount(places, values)
+        if (rows := fresh & named).any():
+            self._named.add(times[rows], users[rows], {n: one[rows] for n, one in columns.items()})
+        for step, sums in zip(map(int, steps), by_step, strict=True):
+            self._steps[step] = self._steps.get(step, 0) + sums
+        while len(self._steps) > _MOST_STEPS:
+            self._widen()
+
+    def period(self, arm: str) -> Period:
+        sums = self._sums.T
+        return Period(
+            **dict(sample(self._sums)),
+            since=self.since,
+            until=self.until,
+            scattered={
+                name: n for name, n in self.users.counts().items() if not name.endswith(NAMED)
+            },
+            users=self.users.estimate(arm, arm + NAMED),
+            assigned=int(sums[ASSIGNED].sum()),
+            priced=self.priced,
+            limited=self.limited,
+            retracted=self.retracted,
+            new_ads=rate(sums[NEW], sums[RANKED]),
+            finds=self.new_ads.finds(),
+            timeline=[self._point(step) for step in sorted(self._steps)],
+            hashed=sample(self._hashed),
+            named=self._named.samples(arm),
+            mixed=self._mixed,
+        )
+
+    def state(self) -> State:
+        return {
+            "times": [self.since, self.until, self._step],
+            "users": self.users.state(),
+            "new_ads": self.new_ads.state(),
+            "sums": self._sums,
+            "steps": [(step, sums.tolist()) for step, sums in self._steps.items()],
+            "hashed": self._hashed,
+            "named": self._named.state(),
+            "mixed": [self._mixed_until, self._mixed],
+            "priced": self.priced,
+            "limited": self.limited,
+            "retracted": self.retracted,
+        }
+
+    def restore(self, state: State) -> None:
+        self.since, self.until, self._step = state["times"]
+        self.users.restore(state["users"])
+        if "new_ads" in state:
+            self.new_ads.restore(state["new_ads"])
+        self._sums = widened(state["sums"])
+        self._steps = {step: widened(np.array(sums)) for step, sums in state["steps"]}
+        self.limited, self.retracted = state.get("limited", 0), state.get("retracted", 0)
+        if "hashed" in state:
+            self._hashed, self.priced = widened(state["hashed"]), state["priced"]
+            self._mixed_until, self._mixed = state["mixed"]
+            self._named.restore(state["named"])
+            return
+        # Every arm's checkpoint has the users of all, so they all decide alike.
+        users = self.users.counts()
+        if sum(users[g] for g in users if g.endswith(NAMED)) <= _FEW_NAMED * sum(users.values()):
+            self._hashed = self._sums.copy()
+        else:
+            self._mixed_until, self._mixed = self.until, int(self._sums[:, REQUESTS].sum())
+
+    def _widen(self) -> None:
+        narrow, self._steps = self._steps, {}
+        self._step *= 2
+        for step, sums in narrow.items():
+            self._steps[step // 2] = self._steps.get(step // 2, 0) + sums
+
+    def _point(self, step: int) -> Point:
+        sums = self._steps[step]
+        return Point(
+            time=(step + 0.5) * self._step,
+            requests=int(sums[REQUESTS]),
+            impressions=int(sums[SHOWN]),
+            clicks=int(sums[CLICKS]),
+            revenue=float(sums[REVENUE]),
+        )

@@ -1,0 +1,1 @@
+"""Estimates of how a policy would have done, from the traffic of another."""

@@ -1,5 +1,0 @@
-"""`blr` and `hybrid-bayes`: a Bayesian logistic regression, and a network for what it misses."""
-
-from adbandit.learning.bayes.model import BayesModel
-
-__all__ = ["BayesModel"]

@@ -1,0 +1,61 @@
+"""Features by column, as a file has them. Each distinct cell is encoded once."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
+
+import numpy as np
+
+from adbandit.core.arrays import Array, Ints
+from adbandit.model.features.tokens import Tokens
+
+PLACE = np.dtype([("columns", object), ("row", np.int64)])
+"""What `Outcomes.context` and `Outcomes.ad` may hold for a row, in place of its JSON."""
+Encode = Callable[[str, bytes], Tokens]
+
+
+class Columns:
+    def __init__(self, features: Mapping[str, tuple[bytes, Ints]], rows: int) -> None:
+        """For each name: a JSON array of its distinct values, and which of them each row has."""
+        self._features, self._rows = features, rows
+        self._encoded: dict[Encode, tuple[Tokens, Ints]] = {}
+
+    def places(self) -> Array:
+        found = np.empty(self._rows, PLACE)
+        found["columns"], found["row"] = self, np.arange(self._rows)
+        return found
+
+    def encoded(self, encode: Encode) -> tuple[Tokens, Ints]:
+        """The tokens of all distinct cells, and (rows, names): each row's cells among those."""
+        if encode not in self._encoded:
+            parts, first = [Tokens.from_rows([b""])], 1
+            cells = np.empty((len(self._features), self._rows), np.int32)
+            for own, (name, (values, codes)) in zip(cells, self._features.items(), strict=True):
+                parts.append(encode(name, values))
+                np.add(codes, first, out=own, dtype=np.int32, casting="unsafe")
+                first += len(parts[-1])
+            self._encoded[encode] = Tokens.join(parts), cells.T
+        return self._encoded[encode]
+
+
+Packed = Array | list[tuple[Columns, Ints]]
+
+
+def runs(places: Array) -> Iterator[tuple[Columns, slice]]:
+    """The rows that lie in each `Columns`."""
+    owners = places["columns"]
+    changes = np.flatnonzero(owners[1:] != owners[:-1]) + 1
+    for first, stop in pairwise([0, *changes.tolist(), len(places)]):
+        yield owners[first], slice(first, stop)
+
+
+def packed(features: Array) -> Packed:
+    """For another worker. Pickle would make a tuple of each place."""
+    if features.dtype != PLACE:
+        return features
+    return [(columns, features["row"][rows].copy()) for columns, rows in runs(features)]
+
+
+def unpacked(features: Packed) -> Array:
+    if isinstance(features, list):
+        return np.concatenate([columns.places().take(rows) for columns, rows in features])
+    return features

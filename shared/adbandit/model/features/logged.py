@@ -1,0 +1,188 @@
+"""From features as `Outcomes` has them, in JSON, straight to tokens.
+
+A compiled scan cuts each text into its members, `"name":value`, and finds them by their hash. Only
+a member that is new is parsed and encoded. The tokens are the ranker's, in another order.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import msgspec
+import numpy as np
+from pydantic import ValidationError
+
+from adbandit.core.arrays import Array, Ints
+from adbandit.core.compiled import compiled
+from adbandit.core.wire.request import read_features, read_values
+from adbandit.core.wire.validation import UNREADABLE
+from adbandit.model.features.columns import runs
+from adbandit.model.features.encoder import Side
+from adbandit.model.features.pairs import Comparable
+from adbandit.model.features.tokens import TOKEN, Tokens, starts_of
+
+_SMALLEST_INDEX, _LARGEST_INDEX, _MOST_TOKENS = 2**12, 2**21, 2**22
+_QUOTE, _ESCAPE, _COMMA, _COLON, _OPEN = b'"\\,:{'
+_RAW_ITEMS = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_DEPTH = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
+
+
+class LoggedSide:
+    def __init__(self, side: Side | Comparable) -> None:
+        self._side = side
+        self._forget(_SMALLEST_INDEX)
+
+    def encode_all(self, heads: Sequence[bytes], texts: Sequence[bytes]) -> tuple[Tokens, Array]:
+        """Each row's `heads`, then the tokens of its text; and which texts hold no features."""
+        if self._starts[self._count] > _MOST_TOKENS or len(self._index) > _LARGEST_INDEX:
+            self._forget(min(len(self._index), _LARGEST_INDEX))
+        data, borders = b"".join(texts), starts_of(np.fromiter(map(len, texts), np.int64))
+        raw = np.frombuffer(data, np.uint8)
+        while (found := _scan(raw, borders, self._index, self._count))[0][-1] < 0:
+            size = len(self._index)  # it is half full
+            self._forget(size if self._count and size >= _LARGEST_INDEX else 4 * size)
+        starts, members, new = found
+        order = new[:, 0].argsort(kind="stable")
+        changes = np.flatnonzero(np.diff(new[order, 0], prepend=~new[order[:1], 0])).tolist()
+        encoded = np.empty(len(new), object)
+        for first, stop in pairwise([*changes, len(new)]):
+            rows = order[first:stop]
+            encoded[rows] = self._encode(data, *new[rows, 1:].T.tolist())
+        self._remember(encoded.tolist())
+        own, known = Tokens.from_rows(heads), (self._words, self._starts, self._invalid)
+        words, ends, bad = _gather((own.items.view(np.uint32), own.starts), known, starts, members)
+        return Tokens(words.view(TOKEN), ends), bad
+
+    def encode_places(self, heads: Sequence[bytes], places: Array) -> Tokens:
+        """As `encode_all`, for rows of `Columns`."""
+        parts = []
+        for columns, rows in runs(places):
+            tokens, cells = columns.encoded(self._encode_column)
+            own, picks = Tokens.from_rows(heads[rows]), cells[places["row"][rows]]
+            known = tokens.items.view(np.uint32), tokens.starts, np.zeros(len(tokens), bool)
+            starts = np.arange(len(picks) + 1) * picks.shape[1]
+            words, ends, _ = _gather(
+                (own.items.view(np.uint32), own.starts), known, starts, picks.ravel()
+            )
+            parts.append(Tokens(words.view(TOKEN), ends))
+        return parts[0] if len(parts) == 1 else Tokens.join(parts)
+
+    def _encode_column(self, spelt: str, array: bytes) -> Tokens:
+        try:
+            return self._side.encode_column(spelt, read_values(array))
+        except UNREADABLE:
+            texts = (msgspec.json.encode({spelt: raw}) for raw in _RAW_ITEMS(array))
+            return Tokens.from_rows([self._slowly(text) or b"" for text in texts])
+
+    def _forget(self, size: int) -> None:
+        self._index = np.zeros((size, 2), np.int64)
+        """Rows of a member's hash and 1 + its number, by open addressing."""
+        self._count, self._words = 0, np.zeros(0, np.uint32)
+        """How many members are known, and their tokens, at three words each."""
+        self._starts, self._invalid = np.zeros(size, np.int64), np.zeros(size, bool)
+
+    def _encode(
+        self, data: bytes, starts: list[int], colons: list[int], stops: list[int]
+    ) -> Sequence[bytes | None]:
+        """Members of one name. A text that is no object comes whole, with its colon before it."""
+        values = [data[colon + 1 : stop] for colon, stop in zip(colons, stops, strict=True)]
+        name = data[starts[0] : max(colons[0], starts[0])]
+        try:
+            spelt = msgspec.json.decode(name, type=str)
+            return self._side.encode_new(spelt, read_values(b"[%b]" % b",".join(values)))
+        except UNREADABLE:
+            return [self._slowly(b"{%b:%b}" % (name, one) if name else one) for one in values]
+
+    def _slowly(self, text: bytes) -> bytes | None:
+        try:
+            return self._side.encode(read_features(text))
+        except ValidationError:
+            return None
+
+    def _remember(self, encoded: list[bytes | None]) -> None:
+        new = slice(self._count, self._count + len(encoded))
+        self._count, self._invalid[new] = new.stop, [tokens is None for tokens in encoded]
+        added, used = Tokens.from_rows([one or b"" for one in encoded]), self._starts[new.start]
+        self._starts[new.start : new.stop + 1] = used + added.starts
+        if (size := 3 * self._starts[new.stop]) > len(self._words):
+            self._words = np.pad(self._words, (0, size))
+        self._words[3 * used : size] = added.items.view(np.uint32)
+
+
+@compiled
+def _scan(data: Array, borders: Ints, index: Array, known: int) -> tuple[Ints, Ints, Ints]:
+    """Where each text's members start, their numbers, and the new ones' names and places.
+
+    The last start is negative if the index has filled up.
+    """
+    most = len(borders) + np.count_nonzero(data == _COMMA)
+    starts, hashes = np.zeros(len(borders), np.int64), np.empty(most, np.int64)
+    places, count = np.empty((most, 4), np.int64), 0
+    for text in range(len(borders) - 1):
+        count = _cut(data, borders[text], borders[text + 1], hashes, places, count)
+        starts[text + 1] = count
+    new, mask = 0, len(index) - 1
+    for i in range(count):  # apart from the cutting, so that the cache misses overlap
+        place = (hashes[i] >> 32) & mask
+        while index[place, 1] and index[place, 0] != hashes[i]:
+            place = (place + 1) & mask
+        if not index[place, 1]:
+            if 2 * (known + new) >= len(index):
+                starts[-1] = -1
+                break
+            places[new], new = places[i], new + 1
+            index[place, 0], index[place, 1] = hashes[i], known + new
+        hashes[i] = index[place, 1] - 1
+    return starts, hashes[:count], places[:new]
+
+
+@compiled
+def _cut(data: Array, start: int, stop: int, hashes: Ints, places: Ints, count: int) -> int:
+    """Adds each member's hash, and that of its name with its start, colon and stop."""
+    whole = stop == start or data[start] != _OPEN
+    first, last = (start, stop) if whole else (start + 1, stop - 1)
+    colon, name, digest, depth, quoted, escaped = first - 1, 0, 1, int(whole), False, False
+    i = first
+    while i <= last:
+        while quoted and i < last:  # most bytes are here, so it is a loop of its own
+            byte = np.int64(data[np.uint64(i)])
+            quoted, escaped = escaped or byte != _QUOTE, byte == _ESCAPE and not escaped
+            digest, i = _mixed(digest, int(byte)), i + 1
+        byte = np.int64(data[np.uint64(i)] if i < last else _COMMA)
+        if byte == _COMMA and (not depth or i == last):
+            if whole or colon >= first:
+                hashes[count], places[count, 0] = _mixed(digest, whole), name
+                places[count, 1], places[count, 2], places[count, 3] = first, colon, i
+                count += 1
+            first, digest = i + 1, 1
+        else:
+            if byte == _COLON and colon < first and not whole:
+                colon, name = i, digest
+            quoted, depth = byte == _QUOTE, depth + _DEPTH[byte]
+            digest = _mixed(digest, int(byte))
+        i += 1
+    return count
+
+
+@compiled
+def _mixed(digest: int, byte: int) -> int:
+    return (digest ^ byte) * 0x2545F4914F6CDD1D
+
+
+@compiled
+def _gather(
+    heads: tuple[Array, ...], known: tuple[Array, ...], starts: Ints, members: Ints
+) -> tuple[Array, Ints, Array]:
+    (head_words, head_starts), (words, places, invalid) = heads, known
+    firsts, sizes = places[members], places[members + 1]
+    sizes -= firsts
+    found = np.empty(3 * (head_starts[-1] + sizes.sum()), np.uint32)
+    ends, bad, size = np.zeros(len(starts), np.int64), np.zeros(len(starts) - 1, np.bool_), 0
+    for row in range(len(bad)):
+        for j in range(3 * head_starts[row], 3 * head_starts[row + 1]):
+            found[size], size = head_words[j], size + 1
+        for i in range(starts[row], starts[row + 1]):
+            bad[row] |= not sizes[i] and invalid[members[i]]
+            for j in range(np.uint64(3 * firsts[i]), np.uint64(3 * (firsts[i] + sizes[i]))):
+                found[np.uint64(size)], size = words[j], size + 1
+        ends[row + 1] = size // 3
+    return found, ends, bad

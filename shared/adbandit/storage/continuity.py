@@ -1,0 +1,57 @@
+"""Going on from stored offsets when the log is no longer the one that gave them."""
+
+from bisect import bisect_right
+from dataclasses import replace
+
+from adbandit.core.config import Settings
+from adbandit.core.events import Offsets
+from adbandit.storage.log import PAGE_RECORDS, Page, Readable
+from adbandit.storage.opening import open_embedded_log
+from adbandit.storage.sqlite_log import SqliteLog
+
+
+def intact_until(log: Readable, partition: str, held: range, end: int, taken: float | None) -> int:
+    """How far a partition still is as it was read, which is `end` unless it has been set back.
+
+    `taken` is when the log took the record before `end`. A log that is restored gives its offsets
+    out again, but to records that it takes later than all that were read.
+    """
+
+    def time_at(offset: int) -> float:
+        records = log.read({partition: offset}, {partition: held.stop}, 1).records
+        return records[0].time if records else float("inf")
+
+    if end <= held.start or (end <= held.stop and taken in (None, time_at(end - 1))):
+        return end
+    if taken is None:
+        return held.stop
+    return held.start + bisect_right(range(held.start, min(end, held.stop)), taken, key=time_at)
+
+
+def left_behind(settings: Settings, offsets: Offsets) -> SqliteLog | None:
+    """The embedded log, if these offsets are of that and the settings now name Kafka."""
+    if settings.log and (log := open_embedded_log(settings)).exists():
+        if log.bounds().keys() & offsets.keys():
+            return log
+        log.close()
+    return None
+
+
+class Moved:
+    """The embedded log, and after it the one that has replaced it."""
+
+    def __init__(self, old: SqliteLog, new: Readable) -> None:
+        self._old, self._new = old, new
+
+    def bounds(self) -> dict[str, range]:
+        return self._old.bounds() | self._new.bounds()
+
+    def read(
+        self, offsets: Offsets, until: Offsets | None = None, limit: int = PAGE_RECORDS
+    ) -> Page:
+        old = self._old.read(offsets, until, limit)
+        if old.records:
+            behind = old.behind or frozenset(old.offsets)
+            return replace(old, offsets=offsets | old.offsets, behind=behind)
+        new = self._new.read(offsets, until, limit)
+        return replace(new, offsets=new.offsets | old.offsets)

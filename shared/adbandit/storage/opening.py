@@ -1,0 +1,57 @@
+"""From settings to stores. The clients of Kafka and Redis are imported only when they are used."""
+
+from adbandit.core.config import Settings
+from adbandit.core.errors import AdbanditError
+from adbandit.storage.log import EventLog
+from adbandit.storage.registry import ModelRegistry
+from adbandit.storage.sqlite_log import SqliteLog
+from adbandit.storage.sqlite_records import SqliteRecords
+
+_EVENTS, _MODELS = "events.db", "models.db"
+
+
+def open_embedded_log(settings: Settings) -> SqliteLog:
+    storage = settings.storage
+    return SqliteLog(settings.data_dir / _EVENTS, storage.retention, storage.log_bytes)
+
+
+def open_log(settings: Settings) -> EventLog:
+    if settings.log is None:
+        return open_embedded_log(settings)
+    from adbandit.storage.kafka_log import KafkaLog
+
+    return KafkaLog(settings)
+
+
+def open_existing_log(settings: Settings) -> EventLog:
+    """For a reader, to whom a mistyped name must not look like an empty log."""
+    if settings.log is not None:
+        from adbandit.storage.kafka_log import KafkaLog
+
+        return KafkaLog(settings, create=False)
+    if not (settings.data_dir / _EVENTS).exists():
+        raise AdbanditError(f"there is no event log in {settings.data_dir}; check --data-dir")
+    return open_log(settings)
+
+
+def has_registry(settings: Settings) -> bool:
+    """For a reader, as opening the embedded one would create it."""
+    return settings.registry is not None or (settings.data_dir / _MODELS).exists()
+
+
+def open_registry(settings: Settings) -> ModelRegistry:
+    if settings.registry is None:
+        return _on_disk(settings)
+    from adbandit.storage.redis_records import RedisRecords
+
+    store = RedisRecords(settings.registry.get_secret_value())
+    return ModelRegistry(store, settings.storage.versions, settings.arms)
+
+
+def open_local_copy(settings: Settings) -> ModelRegistry | None:
+    """This machine's copy of what Redis holds. The embedded registry needs none."""
+    return None if settings.registry is None else _on_disk(settings)
+
+
+def _on_disk(settings: Settings) -> ModelRegistry:
+    return ModelRegistry(SqliteRecords(settings.data_dir / _MODELS), settings.storage.versions)

@@ -1,0 +1,140 @@
+"""The embedded event log: one partition in one SQLite file."""
+
+import math
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from adbandit.core.errors import FormatError
+from adbandit.core.events import Message, Offsets, Record
+from adbandit.storage.log import PAGE_RECORDS, WHOLE, Page, page_bytes, unread
+from adbandit.storage.sqlite import Database
+
+FORMAT = 1
+# A row holds the messages of one append, offsets [start, stop). A row for each message would
+# make the ranker's writing thread fight for the interpreter lock once for each.
+_SCHEMA = (
+    "CREATE TABLE log (name TEXT NOT NULL, stop INTEGER NOT NULL)",
+    "INSERT INTO log VALUES ('embedded@' || lower(hex(randomblob(6))), 0)",
+    "CREATE TABLE chunks (stop INTEGER PRIMARY KEY, start INTEGER, time REAL, messages BLOB)",
+)
+_CHUNK_MESSAGES = 256
+_CHUNK = msgspec.msgpack.Decoder(list[Message])
+_MOST_TRIMMED = 64  # chunks in one append, so that a long-overdue trim does not stall it
+_LONGEST_LEAP = 3600.0
+_EARLIEST = "SELECT min(time) FROM (SELECT time FROM chunks ORDER BY stop {} LIMIT 8)"
+_USED_BYTES = """SELECT (page_count - freelist_count) * page_size
+    FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
+
+
+class SqliteLog:
+    """Appending deletes what is older than `retention` seconds or beyond `max_bytes`."""
+
+    def __init__(
+        self,
+        path: Path,
+        retention: float = math.inf,
+        max_bytes: float = math.inf,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._database = Database(path, FORMAT, _SCHEMA)
+        self._retention = retention
+        self._max_bytes = max_bytes
+        self._clock = clock
+
+    def append(self, messages: Sequence[Message]) -> int:
+        with self._database.transaction(write=True) as db:
+            now = self._clock()
+            self._trim(db, now)
+            (stop,) = db.execute("SELECT stop FROM log").fetchone()
+            for first in range(0, len(messages), _CHUNK_MESSAGES):
+                chunk = messages[first : first + _CHUNK_MESSAGES]
+                start, stop = stop, stop + len(chunk)
+                row = (stop, start, now, msgspec.msgpack.encode(chunk))
+                db.execute("INSERT INTO chunks VALUES (?, ?, ?, ?)", row)
+            db.execute("UPDATE log SET stop = ?", (stop,))
+        return 0
+
+    def bounds(self) -> dict[str, range]:
+        with self._database.transaction() as db:
+            return _bounds(db)
+
+    def read(
+        self,
+        offsets: Offsets,
+        until: Offsets | None = None,
+        limit: int = PAGE_RECORDS,
+        share: slice = WHOLE,
+    ) -> Page:
+        """Its one partition is in the `share` of its one reader."""
+        with self._database.transaction() as db:
+            spans, expired = unread(_bounds(db), offsets, until)
+            ((name, span),) = spans.items()
+            records = [
+                Record(name, at, m.value, t) for at, m, t in self._scan(db, span[:limit], limit)
+            ]
+        lag = len(span) - len(records)
+        behind = frozenset([name] if lag else [])
+        return Page(records, behind, {name: span.start + len(records)}, lag, expired)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def exists(self) -> bool:
+        return self._database.path.exists()
+
+    def oldest(self, limit: int) -> tuple[list[Message], int]:
+        """The first messages with their keys, and the offset after them."""
+        with self._database.transaction() as db:
+            (held,) = _bounds(db).values()
+            query = "SELECT stop FROM chunks WHERE stop >= ? ORDER BY stop LIMIT 1"
+            (stop,) = db.execute(query, (held.start + limit,)).fetchone() or (held.stop,)
+            messages = [message for _, message, _ in self._scan(db, range(held.start, stop))]
+        return messages, held.start + len(messages)
+
+    def discard(self, before: int) -> None:
+        with self._database.transaction(write=True) as db:
+            db.execute("DELETE FROM chunks WHERE stop <= ?", (before,))
+
+    def used_bytes(self) -> int:
+        with self._database.transaction() as db:
+            return int(db.execute(_USED_BYTES).fetchone()[0])
+
+    def _scan(
+        self, db: sqlite3.Connection, span: range, limit: int = PAGE_RECORDS
+    ) -> Iterator[tuple[int, Message, float]]:
+        """Offset, message and time; stops early, between chunks, at a page's worth of bytes."""
+        size = 0
+        query = "SELECT start, time, messages FROM chunks WHERE stop > ? ORDER BY stop"
+        for start, taken, data in db.execute(query, (span.start,)):
+            if start >= span.stop or size >= page_bytes(limit):
+                return
+            size += len(data)
+            try:
+                messages = _CHUNK.decode(data)
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                raise FormatError(f"{self._database.path} is damaged at offset {start}") from None
+            yield from ((at, m, taken) for at, m in enumerate(messages, start) if at in span)
+
+    def _trim(self, db: sqlite3.Connection, now: float) -> None:
+        # A clock that is far ahead must not delete all, so the last writes have to bear it out.
+        (recent,) = db.execute(_EARLIEST.format("DESC")).fetchone()
+        now = min(now, (recent or now) + _LONGEST_LEAP)
+        for _ in range(_MOST_TRIMMED):
+            first = db.execute("SELECT stop FROM chunks ORDER BY stop LIMIT 1").fetchone()
+            if first is None:
+                return
+            # Nor must what it wrote keep all later events for ever.
+            fresh = db.execute(_EARLIEST.format("ASC")).fetchone()[0] >= now - self._retention
+            if fresh and db.execute(_USED_BYTES).fetchone()[0] <= self._max_bytes:
+                return
+            db.execute("DELETE FROM chunks WHERE stop = ?", first)
+
+
+def _bounds(db: sqlite3.Connection) -> dict[str, range]:
+    query = "SELECT name, (SELECT start FROM chunks ORDER BY stop LIMIT 1), stop FROM log"
+    name, start, stop = db.execute(query).fetchone()
+    return {name: range(stop if start is None else start, stop)}

@@ -1,0 +1,65 @@
+"""The embedded registry's records, in one SQLite file."""
+
+import sqlite3
+import time
+from pathlib import Path
+
+from adbandit.storage.record_store import Values
+from adbandit.storage.sqlite import Database
+
+FORMAT = 1
+_SCHEMA = (
+    """CREATE TABLE records (
+        arm TEXT NOT NULL, name TEXT NOT NULL, expires REAL, value BLOB NOT NULL,
+        PRIMARY KEY (arm, name))""",
+)
+# Each page is a system call, and some builds overwrite what is deleted. A file keeps its page size.
+_FOR_LARGE_VALUES = ("page_size = 32768", "secure_delete = FAST")
+_LARGE = 2**20
+_PART = 900 * 2**20  # SQLite refuses a row of 10^9 bytes; the rest follows as NAME#1, NAME#2...
+
+
+class SqliteRecords:
+    def __init__(self, path: Path) -> None:
+        self._database = Database(path, FORMAT, _SCHEMA, _FOR_LARGE_VALUES)
+
+    def get(self, arm: str, name: str) -> bytes | None:
+        with self._database.transaction() as db:
+            parts = [first] if (first := _get(db, arm, name)) is not None else []
+            while parts and len(parts[-1]) == _PART:
+                parts.append(_get(db, arm, f"{name}#{len(parts)}") or b"")
+        return b"".join(parts) if parts else None
+
+    def swap(self, arm: str, expected: Values, changes: Values, ttl: float | None = None) -> bool:
+        with self._database.transaction(write=True) as db:
+            if any(_get(db, arm, name) != value for name, value in expected.items()):
+                return False
+            expires = None if ttl is None else time.time() + ttl
+            for name, value in changes.items():
+                # "$" is the character after "#".
+                where = "arm = ? AND (name = ? OR name > ? AND name < ?)"
+                db.execute(
+                    f"DELETE FROM records WHERE {where}", (arm, name, f"{name}#", f"{name}$")
+                )
+                for i, start in enumerate(range(0, 0 if value is None else len(value) + 1, _PART)):
+                    part = memoryview(value or b"")[start : start + _PART]
+                    row = (arm, f"{name}#{i}" if i else name, expires, part)
+                    db.execute("INSERT INTO records VALUES (?, ?, ?, ?)", row)
+        return True
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def _get(db: sqlite3.Connection, arm: str, name: str) -> bytes | None:
+    row = db.execute(
+        "SELECT rowid, CASE WHEN length(value) < ? THEN value END FROM records "
+        "WHERE arm = ? AND name = ? AND (expires IS NULL OR expires > ?)",
+        (_LARGE, arm, name, time.time()),
+    ).fetchone()
+    if row is None or row[1] is not None:
+        return bytes(row[1]) if row else None
+    # Selecting a model would hold the GIL, and so every request, while it is copied. Small values
+    # do not come this way, as a connection keeps a few bytes for each blob that it has opened.
+    with db.blobopen("records", "value", row[0], readonly=True) as blob:
+        return blob.read()

@@ -1,0 +1,1 @@
+"""From `Outcomes` to published models. `pipeline.Pipeline` runs it all for one arm."""

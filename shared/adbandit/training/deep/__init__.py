@@ -1,0 +1,1 @@
+"""The neural network, and the models that are trained by gradient descent alone."""

@@ -1,0 +1,125 @@
+"""The encoder, and what changes it as traffic shows new names, scales and pairs."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from pydantic import ValidationError
+
+from adbandit.core.arrays import Floats, Ints
+from adbandit.core.config import Settings
+from adbandit.core.outcomes import Outcomes
+from adbandit.core.stored.checkpoint import State
+from adbandit.core.wire.request import read_features
+from adbandit.core.wire.schema import Features
+from adbandit.model.features import Encoder, EncoderState
+from adbandit.model.features.presence import Presence
+from adbandit.model.features.tokens import MOST_FIELDS
+from adbandit.model.features.vocabulary import Vocabulary
+from adbandit.training.pairing import Pairing
+from adbandit.training.rows import RowEncoder
+
+
+class Inputs:
+    def __init__(self, state: EncoderState, settings: Settings, learnt: int) -> None:
+        """A name that was categorical, or text, stays so; the settings add to them."""
+        codes = sorted({*state.categorical, *settings.features.categorical})
+        text = sorted({*state.text, *settings.features.text})
+        self._encode_by(state.model_copy(update={"categorical": codes, "text": text}))
+        self._contexts, self._ads = (
+            Vocabulary(side, codes, learnt) for side in (state.context, state.ad)
+        )
+        self._pairing, self.presence = Pairing(), Presence()
+
+    def survey(self, sample: Outcomes) -> list[Ints] | None:
+        """Of a file. Returns what `look_at` does."""
+        contexts = _observe(self._contexts, sample.context, sample.shown)
+        ads = _observe(self._ads, sample.ad, sample.shown)
+        self.presence.learn(contexts, ads, sample.ad_id.tolist())
+        return self._update_fields()
+
+    def look_at(self, sample: Outcomes, each: float) -> list[Ints] | None:
+        """One row in `each` of the stream. If fields change, returns each side's new numbers."""
+        # A slate repeats its context, which must not make each value seem to recur.
+        requests = dict(zip(sample.request_id, sample.context, strict=True))
+        contexts, ads = (
+            _observe(side, texts, np.ones(len(texts)), each)
+            for side, texts in ((self._contexts, requests.values()), (self._ads, sample.ad))
+        )
+        self.presence.learn(contexts, ads, sample.ad_id.tolist(), each)
+        return self._update_fields()
+
+    def update_pairs(
+        self,
+        rows: Outcomes,
+        most: int,
+        fetch: Callable[[Outcomes], Outcomes],
+        predict: Callable[[Outcomes, Outcomes, Ints], Floats],
+    ) -> None:
+        """From at most so many of these new rows with a click, and as many without.
+
+        `predict` is given the sample, all the rows, and the sample's places among them.
+        """
+        state, rows = self.encoder, rows.take((rows.exposure >= 0) & (rows.clicks >= 0))
+        if not len(rows) or not state.context.names or not (state.ad.names or any(rows.ad_id)):
+            return
+        kinds = np.flatnonzero(rows.clicks), np.flatnonzero(rows.clicks == 0)
+        steps = [len(kind) // most + 1 for kind in kinds]
+        parts = [kind[::step] for kind, step in zip(kinds, steps, strict=True)]
+        picks, weights = np.concatenate(parts), np.repeat(steps, list(map(len, parts)))
+        sample = fetch(rows.take(picks))
+        weighted = replace(
+            sample, exposure=sample.exposure * weights, clicks=sample.clicks * weights
+        )
+        pairs = self._pairing.update(state, weighted, lambda: predict(sample, rows, picks))
+        if pairs != state.pairs:
+            self._encode_by(state.model_copy(update={"pairs": pairs}))
+
+    def odd_vectors(self) -> dict[str, int]:
+        """By name, about how many have lately had an unusual length."""
+        sides = self._contexts.odd_lengths | self._ads.odd_lengths
+        return {name: math.ceil(count) for name, count in sides.items()}
+
+    def state(self) -> State:
+        return {
+            "encoder": self.encoder.model_dump(),
+            "vocabulary": {"contexts": self._contexts.state(), "ads": self._ads.state()},
+            "pairing": self._pairing.state(),
+            "presence": self.presence.state(),
+        }
+
+    def restore(self, state: State) -> None:
+        if vocabulary := state["vocabulary"]:
+            self._contexts.restore(vocabulary["contexts"])
+            self._ads.restore(vocabulary["ads"])
+        self._pairing.restore(state.get("pairing"))
+        self.presence.restore(state.get("presence"))
+
+    def _encode_by(self, state: EncoderState) -> None:
+        self.encoder, self.rows = state, RowEncoder(Encoder(state))
+
+    def _update_fields(self) -> list[Ints] | None:
+        moves = [side.update() for side in (self._contexts, self._ads)]
+        if all(one is None for one in moves):
+            return None
+        sides = {"context": self._contexts.fields, "ad": self._ads.fields}
+        self._encode_by(self.encoder.model_copy(update=sides))
+        return [np.arange(MOST_FIELDS) if one is None else one for one in moves]
+
+
+def _observe(
+    side: Vocabulary, texts: Collection[bytes], counts: Floats, each: float = 1
+) -> list[Features]:
+    """Returns them as read; one that cannot be is empty."""
+    totals: defaultdict[bytes, float] = defaultdict(float)
+    for text, count in zip(texts, counts.tolist(), strict=True):
+        totals[text] += count
+    read: dict[bytes, Features] = {}
+    for text in totals:
+        with suppress(ValidationError):
+            read[text] = read_features(text)
+    side.observe(list(read.values()), np.array([totals[text] for text in read]), each)
+    return [read.get(text, {}) for text in texts]

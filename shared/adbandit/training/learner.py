@@ -1,0 +1,320 @@
+"""The models of clicks and of conversions, with their encoder: `Outcomes` in, snapshots out."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from adbandit.core.arrays import Array, Floats, Ints, sigmoid
+from adbandit.core.config import ArmSettings, Settings
+from adbandit.core.errors import ConfigError, FormatError
+from adbandit.core.outcomes import Outcomes
+from adbandit.core.stored.checkpoint import State
+from adbandit.core.wire.schema import Trained
+from adbandit.core.workers.process_group import ProcessGroup
+from adbandit.core.workers.withheld import Withheld
+from adbandit.model.features import Encoder, EncoderState
+from adbandit.model.snapshot import START_LOGIT, DeepWeights, Snapshot, WideWeights
+from adbandit.training.bayes.regression import Regression
+from adbandit.training.inputs import Inputs
+from adbandit.training.model import Model, make_conversion_model, make_model, model_of
+from adbandit.training.rows import RowEncoder, Rows
+from adbandit.training.sharing import Sharing
+
+_GATHERED = 4096  # rows wait for this many, or for a snapshot: each batch has a fixed cost
+_MOST_BYTES = 8 * 2**20  # of the waiting rows' features
+_YOUNG, _OBSERVED = 10_000, 256  # after so many rows, the vocabulary sees so many of each batch
+_PAIRING = (
+    50_000  # rows; pairs are sought in every batch of the first so many, then once in so many
+)
+
+
+class Learner:
+    """The same calls give the same weights, with or without a restore between them."""
+
+    def __init__(
+        self, arm: str, settings: Settings, seed: int | None = 0, withheld: Withheld | None = None
+    ) -> None:
+        self._withheld = withheld or Withheld(ProcessGroup())
+        self._sharing = Sharing(self._withheld)
+        self._name, self._arm, self._settings = arm, settings.arms[arm], settings
+        self._rng, self._now = np.random.default_rng(seed), 0.0
+        self._conversion_rng = np.random.default_rng(seed)
+        self.malformed = 0
+        """Rows whose features could not be read, since the caller last set this to 0."""
+        self.adopt(None)
+
+    def adopt(self, snapshot: Snapshot | None) -> None:
+        """Go on from these weights, or from none, and forget all else."""
+        self._sharing.wait()
+        model = make_model(self._arm, self._rng, self._settings.trainer.device)
+        if snapshot:
+            wanted = _outline(self._arm.model, *model.export())
+            if (found := _outline(snapshot.model, snapshot.wide, snapshot.deep)) != wanted:
+                raise ConfigError(f"arm {self._name} is {wanted}, and cannot start from {found}")
+            model.adopt(snapshot.wide, snapshot.deep)
+        self._model, self._waiting, self._waiting_bytes = model, list[Outcomes](), 0
+        self._conversions: Model | None = None
+        self._sales: list[Outcomes] = []
+        if snapshot and snapshot.conversion:
+            self._of_conversions().adopt(snapshot.conversion, None)
+        self.trained = snapshot.trained.model_copy() if snapshot else Trained()
+        self.files: Ints = snapshot.files if snapshot else np.zeros(0, np.int64)
+        """As `Snapshot.files`."""
+        encoder = snapshot.encoder if snapshot else EncoderState()
+        self.inputs = Inputs(encoder, self._settings, self.trained.impressions)
+        self.inputs.presence.expect(snapshot.usual if snapshot else {})
+
+    def learn(self, outcomes: Outcomes, now: float) -> None:
+        """`now` is the log's time."""
+        self._now = now
+        self._count(outcomes, +1)
+        outcomes = outcomes.bounded()
+        if len(sales := _sales(outcomes)):
+            self._sales.append(sales)
+            self._waiting_bytes += sum(map(len, sales.context)) + sum(map(len, sales.ad))
+        rows = outcomes.take((self._exposures(outcomes) != 0) | (outcomes.clicks != 0))
+        if rows.place.any():  # the workers keep them only until their next batch
+            there = (rows.place > 0) & (self._exposures(rows) >= 0) & (rows.clicks >= 0)
+            if there.any():
+                self._learn_waiting()
+                self._learn_clicks(rows.take(there))
+            rows = self._withheld.fetch(rows.take(~there))
+        sizes = np.add(*(np.fromiter(map(len, side), int) for side in (rows.context, rows.ad)))
+        pieces = sizes.cumsum() // _MOST_BYTES
+        for piece in np.unique(pieces):
+            self._waiting.append(rows.take(pieces == piece))
+            self._waiting_bytes += int(sizes[pieces == piece].sum())
+            if self._waiting_bytes > _MOST_BYTES:
+                self._learn_waiting()
+        if sum(map(len, self._waiting)) >= _GATHERED or self._waiting_bytes > _MOST_BYTES:
+            self._learn_waiting()
+
+    def flush(self) -> None:
+        """Learn the rows that wait."""
+        self._learn_waiting()
+        self._sharing.wait()
+
+    def close(self) -> None:
+        self._sharing.close()
+
+    def survey(self, sample: Outcomes, codes: Collection[str] = ()) -> None:
+        """Look at rows from all over a file before `warm_start`, so its order cannot matter.
+
+        The numbers of the features in `codes` are categories from now on.
+        """
+        self.flush()
+        if not set(codes) <= set((old := self.inputs).encoder.categorical):
+            known = old.encoder.model_copy(
+                update={"categorical": [*old.encoder.categorical, *codes]}
+            )
+            self.inputs = Inputs(known, self._settings, self.trained.impressions)
+            self.inputs.restore(old.state())
+        self._renumber(self.inputs.survey(sample))
+        self._update_pairs(sample, _YOUNG, young=True)
+
+    def warm_start(
+        self,
+        batches: Callable[[], Iterable[Outcomes]],
+        rows: int,
+        epochs: int | None = None,
+        negative_rate: float = 1.0,
+    ) -> None:
+        """Learn final labels, of whose non-clicks only the share `negative_rate` was kept.
+
+        `rows` counts those of the whole file, and sets what each may cost.
+        """
+        offset = -math.log(negative_rate)  # dropping non-clicks multiplies the odds
+        self._end_source()
+        for epoch in range(epochs or 1):
+            learn = partial(self._model.learn_final, epoch=epoch, total=rows)
+            parts = self._learning_sales(filter(len, batches()), epoch, rows)
+            self._sharing.learn_file(self.inputs, parts, learn, offset)
+        self._end_source()
+
+    def predict(self, rows: Outcomes) -> Floats:
+        """The click probability of each row, in its own position."""
+        if not len(rows):
+            return np.zeros(0)
+        self._sharing.wait()
+        return self._model.predict(self.inputs.rows.encode(rows, rows.shown)[0])
+
+    def snapshot(self, version: int, created: float) -> Snapshot:
+        """Its weights may have overflowed."""
+        self.flush()
+        encoder, trained = self.inputs.encoder.model_copy(deep=True), self.trained.model_copy()
+
+        def trimmed(wide: WideWeights) -> WideWeights:
+            scales = wide.scales[: encoder.ad.fields, : encoder.context.fields].copy()
+            return replace(wide, scales=scales)
+
+        wide, deep = self._model.export()
+        sales = trimmed(self._conversions.export()[0]) if self._conversions else None
+        parts = encoder, trimmed(wide), deep, trained, sales, self.inputs.presence.usual()
+        return Snapshot(version, self._arm.model, created, *parts, self.files)
+
+    def state(self) -> State:
+        self.flush()
+        return {
+            "shape": _shape(self._arm),
+            **self.inputs.state(),
+            "model": self._model.state(),
+            "rng": self._rng.bit_generator.state,
+            "conversions": self._conversions and self._conversions.state(),
+            "conversion_rng": self._conversion_rng.bit_generator.state,
+            "trained": self.trained.model_dump(),
+            "files": self.files,
+        }
+
+    def restore(self, state: State) -> None:
+        for key, value in _shape(self._arm).items():
+            if state["shape"].get(key, value) != value:
+                raise ConfigError(
+                    f"arms.{self._name}.{key} is {value!r}, but the arm has been trained with "
+                    f"{state['shape'][key]!r}; set it back, or give the new model a new arm"
+                )
+        try:
+            self.trained = Trained.model_validate(state["trained"])
+            self.files = state.get("files", self.files)
+            encoder = EncoderState.model_validate(state["encoder"])
+            self.inputs = Inputs(encoder, self._settings, self.trained.impressions)
+            self.inputs.restore(state)
+            self._model.restore(state["model"])
+            self._rng.bit_generator.state = state["rng"]
+            if state.get("conversions"):
+                self._of_conversions().restore(state["conversions"])
+                self._conversion_rng.bit_generator.state = state["conversion_rng"]
+        except (KeyError, ValueError, RuntimeError) as error:
+            raise FormatError(f"the checkpoint is incomplete: {error!r}") from None
+
+    def _learn_waiting(self) -> None:
+        parts, self._waiting, self._waiting_bytes = self._waiting, [], 0
+        sales, self._sales = self._sales, []
+        if parts and len(rows := self._netted(Outcomes.join(parts))):
+            self._learn_clicks(rows)
+        if sales:
+            rows = Outcomes.join(sales)
+            encoded, bad = self.inputs.rows.encode(rows, rows.exposure)
+            # Their clicks are days apart, so they go by when they became known.
+            encoded.times[:] = self._now
+            self._teach(self._of_conversions(), encoded, bad)
+
+    def _netted(self, rows: Outcomes) -> Outcomes:
+        """Without what is taken back before it was learnt, as a step back is less exact."""
+        exposures = self._exposures(rows)
+        if not (back := (exposures < 0) | (rows.clicks < 0)).any():
+            return rows
+        own = np.flatnonzero(np.isin(rows.key, rows.key[back]))
+        names = np.rec.fromarrays([rows.key[own], rows.time[own]])
+        owners = np.unique(names, return_inverse=True)[1]
+        left = np.any([np.bincount(owners, one[own]) for one in (exposures, rows.clicks)], axis=0)
+        return rows.take(np.delete(np.arange(len(rows)), own[~left[owners]]))
+
+    def _learn_clicks(self, rows: Outcomes) -> None:
+        earlier = self.trained.impressions - len(rows)
+        picks = rows.key.argsort()[: max(_OBSERVED, _YOUNG - earlier)]  # keys are hashes
+        sample = self._withheld.fetch(rows.take(picks))
+        self.inputs.presence.fade(self._now)
+        self._renumber(self.inputs.look_at(sample, len(rows) / len(sample)))
+        new, young = replace(rows, exposure=self._exposures(rows)), earlier < _YOUNG
+        if earlier < _PAIRING or (earlier + len(rows)) // _PAIRING > earlier // _PAIRING:
+            batches = max(len(rows) // _GATHERED, 1)  # or large batches would find pairs later
+            self._update_pairs(new, _OBSERVED * max(4 * young, batches), young)
+        if rows.place.any():
+            bad = self._sharing.learn_withheld(self.inputs, new, self._model.learn)
+        else:
+            self._sharing.wait()
+            encoded, bad = self.inputs.rows.encode(rows, new.exposure)
+            self._teach(self._model, encoded, bad)
+        if bad.any():
+            self._count(rows.take(bad), -1)
+            self.malformed += int(bad.sum())
+
+    def _learning_sales(
+        self, batches: Iterable[Outcomes], epoch: int, total: int
+    ) -> Iterator[Outcomes]:
+        """Passes a file's batches on, once the conversion model has had its part."""
+        for batch in batches:
+            if len(sales := _sales(batch)):
+                encoded, _ = self.inputs.rows.encode(sales, sales.exposure)
+                self._of_conversions().learn_final(encoded, epoch, total)
+            yield batch
+
+    def _end_source(self) -> None:
+        self.flush()
+        for model in self._models():
+            model.end_source()
+
+    def _teach(self, model: Model, rows: Rows, bad: Array) -> None:
+        back = (rows.exposures < 0) | (rows.clicks < 0)
+        if (forth := ~back & ~bad).any():
+            model.learn((rows if forth.all() else rows.take(np.flatnonzero(forth))).in_order())
+        if len(rows := rows.take(np.flatnonzero(back & ~bad))):
+            model.unlearn(replace(rows, exposures=-rows.exposures, clicks=-rows.clicks))
+
+    def _of_conversions(self) -> Model:
+        if self._conversions is None:
+            self._conversions = make_conversion_model(self._arm, self._conversion_rng)
+        return self._conversions
+
+    def _models(self) -> list[Model]:
+        return [self._model, *([self._conversions] if self._conversions else [])]
+
+    def _exposures(self, rows: Outcomes) -> Floats:
+        # The Bayesian models wait for clicks still to come; the others' loss allows for them.
+        return rows.exposure if self._arm.bayesian else rows.shown
+
+    def _count(self, rows: Outcomes, sign: int) -> None:
+        self.trained.impressions += sign * int(rows.shown.sum())
+        self.trained.clicks += sign * int(rows.clicks.sum())
+        self.trained.conversions += sign * int(rows.conversions.sum())
+
+    def _renumber(self, moves: list[Ints] | None) -> None:
+        if moves:
+            self._sharing.wait()
+            for model in self._models():
+                model.renumber(*moves)
+
+    def _update_pairs(self, rows: Outcomes, most: int, young: bool) -> None:
+        def predict(sample: Outcomes, every: Outcomes, picks: Ints) -> Floats:
+            if not young:
+                return self.predict(sample)
+            # The model knows too little to explain anything, so a scout learns these rows first.
+            scout = Regression(self._arm.as_regression.model_copy(update={"replay_rows": 0}))
+            encoded, _ = self.inputs.rows.encode(self._withheld.fetch(every), every.exposure)
+            scout.learn(encoded.in_order())
+            return sigmoid(scout.held_out(encoded.take(picks)))
+
+        self.inputs.update_pairs(rows, most, self._withheld.fetch, predict)
+
+
+def predictor_of(snapshot: Snapshot) -> Callable[[Outcomes], Floats]:
+    """As `Learner.predict`, for any version."""
+    if not snapshot.version:
+        return lambda rows: sigmoid(np.full(len(rows), START_LOGIT))
+    model, encoder = model_of(snapshot), RowEncoder(Encoder(snapshot.encoder))
+    return lambda rows: model.predict(encoder.encode(rows, rows.shown)[0])
+
+
+def _sales(rows: Outcomes) -> Outcomes:
+    """To the conversion model a trial is an exposure, and a conversion a click. Slots are alike."""
+    rows = rows.take(((rows.trials != 0) | (rows.conversions != 0)) & rows.tracked)
+    slots = np.zeros(len(rows), int)
+    return replace(rows, exposure=rows.trials, clicks=rows.conversions, position=slots)
+
+
+def _shape(arm: ArmSettings) -> dict[str, object]:
+    """The settings that stored weights depend on."""
+    shape: dict[str, object] = {"model": arm.model, "hash_bits": arm.hash_bits}
+    if arm.model != "blr":
+        shape["hidden"] = arm.hidden
+    if arm.has_dropout:
+        shape["head_units"] = arm.head_units
+    return shape
+
+
+def _outline(model: str, wide: WideWeights, deep: DeepWeights | None) -> str:
+    layers = f" and layers {[len(bias) for bias in deep.biases[:-1]]}" if deep else ""
+    return f"{model} with hash_bits = {wide.bits}{layers}"

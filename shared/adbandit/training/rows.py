@@ -1,0 +1,145 @@
+"""What a model learns from: hashed tokens with counts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.outcomes import Outcomes
+from adbandit.core.stored.checkpoint import State
+from adbandit.model.features import Encoder, Tokens
+from adbandit.model.features.columns import PLACE
+from adbandit.model.features.encoder import CONSTANT_TOKEN, ad_row, position_token
+from adbandit.model.features.logged import LoggedSide
+from adbandit.model.features.pairs import Pairs, string_token
+from adbandit.model.features.tokens import MOST_FIELDS, OTHER, TOKEN, single_buckets
+from adbandit.model.features.vocabulary import GONE
+
+_SIDES, _COLUMNS = ("contexts", "ads"), ("exposures", "clicks", "offsets", "keys", "times")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Each is an impression, its click, or both. A late click has no exposure of its own."""
+
+    contexts: Tokens
+    ads: Tokens
+    exposures: Floats
+    clicks: Floats
+    offsets: Floats
+    """Known to be part of the row's logit, as when non-clicks were subsampled."""
+    keys: Ints
+    """Of the impressions, by which they can be taken back; 0 for none."""
+    times: Floats
+    """In seconds; NaN where a file has none."""
+
+    @classmethod
+    def join(cls, parts: Sequence["Rows"]) -> "Rows":
+        sides = (Tokens.join([vars(part)[name] for part in parts]) for name in _SIDES)
+        columns = (np.concatenate([vars(part)[name] for part in parts]) for name in _COLUMNS)
+        return cls(*sides, *columns)  # type: ignore[arg-type]
+
+    def __len__(self) -> int:
+        return len(self.clicks)
+
+    def take(self, rows: Ints) -> "Rows":
+        columns = (vars(self)[name][rows] for name in _COLUMNS)
+        return Rows(self.contexts.take(rows), self.ads.take(rows), *columns)
+
+    def between(self, start: int, stop: int) -> "Rows":
+        """A view."""
+        contexts, ads = (side.between(start, stop) for side in (self.contexts, self.ads))
+        return Rows(contexts, ads, *(vars(self)[name][start:stop] for name in _COLUMNS))
+
+    def in_order(self) -> "Rows":
+        """By time. The join gives late clicks in a run of their own, which looks like drift."""
+        return self.take(np.lexsort((self.keys, self.times)))
+
+    def mixed(self, since: float) -> "Rows":
+        """Those from before this time are spread among the others, as they would have come.
+
+        Late rows have another rate than prompt ones, so runs of each would look like drift.
+        """
+        late = self.times < since
+        if late.all() or not late.any():
+            return self
+        places, prompt = np.arange(len(self), dtype=float), np.flatnonzero(~late)
+        # A key's lowest bits say when its impression is exposed.
+        places[late] = prompt[(self.keys[late] >> 16) % len(prompt)] - 0.5
+        return self.take(places.argsort(kind="stable"))
+
+    def id_buckets(self, bits: int) -> Ints:
+        """Of each row's ad."""
+        return single_buckets(self.ads.items.take(self.ads.starts[:-1]), bits)
+
+    def renumbered(self, contexts: Ints, ads: Ints) -> "Rows":
+        """Each side's fields move as its array says. The tokens of one that is gone count for 0."""
+        return replace(self, contexts=_moved(self.contexts, contexts), ads=_moved(self.ads, ads))
+
+    def presence(self) -> tuple[Floats, Floats]:
+        """For each field of contexts, and of ads, about the share of rows that have it."""
+        contexts, ads = (
+            np.minimum(np.bincount(side.items["field"], minlength=MOST_FIELDS) / len(self), 1)
+            for side in (self.contexts, self.ads)
+        )
+        return contexts, ads
+
+    def state(self) -> State:
+        sides = {"contexts": self.contexts, "ads": self.ads}
+        return {name: vars(self)[name] for name in _COLUMNS} | {
+            name: {"items": tokens.items.view(np.uint8), "starts": tokens.starts}
+            for name, tokens in sides.items()
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> "Rows":
+        contexts, ads = (
+            Tokens(state[name]["items"].view(TOKEN), state[name]["starts"]) for name in _SIDES
+        )
+        return cls(contexts, ads, *(state[name] for name in _COLUMNS))
+
+
+class RowEncoder:
+    def __init__(self, encoder: Encoder) -> None:
+        self._contexts, self._ads = LoggedSide(encoder.contexts), LoggedSide(encoder.ads)
+        self._pairs = pairs = Pairs(encoder.state) if encoder.state.pairs else None
+        self._compared = [LoggedSide(pairs.contexts), LoggedSide(pairs.ads)] if pairs else []
+
+    def encode(self, rows: Outcomes, exposures: Floats, offset: float = 0.0) -> tuple[Rows, Array]:
+        """Also which rows' features cannot be read."""
+        ids, positions = rows.ad_id.tolist(), rows.position.tolist()
+        named = {ad_id: ad_row(ad_id, b"") for ad_id in set(ids)}
+        placed = {one: CONSTANT_TOKEN + position_token(one) for one in set(positions)}
+        contexts, bad = _tokens(self._contexts, [placed[p] for p in positions], rows.context)
+        ads, bad_ads = _tokens(self._ads, [named[ad_id] for ad_id in ids], rows.ad)
+        if self._pairs:
+            contexts = contexts.extended(*self._pair_tokens(self._pairs, rows))
+        counts = np.array([exposures, rows.clicks, np.full(len(rows), offset)], np.float32)
+        keys, times = rows.key.astype(np.int64), rows.time.astype(float)
+        return Rows(contexts, ads, counts[0], counts[1], counts[2], keys, times), bad | bad_ads
+
+    def _pair_tokens(self, pairs: Pairs, rows: Outcomes) -> tuple[Ints, Array]:
+        ids = rows.ad_id.tolist()
+        named = {ad_id: string_token(ad_id or "") for ad_id in set(ids)}
+        contexts, _ = _tokens(self._compared[0], [CONSTANT_TOKEN] * len(ids), rows.context)
+        ads, _ = _tokens(self._compared[1], [named[ad_id] for ad_id in ids], rows.ad)
+        values = pairs.values(contexts, ads)
+        owners, places = values.nonzero()
+        tokens = pairs.tokens.take(places)
+        tokens["value"] = values[owners, places]
+        return owners, tokens
+
+
+def _tokens(side: LoggedSide, heads: list[bytes], features: Array) -> tuple[Tokens, Array]:
+    if features.dtype == PLACE:
+        return side.encode_places(heads, features), np.zeros(len(heads), bool)
+    return side.encode_all(heads, features.tolist())
+
+
+def _moved(tokens: Tokens, moves: Ints) -> Tokens:
+    items, fields = tokens.items.copy(), moves[tokens.items["field"]]
+    gone = fields == GONE
+    items["field"] = np.where(gone, OTHER, fields)
+    items["crossed"][gone] = items["value"][gone] = 0
+    return Tokens(items, tokens.starts)

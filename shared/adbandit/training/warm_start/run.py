@@ -1,0 +1,186 @@
+"""Learning click files: all but the holdout, then the holdout's figures, then that too."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from adbandit.core.arrays import Array
+from adbandit.core.config import Settings
+from adbandit.core.config.text import fold
+from adbandit.core.errors import ConfigError
+from adbandit.core.outcomes import Outcomes
+from adbandit.datasets.log import ClickLog
+from adbandit.datasets.table import Progress
+from adbandit.datasets.times import as_seconds
+from adbandit.evaluation.quality import Quality, Tally, calibration_interval
+from adbandit.evaluation.report import wording
+from adbandit.training.warm_start.baseline import Baseline, lacks_unclicked_rows
+from adbandit.training.warm_start.fingerprints import Fingerprints
+
+if TYPE_CHECKING:  # torch takes seconds, which a bad file need not wait for
+    from adbandit.training.pipeline import Pipeline
+
+_CLICKS_TO_JUDGE, _LAST_ROWS = 100, 50_000
+_LEAST_TO_SCATTER = 300_000  # rows; a shorter file gives the same model with any number of workers
+_ONLY_CLICKED = (
+    "every row has a click, as in a report of search terms. It leaves out what nobody clicked, so "
+    "its rates are too high; use a report by ad or keyword, which has all impressions"
+)
+_OTHER_CAUSES = (
+    "Check the columns' roles and the order of the rows. If the last rows are unlike the rest, "
+    "give a smaller --holdout; if the arm's model is of other traffic, add --fresh"
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    holdout: float = 0.2
+    epochs: int | None = None
+    negative_rate: float = 1.0
+    whole: bool = True
+    """The holdout is learnt too, once it has been scored."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.holdout < 1:
+            raise ConfigError(
+                f"--holdout is a share from 0 to below 1, such as 0.2, not {self.holdout:g}"
+            )
+        if not 0 < self.negative_rate <= 1:
+            raise ConfigError(
+                f"--negative-rate is above 0 and at most 1, not {self.negative_rate:g}"
+            )
+        if self.epochs is not None and self.epochs < 1:
+            raise ConfigError(f"--epochs is at least 1, not {self.epochs}")
+
+
+def check_log(log: ClickLog, settings: Settings, warn: Callable[[str], None]) -> None:
+    if log.clicks in (0, log.rows):
+        warn(f"{'every' if log.clicks else 'no'} row is a click; is the label right?")
+    if _only_clicked(log):
+        warn(_ONLY_CLICKED)
+    for side in ("context", "ad feature"):
+        if (count := sum(told.role == side for told in log.roles)) > settings.limits.features:
+            warn(f"{count} {side} columns, but limits.features lets a request send fewer")
+    for told in log.roles:
+        if told.role == "context" and fold(told.column) == "user_id":
+            warn(
+                f"column {told.column!r} is a feature here, and a request's own user_id is none: "
+                f"send it in `context` too, or add --ignore {told.column}"
+            )
+
+
+def _only_clicked(log: ClickLog) -> bool:
+    return log.clicks >= log.length and lacks_unclicked_rows(log.outcomes(), log.clicks / log.rows)
+
+
+def learn_log(
+    pipeline: "Pipeline",
+    log: ClickLog,
+    plan: Plan,
+    warn: Callable[[str], None],
+    progress: Progress,
+    object_to: Callable[[str], None] | None = None,
+) -> dict[str, Any]:
+    """Returns the counts, and the holdout's figures.
+
+    `object_to`, or else `warn`, is told of a model that is clearly worse than a constant.
+    """
+    learner, prints = pipeline.learner, Fingerprints(log.outcomes())
+    new = prints.new_rows(learner.files)
+    work, skipped = _Work(pipeline, log, new, plan, progress), log.length - int(new.sum())
+    if skipped:
+        warn(
+            f"{skipped:,} of the {log.length:,} rows are skipped, as the model has learnt them "
+            "before; --fresh starts from nothing"
+        )
+    if new.any():
+        learner.survey(sample := log.sample(), log.categorical)
+        pipeline.ads.remember(sample.take(np.random.default_rng(0).permutation(len(sample))))
+    for name, count in learner.inputs.odd_vectors().items():
+        warn(wording.odd_vector(name, count))
+    work.learn(0, work.split)
+    figures, held, clicks, fault = work.score()
+    if plan.whole:
+        work.learn(work.split, log.length)
+        learner.files = prints.added_to(learner.files)
+    if new.any() and (fault := fault or work.last_fault(bool(held))):
+        cause = f"Here {_ONLY_CLICKED}" if _only_clicked(log) else _OTHER_CAUSES
+        (object_to or warn)(f"the model is clearly worse than a constant: {fault}. {cause}")
+    if held and clicks < _CLICKS_TO_JUDGE:
+        warn(f"the holdout has only {clicks} clicks, so its figures are mostly noise")
+    bounds = figures.calibration and calibration_interval(figures.calibration, clicks)
+    return {
+        "rows": log.rows,
+        "clicks": log.clicks,
+        "conversions": log.conversions,
+        "skipped": skipped,
+        "holdout_rows": held,
+        **figures._asdict(),
+        "calibration_low": bounds[0] if bounds else None,
+        "calibration_high": bounds[1] if bounds else None,
+    }
+
+
+class _Work:
+    """All passes over the rows, under one progress bar."""
+
+    def __init__(
+        self, pipeline: "Pipeline", log: ClickLog, new: Array, plan: Plan, progress: Progress
+    ) -> None:
+        """It passes over the rows that are not `new`."""
+        self._learner, self._log, self._plan, self._progress = pipeline.learner, log, plan, progress
+        several = pipeline.withheld.process_group.size > 1 and log.length > _LEAST_TO_SCATTER
+        self._batches = log.blocks if several else partial(log.outcomes, by_column=True)
+        self._new, places = new, np.append(np.flatnonzero(new), log.length)
+        count = len(places) - 1
+        self.split = int(places[min(max(count - round(count * plan.holdout), 1), count)])
+        learnt = (log.length if plan.whole else self.split) * (plan.epochs or 1)
+        self._counts = np.zeros(2)
+        """The clicks and impressions that have been read, in all passes."""
+        self._done, self._total = 0, learnt + log.length - self.split
+
+    def learn(self, start: int, stop: int) -> None:
+        if self._new[start:stop].any():
+            rows, plan = partial(self._read, start, stop), self._plan
+            self._learner.warm_start(rows, self._log.length, plan.epochs, plan.negative_rate)
+
+    def score(self) -> tuple[Quality, int, int, str | None]:
+        """With the impressions and the clicks that the figures rest on, and the model's fault."""
+        tally, shown, clicks, baseline = Tally(), 0, 0, self._baseline()
+        for rows in self._read(self.split, self._log.length):
+            baseline.add(rows, predicted := self._learner.predict(rows))
+            tally.add(1, predicted, rows.clicks)
+            # A non-click that was kept stands for those that were not.
+            tally.add(0, predicted, (rows.exposure - rows.clicks) / self._plan.negative_rate)
+            shown, clicks = shown + int(rows.shown.sum()), clicks + int(rows.clicks.sum())
+        fault = baseline.fault()
+        return tally.quality(), shown, clicks, fault and f"on the holdout {fault}"
+
+    def last_fault(self, held: bool) -> str | None:
+        """Of the finished model, where a holdout is absent or could pass by luck."""
+        log, baseline = self._log, self._baseline()
+        if _only_clicked(log):  # it has the rows' own terms by heart, and a request brings others
+            rows, where = log.sample(), "for a new context"
+            batches = [replace(rows, context=np.full(len(rows), b"{}", object))]
+        else:
+            start = log.length if held else max(log.length * 4 // 5, log.length - _LAST_ROWS)
+            batches, where = list(log.outcomes(start)), "on the last rows"
+        for rows in batches:
+            baseline.add(rows, self._learner.predict(rows))
+        return (fault := baseline.fault()) and f"{where} {fault}"
+
+    def _baseline(self) -> Baseline:
+        """Its rate is that of the rows which the model has learnt so far."""
+        return Baseline(self._counts[0], self._counts[1], self._plan.negative_rate)
+
+    def _read(self, start: int, stop: int) -> Iterator[Outcomes]:
+        for rows in self._batches(start, stop):
+            new, start = self._new[start : start + len(rows)], start + len(rows)
+            self._counts += [rows.clicks @ new, rows.exposure @ new]
+            if new.any():
+                yield replace(rows, time=as_seconds(rows.time)).take(new)
+            self._done += len(rows)
+            self._progress(self._done / self._total)

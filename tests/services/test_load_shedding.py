@@ -1,0 +1,35 @@
+import asyncio
+import threading
+
+import pytest
+
+from adbandit_services.ranker.load_shedding import LARGE_BODY_BYTES, Lane, LoadShedder, Overloaded
+
+
+def test_a_small_body_is_not_stuck_behind_a_large_one():
+    async def both():
+        shedder, small_done = LoadShedder(60), threading.Event()
+        large = shedder.run(lambda _: small_done.wait(30), bytes(LARGE_BODY_BYTES + 1))
+        return await asyncio.gather(large, shedder.run(lambda _: small_done.set(), b""))
+
+    assert asyncio.run(both())[0] is True
+
+
+def test_a_stalled_lane_refuses_newcomers_at_once_and_then_recovers():
+    async def enter(lane):
+        async with lane:
+            return "served"
+
+    async def stall():
+        lane = Lane(patience=0.05)
+        async with lane:
+            waiter = asyncio.create_task(enter(lane))
+            await asyncio.sleep(0)
+            await asyncio.sleep(0.1)
+            with pytest.raises(Overloaded):
+                await enter(lane)
+        with pytest.raises(Overloaded):
+            await waiter
+        return await enter(lane)
+
+    assert asyncio.run(stall()) == "served"

@@ -1,0 +1,204 @@
+"""Each numerical step of docs/model.md, against a slow and plain one."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.optimize import brentq, minimize, minimize_scalar
+from scipy.sparse import csr_array
+from scipy.special import expit, softmax
+from scipy.stats import multivariate_normal
+
+from adbandit.attribution.delay import Delay
+from adbandit.model.features import Encoder, EncoderState, Example
+from adbandit.model.features.tokens import MOST_FIELDS, cross_halves, single_buckets
+from adbandit.model.snapshot import START_LOGIT
+from adbandit.training.bayes import drift, solver
+from adbandit.training.bayes.counts import in_turns
+from adbandit.training.bayes.design import Design
+from adbandit.training.bayes.filter import _at_mode, filter_rows
+from adbandit.training.bayes.priors import ID_GROUP, Priors
+from adbandit.training.bayes.refit import refit
+from adbandit.training.bayes.regression import Regression
+from adbandit.training.bayes.residual import Residual
+from adbandit.training.bayes.weights import CELL, DAY, Table, aged
+from tests.support.loop import arm_settings, encoded, examples, trained
+
+BITS = 14
+ARM = arm_settings().arms["default"]
+
+
+@pytest.fixture(scope="module")
+def rows():
+    encoder = Encoder(trained(arm_settings(model="blr"), 600).snapshot(1, 0.0).encoder)
+    return encoded(encoder, [c._replace(position=i % 3) for i, c in enumerate(examples(600))])
+
+
+def entries(rows, i, scales):
+    """Equation 1 for row i: its buckets, and the value in each."""
+    context, ad = (side.take(np.array([i])).items for side in (rows.contexts, rows.ads))
+    left, right = (items[items["crossed"] > 0] for items in (context, ad))
+    crosses = single_buckets(left, BITS)[:, None] ^ cross_halves(right, BITS)
+    scales = scales.reshape(MOST_FIELDS, MOST_FIELDS)
+    sizes = scales[right["field"], left["field"][:, None]] * np.outer(left["value"], right["value"])
+    buckets = [single_buckets(context, BITS), single_buckets(ad, BITS), crosses.ravel()]
+    singles = [scales[0, context["field"]] * context["value"], scales[ad["field"], 0] * ad["value"]]
+    return np.concatenate(buckets), np.concatenate([*singles, sizes.ravel()])
+
+
+def of_ads(ids, clicks):
+    """Rows with no features."""
+    cases = [Example({}, str(ad), {}, click) for ad, click in zip(ids, clicks, strict=True)]
+    return replace(encoded(Encoder(EncoderState()), cases), keys=np.arange(len(cases)))
+
+
+def admitted(rows):
+    (priors := Priors(ARM)).admit(rows)
+    return Table(BITS), priors
+
+
+def test_the_design_is_the_matrix_of_singles_and_crosses(rows):
+    rng = np.random.default_rng(0)
+    scales, weights = rng.random(MOST_FIELDS**2, np.float32), rng.standard_normal(2 << BITS)
+    written = [entries(rows, i, scales) for i in range(len(rows))]
+    buckets, matrix = Design(rows).matrix(scales, BITS)
+    assert matrix @ weights[buckets] == pytest.approx(
+        [weights[s] @ v for s, v in written], abs=1e-4
+    )
+
+
+def exact_slope(logit, variance, exposure, clicks):
+    def excess(slope):
+        return clicks - exposure * expit(logit + variance * slope) - slope
+
+    return brentq(excess, clicks - exposure - 1, clicks + 1)
+
+
+@pytest.mark.parametrize("logit", [-12.0, -3.0, 0.0, 8.0])
+@pytest.mark.parametrize("variance", [1e-4, 0.5, 30.0])
+@pytest.mark.parametrize("counts", [(1, 0), (1, 1), (0, 1), (500, 3), (10**6, 10**5)])
+def test_a_rows_step_ends_at_its_own_mode(logit, variance, counts):
+    slope, _ = _at_mode(logit, variance, *map(np.float32, counts))
+    assert slope * variance == pytest.approx(
+        exact_slope(logit, variance, *counts) * variance, abs=1e-3
+    )
+
+
+def test_the_filter_is_equations_3_and_4(rows):
+    table, priors = admitted(rows)
+    filter_rows(rows, table, priors, 1.0)
+    means, precisions = np.zeros((2, 2 << BITS))
+    for i in range(len(rows)):
+        buckets, x = entries(rows, i, priors.scales)
+        logit, variance = means[buckets] @ x + START_LOGIT, x**2 @ (1 / (1 + precisions[buckets]))
+        slope = exact_slope(logit, variance, 1, rows.clicks[i])
+        rate = expit(logit + slope * variance)
+        for bucket, value in zip(buckets, x, strict=True):
+            q = precisions[bucket]
+            more = value**2 * slope * (1 - 2 * rate) * q / (1 + q)
+            means[bucket] += value * slope / (1 + max(q + more / 2, 0))
+            precisions[bucket] = max(q + value**2 * rate * (1 - rate) + more, 0)
+    assert table.cells["mean"] == pytest.approx(means, abs=2e-3)
+    assert table.cells["precision"] == pytest.approx(precisions, rel=5e-3, abs=1e-5)
+
+
+@pytest.mark.parametrize("deviation", [0.15, 1.0])
+def test_a_prior_settles_near_the_true_deviation(deviation):
+    rng, model = np.random.default_rng(0), Regression(ARM.model_copy(update={"replay_rows": 0}))
+    rates, ids = expit(rng.normal(-1.5, deviation, 500)), rng.integers(500, size=60_000)
+    model.learn(of_ads(ids, rng.random(len(ids)) < rates[ids]))
+    assert model.priors.scales[ID_GROUP] == pytest.approx(deviation, rel=0.25)
+
+
+def test_ageing_is_the_same_in_any_steps_and_ends_at_the_prior():
+    assert aged(*aged(2.0, 30.0, 0.9), 0.5) == pytest.approx(aged(2.0, 30.0, 0.45))
+    mean, precision = aged(2.0, 30.0, 0.9)
+    assert (mean, 1 / (1 + precision)) == pytest.approx((1.8, 0.81 / 31 + 0.19))
+    assert aged(2.0, 30.0, 0.0) == (0, 0)
+
+
+def test_the_evidence_for_a_rate_of_drift_is_the_likelihood_under_its_process(monkeypatch):
+    monkeypatch.setattr(drift, "_LEAST_EVIDENCE", (-np.inf, -np.inf))
+    (table, priors), found = admitted(of_ads([0], [0])), drift.Drift()
+    seen, told, times = np.array([0.0, 0.1, 0.7, 0.9, 0.6]), 40.0, 1000.0 * np.arange(1, 6)
+    table.restore(
+        dict.fromkeys(CELL.names, 0) | {"buckets": [0], "mean": 0.2, "precision": 9, "used": 1}
+    )
+    found.fit(table, priors, 1.0, 0.0)
+    for value in seen:
+        found.remember(table)
+        cell = table.cells[0]
+        cell["mean"] += told * (value - cell["mean"]) / (1 + cell["precision"] + told)
+        cell["precision"] += told
+        found.fit(table, priors, 1.0, 1000.0)
+
+    def likelihood(rate):
+        kept, apart = np.exp(-rate * times / 2), np.abs(np.subtract.outer(times, times))
+        covariance = np.exp(-rate * apart / 2) - 0.9 * np.outer(kept, kept) + np.eye(5) / told
+        return multivariate_normal(0.2 * kept, covariance).logpdf(seen)
+
+    wanted = softmax(drift._PRIOR + np.array([likelihood(rate) for rate in drift.RATES]))
+    assert softmax(found._evidence[priors.places[0]]) == pytest.approx(wanted, abs=1e-4)
+
+
+def test_the_solver_finds_the_mode():
+    rng = np.random.default_rng(0)
+    x = (rng.random((400, 12)) < 0.3) * rng.normal(size=(400, 12))
+    exposures = rng.choice([1, 1, 1, 5], 400)
+    clicks = rng.binomial(exposures, expit(x @ rng.normal(0, 0.7, 12) - 1))
+    labels = np.array([-np.ones(400), exposures, clicks], "f4")
+
+    def objective(w):
+        return exposures @ np.logaddexp(0, x @ w - 1) - clicks @ (x @ w - 1) + w @ w / 2
+
+    found = solver.find_mode(
+        solver.Likelihood(csr_array(x, dtype="f4"), *labels), np.zeros(12, "f4")
+    )
+    assert found == pytest.approx(minimize(objective, np.zeros(12)).x, abs=0.02)
+
+
+@pytest.mark.parametrize(("rate", "wanted"), [(0, 0.19), (1e-4, 0.33)])
+def test_a_refit_gives_a_drifting_weight_its_present_value(rate, wanted):
+    clicks = np.concatenate([np.arange(2048) % 20 == 0, np.arange(2048) % 3 == 0])
+    table, priors = admitted(rows := of_ads([0] * 4096, clicks))
+    filter_rows(rows, table, priors, 1.0)
+    (found := drift.Drift()).rates(priors)[:] = rate * (priors.groups == 0)
+    refit(table, priors, found, replace(rows, times=np.arange(4096.0) / DAY), 4096 / DAY)
+    buckets, x = entries(rows, 0, priors.scales)
+    assert expit(START_LOGIT + table.cells["mean"][buckets] @ x) == pytest.approx(wanted, abs=0.02)
+
+
+def test_a_reports_turns_add_up_to_its_counts():
+    counts = {"exposures": np.array([900, 3, 7.5], "f4"), "clicks": np.array([30, 3, 0], "f4")}
+    turns = list(in_turns(replace(of_ads(range(3), [0] * 3), **counts), 900, seed=0))
+    for name, wanted in counts.items():
+        assert sum(getattr(turn, name) for turn in turns) == pytest.approx(wanted)
+    assert len(turns) > 1 and all((turn.clicks <= turn.exposures).all() for turn in turns)
+
+
+def test_the_share_of_arrived_clicks_is_the_true_one_though_young_ones_are_cut_off():
+    rng, delay = np.random.default_rng(0), Delay(1000)
+    times = rng.uniform(0, 1200, 200_000)
+    delays = rng.uniform(0, 800, 20_000)
+    came = (arrivals := times[:20_000] + delays) <= 1200
+    delay.observe(times, delays[came], arrivals[came])
+    delay.advance(1200)
+    ages = np.array([0.0, 200, 400, 600, 900])
+    assert delay.arrived(ages) == pytest.approx(np.minimum(ages / 800, 1), abs=0.03)
+
+
+@pytest.mark.parametrize("truth", [0, 0.5])
+def test_the_networks_gain_is_about_the_best_multiplier_or_else_0(truth, rows, monkeypatch):
+    rng, regression = np.random.default_rng(0), Regression(ARM)
+    residual = Residual(ARM, np.random.default_rng(0), "cpu")
+    monkeypatch.setattr(regression, "held_out", lambda _: wide)
+    outputs, wide = rng.normal(0, 0.6, 600), np.full(600, -2.0)
+    clicks = rng.binomial(10, expit(wide + truth * outputs))
+    monkeypatch.setattr(residual, "_outputs", lambda _: outputs)
+    residual.judge(regression, replace(rows, exposures=np.full(600, 10), clicks=clicks))
+
+    def loss(gain):
+        z = wide + gain * outputs
+        return (10 * np.logaddexp(0, z) - clicks * z).sum()
+
+    assert residual.gain == pytest.approx(truth and minimize_scalar(loss).x, rel=0.12)
