@@ -14,13 +14,13 @@ from adbandit.evaluation.ads.offers import OfferStats
 from adbandit.evaluation.ads.reasons import standing
 from adbandit.ranking import Ranker
 from tests.support.experiment import Experiment
-from tests.support.loop import Watermark, ads, arm_settings
+from tests.support.loop import Clock, ads, arm_settings
 
 NO_CLICKS = dict.fromkeys("abcd", 0)
 
 
 def ranker_of(clock=None, **top):
-    return Ranker(arm_settings(top, policy="greedy"), clock or Watermark(), seed=0)
+    return Ranker(arm_settings(top, policy="greedy"), clock or Clock(), seed=0)
 
 
 def book_of(*rankers):
@@ -141,7 +141,7 @@ def test_a_random_slate_and_a_tie_are_no_fault_of_the_bid():
 
 
 def test_sums_are_due_within_seconds_unless_they_would_outweigh_the_decisions():
-    few, many = ranker_of(clock := Watermark()), ranker_of(clock)
+    few, many = ranker_of(clock := Clock()), ranker_of(clock)
     for number in range(29):
         few.rank(ads("a", "b"))
         many.rank(ads(*range(400 * number, 400 * number + 400)))

@@ -17,7 +17,7 @@ from adbandit.training.rows import RowEncoder
 MODELS = ["hybrid-bayes", "hybrid", "wide-deep", "blr"]
 
 
-class Watermark:
+class Clock:
     def __init__(self):
         self.now = 1_700_000_000.0
 
@@ -43,7 +43,7 @@ class Log:
     """A ranker that writes to lists of records."""
 
     def __init__(self, settings):
-        self.clock = Watermark()
+        self.clock = Clock()
         self.ranker = Ranker(settings, self.clock, seed=0)
         self.records = []
         self._ends = {}
@@ -78,7 +78,7 @@ class Market:
     """Plays requests against a Bandit, with clicks that may come late."""
 
     def __init__(self, seed=0, **settings):
-        self.clock, self.rng = Watermark(), np.random.default_rng(seed)
+        self.clock, self.rng = Clock(), np.random.default_rng(seed)
         self.bandit = Bandit(seed=seed, clock=self.clock, **{"random_share": 0} | settings)
         self._pending = []
 

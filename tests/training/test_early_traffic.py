@@ -172,4 +172,4 @@ def test_ever_new_names_do_not_grow_the_memory():
         )
         market.bandit._consume()
         market.bandit._pipeline.learner.flush()
-    assert len(market.bandit._pipeline.learner._model._wide.memory) <= 1500
+    assert len(market.bandit._pipeline.learner._model._wide.replay) <= 1500
