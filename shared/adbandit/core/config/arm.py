@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import Field, PositiveInt, model_validator
 
-from adbandit.core.config.base import Listed, Section, Shard
+from adbandit.core.config.base import Listed, Section, Share
 
 ModelName: TypeAlias = Literal["hybrid-bayes", "hybrid", "wide-deep", "blr"]
 PolicyName: TypeAlias = Literal["ucb", "thompson", "greedy", "epsilon", "random", "passthrough"]
@@ -29,7 +29,7 @@ class ArmSettings(Section):
         description="Gives the plain rule, in which heads stray this many posterior deviations "
         "from the mean. By default each ad's future auctions decide.",
     )
-    epsilon: Shard = Field(default=0.1, description="The share of random slates under `epsilon`.")
+    epsilon: Share = Field(default=0.1, description="The share of random slates under `epsilon`.")
 
     hidden: Annotated[list[PositiveInt], Listed] = Field(
         default=[64, 32], min_length=1, description="The deep part's layers."

@@ -43,7 +43,7 @@ def _split(value: object) -> object:
 
 
 Duration = Annotated[float, Field(gt=0), BeforeValidator(parse_duration)]
-Shard = Annotated[float, Field(ge=0, le=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
 Listed = BeforeValidator(_split)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, StringConstraints, model_validator
 
 from adbandit.core.config.arm import ArmSettings
-from adbandit.core.config.base import Listed, Section, Shard
+from adbandit.core.config.base import Listed, Section, Share
 from adbandit.core.config.experiment import ExperimentSettings
 from adbandit.core.config.service import Limits, ServiceSettings, TrainerSettings
 
@@ -23,7 +23,7 @@ class FeatureSettings(Section):
 
 
 class Settings(ServiceSettings):
-    random_share: Shard = Field(
+    random_share: Share = Field(
         default=0.01, description="Requests that get a uniformly random slate, for evaluation."
     )
     reserve_price: float = Field(
@@ -35,7 +35,7 @@ class Settings(ServiceSettings):
     impressions: Literal["ranked", "confirmed"] = Field(
         default="ranked", description="Whether an ad counts as shown only once feedback says so."
     )
-    candidate_sample: Shard = Field(
+    candidate_sample: Share = Field(
         default=0.01, description="The share of requests logged with all their candidates."
     )
 

@@ -5,14 +5,14 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from adbandit.core.config.arm import PolicyName
-from adbandit.core.config.base import Listed, Section, Shard
+from adbandit.core.config.base import Listed, Section, Share
 
 
 class ResearchSettings(Section):
     policy: PolicyName = "greedy"
     heads: int = Field(default=10, ge=2, le=1000, description="Samples, networks or heads.")
     ucb_rank: PositiveInt = 2
-    epsilon: Shard = 0.1
+    epsilon: Share = 0.1
 
     hidden: Annotated[list[PositiveInt], Listed] = Field(default=[64, 32], min_length=1)
     head_units: PositiveInt = Field(default=20, description="Of `last-dropout`'s extra layer.")

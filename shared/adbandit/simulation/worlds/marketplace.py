@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt
 from scipy.special import expit, logit
 
 from adbandit.core.arrays import Floats, Ints
-from adbandit.core.config.base import Duration, Shard
+from adbandit.core.config.base import Duration, Share
 from adbandit.simulation.world import Sales, Visit, World
 from adbandit.simulation.worlds.slates import yardsticks
 from adbandit.simulation.worlds.synthetic import BLOCK, Market, SyntheticWorld
@@ -22,13 +22,13 @@ _BOTS, _FARM_BLOCKS = 20, 100  # users of a farm, and how long it stays with one
 class MarketplaceSpec(SyntheticKeys):
     advertisers: PositiveInt = Field(default=200, description="A few have most of the ads.")
     long_tail: float = Field(default=1.0, ge=0, le=3, description="The exponent of ads' offers.")
-    conversion_bids: Shard = Field(default=0.5, description="Of the advertisers.")
-    impression_bids: Shard = Field(default=0.2, description="Of the other advertisers.")
+    conversion_bids: Share = Field(default=0.5, description="Of the advertisers.")
+    impression_bids: Share = Field(default=0.2, description="Of the other advertisers.")
     cvr: float = Field(default=0.1, gt=0, lt=1, description="Of a typical ad.")
     cvr_spread: Effect = Field(default=0.9, description="How much ads differ in that.")
     sale_delay: Duration = Field(default=86_400.0, description="The mean; exponential.")
-    clickbait: Shard = Field(default=0.1, description="Advertisers with more clicks, few sales.")
-    bots: Shard = Field(default=0.01, description="Requests of a farm that clicks one ad.")
+    clickbait: Share = Field(default=0.1, description="Advertisers with more clicks, few sales.")
+    bots: Share = Field(default=0.01, description="Requests of a farm that clicks one ad.")
     retract_after: Duration = Field(default=21_600.0, description="Until its clicks are retracted.")
 
     def build(self, seed: int) -> World:

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from adbandit.core.config.base import Duration, Shard
+from adbandit.core.config.base import Duration, Share
 from adbandit.simulation.world import WorldSpec
 from adbandit.simulation.worlds.traits import Side
 
@@ -21,7 +21,7 @@ class SyntheticKeys(WorldSpec):
     ad: Side = Side(categories=[4, 10], numbers=1, irrelevant=1)
 
     quality: Effect = Field(default=0.6, description="How much ads differ.")
-    explained: Shard = Field(default=0.5, description="The part of an ad that its features tell.")
+    explained: Share = Field(default=0.5, description="The part of an ad that its features tell.")
     context_effect: Effect = Field(default=0.4, description="How much contexts differ.")
     user_effect: Effect = Field(default=0.2, description="How much users differ besides.")
     interaction: Effect = Field(default=0.5, description="Context feature x ad.")
@@ -33,7 +33,7 @@ class SyntheticKeys(WorldSpec):
     season: Effect = Field(default=0.0, description="A cycle of all ads, and one of each ad.")
     season_period: Duration = Field(default=86_400.0, description="The length of that cycle.")
 
-    late_share: Shard = Field(default=0.0, description="The share of clicks that arrive late.")
+    late_share: Share = Field(default=0.0, description="The share of clicks that arrive late.")
     click_delay: Duration = Field(default=600.0, description="Their mean delay; exponential.")
     slots: list[Annotated[float, Field(gt=0, le=1)]] = Field(
         default=[1.0], min_length=1, description="Each slot's factor on the click probability."
