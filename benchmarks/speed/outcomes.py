@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from adbandit.attribution.parsing import Parsed, impressions
 from adbandit.attribution.store import CLICK, PARTITIONS, OutcomeStore, pack, partitions
+from adbandit.attribution.window.parsing import Parsed, impressions
 from adbandit.core.events import Record
 from adbandit.core.outcomes import Outcomes
 from adbandit.ranking import Ranker

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from adbandit.attribution.conversion_delay import ConversionDelay
-from adbandit.attribution.sales import sample_of
+from adbandit.attribution.conversions.delay import ConversionDelay
+from adbandit.attribution.conversions.sales import sample_of
 from benchmarks.money.shop import Shop, late_sales
 from tests.support.loop import Market
 from tests.support.sales import DAY, Sales

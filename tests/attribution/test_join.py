@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from adbandit.attribution import Join
-from adbandit.attribution.window import Window
+from adbandit.attribution.window.segments import Window
 from adbandit.core.config import make_settings
 from adbandit.core.events import Batch
 from adbandit.core.outcomes import Outcomes

@@ -3,8 +3,8 @@ from itertools import cycle
 import numpy as np
 import pytest
 
-from adbandit.attribution import held
-from adbandit.attribution.guard import Guard
+from adbandit.attribution.outages import held
+from adbandit.attribution.outages.guard import Guard
 from adbandit.core.events import Batch
 from adbandit.core.outcomes import Outcomes
 from tests.support.experiment import Experiment

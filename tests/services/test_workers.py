@@ -8,7 +8,7 @@ from queue import SimpleQueue
 import numpy as np
 import pytest
 
-from adbandit.attribution.shard import shard_of
+from adbandit.attribution.window.shard import shard_of
 from adbandit.core import events
 from adbandit.core.errors import AdbanditError
 from adbandit.core.events import Message, Record

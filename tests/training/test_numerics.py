@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from scipy.special import expit, softmax
 from scipy.stats import multivariate_normal
 
-from adbandit.attribution.delay import Delay
+from adbandit.attribution.click_delay import Delay
 from adbandit.model.features import Encoder, EncoderState, Example
 from adbandit.model.features.tokens import MOST_FIELDS, cross_halves, single_buckets
 from adbandit.model.snapshot import START_LOGIT

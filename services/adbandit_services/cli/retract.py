@@ -28,7 +28,7 @@ def retract(
     data_dir: DataDir = None,
 ) -> None:
     """Take back the impressions that match all flags, with their clicks and conversions."""
-    from adbandit.attribution.retracting import Selection, find, send
+    from adbandit.attribution.retractions.search import Selection, find, send
     from adbandit.evaluation.report import wording
     from adbandit.storage.opening import open_existing_log
     from adbandit_services.cli.click_files import warn

@@ -11,7 +11,7 @@ from functools import partial
 from itertools import chain, starmap
 from typing import NamedTuple
 
-from adbandit.attribution.shard import shard_of
+from adbandit.attribution.window.shard import shard_of
 from adbandit.core.errors import ConfigError, Unavailable
 from adbandit.core.events import Offsets, Record
 from adbandit.core.workers.process_group import ProcessGroup

@@ -3,7 +3,7 @@
 import time
 
 from adbandit.attribution import Read
-from adbandit.attribution.sweep import Sweep
+from adbandit.attribution.retractions.sweep import Sweep
 from adbandit.core.errors import AdbanditError, Unavailable
 from adbandit.training.pipeline import Pipeline
 

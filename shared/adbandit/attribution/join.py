@@ -15,17 +15,17 @@ from typing import TypeAlias, TypeVar
 import msgspec
 import numpy as np
 
+from adbandit.attribution.click_delay import Delay
 from adbandit.attribution.contribution_cap import ContributionCap
-from adbandit.attribution.conversions import SPARE, Conversions
-from adbandit.attribution.delay import Delay
-from adbandit.attribution.facts import Rules, Summary
-from adbandit.attribution.guard import NEVER
-from adbandit.attribution.held import MOVED, Held
-from adbandit.attribution.parsing import LEAST_SKEW, RETRACTED
-from adbandit.attribution.shard import Changes, News, Shard
+from adbandit.attribution.conversions.tracker import SPARE, Conversions
+from adbandit.attribution.outages.guard import NEVER
+from adbandit.attribution.outages.held import MOVED, Held
+from adbandit.attribution.retractions.sweep import Sweep
 from adbandit.attribution.store import OutcomeStore
-from adbandit.attribution.sweep import Sweep
 from adbandit.attribution.watermark import SPARE_WINDOWS, Reading, Watermark
+from adbandit.attribution.window.facts import Rules, Summary
+from adbandit.attribution.window.parsing import LEAST_SKEW, RETRACTED
+from adbandit.attribution.window.shard import Changes, News, Shard
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.config import Settings
 from adbandit.core.errors import AdbanditError, Unavailable

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from adbandit.attribution.parsing import PURCHASE
+from adbandit.attribution.window.parsing import PURCHASE
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.errors import FormatError
 from adbandit.core.outcomes import COUNTS, Outcomes

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from adbandit.attribution.parsing import Parsed
+from adbandit.attribution.window.parsing import Parsed
 from adbandit.core.events import Offsets
 
 SPARE_WINDOWS = 0.25  # kept beyond the one, to tell a late click from an unknown one

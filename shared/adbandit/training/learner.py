@@ -20,8 +20,8 @@ from adbandit.model.snapshot import START_LOGIT, DeepWeights, Snapshot, WideWeig
 from adbandit.training.bayes.regression import Regression
 from adbandit.training.inputs import Inputs
 from adbandit.training.model import Model, make_conversion_model, make_model, model_of
+from adbandit.training.parallel_encoding import ParallelEncoding
 from adbandit.training.rows import RowEncoder, Rows
-from adbandit.training.sharing import Sharing
 
 _GATHERED = 4096  # rows wait for this many, or for a snapshot: each batch has a fixed cost
 _MOST_BYTES = 8 * 2**20  # of the waiting rows' features
@@ -38,7 +38,7 @@ class Learner:
         self, arm: str, settings: Settings, seed: int | None = 0, withheld: Withheld | None = None
     ) -> None:
         self._withheld = withheld or Withheld(ProcessGroup())
-        self._sharing = Sharing(self._withheld)
+        self._encoding = ParallelEncoding(self._withheld)
         self._name, self._arm, self._settings = arm, settings.arms[arm], settings
         self._rng, self._now = np.random.default_rng(seed), 0.0
         self._conversion_rng = np.random.default_rng(seed)
@@ -48,7 +48,7 @@ class Learner:
 
     def adopt(self, snapshot: Snapshot | None) -> None:
         """Go on from these weights, or from none, and forget all else."""
-        self._sharing.wait()
+        self._encoding.wait()
         model = make_model(self._arm, self._rng, self._settings.trainer.device)
         if snapshot:
             wanted = _outline(self._arm.model, *model.export())
@@ -95,10 +95,10 @@ class Learner:
     def flush(self) -> None:
         """Learn the rows that wait."""
         self._learn_waiting()
-        self._sharing.wait()
+        self._encoding.wait()
 
     def close(self) -> None:
-        self._sharing.close()
+        self._encoding.close()
 
     def survey(self, sample: Outcomes, codes: Collection[str] = ()) -> None:
         """Look at rows from all over a file before `warm_start`, so its order cannot matter.
@@ -131,14 +131,14 @@ class Learner:
         for epoch in range(epochs or 1):
             learn = partial(self._model.learn_final, epoch=epoch, total=rows)
             parts = self._learning_sales(filter(len, batches()), epoch, rows)
-            self._sharing.learn_file(self.inputs, parts, learn, offset)
+            self._encoding.learn_file(self.inputs, parts, learn, offset)
         self._end_source()
 
     def predict(self, rows: Outcomes) -> Floats:
         """The click probability of each row, in its own position."""
         if not len(rows):
             return np.zeros(0)
-        self._sharing.wait()
+        self._encoding.wait()
         return self._model.predict(self.inputs.rows.encode(rows, rows.shown)[0])
 
     def snapshot(self, version: int, created: float) -> Snapshot:
@@ -223,9 +223,9 @@ class Learner:
             batches = max(len(rows) // _GATHERED, 1)  # or large batches would find pairs later
             self._update_pairs(new, _OBSERVED * max(4 * young, batches), young)
         if rows.place.any():
-            bad = self._sharing.learn_withheld(self.inputs, new, self._model.learn)
+            bad = self._encoding.learn_withheld(self.inputs, new, self._model.learn)
         else:
-            self._sharing.wait()
+            self._encoding.wait()
             encoded, bad = self.inputs.rows.encode(rows, new.exposure)
             self._teach(self._model, encoded, bad)
         if bad.any():
@@ -273,7 +273,7 @@ class Learner:
 
     def _renumber(self, moves: list[Ints] | None) -> None:
         if moves:
-            self._sharing.wait()
+            self._encoding.wait()
             for model in self._models():
                 model.renumber(*moves)
 

@@ -18,10 +18,10 @@ from pathlib import Path
 import numpy as np
 
 from adbandit.attribution import Join, Read
-from adbandit.attribution.parsing import LEAST_SKEW
 from adbandit.attribution.rebuilding import fill_store, outcomes_since, place_of
+from adbandit.attribution.retractions.sweep import Sweep
 from adbandit.attribution.store import OutcomeStore
-from adbandit.attribution.sweep import Sweep
+from adbandit.attribution.window.parsing import LEAST_SKEW
 from adbandit.core.arrays import Array
 from adbandit.core.config import Settings
 from adbandit.core.errors import FormatError
@@ -39,9 +39,9 @@ from adbandit.evaluation.holdout import Holdout
 from adbandit.evaluation.report.figures import Figures
 from adbandit.model.snapshot import Snapshot
 from adbandit.training import migration
+from adbandit.training.alerts import Alerts
 from adbandit.training.learner import Learner, predictor_of
 from adbandit.training.lineage import EVER, Lineage
-from adbandit.training.troubles import Troubles
 
 logger = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ class Pipeline:
         self._passed: Snapshot | None = None
         self._serving: Snapshot | None = None
         """The last version that the check has passed, and the last that was seen to serve."""
-        self.lineage, self._troubles = Lineage(arm, settings), Troubles(arm)
+        self.lineage, self._alerts = Lineage(arm, settings), Alerts(arm)
         self._owed: State | None = None
         """What `amend` has yet to do for the weights that the learner was set to."""
         self._place: list[object] = []
@@ -154,7 +154,7 @@ class Pipeline:
         """A new version, and why it should not replace the serving one, if there is a reason."""
         self.amend()
         snapshot = self.snapshot(version, created)
-        self._troubles.tell(self.join, self.learner)
+        self._alerts.tell(self.join, self.learner)
         failed_check = self.judge(snapshot)
         # A merely worse model learns on, and may recover. One that has overflowed cannot.
         if failed_check and failed_check.cause == "non_finite":
@@ -300,7 +300,7 @@ class Pipeline:
             if len(ranked := rows.time[(rows.retracted > 0) & rows.learnt]):
                 self.lineage.note_retraction(float(ranked.min()))
         self._count_malformed()
-        self._troubles.tell(self.join, self.learner)
+        self._alerts.tell(self.join, self.learner)
         while self.join.strays:
             self.experiment_stats.add_strays(*self.join.strays.pop())
 

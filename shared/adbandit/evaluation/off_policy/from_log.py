@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from adbandit.attribution import Join
-from adbandit.attribution.parsing import subject
+from adbandit.attribution.window.parsing import subject
 from adbandit.core import events
 from adbandit.core.arrays import Floats
 from adbandit.core.config import Settings

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from adbandit.attribution.guard import NEVER
+from adbandit.attribution.outages.guard import NEVER
 from adbandit.core.arrays import Array
 from adbandit.core.events import ServedAd
 from adbandit.core.outcomes import impression_key

@@ -5,12 +5,13 @@ import zlib
 import msgspec
 import numpy as np
 
-from adbandit.attribution import held, store
-from adbandit.attribution.conversion_delay import extended
-from adbandit.attribution.guard import COHORT, FALLEN, NEVER, USUAL, Fall
-from adbandit.attribution.parsing import ticket
-from adbandit.attribution.sales import Sales, sample_of
-from adbandit.attribution.trials import LOST, Trials
+from adbandit.attribution import store
+from adbandit.attribution.conversions.delay import extended
+from adbandit.attribution.conversions.sales import Sales, sample_of
+from adbandit.attribution.conversions.trials import LOST, Trials
+from adbandit.attribution.outages import held
+from adbandit.attribution.outages.guard import COHORT, FALLEN, NEVER, USUAL, Fall
+from adbandit.attribution.window.parsing import ticket
 from adbandit.core.arrays import Array
 from adbandit.core.outcomes import PER_CONVERSION, Outcomes, request_key
 from adbandit.core.stored.checkpoint import State

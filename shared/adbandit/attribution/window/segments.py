@@ -14,7 +14,7 @@ from typing import IO
 
 import numpy as np
 
-from adbandit.attribution.index import Index
+from adbandit.attribution.window.index import Index
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.errors import Unavailable
 

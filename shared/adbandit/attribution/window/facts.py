@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adbandit.attribution.parsing import (
+from adbandit.attribution.watermark import SPARE_WINDOWS
+from adbandit.attribution.window.parsing import (
     CLICK,
     CONFIRMATION,
     CONVERSION,
@@ -18,8 +19,7 @@ from adbandit.attribution.parsing import (
     RETRACTED,
     RETRACTION,
 )
-from adbandit.attribution.watermark import SPARE_WINDOWS
-from adbandit.attribution.window import Window
+from adbandit.attribution.window.segments import Window
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.outcomes import PER_CLICK, PER_IMPRESSION, Outcomes
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from adbandit.attribution.facts import Rules
-from adbandit.attribution.parsing import subject
-from adbandit.attribution.shard import Changes, Shard
+from adbandit.attribution.window.facts import Rules
+from adbandit.attribution.window.parsing import subject
+from adbandit.attribution.window.shard import Changes, Shard
 from adbandit.core import events
 from adbandit.core.arrays import Array
 from adbandit.core.errors import FormatError

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adbandit.attribution.guard import NEVER
+from adbandit.attribution.outages.guard import NEVER
 from adbandit.attribution.store import PARTITIONS
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.outcomes import PER_CONVERSION

@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import rel_entr
 
+from adbandit.attribution.click_delay import BUCKETS, Delay
 from adbandit.attribution.contribution_cap import hashes
-from adbandit.attribution.delay import BUCKETS, Delay
-from adbandit.attribution.facts import Summary
-from adbandit.attribution.guard import NEVER, Fall, Guard, Stream
+from adbandit.attribution.outages.guard import NEVER, Fall, Guard, Stream
 from adbandit.attribution.watermark import Watermark
+from adbandit.attribution.window.facts import Summary
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.outcomes import UNLIMITED, Outcomes
 from adbandit.core.stored.checkpoint import State

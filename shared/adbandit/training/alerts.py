@@ -9,7 +9,7 @@ from adbandit.training.learner import Learner
 logger = logging.getLogger(__name__)
 
 
-class Troubles:
+class Alerts:
     def __init__(self, arm: str) -> None:
         self._arm, self._told = arm, dict[str, str]()
 

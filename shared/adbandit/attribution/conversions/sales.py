@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from adbandit.attribution.conversion_delay import SAMPLED, ConversionDelay, extended
-from adbandit.attribution.guard import NEVER, Guard, Stream
+from adbandit.attribution.conversions.delay import SAMPLED, ConversionDelay, extended
+from adbandit.attribution.conversions.trials import DOUBTED, UNTRACKED, Gap, Trials
+from adbandit.attribution.outages.guard import NEVER, Guard, Stream
 from adbandit.attribution.store import PARTITIONS
-from adbandit.attribution.trials import DOUBTED, UNTRACKED, Gap, Trials
 from adbandit.core.arrays import Array, Floats
 from adbandit.core.stored.checkpoint import State
 

@@ -14,10 +14,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from adbandit.attribution.answers import Answers, standing
-from adbandit.attribution.delay import BUCKETS, Waiting
-from adbandit.attribution.facts import Facts, Rules, Summary
-from adbandit.attribution.parsing import (
+from adbandit.attribution.click_delay import BUCKETS, Waiting
+from adbandit.attribution.watermark import SPARE_WINDOWS, Reading
+from adbandit.attribution.window.answers import Answers, standing
+from adbandit.attribution.window.facts import Facts, Rules, Summary
+from adbandit.attribution.window.parsing import (
     CONFIRMATION,
     CONVERSION,
     KIND_KEYS,
@@ -30,8 +31,7 @@ from adbandit.attribution.parsing import (
     impressions,
     read_decision,
 )
-from adbandit.attribution.watermark import SPARE_WINDOWS, Reading
-from adbandit.attribution.window import Window
+from adbandit.attribution.window.segments import Window
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.events import DecisionEvent, OffersEvent, Offsets, Record, request_of
 from adbandit.core.outcomes import Outcomes, request_key

@@ -58,7 +58,7 @@ class _Helper:
         return rows.take(np.flatnonzero(~bad)) if bad.any() else rows, bad
 
 
-class Sharing:
+class ParallelEncoding:
     def __init__(self, withheld: Withheld) -> None:
         self._withheld, self._process_group = withheld, withheld.process_group
         self._helpers = withheld.process_group.make(_Helper, withheld.kept)

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from adbandit.attribution.trimming import trim
+from adbandit.attribution.window.trimming import trim
 from adbandit.core import events
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.errors import FormatError

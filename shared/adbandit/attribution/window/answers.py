@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from adbandit.attribution.window import Window
+from adbandit.attribution.window.segments import Window
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.events import DecisionEvent
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from adbandit.attribution.contribution_cap import ContributionCap
-from adbandit.attribution.conversion_delay import SAMPLED
-from adbandit.attribution.facts import Summary
-from adbandit.attribution.guard import NEVER
-from adbandit.attribution.parsing import LEAST_SKEW
-from adbandit.attribution.sales import Sales, sample_of
+from adbandit.attribution.conversions.delay import SAMPLED
+from adbandit.attribution.conversions.sales import Sales, sample_of
+from adbandit.attribution.conversions.trials import Gap, Trials
+from adbandit.attribution.outages.guard import NEVER
 from adbandit.attribution.store import CLICK, OutcomeStore, pack, partitions, unpack
-from adbandit.attribution.trials import Gap, Trials
 from adbandit.attribution.watermark import Watermark
+from adbandit.attribution.window.facts import Summary
+from adbandit.attribution.window.parsing import LEAST_SKEW
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.config.service import TrainerSettings
 from adbandit.core.outcomes import PER_CONVERSION, UNLIMITED, Outcomes

@@ -1,0 +1,1 @@
+"""Matching purchases with clicks, which they may follow by days."""
