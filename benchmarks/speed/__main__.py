@@ -14,7 +14,6 @@ parser.add_argument(
 )
 parser.add_argument("--kafka", help="also measure the trainer on this kafka:// address")
 parser.add_argument("--redis", help="with --kafka: an empty redis:// database for the models")
-parser.add_argument("--data", type=Path, help="for files: a folder with adult/ and movielens/")
 parser.add_argument("--minutes", type=float, default=30, help="the length of the soak")
 parser.add_argument("--hours", type=float, default=6, help="of clicks, for the outcome store")
 args = parser.parse_args()
@@ -23,7 +22,7 @@ with tempfile.TemporaryDirectory() as name:
     parts = {
         "requests": requests.measure(Path(name)),
         "trainer": trainer.measure(Path(name), args.kafka, args.redis),
-        "files": files.measure(Path(name), args.data),
+        "files": files.measure(Path(name)),
         "long-files": files.measure_long(Path(name)),
         "workers": workers.measure(Path(name)),
         "bodies": bodies.measure(Path(name, "bodies")),

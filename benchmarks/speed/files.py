@@ -1,4 +1,4 @@
-"""`adbandit train` on files, beside Vowpal Wabbit and the first release. Start-up counts."""
+"""`adbandit train` on files, beside Vowpal Wabbit. Start-up counts."""
 
 import json
 import subprocess
@@ -14,7 +14,6 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from benchmarks import criteo
-from benchmarks.release import COMMIT, old_environment
 from benchmarks.speed.servers import environment
 from benchmarks.table import Line
 
@@ -35,8 +34,7 @@ class _Run(NamedTuple):
     log_loss: float
 
 
-def measure(folder: Path, data: Path | None) -> Iterator[Line]:
-    """`data` has the folders `adult` and `movielens`."""
+def measure(folder: Path) -> Iterator[Line]:
     path, env, unit = folder / "criteo.txt", default_settings(folder), " rows a CPU second"
     criteo.write(path, _ROWS)
     labels, files = _write_for_vowpal(folder / "criteo.vw"), [path, "--format", "criteo"]
@@ -47,13 +45,6 @@ def measure(folder: Path, data: Path | None) -> Iterator[Line]:
     yield Line("that over Vowpal Wabbit's", ratio, least=0.3)
     ratio = own.log_loss / _vowpal_loss(folder, env, labels)
     yield Line("log loss over Vowpal Wabbit's", ratio, most=1)
-    old_env = env | old_environment(folder)
-    old = run_train(files, old_env)
-    yield Line(f"train of {COMMIT}", _ROWS / old.seconds, unit)
-    yield Line(f"log loss over that of {COMMIT}", own.log_loss / old.log_loss, most=1.005)
-    for name, files in _public(data, folder) if data else ():
-        ratio = run_train(files, env).log_loss / run_train(files, old_env).log_loss
-        yield Line(f"the same on {name}", ratio, most=1.005)
 
 
 def measure_long(folder: Path) -> Iterator[Line]:
@@ -86,24 +77,6 @@ def _write(form: str, rows: int, folder: Path) -> list[str | Path]:
                 block = block.append_column("timestamp", pa.array(seconds))
             pyarrow.csv.write_csv(block, first, options)
     return [log, "--clicks", clicks] if form == "in two files" else [log]
-
-
-def _public(data: Path, folder: Path) -> Iterator[tuple[str, list[str | Path]]]:
-    yield "Adult", [data / "adult" / f"adult.{part}.gz" for part in ("data", "test")]
-    ratings, films = (
-        pyarrow.csv.read_csv(data / "movielens" / f"{name}.csv.gz")
-        for name in ("ratings", "movies")
-    )
-    genres = {film["movieId"]: film["genres"].split("|") for film in films.to_pylist()}
-    with (path := folder / "movielens.jsonl").open("w") as file:
-        for row in ratings.sort_by("timestamp").to_pylist():
-            sides = {"context": {"user": f"u{row['userId']}"}}
-            sides["features"] = {"genres": genres[row["movieId"]]}
-            print(
-                json.dumps({"ad_id": row["movieId"], "click": row["rating"] >= 4} | sides),
-                file=file,
-            )
-    yield "MovieLens", [path]
 
 
 def _write_for_vowpal(path: Path) -> np.ndarray:

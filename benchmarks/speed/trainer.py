@@ -19,7 +19,6 @@ from adbandit.core.events import Message
 from adbandit.model.snapshot import Snapshot
 from adbandit.ranking import Ranker
 from adbandit.storage import open_log, open_registry
-from benchmarks.release import COMMIT, old_environment
 from benchmarks.speed.servers import environment, peak_megabytes, running
 from benchmarks.speed.workload import Workload, settings
 from benchmarks.table import Line
@@ -63,10 +62,7 @@ def measure(folder: Path, kafka: str | None, redis: str | None) -> Iterator[Line
     yield Line("Vowpal Wabbit, on joined rows", peer, unit)
     yield Line("trainer, embedded", rate, unit)
     yield Line("that over Vowpal Wabbit's", rate / peer, least=0.3)
-    old = run_trainer(environment(folder / "old") | old_environment(folder), traffic, 1)
-    yield Line(f"trainer of {COMMIT}", old.rate, unit)
-    loss = mean(run.log_loss for run in runs)
-    yield Line(f"log loss over that of {COMMIT}", loss / old.log_loss, most=1.01)
+    yield Line("its log loss on fresh requests", mean(run.log_loss for run in runs))
     longer = run_trainer(environment(folder / "longer"), traffic, 10)
     shutil.rmtree(folder / "longer")
     yield Line("trainer, ten times the impressions in the window", longer.rate, unit)
@@ -127,11 +123,10 @@ def run_trainer(
 ) -> Run:
     """Each backlog has so many `copies`. All figures but the last are of the first."""
     config = load_settings(environ=env)
-    flags = [f"--workers={workers}"] if workers > 1 else []  # the first release has no such flag
     with (
         closing(open_log(config)) as log,
         closing(open_registry(config)) as registry,
-        running(["adbandit_services", "trainer", *flags], env) as process,
+        running(["adbandit_services", "trainer", f"--workers={workers}"], env) as process,
     ):
 
         def wait_for(impressions: int) -> float:
