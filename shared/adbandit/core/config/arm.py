@@ -11,17 +11,24 @@ PolicyName: TypeAlias = Literal["ucb", "thompson", "greedy", "epsilon", "random"
 
 
 class ArmSettings(Section):
-    share: float = Field(default=1.0, ge=0, description="Weight in the split of users.")
-    model: ModelName = Field(default="hybrid-bayes", description="What predicts clicks.")
-    policy: PolicyName = Field(default="ucb", description="What turns predictions into a slate.")
+    share: float = Field(default=1.0, ge=0, description="The arm's relative share of the users.")
+    model: ModelName = Field(default="hybrid-bayes", description="The model that predicts clicks.")
+    policy: PolicyName = Field(
+        default="ucb", description="The policy that turns predictions into a slate."
+    )
     learn_from: Annotated[list[str], Listed] | None = Field(
-        default=None, min_length=1, description="Arms whose traffic it learns; default: its own."
+        default=None,
+        min_length=1,
+        description="The arms whose traffic this arm learns from. By default, only its own.",
     )
     start_from: str | None = Field(
-        default=None, description="A new arm begins as a copy of this arm's model."
+        default=None,
+        description="An existing arm whose model this arm copies when it first starts.",
     )
 
-    heads: int = Field(default=100, ge=2, le=1000, description="Posterior samples for each ad.")
+    heads: int = Field(
+        default=100, ge=2, le=1000, description="The number of posterior samples for each ad."
+    )
     ucb_rank: int = Field(default=5, ge=1, description="`ucb` scores by the n-th largest head.")
     exploration: float | None = Field(
         default=None,
@@ -32,19 +39,31 @@ class ArmSettings(Section):
     epsilon: Share = Field(default=0.1, description="The share of random slates under `epsilon`.")
 
     hidden: Annotated[list[PositiveInt], Listed] = Field(
-        default=[64, 32], min_length=1, description="The deep part's layers."
+        default=[64, 32], min_length=1, description="The widths of the network's hidden layers."
     )
-    head_units: int = Field(default=25, ge=1, description="Width of the dropout layer.")
-    dropout: float = Field(default=0.5, ge=0, lt=1, description="That layer's dropout rate.")
+    head_units: int = Field(
+        default=25, ge=1, description="The width of the network's dropout layer."
+    )
+    dropout: float = Field(default=0.5, ge=0, lt=1, description="The dropout rate of that layer.")
     learning_rate: float = Field(
-        default=0.05, gt=0, description="The step size of all that torch trains."
+        default=0.05,
+        gt=0,
+        description="The step size for all weights that are trained by gradient descent.",
     )
 
-    hash_bits: int = Field(default=20, ge=8, le=26, description="The wide part has 2^n crosses.")
-    prior_variance: float = Field(default=1.0, ge=0, description="Scales the wide part's priors.")
-    learn_priors: bool = Field(default=True, description="Fit priors and drift to the data.")
+    hash_bits: int = Field(
+        default=20, ge=8, le=26, description="The wide part's hash table has room for 2^n crosses."
+    )
+    prior_variance: float = Field(
+        default=1.0, ge=0, description="A multiplier on the wide part's starting prior variances."
+    )
+    learn_priors: bool = Field(
+        default=True, description="Learns the priors and the drift rates from the data."
+    )
     replay_rows: int = Field(
-        default=100_000, ge=0, description="Recent rows kept, for refits and the network."
+        default=100_000,
+        ge=0,
+        description="The size of the replay buffer, which feeds refits and the network.",
     )
 
     @property

@@ -9,22 +9,29 @@ from adbandit.core.config.base import Section
 
 class ExperimentSettings(Section):
     salt: str = Field(
-        default="adbandit", description="A new one deals the users afresh, and starts a new test."
+        default="adbandit",
+        description="The salt of the hash that assigns users to arms. Changing it reassigns them, "
+        "and starts a new test.",
     )
     control: str | None = Field(
         default=None,
-        description="The arm to beat; default: one named control, a passthrough arm, or the first.",
+        description="The arm that the others are compared with. By default it is the arm named "
+        "`control`, or else a `passthrough` arm, or else the first.",
     )
     metric: Literal["ctr", "revenue", "conversions", "value"] = Field(
-        default="ctr", description="What the verdict is on."
+        default="ctr", description="The metric that decides the test."
     )
     alpha: float = Field(
-        default=0.05, gt=0, lt=0.5, description="The chance of a false verdict, over all arms."
+        default=0.05,
+        gt=0,
+        lt=0.5,
+        description="The accepted probability of a false verdict, for all arms together.",
     )
     planned_requests: int = Field(
         default=50_000,
         ge=100,
-        description="Intervals are tightest near this many requests in two arms. Fix it first.",
+        description="The expected number of requests in two arms together. Intervals are tightest "
+        "near it. Set it before the test starts.",
     )
     new_ad_impressions: int = Field(
         default=100, ge=1, description="An ad is new until all arms have ranked it this often."

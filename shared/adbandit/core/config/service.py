@@ -29,21 +29,37 @@ class KafkaSettings(Section):
         pattern=r"^[A-Za-z0-9._-]{1,200}$",
         description="The topics are PREFIX.events and PREFIX.feedback.",
     )
-    partitions: int = Field(default=6, ge=1, description="For each topic that adbandit creates.")
-    tls: bool = Field(default=False, description="Encrypt, and verify the brokers' certificates.")
-    ca_file: FilePath | None = Field(default=None, description="Default: the system's CAs.")
+    partitions: int = Field(
+        default=6, ge=1, description="The number of partitions of each topic that adbandit creates."
+    )
+    tls: bool = Field(
+        default=False, description="Encrypts connections, and verifies the brokers' certificates."
+    )
+    ca_file: FilePath | None = Field(
+        default=None, description="The certificate authorities to trust. By default, the system's."
+    )
     cert_file: FilePath | None = Field(default=None, description="A client certificate (PEM).")
     key_file: FilePath | None = Field(default=None, description="The client certificate's key.")
-    key_password: SecretStr | None = Field(default=None, description="If that key is encrypted.")
-    sasl_mechanism: Mechanism | None = Field(default=None, description="Turns SASL on.")
-    username: str | None = Field(default=None, description="For SASL; with OAuth, the client id.")
-    password: SecretStr | None = Field(default=None, description="Likewise; the client secret.")
-    token_url: str | None = Field(
-        default=None, pattern=r"^https?://", description="Where OAuth gives a token for those two."
+    key_password: SecretStr | None = Field(
+        default=None, description="The password of `key_file`, if it is encrypted."
     )
-    token_scope: str | None = Field(default=None, description="The scope to ask it for.")
+    sasl_mechanism: Mechanism | None = Field(
+        default=None,
+        description="Turns SASL on: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER.",
+    )
+    username: str | None = Field(
+        default=None, description="The SASL user name, or the OAuth client id."
+    )
+    password: SecretStr | None = Field(
+        default=None, description="The SASL password, or the OAuth client secret."
+    )
+    token_url: str | None = Field(
+        default=None, pattern=r"^https?://", description="The OAuth endpoint that issues tokens."
+    )
+    token_scope: str | None = Field(default=None, description="The OAuth scope to request.")
     token_file: FilePath | None = Field(
-        default=None, description="In place of `token_url`: a token that something else renews."
+        default=None,
+        description="Instead of `token_url`: a file with a token that another program renews.",
     )
 
     @model_validator(mode="after")
@@ -67,39 +83,56 @@ class StorageSettings(Section):
         description="How long the embedded log, or a topic that adbandit creates, keeps events.",
     )
     log_bytes: Size = Field(
-        default=ByteSize(10 * 2**30), description="Past it, the embedded log drops its oldest."
+        default=ByteSize(10 * 2**30),
+        description="The size at which the embedded log starts to delete its oldest events.",
     )
     outbox_bytes: Size = Field(
-        default=ByteSize(2**30), description="Disk for the events that wait for Kafka."
+        default=ByteSize(2**30),
+        description="The disk space for events that are waiting to be sent to Kafka.",
     )
     versions: int = Field(
         default=10,
         ge=1,
-        description="Models kept for each arm, besides the serving one and warm starts.",
+        description="The versions kept for each arm, besides the serving one and warm starts.",
     )
 
 
 class ServiceSettings(Section):
     """The top-level keys that only the services read."""
 
-    data_dir: Path = Field(default=Path("adbandit-data"), description="This machine's state.")
+    data_dir: Path = Field(
+        default=Path("adbandit-data"),
+        description="The folder for this machine's databases and other state.",
+    )
     host: str = Field(default="127.0.0.1", description="The address to listen on.")
-    port: int = Field(default=8000, ge=0, le=65535, description="The ranker's; 0 picks a free one.")
-    workers: int = Field(default=1, ge=1, description="Ranker processes; one for each core.")
+    port: int = Field(
+        default=8000, ge=0, le=65535, description="The ranker's port; 0 picks a free one."
+    )
+    workers: int = Field(
+        default=1, ge=1, description="The number of ranker processes. Use one for each core."
+    )
     api_key: SecretStr | None = Field(
-        default=None, min_length=1, description="Callers send it as `Authorization: Bearer KEY`."
+        default=None,
+        min_length=1,
+        description="The key for all routes, sent as `Authorization: Bearer KEY`.",
     )
     rank_key: SecretStr | None = Field(
         default=None,
         min_length=1,
-        description="A second key, for ranking and feedback alone.",
+        description="A second key, valid only for `/rank` and `/feedback`.",
     )
     allow_anonymous: bool = Field(
-        default=False, description="Lets a process with no key listen beyond loopback."
+        default=False,
+        description="Lets a process without a key listen on addresses other than loopback.",
     )
-    log: SecretStr | None = Field(default=None, description="kafka://...; default: embedded.")
+    log: SecretStr | None = Field(
+        default=None,
+        description="The event log's address, `kafka://...`. By default the log is embedded.",
+    )
     registry: SecretStr | None = Field(
-        default=None, description="redis://... or redis+sentinel://...; default: embedded."
+        default=None,
+        description="The registry's address, `redis://...` or `redis+sentinel://...`. By default "
+        "the registry is embedded.",
     )
     kafka: KafkaSettings = KafkaSettings()
     storage: StorageSettings = StorageSettings()
@@ -139,38 +172,51 @@ class ServiceSettings(Section):
 
 
 class Limits(Section):
-    candidates: int = Field(default=10_000, ge=1, description="In one request.")
-    features: int = Field(default=256, ge=1, description="In the context, and in each ad.")
+    candidates: int = Field(default=10_000, ge=1, description="The most candidates in one request.")
+    features: int = Field(
+        default=256, ge=1, description="The most features in the context, and in each ad."
+    )
     values: int = Field(
         default=400_000,
         ge=1,
-        description="Different feature values in a request's uncached ads; a list counts once "
-        "for every three members.",
+        description="The most distinct feature values in a request's uncached ads. Every three "
+        "members of a list count as one value.",
     )
-    events: int = Field(default=150_000, ge=1, description="In one array of feedback.")
-    body_bytes: Size = Field(default=ByteSize(16 * 2**20), description="The largest request.")
+    events: int = Field(default=150_000, ge=1, description="The most events in one feedback call.")
+    body_bytes: Size = Field(default=ByteSize(16 * 2**20), description="The largest request body.")
     queue_time: Duration = Field(
-        default=0.5, description="A request that would wait longer for its turn gets a 503."
+        default=0.5,
+        description="Load shedding: a request that would queue for longer than this gets a 503.",
     )
 
 
 class TrainerSettings(Section):
     publish_every: Duration = Field(
-        default=600.0, description="The longest that something learnt stays unpublished."
+        default=600.0,
+        description="The longest interval between versions, while there is traffic to learn.",
     )
-    click_window: Duration = Field(default=3600.0, description="Later clicks are not learnt.")
+    click_window: Duration = Field(
+        default=3600.0,
+        description="How long an impression waits for its click. Later clicks are not learnt.",
+    )
     conversion_window: Duration = Field(
-        default=7 * 86400.0, description="How long a click awaits its conversion."
+        default=7 * 86400.0, description="How long a click waits for its conversion."
     )
     device: Annotated[str, AfterValidator(str.lower)] = Field(
-        default="auto", description="auto (a GPU where there is one), cpu, cuda."
+        default="auto",
+        description="Where torch trains: `cpu`, `cuda`, or `auto` for a GPU if there is one.",
     )
     lease: Duration = Field(
-        default=15.0, description="A standby takes over after this much silence from a trainer."
+        default=15.0,
+        description="A standby takes over when the active trainer has been silent for this long.",
     )
     worker_timeout: Duration = Field(
-        default=120.0, description="Several workers start anew if one is silent for this long."
+        default=120.0,
+        description="All of a trainer's workers restart if one is silent for this long.",
     )
     port: int = Field(
-        default=8001, ge=0, le=65535, description="Where `adbandit trainer` serves /metrics."
+        default=8001,
+        ge=0,
+        le=65535,
+        description="The port on which `adbandit trainer` serves `/metrics`.",
     )

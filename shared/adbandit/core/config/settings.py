@@ -24,16 +24,20 @@ class FeatureSettings(Section):
 
 class Settings(ServiceSettings):
     random_share: Share = Field(
-        default=0.01, description="Requests that get a uniformly random slate, for evaluation."
+        default=0.01,
+        description="The share of requests that get a uniformly random slate, for evaluation.",
     )
     reserve_price: float = Field(
-        default=0.0, ge=0, description="The least bid and price per click."
+        default=0.0, ge=0, description="The minimum bid, and the minimum price, per click."
     )
     auction: Literal["second", "first"] = Field(
-        default="second", description="Whether an ad pays what keeps its place, or its bid."
+        default="second",
+        description="Whether an ad pays the least bid that would keep its slot, or its own bid.",
     )
     impressions: Literal["ranked", "confirmed"] = Field(
-        default="ranked", description="Whether an ad counts as shown only once feedback says so."
+        default="ranked",
+        description="Whether an ad counts as shown when it is ranked, or when feedback confirms "
+        "it.",
     )
     candidate_sample: Share = Field(
         default=0.01, description="The share of requests logged with all their candidates."
