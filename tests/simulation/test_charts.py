@@ -12,13 +12,13 @@ def drawn(seeds):
     agents = {"random": agent_factory("random"), "first": Listener}
     results = compare(load_world("drift", requests=20, users=0), agents, range(seeds), jobs=1)
     section = Section("", results, ["regret"])
-    return results, {chart.title: chart.figure.axes[0] for chart in charts(section)}
+    return results, {chart.title: chart for chart in charts(section)}
 
 
 @pytest.mark.parametrize("seeds, bands", [(2, 0), (5, 2)])
 def test_few_seeds_get_no_bands_and_intervals_stay_on_the_axis(seeds, bands):
-    results, axes = drawn(seeds)
-    assert len(axes["Cumulative regret"].collections) == bands
+    results, by_title = drawn(seeds)
+    assert sum(shape.kind == "band" for shape in by_title["Cumulative regret"].shapes) == bands
     difference, margin = results["agents"]["first"]["paired"]["regret"].values()
-    low, high = axes["Regret less that of random"].get_xlim()
+    low, high, _ = by_title["Regret less that of random"].x
     assert low < min(difference - margin, 0) and max(difference + margin, 0) < high

@@ -128,14 +128,12 @@ def _print(section: "Section") -> None:
     """As Markdown, which reads well in a terminal and can be pasted."""
     from rich import box
     from rich.console import Console
-    from rich.table import Column, Table
+
+    from adbandit.evaluation.report.terminal import as_rich
 
     console = Console(markup=False, highlight=False, emoji=False, width=1000)
     seeds = ", ".join(map(str, section.results["seeds"]))
     console.print(f"{section.title}: means ± 95% intervals; seeds {seeds}\n{section.note}".strip())
-    for headings, rows in filter(lambda table: table.rows, (section.table(), section.paired())):
-        figures = (Column(heading, justify="right") for heading in headings[1:])
-        table = Table(headings[0], *figures, box=box.MARKDOWN)
-        for row in rows:
-            table.add_row(*row)
-        console.print(table)
+    for table in (section.table(), section.paired()):
+        if table.rows:
+            console.print(as_rich(table, box.MARKDOWN))

@@ -5,8 +5,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from rich import box
-from rich.table import Column, Table
+from rich.table import Table
 
+from adbandit.evaluation.report.terminal import as_rich
+from adbandit.evaluation.report.wording import TextTable
 from adbandit.simulation.play import Turn
 
 
@@ -46,11 +48,9 @@ class Scoreboard:
         arm.version = response.model_version
 
     def table(self) -> Table:
-        headings = ("Requests", "CTR", "Expected", "Random", "Oracle", "Version")
-        table = Table("Arm", *(Column(name, justify="right") for name in headings), box=box.SIMPLE)
-        for name, arm in sorted(self.arms.items()):
-            table.add_row(name, *arm.cells())
-        return table
+        headings = ["Arm", "Requests", "CTR", "Expected", "Random", "Oracle", "Version"]
+        rows = [[name, *arm.cells()] for name, arm in sorted(self.arms.items())]
+        return as_rich(TextTable(headings, rows), box.SIMPLE)
 
     def line(self) -> str:
         rates = (f"{n} {_percent(a.clicks, a.impressions)}" for n, a in sorted(self.arms.items()))

@@ -8,7 +8,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from adbandit.evaluation.report import chart, wording
+from adbandit.evaluation.report import timelines, wording
 from adbandit.evaluation.report.ads import AdReport, AdTable
 from adbandit.evaluation.report.model import Report
 
@@ -50,7 +50,7 @@ def _page(content: str | None, live: bool = True, **values: object) -> str:
         content=content,
         live=live,
         wording=wording,
-        chart=chart,
+        timelines=timelines,
         style=_asset("page.css"),
         script=_asset("live.js"),
         policy=_policy(),

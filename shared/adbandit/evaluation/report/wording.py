@@ -18,11 +18,11 @@ UNCONFIRMED = (
 )
 
 
-class Table(NamedTuple):
-    """A column for each arm."""
+class TextTable(NamedTuple):
+    """The first column names each row."""
 
-    title: str
-    rows: dict[str, list[str]]
+    headings: list[str]
+    rows: list[list[str]]
 
 
 def verdict(
@@ -87,13 +87,16 @@ def finds(report: Report) -> str:
     )
 
 
-def tables(report: Report) -> list[Table]:
+def tables(report: Report) -> list[TextTable]:
+    """With a column for each arm."""
     sales = report.metric in ("conversions", "value")
     sales |= any(arm.conversions for arm in report.arms.values())
     traffic = [_traffic(arm, len(report.arms) > 1, sales) for arm in report.arms.values()]
     models = [_model(arm) for arm in report.arms.values()]
     return [
-        Table(title, {row: [column[row] for column in columns] for row in columns[0]})
+        TextTable(
+            [title, *report.arms], [[row, *(one[row] for one in columns)] for row in columns[0]]
+        )
         for title, columns in [("Traffic", traffic), ("Models", models)]
     ]
 

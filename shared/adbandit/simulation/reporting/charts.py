@@ -1,150 +1,137 @@
-"""The report's charts, as SVG. An agent has one colour throughout a section."""
+"""The charts of `report.html`. An agent has one colour throughout a section."""
 
-import base64
-import io
-from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Iterable, Mapping
 
-import matplotlib as mpl
-import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.colors import to_hex
-from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
-
+from adbandit.evaluation.report.chart import Axis, Chart, Shape, round_axis, short
 from adbandit.simulation.reporting.tables import COLUMNS, Section
 
-_COMMAS = FuncFormatter(lambda value, _: f"{value:,g}")
-_FONT: Any = {"font.size": 11.5}  # legible at the width of a phone
 BAND_SEEDS = 5
 """With fewer, 95% bands would cover the chart: two seeds give 12.7 standard errors."""
+_COLOURS = 20  # as in report.html
 
 
-class Chart(NamedTuple):
-    title: str
-    figure: Figure
-
-    @property
-    @mpl.rc_context(_FONT)
-    def address(self) -> str:
-        svg = io.BytesIO()
-        self.figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-        return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+def colours(section: Section) -> dict[str, int]:
+    return {name: i % _COLOURS for i, name in enumerate(section.results["agents"])}
 
 
-def colours(section: Section) -> dict[str, str]:
-    pairs = mpl.colormaps["tab20"]  # ten strong colours, each followed by a pale one
-    order = [*range(0, 20, 2), *range(1, 20, 2)]
-    return {name: to_hex(pairs(order[i % 20])) for i, name in enumerate(section.results["agents"])}
-
-
-@mpl.rc_context(_FONT)
 def charts(section: Section) -> list[Chart]:
     """Those that this world has figures for."""
-    drawings: dict[str, Callable[[Section, Axes], bool]] = {
-        "Regret a request": partial(_lines, "regret"),
-        "Cumulative regret": partial(_lines, "cumulative_regret"),
-        "CTR so far": _ctr,
-        "Revenue so far, a thousand requests": partial(_lines, "revenue"),
-        "Good new ads found so far": _found,
-        "Calibration, in the run's second half": _calibration,
-        f"{COLUMNS[section.decisive].heading} less that of {section.results['baseline']}": _paired,
-        "CPU time a request: ranking, and learning (pale)": _cost,
-    }
-    made = []
-    for title, draw in drawings.items():
-        figure = Figure(figsize=(5, 3.3), layout="constrained")
-        axes = figure.subplots()
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(alpha=0.25)
-        axes.set_axisbelow(True)
-        if draw(section, axes):
-            made.append(Chart(title, figure))
-    return made
+    baseline = section.results["agents"][section.results["baseline"]]
+    levels = {name: baseline[f"{name}_ctr"] for name in ("random", "oracle")}
+    made = [
+        _over_time("Regret a request", _curves(section, "regret")),
+        _over_time("Cumulative regret", _curves(section, "cumulative_regret")),
+        _over_time("CTR so far", _curves(section, "ctr"), _percent, levels),
+        _over_time("Revenue so far, a thousand requests", _curves(section, "revenue")),
+        _found(section),
+        _calibration(section),
+        _paired(section),
+        _cost(section),
+    ]
+    return [chart for chart in made if any(shape.kind != "guide" for shape in chart.shapes)]
 
 
-def _lines(
-    curve: str, section: Section, axes: Axes, marker: str = "", levels: Iterable[float] = ()
-) -> bool:
-    drawn, most, alpha = False, 0.0, min(0.15, 0.4 / len(section.results["agents"]))
-    for name, colour in colours(section).items():
-        points = section.results["agents"][name]["curves"][curve]
-        x, y, margin = (np.array(points[key], float) for key in ("x", "y", "margin"))
-        axes.plot(x, y, color=colour, linewidth=1.4, marker=marker, markersize=3)
-        # However many seeds there are, only a few may have a good new ad.
-        if len(section.results["seeds"]) >= BAND_SEEDS and curve != "found":
-            axes.fill_between(x, y - margin, y + margin, color=colour, alpha=alpha, linewidth=0)
-        drawn |= bool(np.isfinite(y).any())
-        most = np.fmax.reduce(y, initial=most)
-    top = 1.15 * max([most, *levels])  # the lines set the scale, and not a band's wide start
-    axes.set(xlabel="Requests", ylim=(0, top if top > 0 else None))
-    axes.xaxis.set_major_formatter(_COMMAS)
-    axes.locator_params(axis="x", nbins=4)
-    return drawn
+def _percent(value: float) -> str:
+    return f"{100 * value:g}%"
 
 
-def _ctr(section: Section, axes: Axes) -> bool:
-    figures = section.results["agents"][section.results["baseline"]]
-    levels = {k: level for k in ("random", "oracle") if (level := figures[f"{k}_ctr"]) is not None}
+def _curves(section: Section, name: str, bands: bool = True, dots: bool = False) -> list[Shape]:
+    shapes = []
+    for agent, colour in colours(section).items():
+        curve = section.results["agents"][agent]["curves"][name]
+        points = list(zip(curve["x"], curve["y"], curve["margin"], strict=True))
+        if bands and len(section.results["seeds"]) >= BAND_SEEDS:
+            known = [point for point in points if None not in point]
+            low, high = ([(x, y + sign * margin) for x, y, margin in known] for sign in (-1, 1))
+            shapes.append(Shape("band", low + high[::-1], colour))
+        line = [(x, y) for x, y, _ in points if None not in (x, y)]
+        shapes += [Shape("line", line, colour), Shape("dots", line if dots else [], colour)]
+    return [shape for shape in shapes if shape.points]
+
+
+def _values(shapes: Iterable[Shape], axis: int) -> list[float]:
+    """Those that set an axis. A band's wide start must not."""
+    return [point[axis] for shape in shapes if shape.kind != "band" for point in shape.points]
+
+
+def _over_time(
+    title: str,
+    shapes: list[Shape],
+    label: Callable[[float], str] = short,
+    levels: Mapping[str, float | None] = {},
+) -> Chart:
+    x = round_axis(_values(shapes, 0), steps=5)
     for name, level in levels.items():
-        axes.axhline(level, color="0.4", linestyle=":", linewidth=1)
-        axes.annotate(name, (1, level), xycoords=("axes fraction", "data"), ha="right", va="bottom")
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    return _lines("ctr", section, axes, levels=levels.values())
+        if level is not None:
+            shapes.append(Shape("guide", [(x.start, level), (x.end, level)], label=name))
+    return Chart(title, x, round_axis(_values(shapes, 1), label), shapes, "Requests")
 
 
-def _found(section: Section, axes: Axes) -> bool:
-    if not _lines("found", section, axes, "o"):
-        return False
-    axes.set(xscale="log", xlabel="Requests since their launch", ylim=(-0.03, 1.03))
-    axes.xaxis.set_major_formatter(_COMMAS)
-    axes.xaxis.set_major_locator(LogLocator())
-    axes.xaxis.set_minor_formatter(NullFormatter())
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    return True
+def _found(section: Section) -> Chart:
+    # However many seeds there are, only a few may have a good new ad, so it has no bands.
+    shapes = [
+        shape._replace(points=[(math.log10(age), share) for age, share in shape.points])
+        for shape in _curves(section, "found", bands=False, dots=True)
+    ]
+    x = Axis(1, 4.5, {power: short(10**power) for power in range(1, 5)})
+    y = round_axis([1], _percent)
+    return Chart("Good new ads found so far", x, y, shapes, "Requests since their launch")
 
 
-def _calibration(section: Section, axes: Axes) -> bool:
-    drawn = _lines("calibration", section, axes, "o")
-    axes.axline((0, 0), slope=1, color="0.4", linestyle=":", linewidth=1)
-    axes.set(xlabel="Predicted CTR", ylabel="True CTR", xlim=(0, None))
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
-    return drawn
+def _calibration(section: Section) -> Chart:
+    shapes = _curves(section, "calibration", dots=True)
+    x, y = (round_axis(_values(shapes, axis), _percent) for axis in (0, 1))
+    reach = min(x.end, y.end)
+    shapes.append(Shape("guide", [(0, 0), (reach, reach)]))
+    return Chart(
+        "Calibration, in the run's second half", x, y, shapes, "True against predicted CTR"
+    )
 
 
-def _paired(section: Section, axes: Axes) -> bool:
-    others, agents = list(colours(section).items())[1:], section.results["agents"]
-    baseline = np.array(agents[section.results["baseline"]]["by_seed"][section.decisive], float)
-    for row, (name, colour) in enumerate(others):
-        paired = agents[name]["paired"][section.decisive]
-        difference, margin = np.array(list(paired.values()), float)
-        axes.errorbar(difference, row, xerr=np.nan_to_num(margin), color=colour, fmt="o", capsize=3)
-        seeds = np.array(agents[name]["by_seed"][section.decisive], float) - baseline
-        axes.plot(seeds, np.full(len(seeds), row + 0.2), "|", color=colour)
-    axes.set(xlabel="Mean, 95% interval, and each seed")
-    axes.xaxis.set_major_formatter(_COMMAS)
-    axes.axvline(0, color="0.4", linewidth=1)
-    if "%" in COLUMNS[section.decisive].style:
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
-    _name_rows(axes, [name for name, _ in others])
-    return bool(others)
+def _paired(section: Section) -> Chart:
+    figure, agents, baseline = (
+        section.decisive,
+        section.results["agents"],
+        section.results["baseline"],
+    )
+    others = {name: colour for name, colour in colours(section).items() if name != baseline}
+    shapes = [Shape("guide", [(0, -1), (0, len(others))])]
+    for row, (name, colour) in enumerate(others.items()):
+        mean, margin = (agents[name]["paired"][figure][key] for key in ("difference", "margin"))
+        if mean is None:
+            continue
+        pairs = zip(
+            agents[name]["by_seed"][figure], agents[baseline]["by_seed"][figure], strict=True
+        )
+        seeds = [(own - other, row + 0.25) for own, other in pairs if None not in (own, other)]
+        interval = [(mean + sign * (margin or 0), row) for sign in (-1, 1)]
+        shapes += [Shape("line", interval, colour), Shape("dots", [(mean, row)], colour)]
+        shapes.append(Shape("dots", seeds, colour, pale=True))
+    covered = _values(shapes, 0)
+    room = max(map(abs, covered)) / 20 or 1  # so that neither 0 nor an interval ends on the edge
+    label = _percent if "%" in COLUMNS[figure].style else short
+    x = round_axis([min(covered) - room, max(covered) + room], label)
+    title = f"{COLUMNS[figure].heading} less that of {baseline}"
+    return _by_agent(title, x, others, shapes, "Mean, 95% interval, and each seed (pale)")
 
 
-def _cost(section: Section, axes: Axes) -> bool:
+def _cost(section: Section) -> Chart:
+    shapes = []
     for row, (name, colour) in enumerate(colours(section).items()):
         ranking, learning = (section.results["agents"][name][k] for k in ("rank_us", "learn_us"))
-        axes.barh(row, ranking, height=0.6, color=colour)
-        axes.barh(row, learning, height=0.6, left=ranking, color=colour, alpha=0.35)
-    axes.set(xlabel="Microseconds")
-    axes.xaxis.set_major_formatter(_COMMAS)
-    _name_rows(axes, list(section.results["agents"]))
-    return True
+        shapes.append(Shape("bar", [(0, row), (ranking, row)], colour))
+        shapes.append(Shape("bar", [(ranking, row), (ranking + learning, row)], colour, pale=True))
+    title = "CPU time a request: ranking, and learning (pale)"
+    return _by_agent(
+        title, round_axis(_values(shapes, 0)), colours(section), shapes, "Microseconds"
+    )
 
 
-def _name_rows(axes: Axes, names: list[str]) -> None:
-    short = [name if len(name) < 26 else f"{name[:12]}…{name[-12:]}" for name in names]
-    axes.set_yticks(range(len(names)), short, fontsize=10, parse_math=False)
-    axes.locator_params(axis="x", nbins=4)
-    axes.set_ylim(len(names) - 0.4, -0.6)
+def _by_agent(
+    title: str, x: Axis, agents: Iterable[str], shapes: list[Shape], x_name: str
+) -> Chart:
+    """With a row for each, from the top down."""
+    names = [name if len(name) < 26 else f"{name[:12]}…{name[-12:]}" for name in agents]
+    y = Axis(len(names) - 0.4, -0.6, dict(enumerate(names)))
+    return Chart(title, x, y, shapes, x_name, left=170, bottom=max(170, 20 * len(names)))

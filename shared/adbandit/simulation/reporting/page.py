@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from adbandit.simulation.reporting.charts import BAND_SEEDS, charts, colours
 from adbandit.simulation.reporting.tables import COLUMNS, Section
 
 
 def render(title: str, sections: Sequence[Section]) -> str:
-    loader = PackageLoader("adbandit.simulation.reporting", ".")
-    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    own = PackageLoader("adbandit.simulation.reporting", ".")
+    loader = ChoiceLoader([own, PackageLoader("adbandit.evaluation.report")])
+    environment = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
     return environment.get_template("report.html").render(
         title=title,
         sections=sections,

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from adbandit.evaluation.report.wording import TextTable
 from adbandit.simulation.reporting.summary import Results
 
 
@@ -45,11 +46,6 @@ COLUMNS = {
 }
 
 
-class Table(NamedTuple):
-    headings: list[str]
-    rows: list[list[str]]
-
-
 @dataclass(frozen=True)
 class Section:
     """One comparison, with the columns to show and what a paper printed for some of them."""
@@ -61,7 +57,7 @@ class Section:
     published: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """By column, then by agent."""
 
-    def table(self, columns: Sequence[str] | None = None) -> Table:
+    def table(self, columns: Sequence[str] | None = None) -> TextTable:
         """Columns for which no agent has a value are left out, but "Found" shows dashes."""
         agents = self.results["agents"]
         cells = [["Agent", *agents]]
@@ -73,7 +69,7 @@ class Section:
             if columns is None and name in self.published:
                 cells.append(["Paper", *(self.published[name].get(agent, "") for agent in agents)])
         headings, *rows = map(list, zip(*cells, strict=True))
-        return Table(headings, rows)
+        return TextTable(headings, rows)
 
     @property
     def decisive(self) -> str:
@@ -82,7 +78,7 @@ class Section:
         names = [n for n in self.columns if n in known["paired"] and known[n] is not None]
         return "regret" if "regret" in names else next(iter(names), "ctr")
 
-    def paired(self) -> Table:
+    def paired(self) -> TextTable:
         name, baseline = self.decisive, self.results["baseline"]
         style, rows = "+" + COLUMNS[name].style.lstrip("+"), []
         for agent, own in self.results["agents"].items():
@@ -90,7 +86,9 @@ class Section:
             if agent != baseline:
                 verdict = _verdict(difference, margin, lower_wins=name == "regret")
                 rows.append([agent, spread(difference, margin, style), verdict])
-        return Table(["Agent", f"{COLUMNS[name].heading} less that of {baseline}", "Verdict"], rows)
+        return TextTable(
+            ["Agent", f"{COLUMNS[name].heading} less that of {baseline}", "Verdict"], rows
+        )
 
 
 def spread(mean: float | None, margin: float | None, style: str) -> str:
