@@ -31,11 +31,13 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (
-    *(demo, serve, train, simulate, traffic, evaluate),
-    *(report, inspect, models, export, retract),
+for _command in (
+    *(demo.demo, serve.serve, serve.ranker, serve.trainer, train.train),
+    *(simulate.simulate, traffic.traffic, evaluate.evaluate),
+    *(report.report, inspect.inspect, export.export, retract.retract),
 ):
-    _module.register(app)
+    app.command()(_command)
+app.add_typer(models.app, name="models")
 
 
 def _print_version(asked: bool) -> None:

@@ -1,8 +1,7 @@
 """The flags that describe click files, and opening them, for every command that reads some."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from adbandit.core.errors import ConfigError
+from adbandit_services.cli.messages import progress_bar, tell, warn
 from adbandit_services.cli.threads import limit_threads
 
 if TYPE_CHECKING:
@@ -82,38 +82,6 @@ def _parameter(name: str) -> inspect.Parameter:
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )
-
-
-@contextmanager
-def progress_bar(task: str) -> Iterator[Callable[[float], None]]:
-    """On stderr, so that stdout holds the result alone. Takes the share that is done."""
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
-
-    console = Console(stderr=True)
-    columns = (
-        "{task.description}",
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeRemainingColumn(elapsed_when_finished=True),
-    )
-    with Progress(*columns, console=console, redirect_stdout=False) as bar:
-        job = bar.add_task(f"{task:<9}", total=1)
-        try:
-            yield lambda done: bar.update(job, completed=done)
-        except BaseException:
-            # The error's message stands alone.
-            bar.live.transient, console.quiet = True, not console.is_terminal
-            raise
-        bar.update(job, completed=1)
-
-
-def tell(message: str) -> None:
-    typer.echo(message, err=True)
-
-
-def warn(message: str) -> None:
-    tell(f"warning: {message}")
 
 
 def open_and_tell(

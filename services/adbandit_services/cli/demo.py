@@ -24,10 +24,6 @@ _CONFIG = '[trainer]\npublish_every = "2s"\nclick_window = "20s"\ndevice = "cpu"
 )
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(demo)
-
-
 def demo(
     duration: Annotated[str, typer.Option(help="How long the traffic lasts.")] = "90s",
 ) -> None:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from adbandit.core.errors import ConfigError
-from adbandit_services.cli.click_files import NegativeRate, warn, with_file_flags
+from adbandit_services.cli.click_files import NegativeRate, with_file_flags
+from adbandit_services.cli.messages import warn
 from adbandit_services.cli.options import Config, DataDir, Json
 
 if TYPE_CHECKING:
@@ -21,10 +22,7 @@ class Reward(StrEnum):
     value = "value"
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(with_file_flags(evaluate))
-
-
+@with_file_flags
 def evaluate(
     options: "FileOptions",
     files: Annotated[

@@ -21,10 +21,6 @@ class Format(StrEnum):
     csv = "csv"
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(export)
-
-
 def export(
     out: Annotated[
         Path | None,

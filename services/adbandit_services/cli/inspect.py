@@ -13,10 +13,6 @@ if TYPE_CHECKING:
     from adbandit.evaluation.report.ads import AdReport, FeatureReport
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(inspect)
-
-
 def inspect(
     ad: Annotated[
         str | None, typer.Option(metavar="ID", help="One ad's figures, and why it loses.")

@@ -9,24 +9,21 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from adbandit.core.errors import AdbanditError, FormatError
+from adbandit_services.cli.messages import warn
 from adbandit_services.cli.options import Arm, Config, DataDir, Json
 
 if TYPE_CHECKING:
     from adbandit.storage import Catalog, ModelRegistry
 
 
-def register(app: typer.Typer) -> None:
-    models = typer.Typer(
-        help="List model versions, roll back, pin and unpin.",
-        no_args_is_help=True,
-        rich_markup_mode=None,
-    )
-    models.command("list")(list_versions)
-    for command in (rollback, pin, unpin):
-        models.command()(command)
-    app.add_typer(models, name="models")
+app = typer.Typer(
+    help="List model versions, roll back, pin and unpin.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
 
 
+@app.command("list")
 def list_versions(
     arm: Annotated[str | None, typer.Option(help="[default: all]")] = None,
     config: Config = None,
@@ -48,6 +45,7 @@ def list_versions(
         typer.echo("\n\n".join(_listing(name, catalog) for name, catalog in catalogs.items()))
 
 
+@app.command()
 def rollback(
     version: Annotated[
         int | None, typer.Argument(help="[default: the last good one before the serving one]")
@@ -69,6 +67,7 @@ def rollback(
     )
 
 
+@app.command()
 def pin(
     version: Annotated[int | None, typer.Argument(help="[default: the serving one]")] = None,
     arm: Arm = None,
@@ -84,6 +83,7 @@ def pin(
     typer.echo(f"Arm {name} is pinned to version {wanted}.")
 
 
+@app.command()
 def unpin(arm: Arm = None, config: Config = None, data_dir: DataDir = None) -> None:
     """Serve the newest version that is not held back, and each good one after it."""
     with _one_arm(arm, config, data_dir) as (name, registry):
@@ -122,7 +122,6 @@ def _check_usable(registry: "ModelRegistry", arm: str, version: int) -> None:
 def _warn_of_retractions(registry: "ModelRegistry", arm: str, catalog: "Catalog") -> None:
     from adbandit.evaluation.experiment.verdict import read_figures
     from adbandit.evaluation.report import wording
-    from adbandit_services.cli.click_files import warn
 
     if catalog.pinned and read_figures(registry.figures(arm)).has_retracted(catalog.serving):
         warn(wording.has_retracted(catalog.serving))

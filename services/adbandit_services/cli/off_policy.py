@@ -20,7 +20,8 @@ from adbandit.model.features import EncoderState
 from adbandit.model.snapshot import Snapshot
 from adbandit.storage import ModelRegistry, Page, replay
 from adbandit.storage.opening import has_registry, open_existing_log
-from adbandit_services.cli.click_files import open_and_tell, progress_bar, tell, warn
+from adbandit_services.cli.click_files import open_and_tell
+from adbandit_services.cli.messages import progress_bar, tell, warn
 from adbandit_services.cli.registry import opened
 
 _NAMES = {"replay": "replay", "ips": "IPS", "snips": "self-normalised IPS", "dr": "doubly robust"}

@@ -9,10 +9,6 @@ import typer
 from adbandit_services.cli.options import Config, DataDir, Json
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(report)
-
-
 def report(
     config: Config = None,
     data_dir: DataDir = None,

@@ -8,14 +8,11 @@ from typing import Annotated
 import typer
 
 from adbandit.core.errors import ConfigError
+from adbandit_services.cli.messages import warn
 from adbandit_services.cli.options import Config, DataDir
 
 _WHEN = "ISO 8601 (UTC without a zone), seconds since 1970, or an age such as 2h."
 _YEAR_2001 = 1e9
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(retract)
 
 
 def retract(
@@ -31,7 +28,6 @@ def retract(
     from adbandit.attribution.retractions.search import Selection, find, send
     from adbandit.evaluation.report import wording
     from adbandit.storage.opening import open_existing_log
-    from adbandit_services.cli.click_files import warn
     from adbandit_services.cli.registry import settings_in_force
 
     if not (user or ad or since or until):

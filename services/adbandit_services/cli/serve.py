@@ -22,11 +22,6 @@ Port = Annotated[int | None, typer.Option(help="0 picks a free one. [default: 80
 Workers = Annotated[int | None, typer.Option(help="Ranker processes. [default: 1]")]
 
 
-def register(app: typer.Typer) -> None:
-    for command in (serve, ranker, trainer):
-        app.command()(command)
-
-
 def serve(
     config: Config = None,
     data_dir: DataDir = None,

@@ -16,10 +16,6 @@ _WORLD = "turnover"
 _AGENTS = "wide-deep:greedy,hybrid:ucb,hybrid-bayes:ucb,random"
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(simulate)
-
-
 def simulate(
     world: Annotated[
         str | None, typer.Option(help=f"A built-in world or a TOML file. [default: {_WORLD}]")

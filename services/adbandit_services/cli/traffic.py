@@ -17,10 +17,6 @@ from adbandit_services.cli.world_options import (
 )
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(traffic)
-
-
 def traffic(
     url: Annotated[str, typer.Option(help="The ranker's address.")] = "http://127.0.0.1:8000",
     world: Annotated[str, typer.Option(help="A built-in world or a TOML file.")] = "demo",

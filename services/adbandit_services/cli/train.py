@@ -22,10 +22,7 @@ _FIGURES = {
 }
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(with_file_flags(train))
-
-
+@with_file_flags
 def train(
     options: "FileOptions",
     files: Annotated[

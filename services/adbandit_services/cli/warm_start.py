@@ -14,7 +14,8 @@ from adbandit.datasets.options import FileOptions
 from adbandit.storage import Publisher
 from adbandit.training.warm_start import Plan, check_log, learn_log
 from adbandit_services import memory
-from adbandit_services.cli.click_files import open_and_tell, progress_bar, tell, warn
+from adbandit_services.cli.click_files import open_and_tell
+from adbandit_services.cli.messages import progress_bar, tell, warn
 
 if TYPE_CHECKING:
     from adbandit.training.pipeline import Pipeline

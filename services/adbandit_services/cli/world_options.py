@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from adbandit.core.errors import ConfigError
-from adbandit_services.cli.click_files import open_and_tell, warn
+from adbandit_services.cli.click_files import open_and_tell
+from adbandit_services.cli.messages import warn
 
 if TYPE_CHECKING:
     from adbandit.simulation.world import WorldSpec

@@ -32,18 +32,10 @@ ERRORS = _counter("errors", "Steps that failed and will be tried again.")
 
 def begin(arm: str) -> None:
     """A counter that first appears above zero shows no increase."""
-    for series in (
-        ACTIVE,
-        LAG,
-        SILENT,
-        NO_CONVERSIONS,
-        EVENTS,
-        MALFORMED,
-        EXPIRED,
-        PUBLISHED,
-        ERRORS,
-    ):
-        series.labels(arm)
+    for gauge in (ACTIVE, LAG, SILENT, NO_CONVERSIONS):
+        gauge.labels(arm)
+    for counter in (EVENTS, MALFORMED, EXPIRED, PUBLISHED, ERRORS):
+        counter.labels(arm)
     for cause in get_args(Cause):
         HELD.labels(arm, cause)
     for outcome in ("joined", "early", "late", "unknown", "duplicate", "trimmed"):
