@@ -164,8 +164,8 @@ class Bandit:
         settings, (seed, version, learnt) = json.loads(state["settings"]), state["own"]
         arm, trainer = settings.pop("arms")[_ARM], settings.pop("trainer", {})
         bandit = cls(seed=seed, clock=clock, **arm, **trainer, **settings)
-        bandit._version, bandit._learnt, bandit._fault = version, learnt, state.get("fault")
         state = migration.upgraded_bandit(state, bandit._pipeline.state(), bandit._log.dump())
+        bandit._version, bandit._learnt, bandit._fault = version, learnt, state["fault"]
         bandit._log.load(state["log"].tobytes())
         bandit._pipeline.load(state["pipeline"])
         bandit._pipeline.rebuild(bandit._log.read)

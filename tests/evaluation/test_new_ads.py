@@ -18,6 +18,7 @@ from adbandit.simulation.discovery import Discovery
 from adbandit.simulation.play import Game
 from adbandit.simulation.worlds import load_world
 from adbandit.storage import Catalog
+from adbandit.training.migration import additions
 from tests.support.experiment import Experiment, settings_of
 
 LIFE = 1200  # seconds
@@ -113,7 +114,7 @@ def test_a_checkpoint_without_them_counts_from_then_on():
     def older(state):
         for book in state["books"].values():
             del book["new_ads"]
-        return state
+        return additions.experiment_stats(state)
 
     assert report_of(log(keen_and_slow, ads=3), midway=older).good_new_ads == 1
 

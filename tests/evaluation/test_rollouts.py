@@ -9,6 +9,7 @@ from adbandit.evaluation.experiment.verdict import build_report
 from adbandit.evaluation.report.figures import Figures
 from adbandit.ranking.split import Split
 from adbandit.storage import Catalog
+from adbandit.training.migration import additions
 from tests.support.experiment import settings_of
 
 STEPS, REQUESTS, USERS = 20, 2000, 5000
@@ -80,7 +81,7 @@ def test_sums_from_before_named_traffic_was_told_apart_count_only_if_it_had_none
     book.users.add("a" + NAMED, users[:named_users])
     book.add(np.ones(1000), users, users < named_users, {column.REQUESTS: np.ones(1000)})
     (restored := SplitStats()).restore(
-        {k: book.state()[k] for k in ("times", "users", "sums", "steps")}
+        additions.split_stats({k: book.state()[k] for k in ("times", "users", "sums", "steps")})
     )
     period = restored.period("a")
     assert (period.revenue.base, period.hashed.requests) == (1000, compared)

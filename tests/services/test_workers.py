@@ -116,7 +116,7 @@ def test_any_workers_count_and_guard_as_one_does(tmp_path, many):
     assert several.learner.trained == one.learner.trained
     assert several.figures().set_aside == one.figures().set_aside > 500
     (own,), (wanted,) = (pipeline.figures().periods.values() for pipeline in (several, one))
-    assert (own.scattered, own.users) == (wanted.scattered, wanted.users)
+    assert (own.dealt, own.users) == (wanted.dealt, wanted.users)
     # Which of a bot's impressions are the first depends on their order within a batch.
     assert own.limited == pytest.approx(wanted.limited, rel=0.1) and own.limited > 200
     assert own.requests + own.limited == wanted.requests + wanted.limited

@@ -140,7 +140,7 @@ class Delay:
         self.exposed = {step: buckets for step, buckets, _ in state["steps"]}
         self._segments = {step: segment for step, _, segment in state["steps"]}
         self._shown, self._shown_before = dict(state["shown"]), state["shown_before"]
-        self._clicks, self._due, self._heard = state["clicks"], state["due"], state.get("heard", [])
+        self._clicks, self._due, self._heard = state["clicks"], state["due"], state["heard"]
 
     def _waits(self, arrivals: Floats) -> Floats:
         """For each, the silence that it has ended, alone or as one of a burst.

@@ -222,9 +222,8 @@ class Join:
             self._delay.restore(state["delay"])
         self.watermark.window = self._length
         self.held.restore(state["held"])
-        if "conversions" in state:
-            self.conversions.restore(state["conversions"])
-            self._cap.restore(state["bound"])
+        self.conversions.restore(state["conversions"])
+        self._cap.restore(state["bound"])
         self.pending = state["pending"].view(RETRACTED)
         (self.published, self.versions), self._refused_at = state["published"], state["refused_at"]
         self.tally, self.skews = Counter(state["tally"]), state["skews"]

@@ -95,8 +95,8 @@ class Inputs:
         if vocabulary := state["vocabulary"]:
             self._contexts.restore(vocabulary["contexts"])
             self._ads.restore(vocabulary["ads"])
-        self._pairing.restore(state.get("pairing"))
-        self.presence.restore(state.get("presence"))
+        self._pairing.restore(state["pairing"])
+        self.presence.restore(state["presence"])
 
     def _encode_by(self, state: EncoderState) -> None:
         self.encoder, self.rows = state, RowEncoder(Encoder(state))

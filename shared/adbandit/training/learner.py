@@ -177,13 +177,13 @@ class Learner:
                 )
         try:
             self.trained = Trained.model_validate(state["trained"])
-            self.files = state.get("files", self.files)
+            self.files = state["files"]
             encoder = EncoderState.model_validate(state["encoder"])
             self.inputs = Inputs(encoder, self._settings, self.trained.impressions)
             self.inputs.restore(state)
             self._model.restore(state["model"])
             self._rng.bit_generator.state = state["rng"]
-            if state.get("conversions"):
+            if state["conversions"]:
                 self._of_conversions().restore(state["conversions"])
                 self._conversion_rng.bit_generator.state = state["conversion_rng"]
         except (KeyError, ValueError, RuntimeError) as error:

@@ -56,9 +56,10 @@ class Pairing:
     def state(self) -> State:
         return {"evidence": [[*names, sums.tolist()] for names, sums in self._evidence.items()]}
 
-    def restore(self, state: State | None) -> None:
-        listed = state["evidence"] if state else []
-        self._evidence = {(name, ad_name): np.array(sums) for name, ad_name, sums in listed}
+    def restore(self, state: State) -> None:
+        self._evidence = {
+            (name, ad_name): np.array(sums) for name, ad_name, sums in state["evidence"]
+        }
 
     def _matters(self, names: _Names, values: Array, rows: Outcomes, rates: Floats) -> bool:
         expected = rows.exposure * rates

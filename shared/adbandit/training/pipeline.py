@@ -97,11 +97,10 @@ class Pipeline:
     def load(self, state: State) -> None:
         self.learner.restore(state["learner"])
         self.join.restore(state["join"])
-        if state["ledger"]:
-            self.experiment_stats.restore(state["ledger"])
-            self.holdout.restore(state["holdout"])
-            self.check.restore(state["check"])
-        self.ads.restore(state.get("ads"))
+        self.experiment_stats.restore(state["ledger"])
+        self.holdout.restore(state["holdout"])
+        self.check.restore(state["check"])
+        self.ads.restore(state["ads"])
         self.lineage.restore(state["lineage"])
         self._owed, self._carried, self._place = state["owed"], state["store"], place_of(self.join)
 

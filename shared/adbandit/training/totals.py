@@ -49,9 +49,9 @@ class AdTotals:
     def state(self) -> State:
         return {"used": self._used(), "whole": self.whole}
 
-    def restore(self, state: State | None) -> None:
-        self.adopt(state["used"] if state else None)
-        self.whole = bool(state and state["whole"])
+    def restore(self, state: State) -> None:
+        self.adopt(state["used"])
+        self.whole = state["whole"]
 
     def _used(self) -> Floats:
         used = np.flatnonzero(self._sums[0] + self._sums[1])

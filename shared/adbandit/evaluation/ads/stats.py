@@ -105,23 +105,23 @@ class AdStats:
             "offers": self.offers.state(),
         }
 
-    def restore(self, state: State | None) -> None:
-        if state:
-            kind = tuple[list[str], dict[str, bytes], list[Row]]
-            ids, self.features, rows = msgspec.msgpack.decode(state["packed"].data, type=kind)
-            self.places, names = {name: i for i, name in enumerate(ids)}, state.get("columns")
-            stored = state["ads"].view([(name, "<f8") for name in names or _FORMAT_2])
-            self.ads = stored[_COLUMNS].astype(_AD)
-            self.history.width, self.history.first, *_, self.forgotten = state["own"]
-            if names:
-                self.offers.restore(state["offers"])
-            self.history.sums = state["history"]
-            self.rows.extend(rows)
+    def restore(self, state: State) -> None:
+        """Format 2 is read here, not in the migration, as rankers load these without torch."""
+        kind = tuple[list[str], dict[str, bytes], list[Row]]
+        ids, self.features, rows = msgspec.msgpack.decode(state["packed"].data, type=kind)
+        self.places = {name: i for i, name in enumerate(ids)}
+        stored = state["ads"].view([(name, "<f8") for name in state.get("columns", _FORMAT_2)])
+        self.ads, self.history.sums = stored[_COLUMNS].astype(_AD), state["history"]
+        self.history.width, self.history.first, *_, self.forgotten = state["own"]
+        self.rows.extend(rows)
+        if "columns" in state:
+            self.offers.restore(state["offers"])
 
     @classmethod
     def from_bytes(cls, data: bytes | None) -> "AdStats":
         stats = cls()
-        stats.restore(checkpoint.load(data) if data else None)
+        if data:
+            stats.restore(checkpoint.load(data))
         return stats
 
     def to_bytes(self) -> bytes:

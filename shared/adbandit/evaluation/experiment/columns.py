@@ -10,11 +10,6 @@ REQUESTS, ASSIGNED, RANKED, NEW, SHOWN, CLICKS, DISMISSALS, REVENUE = range(8)
 CONVERSIONS, VALUE = range(8, COLUMNS := 10)
 
 
-def widened(sums: Floats) -> Floats:
-    """A checkpoint may have only the first columns."""
-    return np.concatenate([sums, np.zeros((*sums.shape[:-1], COLUMNS - sums.shape[-1]))], axis=-1)
-
-
 def sample(sums: Floats, requests: float | None = None) -> Sample:
     """`sums` is (buckets of users, columns). If they are weighted, give the plain `requests`."""
     column = sums.T

@@ -13,7 +13,7 @@ import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.stored.checkpoint import State
-from adbandit.evaluation.experiment.columns import COLUMNS, sample, widened
+from adbandit.evaluation.experiment.columns import COLUMNS, sample
 from adbandit.evaluation.report.figures import Sample
 
 _BUCKETS = 256  # of users, in each step
@@ -61,7 +61,7 @@ class NamedTraffic:
     def restore(self, state: State) -> None:
         self._step = state["step"]
         self._requests.update({step: Counter(counts) for step, counts in state["requests"]})
-        self._sums = {int(step): widened(sums) for step, sums in state["sums"].items()}
+        self._sums = {int(step): sums for step, sums in state["sums"].items()}
 
     def _steps(self, times: Floats) -> list[int]:
         steps: list[int] = (times // self._step).astype(np.int64).tolist()

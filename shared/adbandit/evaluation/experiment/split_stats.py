@@ -17,7 +17,6 @@ from adbandit.evaluation.experiment.columns import (
     REVENUE,
     SHOWN,
     sample,
-    widened,
 )
 from adbandit.evaluation.experiment.named import NamedTraffic
 from adbandit.evaluation.experiment.new_ads import NewAds
@@ -27,7 +26,6 @@ from adbandit.evaluation.report.figures import Period, Point
 
 NAMED = " named"  # ends the name of a group of users whose caller chose the arm
 _MOST_STEPS = 48
-_FEW_NAMED = 0.002  # of users, as from someone who tries an arm by hand
 
 
 class SplitStats:
@@ -79,9 +77,7 @@ class SplitStats:
             **dict(sample(self._sums)),
             since=self.since,
             until=self.until,
-            scattered={
-                name: n for name, n in self.users.counts().items() if not name.endswith(NAMED)
-            },
+            dealt={name: n for name, n in self.users.counts().items() if not name.endswith(NAMED)},
             users=self.users.estimate(arm, arm + NAMED),
             assigned=int(sums[ASSIGNED].sum()),
             priced=self.priced,
@@ -113,22 +109,13 @@ class SplitStats:
     def restore(self, state: State) -> None:
         self.since, self.until, self._step = state["times"]
         self.users.restore(state["users"])
-        if "new_ads" in state:
-            self.new_ads.restore(state["new_ads"])
-        self._sums = widened(state["sums"])
-        self._steps = {step: widened(np.array(sums)) for step, sums in state["steps"]}
-        self.limited, self.retracted = state.get("limited", 0), state.get("retracted", 0)
-        if "hashed" in state:
-            self._hashed, self.priced = widened(state["hashed"]), state["priced"]
-            self._mixed_until, self._mixed = state["mixed"]
-            self._named.restore(state["named"])
-            return
-        # Every arm's checkpoint has the users of all, so they all decide alike.
-        users = self.users.counts()
-        if sum(users[g] for g in users if g.endswith(NAMED)) <= _FEW_NAMED * sum(users.values()):
-            self._hashed = self._sums.copy()
-        else:
-            self._mixed_until, self._mixed = self.until, int(self._sums[:, REQUESTS].sum())
+        self.new_ads.restore(state["new_ads"])
+        self._sums, self._hashed = state["sums"], state["hashed"]
+        self._steps = {step: np.array(sums) for step, sums in state["steps"]}
+        self._named.restore(state["named"])
+        self._mixed_until, self._mixed = state["mixed"]
+        self.priced, self.limited = state["priced"], state["limited"]
+        self.retracted = state["retracted"]
 
     def _widen(self) -> None:
         narrow, self._steps = self._steps, {}

@@ -57,9 +57,7 @@ def build_report(
     arms = {arm: _arm(settings, arm, periods[arm], figures[arm], catalogs[arm]) for arm in periods}
     arms[control].standing = "control"
     newest = max(periods.values(), key=lambda period: period.until)
-    ratio = sequential.sample_ratio(
-        newest.scattered, {name: arm.share for name, arm in arms.items()}
-    )
+    ratio = sequential.sample_ratio(newest.dealt, {name: arm.share for name, arm in arms.items()})
     allowed = max(_LAG_SECONDS, _LAG_SHARE * (newest.until - newest.since))
     behind = [arm for arm in arms if max(periods[arm].until, newest.since) + allowed < newest.until]
     unpriced = [name for name, arm in arms.items() if _lacks_prices(arm, periods[name])]

@@ -60,7 +60,7 @@ class Period(Sample):
 
     since: float = 0.0
     until: float = 0.0
-    scattered: dict[str, int] = {}
+    dealt: dict[str, int] = {}
     """For each arm, the users that the hash sent there, in one uniform sample of users."""
     users: int = 0
     assigned: int = 0

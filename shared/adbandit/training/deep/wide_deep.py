@@ -100,7 +100,7 @@ class WideDeepModel:
     def restore(self, state: State) -> None:
         self._wide.restore(state["wide"])
         self._deep.restore(state["deep"])
-        self._totals.restore(state.get("totals"))
+        self._totals.restore(state["totals"])
 
     def _logits(self, rows: Rows, dropout: bool) -> Tensor:
         wide = (self._wide(rows.contexts) + self._wide(rows.ads))[:, 0]
