@@ -26,8 +26,8 @@ def test_an_ad_s_figures_say_why_it_loses():
         names = [name for name in RATES if name != "gone" or step < 4]
         served += [r.ads[0] for r in test.play(300, RATES, candidates=offered(*names))]
         test.publish()
-    book = AdStats.from_bytes(test.restored().ads.to_bytes())
-    reports = {name: ad_report(book, "default", name) for name in (*RATES, "unheard of")}
+    stats = AdStats.from_bytes(test.restored().ads.to_bytes())
+    reports = {name: ad_report(stats, "default", name) for name in (*RATES, "unheard of")}
     reasons = [None, "bid", "rate", "not offered", "bid", "not offered"]
     assert [one.loses_on for one in reports.values()] == reasons
     assert "reserve" in reports["low"].why and reports["low"].impressions == 0
@@ -38,10 +38,10 @@ def test_an_ad_s_figures_say_why_it_loses():
     assert good.mean_price == pytest.approx(np.mean([ad.price for ad in own]))
     assert sum(one.clicks for one in reports.values()) == test.report().arms["default"].clicks
     assert good.history[-1].uncertainty < good.history[len(good.history) // 4].uncertainty
-    good = with_model(good, book, test.snapshot(), test.settings.arms["default"])
+    good = with_model(good, stats, test.snapshot(), test.settings.arms["default"])
     assert 0.2 < good.ctr_low < 0.3 < good.ctr_high < 0.4
     assert (good.learnt_impressions, good.learnt_clicks) == (good.impressions, good.clicks)
-    assert [ad.id for ad in ad_table(book, "default", test.settings, " GO", 0).ads] == [
+    assert [ad.id for ad in ad_table(stats, "default", test.settings, " GO", 0).ads] == [
         "good",
         "gone",
     ]
@@ -65,10 +65,10 @@ def test_only_the_most_active_ads_are_kept(monkeypatch):
         test.show(f"ad-{number}" if number % 10 else "steady")
         if number % 100 == 99:
             test.read()
-    book = test.pipelines["default"].ads
-    assert len(book.features) <= len(book.places) <= 200 and len(book.history.sums) < 400
-    assert ad_report(book, "default", "steady").impressions == 300
-    forgotten = ad_report(book, "default", "ad-1")
+    stats = test.pipelines["default"].ads
+    assert len(stats.features) <= len(stats.places) <= 200 and len(stats.history.sums) < 400
+    assert ad_report(stats, "default", "steady").impressions == 300
+    forgotten = ad_report(stats, "default", "ad-1")
     assert forgotten.loses_on is None and "most active" in forgotten.warnings[0]
 
 
@@ -126,8 +126,8 @@ def test_the_features_that_matter_and_those_that_go_missing():
 def test_a_constant_feature_is_never_used():
     test = Experiment()
     play_with(test, 600)
-    book, arm = test.pipelines["default"].ads, test.settings.arms["default"]
-    report = feature_report(book, "default", test.snapshot(), arm, [])
+    stats, arm = test.pipelines["default"].ads, test.settings.arms["default"]
+    report = feature_report(stats, "default", test.snapshot(), arm, [])
     assert "planet" in report.unused and "device" not in report.unused
 
 
@@ -162,8 +162,8 @@ def test_an_ad_that_is_seldom_offered_is_not_taken_for_gone():
         picks = test.rng.choice(300, 8, replace=False, p=chances / chances.sum()).tolist()
         test.rank({"candidates": [{"id": pick} for pick in picks]})
     test.read()
-    book = test.pipelines["default"].ads
-    reasons = [ad_report(book, "default", name).loses_on for name in book.places]
+    stats = test.pipelines["default"].ads
+    reasons = [ad_report(stats, "default", name).loses_on for name in stats.places]
     assert len(reasons) > 250 and reasons.count("not offered") <= 3
 
 

@@ -112,8 +112,8 @@ def test_an_ad_of_the_first_requests_is_not_new():
 
 def test_a_checkpoint_without_them_counts_from_then_on():
     def older(state):
-        for book in state["books"].values():
-            del book["new_ads"]
+        for stats in state["books"].values():
+            del stats["new_ads"]
         return additions.experiment_stats(state)
 
     assert report_of(log(keen_and_slow, ads=3), midway=older).good_new_ads == 1

@@ -5,7 +5,7 @@ import pytest
 
 from adbandit.core.errors import AdbanditError
 from adbandit.core.events import Batch
-from adbandit.evaluation.off_policy.estimators import Estimators, Sample
+from adbandit.evaluation.off_policy.estimators import Estimators, Observation
 from adbandit.evaluation.off_policy.from_log import evaluate_log
 from adbandit.evaluation.off_policy.target import Target
 from adbandit.simulation.play import Game
@@ -42,10 +42,10 @@ def test_a_small_log_gives_the_textbook_values():
     estimators = Estimators()
     estimators.add(
         [
-            Sample(0, 0.5, 1.0, 2, 1, 1, 0.6, 0.6),
-            Sample(1, 0.5, 0.0, 2, 0, 0, 0.1, 0.6),
-            Sample(2, 0.25, 1.0, 0, 0, 0, 0.4, 0.4),
-            Sample(3, 0.5, 0.5, 2, 0, 0, 0.2, 0.3),
+            Observation(0, 0.5, 1.0, 2, 1, 1, 0.6, 0.6),
+            Observation(1, 0.5, 0.0, 2, 0, 0, 0.1, 0.6),
+            Observation(2, 0.25, 1.0, 0, 0, 0, 0.4, 0.4),
+            Observation(3, 0.5, 0.5, 2, 0, 0, 0.2, 0.3),
         ]
     )
     result = estimators.result("some", "ctr")

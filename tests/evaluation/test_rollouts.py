@@ -40,12 +40,12 @@ def reports(seed, rollout, trend, lift=1.0):
         clicks, ones = rng.random(REQUESTS) < rate, np.ones(REQUESTS)
         columns = {column.REQUESTS: ones, column.SHOWN: ones, column.ASSIGNED: named}
         columns |= {column.CLICKS: clicks}
-        for arm, book in books.items():
-            own, book.since, book.until = arms == arm, start, times[-1]
-            book.count_named(times[named], arms[named])
+        for arm, stats in books.items():
+            own, stats.since, stats.until = arms == arm, start, times[-1]
+            stats.count_named(times[named], arms[named])
             if own.any():
                 sums = {n: values[own] for n, values in columns.items()}
-                book.add(times[own], ids[users[own]], named[own], sums)
+                stats.add(times[own], ids[users[own]], named[own], sums)
         figures = {arm: Figures(periods={split: books[arm].period(arm)}) for arm in books}
         yield build_report(settings, figures, catalogs, 0)
 
@@ -76,12 +76,12 @@ def test_a_true_lift_is_found(rollout):
 def test_sums_from_before_named_traffic_was_told_apart_count_only_if_it_had_none(
     named_users, compared
 ):
-    book, users = SplitStats(), np.arange(1000, dtype=np.uint64)
-    book.users.add("a", users[named_users:])
-    book.users.add("a" + NAMED, users[:named_users])
-    book.add(np.ones(1000), users, users < named_users, {column.REQUESTS: np.ones(1000)})
+    stats, users = SplitStats(), np.arange(1000, dtype=np.uint64)
+    stats.users.add("a", users[named_users:])
+    stats.users.add("a" + NAMED, users[:named_users])
+    stats.add(np.ones(1000), users, users < named_users, {column.REQUESTS: np.ones(1000)})
     (restored := SplitStats()).restore(
-        additions.split_stats({k: book.state()[k] for k in ("times", "users", "sums", "steps")})
+        additions.split_stats({k: stats.state()[k] for k in ("times", "users", "sums", "steps")})
     )
     period = restored.period("a")
     assert (period.revenue.base, period.hashed.requests) == (1000, compared)

@@ -164,7 +164,7 @@ def test_a_few_new_values_replace_many_early_ones_unless_they_are_one_code(later
     assert (low, high) == pytest.approx(knots, rel=0.05)
 
 
-def test_ever_new_names_do_not_grow_the_memory():
+def test_ever_new_names_do_not_grow_the_replay_buffer():
     market = Market(**SMALL, replay_rows=600)
     for i in range(16):
         market.play(

@@ -74,7 +74,7 @@ def test_a_checkpoint_for_another_network_is_refused_by_name():
         Pipeline.restore(checkpoint[:-1], "default", arm_settings())
 
 
-def test_a_non_finite_model_is_objected_to_and_undone():
+def test_a_non_finite_model_fails_the_check_and_is_undone():
     pipeline = Pipeline("default", arm_settings(model="hybrid"))
     pipeline.learner._model._wide.weights[0] = torch.inf
     assert pipeline.propose(1, 0.0)[1].cause == "non_finite"

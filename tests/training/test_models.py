@@ -17,7 +17,7 @@ def test_a_model_goes_on_from_an_adopted_snapshot(name):
     model = make_model(settings.arms["default"], np.random.default_rng(1), "cpu")
     model.adopt(snapshot.wide, snapshot.deep)
     assert model.predict(rows) == pytest.approx(wanted, rel=1e-4)
-    model.learn(rows)
+    model.partial_fit(rows)
     assert 0 < np.abs(model.predict(rows) - wanted).mean() < 0.06
 
 

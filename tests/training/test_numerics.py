@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from scipy.special import expit, softmax
 from scipy.stats import multivariate_normal
 
-from adbandit.attribution.click_delay import Delay
+from adbandit.attribution.click_delay import ClickDelay
 from adbandit.model.features import Encoder, EncoderState, Example
 from adbandit.model.features.tokens import MOST_FIELDS, cross_halves, single_buckets
 from adbandit.model.snapshot import START_LOGIT
@@ -106,7 +106,7 @@ def test_the_filter_is_equations_3_and_4(rows):
 def test_a_prior_settles_near_the_true_deviation(deviation):
     rng, model = np.random.default_rng(0), Regression(ARM.model_copy(update={"replay_rows": 0}))
     rates, ids = expit(rng.normal(-1.5, deviation, 500)), rng.integers(500, size=60_000)
-    model.learn(of_ads(ids, rng.random(len(ids)) < rates[ids]))
+    model.partial_fit(of_ads(ids, rng.random(len(ids)) < rates[ids]))
     assert model.priors.scales[ID_GROUP] == pytest.approx(deviation, rel=0.25)
 
 
@@ -177,7 +177,7 @@ def test_a_reports_turns_add_up_to_its_counts():
 
 
 def test_the_share_of_arrived_clicks_is_the_true_one_though_young_ones_are_cut_off():
-    rng, delay = np.random.default_rng(0), Delay(1000)
+    rng, delay = np.random.default_rng(0), ClickDelay(1000)
     times = rng.uniform(0, 1200, 200_000)
     delays = rng.uniform(0, 800, 20_000)
     came = (arrivals := times[:20_000] + delays) <= 1200

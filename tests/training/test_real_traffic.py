@@ -30,7 +30,7 @@ def test_the_weights_do_not_depend_on_how_rows_are_batched(replay_rows):
     for size in (77, 1000, len(rows)):
         model = Regression(arm_settings(hash_bits=16, replay_rows=replay_rows).arms["default"])
         for start in range(0, len(rows), size):
-            model.learn(rows.between(start, start + size))
+            model.partial_fit(rows.between(start, start + size))
             model.export()
         found.append(model.posterior(rows)[0])
     assert np.ptp(found, axis=0).max() < 1e-6 < np.ptp(found[0])

@@ -62,12 +62,12 @@ def evaluate(
         raise ConfigError(f"a file is judged by its clicks: --reward {reward} needs the event log")
     if target and (policy or arm or version is not None):
         raise ConfigError("--target is the whole policy: leave out --policy, --arm and --version")
-    choice = off_policy.Choice(config, data_dir, arm, version, policy)
+    flags = off_policy.TargetFlags(config, data_dir, arm, version, policy)
     if files:
         options = options.but(extra=[target] if target else [], negative_rate=negative_rate)
-        result = off_policy.on_files(files, options, choice, negative_rate)
+        result = off_policy.on_files(files, options, flags, negative_rate)
     else:
-        result = off_policy.on_log(choice, reward.value)
+        result = off_policy.on_log(flags, reward.value)
     typer.echo(result.model_dump_json() if as_json else off_policy.summary(result))
     for warning in result.warnings:
         warn(warning)

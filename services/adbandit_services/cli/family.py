@@ -1,4 +1,4 @@
-"""Ranker workers on one socket, perhaps with a trainer, whose metrics add up."""
+"""Supervising ranker processes on one socket, and perhaps a trainer, with shared metrics."""
 
 import os
 import shutil

@@ -32,25 +32,25 @@ def inspect(
     from adbandit_services.cli.registry import opened
 
     with opened(config, data_dir) as (settings, registry):
-        books = cache(lambda name: AdStats.from_bytes(registry.ads(name)))
+        stats_of = cache(lambda name: AdStats.from_bytes(registry.ads(name)))
         if ad is not None and arm is None:
-            arm = arm_with(settings, books, lambda book: knows(book, ad))
+            arm = arm_with(settings, stats_of, lambda stats: knows(stats, ad))
         arm = choose_arm(arm or ("default" if "default" in settings.arms else None), settings)
-        book, serving, own = books(arm), registry.catalog(arm).serving, settings.arms[arm]
+        stats, serving, own = stats_of(arm), registry.catalog(arm).serving, settings.arms[arm]
         data = None if serving is None else registry.snapshot(arm, serving)
         figures = read_figures(registry.figures(arm))
     snapshot = None if data is None else Snapshot.from_bytes(data)
-    if ad is not None and (snapshot or book.offers.requests):
-        found = ad_report(book, arm, ad)
-        found = with_model(found, book, snapshot, own) if snapshot else found
+    if ad is not None and (snapshot or stats.offers.requests):
+        found = ad_report(stats, arm, ad)
+        found = with_model(found, stats, snapshot, own) if snapshot else found
         found.warnings += stale(arm, figures.time, time.time())
         typer.echo(found.model_dump_json() if as_json else _of_an_ad(found))
         return
     if snapshot is None:
         raise AdbanditError(f"arm {arm} has no model yet; send traffic, or run `adbandit train`")
-    if not book.rows:
+    if not stats.rows:
         raise AdbanditError(f"arm {arm} has no recent rows to weigh features on; send it traffic")
-    report = feature_report(book, arm, snapshot, own, figures.missing)
+    report = feature_report(stats, arm, snapshot, own, figures.missing)
     typer.echo(report.model_dump_json() if as_json else _of_features(report))
 
 

@@ -13,7 +13,7 @@ from adbandit.datasets.log import ClickLog
 from adbandit.datasets.options import FileOptions
 from adbandit.evaluation.deployment import choose_arm
 from adbandit.evaluation.off_policy.estimators import Estimate, Evaluation
-from adbandit.evaluation.off_policy.from_file import Row, evaluate_column, evaluate_rows
+from adbandit.evaluation.off_policy.from_file import FileRow, evaluate_column, evaluate_rows
 from adbandit.evaluation.off_policy.from_log import Reward, evaluate_log
 from adbandit.evaluation.off_policy.target import MODEL_FREE, Target
 from adbandit.model.features import EncoderState
@@ -28,7 +28,7 @@ _NAMES = {"replay": "replay", "ips": "IPS", "snips": "self-normalised IPS", "dr"
 _EVENTS = {"ctr": "clicks", "revenue": "charges", "conversions": "conversions", "value": "sales"}
 
 
-class Choice(NamedTuple):
+class TargetFlags(NamedTuple):
     config: Path | None
     data_dir: Path | None
     arm: str | None
@@ -36,8 +36,8 @@ class Choice(NamedTuple):
     policy: str | None
 
 
-def on_log(choice: Choice, reward: Reward) -> Evaluation:
-    settings, target = _find_target(choice)
+def on_log(flags: TargetFlags, reward: Reward) -> Evaluation:
+    settings, target = _find_target(flags)
     with closing(open_existing_log(settings)) as log, progress_bar("Reading") as progress:
         ends = {name: held.stop for name, held in log.bounds().items()}
         size, done = max(sum(map(len, log.bounds().values())), 1), 0
@@ -53,12 +53,12 @@ def on_log(choice: Choice, reward: Reward) -> Evaluation:
 
 
 def on_files(
-    paths: Sequence[Path], options: FileOptions, choice: Choice, negative_rate: float
+    paths: Sequence[Path], options: FileOptions, flags: TargetFlags, negative_rate: float
 ) -> Evaluation:
     if options.extra:
         with closing(_rows(open_and_tell(paths, options), "Weighing")) as rows:
             return evaluate_column(rows, options.extra[0], negative_rate)
-    settings, target = _find_target(choice)
+    settings, target = _find_target(flags)
     known = target.snapshot.encoder.categorical if target.snapshot else []
     known = [*known, *settings.features.categorical]
     encoder = target.snapshot.encoder if target.snapshot else EncoderState()
@@ -104,30 +104,30 @@ def summary(result: Evaluation) -> str:
     return "\n".join(lines)
 
 
-def _rows(log: ClickLog, task: str) -> Generator[Row, None, None]:
+def _rows(log: ClickLog, task: str) -> Generator[FileRow, None, None]:
     """Closing it takes its progress bar down, which must come before an error is printed."""
     with progress_bar(task) as progress:
         for chunk in log.chunks(propensities=True, progress=progress):
             assert chunk.propensities is not None
-            yield from map(Row, chunk.examples, chunk.counts, chunk.propensities, chunk.extra)
+            yield from map(FileRow, chunk.examples, chunk.counts, chunk.propensities, chunk.extra)
 
 
-def _find_target(choice: Choice) -> tuple[Settings, Target]:
-    settings = load_settings(choice.config, data_dir=choice.data_dir)
+def _find_target(flags: TargetFlags) -> tuple[Settings, Target]:
+    settings = load_settings(flags.config, data_dir=flags.data_dir)
     if not has_registry(settings):
-        return settings, _target(settings, None, choice)
-    with opened(choice.config, choice.data_dir) as (settings, registry):
-        return settings, _target(settings, registry, choice)
+        return settings, _target(settings, None, flags)
+    with opened(flags.config, flags.data_dir) as (settings, registry):
+        return settings, _target(settings, registry, flags)
 
 
-def _target(settings: Settings, registry: ModelRegistry | None, choice: Choice) -> Target:
-    if choice.arm is None and choice.version is None and choice.policy in MODEL_FREE:
+def _target(settings: Settings, registry: ModelRegistry | None, flags: TargetFlags) -> Target:
+    if flags.arm is None and flags.version is None and flags.policy in MODEL_FREE:
         name, snapshot = next(iter(settings.arms)), None
     else:
-        name = choose_arm(choice.arm, settings)
-        snapshot = _snapshot(registry, name, choice.version)
+        name = choose_arm(flags.arm, settings)
+        snapshot = _snapshot(registry, name, flags.version)
     arm = settings.arms[name]
-    policy = choice.policy or (arm.policy if snapshot or choice.arm else "random")
+    policy = flags.policy or (arm.policy if snapshot or flags.arm else "random")
     values = arm.model_dump(exclude={"learn_from", "start_from"}) | {"policy": policy, "share": 1}
     values["model"] = snapshot.model if snapshot else arm.model
     checked = make_settings({"arms": {name: values}}, {("arms", name, "policy"): "--policy"})

@@ -49,11 +49,11 @@ def train(
     """Warm start an arm's model from click logs, and publish it."""
     from adbandit.core.config import load_settings
     from adbandit.evaluation.deployment import choose_arm
-    from adbandit.training.warm_start import Plan
+    from adbandit.training.warm_start import TrainingPlan
     from adbandit_services import memory
     from adbandit_services.cli.warm_start import warm_start
 
-    plan = Plan(holdout, epochs, negative_rate, whole=not no_publish)
+    plan = TrainingPlan(holdout, epochs, negative_rate, whole=not no_publish)
     settings = load_settings(config, data_dir=data_dir)
     options = options.but(
         known_categorical=settings.features.categorical, negative_rate=negative_rate

@@ -12,7 +12,7 @@ from adbandit.core.errors import AdbanditError
 from adbandit.core.workers.process_group import ProcessGroup
 from adbandit.datasets.options import FileOptions
 from adbandit.storage import Publisher
-from adbandit.training.warm_start import Plan, check_log, learn_log
+from adbandit.training.warm_start import TrainingPlan, check_log, learn_log
 from adbandit_services import memory
 from adbandit_services.cli.click_files import open_and_tell
 from adbandit_services.cli.messages import progress_bar, tell, warn
@@ -26,7 +26,7 @@ def warm_start(
     arm: str,
     paths: Sequence[Path],
     options: FileOptions,
-    plan: Plan,
+    plan: TrainingPlan,
     fresh: bool,
     process_group: ProcessGroup,
 ) -> dict[str, Any]:
@@ -71,16 +71,16 @@ def _pipeline(
         from adbandit.training.publishing import RegistryWatcher, resume
 
     pipeline, restored = resume(publisher, settings, process_group)
-    follower = RegistryWatcher(publisher, pipeline)
-    if not fresh and (restored or follower.inherit(settings)):
+    watcher = RegistryWatcher(publisher, pipeline)
+    if not fresh and (restored or watcher.inherit(settings)):
         tell(
             f"Arm {publisher.arm} has a model, which goes on learning. --fresh starts from nothing."
         )
-    follower.follow()
-    pipeline.recover(follower.served_versions())
+    watcher.follow()
+    pipeline.recover(watcher.served_versions())
     if fresh and restored:
         pipeline.roll_back(None)
-    return pipeline, follower.resumed
+    return pipeline, watcher.resumed
 
 
 def _publish(pipeline: "Pipeline", publisher: Publisher, resumed: int | None) -> int:

@@ -1,1 +1,1 @@
-"""The trainer service: the log and the registry around `adbandit.learning.Learner`."""
+"""The trainer service: it feeds the log to each arm's `Pipeline`, and publishes the models."""

@@ -1,4 +1,4 @@
-"""The trainer's series."""
+"""The trainer's Prometheus metrics."""
 
 from typing import get_args
 

@@ -1,4 +1,4 @@
-"""Finding an event that stopped an arm, so that it cannot do so again."""
+"""Finding an event that crashes an arm's training, so that it is skipped from then on."""
 
 import json
 import logging

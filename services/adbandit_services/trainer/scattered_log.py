@@ -1,6 +1,6 @@
-"""The event log as several workers read it: each some partitions, for the owners of the events.
+"""Reading the log with several workers, which scatter each event to the shard that owns it.
 
-The leader has other work, so the rest read. In a backlog they keep two pages ahead of it.
+The leader has other work, so only the others read. In a backlog they keep two pages ahead of it.
 """
 
 import pickle
@@ -72,12 +72,10 @@ class _Inbox:
 
     def _read(self, offsets: Offsets, until: Offsets | None, limit: int) -> _Sorted:
         assert self._log is not None
-        rank, size, suspects, special = (
-            self._process_group.rank,
-            self._process_group.size,
-            self._suspects,
-            [],
-        )
+        rank = self._process_group.rank
+        size = self._process_group.size
+        suspects = self._suspects
+        special = []
         page = self._log.read(offsets, until, limit, slice(rank - 1, None, size - 1))
         owned: list[list[Record]] = [[] for _ in range(size)]
         owner = shard_of(self._process_group)
@@ -93,14 +91,12 @@ class _Inbox:
 
 
 class ScatteredLog:
-    """A page's dealt records last until the next read."""
+    """A page's scattered records last until the next read."""
 
     def __init__(self, process_group: ProcessGroup, log: EventLog, suspects: Set[str]) -> None:
         """`log` is the leader's own way to it."""
-        self._size, self._inboxes = (
-            process_group.size,
-            process_group.make(_Inbox, process_group, suspects),
-        )
+        self._size = process_group.size
+        self._inboxes = process_group.make(_Inbox, process_group, suspects)
         self.bounds, self._checked = log.bounds, False
         self._ahead: tuple[tuple[Offsets, Offsets | None], Page] | None = None
 

@@ -1,4 +1,4 @@
-"""The small server that shows the trainer's series when it runs alone."""
+"""The small HTTP server for the metrics of a trainer that runs alone."""
 
 import atexit
 import socket

@@ -1,4 +1,4 @@
-"""One arm's ways to the event log: to follow it, and to read parts of it again."""
+"""One arm's readers of the event log: one follows its end, and one reads old parts again."""
 
 import logging
 import time
@@ -21,7 +21,7 @@ from adbandit_services.trainer.scattered_log import ScatteredLog
 logger = logging.getLogger(__name__)
 
 
-class Source:
+class LogSource:
     def __init__(
         self,
         arm: str,
@@ -32,12 +32,10 @@ class Source:
         check: Callable[[], None],
     ) -> None:
         """`check` raises when the lease is lost."""
-        self._arm, self._process_group, self._watermark, self._check = (
-            arm,
-            process_group,
-            watermark,
-            check,
-        )
+        self._arm = arm
+        self._process_group = process_group
+        self._watermark = watermark
+        self._check = check
         self.quarantine, self._opened = Quarantine(arm, settings), ExitStack()
         self.offsets = dict(watermark.end)
         self._followed: Readable = log

@@ -18,7 +18,7 @@ from adbandit_services.trainer import metrics
 from adbandit_services.trainer.figures import Reporter
 from adbandit_services.trainer.rejects import keep_rejects
 from adbandit_services.trainer.schedule import Schedule
-from adbandit_services.trainer.source import Source
+from adbandit_services.trainer.source import LogSource
 from adbandit_services.trainer.sweeper import Sweeper
 
 logger = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class Training:
             index.unlink()
         if not pipeline.join.needs_rebuilding:  # it has read nothing, so the store is another's
             pipeline.join.store.clear()
-        self._source = source = Source(
+        self._source = source = LogSource(
             arm, settings, log, process_group, pipeline.join.watermark, publisher.check
         )
         self._quarantine, self._sweeper = source.quarantine, Sweeper(pipeline, source.again)
@@ -56,10 +56,8 @@ class Training:
         self._longest = settings.trainer.publish_every
         self._outcomes = Counter(pipeline.join.tally)
         self._last_event = time.monotonic()
-        self._watcher, self._reporter = (
-            RegistryWatcher(publisher, pipeline),
-            Reporter(settings, pipeline),
-        )
+        self._watcher = RegistryWatcher(publisher, pipeline)
+        self._reporter = Reporter(settings, pipeline)
         self._published: Trained | None = Trained()
         """What the last version had learnt; None if one is owed whatever has been learnt."""
         if any(known.trained == learner.trained for known in catalog.versions):

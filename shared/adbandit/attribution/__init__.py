@@ -1,4 +1,7 @@
-"""From events to `Outcomes`. All that concerns time is here: windows, clocks, delays, losses."""
+"""Attribution: matching feedback with impressions, which turns the log's events into `Outcomes`.
+
+Start at `join.Join`. All that concerns time is in this package: windows, delays and outages.
+"""
 
 from adbandit.attribution.join import Join, Read
 

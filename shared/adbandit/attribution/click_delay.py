@@ -1,7 +1,8 @@
 """When an impression counts as a non-click, given that clicks come late (docs/model.md, 11-12).
 
-Counted at once, a young ad's impressions would outrun its clicks and make it look confidently bad.
-So the impressions of each step of time are exposed in lots, at the pace at which clicks arrive.
+Counted at once, a young ad's impressions would outrun its clicks, and it would look surely bad.
+So time is cut into steps, and each step's impressions into hash buckets. The buckets are "exposed",
+or given to the model, one by one, at the pace at which clicks usually arrive.
 """
 
 from array import array
@@ -26,10 +27,10 @@ class Waiting:
         self._width, self._slates_from = window / STEPS, slates_from
         self._keys: defaultdict[int, array[int]] = defaultdict(lambda: array("q"))
         self.exposed: dict[int, int] = {}
-        """As `Delay.exposed`."""
+        """As `ClickDelay.exposed`."""
 
     def buckets(self, rows: Outcomes, slates: Ints) -> Ints:
-        """Each row's step x LOTS + lot. `slates` is the key of its slate's first ad."""
+        """Each row's step x BUCKETS + hash bucket. `slates` is the key of its slate's first ad."""
         steps = (rows.time // self._width).astype(np.int64)
         buckets: Ints = (
             steps * BUCKETS + np.where(steps >= self._slates_from, slates, rows.key) % BUCKETS
@@ -53,16 +54,16 @@ class Waiting:
         return np.array(keys, np.int64)
 
 
-class Delay:
+class ClickDelay:
     def __init__(self, window: float) -> None:
         self._width = window / STEPS
         self._now = 0
         self.exposed: dict[int, int] = {}
-        """For each step, how many of its lots are. A step that is not listed has all."""
+        """For each step, how many of its buckets are. A step that is not listed has all."""
         self._segments: dict[int, int] = {}
         """For each step, the last segment of the window that has one of its impressions."""
         self.slates_from = -(2**62)
-        """From this step on a slate is in one lot. Format 1 dealt each impression by itself."""
+        """From this step on a slate is in one bucket. Format 1 hashed each impression by itself."""
 
         self._shown: dict[int, int] = {}
         self._shown_before = 0.0
@@ -70,7 +71,7 @@ class Delay:
         self._clicks: Floats = np.zeros(STEPS + 1)
         """By delay."""
         self._due: Floats = np.full(STEPS + 1, float(BUCKETS))
-        """The lots that a step should have exposed, by age."""
+        """The buckets that a step should have exposed, by age."""
         self._heard: list[float] = []
         """When the last silence began, until when a burst may follow it, and the last click."""
 
@@ -83,7 +84,7 @@ class Delay:
                 self.exposed[step] = int(self._due[min(age, STEPS)])
 
     def advance(self, now: float) -> list[int]:
-        """The lots whose turn has come."""
+        """The buckets whose turn has come."""
         self._now = int(now // self._width)
         self._measure()
         due, buckets = self._due.astype(int).tolist(), list[int]()
@@ -97,7 +98,7 @@ class Delay:
         return buckets
 
     def forget(self, before: int) -> list[int]:
-        """The segments before this one have left the window. Returns their unexposed lots."""
+        """The segments before this one have left the window. Returns their unexposed buckets."""
         buckets: list[int] = []
         for step in [step for step, segment in self._segments.items() if segment < before]:
             del self._segments[step]

@@ -1,7 +1,7 @@
-"""The bound on what one user can teach about one ad (docs/model.md, 17).
+"""The contribution cap: how much one user can teach about one ad (docs/model.md, 17).
 
-A user is measured against the rate that the ad has among all others, and counts in full for as long
-as the difference could not move that rate much. So heavy users who are like the rest lose nothing.
+A user's clicks are compared with the ad's rate among all other users. They count in full until the
+difference could move that rate much, so a heavy user who is like the rest loses nothing.
 """
 
 from collections.abc import Callable

@@ -1,7 +1,7 @@
-"""From events, in any order and however often repeated, to each thing that happened, once.
+"""The join: events in, `Outcomes` out. Events may come in any order, and repeats count once.
 
-Each worker's `Shard` matches its requests with their feedback. All that needs the whole traffic
-is decided here: time, the click delay, lost feedback, the bound on one user, and conversions.
+Each worker's `Shard` matches its own requests with their feedback. What needs the whole traffic is
+decided here: the watermark, the click delay, outages, the contribution cap and conversions.
 """
 
 from collections import Counter
@@ -15,7 +15,7 @@ from typing import TypeAlias, TypeVar
 import msgspec
 import numpy as np
 
-from adbandit.attribution.click_delay import Delay
+from adbandit.attribution.click_delay import ClickDelay
 from adbandit.attribution.contribution_cap import ContributionCap
 from adbandit.attribution.conversions.tracker import SPARE, Conversions
 from adbandit.attribution.outages.guard import NEVER
@@ -23,7 +23,7 @@ from adbandit.attribution.outages.held import MOVED, Held
 from adbandit.attribution.retractions.sweep import Sweep
 from adbandit.attribution.store import OutcomeStore
 from adbandit.attribution.watermark import SPARE_WINDOWS, Reading, Watermark
-from adbandit.attribution.window.facts import Rules, Summary
+from adbandit.attribution.window.facts import FeedbackSummary, Rules
 from adbandit.attribution.window.parsing import LEAST_SKEW, RETRACTED
 from adbandit.attribution.window.shard import Changes, News, Shard
 from adbandit.core.arrays import Array, Floats, Ints
@@ -63,8 +63,8 @@ class Join:
             self._length, confirming, None if sources is None else frozenset(sources)
         )
         self._folder, self._withheld = folder, withheld or Withheld(ProcessGroup())
-        self._delay, self._cap = Delay(self._length), ContributionCap()
-        self._shards = self._new_shares()
+        self._delay, self._cap = ClickDelay(self._length), ContributionCap()
+        self._shards = self._new_shards()
         self.watermark, self.held = Watermark(self._length), Held(self._length, confirming)
         self.store = store or OutcomeStore()
         self.conversions = Conversions(settings.trainer, self.store, self._cap)
@@ -93,7 +93,7 @@ class Join:
     def consume(self, batch: Batch, wall: float) -> Iterator[Outcomes]:
         """`wall` is the time by the caller's own clock."""
         assert not self.needs_rebuilding
-        watermark, shares, news = self.watermark, self._shards, self._store(batch)
+        watermark, shards, news = self.watermark, self._shards, self._store(batch)
         before = watermark.now
         watermark.advance(Reading.join([one.reading for one in news]), batch.behind, wall)
         self._note(news, wall)
@@ -109,13 +109,13 @@ class Join:
         self._await_sweep(of_all("gone"))
         yield from self._trust(self.held.redeem(of_all("confirmed"), watermark, self._delay))
         if watermark.mark():
-            shares.each(Shard.start_segment)
-        settled = min(watermark.now, self.held.undecided_since)
-        if count := watermark.expire(settled):
-            shares.each(Shard.drop_segments, count, self._delay.forget(watermark.dropped))
+            shards.each(Shard.start_segment)
+        decided = min(watermark.now, self.held.undecided_since)
+        if count := watermark.expire(decided):
+            shards.each(Shard.drop_segments, count, self._delay.forget(watermark.dropped))
             self._forget()
         # The window keeps some for longer, but their clicks would now be refused as late.
-        self.held.expire(max(watermark.dropped_until, settled - self._length * (1 + SPARE_WINDOWS)))
+        self.held.expire(max(watermark.dropped_until, decided - self._length * (1 + SPARE_WINDOWS)))
 
     def pause(self, seconds: float) -> Iterator[Outcomes]:
         """The log has been idle for this long, so a short silence at its end is no outage."""
@@ -132,7 +132,7 @@ class Join:
         done = np.isin(self.pending["key"], sweep.wanted["key"])
         wanted, self.pending = self.pending[done], self.pending[~done]
         self.retracted_since = wanted["received"].min(initial=np.inf)
-        found = sweep.share.holds(wanted["key"])
+        found = sweep.shard.holds(wanted["key"])
         for part in sweep.changes(wanted["key"][found].tolist()):
             yield from self._taken_back(part.rows)
             yield from map(
@@ -184,7 +184,7 @@ class Join:
     def refill(self, read: Read) -> None:
         """After a restore, fill the window again."""
         self._shards.close()  # an earlier attempt may have ended halfway
-        self._shards = shares = self._new_shares()
+        self._shards = shards = self._new_shards()
         borders = [
             self.watermark.start,
             *(offsets for _, offsets in self.watermark.marks),
@@ -192,9 +192,9 @@ class Join:
         ]
         for number, (start, end) in enumerate(pairwise(borders)):
             if number:
-                shares.each(Shard.start_segment)
+                shards.each(Shard.start_segment)
             for batch in read(start, end) if start != end else ():
-                shares.each(Shard.refill, batch.records, batch.scattered, self._delay.exposed)
+                shards.each(Shard.refill, batch.records, batch.scattered, self._delay.exposed)
         self.needs_rebuilding = False
 
     def close(self, store: bool = True) -> None:
@@ -229,7 +229,7 @@ class Join:
         self.tally, self.skews = Counter(state["tally"]), state["skews"]
         self.needs_rebuilding = bool(self.watermark.end)
 
-    def _new_shares(self) -> Remote[Shard]:
+    def _new_shards(self) -> Remote[Shard]:
         process_group, kept = self._withheld.process_group, self._withheld.kept
         return process_group.make(
             Shard, process_group, kept, self._rules, self._delay.slates_from, self._folder
@@ -276,7 +276,7 @@ class Join:
                     "retract", early[~np.isin(early["key"], self.pending["key"])]["received"], -1
                 )
         rows = Outcomes.join([part.rows for part in parts])
-        facts, conversions = Summary.join([part.facts for part in parts]), self.conversions
+        facts, conversions = FeedbackSummary.join([part.facts for part in parts]), self.conversions
         # A click that was slow to reach the log was missed for that much longer.
         lags, new = (before - facts.clicked_at).clip(min=0) * (rows.ranked == 0), rows.clicks > 0
         arrivals = np.minimum(facts.clicked_at + lags, self.watermark.latest)

@@ -1,7 +1,7 @@
-"""Clicks, purchases and retractions by key, in one SQLite file (docs/deploy.md, "Outcomes").
+"""The outcome store: clicks, purchases and retractions in SQLite (docs/deploy.md, "Outcomes").
 
-All in it follows from the log. It is committed just after each checkpoint, so a kill sets both back
-to the same place; one that is behind, or missing, is filled from the log again.
+They must outlast the click window. The file is committed just after each checkpoint, so a kill sets
+both back to the same place. If it is behind or missing, it is filled from the log again.
 """
 
 import sqlite3
@@ -55,7 +55,7 @@ _WITH_COUNTS |= {"trusted": bool, "tracked": bool, "limited": np.int8}
 
 
 def partitions(requests: Ints) -> Ints:
-    """By the bits that deal requests to workers."""
+    """By the bits that scatter requests to workers."""
     return requests % 2**32 * PARTITIONS >> 32
 
 

@@ -1,4 +1,4 @@
-"""How far the log has been read, in offsets and in the events' own time."""
+"""The watermark: how far the log has been read, in offsets and in event time."""
 
 from collections.abc import Sequence
 from itertools import zip_longest
@@ -16,7 +16,7 @@ _WITNESSES = 5  # a jump in time is believed when most of this many events show 
 
 
 class Reading(NamedTuple):
-    """What the clock needs of a batch: its end, and its last times as `Parsed` has them."""
+    """What the watermark needs of a batch: its end, and its last times as `Parsed` has them."""
 
     end: Offsets
     times: dict[str, list[float]]

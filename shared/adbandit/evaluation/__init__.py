@@ -1,1 +1,1 @@
-"""Statistics: the quality of predictions, off-policy estimates and A/B tests."""
+"""From `Outcomes` to figures: A/B tests, ad stats, off-policy estimates and the publish check."""

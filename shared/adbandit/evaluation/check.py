@@ -1,7 +1,7 @@
-"""Whether a new version may be served (docs/monitoring.md). It takes clear evidence to say no.
+"""The publish check: a new version is held back only if it is clearly worse (docs/monitoring.md).
 
-It is compared with a constant, and with the reference: the last version that proved no worse than
-the reference before it. So a model cannot decay by steps that are each too small to notice.
+It is compared with a constant rate, and with a reference version. The reference is replaced only by
+a version that has proved no worse, so a model cannot decay by steps that are each too small to see.
 """
 
 from collections.abc import Callable, Iterable
@@ -13,7 +13,7 @@ from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored.checkpoint import State
 from adbandit.core.workers.withheld import Withheld
-from adbandit.evaluation.sample import Predictor, Sample
+from adbandit.evaluation.sample import ImpressionSample, Predictor
 from adbandit.model.snapshot import Snapshot
 
 Cause: TypeAlias = Literal["non_finite", "miscalibrated", "worse"]
@@ -55,11 +55,9 @@ class Contest:
     def failed_check(self, rival: str, kind: str) -> FailedCheck | None:
         if not (self.errors > _SURE and self._share > _WORSE and self._throughout):
             return None
-        where, predicted, seen = (
-            f"{self._count:,} {kind} impressions",
-            self._predicted,
-            self._observed,
-        )
+        where = f"{self._count:,} {kind} impressions"
+        predicted = self._predicted
+        seen = self._observed
         if not seen / _MISCALIBRATED <= predicted <= seen * _MISCALIBRATED:
             counts = f"it expects {predicted:,.0f} clicks on {where} that got {seen:,.0f}"
             return FailedCheck("miscalibrated", f"badly calibrated: {counts}")
@@ -75,7 +73,7 @@ class Check:
     ) -> None:
         """`learner` predicts as the version that is to be checked does."""
         self._learner, self._predictor_of, self._arrived = learner, predictor_of, arrived
-        self.samples = {kind: Sample(size) for kind, size in _SIZES.items()}
+        self.samples = {kind: ImpressionSample(size) for kind, size in _SIZES.items()}
         self.reference = Snapshot.untrained("blr")
         self._predictor: Predictor | None = None
         self._checks = self._trusted_at = self._passed_at = 0
@@ -195,7 +193,7 @@ class Check:
         arrived = self._arrived(rows["time"])
         return rows["clicks"] * (arrived > 0), np.maximum(arrived, 1e-3)
 
-    def _reference_rates(self, sample: Sample, places: Ints) -> Floats:
+    def _reference_rates(self, sample: ImpressionSample, places: Ints) -> Floats:
         rates: Floats = sample.rows["reference"]
         if len(missing := places[np.isnan(rates[places])]):
             self._predictor = self._predictor or self._predictor_of(self.reference)

@@ -1,4 +1,4 @@
-"""Which arms a running system has, for those who look at it or publish to it."""
+"""Finding out which arms a running system has, for commands that read it or publish to it."""
 
 from adbandit.core.config import Settings, make_settings
 from adbandit.core.errors import ConfigError

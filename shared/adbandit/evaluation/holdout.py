@@ -1,4 +1,4 @@
-"""Random traffic, which no model learns: it scores the serving model."""
+"""Scoring the serving model on the random share of traffic, which no model learns."""
 
 from contextlib import suppress
 from itertools import takewhile

@@ -1,4 +1,4 @@
-"""Recent impressions with their raw features, on which any version can be tried."""
+"""A sample of recent impressions with their raw features, on which the check tries versions."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -27,7 +27,7 @@ _ROW = np.dtype(
 )
 
 
-class Sample:
+class ImpressionSample:
     def __init__(self, size: int) -> None:
         self._size = size
         self.rows: Array = np.zeros(0, _ROW)

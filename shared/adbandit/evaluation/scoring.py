@@ -1,4 +1,4 @@
-"""Ads as the event log holds them, for the scorer."""
+"""Turning logged candidates into the `Ads` that the scorer takes."""
 
 from collections.abc import Sequence
 

@@ -85,12 +85,10 @@ class Game:
             dismissed = not click and bool(1 - coin < risk)
             bid = visit.request["candidates"][i].get("bid", 1.0)
             age = math.inf if visit.ages is None else visit.ages[i]
-            worth, real = (
-                bid if visit.sales is None else visit.sales.expected_values[i],
-                visit.exposed_after is None,
-            )
-            price = ad.price if visit.sales is None else ad.price * worth / bid
-            outcome = truth, truth * seen * real, click and real, dismissed, worth, price
+            expected_value = bid if visit.sales is None else visit.sales.expected_values[i]
+            real = visit.exposed_after is None
+            price = ad.price if visit.sales is None else ad.price * expected_value / bid
+            outcome = truth, truth * seen * real, click and real, dismissed, expected_value, price
             shown.append(Impression(number, ad.id, position, age, *outcome, ad.ctr, ad.uncertainty))
             ids = {"request_id": response.request_id, "ad_id": ad.id}
             if click or dismissed:

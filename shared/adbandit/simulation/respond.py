@@ -1,4 +1,4 @@
-"""Slates for agents that are no `Bandit`, made by the ranker's own policy and auction code."""
+"""Slates for agents other than `Bandit`, made by the ranker's own policy and auction code."""
 
 from typing import Any
 

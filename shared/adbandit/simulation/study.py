@@ -1,4 +1,4 @@
-"""Comparisons to run, and the two files that they leave."""
+"""An experiment to simulate, and saving its results as `results.json` and `report.html`."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Telling the log when something is wrong with an arm's traffic, and when that ends."""
+"""Logging a warning when something goes wrong with an arm's traffic, and again when it ends."""
 
 import logging
 

@@ -1,4 +1,4 @@
-"""A team's link over torch.distributed, whose workers torchrun or `--workers` has started."""
+"""How a process group's workers exchange bytes: over torch.distributed, with its Gloo backend."""
 
 import os
 import time

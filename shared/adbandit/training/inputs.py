@@ -1,4 +1,4 @@
-"""The encoder, and what changes it as traffic shows new names, scales and pairs."""
+"""The learner's encoder, kept up to date as traffic shows new names, scales and feature pairs."""
 
 import math
 from collections import defaultdict

@@ -223,7 +223,7 @@ class Learner:
             batches = max(len(rows) // _GATHERED, 1)  # or large batches would find pairs later
             self._update_pairs(new, _OBSERVED * max(4 * young, batches), young)
         if rows.place.any():
-            bad = self._encoding.learn_withheld(self.inputs, new, self._model.learn)
+            bad = self._encoding.learn_withheld(self.inputs, new, self._model.partial_fit)
         else:
             self._encoding.wait()
             encoded, bad = self.inputs.rows.encode(rows, new.exposure)
@@ -250,7 +250,9 @@ class Learner:
     def _teach(self, model: Model, rows: Rows, bad: Array) -> None:
         back = (rows.exposures < 0) | (rows.clicks < 0)
         if (forth := ~back & ~bad).any():
-            model.learn((rows if forth.all() else rows.take(np.flatnonzero(forth))).in_order())
+            model.partial_fit(
+                (rows if forth.all() else rows.take(np.flatnonzero(forth))).in_order()
+            )
         if len(rows := rows.take(np.flatnonzero(back & ~bad))):
             model.unlearn(replace(rows, exposures=-rows.exposures, clicks=-rows.clicks))
 
@@ -284,7 +286,7 @@ class Learner:
             # The model knows too little to explain anything, so a scout learns these rows first.
             scout = Regression(self._arm.as_regression.model_copy(update={"replay_rows": 0}))
             encoded, _ = self.inputs.rows.encode(self._withheld.fetch(every), every.exposure)
-            scout.learn(encoded.in_order())
+            scout.partial_fit(encoded.in_order())
             return sigmoid(scout.held_out(encoded.take(picks)))
 
         self.inputs.update_pairs(rows, most, self._withheld.fetch, predict)

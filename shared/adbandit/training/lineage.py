@@ -1,4 +1,7 @@
-"""Which traffic an arm's weights stand for, after rollbacks and a start from another arm."""
+"""Which traffic an arm's weights have learnt, given its rollbacks and the arm that it began as.
+
+With this, no row is learnt twice, and none is retracted that a rollback has already undone.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""What the learner needs of a model."""
+"""The `Model` protocol, and making the model that an arm's settings name."""
 
 import logging
 from typing import Protocol
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 class Model(Protocol):
-    def learn(self, rows: Rows) -> None:
+    def partial_fit(self, rows: Rows) -> None:
         """Learn rows of the stream, which are in the order of their times."""
 
     def unlearn(self, rows: Rows) -> None:

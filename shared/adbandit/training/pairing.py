@@ -1,7 +1,7 @@
-"""Finding the pairs of names that are worth comparing (docs/model.md, "Pairs").
+"""Finding which context features to compare with which ad features (docs/model.md, "Pairs").
 
-Strings match by chance too, as "de" does, and each pair costs every request some time. So a match
-is taken in only once it explains clicks that the model does not. Two vectors are taken in at once.
+Strings match by chance too, as "de" does, and each pair slows every request. So a pair of strings
+is added only once its matches explain clicks that the model does not. Vectors are paired at once.
 """
 
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Several workers encode rows, and the leader learns them all as it would alone."""
+"""Encoding rows on all workers at once. The leader then learns them, exactly as it would alone."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -82,13 +82,13 @@ class ParallelEncoding:
 
     def learn_withheld(self, inputs: Inputs, rows: Outcomes, learn: Learn) -> Array:
         """Returns which rows cannot be read."""
-        shares, bad = self._withheld.by_worker(rows), np.zeros(len(rows), bool)
+        shards, bad = self._withheld.by_worker(rows), np.zeros(len(rows), bool)
         parts = [
             _Picks(places, rows.exposure[own], rows.clicks[own]) if len(own) else None
-            for own, places in shares
+            for own, places in shards
         ]
         answers = self._encode(inputs, parts, 0.0)
-        for (own, _), (_, found) in zip(shares, answers, strict=True):
+        for (own, _), (_, found) in zip(shards, answers, strict=True):
             bad[own] = found
         if encoded := [part for part, _ in answers if part]:
             self._start(lambda: learn(Rows.join(encoded).in_order()))

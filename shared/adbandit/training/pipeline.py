@@ -2,8 +2,8 @@
 
                       +--> learner --> snapshot
                       +--> check, which tries each snapshot on recent traffic
-events --> join --> Outcomes --> ledger, the A/B figures
-                      +--> ads, the figures of each
+events --> join --> Outcomes --> experiment stats, for the A/B test
+                      +--> ad stats
                       +--> holdout, the random traffic that scores the serving model
 """
 
@@ -105,7 +105,7 @@ class Pipeline:
         self._owed, self._carried, self._place = state["owed"], state["store"], place_of(self.join)
 
     def rebuild(self, read: Read, scattered: Read | None = None) -> None:
-        """Bring back what a checkpoint leaves to the log. `dealt` is how workers read that."""
+        """Bring back what a checkpoint leaves to the log. `scattered` is how workers read that."""
         store = self.join.store
         if self._carried is not None:
             store.clear()
@@ -189,10 +189,8 @@ class Pipeline:
         before, join = self.learner.trained, self.join
         self.learner.adopt(snapshot)
         self.check.forgive()
-        since, floor = (
-            snapshot.until if snapshot and not imported else EVER,
-            self.lineage.rolled_back,
-        )
+        since = snapshot.until if snapshot and not imported else EVER
+        floor = self.lineage.rolled_back
         # Going forward to a version that was rolled back makes its lessons count again.
         self.lineage.lose(before, Trained() if imported else self.learner.trained)
         self._owed = {"since": since, "known": known, "floor": floor.model_dump()}

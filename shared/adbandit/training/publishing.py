@@ -1,4 +1,4 @@
-"""Keeping a pipeline in step with the registry: what serves, and an operator's rollback."""
+"""A pipeline and the registry: resuming, importing a model, and watching for rollbacks."""
 
 import logging
 import time
@@ -53,7 +53,7 @@ def import_model(
     """
     publisher = Publisher(settings, arm)
     with closing(publisher), closing(pipeline := resume(publisher, settings)[0]):
-        (follower := RegistryWatcher(publisher, pipeline)).follow()
+        (watcher := RegistryWatcher(publisher, pipeline)).follow()
         learnt = pipeline.learner.trained.impressions
         if not replacing:
             _refuse_to_lose_start(pipeline, publisher.catalog(), snapshot, arm)
@@ -64,7 +64,7 @@ def import_model(
             _teach_log(pipeline, settings, arm, learnt)
         if offsets is not None:
             snapshot = pipeline.snapshot(0, 0.0)
-        rivals = list(islice(follower.served_versions(), _RIVALS)) or [pipeline.check.reference]
+        rivals = list(islice(watcher.served_versions(), _RIVALS)) or [pipeline.check.reference]
         failed_check = pipeline.judge(snapshot, rivals)
         if failed_check and failed_check.cause == "non_finite":
             raise AdbanditError(failed_check.reason)
@@ -92,10 +92,8 @@ def import_model(
 
 def _refuse_to_lose_start(pipeline: Pipeline, catalog: Catalog, new: Snapshot, arm: str) -> None:
     """An earlier notebook's model is what this one is meant to replace."""
-    starts, files = (
-        [v for v in catalog.versions if v.warm_start and not v.held],
-        pipeline.learner.files,
-    )
+    starts = [v for v in catalog.versions if v.warm_start and not v.held]
+    files = pipeline.learner.files
     trained = starts and not (starts[-1].imported or starts[-1].retaught)
     if (
         trained and not (len(files) and np.isin(files, new.files).all())

@@ -1,4 +1,4 @@
-"""Each ad's exposures and clicks: what is left to go by when some of them are taken back."""
+"""Each ad's total exposures and clicks, from which its rate is restored after a retraction."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""How long conversions take, from clicks that are mostly too young to tell (docs/model.md, 15)."""
+"""Estimating how long conversions take, though most clicks are still open (docs/model.md, 15)."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,7 @@
-"""How conversions flow: how late they come, who reports them, and up to when they are known."""
+"""The conversions of all clicks together: their delay, their outages, and how far they are known.
+
+From these it works out which clicks are due to be learnt, as `Trials`.
+"""
 
 from collections.abc import Iterator
 
@@ -6,29 +9,38 @@ import numpy as np
 
 from adbandit.attribution.conversions.delay import SAMPLED, ConversionDelay, extended
 from adbandit.attribution.conversions.trials import DOUBTED, UNTRACKED, Gap, Trials
-from adbandit.attribution.outages.guard import NEVER, Guard, Stream
+from adbandit.attribution.outages.guard import NEVER, FeedbackKind, Guard
 from adbandit.attribution.store import PARTITIONS
 from adbandit.core.arrays import Array, Floats
 from adbandit.core.stored.checkpoint import State
 
 # Until there is a usual rate, 500 clicks with no conversion are an outage.
-_CONVERSIONS = Stream(falls=(0.5, 0.1, 0.005), material=20, prior=(9, 150), bunched=True)
+_CONVERSIONS = FeedbackKind(falls=(0.5, 0.1, 0.005), material=20, prior=(9, 150), bunched=True)
 _FEWEST = 20  # conversions, before they say anything of a rate
 _UPLOAD = 600.0  # seconds in which the conversions of one batch may come in any order
 _SLACK = 0.05  # a trial is taken back only if the delay has clearly grown
 _HIGHEST_RATE, _CLICKS_A_COHORT = 0.95, 4
 _SHARES = (np.arange(PARTITIONS) + 0.5) / PARTITIONS
-_NUMBERS = ("last", "_settled", "_next", "_turned", "_noted", "_bidding_since", "_pause", "_rate")
+_NUMBERS = (
+    "last",
+    "_complete_until",
+    "_next",
+    "_turned",
+    "_noted",
+    "_bidding_since",
+    "_pause",
+    "_rate",
+)
 
 
-class Sales:
+class ConversionFlow:
     def __init__(self, window: float, click_window: float) -> None:
         self._window, self.delay = window, ConversionDelay(window)
         self._guard = Guard(_CONVERSIONS, click_window, window)
         self._clicks = self._sales = np.zeros(0, SAMPLED)
         self.last = -NEVER
         """The latest time of a conversion."""
-        self._settled = self._next = self._turned = -NEVER
+        self._complete_until = self._next = self._turned = -NEVER
         """`last` as it was one to two uploads ago; what that will be next; and since when."""
         self._noted, self._bidding_since = -NEVER, NEVER
         self._pause = self._rate = 0.0
@@ -50,9 +62,9 @@ class Sales:
         for i in received.argsort(kind="stable").tolist():
             if abs(received[i] - self._turned) > _UPLOAD:
                 paused = received[i] - self._turned > 2 * _UPLOAD
-                self._settled = self.last if paused else self._next
+                self._complete_until = self.last if paused else self._next
                 self._next, self._turned = self.last, received.item(i)
-            arrivals[i] = max(happened[i], self._settled)
+            arrivals[i] = max(happened[i], self._complete_until)
             self.last = max(self.last, happened.item(i))
         return np.where(self._guard.doubts(happened), happened, arrivals)
 

@@ -1,4 +1,4 @@
-"""What becomes of a click after it is counted: its purchases, its turn as a trial, a retraction."""
+"""Following each click after it is counted: its purchases, when it is learnt, and a retraction."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,12 +7,12 @@ import numpy as np
 
 from adbandit.attribution.contribution_cap import ContributionCap
 from adbandit.attribution.conversions.delay import SAMPLED
-from adbandit.attribution.conversions.sales import Sales, sample_of
+from adbandit.attribution.conversions.sales import ConversionFlow, sample_of
 from adbandit.attribution.conversions.trials import Gap, Trials
 from adbandit.attribution.outages.guard import NEVER
 from adbandit.attribution.store import CLICK, OutcomeStore, pack, partitions, unpack
 from adbandit.attribution.watermark import Watermark
-from adbandit.attribution.window.facts import Summary
+from adbandit.attribution.window.facts import FeedbackSummary
 from adbandit.attribution.window.parsing import LEAST_SKEW
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.config.service import TrainerSettings
@@ -28,14 +28,14 @@ _OF_PURCHASES = ("sold", "value", "price", "more_priced", "more_revenue")
 
 class Conversions:
     def __init__(
-        self, settings: TrainerSettings, store: OutcomeStore, bound: ContributionCap
+        self, settings: TrainerSettings, store: OutcomeStore, cap: ContributionCap
     ) -> None:
-        self._length, self._store, self._cap = settings.conversion_window, store, bound
-        self.sales, self._trials = Sales(self._length, settings.click_window), Trials()
+        self._length, self._store, self._cap = settings.conversion_window, store, cap
+        self.sales, self._trials = ConversionFlow(self._length, settings.click_window), Trials()
         self._reviewed, self._unreviewed = 0.0, False
 
     def note(
-        self, rows: Outcomes, facts: Summary, horizon: float, withheld: Withheld
+        self, rows: Outcomes, facts: FeedbackSummary, horizon: float, withheld: Withheld
     ) -> Iterator[Outcomes]:
         """Follow the clicked impressions in the window."""
         changed = (
@@ -127,10 +127,8 @@ class Conversions:
         places, firsts = np.unique(owners, return_index=True)
         fresh = np.isnan(before["sold"][places])
         places, told = places[fresh], told[firsts[fresh]]
-        clicked, received = (
-            before["clicked"][places],
-            np.minimum(told["received"], watermark.horizon),
-        )
+        clicked = before["clicked"][places]
+        received = np.minimum(told["received"], watermark.horizon)
         # A time before its own click is a wrong one.
         believed = told["happened"] >= np.minimum(clicked, rows.time[places]) - LEAST_SKEW
         happened = np.where(believed, np.minimum(told["happened"], received), received)

@@ -1,8 +1,8 @@
-"""Which clicks the conversion model counts (docs/model.md, 16).
+"""Which clicks the conversion model counts as trials (docs/model.md, 16).
 
-A click is a trial once it converts, or else once it has waited as long as its partition must. Those
-waits are the quantiles of the fitted delay, so a young click is unknown, and no failure. All of
-this follows from a few times, so nothing is stored for each click.
+A young click may yet convert, so it is not a failure. It becomes a trial when it converts, or when
+its wait is over (its "turn"). Clicks are hashed into partitions, and each partition waits for one
+quantile of the conversion delay. So a few times decide it all, and nothing is stored for a click.
 """
 
 from typing import NamedTuple

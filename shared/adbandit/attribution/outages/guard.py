@@ -1,8 +1,9 @@
-"""The guard against lost feedback (docs/monitoring.md, "When feedback is lost").
+"""Detecting that feedback has fallen or stopped (docs/monitoring.md, "When feedback is lost").
 
-It cuts time into cohorts, and compares the feedback that came for each with what was due at the
-usual rate. The likeliest path through a few levels of that ratio (Viterbi) says where it fell.
-Such a fall is doubted until its feedback turns up, or until it has lasted so long that it is real.
+One `Guard` watches one kind of feedback: clicks, impression events or conversions. It cuts time
+into cohorts, and compares the feedback that each got with what the usual rate predicts. Viterbi's
+algorithm labels each cohort as usual, a burst or fallen. A run of fallen cohorts is a `Fall`, which
+is doubted until its feedback turns up, or until it has lasted long enough to be a real change.
 """
 
 import math
@@ -28,7 +29,7 @@ COHORT = np.dtype(
         ("unheard", "?"),  # for a time, no feedback at all had come since it began
     ]
 )
-USUAL, BURST, FALLEN = range(3)  # and further levels, one for each of `Stream.falls`
+USUAL, BURST, FALLEN = range(3)  # and further levels, one for each of `FeedbackKind.falls`
 _BURST, _OTHER_MIX = 3.0, 0.7
 
 # In log likelihood. A change of level costs the first, which chance pays once in 1,000 times.
@@ -41,8 +42,8 @@ _GRACE = 2.0  # seconds in which feedback may still be on its way
 _A_BATCH, _MOST_COHORTS = 512, 1024
 
 
-class Stream(NamedTuple):
-    """What differs between kinds of feedback."""
+class FeedbackKind(NamedTuple):
+    """What differs between choices of feedback."""
 
     falls: tuple[float, ...]
     """The shares of the usual rate that it tells apart. The last stands for silence."""
@@ -74,10 +75,10 @@ class Fall(NamedTuple):
 
 
 class Guard:
-    def __init__(self, stream: Stream, window: float, kept: float = 0.0) -> None:
+    def __init__(self, kind: FeedbackKind, window: float, kept: float = 0.0) -> None:
         """`window` is the click window. Late feedback can change its mind for `kept` seconds."""
-        self._stream, self._window, self._kept = stream, window, max(kept, 3 * window)
-        self._silent = FALLEN + len(stream.falls) - 1
+        self._kind, self._window, self._kept = kind, window, max(kept, 3 * window)
+        self._silent = FALLEN + len(kind.falls) - 1
         self.cohorts: Array = np.zeros(0, COHORT)
         self.falls: list[Fall] = []
         self._heard, self._unreviewed = -NEVER, NEVER
@@ -90,7 +91,7 @@ class Guard:
     def sure(self) -> bool:
         """Whether a fall goes on that is beyond chance, and matters."""
         fall = self.open
-        return bool(fall and fall.missing >= self._stream.material and fall.evidence >= _SURE)
+        return bool(fall and fall.missing >= self._kind.material and fall.evidence >= _SURE)
 
     @property
     def alarm(self) -> Fall | None:
@@ -173,9 +174,9 @@ class Guard:
         self.falls = [Fall(*fall) for fall in state["falls"]]
 
     def _scores(self, shares: Floats) -> tuple[Floats, Floats]:
-        stream, memory = self._stream, self._window * _MEMORY_WINDOWS
-        falls, prior = np.array(stream.falls), np.array(stream.prior, float)
-        return _scores(self.cohorts, shares, falls, prior, memory, stream.binomial, self._heard)
+        kind, memory = self._kind, self._window * _MEMORY_WINDOWS
+        falls, prior = np.array(kind.falls), np.array(kind.prior, float)
+        return _scores(self.cohorts, shares, falls, prior, memory, kind.binomial, self._heard)
 
     def _falls(self, expected: Floats, came: Floats, scores: Floats) -> list[Fall]:
         levels, ends = self.cohorts["level"], self.cohorts["end"]
@@ -184,12 +185,12 @@ class Guard:
             due, got = float(expected[a:b].sum()), float(came[a:b].sum())
             evidence = float(scores[np.arange(a, b), levels[a:b]].sum())
             start, end = ends.item(a - 1) if a else -NEVER, ends.item(b - 1)
-            if b == len(levels) or due - got >= self._stream.material:
+            if b == len(levels) or due - got >= self._kind.material:
                 end = NEVER if b == len(levels) else end
                 unheard = expected[a:b][self.cohorts["first"][a:b] > self._heard].sum()
-                since = self._heard if unheard >= self._stream.material / 2 else None
+                since = self._heard if unheard >= self._kind.material / 2 else None
                 last = a + np.flatnonzero(levels[a:b] == self._silent).max(initial=-1) + 1
-                easing = a < last < b and (expected - came)[last:b].sum() < self._stream.material
+                easing = a < last < b and (expected - came)[last:b].sum() < self._kind.material
                 share = got / max(due, 1e-9)
                 falls.append(Fall(start, end, due - got, evidence, share, since, bool(easing)))
         return falls
@@ -197,7 +198,7 @@ class Guard:
     def _pool(self, first: int) -> bool:
         """Spreads a burst over the fall that it follows. Returns whether there was one."""
         levels, came, due = (self.cohorts[name] for name in ("level", "came", "due"))
-        for a, b in _runs(levels >= FALLEN) if self._stream.bunched else ():
+        for a, b in _runs(levels >= FALLEN) if self._kind.bunched else ():
             stop = b + int(np.append(levels[b:] == BURST, False).argmin())
             # With no usual rate yet, a burst has more than all the chances since could explain.
             usual = came[:a].sum() >= _FEWEST_USUAL
@@ -215,7 +216,7 @@ class Guard:
         if (
             not len(levels)
             or levels[-1] == USUAL
-            or (levels[-1] > BURST and not self._stream.may_last)
+            or (levels[-1] > BURST and not self._kind.may_last)
         ):
             return False
         silent = levels == self._silent
@@ -303,14 +304,14 @@ def _scores(
 @compiled
 def _relabel(levels: Array, scores: Floats, first: int) -> bool:
     """From the `first` cohort on. Returns whether any level has changed."""
-    count, kinds = scores.shape
-    best, origins = np.full(kinds, -NEVER), np.zeros((count, kinds), np.int8)
+    count, choices = scores.shape
+    best, origins = np.full(choices, -NEVER), np.zeros((count, choices), np.int8)
     best[levels[first - 1] if first else USUAL] = 0
     for i in range(first, count):
         before = best.copy()
-        for level in range(kinds):
+        for level in range(choices):
             origin = level
-            for other in range(kinds):
+            for other in range(choices):
                 score = before[other] - (_WITHIN if min(level, other) >= FALLEN else _CHANGE)
                 if score > best[level]:
                     best[level], origin = score, other

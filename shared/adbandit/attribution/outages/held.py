@@ -1,7 +1,7 @@
-"""Keeping counts from the models while the guards doubt their feedback.
+"""Holding impressions back from the models while a guard suspects that their feedback is lost.
 
-The features of what is held stay in the window. It is learnt once the doubt ends, and set aside
-for good, clicks and all, if it leaves the window before that.
+They are learnt once the doubt ends. If they leave the click window first, they are dropped for
+good, together with their clicks.
 """
 
 from dataclasses import replace
@@ -9,11 +9,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import rel_entr
 
-from adbandit.attribution.click_delay import BUCKETS, Delay
+from adbandit.attribution.click_delay import BUCKETS, ClickDelay
 from adbandit.attribution.contribution_cap import hashes
-from adbandit.attribution.outages.guard import NEVER, Fall, Guard, Stream
+from adbandit.attribution.outages.guard import NEVER, Fall, FeedbackKind, Guard
 from adbandit.attribution.watermark import Watermark
-from adbandit.attribution.window.facts import Summary
+from adbandit.attribution.window.facts import FeedbackSummary
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.outcomes import UNLIMITED, Outcomes
 from adbandit.core.stored.checkpoint import State
@@ -25,12 +25,12 @@ HELD = np.dtype(
     + [(name, "i1") for name in (*MOVED, "click_heard")]
 )
 
-CLICKS = Stream(falls=(0.5, 0.1, 0.005), material=40)
+CLICKS = FeedbackKind(falls=(0.5, 0.1, 0.005), material=40)
 # Under `impressions = "confirmed"` a click also proves its impression. If that is the only proof,
 # every ad that was shown seems to be clicked. So each click should come with its own confirmation
 # as often as usual, and since the click before it there should have been some confirmation.
-_OWN = Stream(falls=(0.8, 0.4, 0.005), material=10, may_last=False, binomial=True)
-_ANY = Stream(falls=(0.005,), material=10, prior=(9, 12), may_last=False)
+_OWN = FeedbackKind(falls=(0.8, 0.4, 0.005), material=10, may_last=False, binomial=True)
+_ANY = FeedbackKind(falls=(0.005,), material=10, prior=(9, 12), may_last=False)
 
 _MOST_HELD, _MOST_LOST = 1_000_000, 1000
 _SLIGHT, _PAUSE_REQUESTS = 20, 20  # missing clicks; a pause, in the usual gaps between impressions
@@ -62,7 +62,7 @@ class Held:
         return np.asarray(self._dropped + _totals(self.rows))
 
     def divert(
-        self, rows: Outcomes, facts: Summary, watermark: Watermark, delay: Delay
+        self, rows: Outcomes, facts: FeedbackSummary, watermark: Watermark, delay: ClickDelay
     ) -> Outcomes:
         """These rows, with what must be held marked as not trusted."""
         counted = (rows.limited == UNLIMITED) & (rows.time <= watermark.horizon)
@@ -95,7 +95,7 @@ class Held:
         return replace(rows, trusted=~lost)
 
     def redeem(
-        self, confirmed: Ints, watermark: Watermark, delay: Delay, idle: float = 0.0
+        self, confirmed: Ints, watermark: Watermark, delay: ClickDelay, idle: float = 0.0
     ) -> Array:
         """What is trusted again. `confirmed` has the keys of the newly confirmed impressions."""
         if not len(self.rows):
@@ -150,18 +150,16 @@ class Held:
         return arrays | {"guards": guards, "times": [self._confirmed_at, self._clicked_at]}
 
     def restore(self, state: State) -> None:
-        self.rows, self._dropped, self._lost = (
-            state["rows"].view(HELD),
-            state["dropped"],
-            state["lost"],
-        )
+        self.rows = state["rows"].view(HELD)
+        self._dropped = state["dropped"]
+        self._lost = state["lost"]
         self._confirmed_at, self._clicked_at = state["times"]
         for guard, saved in zip(
             [self.clicks, *self._confirmations], state["guards"].values(), strict=False
         ):
             guard.restore(saved)
 
-    def _review(self, watermark: Watermark, delay: Delay, idle: bool = False) -> None:
+    def _review(self, watermark: Watermark, delay: ClickDelay, idle: bool = False) -> None:
         def arrived(ages: Floats) -> Floats:
             shares = delay.arrived(ages)  # which are rounded, and must not be too high for that
             return np.where(shares < 1, shares - 0.5 / BUCKETS, 1).clip(min=0)
@@ -171,7 +169,9 @@ class Held:
     def _is_lost(self, times: Floats) -> Array:
         return np.asarray(self._lost.searchsorted(times) % 2 == 1)
 
-    def _unconfirmed_clicks(self, rows: Outcomes, facts: Summary, watermark: Watermark) -> Array:
+    def _unconfirmed_clicks(
+        self, rows: Outcomes, facts: FeedbackSummary, watermark: Watermark
+    ) -> Array:
         """The rows that must wait for their own confirmations."""
         if not self._confirmations:
             return np.zeros(len(rows), bool)
@@ -185,10 +185,8 @@ class Held:
         clicked = np.append(self._clicked_at, facts.clicked_at[order])
         came = (np.diff(heard.searchsorted(clicked, "right")) > 0) | facts.confirmed[order]
         some.note(rows.time[order], np.ones(len(order)), np.ones(len(order)), came * 1.0)
-        self._confirmed_at, self._clicked_at = (
-            heard.item(-1),
-            min(clicked.item(-1), watermark.horizon),
-        )
+        self._confirmed_at = heard.item(-1)
+        self._clicked_at = min(clicked.item(-1), watermark.horizon)
         for guard in self._confirmations:
             guard.review(watermark.now, watermark.horizon)
         return np.asarray(new & ~facts.confirmed & self._doubts_confirmations(rows.time))

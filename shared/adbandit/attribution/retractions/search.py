@@ -48,10 +48,8 @@ def find(log: EventLog, wanted: Selection, click_window: float) -> Found:
     clicked, retracted = set[Impression](), set[tuple[str, str | None]]()
     for event in _events(log, ends) if ranked else ():
         if isinstance(event, FeedbackEvent) and event.request_id in requests:
-            key, time = (
-                (event.request_id, event.ad_id or ""),
-                min(event.timestamp or event.time, event.time),
-            )
+            key = (event.request_id, event.ad_id or "")
+            time = min(event.timestamp or event.time, event.time)
             if event.event == "retract" and not event.attempt:
                 retracted.add((event.request_id, event.ad_id))
             elif (

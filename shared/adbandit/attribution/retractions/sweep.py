@@ -1,7 +1,7 @@
-"""Retractions of impressions that have left the click window. Only the log still has those.
+"""Retracting impressions that have left the click window, which only the log still has.
 
 A sweep reads the whole log, and joins the events of the retracted requests again in a window of
-their own. The retractions then take back just what the first join had counted.
+their own. The retractions then take back exactly what the first join had counted.
 """
 
 from collections.abc import Iterable, Iterator
@@ -31,7 +31,7 @@ class Sweep:
         self._requests = set(wanted["request"].tolist())
         self._received: dict[int, float] = dict(wanted[["key", "received"]].tolist())
         self._retractions: dict[int, Record] = {}
-        self.share = Shard(process_group, Kept(process_group), rules, 0, folder)
+        self.shard = Shard(process_group, Kept(process_group), rules, 0, folder)
 
     def read(self) -> bool:
         """One page of the log. Returns False when there is none left."""
@@ -41,19 +41,19 @@ class Sweep:
             one for one in batch.records if request_key(events.request_of(one)) in self._requests
         ]
         if own := [record for record in own if not self._set_aside(record)]:
-            self.share.refill(own, None, {})
+            self.shard.refill(own, None, {})
         return True
 
     def changes(self, keys: Iterable[int]) -> Iterator[Changes]:
         """Once all is read: what the retractions with these keys take back."""
         records = [self._retractions[key] for key in keys if key in self._retractions]
         for start in range(0, len(records), _AT_ONCE):
-            self.share.store(records[start : start + _AT_ONCE], None, {})
-            yield self.share.changes({}, [])
-            yield from iter(self.share.more, None)
+            self.shard.store(records[start : start + _AT_ONCE], None, {})
+            yield self.shard.changes({}, [])
+            yield from iter(self.shard.more, None)
 
     def close(self) -> None:
-        self.share.close()
+        self.shard.close()
 
     def _set_aside(self, record: Record) -> bool:
         """Whether it is a wanted retraction. An earlier one of the same has had its effect."""

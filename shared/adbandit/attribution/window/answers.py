@@ -1,7 +1,7 @@
-"""Requests that were answered more than once, or taken back whole (docs/integrate.md, "Retries").
+"""Which answer counts when a request was ranked more than once (docs/integrate.md, "Retries").
 
-Answers with one id and one digest are tries of one request, and the latest stands, unless feedback
-shows that another was seen. Answers with different digests are different placements, and all stand.
+Answers with the same id and digest are retries. The latest counts ("stands"), unless feedback shows
+that the user saw another. Answers with different digests are separate placements, and all count.
 """
 
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""What an impression's feedback makes of it."""
+"""The rules that turn an impression's feedback into counts: shown, clicked, charged, retracted."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ class Rules(NamedTuple):
     """The arms whose traffic is to be learnt; None for all."""
 
 
-class Summary(NamedTuple):
+class FeedbackSummary(NamedTuple):
     """What the guards and the conversions need of `Facts`: an entry for each impression."""
 
     clicked_at: Floats
@@ -59,11 +59,11 @@ class Summary(NamedTuple):
     revenue: Floats
     """Those four are the counts now."""
 
-    def take(self, rows: Array) -> "Summary":
-        return Summary(*(column[rows] for column in self))
+    def take(self, rows: Array) -> "FeedbackSummary":
+        return FeedbackSummary(*(column[rows] for column in self))
 
     @classmethod
-    def join(cls, parts: Sequence["Summary"]) -> "Summary":
+    def join(cls, parts: Sequence["FeedbackSummary"]) -> "FeedbackSummary":
         return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -125,10 +125,8 @@ class Facts:
         """Of these new impressions, the retractions that came before them, as `RETRACTED`."""
         own = new & self.earlier[RETRACTION] & ~self._whole
         found = np.zeros(np.count_nonzero(own), RETRACTED)
-        found["key"], found["received"] = (
-            self._rows.key[own],
-            self.feedback["received"][RETRACTION, own],
-        )
+        found["key"] = self._rows.key[own]
+        found["received"] = self.feedback["received"][RETRACTION, own]
         return found
 
     def lags(self) -> dict[str, float]:
@@ -143,12 +141,10 @@ class Facts:
 
     def changes(
         self, stood: Array, stands: Array, was_due: Array, due: Array
-    ) -> tuple[Outcomes, Summary]:
+    ) -> tuple[Outcomes, FeedbackSummary]:
         """The counts now, less those before this batch. Only an answer that stands has any."""
-        before, after = (
-            self._counts(self.earlier, was_due, stood),
-            self._counts(self.known, due, stands),
-        )
+        before = self._counts(self.earlier, was_due, stood)
+        after = self._counts(self.known, due, stands)
         counts: dict[str, Array] = {name: after[name] - before[name] for name in after}
         # A click must land on the position under which its impression was exposed.
         heard = np.where(before["exposure"] > 0, self.earlier, self.known)
@@ -159,7 +155,7 @@ class Facts:
         clicked = np.fmax(self.clicked_at, self._rows.time)
         confirmed, received = self.on_time[CONFIRMATION], self.feedback["received"]
         just = self.known & stands & ~(self.earlier & stood)
-        summary = Summary(
+        summary = FeedbackSummary(
             clicked_at=self.clicked_at,
             delay=self.delays,
             click_heard=counts.pop("click_heard"),
@@ -170,7 +166,7 @@ class Facts:
             just_retracted_at=np.where(just[RETRACTION], received[RETRACTION], np.nan),
             converted=self.known[CONVERSION],
             charged=self.charged,
-            **{name: after[name] for name in Summary._fields[-4:]},
+            **{name: after[name] for name in FeedbackSummary._fields[-4:]},
         )
         return replace(self._rows, position=position.astype(int), heard=clicked, **counts), summary
 

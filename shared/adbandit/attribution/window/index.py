@@ -1,4 +1,4 @@
-"""From 64-bit keys to addresses, which grow, and expire from the lowest up."""
+"""A compact hash table from 64-bit keys to addresses in the window. Old addresses expire."""
 
 import numpy as np
 

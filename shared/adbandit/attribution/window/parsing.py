@@ -1,4 +1,4 @@
-"""From the log's records to columns, and to what the window keeps of them."""
+"""Decoding a batch of log records into columns, and into the payloads that the window stores."""
 
 import math
 import struct

@@ -1,6 +1,6 @@
-"""The click window: its events in append-only segments, and an index from keys into them.
+"""Where the click window keeps its events: append-only segments, with an index by key.
 
-It is only a view of a range of the log, so nothing of it outlives the process.
+It only copies a range of the log, so it is not saved: a restart reads that range again.
 """
 
 import io

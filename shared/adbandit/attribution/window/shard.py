@@ -1,7 +1,7 @@
-"""One worker's share of the click window: its requests, and the feedback on them.
+"""One worker's shard of the click window: its requests, and the feedback on them.
 
-An impression's counts follow from its feedback in the window and from its lot in `Delay`. A batch
-yields the counts after it less those before it, so there is no state to keep for each impression.
+An impression's counts follow from its feedback and from its hash bucket in `ClickDelay`. For each
+batch the shard yields the counts after it less those before, so it keeps no counts of its own.
 """
 
 from bisect import bisect
@@ -17,7 +17,7 @@ import numpy as np
 from adbandit.attribution.click_delay import BUCKETS, Waiting
 from adbandit.attribution.watermark import SPARE_WINDOWS, Reading
 from adbandit.attribution.window.answers import Answers, standing
-from adbandit.attribution.window.facts import Facts, Rules, Summary
+from adbandit.attribution.window.facts import Facts, FeedbackSummary, Rules
 from adbandit.attribution.window.parsing import (
     CONFIRMATION,
     CONVERSION,
@@ -66,7 +66,7 @@ class News(NamedTuple):
 
 class Changes(NamedTuple):
     rows: Outcomes
-    facts: Summary
+    facts: FeedbackSummary
     tally: Counter[str]
     lags: dict[str, float]
     retracted_early: Array
@@ -177,7 +177,7 @@ class Shard:
         )
 
     def changes(self, exposed: dict[int, int], buckets: Sequence[int]) -> Changes:
-        """What the stored batch changes, and these lots' turn. `more` gives the rest."""
+        """What the stored batch changes, and these buckets' turn. `more` gives the rest."""
         assert self._batch is not None
         (begin, stored, heard), self._batch, self._waiting.exposed = self._batch, None, exposed
         due, learnt = self._waiting.pop(buckets), stored.rows.outcomes.learnt
@@ -221,7 +221,7 @@ class Shard:
     def _read_own(
         self, given: Sequence[Record], scattered: Scattered | None, read: Offsets
     ) -> _Read:
-        """A follower then reads the next batch, while the leader is busy with this one."""
+        """Any other worker then reads the next batch, while the leader is busy with this one."""
         process_group, ahead, self._ahead = self._process_group, self._ahead, None
         if process_group.size > 1:
             owner = shard_of(process_group)
@@ -319,7 +319,7 @@ class Shard:
     def _impressions(
         self, decisions: list[DecisionEvent], times: Floats
     ) -> tuple[Outcomes, Ints, Ints]:
-        """With their lots, and each one's decision."""
+        """With their hash buckets, and each one's decision."""
         rows, owners = impressions(decisions, times[:, 0], self._rules.sources)
         return rows, self._waiting.buckets(rows, rows.key[owners.searchsorted(owners)]), owners
 

@@ -8,7 +8,7 @@ import numpy as np
 from adbandit.core.arrays import Array
 from adbandit.core.config import ArmSettings
 from adbandit.core.wire.schema import Features, MissingFeature
-from adbandit.evaluation.ads.stats import AdStats, ReadRow
+from adbandit.evaluation.ads.stats import AdStats, ParsedRow
 from adbandit.evaluation.report.ads import FeatureReport, Importance
 from adbandit.model.features.encoder import folded
 from adbandit.model.snapshot import Snapshot
@@ -44,7 +44,7 @@ def feature_report(
     )
 
 
-def _logits(scorer: Scorer, rows: list[ReadRow]) -> dict[Source, Array]:
+def _logits(scorer: Scorer, rows: list[ParsedRow]) -> dict[Source, Array]:
     """A cross with a feature that never varies only restates the other feature."""
     steady_own, steady_theirs = _steady([r[0] for r in rows]), _steady([r[2] for r in rows])
     one_ad = len({row[1] for row in rows}) == 1
@@ -52,10 +52,8 @@ def _logits(scorer: Scorer, rows: list[ReadRow]) -> dict[Source, Array]:
     for n, (context, ad_id, ad) in enumerate(rows):
         for source, logit in Explainer(scorer, context).logits(ad_id, ad).items():
             own, theirs = (name and folded(name) for name in source[:2])
-            own, theirs = (
-                None if own in steady_own else own,
-                None if theirs in steady_theirs else theirs,
-            )
+            own = None if own in steady_own else own
+            theirs = None if theirs in steady_theirs else theirs
             parts[Source(own, theirs, source.of_id and not one_ad)][n] += logit
     return parts
 

@@ -1,4 +1,4 @@
-"""From the arms' `AdStats`s and models to the figures of an ad."""
+"""Building the reports on ads, from an arm's `AdStats` and its model."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""From an ad's sums of offers to why it loses, in words that its advertiser can be sent."""
+"""Why an ad loses its auctions, in words that can be sent to its advertiser."""
 
 import math
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from adbandit.core.outcomes import UNITS
 from adbandit.evaluation.ads.offers import MOST_OFFERED, OfferStats
-from adbandit.evaluation.report.ads import Reason, Standing
+from adbandit.evaluation.report.ads import AuctionStanding, Reason
 from adbandit.evaluation.report.wording import moment
 from adbandit.ranking.offers import FADING, RESULTS
 
@@ -29,12 +29,12 @@ _LOSES_ON: dict[str, Reason] = {"bid": "bid", "rate": "rate", "boost": "boost", 
 _LOSES_ON["reserve"] = "bid"
 
 
-def standing(stats: OfferStats, ad_id: str) -> Standing:
+def standing(stats: OfferStats, ad_id: str) -> AuctionStanding:
     if (place := stats.places.get(ad_id)) is None:
         return _unknown(stats)
     ad = stats.ads[place]
     counts = dict(zip(RESULTS, map(round, ad["counts"].tolist()), strict=True))
-    found = Standing(
+    found = AuctionStanding(
         offers=sum(counts.values()),
         wins=counts.pop("won"),
         lost=counts,
@@ -55,7 +55,7 @@ def standing(stats: OfferStats, ad_id: str) -> Standing:
     return found
 
 
-def _explain(found: Standing, ad: Any) -> None:
+def _explain(found: AuctionStanding, ad: Any) -> None:
     recent = dict(zip(RESULTS, (ad["recent"] / ad["recent"].sum()).tolist(), strict=True))
     found.win_share = wins = recent.pop("won")
     cause: Any = max(recent, key=recent.__getitem__)
@@ -80,7 +80,7 @@ def _explain(found: Standing, ad: Any) -> None:
     found.why = " ".join(sentences)
 
 
-def _record(found: Standing, recent: float, last: float) -> str:
+def _record(found: AuctionStanding, recent: float, last: float) -> str:
     """The exact count, unless the ad now does clearly better or worse than that."""
     share, until = found.wins / found.offers, f"up to {moment(last)}"
     error = math.sqrt(recent * (1 - recent) * (1 - FADING) / (1 + FADING))
@@ -90,16 +90,16 @@ def _record(found: Standing, recent: float, last: float) -> str:
     return f"It won {found.wins:,} of its {found.offers:,} {auctions} {until}."
 
 
-def _unknown(stats: OfferStats) -> Standing:
+def _unknown(stats: OfferStats) -> AuctionStanding:
     if not stats.requests:
-        return Standing(why="No offers have been counted in this arm yet.")
+        return AuctionStanding(why="No offers have been counted in this arm yet.")
     if stats.forgotten:
-        return Standing(
+        return AuctionStanding(
             why=f"It is not among the most offered ads, of which {MOST_OFFERED:,} are kept."
         )
     counted = f"{stats.requests:,} requests counted up to {moment(stats.ads['time'].max())}"
     why = f"It is not offered: it was a candidate in none of the {counted}."
-    return Standing(loses_on="not offered", cause="not offered", why=why)
+    return AuctionStanding(loses_on="not offered", cause="not offered", why=why)
 
 
 def _written(amount: float) -> float:

@@ -1,4 +1,4 @@
-"""An arm's figures for each of its most active ads, and a sample of its recent rows."""
+"""Ad stats: an arm's totals for each of its most active ads, and a sample of its recent rows."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -32,9 +32,9 @@ _ROWS, _ROWS_A_BATCH, _LARGEST = 256, 32, 4096  # the last is in bytes of featur
 _DAY = 86400.0
 _PRIME = 1_000_003
 
-Row = tuple[bytes, str | None, bytes]
+RawRow = tuple[bytes, str | None, bytes]
 """A context, an ad's id and its features."""
-ReadRow = tuple[Features, str | None, Features]
+ParsedRow = tuple[Features, str | None, Features]
 
 
 class AdStats:
@@ -43,7 +43,7 @@ class AdStats:
         self.ads, self.history = np.zeros(0, _AD), History()
         """Both may have room for more ads than there are."""
         self.features: dict[str, bytes] = {}
-        self.rows: deque[Row] = deque(maxlen=_ROWS)
+        self.rows: deque[RawRow] = deque(maxlen=_ROWS)
         self.offers = OfferStats()
         self.forgotten = 0
 
@@ -83,7 +83,7 @@ class AdStats:
             if n >= first and len(context) + len(ad) <= 8 * _LARGEST:
                 self.rows.append((context, ad_id, ad))
 
-    def read_rows(self) -> list[ReadRow]:
+    def read_rows(self) -> list[ParsedRow]:
         """Every other one has any known ad in place of its own, as the winners are few."""
         rows, ads = [], [item for item in self.features.items() if item[1]]
         for n, (context, ad_id, ad) in enumerate(self.rows):
@@ -107,7 +107,7 @@ class AdStats:
 
     def restore(self, state: State) -> None:
         """Format 2 is read here, not in the migration, as rankers load these without torch."""
-        kind = tuple[list[str], dict[str, bytes], list[Row]]
+        kind = tuple[list[str], dict[str, bytes], list[RawRow]]
         ids, self.features, rows = msgspec.msgpack.decode(state["packed"].data, type=kind)
         self.places = {name: i for i, name in enumerate(ids)}
         stored = state["ads"].view([(name, "<f8") for name in state.get("columns", _FORMAT_2)])

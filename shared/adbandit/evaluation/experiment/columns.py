@@ -4,16 +4,16 @@ import numpy as np
 
 from adbandit.core.arrays import Floats
 from adbandit.evaluation.experiment.sequential import rate
-from adbandit.evaluation.report.figures import Sample
+from adbandit.evaluation.report.figures import Traffic
 
 REQUESTS, ASSIGNED, RANKED, NEW, SHOWN, CLICKS, DISMISSALS, REVENUE = range(8)
 CONVERSIONS, VALUE = range(8, COLUMNS := 10)
 
 
-def sample(sums: Floats, requests: float | None = None) -> Sample:
+def sample(sums: Floats, requests: float | None = None) -> Traffic:
     """`sums` is (buckets of users, columns). If they are weighted, give the plain `requests`."""
     column = sums.T
-    return Sample(
+    return Traffic(
         requests=round(column[REQUESTS].sum() if requests is None else requests),
         units=int(np.count_nonzero(column[SHOWN])),
         ctr=rate(column[CLICKS], column[SHOWN]),

@@ -1,16 +1,16 @@
-"""Which of two arms' traffic may be compared: only what either of them could have had."""
+"""Choosing the traffic on which two arms are compared: only what either could have got."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from adbandit.evaluation.report.figures import Period, Sample
+from adbandit.evaluation.report.figures import Period, Traffic
 
 _OWN_SPLIT = 4  # our hash is known to be random, so the caller's choice must say this much more
 
 
 class Comparison(NamedTuple):
-    arm: Sample
-    control: Sample
+    arm: Traffic
+    control: Traffic
     named: bool
     """It rests on requests whose caller named the arm, and not on those that were hashed."""
 
@@ -24,7 +24,7 @@ def comparable(periods: Mapping[str, Period], arm: str, control: str) -> Compari
     """The two kinds are never pooled: a caller may name the arm for a kind of user."""
     own, other = periods[arm], periods[control]
     hashed = Comparison(_hashed(own), _hashed(other), False)
-    named = Comparison(own.named.get(control, Sample()), other.named.get(arm, Sample()), True)
+    named = Comparison(own.named.get(control, Traffic()), other.named.get(arm, Traffic()), True)
     return named if named.evidence > _OWN_SPLIT * hashed.evidence else hashed
 
 
@@ -50,9 +50,9 @@ def left_out(periods: Mapping[str, Period], arm: str, control: str) -> Iterator[
         yield f"Left out of {arm} against {control}: {' and '.join(counts)}, as {reason}."
 
 
-def _hashed(period: Period) -> Sample:
+def _hashed(period: Period) -> Traffic:
     if period.hashed is not None:
         return period.hashed
     # An older trainer gives only totals.
     requests = round(period.revenue.base)
-    return Sample() if period.assigned else period.model_copy(update={"requests": requests})
+    return Traffic() if period.assigned else period.model_copy(update={"requests": requests})

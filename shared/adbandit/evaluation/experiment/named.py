@@ -14,7 +14,7 @@ import numpy as np
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.stored.checkpoint import State
 from adbandit.evaluation.experiment.columns import COLUMNS, sample
-from adbandit.evaluation.report.figures import Sample
+from adbandit.evaluation.report.figures import Traffic
 
 _BUCKETS = 256  # of users, in each step
 _MOST_STEPS = 128
@@ -46,7 +46,7 @@ class NamedTraffic:
             for column, values in columns.items():
                 sums[:, column] += np.bincount(buckets[rows], values[rows], _BUCKETS)
 
-    def samples(self, arm: str) -> dict[str, Sample]:
+    def samples(self, arm: str) -> dict[str, Traffic]:
         """This arm's side of its comparison with each other arm."""
         others = set().union(*self._requests.values()) - {arm}
         return {other: self._against(arm, other) for other in sorted(others)}
@@ -75,7 +75,7 @@ class NamedTraffic:
         for step, narrow in sums.items():
             self._sums[step // 2] = self._sums.get(step // 2, 0) + narrow
 
-    def _against(self, arm: str, other: str) -> Sample:
+    def _against(self, arm: str, other: str) -> Traffic:
         steps = sorted(step for step, n in self._requests.items() if n[arm] or n[other])
         own, theirs = (np.array([self._requests[s][name] for s in steps]) for name in (arm, other))
         weights = theirs / (own + theirs) * _steady(own, theirs)

@@ -1,4 +1,4 @@
-"""Prices and values so far above the usual that one of them could decide a test."""
+"""Setting aside prices and values so large that one of them could decide an A/B test."""
 
 from collections.abc import Iterator
 from dataclasses import replace

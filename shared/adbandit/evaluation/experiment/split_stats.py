@@ -1,4 +1,4 @@
-"""One arm's sums under one split of the users."""
+"""One arm's A/B sums for one split, which is a period with the same arms and shares."""
 
 import math
 from collections.abc import Mapping
@@ -38,7 +38,7 @@ class SplitStats:
         self.priced = 0
         """Clicks whose price is the caller's."""
         self.limited = 0
-        """Impressions past the bound on one user."""
+        """Impressions past the contribution cap."""
         self.retracted = 0
         """Impressions of all arms."""
         self._sums: Floats = np.zeros((BUCKETS, COLUMNS))

@@ -1,4 +1,4 @@
-"""An arm's A/B figures, for each split of the users that it has lived through."""
+"""Experiment stats: one arm's A/B sums. A change of arms or shares starts a new split of them."""
 
 import numpy as np
 

@@ -23,7 +23,7 @@ _LEAST_EFFECTIVE_SHARE = 0.01
 _LEAST_SUPPORT = 0.9
 
 
-class Sample(NamedTuple):
+class Observation(NamedTuple):
     """One logged impression."""
 
     unit: int
@@ -79,16 +79,16 @@ class Estimators:
     def rows(self) -> int:
         return round(float(self._sums["rows"].sum()))
 
-    def add(self, samples: Sequence[Sample]) -> None:
+    def add(self, samples: Sequence[Observation]) -> None:
         if not samples:
             return
         table = np.array(samples, float)
         self._add(table[table[:, -1] == 1])
-        for row in table[table[:, -1] > 1]:  # dealt to the units, as its impressions would be
+        for row in table[table[:, -1] > 1]:  # spread over the units, as its impressions would be
             times = self._rng.multinomial(int(row[-1]), np.full(BUCKETS, 1 / BUCKETS))
-            scattered = np.tile(row, (int(np.count_nonzero(times)), 1))
-            scattered[:, 0], scattered[:, -1] = times.nonzero()[0], times[times > 0]
-            self._add(scattered)
+            spread = np.tile(row, (int(np.count_nonzero(times)), 1))
+            spread[:, 0], spread[:, -1] = times.nonzero()[0], times[times > 0]
+            self._add(spread)
 
     def _add(self, table: Floats) -> None:
         unit, propensity, target, uniform, logged, reward, q, expected, times = table.T

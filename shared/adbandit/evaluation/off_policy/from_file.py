@@ -7,7 +7,7 @@ from typing import NamedTuple
 from adbandit.core.errors import AdbanditError
 from adbandit.core.events import LoggedCandidate
 from adbandit.core.wire.schema import Features
-from adbandit.evaluation.off_policy.estimators import Estimators, Evaluation, Sample
+from adbandit.evaluation.off_policy.estimators import Estimators, Evaluation, Observation
 from adbandit.evaluation.off_policy.target import Target
 from adbandit.model.features import Example
 from adbandit.ranking.scorer import Ads
@@ -17,7 +17,7 @@ _ROWS_AT_ONCE = 10_000
 _EQUAL_BID = LoggedCandidate("", 1.0)
 
 
-class Row(NamedTuple):
+class FileRow(NamedTuple):
     example: Example
     times: int
     """The impressions that it stands for."""
@@ -26,13 +26,13 @@ class Row(NamedTuple):
     """The target's chance of the same choice, where a column has it."""
 
 
-def evaluate_column(rows: Iterable[Row], column: str, negative_rate: float = 1.0) -> Evaluation:
-    def samples() -> Iterator[Sample]:
+def evaluate_column(rows: Iterable[FileRow], column: str, negative_rate: float = 1.0) -> Evaluation:
+    def samples() -> Iterator[Observation]:
         for number, (example, times, propensity, chance) in enumerate(rows):
             if not 0 <= chance <= 1:
                 cause = f"{chance!r} is no probability from 0 to 1"
                 raise AdbanditError(f"row {number + 1:,} of column {column!r}: {cause}")
-            yield Sample(
+            yield Observation(
                 number, propensity, chance, True, example.click, example.click, times=times
             )
 
@@ -40,7 +40,7 @@ def evaluate_column(rows: Iterable[Row], column: str, negative_rate: float = 1.0
 
 
 def evaluate_rows(
-    rows: Callable[[], Iterable[Row]],
+    rows: Callable[[], Iterable[FileRow]],
     target: Target,
     negative_rate: float = 1.0,
 ) -> Evaluation:
@@ -92,17 +92,19 @@ def _catalogue(examples: Iterable[Example], ranked: bool) -> dict[str, Features]
 
 def _sample(
     number: int, example: Example, propensity: float, target: Target, ads: Ads, shown: int
-) -> Sample:
+) -> Observation:
     click, count = float(example.click), len(ads.ids)
     if target.snapshot is None:
-        return Sample(number, propensity, 1 / count, True, click, click)
+        return Observation(number, propensity, 1 / count, True, click, click)
     chances, _, rates = target.choose(example.context, ads, [_EQUAL_BID] * count, example.position)
     assert rates is not None
     expected = float(chances @ rates)
-    return Sample(number, propensity, chances[shown], True, click, click, rates[shown], expected)
+    return Observation(
+        number, propensity, chances[shown], True, click, click, rates[shown], expected
+    )
 
 
-def _evaluate(samples: Iterable[Sample], target: str, negative_rate: float) -> Evaluation:
+def _evaluate(samples: Iterable[Observation], target: str, negative_rate: float) -> Evaluation:
     estimators, least, most = Estimators(negative_rate), 1.0, 0.0
     for chunk in _chunks(samples):
         estimators.add(chunk)
@@ -114,7 +116,7 @@ def _evaluate(samples: Iterable[Sample], target: str, negative_rate: float) -> E
     return result
 
 
-def _chunks(samples: Iterable[Sample]) -> Iterator[Sequence[Sample]]:
+def _chunks(samples: Iterable[Observation]) -> Iterator[Sequence[Observation]]:
     remaining = iter(samples)
     while chunk := list(islice(remaining, _ROWS_AT_ONCE)):
         yield chunk

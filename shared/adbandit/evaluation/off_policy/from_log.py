@@ -24,7 +24,7 @@ from adbandit.core.outcomes import PER_CONVERSION, Outcomes
 from adbandit.core.second_price import group_numbers
 from adbandit.core.wire.request import read_features
 from adbandit.evaluation.experiment.sequential import BUCKETS
-from adbandit.evaluation.off_policy.estimators import Estimators, Evaluation, Sample
+from adbandit.evaluation.off_policy.estimators import Estimators, Evaluation, Observation
 from adbandit.evaluation.off_policy.target import Target
 from adbandit.evaluation.scoring import logged_ads
 from adbandit.ranking.groups import GroupLimit
@@ -56,7 +56,7 @@ class _Open:
 
     time: float
     unit: int
-    sample: Sample
+    sample: Observation
     """As if it had brought its reward once."""
     sums: Floats = field(default_factory=lambda: np.zeros(len(_SUMS) + 1))
     """The last is how much of it is held back."""
@@ -77,9 +77,9 @@ def evaluate_log(
     with closing(Join(ranked, None, Path(gettempdir()))) as join:
         for batch in read():
             reader.add(join.consume(batch, now))
-            reader.settle(join.watermark.dropped_until, join)
+            reader.close_until(join.watermark.dropped_until, join)
         reader.add(join.pause(math.inf))
-    reader.settle(math.inf, join)
+    reader.close_until(math.inf, join)
     if not reader.estimators.rows:
         raise AdbanditError(
             f"none of the log's {census.decisions:,} decisions can be used. It takes random "
@@ -155,7 +155,7 @@ class _Reader:
                 if one := self._open.get(key) or self._clicked.get(key):
                     one.sums += counts
 
-    def settle(self, until: float, join: Join) -> None:
+    def close_until(self, until: float, join: Join) -> None:
         """The impressions from before this time have left the click window."""
         done, later = [], until - 2 * self._settings.trainer.conversion_window
         for key in list(takewhile(lambda key: self._open[key].time < until, self._open)):
@@ -166,7 +166,7 @@ class _Reader:
         keys = list(takewhile(lambda key: self._clicked[key].time < later, self._clicked))
         self.estimators.add(list(self._final([*done, *map(self._clicked.pop, keys)], join)))
 
-    def _final(self, impressions: Iterable[_Open], join: Join) -> Iterator[Sample]:
+    def _final(self, impressions: Iterable[_Open], join: Join) -> Iterator[Observation]:
         for one in impressions:
             sums = dict(zip(_SUMS, one.sums.tolist(), strict=False))
             self.held += bool(one.sums[-1])
@@ -180,13 +180,11 @@ class _Reader:
                 self.arrived += join.conversions.sales.delay.arrived(age).item(), 1
             yield one.sample._replace(logged=logged, reward=one.sample.reward * times)
 
-    def _weighed(self, rows: Outcomes, i: int) -> Sample | None:
+    def _weighed(self, rows: Outcomes, i: int) -> Observation | None:
         """With its chance of being both chosen and logged with its candidates."""
-        r, c, snapshot = (
-            self._census.random_share,
-            self._census.candidate_sample,
-            self._target.snapshot,
-        )
+        r = self._census.random_share
+        c = self._census.candidate_sample
+        snapshot = self._target.snapshot
         uniform = _uniform(rows, i)
         # Whose traffic a version has learnt is not recorded, so only its date can clear it.
         unlearnt = snapshot is None or rows.time[i] > snapshot.created
@@ -199,7 +197,7 @@ class _Reader:
             )
         return self._sample(rows, i)._replace(propensity=uniform) if rows.randomized[i] else None
 
-    def _sample(self, rows: Outcomes, i: int) -> Sample:
+    def _sample(self, rows: Outcomes, i: int) -> Observation:
         decision, slot, propensity = rows.offers[i], rows.slot.item(i), rows.propensity.item(i)
         candidates = decision.candidates
         shown = [candidate.id for candidate in candidates].index(rows.ad_id[i])
@@ -210,20 +208,20 @@ class _Reader:
         chances, auction, there = self._target.choose(
             context, ads, candidates, slot, decision.max_per_group, len(decision.ads)
         )
-        worth: Floats = np.ones(len(chances))
+        values: Floats = np.ones(len(chances))
         if self._reward == "revenue":
-            worth = auction.bids.copy()
+            values = auction.bids.copy()
             for ad in np.flatnonzero(chances * (self._settings.auction == "second")).tolist():
-                worth[ad] = auction.price_in(slot, ad, self._settings.reserve_price)
+                values[ad] = auction.price_in(slot, ad, self._settings.reserve_price)
         unit, uniform = rows.user.item(i) % BUCKETS, rows.randomized.item(i) / _uniform(rows, i)
-        sample = Sample(unit, propensity, chances[shown], uniform, 1.0, worth[shown])
+        sample = Observation(unit, propensity, chances[shown], uniform, 1.0, values[shown])
         if there is None or self._reward in ("conversions", "value"):
             return sample
         if self._reward == "revenue":
             per_impression = auction.rates.ctr == 1
             there = np.where(per_impression, 1, there * auction.rates.ctr / auction.clicks.ctr)
         return sample._replace(
-            modelled=there[shown] * worth[shown], expected=float(chances @ (there * worth))
+            modelled=there[shown] * values[shown], expected=float(chances @ (there * values))
         )
 
 

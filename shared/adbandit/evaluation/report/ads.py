@@ -18,7 +18,7 @@ class RatePoint(BaseModel):
     uncertainty: float
 
 
-class Standing(BaseModel):
+class AuctionStanding(BaseModel):
     """How an ad does in its auctions, from the rankers' counts."""
 
     offers: int = 0
@@ -37,7 +37,7 @@ class Standing(BaseModel):
     why: str = ""
 
 
-class AdReport(Standing):
+class AdReport(AuctionStanding):
     id: str
     arm: str
     warnings: list[str] = []

@@ -32,7 +32,7 @@ class Point(BaseModel):
     revenue: float
 
 
-class Sample(BaseModel):
+class Traffic(BaseModel):
     """Some of an arm's traffic."""
 
     requests: int = 0
@@ -55,7 +55,7 @@ class Finds(BaseModel):
     """The median seconds; an ad that it did not find counts at its last age."""
 
 
-class Period(Sample):
+class Period(Traffic):
     """One arm's traffic under one split. Times and `dealt` cover all arms, at one log position."""
 
     since: float = 0.0
@@ -68,7 +68,7 @@ class Period(Sample):
     priced: int = 0
     """Clicks whose price is the caller's."""
     limited: int = 0
-    """Impressions past the bound on one user."""
+    """Impressions past the contribution cap."""
     outliers: dict[str, int] = {}
     """How many of each of `price` and `value` are set aside, as far above the usual."""
     retracted: int = 0
@@ -77,9 +77,9 @@ class Period(Sample):
     finds: dict[str, Finds] = {}
     """For all arms, so that they are judged on the same ads."""
     timeline: list[Point] = []
-    hashed: Sample | None = None
+    hashed: Traffic | None = None
     """The part that the hash sent here."""
-    named: dict[str, Sample] = {}
+    named: dict[str, Traffic] = {}
     """The part that the caller sent here, weighted for a comparison with each other arm."""
     mixed: int = 0
     """Requests of which a checkpoint did not say which part they were."""

@@ -90,11 +90,9 @@ def _calibration(section: Section) -> Chart:
 
 
 def _paired(section: Section) -> Chart:
-    figure, agents, baseline = (
-        section.decisive,
-        section.results["agents"],
-        section.results["baseline"],
-    )
+    figure = section.decisive
+    agents = section.results["agents"]
+    baseline = section.results["baseline"]
     others = {name: colour for name, colour in colours(section).items() if name != baseline}
     shapes = [Shape("guide", [(0, -1), (0, len(others))])]
     for row, (name, colour) in enumerate(others.items()):

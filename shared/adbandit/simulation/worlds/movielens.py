@@ -105,10 +105,8 @@ class MovieLensWorld(World):
             waits = rng.standard_exponential((_BLOCK, len(popularity)), np.float32) / popularity
             offered = rng.permuted(waits.argpartition(size - 1)[:, :size], axis=1)
             truth = expit(np.vecdot(data.users[users, None], data.films[offered]) + self._level)
-            coins, marks = (
-                rng.random(truth.shape),
-                yardsticks(truth, np.ones(size), self.visibility),
-            )
+            coins = rng.random(truth.shape)
+            marks = yardsticks(truth, np.ones(size), self.visibility)
             for i, user in enumerate(users.tolist()):
                 ads = [data.candidates[film] for film in offered[i].tolist()]
                 request = {"k": 1, "context": data.contexts[user], "candidates": ads}

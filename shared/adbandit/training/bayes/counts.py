@@ -1,4 +1,4 @@
-"""Rows that stand for many impressions: a report's, and those of a burst of late clicks."""
+"""Preparing rows that would mislead the filter: rows of counts, and bursts of late clicks."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -14,19 +14,17 @@ _BURST = 16  # clicks
 
 
 def in_turns(rows: Rows, most: int, seed: int) -> Iterator[Rows]:
-    """A report's rows stand for impressions that came in turns, so those are dealt at random.
+    """A report's rows stand for impressions that came in turns, so those are split at random.
 
-    Learnt whole, the first row would settle every weight that it shares with the others.
+    Learnt whole, the first row would decide every weight that it shares with the others.
     """
     if most <= 1:
         yield rows
         return
     shares = np.diff(np.linspace(0, 1, min(most, _MOST_TURNS) + 1) ** 3)
     parts, whole = np.modf([rows.clicks, (rows.exposures - rows.clicks).clip(min=0)])
-    scattered = np.random.default_rng(seed).multinomial(whole.astype(int), shares)
-    for clicks, others in (
-        (scattered + parts[..., None] * shares).transpose(2, 0, 1).astype("f4", "C")
-    ):
+    split = np.random.default_rng(seed).multinomial(whole.astype(int), shares)
+    for clicks, others in (split + parts[..., None] * shares).transpose(2, 0, 1).astype("f4", "C"):
         yield replace(rows, exposures=clicks + others, clicks=clicks)
 
 

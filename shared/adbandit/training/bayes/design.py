@@ -1,4 +1,4 @@
-"""A row's entries: each single feature, and each cross (docs/model.md, 1)."""
+"""The design matrix: a row's single features and crosses, as hash buckets (docs/model.md, 1)."""
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -91,10 +91,8 @@ def expand(contexts: Arrays, ads: Arrays, row: int, bits: int, entries: Arrays) 
         size += one
         if ad_crossed[j]:
             for i in range(partners):
-                buckets[size + i], groups[size + i] = (
-                    buckets[i] ^ bucket ^ (low + 1),
-                    groups[i] + group,
-                )
+                buckets[size + i] = buckets[i] ^ bucket ^ (low + 1)
+                groups[size + i] = groups[i] + group
                 values[size + i] = values[i] * value
             size += partners
     return int(size)

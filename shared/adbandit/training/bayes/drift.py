@@ -1,7 +1,7 @@
-"""How quickly each group of weights changes with time (docs/model.md, 8).
+"""Estimating how quickly each group of weights drifts with time (docs/model.md, 8).
 
-The best known weights are each followed by one small filter for every possible rate. A group's
-rate is that whose filters have best predicted what the next rows said of its weights.
+A sample of the best known weights is tracked by small Kalman filters, one for each candidate rate.
+A group gets the rate whose filters have best predicted the rows that came next.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""One compiled pass over rows, with a step of the weights after each (docs/model.md, 3-4)."""
+"""The online update: a compiled pass that steps the weights after each row (docs/model.md, 3-4)."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""`blr` and `hybrid-bayes`: the regression, and a network that trains after each of its rounds."""
+"""`blr` and `hybrid-bayes` as a `Model`: the regression, and for the second a network on top."""
 
 import numpy as np
 import torch
@@ -23,8 +23,8 @@ class BayesModel:
         if self._deep:
             self._wide.after_round = self._deep.train
 
-    def learn(self, rows: Rows) -> None:
-        self._wide.learn(rows)
+    def partial_fit(self, rows: Rows) -> None:
+        self._wide.partial_fit(rows)
 
     def unlearn(self, rows: Rows) -> None:
         unlearn(self._wide, rows, self._rng)
@@ -32,7 +32,7 @@ class BayesModel:
     def learn_final(self, rows: Rows, epoch: int, total: int) -> None:
         """Each row counts once in the posterior; further epochs only train the network."""
         if not epoch:
-            self._wide.learn(rows)
+            self._wide.partial_fit(rows)
         elif self._deep:
             self._deep.learn(self._wide, rows, len(rows))
 

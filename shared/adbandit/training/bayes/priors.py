@@ -29,7 +29,7 @@ def renumbered(groups: Ints, contexts: Ints, ads: Ints) -> Ints:
     return moved.astype(np.int32)
 
 
-def settled(groups: Ints, scales: Floats) -> State:
+def fitted_state(groups: Ints, scales: Floats) -> State:
     """The state of priors that were fitted elsewhere."""
     known = {"groups": np.insert(groups, 0, NO_GROUP), "scales": np.insert(scales, 0, 0)}
     information = np.full(len(groups) + 1, _MOST_INFORMATION / 4)
@@ -79,7 +79,9 @@ class Priors:
 
     def adopt(self, scales: Floats) -> None:
         ad, context = np.nonzero(scales)
-        self.restore(settled((ad * MOST_FIELDS + context).astype(np.int32), scales[ad, context]))
+        self.restore(
+            fitted_state((ad * MOST_FIELDS + context).astype(np.int32), scales[ad, context])
+        )
 
     def state(self) -> State:
         by_group = {"scales": self.scales[self.groups], "scores": self.scores[self.groups]}

@@ -1,4 +1,7 @@
-"""The joint mode of a young model's rows, which the filter only nears (docs/model.md, 9)."""
+"""The refit: solving for a young model's weights on all its rows at once (docs/model.md, 9).
+
+The filter sees each row once, so it only comes near this posterior mode.
+"""
 
 import numpy as np
 from scipy.sparse import csr_array

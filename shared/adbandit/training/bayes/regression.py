@@ -1,7 +1,8 @@
 """Bayesian logistic regression with a diagonal normal posterior (docs/model.md).
 
-Each row goes through the filter at once. At points that the rows alone decide, a review lets the
-weights age and fits their priors. While the memory holds every row, refits find their joint mode.
+Each row goes through the filter at once. Every so many rows, a review ages the weights and fits
+their priors. The model is "young" while the replay buffer holds all its rows, and until then it is
+also refitted at the end of each round of rows.
 """
 
 import math
@@ -52,7 +53,7 @@ class Regression:
         self._room = arm.replay_rows
         """For further rows of ordinary width, while it is young."""
 
-    def learn(self, rows: Rows) -> None:
+    def partial_fit(self, rows: Rows) -> None:
         """In their order."""
         self.priors.admit(rows)
         if rows.times[-1] < self._time - DAY:  # the clock was set back
@@ -77,10 +78,10 @@ class Regression:
         """No time lies between the last rows and the next, which come from elsewhere."""
         self._time = math.nan
         if self._fresh:
-            self.settle()
+            self.refit()
 
-    def settle(self) -> None:
-        """Do not wait for the round to end."""
+    def refit(self) -> None:
+        """Now, and not at the end of the round. Only a young model can."""
         if self._is_young():
             self._end_round()
 

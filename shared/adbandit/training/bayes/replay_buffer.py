@@ -1,4 +1,4 @@
-"""The most recent rows, oldest first. Their times are the model's own days."""
+"""The replay buffer: the newest rows, oldest first. Their times are in the model's own days."""
 
 from collections import Counter
 
@@ -8,7 +8,7 @@ from adbandit.core.arrays import Ints
 from adbandit.core.stored.checkpoint import State
 from adbandit.training.rows import Rows
 
-_TOKENS_A_ROW = 40  # wider rows fill the memory sooner, which bounds its size
+_TOKENS_A_ROW = 40  # wider rows fill the buffer sooner, which bounds its size
 
 
 class ReplayBuffer:

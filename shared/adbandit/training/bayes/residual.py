@@ -57,7 +57,7 @@ class Residual:
         return self._applied * self._outputs(rows) + self._shift
 
     def train(self, wide: Regression, fresh: int) -> None:
-        """On the regression's memory, of which the last so many rows are new."""
+        """On the regression's replay buffer, of which the last so many rows are new."""
         # A large network would learn a young model's few rows by heart, and at great cost.
         replays = max(_REPLAYS * self.cheapness**2, _FEWEST_REPLAYS)
         draws = int(min(replays * max(fresh, _BATCH / 8), _MOST_DRAWS))
@@ -125,7 +125,7 @@ class Residual:
         )
         weights *= size / len(rows)
         steps = -(-draws // size)
-        # After a rollback the memory starts empty, and a few rows must not undo what many taught.
+        # After a rollback the buffer starts empty, and a few rows must not undo what many taught.
         pace = _PACE * min(len(rows) / min(seen, 10_000), 1)
         decay = _DECAY * (1 - _EARNED_RELIEF * self.gain)
         network.shrink(float(np.exp(-decay * min(draws / seen, 2))))

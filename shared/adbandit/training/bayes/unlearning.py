@@ -95,7 +95,7 @@ def _relearn(
     cells["precision"][in_use[others]] = before[others]
     if rows.clicks.sum() > LARGE_SHARE * lesson.clicks.sum():
         model.drift = Drift()  # so many have looked like drift
-    model.settle()
+    model.refit()
 
 
 def _stand_ins(rows: Rows, usual: Rows, left: Floats, bits: int, rng: np.random.Generator) -> Rows:

@@ -33,7 +33,7 @@ class WideDeepModel:
         self._wide = EmbeddingTable(zeros, arm.learning_rate * _WIDE_RATE, 1.0, device)
         self._totals = AdTotals(self._bits)
 
-    def learn(self, rows: Rows) -> None:
+    def partial_fit(self, rows: Rows) -> None:
         self._totals.add(rows)
         self._descend(rows, fake_negative_loss)
 

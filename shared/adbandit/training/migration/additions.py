@@ -6,7 +6,7 @@ A part that a checkpoint lacks starts empty here, so that no `restore` method ne
 import numpy as np
 
 from adbandit.attribution.contribution_cap import ContributionCap
-from adbandit.attribution.conversions.sales import Sales
+from adbandit.attribution.conversions.sales import ConversionFlow
 from adbandit.attribution.conversions.trials import Trials
 from adbandit.core.arrays import Floats
 from adbandit.core.config import ArmSettings
@@ -17,7 +17,7 @@ from adbandit.evaluation.experiment.outliers import Outliers
 from adbandit.evaluation.experiment.split_stats import NAMED, SplitStats
 from adbandit.evaluation.experiment.users import AdCounts
 from adbandit.evaluation.holdout import Holdout
-from adbandit.evaluation.sample import Sample
+from adbandit.evaluation.sample import ImpressionSample
 from adbandit.model.features.presence import Presence
 from adbandit.training.pairing import Pairing
 
@@ -66,7 +66,11 @@ def _widened(sums: Floats) -> Floats:
 
 def _nothing_evaluated() -> State:
     stats = {"ads": AdCounts().state(), "books": {}, "outliers": Outliers().state(), "strays": {}}
-    check = {"random": Sample(0).state(), "recent": Sample(0).state(), "checks": 0}
+    check = {
+        "random": ImpressionSample(0).state(),
+        "recent": ImpressionSample(0).state(),
+        "checks": 0,
+    }
     return {"ledger": stats, "holdout": Holdout(ArmSettings()).state(), "check": check}
 
 
@@ -86,6 +90,10 @@ def _model(state: State) -> State:
 
 def _join(state: State) -> State:
     if "conversions" not in state:
-        none = {"sales": Sales(1.0, 1.0).state(), "trials": Trials().state(), "own": [0.0, False]}
+        none = {
+            "sales": ConversionFlow(1.0, 1.0).state(),
+            "trials": Trials().state(),
+            "own": [0.0, False],
+        }
         state = state | {"conversions": none, "bound": ContributionCap().state()}
     return state | {"delay": {"heard": []} | state["delay"]}

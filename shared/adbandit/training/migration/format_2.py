@@ -7,7 +7,7 @@ import numpy as np
 
 from adbandit.attribution import store
 from adbandit.attribution.conversions.delay import extended
-from adbandit.attribution.conversions.sales import Sales, sample_of
+from adbandit.attribution.conversions.sales import ConversionFlow, sample_of
 from adbandit.attribution.conversions.trials import LOST, Trials
 from adbandit.attribution.outages import held
 from adbandit.attribution.outages.guard import COHORT, FALLEN, NEVER, USUAL, Fall
@@ -17,9 +17,9 @@ from adbandit.core.outcomes import PER_CONVERSION, Outcomes, request_key
 from adbandit.core.stored.checkpoint import State
 from adbandit.evaluation.experiment.outliers import Outliers
 from adbandit.evaluation.holdout import Pending
-from adbandit.evaluation.sample import Sample
+from adbandit.evaluation.sample import ImpressionSample
 from adbandit.training.bayes.drift import Drift
-from adbandit.training.bayes.priors import NO_GROUP, settled
+from adbandit.training.bayes.priors import NO_GROUP, fitted_state
 
 HELD = np.dtype(
     [("key", "<i8"), ("time", "<f8"), ("request", "<u4"), ("position", "<i4"), ("learnt", "?")]
@@ -96,7 +96,7 @@ def _bayes(old: State) -> State:
     return {
         "wide": {
             "table": table | {"used": 1.0, "pause": 0.0},
-            "priors": settled(priors["groups"], priors["scales"]),
+            "priors": fitted_state(priors["groups"], priors["scales"]),
             "drift": Drift().state(),
             "totals": wide.get("totals"),
             "memory": rows and {"keys": np.zeros(count, np.int64), "times": np.ones(count)} | rows,
@@ -109,7 +109,7 @@ def _bayes(old: State) -> State:
 def _holdout_and_check(old: State) -> State:
     kind = tuple[dict[int, Case], dict[int, Pending]]
     cases, pending = msgspec.msgpack.decode(old["open"].tobytes(), type=kind)
-    random, recent = Sample(len(cases)), Sample(0)
+    random, recent = ImpressionSample(len(cases)), ImpressionSample(0)
     if cases:
         names = "time", "context", "ad_id", "ad", "position", "clicked"
         columns = {n: np.array([getattr(one, n) for one in cases.values()], object) for n in names}
@@ -125,14 +125,14 @@ def _holdout_and_check(old: State) -> State:
 
 def _experiment_stats(old: State, tally: dict[str, int]) -> State:
     """It had one count of each for all splits, which the oldest now has."""
-    books, strays = dict(old["books"]), {}
-    for name in sorted(books, key=lambda name: books[name]["times"][0])[:1]:
-        books[name] = books[name] | {"retracted": tally.get("retraction", 0)}
+    splits, strays = dict(old["books"]), {}
+    for name in sorted(splits, key=lambda name: splits[name]["times"][0])[:1]:
+        splits[name] = splits[name] | {"retracted": tally.get("retraction", 0)}
         strays[name] = {
             event: tally.get(f"unmatched_{kind}", 0) - tally.get(f"early_{kind}", 0)
             for event, kind in (("conversion", "conversion"), ("retract", "retraction"))
         }
-    return old | {"books": books, "strays": strays, "outliers": Outliers().state()}
+    return old | {"books": splits, "strays": strays, "outliers": Outliers().state()}
 
 
 def _held(join: State) -> State:
@@ -144,10 +144,8 @@ def _held(join: State) -> State:
         ends = [*(gap["start"] for gap in gaps), outage["last_ranked"]]
         cohorts.append((ends[0], ends[0], outage["impressions"], 0, outage["clicks"], USUAL, 0, 0))
         for gap, later in zip(gaps, ends[1:], strict=True):
-            end, silent = (
-                min(gap["end"], outage["last_ranked"]),
-                FALLEN + len(held.CLICKS.falls) - 1,
-            )
+            end = min(gap["end"], outage["last_ranked"])
+            silent = FALLEN + len(held.CLICKS.falls) - 1
             cohorts.append((gap["start"], end, gap["ranked"], 0, gap["returned"], silent, 0, 1))
             cohorts += [(later, later, 0, 0, 0, USUAL, 0, 0)] * (later > end)
             falls.append(
@@ -190,7 +188,7 @@ def _conversions(old: State) -> State:
     own, sold = clicks["unit"] == PER_CONVERSION, clicks["clicked"] + clicks["delay"]
     sample = sample_of(clicks["clicked"], sold, own)
     samples = {"clicks": sample, "sales": sample[~np.isnan(sold)]}
-    sales = Sales(1.0, 1.0).state() | {
+    sales = ConversionFlow(1.0, 1.0).state() | {
         n: extended(one[:0], one).view(np.uint8) for n, one in samples.items()
     }
     bidding = float(clicks["clicked"][own].min(initial=NEVER))

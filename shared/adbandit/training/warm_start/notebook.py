@@ -1,4 +1,4 @@
-"""The work of `Bandit.train`, which speaks of keywords and tables, not of flags and files."""
+"""The work of `Bandit.train`. Its messages name keywords and tables, not flags and files."""
 
 import logging
 import re
@@ -16,7 +16,7 @@ from adbandit.datasets.frames import as_paths
 from adbandit.datasets.log import ClickLog
 from adbandit.datasets.options import FileKeys, FileOptions
 from adbandit.training.pipeline import Pipeline
-from adbandit.training.warm_start import Plan, check_log, learn_log
+from adbandit.training.warm_start import TrainingPlan, check_log, learn_log
 
 T = TypeVar("T")
 logger = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def train(
             logger.warning("%s", reworded(text))
 
         try:
-            plan = _checked(Plan, {n: given.pop(n) for n in _OF_THE_PLAN if n in given})
+            plan = _checked(TrainingPlan, {n: given.pop(n) for n in _OF_THE_PLAN if n in given})
             for name in given.keys() & {"clicks", "ads"}:
                 given[name], *more = as_paths(given[name], Path(folder, f"table of {name}"))
                 if more:

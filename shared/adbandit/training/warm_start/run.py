@@ -1,4 +1,4 @@
-"""Learning click files: all but the holdout, then the holdout's figures, then that too."""
+"""Training on click files: learn all but the holdout, score the holdout, then learn that too."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -36,7 +36,7 @@ _OTHER_CAUSES = (
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     holdout: float = 0.2
     epochs: int | None = None
     negative_rate: float = 1.0
@@ -79,14 +79,14 @@ def _only_clicked(log: ClickLog) -> bool:
 def learn_log(
     pipeline: "Pipeline",
     log: ClickLog,
-    plan: Plan,
+    plan: TrainingPlan,
     warn: Callable[[str], None],
     progress: Progress,
-    object_to: Callable[[str], None] | None = None,
+    on_fault: Callable[[str], None] | None = None,
 ) -> dict[str, Any]:
     """Returns the counts, and the holdout's figures.
 
-    `object_to`, or else `warn`, is told of a model that is clearly worse than a constant.
+    `on_fault`, or else `warn`, is told of a model that is clearly worse than a constant.
     """
     learner, prints = pipeline.learner, Fingerprints(log.outcomes())
     new = prints.new_rows(learner.files)
@@ -108,7 +108,7 @@ def learn_log(
         learner.files = prints.added_to(learner.files)
     if new.any() and (fault := fault or work.last_fault(bool(held))):
         cause = f"Here {_ONLY_CLICKED}" if _only_clicked(log) else _OTHER_CAUSES
-        (object_to or warn)(f"the model is clearly worse than a constant: {fault}. {cause}")
+        (on_fault or warn)(f"the model is clearly worse than a constant: {fault}. {cause}")
     if held and clicks < _CLICKS_TO_JUDGE:
         warn(f"the holdout has only {clicks} clicks, so its figures are mostly noise")
     bounds = figures.calibration and calibration_interval(figures.calibration, clicks)
@@ -128,7 +128,12 @@ class _Work:
     """All passes over the rows, under one progress bar."""
 
     def __init__(
-        self, pipeline: "Pipeline", log: ClickLog, new: Array, plan: Plan, progress: Progress
+        self,
+        pipeline: "Pipeline",
+        log: ClickLog,
+        new: Array,
+        plan: TrainingPlan,
+        progress: Progress,
     ) -> None:
         """It passes over the rows that are not `new`."""
         self._learner, self._log, self._plan, self._progress = pipeline.learner, log, plan, progress
