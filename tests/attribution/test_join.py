@@ -1,4 +1,5 @@
 import json
+import pickle
 from collections import Counter, defaultdict
 from contextlib import closing
 
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 
 from adbandit.attribution import Join
+from adbandit.attribution.window.index import Index
 from adbandit.attribution.window.segments import Window
 from adbandit.core.config import make_settings
 from adbandit.core.events import Batch
@@ -241,5 +243,11 @@ def test_the_window_finds_what_it_stored_until_its_segment_is_dropped(tmp_path):
             assert [window.read(at) for at in window.find(keys)] == [
                 (p, [segment] * 2) for p in payloads
             ]
-        assert len(window._index._table) < 8000
         assert not list(tmp_path.iterdir())
+
+
+def test_the_index_gives_back_the_room_of_expired_keys():
+    rng, index = np.random.default_rng(0), Index()
+    for segment in range(1, 21):
+        index.add(rng.integers(-(2**63), 2**63, 500), np.full(500, segment), max(segment - 4, 1))
+    assert len(pickle.dumps(index)) < 8000 * 16  # a key and its address take 16 bytes

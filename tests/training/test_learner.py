@@ -76,7 +76,9 @@ def test_a_checkpoint_for_another_network_is_refused_by_name():
 
 def test_a_non_finite_model_fails_the_check_and_is_undone():
     pipeline = Pipeline("default", arm_settings(model="hybrid"))
-    pipeline.learner._model._wide.weights[0] = torch.inf
+    state = pipeline.learner.state()
+    state["model"]["wide"]["weights"][0] = torch.inf
+    pipeline.learner.restore(state)
     assert pipeline.propose(1, 0.0)[1].cause == "non_finite"
     assert pipeline.propose(2, 0.0)[1] is None
 

@@ -21,7 +21,7 @@ from adbandit.training.bayes.priors import ID_GROUP, Priors
 from adbandit.training.bayes.refit import refit
 from adbandit.training.bayes.regression import Regression
 from adbandit.training.bayes.residual import Residual
-from adbandit.training.bayes.weights import CELL, DAY, Table, aged
+from adbandit.training.bayes.weights import CELL, DAY, WeightTable, aged
 from tests.support.loop import arm_settings, encoded, examples, trained
 
 BITS = 14
@@ -54,7 +54,7 @@ def of_ads(ids, clicks):
 
 def admitted(rows):
     (priors := Priors(ARM)).admit(rows)
-    return Table(BITS), priors
+    return WeightTable(BITS), priors
 
 
 def test_the_design_is_the_matrix_of_singles_and_crosses(rows):
@@ -138,7 +138,7 @@ def test_the_evidence_for_a_rate_of_drift_is_the_likelihood_under_its_process(mo
         return multivariate_normal(0.2 * kept, covariance).logpdf(seen)
 
     wanted = softmax(drift._PRIOR + np.array([likelihood(rate) for rate in drift.RATES]))
-    assert softmax(found._evidence[priors.places[0]]) == pytest.approx(wanted, abs=1e-4)
+    assert softmax(found.state()["evidence"][priors.places[0]]) == pytest.approx(wanted, abs=1e-4)
 
 
 def test_the_solver_finds_the_mode():

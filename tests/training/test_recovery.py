@@ -24,8 +24,10 @@ OVERFLOWS = pytest.mark.parametrize("value", [np.nan, np.inf, 1e20])
 
 
 def spoil(pipeline, value):
-    table = pipeline.learner._model._wide.table
-    table.cells["mean"][table.in_use[-1]] = value
+    state = pipeline.learner.state()
+    state["model"]["wide"]["table"]["mean"][-1] = value
+    pipeline.learner.adopt(None)
+    pipeline.learner.restore(state)
 
 
 @OVERFLOWS

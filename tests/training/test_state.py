@@ -4,6 +4,7 @@ import weakref
 import numpy as np
 
 from adbandit.core.stored import checkpoint
+from adbandit.training.bayes.weights import WeightTable
 from adbandit.training.model import model_of
 from tests.support.loop import arm_settings, trained
 
@@ -22,13 +23,17 @@ def test_a_checkpoints_arrays_are_freed_without_the_collector():
         gc.enable()
 
 
+def weight_tables():
+    return sum(type(one) is WeightTable for one in gc.get_objects())
+
+
 def test_a_model_is_freed_without_the_collector():
     """The check makes one of each reference."""
     model = model_of(trained(arm_settings(hash_bits=12), 300).snapshot(1, 0.0))
     gc.disable()
     try:
-        table = weakref.ref(model._wide.table)
+        before = weight_tables()
         del model
-        assert table() is None
+        assert weight_tables() == before - 1
     finally:
         gc.enable()
