@@ -12,7 +12,7 @@ from adbandit.core.config import ArmSettings
 from adbandit.core.events import LoggedCandidate
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored.checkpoint import State
-from adbandit.core.wire.request import read_features
+from adbandit.core.wire.features import read_features
 from adbandit.core.workers.withheld import Withheld
 from adbandit.evaluation.quality import calibration_interval, quality
 from adbandit.evaluation.report.figures import RandomQuality

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from adbandit.core.events import LoggedCandidate
-from adbandit.core.wire.request import read_features
+from adbandit.core.wire.features import read_features
 from adbandit.ranking.ad_cache import ad_keys
 from adbandit.ranking.scorer import Ads
 

@@ -14,8 +14,9 @@ from adbandit.core.arrays import Floats, Ints
 from adbandit.core.config import Settings
 from adbandit.core.errors import InvalidRequest, Problem
 from adbandit.core.events import DecisionEvent, LoggedCandidate, Message, ServedAd
+from adbandit.core.wire.features import read_features
 from adbandit.core.wire.feedback import parse_feedback
-from adbandit.core.wire.request import RawCandidate, Request, read_features
+from adbandit.core.wire.request import RawCandidate, Request
 from adbandit.core.wire.schema import ArmStatus, MissingFeature, RankResponse
 from adbandit.model.features.presence import Presence
 from adbandit.model.snapshot import Snapshot

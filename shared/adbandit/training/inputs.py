@@ -13,7 +13,7 @@ from adbandit.core.arrays import Floats, Ints
 from adbandit.core.config import Settings
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored.checkpoint import State
-from adbandit.core.wire.request import read_features
+from adbandit.core.wire.features import read_features
 from adbandit.core.wire.schema import Features
 from adbandit.model.features import Encoder, EncoderState
 from adbandit.model.features.presence import Presence

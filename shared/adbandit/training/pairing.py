@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored.checkpoint import State
-from adbandit.core.wire.request import read_features
+from adbandit.core.wire.features import read_features
 from adbandit.model.features.encoder import EncoderState, Pair
 from adbandit.model.features.pairs import Comparable, products, string_token
 from adbandit.model.features.tokens import Tokens

@@ -1,4 +1,4 @@
-"""pydantic's errors, in the shape that callers get. The small client has this, and no NumPy."""
+"""Turning pydantic's errors into the API's. `adbandit-client` ships this, so it needs no NumPy."""
 
 from collections.abc import Sequence
 from typing import TypeAlias, TypeVar

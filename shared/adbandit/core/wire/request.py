@@ -1,14 +1,14 @@
-"""Reading a `/rank` body while leaving each ad's features as bytes, for the cache to recognise.
+"""Parsing a `/rank` body. Each ad's features stay bytes, so that a cached ad is never decoded.
 
-The quick parser accepts nothing that pydantic would refuse. Whatever it cannot read goes through
-pydantic, which either names the fault or tidies the values; a large body goes in pieces.
+msgspec reads the usual body ten times as fast as pydantic, and accepts nothing that pydantic would
+refuse. Any other body goes to pydantic, which names its faults or normalises its values. So a new
+field goes both in `schema` and in the `Raw` struct here.
 """
 
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Annotated, Any
 
@@ -21,34 +21,19 @@ from adbandit.core.config.service import Limits
 from adbandit.core.errors import InvalidRequest
 from adbandit.core.events import NO_FEATURES
 from adbandit.core.wire import schema
-from adbandit.core.wire.pieces import (
-    PIECE_BYTES,
-    emptied,
-    items,
-    members,
-    pieces,
-    trimmed,
-    well_formed,
-)
+from adbandit.core.wire.features import DECODED_AT_ONCE, Int64, decode_features, validate_features
+from adbandit.core.wire.pieces import PIECE_BYTES, emptied, items, well_formed
 from adbandit.core.wire.problems import Where, validate
 from adbandit.core.wire.schema import Candidate, Features, RankRequest
-from adbandit.core.wire.validation import (
-    UNREADABLE,
-    limit,
-    outline,
-    reading_json,
-)
+from adbandit.core.wire.validation import UNREADABLE, limit, outline, reading_json
 
-# Decoded and encoded, features take many times the memory of their JSON.
-_GROUP_BYTES = 2**19
-_QUICK_BYTES = 2 * _GROUP_BYTES
+_GROUP_BYTES = DECODED_AT_ONCE // 2
 _LEAST_VALUE_BYTES = 5
 _MEMBERS_A_VALUE = 3
 _ATTEMPT = re.compile(rb'"%b":"(\w+)"}}$' % schema.ATTEMPT.encode())
 
 _Text = Annotated[str, msgspec.Meta(min_length=1, max_length=schema.MAX_ID_LENGTH)]
-_Whole = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
-_Id = _Text | _Whole
+_Id = _Text | Int64
 _Money = Annotated[float, msgspec.Meta(ge=0, le=schema.MAX_MONEY)]
 
 
@@ -75,15 +60,6 @@ class RawRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     ext: msgspec.Raw = NO_FEATURES
 
 
-_Plain = str | bool | _Whole | float | None
-_Set = list[str | _Whole]
-_Value = _Plain | Annotated[_Set, msgspec.Meta(max_length=schema.MAX_LIST_LENGTH)]
-_QUICK_FEATURES = msgspec.json.Decoder(list[dict[str, _Value]])
-# A file's lists may be longer than a request's.
-_Loose = _Plain | list[str | _Whole | float]
-_LOOSE_FEATURES = msgspec.json.Decoder(list[dict[str, _Loose]])
-_QUICK_MAP: Any = msgspec.json.Decoder(dict[str, _Loose])
-read_values: Callable[[bytes], list[Any]] = msgspec.json.Decoder(list[_Loose]).decode
 _DECODER = msgspec.json.Decoder(RawRequest)
 _EXT: TypeAdapter[dict[str, Any] | None] = TypeAdapter(dict[str, Any] | None)
 
@@ -104,10 +80,10 @@ def _as_json(body: object, limits: Limits) -> bytes:
     except (TypeError, *UNREADABLE):
         if isinstance(body, dict) and isinstance(candidates := body.get("candidates"), list):
             _limit_candidates(len(candidates), limits)
-        return _tidied(body)
+        return _normalised(body)
 
 
-def _tidied(body: object) -> bytes:
+def _normalised(body: object) -> bytes:
     return validate(schema.RANK_REQUEST, body).model_dump_json(exclude={"ext"}).encode()
 
 
@@ -130,7 +106,7 @@ def _read_quickly(body: bytes, limits: Limits) -> RawRequest | None:
 def _read_slowly(body: bytes, limits: Limits) -> RawRequest:
     with reading_json():
         if len(body) <= PIECE_BYTES:
-            raw = _DECODER.decode(_tidied(body))
+            raw = _DECODER.decode(_normalised(body))
             _limit_candidates(len(raw.candidates), limits)
             return raw
         request, fields = outline(RankRequest, well_formed(body))
@@ -145,31 +121,10 @@ def _read_slowly(body: bytes, limits: Limits) -> RawRequest:
 
 def _candidate(item: bytes, index: int) -> RawCandidate:
     ad, fields = outline(Candidate, item, ["candidates", index])
-    features = msgspec.Raw(fields.get("features", b"{}"))
-    return RawCandidate(ad.id, ad.bid, features, ad.bid_per, ad.boost, ad.group)
+    return RawCandidate(**vars(ad) | {"features": msgspec.Raw(fields.get("features", b"{}"))})
 
 
-def _features(listed: bytes) -> list[dict[str, Any]]:
-    """msgspec's unions take one kind of list, so bodies with vectors need a second look."""
-    with suppress(msgspec.ValidationError):
-        return _QUICK_FEATURES.decode(listed)
-    found = _LOOSE_FEATURES.decode(listed)
-    for value in (value for row in found for value in row.values() if isinstance(value, list)):
-        kinds = set(map(type, value))
-        most = schema.MAX_LIST_LENGTH if str in kinds else schema.MAX_VECTOR_LENGTH
-        if len(value) > most or {str, float} <= kinds:
-            raise ValueError("neither a set nor a vector")
-    return found
-
-
-def _shortened(feature: bytes) -> bytes:
-    """Just as valid or invalid, with few values."""
-    if not feature.startswith(b"["):
-        return emptied(feature)
-    return b"[%b]" % b",".join(map(emptied, islice(items(feature), schema.MAX_VECTOR_LENGTH + 1)))
-
-
-class _Values:
+class _ValueCounter:
     """Counts the encoder's work: it hashes a repeated value once, and a list every time."""
 
     def __init__(self) -> None:
@@ -197,7 +152,7 @@ class Request:
     def __init__(self, body: object, limits: Limits) -> None:
         self._body = body if isinstance(body, bytes) else _as_json(body, limits)
         self._limits = limits
-        self._values = _Values()
+        self._values = _ValueCounter()
         self.raw = _read_quickly(self._body, limits) or _read_slowly(self._body, limits)
         self.ids = [str(candidate.id) for candidate in self.raw.candidates]
         if len(set(self.ids)) < len(self.ids):
@@ -207,12 +162,13 @@ class Request:
 
     @property
     def digest(self) -> int:
-        """The same however it is spelt or ordered. It has 53 bits, which any JSON reader keeps."""
+        """A hash of the context and ids, to recognise a retry. Any JSON reader keeps 53 bits."""
         asked = msgspec.json.encode((self.context, sorted(self.ids)), order="sorted")
         return xxh3_64_intdigest(asked) >> 11
 
     @property
     def attempt(self) -> str | None:
+        """The id that `Client` gave this try of the request."""
         found = _ATTEMPT.search(self._body[-64:])
         return found[1].decode() if found else None
 
@@ -231,7 +187,7 @@ class Request:
     def features(self, indices: Sequence[int]) -> list[Features]:
         candidates = self.raw.candidates
         raws = [candidates[i].features for i in indices]
-        found = self._checked_quickly(raws) or [
+        found = decode_features(raws, self._limits.features) or [
             self._checked(raw, ["candidates", i, "features"])
             for i, raw in zip(indices, raws, strict=True)
         ]
@@ -241,47 +197,15 @@ class Request:
         return found
 
     def _checked(self, raw: msgspec.Raw, where: Where) -> Features:
-        if found := self._checked_quickly([raw]):
+        if found := decode_features([raw], self._limits.features):
             return found[0]
         try:
-            with reading_json():
-                return self._checked_in_pieces(bytes(raw), where)
+            return validate_features(bytes(raw), self._limits.features, where)
         except InvalidRequest:
             self._name_all_faults()
             raise
 
-    def _checked_quickly(self, raws: Sequence[msgspec.Raw]) -> list[Features] | None:
-        listed = b"[%b]" % b",".join(raws)
-        if len(listed) <= _QUICK_BYTES:
-            with suppress(*UNREADABLE):
-                found = _features(listed)
-                if max(map(len, found), default=0) <= self._limits.features:
-                    return [*found]
-        return None
-
-    def _checked_in_pieces(self, whole: bytes, where: Where) -> Features:
-        found: dict[str, schema.Value] = {}
-        for piece in pieces(whole) if whole.startswith(b"{") else [emptied(whole)]:
-            if len(piece) > PIECE_BYTES and piece.startswith(b"{"):
-                piece = trimmed(members(piece), _shortened)
-            try:
-                found |= _features(b"[%b]" % piece)[0]
-            except UNREADABLE:
-                checked = validate(schema.FEATURES, piece, where)
-                found |= checked or {}
-            limit(len(found), self._limits.features, "features", where)
-        return found
-
     def _name_all_faults(self) -> None:
-        """Raises pydantic's account of the whole body, where that is cheap."""
+        """Raise with every fault of the body, if it is small enough for that to be cheap."""
         if len(self._body) <= PIECE_BYTES:
             validate(schema.RANK_REQUEST, self._body)
-
-
-def read_features(logged: bytes | msgspec.Raw) -> Features:
-    """From the event log. Raises pydantic's ValidationError."""
-    try:
-        found: Features = _QUICK_MAP.decode(logged)
-        return found
-    except UNREADABLE:
-        return schema.FEATURES.validator.validate_json(bytes(logged)) or {}

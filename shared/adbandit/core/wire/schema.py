@@ -125,7 +125,7 @@ Unit: TypeAlias = Literal["click", "impression", "conversion"]
 
 
 ATTEMPT = "adbandit_attempt"
-"""The last member of the `ext` of a request from `Client`, which names that try of it."""
+"""`Client` puts this key last in a request's `ext`, with an id for that try of the request."""
 _ONLY_FOR: dict[str, tuple[str, LiteralString]] = {
     "value": ("conversion", "Only a conversion has a value"),
     "order_id": ("conversion", "Only a conversion has an order_id"),

@@ -1,4 +1,4 @@
-"""Checking bodies against the schema, at a cost that follows their size whatever they hold."""
+"""Validating a large body without building all of it, so that its cost stays bounded."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -14,7 +14,7 @@ from adbandit.core.events import DecisionEvent
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored import checkpoint
 from adbandit.core.stored.checkpoint import State
-from adbandit.core.wire.request import read_features
+from adbandit.core.wire.features import read_features
 from adbandit.core.wire.schema import Features
 from adbandit.core.workers.withheld import Withheld
 from adbandit.evaluation.ads.history import History

@@ -22,7 +22,7 @@ from adbandit.core.errors import AdbanditError, FormatError
 from adbandit.core.events import Batch, DecisionEvent, FeedbackEvent
 from adbandit.core.outcomes import PER_CONVERSION, Outcomes
 from adbandit.core.second_price import group_numbers
-from adbandit.core.wire.request import read_features
+from adbandit.core.wire.features import read_features
 from adbandit.evaluation.experiment.sequential import BUCKETS
 from adbandit.evaluation.off_policy.estimators import Estimators, Evaluation, Observation
 from adbandit.evaluation.off_policy.target import Target
@@ -139,7 +139,7 @@ class _Reader:
         """`arrived`: for clicks whose conversions count, their shares so far, and their number."""
 
     def add(self, batches: Iterable[Outcomes]) -> None:
-        for rows in map(Outcomes.bounded, batches):
+        for rows in map(Outcomes.capped, batches):
             offered = np.fromiter(map(bool, rows.offers), bool) & (rows.ranked > 0)
             for i in np.flatnonzero(offered & (rows.time <= self._census.until)).tolist():
                 with suppress(ValidationError, ValueError):  # not written by a ranker

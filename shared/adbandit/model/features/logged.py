@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from adbandit.core.arrays import Array, Ints
 from adbandit.core.compiled import compiled
-from adbandit.core.wire.request import read_features, read_values
+from adbandit.core.wire.features import read_features, read_values
 from adbandit.core.wire.validation import UNREADABLE
 from adbandit.model.features.columns import runs
 from adbandit.model.features.encoder import Side
