@@ -50,16 +50,16 @@ class _Inbox:
             if guess and guess[0].offsets.items() <= offsets.items() and guess[1] == until:
                 self._sorted = guess[2]()
             else:
-                self._sorted = self._process_group.in_a_lull(
+                self._sorted = self._process_group.run_when_idle(
                     partial(self._read, offsets, until, limit)
                 )()
             if (page := self._sorted.page).behind:
                 read = partial(self._read, offsets | page.offsets, until, limit)
-                self._next = page, until, self._process_group.in_a_lull(read)
+                self._next = page, until, self._process_group.run_when_idle(read)
         return self._sorted.page
 
     def route(self) -> None:
-        parts = filter(len, self._process_group.swap(self._sorted.others))
+        parts = filter(len, self._process_group.all_to_all(self._sorted.others))
         sent = chain.from_iterable(map(pickle.loads, parts))
         self.coming = [*self._sorted.own, *starmap(Record, sent)]
 
@@ -68,7 +68,7 @@ class _Inbox:
 
     def close(self) -> None:
         if self._log:
-            self._process_group.in_a_lull(self._log.close)()
+            self._process_group.run_when_idle(self._log.close)()
 
     def _read(self, offsets: Offsets, until: Offsets | None, limit: int) -> _Sorted:
         assert self._log is not None
@@ -79,7 +79,7 @@ class _Inbox:
         page = self._log.read(offsets, until, limit, slice(rank - 1, None, size - 1))
         owned: list[list[Record]] = [[] for _ in range(size)]
         owner = shard_of(self._process_group)
-        for record in self._process_group.giving_way(page.records):
+        for record in self._process_group.pausing_for_calls(page.records):
             if is_large(record) or (suspects and place_of(record) in suspects):
                 special.append(record)
             else:

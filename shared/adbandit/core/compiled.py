@@ -1,4 +1,4 @@
-"""Inner loops in machine code."""
+"""Decorators that compile an inner loop with Numba."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -14,9 +14,9 @@ def compiled(function: F) -> F:
 
 
 def compiled_short(function: F) -> F:
-    """For a step of a request. It may add in any order, and so several terms at once.
+    """For a short loop within a request. It may reorder sums, which lets them be vectorised.
 
-    It keeps the interpreter's lock: getting that back from a busy thread takes far longer.
+    It holds the GIL: getting that back from a busy thread takes far longer.
     """
     return _compiled(function, fastmath={"reassoc", "contract"})
 

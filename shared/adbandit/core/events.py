@@ -45,7 +45,7 @@ class Batch:
     records: Sequence[Record]
     behind: frozenset[str] = frozenset()
     scattered: Any = field(default=None, kw_only=True)
-    """Further records, which lie with the workers that own them: a `Remote` iterable."""
+    """With several workers: a `Remote` iterable of the further records that each one holds."""
     scattered_count: int = field(default=0, kw_only=True)
 
     @property
@@ -53,7 +53,8 @@ class Batch:
         return len(self.records) + self.scattered_count
 
 
-_ALWAYS_WRITTEN = msgspec.Raw(b"{}")  # as it is no caller's value, it is never an omitted default
+# Not `NO_FEATURES` itself, or `omit_defaults` would leave an ad's empty features out of the log.
+_ALWAYS_WRITTEN = msgspec.Raw(b"{}")
 
 
 class ServedAd(msgspec.Struct, omit_defaults=True, gc=False):
@@ -81,7 +82,7 @@ class LoggedCandidate(msgspec.Struct, omit_defaults=True, gc=False):
     boost: float | None = None
     group: str | None = None
     ahead: float | None = None
-    """The auctions that it was expected to have yet."""
+    """How many more auctions it was expected to enter."""
     ctr: float | None = None
     uncertainty: float | None = None
     cvr: float | None = None
@@ -102,7 +103,7 @@ class DecisionEvent(msgspec.Struct, tag="decision", kw_only=True, gc=False):
     assigned: bool = False
     """The caller named the arm."""
     digest: int | None = None
-    """Of the context and the candidates' ids, if the caller chose the id. A retry has the same."""
+    """Hashes the context and the candidates' ids, if the caller chose the id, to spot a retry."""
     attempt: str | None = None
     context: msgspec.Raw = NO_FEATURES
     ads: list[ServedAd]
@@ -135,12 +136,12 @@ class FeedbackEvent(msgspec.Struct, tag="feedback", kw_only=True, gc=False):
 
 
 class OffersEvent(msgspec.Struct, tag="offers", kw_only=True, gc=False):
-    """How some ads fared in one ranker's requests from `time` on."""
+    """One ranker's counts, from `time` on, of how often each ad was offered, won, and lost."""
 
     format: int = FORMAT
     time: _Time
     request_id: str
-    """Names the ranker, whose sums thereby stay in order."""
+    """The ranker's name. As the partition key, it keeps that ranker's events in order."""
     serial: int
     arm: str
     requests: Annotated[int, msgspec.Meta(ge=1, le=2**53)]

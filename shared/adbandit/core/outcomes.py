@@ -1,4 +1,4 @@
-"""The one type between the join and all that learns or counts."""
+"""`Outcomes`: what became of each impression. Models and reports read nothing else."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -16,8 +16,11 @@ COUNTS: tuple[str, ...] = (
     "dismissals",
     "priced",
     "revenue",
+    "trials",
+    "conversions",
+    "value",
+    "retracted",
 )
-COUNTS += ("trials", "conversions", "value", "retracted")
 UNITS = (None, "impression", "conversion")
 PER_CLICK, PER_IMPRESSION, PER_CONVERSION = range(3)
 UNLIMITED, CLICK_LIMITED, ALL_LIMITED = range(3)
@@ -57,26 +60,26 @@ class Outcomes:
     propensity: Floats
     ctr: Floats
     uncertainty: Floats
-    """Those two are as the ranker answered."""
+    """It and `ctr` are as the ranker answered."""
     bid: Floats
     price: Floats
     unit: Ints
-    """What those two are per."""
+    """What the bid and the price buy: an index into `UNITS`."""
     context: Array
     ad: Array
     """Features, as JSON bytes, or as places in `Columns`. The rows of a slate share one context."""
     place: Ints
-    """0, or where among the workers its ids and features are `Withheld`."""
+    """0, or which worker still holds its ids and features, and in which row: see `Withheld`."""
     offers: Array
-    """Where it is `ranked`: its decision, if that was logged with its candidates, else None."""
+    """In a `ranked` row whose decision was logged with its candidates: that decision. Or None."""
     learnt: Array
-    """It is traffic that this arm's model is for."""
+    """This arm's model learns from it."""
     trusted: Array
     """False while its feedback may be lost. Reports count such rows, and models do not."""
     tracked: Array
     """Its conversion would be reported, so the conversion model may learn it."""
     limited: Ints
-    """How much of it lies past the bound on one user."""
+    """What the contribution cap leaves out of it: nothing, its click, or all."""
 
     ranked: Floats
     shown: Floats
@@ -85,7 +88,7 @@ class Outcomes:
     clicks: Floats
     dismissals: Floats
     priced: Floats
-    """Clicks, less the charges that are at our price for want of the caller's."""
+    """Clicks, less those charged at our price because the caller reported none."""
     revenue: Floats
     trials: Floats
     """As `clicks`, but only once its conversion has had its chance (docs/model.md, 16)."""
@@ -118,8 +121,8 @@ class Outcomes:
             [replace(self, trusted=~yes, **back), replace(self, trusted=yes, **forth)]
         )
 
-    def bounded(self) -> "Outcomes":
-        """With only the counts that the bound on one user lets through."""
+    def capped(self) -> "Outcomes":
+        """With only the counts that the contribution cap lets through."""
         if not self.limited.any():
             return self
         whole, click = self.limited != ALL_LIMITED, self.limited == UNLIMITED

@@ -1,4 +1,4 @@
-"""Who sets each price. It is plain Python, as the client's fallback prices by the same rule."""
+"""Finding the rival that sets each ad's second price. No NumPy: the client's fallback uses it."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,9 +15,10 @@ def group_numbers(groups: Sequence[object]) -> list[int]:
 def best_rivals(
     slate: Sequence[int], expected_values: Sequence[float], groups: Sequence[int], most: int | None
 ) -> list[float]:
-    """For each ad of the slate, the highest worth among its rivals, or 0.
+    """For each ad of the slate, the highest expected value among its rivals, or 0.
 
-    Those are the ads not above it, of another group that the slots above it have not filled.
+    A rival is not placed above the ad, and is of another group that has fewer than `most` ads
+    placed above it.
     """
     placed, filled, best = set(slate), [groups[ad] for ad in slate], dict[int, float]()
     for ad in sorted(range(len(expected_values)), key=expected_values.__getitem__, reverse=True):

@@ -71,7 +71,7 @@ class Learner:
         """`now` is the log's time."""
         self._now = now
         self._count(outcomes, +1)
-        outcomes = outcomes.bounded()
+        outcomes = outcomes.capped()
         if len(sales := _sales(outcomes)):
             self._sales.append(sales)
             self._waiting_bytes += sum(map(len, sales.context)) + sum(map(len, sales.ad))

@@ -115,6 +115,6 @@ class ParallelEncoding:
         """With several workers it goes on beside the leader's other work, after the last."""
         self.wait()
         if self._process_group.size > 1:
-            self._learning = self._process_group.in_a_lull(learning)
+            self._learning = self._process_group.run_when_idle(learning)
         else:
             learning()

@@ -289,7 +289,7 @@ class Pipeline:
             own = rows.take(rows.arm == self._arm)
             self.ads.add(own, self.withheld, self.join.watermark.horizon)
             self.holdout.add(
-                bounded := rows.bounded(), self.withheld, now - self._trainer.click_window
+                bounded := rows.capped(), self.withheld, now - self._trainer.click_window
             )
             self.check.add(bounded, self.withheld)
             for lesson in self.lineage.lessons(rows, self.join.retracted_since):

@@ -236,7 +236,9 @@ class Shard:
         if process_group.rank and scattered and (coming := scattered.coming):
             self._ahead = (
                 coming,
-                process_group.in_a_lull(lambda: self._read(process_group.giving_way(coming))),
+                process_group.run_when_idle(
+                    lambda: self._read(process_group.pausing_for_calls(coming))
+                ),
             )
         return found
 

@@ -1,4 +1,4 @@
-"""What every section of the settings is made of."""
+"""The base class of every section of the settings, and field types such as `Duration`."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Validation errors of settings, world files and agents, in words for the user."""
+"""Turning pydantic's errors about settings, world files and agents into messages for the user."""
 
 import difflib
 import re

@@ -1,4 +1,4 @@
-"""Text as people save and type it, in settings and in click files alike."""
+"""Tolerant reading of names, paths and text encodings, for settings and click files."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A checkpoint's content: a tree of dicts whose leaves are arrays or JSON values."""
+"""Saving and loading a checkpoint: nested dicts whose leaves are arrays or JSON values."""
 
 from typing import Any, TypeAlias
 

@@ -1,4 +1,8 @@
-"""The envelope of models and checkpoints: safetensors, with JSON and a checksum in its header."""
+"""The file that holds a model or a checkpoint: safetensors, with JSON and a checksum in its header.
+
+The safetensors library can read these files, but is not used. Its writer takes twice as long, and
+its reader holds the GIL, which would stall a ranker's requests whenever a model is loaded.
+"""
 
 import json
 from collections.abc import Mapping
@@ -12,7 +16,6 @@ from adbandit.core.errors import FormatError
 
 
 def dump(kind: str, version: int, description: object, tensors: Mapping[str, Array]) -> bytes:
-    """The library's own writer copies each tensor three times, a twentieth of a backlog's cost."""
     text, layout, size = json.dumps(description), dict[str, object](), 0
     widest_first = sorted(tensors.items(), key=lambda item: (-item[1].itemsize, item[0]))
     plain = {name: np.require(tensor, requirements="C") for name, tensor in widest_first}
@@ -44,7 +47,7 @@ def load(kind: str, newest: int, data: bytes) -> tuple[Any, dict[str, Array]]:
 
 
 def _tensor(data: memoryview, at: Mapping[str, Any]) -> Array:
-    """NumPy lets other threads run while it copies; the library's own reader does not."""
+    """NumPy releases the GIL while it copies."""
     (begin, end), code = at["data_offsets"], str(at["dtype"])
     dtype = "?" if code == "BOOL" else f"<{code[:1].lower()}{int(code[1:]) // 8}"
     return np.frombuffer(data[begin:end], dtype).reshape(at["shape"]).copy()

@@ -1,6 +1,7 @@
-"""Workers that each hold a part of one job. The first leads: it calls, and all of them answer.
+"""Remote calls between the processes of one training job.
 
-A team of one makes plain calls, so a single trainer runs the same code, and needs no network.
+Rank 0 is the leader: it names a function, every worker runs it, and the results come back.
+A group of one makes plain calls, so a single trainer runs the same code, and needs no network.
 """
 
 import pickle
@@ -17,7 +18,7 @@ from adbandit.core.errors import AdbanditError, Unavailable
 
 T = TypeVar("T")
 R = TypeVar("R")
-Message = bytes | memoryview
+_Buffer = bytes | memoryview
 _STEP = 32  # items of a job between two looks at whether a call has come
 
 
@@ -26,13 +27,15 @@ class WorkerLost(BaseException):
 
 
 class Link(Protocol):
+    """The transport between workers."""
+
     rank: int
     size: int
 
-    def exchange(self, parts: Mapping[int, bytes], sources: Sequence[int]) -> Sequence[Message]:
+    def exchange(self, parts: Mapping[int, bytes], sources: Sequence[int]) -> Sequence[_Buffer]:
         """Sends each part to its worker, and returns what the `sources` have sent.
 
-        Raises `TeamLost`.
+        Raises `WorkerLost`.
         """
 
 
@@ -53,14 +56,14 @@ class ProcessGroup:
         self._others = [rank for rank in range(self.size) if rank != self.rank]
         self._objects: dict[int, Any] = {}
         self._numbers, self.in_step = count(1), True
-        self._spare, self._lull = ThreadPoolExecutor(1, "lulls"), threading.Event()
-        self._lull.set()
+        self._background, self._idle = ThreadPoolExecutor(1, "background"), threading.Event()
+        self._idle.set()
         self.stop = threading.Event()
         """Set when this worker is asked to end."""
 
     @property
     def shares(self) -> list[float]:
-        """Of the work that is dealt. The leader has so much else to do that it takes little."""
+        """Each worker's fraction of scattered work. The leader, with much else to do, gets less."""
         if self.size == 1:
             return [1.0]
         leaders = 0.5 / self.size
@@ -70,7 +73,10 @@ class ProcessGroup:
         return self.stop.is_set()
 
     def make(self, kind: Callable[..., T], *args: object) -> "Remote[T]":
-        """One on each worker. Here and in calls, a `ProcessGroup` or a `Remote` becomes its own."""
+        """Construct one on each worker.
+
+        Here and in calls, each worker gets its own side of a `ProcessGroup` or `Remote` argument.
+        """
         number = next(self._numbers)
         self.each(ProcessGroup._make, self, number, kind, *args)
         return Remote(self, number, self._objects[number])
@@ -101,52 +107,52 @@ class ProcessGroup:
                 raise answer.kind(f"worker {rank}: {answer.message}")
         return answers
 
-    def swap(self, parts: Sequence[bytes]) -> Sequence[Message]:
-        """For a call in which every worker has something for every other. Returns theirs."""
+    def all_to_all(self, parts: Sequence[bytes]) -> Sequence[_Buffer]:
+        """Within a call: send `parts[i]` to worker i, and return what the others sent here."""
         return self._exchange({rank: parts[rank] for rank in self._others}, self._others)
 
-    def in_a_lull(self, job: Callable[[], R]) -> Callable[[], R]:
+    def run_when_idle(self, job: Callable[[], R]) -> Callable[[], R]:
         """Run the job in a thread; a follower first answers its call. Jobs keep their order.
 
         The function that this returns gives the result, and has the job start at once if need be.
         """
 
         def run() -> R:
-            self._lull.wait()
+            self._idle.wait()
             return job()
 
         def result() -> R:
-            idle = self._lull.is_set()
-            self._lull.set()
+            idle = self._idle.is_set()
+            self._idle.set()
             try:
                 return future.result()
             finally:
                 if not idle:
-                    self._lull.clear()
+                    self._idle.clear()
 
-        future = self._spare.submit(run)
+        future = self._background.submit(run)
         return result
 
-    def giving_way(self, items: Iterable[T]) -> Iterator[T]:
-        """For such a job's loop: it rests while a call is answered, which it would slow down."""
+    def pausing_for_calls(self, items: Iterable[T]) -> Iterator[T]:
+        """For the loop of a `run_when_idle` job: it pauses during calls, so as not to slow them."""
         for number, item in enumerate(items):
             if not number % _STEP:
-                self._lull.wait()
+                self._idle.wait()
             yield item
 
     def follow(self) -> None:
-        """What all but the leader do, until it dismisses them."""
+        """The main loop of every worker but the leader: answer calls until dismissed."""
         try:
             while order := self._exchange({}, [0])[0]:
-                self._lull.clear()
+                self._idle.clear()
                 try:
                     answer = pickle.dumps(self._call(*pickle.loads(order)), 5)
                 except Exception as error:
                     answer = pickle.dumps(_failure(error))
-                self._lull.set()
+                self._idle.set()
                 self._exchange({0: answer})
         finally:
-            self._lull.set()  # or a job would wait for ever, and the process with it
+            self._idle.set()  # or a job would wait for ever, and the process with it
 
     def dismiss(self) -> None:
         if self.in_step:
@@ -172,7 +178,7 @@ class ProcessGroup:
 
     def _exchange(
         self, parts: Mapping[int, bytes], sources: Sequence[int] = ()
-    ) -> Sequence[Message]:
+    ) -> Sequence[_Buffer]:
         return self._link.exchange(parts, sources) if self._link else []
 
     def _call(self, function: Callable[..., R], args: Sequence[object]) -> R:

@@ -1,4 +1,8 @@
-"""Features that stay with the worker that read them, while the leader handles the rows' counts."""
+"""Sending `Outcomes` to the leader without their bulky columns.
+
+The leader mostly needs only the counts. Ids and features stay with the worker that read them,
+and are fetched for the few rows that need them.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -11,8 +15,8 @@ from adbandit.core.workers.process_group import ProcessGroup
 
 _MANY = 1024  # rows for each worker; fewer travel whole, and are learnt as a single trainer would
 _ROW_BITS = 32
-_LEFT = ("request_id", "context", "ad")
-_ONLY_WHETHER = ("user_id", "offers")
+_BULKY = ("request_id", "context", "ad")
+_SENT_AS_FLAGS = ("user_id", "offers")
 _FLAGS = np.array([None, True])
 _REPEATED = ("ad_id", "arm", "split")
 
@@ -21,8 +25,8 @@ class _Slim(Outcomes):
     """Becomes plain `Outcomes`, without the bulky columns, on its way to the leader."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        columns: dict[str, Any] = vars(self) | dict.fromkeys(_LEFT)
-        columns |= {name: columns[name].astype(bool) for name in _ONLY_WHETHER}
+        columns: dict[str, Any] = vars(self) | dict.fromkeys(_BULKY)
+        columns |= {name: columns[name].astype(bool) for name in _SENT_AS_FLAGS}
         for name in _REPEATED:
             values = columns[name].tolist()
             numbers = {one: i for i, one in enumerate(set(values))}
@@ -31,15 +35,15 @@ class _Slim(Outcomes):
 
 
 def _arrived(columns: dict[str, Any]) -> Outcomes:
-    columns |= dict.fromkeys(_LEFT, np.full(len(columns["key"]), None))
-    columns |= {name: _FLAGS.take(columns[name]) for name in _ONLY_WHETHER}
+    columns |= dict.fromkeys(_BULKY, np.full(len(columns["key"]), None))
+    columns |= {name: _FLAGS.take(columns[name]) for name in _SENT_AS_FLAGS}
     for name in _REPEATED:
         columns[name] = np.array(columns[name][0], object).take(columns[name][1])
     return Outcomes(**columns)
 
 
 class Kept:
-    """One worker's last batch."""
+    """A worker's side: its last batch, whole."""
 
     def __init__(self, process_group: ProcessGroup) -> None:
         self._rank, self._alone = process_group.rank, process_group.size == 1
@@ -62,25 +66,25 @@ class Kept:
 
 
 class Withheld:
-    """The leader's way to them. A batch's places hold until the join yields the next."""
+    """The leader's side. A batch's rows can be fetched until the join yields the next batch."""
 
     def __init__(self, process_group: ProcessGroup) -> None:
         self.process_group, self.kept = process_group, process_group.make(Kept, process_group)
 
     def by_worker(self, rows: Outcomes) -> list[tuple[Ints, Ints]]:
-        """For each: which of these rows it keeps, and where."""
+        """For each worker: which of these rows it holds, and their indices in its batch."""
         owners, places = np.divmod(rows.place.astype(np.int64), 1 << _ROW_BITS)
         found = (np.flatnonzero(owners == rank + 1) for rank in range(self.process_group.size))
         return [(own, places[own]) for own in found]
 
     def fetch(self, rows: Outcomes, offers: bool = False) -> Outcomes:
-        """With their ids and features."""
+        """These rows, with their ids and features filled in."""
         if not rows.place.any():
             return rows
-        shares, names = self.by_worker(rows), (*_LEFT, *_ONLY_WHETHER[: 1 + offers])
+        shards, names = self.by_worker(rows), (*_BULKY, *_SENT_AS_FLAGS[: 1 + offers])
         columns = {name: getattr(rows, name).copy() for name in names}
-        found = self.kept.scatter(Kept.bulk, [(places, names) for _, places in shares])
-        for (own, _), bulk in zip(shares, found, strict=True):
+        found = self.kept.scatter(Kept.bulk, [(places, names) for _, places in shards])
+        for (own, _), bulk in zip(shards, found, strict=True):
             for name, values in zip(names, bulk, strict=False):
                 columns[name][own] = values
         return replace(rows, place=np.zeros(len(rows), np.int64), **columns)

@@ -87,7 +87,7 @@ class ExperimentStats:
             self._splits.setdefault(split, SplitStats()).restore(saved)
 
     def _count(self, split_stats: SplitStats, given: Outcomes) -> None:
-        rows = self._outliers.screen(given.bounded(), given.arm == self._arm)
+        rows = self._outliers.screen(given.capped(), given.arm == self._arm)
         split_stats.retracted += int(given.retracted.sum())
         ranked, new = rows.ranked > 0, np.zeros(len(rows))
         new[ranked] = self._ads.find_new(rows.ad_id[ranked].tolist(), self._young)
