@@ -121,7 +121,8 @@ def _read_slowly(body: bytes, limits: Limits) -> RawRequest:
 
 def _candidate(item: bytes, index: int) -> RawCandidate:
     ad, fields = outline(Candidate, item, ["candidates", index])
-    return RawCandidate(**vars(ad) | {"features": msgspec.Raw(fields.get("features", b"{}"))})
+    features = msgspec.Raw(fields.get("features", b"{}"))
+    return RawCandidate(features=features, **ad.model_dump(exclude={"features"}))
 
 
 class _ValueCounter:
