@@ -85,7 +85,7 @@ def test_the_fallback_does_not_hide_a_bad_request(connect, down):
 
 
 def test_feedback_that_was_not_stored_raises(connect, down, monkeypatch):
-    monkeypatch.setattr(client_module, "_PAUSES", (0, 0))
+    monkeypatch.setattr(client_module, "_RETRY_PAUSES", (0, 0))
     with pytest.raises(Unavailable, match="feedback was not stored"):
         connect(down).feedback(click("r", "a"))
 

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adbandit import Bandit
-from adbandit.datasets.cells import Reading, examine
+from adbandit.datasets.cells import CellFormat, examine
 from adbandit.datasets.cells import values as values_in
-from adbandit.datasets.database import Database
+from adbandit.datasets.database import DuckDB
 from adbandit.datasets.source import FileError
 from tests.support.click_files import examples, opened
 from tests.support.encoders import encoder_for
@@ -24,12 +24,12 @@ def column(folder, cells, name="x", separator=",", **options):
     return opened(folder, f"{name}{separator}ad{separator}click\n{rows}", **options)
 
 
-DATABASE = Database()
+DATABASE = DuckDB()
 
 
 def read_number(text, mark):
     [cells] = examine(DATABASE, [pa.array([text])], typed=False)
-    [found] = values_in(DATABASE, [(cells, Reading("number", mark))])
+    [found] = values_in(DATABASE, [(cells, CellFormat("number", mark))])
     return json.loads(str(found[0]))
 
 

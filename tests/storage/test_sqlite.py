@@ -100,7 +100,7 @@ def test_no_write_begins_while_another_s_commit_may_still_checkpoint(tmp_path, m
     monkeypatch.setattr(sqlite, "_BUSY_SECONDS", 0.05)
     turn = tmp_path / "log.db-lock"
     with closing(SqliteLog(tmp_path / "log.db")) as log:
-        with log._database.transaction(write=True):
+        with log._file.transaction(write=True):
             assert try_lock(turn) is None
         with try_lock(turn), pytest.raises(Unavailable, match="locked"):
             log.append(numbered(1))

@@ -38,7 +38,7 @@ def export(
 ) -> None:
     """Write the event log to a file. The services may go on running."""
     from adbandit.core.config import load_settings
-    from adbandit.datasets.database import Database
+    from adbandit.datasets.database import DuckDB
     from adbandit.datasets.export import LoggedEvents, write_jsonl, write_labelled, write_parquet
     from adbandit.datasets.labelled import label
     from adbandit.storage import replay
@@ -54,7 +54,7 @@ def export(
     settings, where = load_settings(config, data_dir=data_dir), f" to {out}" if out else ""
     with closing(open_existing_log(settings)) as log, _output(out) as file:
         if labelled:
-            database, ends = Database(), {name: held.stop for name, held in log.bounds().items()}
+            database, ends = DuckDB(), {name: held.stop for name, held in log.bounds().items()}
             count = write_labelled(
                 label(partial(replay, log, None, ends), settings, database), format, file
             )

@@ -69,7 +69,7 @@ class Models:
         found, seen = self.registry.catalog(arm), self.catalogs[arm]
         # The numbers must agree with the dates, or one wrong clock would hold a ranker for good.
         set_back = seen.checkpoint > found.checkpoint and seen.newest >= found.newest
-        obeying = found.obeying(seen)
+        obeying = found.with_commands_of(seen)
         catalog = self.catalogs[arm] = found.merged(seen) if set_back else obeying
         for gone in self._refused[arm].keys() - {known.identity for known in catalog.versions}:
             del self._refused[arm][gone]

@@ -12,7 +12,7 @@ from adbandit.core.events import Offsets
 from adbandit.core.workers.process_group import ProcessGroup
 from adbandit.evaluation.report import wording
 from adbandit.storage import EventLog, Page, open_log, replay
-from adbandit.storage.continuity import Moved, intact_until, left_behind
+from adbandit.storage.continuity import ChainedLog, intact_until, left_behind
 from adbandit.storage.log import PAGE_RECORDS, Readable
 from adbandit_services.trainer import metrics
 from adbandit_services.trainer.quarantine import Quarantine
@@ -46,7 +46,10 @@ class LogSource:
             self._followed = self._opened.enter_context(closing(scattered))
         if old := left_behind(settings, watermark.end):
             self._opened.enter_context(closing(old))
-            self._followed, self.whole = Moved(old, self._followed), Moved(old, self.whole)
+            self._followed, self.whole = (
+                ChainedLog(old, self._followed),
+                ChainedLog(old, self.whole),
+            )
         self._partitions: set[str] | None = None
         """As they were when the log was last found to be the one that had been read."""
 

@@ -1,4 +1,4 @@
-"""Taking back the answers that a client gave up on, which the ranker may have logged as shown."""
+"""Retracting `/rank` calls that timed out, whose slates the ranker may have logged as shown."""
 
 import logging
 import threading
@@ -13,7 +13,7 @@ _logger = logging.getLogger(__name__)
 
 
 class Abandoned:
-    """A thread sends them, so no caller waits. It lives only while there are some."""
+    """A queue of retractions. A thread sends them, so no caller waits, and ends when idle."""
 
     def __init__(self, connect: Callable[[], httpx.Client]) -> None:
         self._connect = connect
@@ -21,7 +21,7 @@ class Abandoned:
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._thread: threading.Thread | None = None
 
-    def take_back(self, request_id: object, attempt: str) -> None:
+    def retract(self, request_id: object, attempt: str) -> None:
         with self._lock:
             self._waiting.append({"request_id": request_id, "event": "retract", "attempt": attempt})
             if self._thread is None or not self._thread.is_alive():

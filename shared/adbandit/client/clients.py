@@ -32,8 +32,8 @@ _OneFeedback: TypeAlias = Mapping[str, Any] | Feedback
 FeedbackBody: TypeAlias = _OneFeedback | Sequence[_OneFeedback]
 
 FALLBACK_ARM = "fallback"
-_PAUSES = (0.1, 0.4, 1.5)  # before each further try of feedback
-_PATIENCE = 10.0
+_RETRY_PAUSES = (0.1, 0.4, 1.5)  # before each further try of feedback
+_SECONDS_TO_WAIT = 10.0
 _CONNECTIONS = 64
 _POOL = httpx.Limits(max_connections=_CONNECTIONS, max_keepalive_connections=_CONNECTIONS)
 _logger = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ class _Base:
         self._options: dict[str, Any] = {
             "base_url": address,
             "headers": headers,
-            "timeout": _PATIENCE,
+            "timeout": _SECONDS_TO_WAIT,
             "limits": _POOL,
         }
         self._abandoned = Abandoned(self._connect)
@@ -73,13 +73,13 @@ class _Base:
         return httpx.Client(transport=transport, **self._options)
 
     def _abandon(self, tried: _Try, error: BaseException) -> None:
-        """Unless the ranker cannot have logged an answer, or would refuse the id."""
+        """Retract this try, unless the ranker cannot have logged it, or would refuse the id."""
         unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | _Refused)
         valid = (
             type(tried.request_id) in (str, int) and 0 < len(str(tried.request_id)) <= MAX_ID_LENGTH
         )
         if valid and not unsent:
-            self._abandoned.take_back(tried.request_id, tried.attempt)
+            self._abandoned.retract(tried.request_id, tried.attempt)
 
     def _slate(self, response: httpx.Response) -> RankResponse:
         try:
@@ -143,7 +143,7 @@ class Client(_Base):
     def feedback(self, events: FeedbackBody) -> None:
         """Returns once the events are durable. It retries, as a repeated event counts once."""
         body = _json(events)
-        for pause in (*_PAUSES, None):
+        for pause in (*_RETRY_PAUSES, None):
             try:
                 _accepted(self._http.post("/feedback", content=body))
                 return
@@ -203,7 +203,7 @@ class AsyncClient(_Base):
 
     async def feedback(self, events: FeedbackBody) -> None:
         body = _json(events)
-        for pause in (*_PAUSES, None):
+        for pause in (*_RETRY_PAUSES, None):
             try:
                 _accepted(await self._http.post("/feedback", content=body))
                 return
@@ -281,7 +281,7 @@ def _try(request: RankBody) -> _Try:
 
 
 def _given(body: BaseModel) -> dict[str, Any]:
-    """Ours leave out their defaults, as an older ranker would refuse a newer field."""
+    """Without our models' defaults: `"features": null` would take the ranker's slow path."""
     return body.model_dump(exclude_defaults=type(body).__module__ == Feedback.__module__)
 
 

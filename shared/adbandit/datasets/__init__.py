@@ -1,5 +1,11 @@
-"""Click logs on disk. `log.ClickLog` reads them as `Outcomes`; `export` writes them.
+"""Click logs in files. `log.ClickLog` reads them as `Outcomes`, and `export` writes them.
 
-source --> delimited, records --> table --> roles --> impressions --> times --> log
-(bytes)    (cells)                (types)   (columns)  (joined rows)            (Outcomes)
+Reading goes through these steps:
+
+1. `discovery` and `formats` find the files, and what kind each is.
+2. `header` and `delimited` (CSV), or `records` (JSON Lines, Parquet), cut them into cells.
+3. `table` keeps the cells on disk. `cells` and `profile` infer each column's type.
+4. `roles` picks the label, the ad id and the features. `labels`, `reports` and `leaks` help it.
+5. `impressions` and `joins` match clicks to impressions, and `times` orders them.
+6. `objects` gives each row's features as a request would have them.
 """

@@ -1,4 +1,4 @@
-"""Consecutive rows of one file, by column, and keeping them on disk between passes."""
+"""A `Block` is consecutive rows of one file, by column. It is kept on disk between passes."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,11 +10,11 @@ import pyarrow as pa
 from adbandit.core.arrays import Array, Ints
 from adbandit.core.config.text import fold
 from adbandit.datasets.cells import Cells, Shape
-from adbandit.datasets.source import FileError, Source
+from adbandit.datasets.source import FileError, SourceFile
 
 
 class Block(NamedTuple):
-    source: Source
+    source: SourceFile
     first: int
     """The number of its first row, among those of all the files."""
     lines: Ints
@@ -46,7 +46,7 @@ class Block(NamedTuple):
         columns = {key: cells.take(rows) for key, cells in self.columns.items()}
         return self._replace(lines=self.lines[rows], columns=columns)
 
-    def store(self, path: Path) -> "Stored":
+    def store(self, path: Path) -> "StoredBlock":
         """As one row of lists, which Arrow maps back without copying."""
         parts = [self.lines]
         for texts, shapes, codes in self.columns.values():
@@ -55,11 +55,11 @@ class Block(NamedTuple):
         batch = pa.record_batch(lists, list(map(str, range(len(lists)))))
         with pa.ipc.new_file(str(path), batch.schema) as file:
             file.write(batch)
-        return Stored(self.source, self.first, list(self.columns), path)
+        return StoredBlock(self.source, self.first, list(self.columns), path)
 
 
-class Stored(NamedTuple):
-    source: Source
+class StoredBlock(NamedTuple):
+    source: SourceFile
     first: int
     keys: list[str]
     path: Path

@@ -1,4 +1,4 @@
-"""What a cell looks like, and the value that it would be in a /rank request.
+"""Classifying cells (a number, a date, a list...), and converting them to a request's values.
 
 DuckDB examines each distinct cell of a block once, for all its columns in one query.
 """
@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from adbandit.core.arrays import Array, Floats, Ints
-from adbandit.datasets.database import Database
+from adbandit.datasets.database import DuckDB
 
 
 class Shape(IntEnum):
@@ -135,11 +135,11 @@ class Cells(NamedTuple):
         return pa.table({"text": self.texts, "shape": self.shapes})
 
     def blank(self) -> Array:
-        """Of each row: empty, `null`, `NA` and the like."""
+        """Whether each row's cell is empty, `null`, `NA` or the like."""
         return np.asarray((self.shapes <= Shape.BLANK)[self.codes])
 
     def matching(self, pattern: str) -> Array:
-        """Of each row, in any letter case."""
+        """Whether each row's whole cell matches, in any letter case."""
         found = pc.match_substring_regex(self.texts, f"(?i)^(?:{pattern})$")
         return np.asarray(np.asarray(found)[self.codes])
 
@@ -147,21 +147,21 @@ class Cells(NamedTuple):
         found = pc.is_in(self.texts, pa.array(texts, pa.string()))
         return np.asarray(np.asarray(found)[self.codes])
 
-    def ids(self, database: Database) -> pa.Array:
-        """Of the distinct cells; null where one is missing."""
+    def ids(self, database: DuckDB) -> pa.Array:
+        """The distinct cells as ids; null where one is missing."""
         query = f"SELECT nullif({_ID}, '') FROM cells"
         found = database.run(query, cells=self.table())[0].combine_chunks()
         return pc.if_else(self.shapes == Shape.MISSING, None, found)
 
-    def numbers(self, database: Database, whole: bool = False) -> Floats:
-        """Of each row, or NaN. The mark in 1,234 is a decimal one, unless they are `whole`."""
+    def numbers(self, database: DuckDB, whole: bool = False) -> Floats:
+        """Each row's number, or NaN. 1,234 is a fraction, unless the numbers are `whole`."""
         mark = f"CASE WHEN (',' IN text) <> {whole} THEN ',' ELSE '.' END"
         query = f"""SELECT CASE WHEN {_among(*NUMBERS, Shape.CODE, Shape.QUOTED)} THEN {_NUMBER} END
             FROM (SELECT *, {mark} AS mark FROM cells)"""
         return np.asarray(database.run(query, cells=self.table())[0].to_numpy()[self.codes])
 
 
-class Reading(NamedTuple):
+class CellFormat(NamedTuple):
     """How a column's cells become values."""
 
     way: str
@@ -171,12 +171,12 @@ class Reading(NamedTuple):
 
 
 def shape_of(text: str) -> Shape:
-    """Of a header's or a label's few cells."""
+    """In Python, for the few cells of a header or a label. `examine` does whole columns."""
     match = _SHAPE.fullmatch(text.strip()) if len(text) < _LONGEST_NUMBER else None
     return Shape[match.lastgroup] if match and match.lastgroup else Shape.TEXT
 
 
-def examine(database: Database, columns: Sequence[pa.Array], typed: bool) -> list[Cells]:
+def examine(database: DuckDB, columns: Sequence[pa.Array], typed: bool) -> list[Cells]:
     if not columns:
         return []
     coded = [column.dictionary_encode(null_encoding="encode") for column in columns]
@@ -197,15 +197,15 @@ def examine(database: Database, columns: Sequence[pa.Array], typed: bool) -> lis
     ]
 
 
-def values(database: Database, columns: Sequence[tuple[Cells, Reading]]) -> list[pa.Array]:
+def values(database: DuckDB, columns: Sequence[tuple[Cells, CellFormat]]) -> list[pa.Array]:
     """For each column, the JSON of its distinct cells; null where one is missing."""
     if not columns:
         return []
-    cells, readings = zip(*columns, strict=True)
+    cells, formats = zip(*columns, strict=True)
     sizes = [len(one.texts) for one in cells]
     owners = np.arange(len(sizes), dtype=np.int32).repeat(sizes)
     table = pa.concat_tables([one.table() for one in cells]).combine_chunks()
-    for name, each in zip(Reading._fields, zip(*readings, strict=True), strict=True):
+    for name, each in zip(CellFormat._fields, zip(*formats, strict=True), strict=True):
         table = table.append_column(name, pa.DictionaryArray.from_arrays(owners, each))
     found = database.run(f"SELECT {_VALUE} FROM cells", cells=table)[0].combine_chunks()
     return [found[end - size : end] for size, end in zip(sizes, np.cumsum(sizes), strict=True)]

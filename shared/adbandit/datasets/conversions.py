@@ -1,4 +1,4 @@
-"""The column that says which clicks converted."""
+"""`--conversion`: reading the column that says which clicks converted."""
 
 import numpy as np
 

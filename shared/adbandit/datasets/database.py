@@ -20,7 +20,7 @@ _SETTINGS: dict[str, Any] = {
 }
 
 
-class Database:
+class DuckDB:
     def __init__(self) -> None:
         self._folder, self._numbers = Path(tempfile.mkdtemp(prefix="adbandit-")), count()
         weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)

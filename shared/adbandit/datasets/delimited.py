@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from adbandit.core.arrays import Array, Ints
 from adbandit.core.config.text import fold
-from adbandit.datasets.database import Database
-from adbandit.datasets.source import FileError, Piece, Source
+from adbandit.datasets.database import DuckDB
+from adbandit.datasets.source import FileError, RawBlock, SourceFile
 
 ALIGNED = "  "  # as a separator, any number of spaces
 _MOST_CELLS = 3_000_000
@@ -48,7 +48,7 @@ def tidied(text: str, separator: str) -> str:
     return text
 
 
-def read_delimited(source: Source, layout: Layout, database: Database) -> Iterator[Piece]:
+def read_delimited(source: SourceFile, layout: Layout, database: DuckDB) -> Iterator[RawBlock]:
     path, line, types = database.scratch(), 1, {f"c{n}": "VARCHAR" for n in range(layout.room)}
     total, connection = _copy(source, layout, path), database.open()
     # Files that were joined with `cat` repeat their header, perhaps spelt otherwise.
@@ -63,7 +63,7 @@ def read_delimited(source: Source, layout: Layout, database: Database) -> Iterat
             if (wrong := lines[_misfits(columns, source, layout)]).size:
                 raise _fault(source, layout, path, wrong[0])
             named = dict(zip(layout.names, columns, strict=False))
-            yield Piece(lines, named, {}, (line - 1) / total)
+            yield RawBlock(lines, named, {}, (line - 1) / total)
     except (duckdb.InvalidInputException, OSError) as error:
         if not (
             at := re.search(r"CSV Error on Line: (\d+)(?:\nOriginal Line: (.{,40}))?", str(error))
@@ -75,7 +75,7 @@ def read_delimited(source: Source, layout: Layout, database: Database) -> Iterat
     path.unlink()
 
 
-def _copy(source: Source, layout: Layout, path: Path) -> int:
+def _copy(source: SourceFile, layout: Layout, path: Path) -> int:
     """In UTF-8 with one kind of line end, which is all that DuckDB reads. Returns the lines."""
     count = 0
     with path.open("w", encoding="utf-8") as file:
@@ -88,7 +88,7 @@ def _copy(source: Source, layout: Layout, path: Path) -> int:
 
 
 def _numbered(
-    columns: list[pa.Array], line: int, source: Source, layout: Layout
+    columns: list[pa.Array], line: int, source: SourceFile, layout: Layout
 ) -> tuple[list[pa.Array], Ints, int]:
     """With each row's first line, and the line after the last row."""
     heights = np.ones(len(columns[0]), np.int64)
@@ -116,14 +116,14 @@ def _rows_of(columns: Sequence[pa.Array], patterns: Sequence[str]) -> Array:
     return found
 
 
-def _misfits(columns: Sequence[pa.Array], source: Source, layout: Layout) -> Array:
+def _misfits(columns: Sequence[pa.Array], source: SourceFile, layout: Layout) -> Array:
     """Allow for separators at the end of a line, and nothing else that could shift columns."""
     named = [n for n, name in enumerate(layout.names) if not name.startswith("Unnamed: ")]
     needed = columns[0 if source.format == "criteo" else max(named, default=0)]
     return np.asarray(np.asarray(needed.is_null()) | ~_rows_of(columns[len(layout.names) :], []))
 
 
-def _fault(source: Source, layout: Layout, path: Path, row: int, start: str = "") -> FileError:
+def _fault(source: SourceFile, layout: Layout, path: Path, row: int, start: str = "") -> FileError:
     """DuckDB counts a cell with line breaks as one line, so the row's `start` may lie lower."""
     with path.open(encoding="utf-8") as file:
         lines = (one for one in enumerate(file, 1) if one[0] >= row and one[1].startswith(start))

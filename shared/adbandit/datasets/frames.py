@@ -1,4 +1,4 @@
-"""Data frames and Arrow tables, which reach the readers as Parquet files."""
+"""Accepting a data frame or an Arrow table, by writing it to a temporary Parquet file."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""How a text file is laid out: its separator, its titles, its header, and where the data begins."""
+"""Finding a CSV file's separator, its header, and any title lines above that.
+
+DuckDB's sniffer is not used: it misreads titles, repeated headers and ragged rows without a word.
+"""
 
 import csv
 import io
@@ -14,13 +17,13 @@ from adbandit.datasets.cells import NUMBERS, Shape, shape_of
 from adbandit.datasets.delimited import ALIGNED, Layout, tidied
 from adbandit.datasets.labels import LABEL_NAMES, is_usual
 from adbandit.datasets.options import FileOptions
-from adbandit.datasets.source import FileError, Source
+from adbandit.datasets.source import FileError, SourceFile
 
 CRITEO = ("label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27)))
 _HEAD_LINES = 300
 
 
-class Row(NamedTuple):
+class _Row(NamedTuple):
     line: int
     cells: list[str]
 
@@ -29,13 +32,13 @@ class Row(NamedTuple):
         return [cell.strip() for cell in self.cells if cell.strip()]
 
 
-def find_layout(source: Source, options: FileOptions, warnings: list[str]) -> Layout:
+def find_layout(source: SourceFile, options: FileOptions, warnings: list[str]) -> Layout:
     separator, rows = _head(source, options)
     width, criteo = _commonest_width(rows)[0], source.format == "criteo"
     top = next((n for n, row in enumerate(rows) if not _is_title(row, width)), 0)
     first, below = rows[top], rows[top + 1 :]
     if not criteo and _lacks_a_name(first, below):
-        first = Row(first.line, ["", *first.cells])
+        first = _Row(first.line, ["", *first.cells])
     if header := first.cells if _is_header(first, below, options) else []:
         names, start = _names(first, source), first.line + 1
     else:
@@ -49,17 +52,17 @@ def find_layout(source: Source, options: FileOptions, warnings: list[str]) -> La
     return Layout(separator, names, header, start, room)
 
 
-def _head(source: Source, options: FileOptions) -> tuple[str, list[Row]]:
+def _head(source: SourceFile, options: FileOptions) -> tuple[str, list[_Row]]:
     """The separator that gives the most rows of one width, and the first rows with any text."""
     text = "\n".join(next(source.texts(), "").split("\n", _HEAD_LINES)[:_HEAD_LINES]) + "\n"
     spaces = [] if options.ids_only else [ALIGNED, " "]
     marks = ["\t"] if source.format == "criteo" else ["\t", ";", ",", "|", *spaces]
-    heads: dict[str, list[Row]] = {mark: [] for mark in marks}
+    heads: dict[str, list[_Row]] = {mark: [] for mark in marks}
     for mark, rows in heads.items():
         reader, line = csv.reader(io.StringIO(tidied(text, mark)), delimiter=mark[0]), 1
         with suppress(csv.Error):  # DuckDB will say what is wrong, and where
             for cells in reader:
-                rows += [Row(line, cells)] if "".join(cells).strip() else []
+                rows += [_Row(line, cells)] if "".join(cells).strip() else []
                 line = reader.line_num + 1
     # Any text has spaces, so they need twice the evidence.
     best = max(marks, key=lambda mark: _commonest_width(heads[mark])[1] / (1 + (" " in mark)))
@@ -69,33 +72,33 @@ def _head(source: Source, options: FileOptions) -> tuple[str, list[Row]]:
     return best, heads[best]
 
 
-def _commonest_width(rows: Sequence[Row]) -> tuple[int, int]:
-    """With the rows that have it."""
+def _commonest_width(rows: Sequence[_Row]) -> tuple[int, int]:
+    """The commonest number of cells in a row, and how many rows have it."""
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
     return widths.most_common(1)[0] if widths else (1, 0)
 
 
-def _is_title(row: Row, width: int) -> bool:
+def _is_title(row: _Row, width: int) -> bool:
     """Spreadsheets pad a title with separators, and a report's heading may have a value too."""
     if any(fold(cell) in LABEL_NAMES[:5] for cell in row.cells):
         return len(row.filled) < 2
     return len(row.filled) <= max(1, width / 2) or len(row.cells) < width - 1
 
 
-def _is_caption(row: Row) -> bool:
+def _is_caption(row: _Row) -> bool:
     """Above a file without a header, only a lone phrase is surely not a row of data."""
     filled = row.filled
     return len(filled) == 1 and shape_of(filled[0]) is Shape.TEXT and not is_usual(filled[0])
 
 
-def _lacks_a_name(row: Row, below: Sequence[Row]) -> bool:
+def _lacks_a_name(row: _Row, below: Sequence[_Row]) -> bool:
     """R starts each row with its name, and gives that column no header."""
     longer = {len(other.cells) for other in below} == {len(row.cells) + 1}
     unique = len({other.cells[0] for other in below}) == len(below)
     return longer and unique and any(other.cells[-1].strip() for other in below)
 
 
-def _is_header(row: Row, below: Sequence[Row], options: FileOptions) -> bool:
+def _is_header(row: _Row, below: Sequence[_Row], options: FileOptions) -> bool:
     filled, hints = row.filled, [*LABEL_NAMES, options.label, options.ad_id, *options.columns]
     known = {fold(name) for name in hints if name and not is_usual(name)} | {"click", "clicked"}
     if len(filled) > 2 and filled == [str(n) for n in range(len(filled))]:
@@ -118,7 +121,7 @@ def _is_datum(cell: str) -> bool:
     return shape_of(cell) in shapes or cell.strip().lower() in ("yes", "no")
 
 
-def _names(header: Row, source: Source) -> list[str]:
+def _names(header: _Row, source: SourceFile) -> list[str]:
     cells = [re.sub(r"^#\s+", "", header.cells[0]), *header.cells[1:]]
     names = [cell.strip() or f"Unnamed: {n}" for n, cell in enumerate(cells)]
     if twice := _repeated(names):
@@ -126,7 +129,7 @@ def _names(header: Row, source: Source) -> list[str]:
     return names
 
 
-def _renamed(names: list[str], own: bool, source: Source, options: FileOptions) -> list[str]:
+def _renamed(names: list[str], own: bool, source: SourceFile, options: FileOptions) -> list[str]:
     """By `--columns`, unless the file has names of its `own`."""
     given = list(map(fold, options.columns))
     if given and own and given != list(map(fold, names)):

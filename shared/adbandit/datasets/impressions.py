@@ -1,4 +1,4 @@
-"""Which rows are impressions, and their clicks, whatever form the log has.
+"""Reducing any form of log (labelled rows, events, counts, a file of clicks) to impressions.
 
 The result is the database's table `impressions (n, time, shown, exposure, clicks, trials,
 conversions)`, where `n` is the row of the files that has the features. Only numbers and hashes
@@ -41,14 +41,14 @@ class _Values(NamedTuple):
 
 
 class Impressions:
-    """It takes from `roles` a request id or a time that the rows show to be none."""
+    """If the rows show that a guessed request id or time is wrong, it removes that role."""
 
     def __init__(
         self, table: FileTable, roles: Roles, options: FileOptions, settings: Settings | None
     ) -> None:
         self._table, self._special, self._database = table, roles.special, table.database
         self.warnings: list[str] = []
-        self.first_position = 0 if table.ours else 1
+        self.first_position = 0 if table.is_export else 1
         """A file that never has position 0 counts from 1."""
         self.times = Times(table, self._special.get("time"), asked=options.time is not None)
         clicks = None
@@ -106,10 +106,10 @@ class Impressions:
             exposure, conversions, tried = shown, 0 * shown, np.full(size, 1.0 * self._converts)
             if column := special.get("conversion"):
                 conversions = conversions_of(table, block, column, "impressions" in special)
-            if table.ours and column:
+            if table.is_export and column:
                 tried = block.cells("conversion_trial").numbers(self._database)
                 tried, conversions = np.nan_to_num(tried), conversions * ~np.isnan(tried)
-            if table.ours:
+            if table.is_export:
                 shown = shown * block.cells("trusted").matching(YES)
                 exposure = shown * ~block.cells("pending").matching(YES)
             if own and (column := special.get("position")) and shown.any():

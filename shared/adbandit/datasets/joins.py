@@ -1,4 +1,4 @@
-"""Ids: which rows are one impression, and which impression a click belongs to.
+"""Using ids to drop repeated rows, and to match each click to its impression.
 
 This works on the database's tables `rows` and `clicks`, which hold hashes of the ids.
 """
@@ -21,7 +21,7 @@ _SAME = "rows.id = clicked.id AND coalesce(rows.ad = clicked.ad, true)"
 
 
 class Joins:
-    """It settles the role `request id` in `special`."""
+    """It sets or removes the role `request id` in `special`."""
 
     def __init__(self, table: FileTable, special: Columns, warnings: list[str]) -> None:
         self._table, self._database = table, table.database
@@ -46,7 +46,12 @@ class Joins:
     def has_click_rows(self) -> bool:
         """Whether rows that are labelled as clicks follow up other rows, their impressions."""
         column = self._special.get("request id")
-        if not column or _rounded(column) or self._table.ours or "impressions" in self._special:
+        if (
+            not column
+            or _rounded(column)
+            or self._table.is_export
+            or "impressions" in self._special
+        ):
             return False
         if "ad id" not in self._special and not find_events(self._own):
             return False  # they may be the slots of one request

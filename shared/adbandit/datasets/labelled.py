@@ -18,9 +18,9 @@ from adbandit.core.config import Settings, make_settings
 from adbandit.core.config.text import fold
 from adbandit.core.events import Batch, Record
 from adbandit.core.outcomes import Outcomes
-from adbandit.datasets.database import Database
+from adbandit.datasets.database import DuckDB
 from adbandit.datasets.records import json_lines, parquet_batches
-from adbandit.datasets.source import Source
+from adbandit.datasets.source import SourceFile
 
 _ROWS = 4096
 _MARKS = {"request_id", "ad_id", "click", "trusted", "pending"}
@@ -36,7 +36,7 @@ _EVENT = """json_merge_patch(to_json(events), json_object('time', epoch(time), '
 def label(
     read: Callable[[], Iterable[Batch]],
     settings: Settings,
-    database: Database,
+    database: DuckDB,
     warnings: list[str] | None = None,
 ) -> pa.RecordBatchReader:
     """In order of time. It adds to `warnings`."""
@@ -85,7 +85,7 @@ def label(
     return database.open(delays=delays).sql(query).to_arrow_reader(_ROWS)
 
 
-def is_raw_export(source: Source) -> bool:
+def is_raw_export(source: SourceFile) -> bool:
     if source.format == "parquet":
         first, _ = next(parquet_batches(source), (None, 0))
         return first is not None and {"type", "format", "request_id", "ads"} <= set(
@@ -99,7 +99,7 @@ def is_raw_export(source: Source) -> bool:
 
 
 def from_exports(
-    sources: Sequence[Source], database: Database, settings: Settings | None, warnings: list[str]
+    sources: Sequence[SourceFile], database: DuckDB, settings: Settings | None, warnings: list[str]
 ) -> pa.RecordBatchReader:
     """An export has lost its partitions, so its events are read in order of time."""
     database.run("CREATE TABLE logged (event TEXT)")
@@ -143,13 +143,13 @@ def escaped(texts: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(texts, _FORMULA, r"'\0")
 
 
-def unescaped(texts: pa.Array, database: Database) -> pa.Array:
+def unescaped(texts: pa.Array, database: DuckDB) -> pa.Array:
     """As JSON strings."""
     query = "SELECT to_json(regexp_replace(text, '^''', ''))::VARCHAR FROM cells"
     return database.run(query, cells=pa.table({"text": texts}))[0].combine_chunks()
 
 
-def _store(batches: Iterable[Outcomes], database: Database) -> None:
+def _store(batches: Iterable[Outcomes], database: DuckDB) -> None:
     for rows in filter(len, batches):
         held = rows.shown * ~rows.trusted + (rows.limited > 0)
         sums = [

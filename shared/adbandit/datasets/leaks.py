@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from adbandit.core.arrays import Array, Floats
 from adbandit.datasets.blocks import Block
-from adbandit.datasets.database import Database
+from adbandit.datasets.database import DuckDB
 from adbandit.datasets.profile import Profile
 from adbandit.datasets.source import FileError
 
@@ -45,7 +45,7 @@ def after_the_click(
 
 
 def find_leaks(
-    columns: Sequence[Profile], sample: Sequence[tuple[Block, Floats]], database: Database
+    columns: Sequence[Profile], sample: Sequence[tuple[Block, Floats]], database: DuckDB
 ) -> Iterator[str]:
     """A warning for each feature that alone predicts the label almost perfectly."""
     clicked = np.concatenate([[], *(clicks for _, clicks in sample)]) > 0
@@ -77,7 +77,7 @@ def _held_out_auc(clicks: Array, others: Array) -> float:
 
 
 def is_weight(
-    column: Profile, blocks: Iterable[tuple[Block, Floats]], given: float, database: Database
+    column: Profile, blocks: Iterable[tuple[Block, Floats]], given: float, database: DuckDB
 ) -> bool:
     """It refuses weights that the `given` share of logged non-clicks does not undo."""
     name, pairs = column.name, set[tuple[float, float]]()

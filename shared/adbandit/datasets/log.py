@@ -1,4 +1,4 @@
-"""Click files as `Outcomes`, whose features are those of a /rank request."""
+"""`ClickLog`: click files read as `Outcomes`, with features as a /rank request would send them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,14 +13,14 @@ from adbandit.core.arrays import Array, Floats
 from adbandit.core.config import Settings
 from adbandit.core.outcomes import Outcomes
 from adbandit.datasets.ads import AdFile
-from adbandit.datasets.ahead import ahead
 from adbandit.datasets.blocks import Block
-from adbandit.datasets.database import Database
+from adbandit.datasets.database import DuckDB
 from adbandit.datasets.impressions import Impressions, slots
 from adbandit.datasets.joins import refuse_rounded
 from adbandit.datasets.leaks import WEIGHT_NAMES, after_the_click, find_leaks, is_weight
-from adbandit.datasets.objects import Members, members_of, objects, places
+from adbandit.datasets.objects import FeatureColumn, feature_columns, objects, places
 from adbandit.datasets.options import FileOptions
+from adbandit.datasets.prefetch import prefetch
 from adbandit.datasets.reports import results_among
 from adbandit.datasets.roles import assign_features, assign_roles, named, unused_counts
 from adbandit.datasets.source import FileError
@@ -34,7 +34,7 @@ _CLICKS, _OTHERS = 2_000, 10_000  # rows that are searched for leaks, at most
 
 
 class Chunk(NamedTuple):
-    """Rows one by one, for those who must rank each."""
+    """Rows as Python objects, for the simulator and off-policy evaluation."""
 
     examples: list[Example]
     counts: list[int]
@@ -61,7 +61,7 @@ class ClickLog:
         progress: Progress | None = None,
         settings: Settings | None = None,
     ) -> None:
-        options, self._database = options or FileOptions(), Database()
+        options, self._database = options or FileOptions(), DuckDB()
         if options.decimal not in (None, ".", ","):
             raise FileError(f"--decimal is . or , and not {options.decimal!r}")
         self._table = table = FileTable(paths, options, self._database, settings, progress)
@@ -81,7 +81,7 @@ class ClickLog:
         self._leave_out_weights(options)
         late = [*self._leave_out_leaks(options), *unused_counts(roles)]
         for column in (*roles.context, *roles.ad):
-            table.settle_decimals(column)
+            table.choose_decimal_mark(column)
         features = [*roles.context, *roles.ad, *(self._ads.columns if self._ads else ())]
         if not features and "ad id" not in roles.special:
             raise FileError(f"{paths[0]} has a label, but no feature and no ad id to learn from")
@@ -89,11 +89,11 @@ class ClickLog:
         self.context = [column.feature for column in roles.context]
         self.ad_features = [column.feature for column in features if column not in roles.context]
         self.categorical = sorted({column.feature for column in features if column.coded})
-        self.roles = roles.told(table, impressions.first_position)
+        self.roles = roles.described(table, impressions.first_position)
         self.warnings = [*table.warnings, *impressions.warnings, *late, *self._check_ids()]
         self.warnings += [warning for column in features for warning in warnings_of(column)]
         if ads := self._ads:
-            self.roles += ads.told
+            self.roles += ads.described
             self.warnings += [*ads.table.warnings, *self._unlisted(ads)]
         unsorted, self.order = impressions.times.order("impressions" in roles.special)
         self._sorted = self._sort() if unsorted else None
@@ -116,7 +116,7 @@ class ClickLog:
 
     def blocks(self, start: int, stop: int) -> Iterator[Outcomes]:
         """As `outcomes` by column, but cut where the files are, so that workers share no cells."""
-        return ahead(rows for rows, _ in self._between(start, stop, by_column=True))
+        return prefetch(rows for rows, _ in self._between(start, stop, by_column=True))
 
     def leaks(self) -> Iterator[str]:
         """Warnings of features that alone predict the label almost perfectly."""
@@ -241,19 +241,21 @@ class ClickLog:
     def _clicks(self, where: str = "true") -> Iterator[tuple[Block, Floats]]:
         return ((block, counts["clicks"].to_numpy()) for block, counts in self._blocks(where))
 
-    def _ids(self, block: Block) -> Members:
+    def _ids(self, block: Block) -> FeatureColumn:
         cells = block.cells(column.name if (column := self._roles.special.get("ad id")) else "")
-        return Members(cells.ids(self._database), cells.codes)
+        return FeatureColumn(cells.ids(self._database), cells.codes)
 
     def _numbers(self, block: Block, role: str) -> Array:
         if column := self._roles.special.get(role):
             return block.cells(column.name).numbers(self._database)
         return np.full(len(block.lines), np.nan)
 
-    def _features(self, block: Block) -> dict[str, dict[str, Members]]:
+    def _features(self, block: Block) -> dict[str, dict[str, FeatureColumn]]:
         roles = self._roles
-        context, ad = (members_of(one, block, self._database) for one in (roles.context, roles.ad))
-        ad = self._ads.beneath(ad, self._ids(block)) if self._ads else ad
+        context, ad = (
+            feature_columns(one, block, self._database) for one in (roles.context, roles.ad)
+        )
+        ad = self._ads.merged_with(ad, self._ids(block)) if self._ads else ad
         return {"context": context, "ad": ad}
 
     def _rows(self, block: Block, counts: pa.Table, features: bool = True) -> pa.Table:

@@ -10,25 +10,31 @@ import pyarrow.compute as pc
 from adbandit.core.arrays import Array, Ints
 from adbandit.datasets.blocks import Block
 from adbandit.datasets.cells import values
-from adbandit.datasets.database import Database
+from adbandit.datasets.database import DuckDB
 from adbandit.datasets.profile import Profile
 from adbandit.model.features.columns import Columns
 
 
-class Members(NamedTuple):
+class FeatureColumn(NamedTuple):
     """A feature's distinct values in JSON, and which of them each row has."""
 
     texts: pa.Array
     codes: Ints
 
 
-def members_of(columns: Sequence[Profile], block: Block, database: Database) -> dict[str, Members]:
-    wanted = [(block.cells(column.name), column.reading(block.source)) for column in columns]
+def feature_columns(
+    columns: Sequence[Profile], block: Block, database: DuckDB
+) -> dict[str, FeatureColumn]:
+    wanted = [(block.cells(column.name), column.cell_format(block.source)) for column in columns]
     found = zip(columns, wanted, values(database, wanted), strict=True)
-    return {column.feature: Members(texts, cells.codes) for column, (cells, _), texts in found}
+    return {
+        column.feature: FeatureColumn(texts, cells.codes) for column, (cells, _), texts in found
+    }
 
 
-def places(features: Mapping[str, Members], rows: int) -> Array:
+def places(features: Mapping[str, FeatureColumn], rows: int) -> Array:
+    """For each row, a reference into one shared `Columns`."""
+
     def array(texts: pa.Array) -> bytes:
         whole = pa.ListArray.from_arrays([0, len(texts)], texts.fill_null("null"))
         return b"[%b]" % pc.binary_join(whole, ",").cast(pa.binary())[0].as_py()
@@ -36,7 +42,8 @@ def places(features: Mapping[str, Members], rows: int) -> Array:
     return Columns({n: (array(one.texts), one.codes) for n, one in features.items()}, rows).places()
 
 
-def objects(features: Mapping[str, Members], rows: int) -> pa.Array:
+def objects(features: Mapping[str, FeatureColumn], rows: int) -> pa.Array:
+    """For each row, a JSON object."""
     nothing, close = (pa.scalar(text, pa.large_binary()) for text in (b"", b"}"))
     members = [pa.repeat(nothing, rows)]
     for name, (texts, codes) in features.items():

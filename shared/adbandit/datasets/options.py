@@ -1,4 +1,4 @@
-"""What a user may say about their click files; all of it is worked out when left unsaid."""
+"""The options for reading click files. Whatever is not given is inferred."""
 
 from pathlib import Path
 from typing import Annotated

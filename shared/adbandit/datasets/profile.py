@@ -1,4 +1,4 @@
-"""What a column holds over all its rows, and so what its cells would be in a /rank request."""
+"""Inferring a column's type from a summary of all its cells."""
 
 import re
 from collections import Counter
@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from adbandit.datasets.blocks import Block
-from adbandit.datasets.cells import FRACTIONS, NUMBERS, Reading, Shape
-from adbandit.datasets.source import Source
+from adbandit.datasets.cells import FRACTIONS, NUMBERS, CellFormat, Shape
+from adbandit.datasets.source import SourceFile
 
 Kind: TypeAlias = Literal["number", "code", "category", "boolean", "set", "time", "empty"]
 
@@ -29,7 +29,7 @@ class Profile:
         self.name, self.feature = name, re.sub(r"(?i)^(context|features)\.", "", name)
         """`feature` is its name in a request."""
         self.shapes: Counter[Shape] = Counter()
-        self.first: dict[tuple[Source, Shape], Sighting] = {}
+        self.first: dict[tuple[SourceFile, Shape], Sighting] = {}
         self.values: Counter[str] = Counter()
         """The first few distinct cells; `many` says that there are more."""
         self.places: dict[str, str] = {}
@@ -39,10 +39,10 @@ class Profile:
         self._separator = ""
         self.coded = False
         """`coded`: a request might send as a number what is a category here."""
-        self.decimal: dict[Source, str] = {}
+        self.decimal: dict[SourceFile, str] = {}
 
-    def lacked_by(self, rows: int, source: Source) -> None:
-        """So many rows came before its first."""
+    def lacked_by(self, rows: int, source: SourceFile) -> None:
+        """Count as missing the `rows` that came before this column first appeared."""
         if rows:
             self.shapes[Shape.MISSING], self.values[""] = rows, rows
             self.places[""] = place = source.at(1, self.name)
@@ -77,7 +77,7 @@ class Profile:
     def seen(self, *shapes: Shape) -> Sighting | None:
         return next((seen for (_, shape), seen in self.first.items() if shape in shapes), None)
 
-    def settle(self, categorical: bool, separator: str, exact: bool) -> None:
+    def choose_kind(self, categorical: bool, separator: str, exact: bool) -> None:
         """Choose the kind, once every row has been added. `exact` cells come from requests.
 
         With a `separator`, each cell is a set.
@@ -112,14 +112,14 @@ class Profile:
         coded = self.count(Shape.CODE) or self.count(Shape.QUOTED) > present / 2
         return "code" if coded or CODE_NAME.search(self.name) else "number"
 
-    def reading(self, source: Source) -> Reading:
+    def cell_format(self, source: SourceFile) -> CellFormat:
         if self._separator:
-            return Reading("split", self._separator)
+            return CellFormat("split", self._separator)
         if self.kind == "number":
-            return Reading("number", self.decimal.get(source, "."))
+            return CellFormat("number", self.decimal.get(source, "."))
         if self.kind != "code":
-            return Reading("text" if self.kind == "category" else "plain")
+            return CellFormat("text" if self.kind == "category" else "plain")
         if not self.count(Shape.POINT, Shape.COMMA):
-            return Reading("id")
+            return CellFormat("id")
         # Fractions keep their digits, since version 2.10 is not version 2.1.
-        return Reading("digits", "," if self.count(Shape.COMMA) else ".")
+        return CellFormat("digits", "," if self.count(Shape.COMMA) else ".")

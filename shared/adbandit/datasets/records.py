@@ -14,14 +14,14 @@ import pyarrow.parquet as pq
 
 from adbandit.core.arrays import Array
 from adbandit.core.config.text import fold
-from adbandit.datasets.database import Database
-from adbandit.datasets.source import FileError, Piece, Source
+from adbandit.datasets.database import DuckDB
+from adbandit.datasets.source import FileError, RawBlock, SourceFile
 
 _MOST_KEYS, _MOST_CELLS = 2_000, 2_000_000
 _AS_TEXT = ("context", "features")  # warehouses keep an object that has no schema as JSON text
 
 
-def json_lines(source: Source, database: Database) -> Iterator[tuple[Array, pa.Array, float]]:
+def json_lines(source: SourceFile, database: DuckDB) -> Iterator[tuple[Array, pa.Array, float]]:
     """Lines' numbers, their objects, and the share of the file that has been read."""
     total, first = sum(text.count("\n") for text in source.texts()), 1
     for text in source.texts():
@@ -38,12 +38,12 @@ def json_lines(source: Source, database: Database) -> Iterator[tuple[Array, pa.A
         yield lines, rows, (first - 1) / total
 
 
-def read_json_lines(source: Source, database: Database) -> Iterator[Piece]:
+def read_json_lines(source: SourceFile, database: DuckDB) -> Iterator[RawBlock]:
     for lines, rows, done in json_lines(source, database):
-        yield Piece(lines, {}, dict(spread("", rows, source, database)), done)
+        yield RawBlock(lines, {}, dict(spread("", rows, source, database)), done)
 
 
-def parquet_batches(source: Source) -> Iterator[tuple[pa.RecordBatch, float]]:
+def parquet_batches(source: SourceFile) -> Iterator[tuple[pa.RecordBatch, float]]:
     """With the share that has been read."""
     try:
         with source.data() as data, ExitStack() as stack:
@@ -60,15 +60,17 @@ def parquet_batches(source: Source) -> Iterator[tuple[pa.RecordBatch, float]]:
         raise FileError(f"{source.path} is no Parquet file, or is damaged: {error}") from None
 
 
-def read_parquet(source: Source, database: Database, ignored: Sequence[str]) -> Iterator[Piece]:
+def read_parquet(
+    source: SourceFile, database: DuckDB, ignored: Sequence[str]
+) -> Iterator[RawBlock]:
     first = 1
     for batch, done in parquet_batches(source):
         lines, first = np.arange(len(batch)) + first, first + len(batch)
-        yield Piece(lines, {}, typed_columns(batch, source, database, ignored), done)
+        yield RawBlock(lines, {}, typed_columns(batch, source, database, ignored), done)
 
 
 def typed_columns(
-    batch: pa.RecordBatch, source: Source, database: Database, ignored: Sequence[str] = ()
+    batch: pa.RecordBatch, source: SourceFile, database: DuckDB, ignored: Sequence[str] = ()
 ) -> dict[str, pa.Array]:
     table, found = pa.table(batch), dict[str, pa.Array]()
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
@@ -86,7 +88,7 @@ def typed_columns(
 
 
 def spread(
-    name: str, values: pa.Array, source: Source, database: Database
+    name: str, values: pa.Array, source: SourceFile, database: DuckDB
 ) -> Iterator[tuple[str, pa.Array]]:
     """The columns in one of JSON values."""
     if name in _AS_TEXT:
@@ -137,6 +139,6 @@ def _plain(kind: pa.DataType) -> pa.DataType:
     return pa.string() if "binary" in str(kind).partition("<")[0] else kind
 
 
-def _each(database: Database, expression: str, texts: pa.Array, *parameters: object) -> pa.Array:
+def _each(database: DuckDB, expression: str, texts: pa.Array, *parameters: object) -> pa.Array:
     query = f"SELECT {expression} FROM cells"
     return database.run(query, *parameters, cells=pa.table({"text": texts}))[0].combine_chunks()

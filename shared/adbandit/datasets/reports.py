@@ -1,4 +1,4 @@
-"""What a report of counts holds besides its data: rows of totals, and columns of results."""
+"""Cleaning an ad platform's report: finding rows of totals, and result columns such as CTR."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,7 +9,7 @@ import pyarrow as pa
 from adbandit.core.arrays import Array
 from adbandit.datasets.blocks import Block
 from adbandit.datasets.cells import Shape, shape_of
-from adbandit.datasets.database import Database
+from adbandit.datasets.database import DuckDB
 from adbandit.datasets.labels import counts_clicks
 from adbandit.datasets.profile import CODE_NAME, Profile
 from adbandit.datasets.source import FileError
@@ -134,7 +134,7 @@ def _holds(column: Profile, amount: str) -> bool:
 
 
 def results_among(
-    columns: Sequence[Profile], block: Block, counts: pa.Table, database: Database
+    columns: Sequence[Profile], block: Block, counts: pa.Table, database: DuckDB
 ) -> Iterator[Profile]:
     """Those whose numbers rise and fall with the impressions or the clicks."""
     for column in (column for column in columns if column.kind == "number"):

@@ -1,4 +1,4 @@
-"""Which column is the label, the ad, the time; which are features, and which are none."""
+"""Giving each column its role: the label, the ad id, the time, a feature, or ignored."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -82,13 +82,15 @@ class Roles:
     ad: list[Profile] = field(default_factory=list)
     ignored: dict[Profile, str] = field(default_factory=dict)
 
-    def told(self, table: FileTable, first_position: int) -> list[Role]:
-        told = {column: ("ignored", why) for column, why in self.ignored.items()}
-        told |= {column: ("context", _kind(column)) for column in self.context}
-        told |= {column: ("ad feature", _kind(column)) for column in self.ad}
+    def described(self, table: FileTable, first_position: int) -> list[Role]:
+        described = {column: ("ignored", why) for column, why in self.ignored.items()}
+        described |= {column: ("context", _kind(column)) for column in self.context}
+        described |= {column: ("ad feature", _kind(column)) for column in self.ad}
         details = {"position": f"{first_position} is the top slot"}
-        told |= {c: (role, details.get(role, "")) for role, c in reversed(self.special.items())}
-        return [Role(column.name, *told[column]) for column in table.columns.values()]
+        described |= {
+            c: (role, details.get(role, "")) for role, c in reversed(self.special.items())
+        }
+        return [Role(column.name, *described[column]) for column in table.columns.values()]
 
 
 def _kind(column: Profile) -> str:
@@ -97,7 +99,7 @@ def _kind(column: Profile) -> str:
 
 
 def assign_roles(table: FileTable, options: FileOptions) -> Roles:
-    """The special ones. `assign_features` follows, once the rows have borne them out."""
+    """The label, the ids and the time. Call `assign_features` once the rows have confirmed them."""
     ignored = [column for name in options.ignore if (column := table.get(name))]
     of_ad = [column for name in options.ad_features if (column := table.get(name))]
     flags = ("label", "ad id", "position", "propensity", "time", "impressions", "event")
@@ -108,7 +110,7 @@ def assign_roles(table: FileTable, options: FileOptions) -> Roles:
     }
     if options.conversion and (not options.clicks or table.get(options.conversion)):
         special["conversion"] = table.find(options.conversion, "--conversion")
-    elif table.ours and (own := table.get("conversion")) and table.get("conversion_trial"):
+    elif table.is_export and (own := table.get("conversion")) and table.get("conversion_trial"):
         special["conversion"] = own
     _check_distinct([*special.items(), *(("ignored", column) for column in ignored)])
     if special.get("label") in of_ad:
@@ -295,7 +297,7 @@ def assign_features(roles: Roles, table: FileTable, options: FileOptions, of_eve
     )
     of_ad += [c for c in columns if fold(c.feature) in known and c.name == c.feature]
     markers = [find_events(columns), named(list(filter(is_flag, columns)), _COUNT_NAMES)]
-    nested = table.ours or any(key.startswith("context.") for key in table.columns)
+    nested = table.is_export or any(key.startswith("context.") for key in table.columns)
     nested |= {"context", "features"} <= {key.partition(".")[0] for key in table.columns}
     rest = [column for column in columns if column not in (*roles.special.values(), *asked)]
     results = named_results(rest) if "impressions" in roles.special else []

@@ -13,19 +13,20 @@ import pyarrow.compute as pc
 from adbandit.core.config import Settings
 from adbandit.core.config.text import fold
 from adbandit.datasets import labelled
-from adbandit.datasets.ahead import ahead
-from adbandit.datasets.blocks import Block, Stored
+from adbandit.datasets.blocks import Block, StoredBlock
 from adbandit.datasets.cells import Cells, Shape, examine
-from adbandit.datasets.database import Database
+from adbandit.datasets.database import DuckDB
 from adbandit.datasets.delimited import Layout, read_delimited
+from adbandit.datasets.discovery import find_sources
 from adbandit.datasets.header import CRITEO, find_layout
 from adbandit.datasets.options import FileOptions
+from adbandit.datasets.prefetch import prefetch
 from adbandit.datasets.profile import Profile
 from adbandit.datasets.records import read_json_lines, read_parquet, spread, typed_columns
-from adbandit.datasets.source import FileError, Piece, Source, find_sources
+from adbandit.datasets.source import FileError, RawBlock, SourceFile
 
 Progress: TypeAlias = Callable[[float], None]
-"""Is told the share of a pass that is done, from 0 to 1."""
+"""Called with the fraction of a pass that is done, from 0 to 1."""
 
 
 class FileTable:
@@ -33,7 +34,7 @@ class FileTable:
         self,
         paths: Sequence[Path],
         options: FileOptions,
-        database: Database,
+        database: DuckDB,
         settings: Settings | None = None,
         progress: Progress | None = None,
     ) -> None:
@@ -43,17 +44,17 @@ class FileTable:
         self.sources = find_sources(paths, options, database, self.warnings)
         self.columns: dict[str, Profile] = {}
         """By folded name, in the order of the file."""
-        self.rows, self.ours = 0, False
-        """`ours`: it was written by `adbandit export`."""
-        self.lacking: dict[Source, list[Profile]] = {}
+        self.rows, self.is_export = 0, False
+        """`is_export`: it was written by `adbandit export`."""
+        self.lacking: dict[SourceFile, list[Profile]] = {}
         """The columns that only other files have."""
-        self._blocks: list[Stored] = []
+        self._blocks: list[StoredBlock] = []
         self._first_layout: Layout | None = None
-        self._separators: dict[Source, str] = {}
+        self._separators: dict[SourceFile, str] = {}
         self._read_all(settings, progress or (lambda _: None))
         if not self.rows or not self.columns:
             raise FileError(f"{', '.join(map(str, paths))}: no rows of data")
-        self._settle()
+        self._choose_kinds()
 
     def blocks(self) -> Iterator[Block]:
         return (stored.load() for stored in self._blocks)
@@ -84,7 +85,7 @@ class FileTable:
         shown = names if len(names) <= 20 else [*names[:16], "...", *names[-3:]]
         return f"the columns, numbered 0 to {len(names) - 1}, are {', '.join(shown)}"
 
-    def settle_decimals(self, column: Profile) -> None:
+    def choose_decimal_mark(self, column: Profile) -> None:
         """Is 1,234 a thousand? Ask the rest of its column, then the rest of its file."""
         numbers = [other for other in self.columns.values() if other.kind == "number"]
         for (source, shape), seen in column.first.items():
@@ -110,7 +111,7 @@ class FileTable:
     def _read_all(self, settings: Settings | None, progress: Progress) -> None:
         raw = [one for one in self.sources if labelled.is_raw_export(one)]
         files = [one for one in self.sources if one not in raw[1:]]
-        had: dict[Source, set[str]] = {}
+        had: dict[SourceFile, set[str]] = {}
         for n, source in enumerate(files):
             pieces = self._joined(raw, settings) if source in raw else self._pieces(source)
             for piece in pieces:
@@ -124,15 +125,15 @@ class FileTable:
                 c.name for c in self.lacking[source] if not c.name.startswith("Unnamed: ")
             ]:
                 lacking.append(f"{source.path} lacks {', '.join(absent)}: read as missing")
-        self.warnings += [] if self.ours else lacking[:5]
+        self.warnings += [] if self.is_export else lacking[:5]
 
-    def _joined(self, exports: list[Source], settings: Settings | None) -> Iterator[Piece]:
+    def _joined(self, exports: list[SourceFile], settings: Settings | None) -> Iterator[RawBlock]:
         first = 1
         for batch in labelled.from_exports(exports, self.database, settings, self.warnings):
             lines, first = np.arange(len(batch)) + first, first + len(batch)
-            yield Piece(lines, {}, typed_columns(batch, exports[0], self.database), 1)
+            yield RawBlock(lines, {}, typed_columns(batch, exports[0], self.database), 1)
 
-    def _pieces(self, source: Source) -> Iterator[Piece]:
+    def _pieces(self, source: SourceFile) -> Iterator[RawBlock]:
         if source.format == "parquet":
             return read_parquet(source, self.database, self._options.ignore)
         if source.format == "jsonl":
@@ -142,14 +143,14 @@ class FileTable:
         first = self._first_layout = self._first_layout or layout
         if not layout.header and len(layout.names) == len(first.names):
             layout = layout._replace(names=first.names)  # a later part of a file that was split
-        return ahead(read_delimited(source, layout, self.database))
+        return prefetch(read_delimited(source, layout, self.database))
 
-    def _add(self, piece: Piece, source: Source) -> Sequence[str]:
+    def _add(self, piece: RawBlock, source: SourceFile) -> Sequence[str]:
         """Returns the keys of its columns."""
         database, size, texts, typed = self.database, len(piece.lines), piece.texts, piece.typed
         names = [*texts, *typed]
         if labelled.is_labelled(names):
-            self.ours = True
+            self.is_export = True
             if "ad_id" in texts:
                 typed["ad_id"] = labelled.unescaped(texts.pop("ad_id"), database)
         for name in ("context", "features"):
@@ -180,7 +181,7 @@ class FileTable:
         self.rows += size
         return list(merged)
 
-    def _settle(self) -> None:
+    def _choose_kinds(self) -> None:
         options, criteo = self._options, CRITEO[14:] * (self.sources[0].format == "criteo")
         known = {fold(name) for name in (*options.known_categorical, *criteo)}
         coded, sets = (
@@ -188,10 +189,12 @@ class FileTable:
         )
         for column in self.columns.values():
             separator = self._separator(column) if column in sets else ""
-            column.settle(column in coded or fold(column.feature) in known, separator, self.ours)
+            column.choose_kind(
+                column in coded or fold(column.feature) in known, separator, self.is_export
+            )
 
     def _separator(self, column: Profile) -> str:
-        """Of a set's members. The first cell that has several may come late."""
+        """What separates a set's members. The first cell that has several may come late."""
         for mark in "|;":
             cells = (block.cells(column.name).texts for block in self.blocks())
             if any(pc.any(pc.match_substring(texts, mark)).as_py() for texts in cells):
@@ -199,11 +202,11 @@ class FileTable:
         return ","
 
 
-def _holds_objects(texts: pa.Array, database: Database) -> bool:
+def _holds_objects(texts: pa.Array, database: DuckDB) -> bool:
     query = """SELECT bool_and(text ^@ '{' AND json_valid(text)) FROM cells WHERE text <> ''"""
     return bool(database.run(query, cells=pa.table({"text": texts}))[0][0].as_py())
 
 
-def _marks(columns: Sequence[Profile], source: Source) -> set[str]:
+def _marks(columns: Sequence[Profile], source: SourceFile) -> set[str]:
     shapes = {".": Shape.POINT, ",": Shape.COMMA}
     return {mark for mark in shapes for c in columns if (source, shapes[mark]) in c.first}

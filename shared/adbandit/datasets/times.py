@@ -1,4 +1,4 @@
-"""When each row happened, and so the order in which rows are learnt."""
+"""Parsing the time column, and choosing the order in which rows are learnt."""
 
 import numpy as np
 import pyarrow as pa
@@ -6,7 +6,7 @@ import pyarrow as pa
 from adbandit.core.arrays import Floats
 from adbandit.datasets.blocks import Block
 from adbandit.datasets.cells import WEEKDAY, Shape
-from adbandit.datasets.database import Database
+from adbandit.datasets.database import DuckDB
 from adbandit.datasets.profile import Profile
 from adbandit.datasets.roles import TIME_NAMES, named
 from adbandit.datasets.source import FileError
@@ -49,7 +49,7 @@ _SECONDS = f"""SELECT {_parsed("%d %m %Y")}, {_parsed("%m %d %Y")}
 
 
 def as_seconds(times: Floats) -> Floats:
-    """Numbers that are Unix times, in seconds or a thousandth part of them. Others are NaN."""
+    """Unix times in s, ms, µs or ns, as seconds. Any other number becomes NaN."""
     seconds = np.full(len(times), np.nan)
     for unit in (1, 1e3, 1e6, 1e9):
         fits = (times > _EARLIEST * unit) & (times < _LATEST * unit)
@@ -136,7 +136,7 @@ class Times:
         return False, "as in the file, which has no time (--time)"
 
 
-def _examine(database: Database, counts: bool) -> tuple[bool, bool]:
+def _examine(database: DuckDB, counts: bool) -> tuple[bool, bool]:
     """Whether time ever runs backwards, and whether the order follows the label."""
     names = ("time", "clicks", "rate")
     steps = ", ".join(f"{name} - lag({name}) OVER () AS {name}_step" for name in names)

@@ -1,4 +1,4 @@
-"""Warnings of cells that may not mean what their writer meant."""
+"""Warnings about columns that may be read otherwise than their author meant."""
 
 import re
 from collections import Counter
@@ -63,7 +63,7 @@ def _of_codes(column: Profile) -> Iterator[str]:
     for (source, shape), (place, cell) in column.first.items():
         # A hexadecimal code such as 241546e0 is no fraction.
         if column.coded and shape in FRACTIONS and not cell.isalnum() and not source.typed:
-            sent = cell.replace(",", ".") if column.reading(source).mark == "," else cell
+            sent = cell.replace(",", ".") if column.cell_format(source).mark == "," else cell
             yield (
                 f"{place}: codes keep their digits, so 2.50 is not 2.5; a request must send "
                 f"this one as the string {sent!r}"

@@ -1,4 +1,4 @@
-"""A served model. The four kinds differ only in which parts they have."""
+"""`Snapshot`: a published model, and its file. The four kinds of model differ in their parts."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -36,7 +36,7 @@ class WideWeights:
     totals: Floats | None = None
     """(3, ads): id bucket, exposures and clicks, for a trainer that goes on from here."""
     groups: Ints | None = None
-    """Also for that: which of the nonzero `scales` each weight has, from 1; 0 if none is known."""
+    """Also for a trainer: which of the nonzero `scales` each weight has, from 1; 0 if unknown."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Horizon(NamedTuple):
     """How many auctions each ad has ahead of it."""
 
     keys: Ints
-    """Of the ads' ids, in order."""
+    """Hashes of the ads' ids, sorted."""
     auctions: Floats
     usual: float
     """For an ad that is not listed."""

@@ -35,8 +35,8 @@ class Version(BaseModel):
         return self.version, self.created
 
 
-class Order(BaseModel):
-    """An operator's command. Its own date lets it outlive a registry that is set back."""
+class Command(BaseModel):
+    """An operator's pin or rollback. It is dated, so that it survives a restore of the registry."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -62,9 +62,9 @@ class Catalog(BaseModel):
     """After a rollback: the version that the trainer has yet to go back to."""
     resume_offsets: dict[str, int] | None = None
     """If that version was imported, and taught the log: up to where."""
-    pin: Order = Order()
+    pin: Command = Command()
     """The last pin; with no version, the last unpin."""
-    rollback: Order = Order()
+    rollback: Command = Command()
 
     @classmethod
     def from_bytes(cls, data: bytes | None, arm: str) -> Self:
@@ -79,9 +79,9 @@ class Catalog(BaseModel):
             )
         if "pin" in catalog.model_fields_set:
             return catalog
-        # Its writer kept no dates, so its state counts as ordered when it was written.
-        pin = Order(at=catalog.revision, version=catalog.serving if catalog.pinned else None)
-        rollback = Order(at=catalog.revision, version=catalog.resume_from)
+        # Early catalogs have no commands, so their pin and rollback date from their last write.
+        pin = Command(at=catalog.revision, version=catalog.serving if catalog.pinned else None)
+        rollback = Command(at=catalog.revision, version=catalog.resume_from)
         return catalog.model_copy(update={"pin": pin, "rollback": rollback})
 
     def to_bytes(self) -> bytes:
@@ -121,7 +121,7 @@ class Catalog(BaseModel):
 
     def pinning(self, version: int) -> Self:
         catalog = self.changed(serving=self.find(version).version, pinned=True)
-        return catalog.model_copy(update={"pin": Order(at=catalog.revision, version=version)})
+        return catalog.model_copy(update={"pin": Command(at=catalog.revision, version=version)})
 
     def rolling_back(self, version: int) -> Self:
         """Serving `version`, with all later ones held. A pin stays, and moves with the pointer."""
@@ -129,7 +129,7 @@ class Catalog(BaseModel):
         for later in self.versions:
             if later.version > version and not later.held:
                 catalog = catalog.holding(later.version, f"rolled back to version {version}")
-        order = Order(at=catalog.revision, version=version)
+        order = Command(at=catalog.revision, version=version)
         return catalog.changed(
             serving=version, resume_from=version, resume_offsets=None, rollback=order
         )
@@ -138,7 +138,7 @@ class Catalog(BaseModel):
         """Serving the newest version that is not held."""
         good = [known.version for known in self.versions if not known.held]
         catalog = self.changed(serving=good[-1] if good else self.serving, pinned=False)
-        return catalog.model_copy(update={"pin": Order(at=catalog.revision)})
+        return catalog.model_copy(update={"pin": Command(at=catalog.revision)})
 
     def holding(self, version: int, reason: str | None) -> Self:
         marked = self.find(version).model_copy(update={"held": reason})
@@ -159,14 +159,14 @@ class Catalog(BaseModel):
     def newest(self) -> int:
         return self.versions[-1].version if self.versions else 0
 
-    def obeying(self, copy: "Catalog") -> Self:
-        """With the orders that only `copy` has; itself if there are none.
+    def with_commands_of(self, copy: "Catalog") -> Self:
+        """With the commands that only `copy` has; itself if there are none.
 
         Of the versions that only `copy` lists, this can take on the serving one and no other.
         """
         pin = max(self.pin, copy.pin, key=_date)
         # With no checkpoint there is nothing to undo.
-        rollback = max(self.rollback, copy.rollback if self.checkpoint else Order(), key=_date)
+        rollback = max(self.rollback, copy.rollback if self.checkpoint else Command(), key=_date)
         if (pin, rollback) == (self.pin, self.rollback):
             return self
         catalog = self.changed(max(pin.at, rollback.at))
@@ -182,16 +182,19 @@ class Catalog(BaseModel):
         return catalog.changed(pin=pin, rollback=rollback)
 
     def merged(self, copy: "Catalog") -> Self:
-        """The later checkpoint of the two with its pointer, under the later orders."""
+        """The later checkpoint of the two with its pointer, under the later commands."""
         if copy.checkpoint <= self.checkpoint:
-            return self.obeying(copy)
-        both = {known.version: known for known in (*self.obeying(copy).versions, *copy.versions)}
+            return self.with_commands_of(copy)
+        both = {
+            known.version: known
+            for known in (*self.with_commands_of(copy).versions, *copy.versions)
+        }
         fields = dict(copy)
         fields["versions"] = tuple(both[number] for number in sorted(both))
-        return self.changed(**fields).obeying(self)
+        return self.changed(**fields).with_commands_of(self)
 
     def _listing(self, version: int, copy: "Catalog") -> tuple[Self, int]:
-        """Where `version` is not to be had, the one that serves stands in for it."""
+        """With `version` listed. If neither catalog has it, the serving one stands in."""
         listed = {known.version: known for known in self.versions}
         if version not in listed and copy.serving is not None:
             listed.setdefault(version := copy.serving, copy.find(copy.serving))
@@ -199,5 +202,5 @@ class Catalog(BaseModel):
         return self.changed(versions=versions), version if version in listed else self.newest
 
 
-def _date(order: Order) -> int:
+def _date(order: Command) -> int:
     return order.at

@@ -1,4 +1,4 @@
-"""Going on from stored offsets when the log is no longer the one that gave them."""
+"""Resuming from a checkpoint's offsets after the log was restored, or moved to Kafka."""
 
 from bisect import bisect_right
 from dataclasses import replace
@@ -11,7 +11,7 @@ from adbandit.storage.sqlite_log import SqliteLog
 
 
 def intact_until(log: Readable, partition: str, held: range, end: int, taken: float | None) -> int:
-    """How far a partition still is as it was read, which is `end` unless it has been set back.
+    """The offset up to which a partition is unchanged: `end`, unless a backup was restored.
 
     `taken` is when the log took the record before `end`. A log that is restored gives its offsets
     out again, but to records that it takes later than all that were read.
@@ -37,7 +37,7 @@ def left_behind(settings: Settings, offsets: Offsets) -> SqliteLog | None:
     return None
 
 
-class Moved:
+class ChainedLog:
     """The embedded log, and after it the one that has replaced it."""
 
     def __init__(self, old: SqliteLog, new: Readable) -> None:

@@ -18,7 +18,7 @@ from kafka.net.compat import KafkaNetClient
 from adbandit.core.config import Settings
 from adbandit.core.config.service import KafkaSettings
 from adbandit.core.errors import ConfigError
-from adbandit.storage.kafka_tokens import Tokens
+from adbandit.storage.kafka_oauth import OAuthTokens
 
 T = TypeVar("T")
 ANSWER_MS = 3000
@@ -60,7 +60,7 @@ class Clients:
         self._littered = False
         kafka = settings.kafka
         transport = "SSL" if kafka.tls else "PLAINTEXT"
-        self._tokens = Tokens(kafka) if kafka.sasl_mechanism == "OAUTHBEARER" else None
+        self._tokens = OAuthTokens(kafka) if kafka.sasl_mechanism == "OAUTHBEARER" else None
         self._options = {
             "client_id": "adbandit",
             "bootstrap_timeout_ms": ANSWER_MS,
@@ -100,7 +100,7 @@ class Clients:
         try:
             socket.create_connection(get_ip_port_afi(address)[:2], ANSWER_MS / 1000).close()
         except OSError:
-            if self._littered:  # so did the last client, and the services seldom collect
+            if self._littered:  # the last client leaked sockets, and services seldom run the GC
                 self._littered = False
                 gc.collect()
             raise

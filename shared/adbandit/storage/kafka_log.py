@@ -33,7 +33,7 @@ class KafkaLog:
 
     def append(self, messages: Sequence[Message]) -> int:
         try:
-            with self._talking():
+            with self._translating_errors():
                 if refused := self._writer.write(messages):
                     refused = self._writer.write([_without_candidates(one) for one in refused])
         except (Unavailable, Throttled) as error:
@@ -47,7 +47,7 @@ class KafkaLog:
         return len(refused)
 
     def bounds(self) -> dict[str, range]:
-        with self._talking():
+        with self._translating_errors():
             extents = self._cluster.extents(_all_led(self._cluster.partitions()))
         return {name: extent.readable for name, extent in extents.items()}
 
@@ -56,16 +56,16 @@ class KafkaLog:
         offsets: Offsets,
         until: Offsets | None = None,
         limit: int = PAGE_RECORDS,
-        share: slice = WHOLE,
+        shard: slice = WHOLE,
     ) -> Page:
-        with self._talking():
+        with self._translating_errors():
             every = self._cluster.partitions()
-            # Whoever asks for a range wants all of it. A follower of the log takes what there is.
+            # Whoever asks for a range wants all of it. A live reader takes what there is.
             usable = self._cluster.usable(every) if until is None else _all_led(every)
             extents = self._cluster.extents(usable)
             readable = {name: extent.readable for name, extent in extents.items()}
             total = sum(map(len, unread(readable, offsets, until)[0].values()))
-            every = {n: p for n, p in every.items() if p.id.partition in range(2**31)[share]}
+            every = {n: p for n, p in every.items() if p.id.partition in range(2**31)[shard]}
             usable = {name: part for name, part in usable.items() if name in every}
             spans, expired = unread({name: readable[name] for name in usable}, offsets, until)
             if usable and (self._reader is None or self._reader.partitions != usable):
@@ -91,7 +91,7 @@ class KafkaLog:
             reader.close()
 
     @contextmanager
-    def _talking(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         began = time.monotonic()
         try:
             yield

@@ -1,4 +1,4 @@
-"""Writing events to Kafka, past the partitions that are down."""
+"""Writing events to Kafka, and routing around partitions that are down."""
 
 import logging
 import time
@@ -20,7 +20,7 @@ _REMIND_SECONDS = 60.0
 
 
 class Throttled(Exception):
-    """The brokers are sound, and make this client wait for longer than a write may take."""
+    """The brokers are healthy, but a quota delays this client for longer than a write may take."""
 
 
 class Writer:

@@ -14,7 +14,7 @@ WHOLE = slice(None)
 
 @dataclass(frozen=True)
 class Page(Batch):
-    """A batch, and where it leaves its reader."""
+    """A batch, with the reader's position after it."""
 
     offsets: Offsets = field(default_factory=dict)
     """Where to read next."""
@@ -53,13 +53,13 @@ class EventLog(Protocol):
         offsets: Offsets,
         until: Offsets | None = None,
         limit: int = PAGE_RECORDS,
-        share: slice = WHOLE,
+        shard: slice = WHOLE,
     ) -> Page:
         """About `limit` records from `offsets` on, without waiting for new ones.
 
         `until` ends each partition before that offset, and leaves out those it does not name.
         Without it, partitions that are down are passed over.
-        One of several readers gets its part of that page: `share` picks partitions by number.
+        One of several readers gets its part of that page: `shard` picks partitions by number.
         The same arguments on the same log give the same page.
         """
 
@@ -73,7 +73,7 @@ def page_bytes(limit: int) -> float:
 def unread(
     bounds: Mapping[str, range], offsets: Offsets, until: Offsets | None
 ) -> tuple[dict[str, range], int]:
-    """What a reader has left in each partition, and how many records it came too late for."""
+    """The offsets still to read in each partition, and how many records expired unread."""
     spans, expired = {}, 0
     for name, held in bounds.items():
         wanted = offsets.get(name, held.start)

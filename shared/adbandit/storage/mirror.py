@@ -1,4 +1,4 @@
-"""Copying an arm between Redis and a trainer's disk, so that either can be lost or set back."""
+"""Mirroring an arm's models between Redis and a trainer's disk, so each can restore the other."""
 
 from adbandit.storage.catalog import Catalog
 from adbandit.storage.record_store import Values
@@ -8,12 +8,12 @@ from adbandit.storage.registry import Lease, ModelRegistry, snapshot_record
 def repair(arm: str, registry: ModelRegistry, disk: ModelRegistry, lease: Lease | None) -> bool:
     """Give the registry what only the disk still has. Returns whether there was any such thing.
 
-    Without the lease, that is only the operator's orders: the checkpoint is its holder's.
+    Without the lease, that is only the operator's commands: the checkpoint is its holder's.
     """
     while True:
         found, kept = registry.catalog(arm), disk.catalog(arm)
         registry.reserve(arm, disk.last_version(arm))
-        wanted = found.merged(kept) if lease else found.obeying(kept)
+        wanted = found.merged(kept) if lease else found.with_commands_of(kept)
         if wanted is found:
             return False
         records = _records(arm, disk, wanted, found)
@@ -28,7 +28,11 @@ def copy(
     disk.reserve(arm, registry.last_version(arm))
     while True:
         found, kept = registry.catalog(arm), disk.catalog(arm)
-        wanted = kept.obeying(found) if kept.checkpoint > found.checkpoint else found.obeying(kept)
+        wanted = (
+            kept.with_commands_of(found)
+            if kept.checkpoint > found.checkpoint
+            else found.with_commands_of(kept)
+        )
         # Older snapshots stay behind: only those in use are worth the disk and the traffic.
         used = [v for v in wanted.versions if v.version in (wanted.serving, wanted.resume_from)]
         wanted = wanted.model_copy(update={"versions": tuple(used)})

@@ -1,4 +1,4 @@
-"""From settings to stores. The clients of Kafka and Redis are imported only when they are used."""
+"""Opening the stores that the settings name. Kafka's and Redis's clients are imported on demand."""
 
 from adbandit.core.config import Settings
 from adbandit.core.errors import AdbanditError

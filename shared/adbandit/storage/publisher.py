@@ -1,4 +1,4 @@
-"""Being the one process that writes an arm's models. The trainer and `adbandit train` use this."""
+"""Writing an arm's models and checkpoints under its lease, for the trainer and `adbandit train`."""
 
 import itertools
 import logging

@@ -1,4 +1,4 @@
-"""All that the model registry needs of a database."""
+"""The key-value interface under the model registry. SQLite and Redis implement it."""
 
 from collections.abc import Mapping
 from typing import Protocol, TypeAlias

@@ -1,4 +1,4 @@
-"""From the `registry` setting to Redis's primary, directly or through Sentinel."""
+"""Connecting to the Redis primary that `registry` names, directly or through Sentinel."""
 
 import re
 from typing import Any

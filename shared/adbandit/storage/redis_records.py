@@ -1,6 +1,6 @@
 """The registry's records in Redis, under the keys `adbandit:{ARM}:NAME`.
 
-A large value lies in parts, in the hash `KEY:parts`, and its key holds only their names.
+A large value is split into parts, in the hash `KEY:parts`. Its own key then holds only their label.
 """
 
 import logging
@@ -72,7 +72,7 @@ class RedisRecords:
 
     def get(self, arm: str, name: str) -> bytes | None:
         key = _key(arm, name)
-        with self._talking():
+        with self._translating_errors():
             value = self._get(key)
             while value and value.startswith(_IN_PARTS):
                 if (whole := self._gather(key, value)) is not None:
@@ -83,7 +83,7 @@ class RedisRecords:
             return value
 
     def swap(self, arm: str, expected: Values, changes: Values, ttl: float | None = None) -> bool:
-        with self._talking():
+        with self._translating_errors():
             try:
                 return self._swap(arm, expected, changes, ttl)
             except redis.ReadOnlyError:  # there was a failover, and nothing is written
@@ -155,7 +155,7 @@ class RedisRecords:
         return [count, label]
 
     @contextmanager
-    def _talking(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         if time.monotonic() - self._connected > _CONNECTION_SECONDS:
             self._connected = time.monotonic()
             self._primary.reconnect()

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from adbandit.core.errors import AdbanditError, FormatError, StoreFull
-from adbandit.storage.catalog import Catalog, Order, Version
+from adbandit.storage.catalog import Catalog, Command, Version
 from adbandit.storage.record_store import RecordStore, Values
 
 logger = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ class ModelRegistry:
         return self.store.get(arm, "checkpoint")
 
     def figures(self, arm: str) -> dict[str, Any]:
-        """What the arm's trainer last said of itself."""
+        """The status and statistics that the arm's trainer last wrote."""
         try:
             return dict(json.loads(self.store.get(arm, "figures") or b"{}"))
         except (ValueError, TypeError):
@@ -163,7 +163,7 @@ class ModelRegistry:
                 catalog = catalog.model_copy(update={"resume_from": None, "resume_offsets": None})
             after = catalog.adding(model[0], self._keep) if model else catalog.changed()
             # An arm that begins afresh has nothing to undo, whatever rankers remember.
-            rollback = catalog.rollback if catalog.checkpoint else Order(at=after.revision)
+            rollback = catalog.rollback if catalog.checkpoint else Command(at=after.revision)
             return after.model_copy(update={"checkpoint": after.revision, "rollback": rollback})
 
         records = {snapshot_record(model[0].version): model[1]} if model else {}

@@ -13,7 +13,7 @@ _BUSY_SECONDS = 20
 _PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", f"journal_size_limit = {16 * 2**20}")
 
 
-class Database:
+class SqliteFile:
     """Connects at first use, so that a full disk stops the work in hand and not the process."""
 
     def __init__(

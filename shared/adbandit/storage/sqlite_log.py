@@ -11,7 +11,7 @@ import msgspec
 from adbandit.core.errors import FormatError
 from adbandit.core.events import Message, Offsets, Record
 from adbandit.storage.log import PAGE_RECORDS, WHOLE, Page, page_bytes, unread
-from adbandit.storage.sqlite import Database
+from adbandit.storage.sqlite import SqliteFile
 
 FORMAT = 1
 # A row holds the messages of one append, offsets [start, stop). A row for each message would
@@ -40,13 +40,13 @@ class SqliteLog:
         max_bytes: float = math.inf,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        self._database = Database(path, FORMAT, _SCHEMA)
+        self._file = SqliteFile(path, FORMAT, _SCHEMA)
         self._retention = retention
         self._max_bytes = max_bytes
         self._clock = clock
 
     def append(self, messages: Sequence[Message]) -> int:
-        with self._database.transaction(write=True) as db:
+        with self._file.transaction(write=True) as db:
             now = self._clock()
             self._trim(db, now)
             (stop,) = db.execute("SELECT stop FROM log").fetchone()
@@ -59,7 +59,7 @@ class SqliteLog:
         return 0
 
     def bounds(self) -> dict[str, range]:
-        with self._database.transaction() as db:
+        with self._file.transaction() as db:
             return _bounds(db)
 
     def read(
@@ -67,10 +67,10 @@ class SqliteLog:
         offsets: Offsets,
         until: Offsets | None = None,
         limit: int = PAGE_RECORDS,
-        share: slice = WHOLE,
+        shard: slice = WHOLE,
     ) -> Page:
-        """Its one partition is in the `share` of its one reader."""
-        with self._database.transaction() as db:
+        """Its one partition is in the `shard` of its one reader."""
+        with self._file.transaction() as db:
             spans, expired = unread(_bounds(db), offsets, until)
             ((name, span),) = spans.items()
             records = [
@@ -81,14 +81,14 @@ class SqliteLog:
         return Page(records, behind, {name: span.start + len(records)}, lag, expired)
 
     def close(self) -> None:
-        self._database.close()
+        self._file.close()
 
     def exists(self) -> bool:
-        return self._database.path.exists()
+        return self._file.path.exists()
 
     def oldest(self, limit: int) -> tuple[list[Message], int]:
         """The first messages with their keys, and the offset after them."""
-        with self._database.transaction() as db:
+        with self._file.transaction() as db:
             (held,) = _bounds(db).values()
             query = "SELECT stop FROM chunks WHERE stop >= ? ORDER BY stop LIMIT 1"
             (stop,) = db.execute(query, (held.start + limit,)).fetchone() or (held.stop,)
@@ -96,11 +96,11 @@ class SqliteLog:
         return messages, held.start + len(messages)
 
     def discard(self, before: int) -> None:
-        with self._database.transaction(write=True) as db:
+        with self._file.transaction(write=True) as db:
             db.execute("DELETE FROM chunks WHERE stop <= ?", (before,))
 
     def used_bytes(self) -> int:
-        with self._database.transaction() as db:
+        with self._file.transaction() as db:
             return int(db.execute(_USED_BYTES).fetchone()[0])
 
     def _scan(
@@ -116,18 +116,18 @@ class SqliteLog:
             try:
                 messages = _CHUNK.decode(data)
             except (msgspec.DecodeError, UnicodeDecodeError):
-                raise FormatError(f"{self._database.path} is damaged at offset {start}") from None
+                raise FormatError(f"{self._file.path} is damaged at offset {start}") from None
             yield from ((at, m, taken) for at, m in enumerate(messages, start) if at in span)
 
     def _trim(self, db: sqlite3.Connection, now: float) -> None:
-        # A clock that is far ahead must not delete all, so the last writes have to bear it out.
+        # A clock that jumps ahead must not delete everything, so it is capped by recent writes.
         (recent,) = db.execute(_EARLIEST.format("DESC")).fetchone()
         now = min(now, (recent or now) + _LONGEST_LEAP)
         for _ in range(_MOST_TRIMMED):
             first = db.execute("SELECT stop FROM chunks ORDER BY stop LIMIT 1").fetchone()
             if first is None:
                 return
-            # Nor must what it wrote keep all later events for ever.
+            # Nor must a chunk that it dated in the future block the trimming of later ones.
             fresh = db.execute(_EARLIEST.format("ASC")).fetchone()[0] >= now - self._retention
             if fresh and db.execute(_USED_BYTES).fetchone()[0] <= self._max_bytes:
                 return

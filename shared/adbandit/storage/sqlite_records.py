@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from adbandit.storage.record_store import Values
-from adbandit.storage.sqlite import Database
+from adbandit.storage.sqlite import SqliteFile
 
 FORMAT = 1
 _SCHEMA = (
@@ -21,17 +21,17 @@ _PART = 900 * 2**20  # SQLite refuses a row of 10^9 bytes; the rest follows as N
 
 class SqliteRecords:
     def __init__(self, path: Path) -> None:
-        self._database = Database(path, FORMAT, _SCHEMA, _FOR_LARGE_VALUES)
+        self._file = SqliteFile(path, FORMAT, _SCHEMA, _FOR_LARGE_VALUES)
 
     def get(self, arm: str, name: str) -> bytes | None:
-        with self._database.transaction() as db:
+        with self._file.transaction() as db:
             parts = [first] if (first := _get(db, arm, name)) is not None else []
             while parts and len(parts[-1]) == _PART:
                 parts.append(_get(db, arm, f"{name}#{len(parts)}") or b"")
         return b"".join(parts) if parts else None
 
     def swap(self, arm: str, expected: Values, changes: Values, ttl: float | None = None) -> bool:
-        with self._database.transaction(write=True) as db:
+        with self._file.transaction(write=True) as db:
             if any(_get(db, arm, name) != value for name, value in expected.items()):
                 return False
             expires = None if ttl is None else time.time() + ttl
@@ -48,7 +48,7 @@ class SqliteRecords:
         return True
 
     def close(self) -> None:
-        self._database.close()
+        self._file.close()
 
 
 def _get(db: sqlite3.Connection, arm: str, name: str) -> bytes | None:

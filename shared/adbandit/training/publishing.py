@@ -18,7 +18,7 @@ from adbandit.core.workers.process_group import ProcessGroup
 from adbandit.model.snapshot import Snapshot
 from adbandit.storage import Publisher, open_log, replay
 from adbandit.storage.catalog import Catalog, Identity, Version
-from adbandit.storage.continuity import Moved, left_behind
+from adbandit.storage.continuity import ChainedLog, left_behind
 from adbandit.storage.log import Readable
 from adbandit.storage.registry import snapshot_record
 from adbandit.training.pipeline import Pipeline
@@ -109,7 +109,7 @@ def _teach_log(pipeline: Pipeline, settings: Settings, arm: str, learnt: int) ->
     with ExitStack() as stack:
         log: Readable = stack.enter_context(closing(open_log(settings)))
         if old := left_behind(settings, watermark.end):
-            log = Moved(stack.enter_context(closing(old)), log)
+            log = ChainedLog(stack.enter_context(closing(old)), log)
         bounds = log.bounds()
         whole = all(
             not (held := bounds.get(name, range(0))).start and held.stop >= end

@@ -1,45 +1,11 @@
-"""The one encoder: requests, logged events and file rows all become tokens here."""
+"""Turning named features into hashed tokens, the same way for requests, logged events and files.
 
-from collections.abc import Sequence
-from typing import NamedTuple
+Start at `encoder`. `vocabulary` learns its state from traffic, and `logged` and `columns` are its
+fast paths for training.
+"""
 
-import msgspec
-import numpy as np
-
-from adbandit.core.outcomes import Outcomes
-from adbandit.core.wire.schema import Features
 from adbandit.model.features.encoder import Encoder, EncoderState
+from adbandit.model.features.examples import Example, examples_of, outcomes_of
 from adbandit.model.features.tokens import Tokens
 
 __all__ = ["Encoder", "EncoderState", "Example", "Tokens", "examples_of", "outcomes_of"]
-_JSON = msgspec.json.Encoder(enc_hook=lambda number: number.item())  # NumPy's
-
-
-class Example(NamedTuple):
-    """An impression with its final label. Values mean what they mean in a `/rank` request."""
-
-    context: Features
-    ad_id: str | None
-    ad: Features
-    click: bool
-    position: int = 0
-
-
-def outcomes_of(examples: Sequence[Example]) -> Outcomes:
-    contexts, ad_ids, ads, clicks, positions = zip(*examples, strict=True)
-    return Outcomes.final(
-        context=np.array(list(map(_JSON.encode, contexts)), object),
-        ad=np.array(list(map(_JSON.encode, ads)), object),
-        ad_id=np.array(ad_ids, object),
-        position=np.array(positions),
-        shown=np.ones(len(examples)),
-        clicks=np.array(clicks, float),
-    )
-
-
-def examples_of(rows: Outcomes) -> list[Example]:
-    contexts, ads = (
-        msgspec.json.decode(b"[%b]" % b",".join(side)) for side in (rows.context, rows.ad)
-    )
-    labels = (rows.clicks > 0).tolist(), rows.position.tolist()
-    return list(map(Example, contexts, rows.ad_id.tolist(), ads, *labels))

@@ -1,4 +1,4 @@
-"""Features by column, as a file has them. Each distinct cell is encoded once."""
+"""A file's features kept by column, so that each distinct cell is encoded only once."""
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise

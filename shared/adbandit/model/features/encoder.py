@@ -1,6 +1,6 @@
-"""From named values to hashed tokens, with no schema to declare.
+"""Encoding named values as hashed tokens, with no schema to declare.
 
-Each token belongs to a field, and each field has its own prior.
+Each token belongs to a field, usually that of its feature's name. Each field has its own prior.
 """
 
 import re
@@ -63,6 +63,8 @@ class EncoderState(BaseModel):
 
 
 class Side:
+    """Encodes the features of contexts, or those of ads."""
+
     def __init__(
         self, prefix: str, state: SideState, categorical: Iterable[str], text: Iterable[str] = ()
     ) -> None:

@@ -1,4 +1,4 @@
-"""From features as `Outcomes` has them, in JSON, straight to tokens.
+"""The trainer's fast encoder: logged JSON straight to tokens, mostly without decoding it.
 
 A compiled scan cuts each text into its members, `"name":value`, and finds them by their hash. Only
 a member that is new is parsed and encoded. The tokens are the ranker's, in another order.

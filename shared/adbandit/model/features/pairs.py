@@ -1,4 +1,4 @@
-"""Features of a context and an ad together: strings that match, and dot products of vectors.
+"""Features that compare a context with an ad: strings that match, and dot products of vectors.
 
 Both are one sum. Each side's values become tokens whose keys leave out the name, and a pair's
 value adds up the products of tokens with equal keys. So it needs no value to have been seen before.

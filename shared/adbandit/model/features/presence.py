@@ -36,7 +36,7 @@ class _Misspelling(msgspec.Struct):
 
 
 class _Kind(NamedTuple):
-    """Of row."""
+    """A kind of row: the names that it has."""
 
     names: frozenset[str]
     expected: frozenset[str] | None
@@ -44,7 +44,7 @@ class _Kind(NamedTuple):
 
 
 class _Side(msgspec.Struct):
-    """Of contexts, or of ads."""
+    """The names of one side: contexts, or ads."""
 
     names: dict[str, _Name] = {}
     misspelt: dict[str, _Misspelling] = {}
@@ -131,7 +131,7 @@ class Presence:
         ad_ids: Sequence[str | None],
         each: float | None = None,
     ) -> None:
-        """One impression in `each`, or a file's sample. Their names become usual."""
+        """Learn the usual names from a sample: of one live impression in `each`, or of a file."""
         of_contexts = Counter(_Kind(names, None) for names in _names(contexts))
         of_ads = Counter(map(self._kind_of_ad, ad_ids, _names(ads)))
         for side, kinds in zip(self._sides.values(), (of_contexts, of_ads), strict=True):
@@ -163,10 +163,9 @@ class Presence:
     def state(self) -> dict[str, Any]:
         return {"json": msgspec.json.encode((self._sides, self._hour), order="sorted").decode()}
 
-    def restore(self, state: Mapping[str, Any] | None) -> None:
-        if state:
-            kind = tuple[dict[str, _Side], int]
-            self._sides, self._hour = msgspec.json.decode(state["json"], type=kind)
+    def restore(self, state: Mapping[str, Any]) -> None:
+        kind = tuple[dict[str, _Side], int]
+        self._sides, self._hour = msgspec.json.decode(state["json"], type=kind)
 
     def _kind_of_ad(self, ad_id: str | None, names: frozenset[str]) -> _Kind:
         """Which ads win says nothing of what is sent, so an ad is held to what it has had."""

@@ -1,4 +1,4 @@
-"""Hashed features in flat arrays, and where their weights lie in a model's tables.
+"""A token is one hashed feature. This holds rows of them, and maps them to a model's buckets.
 
 Stored models depend on every constant and formula here.
 """
@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.arrays import Array, Ints
 
 TOKEN = np.dtype([("key", "<u4"), ("field", "<u2"), ("crossed", "<u2"), ("value", "<f4")])
 pack = struct.Struct("<IHHf").pack
@@ -69,9 +69,6 @@ class Tokens:
         sizes = self.sizes + np.bincount(rows, minlength=len(self))
         joined = np.insert(self.items.view("V12"), self.starts[rows + 1], items.view("V12"))
         return Tokens(joined.view(TOKEN), starts_of(sizes))
-
-    def sum_rows(self, values: Floats) -> Floats:
-        return np.add.reduceat(values, self.starts[:-1], axis=0)
 
     def crossed(self, most: int | None = None) -> "Tokens":
         """The tokens that enter crosses and the deep part. Rows may be empty."""

@@ -1,7 +1,7 @@
-"""Which names have fields of their own, and the scale of each number, as traffic shows them.
+"""Learning from traffic which feature names get a field of their own, and each number's scale.
 
 Fields are numbered in the order of their names, and a number's sample is a function of the values
-that it has had. So neither depends on what came first, and odd early traffic gives way.
+that it has had. So neither depends on what came first, and odd early traffic is outgrown.
 """
 
 import heapq
@@ -59,7 +59,7 @@ class _Sample:
 
 
 class Vocabulary:
-    """Of contexts, or of ads."""
+    """The names and scales of one side: contexts, or ads."""
 
     def __init__(self, fields: SideState, categorical: Iterable[str], learnt: int = 0) -> None:
         """Scales that have served for `learnt` impressions are not doubted until as many more."""
@@ -121,9 +121,8 @@ class Vocabulary:
         for name in old.names.keys() & new.names.keys():
             moves[old.names[name]] = new.names[name]
             if name in known and known[name] == scales[name]:
-                moves[old.numbers[name].field + np.arange(3)] = new.numbers[name].field + np.arange(
-                    3
-                )
+                three = np.arange(3)  # the score, the coarse bin and the fine bin
+                moves[old.numbers[name].field + three] = new.numbers[name].field + three
         return moves
 
     def state(self) -> State:

@@ -1,4 +1,4 @@
-"""The bearer tokens of SASL's OAUTHBEARER."""
+"""Getting and renewing the token for Kafka's SASL mechanism OAUTHBEARER."""
 
 import time
 
@@ -9,10 +9,10 @@ from adbandit.core.config.service import KafkaSettings
 from adbandit.core.errors import Unavailable
 
 _ANSWER_SECONDS = 3.0
-_USED = 0.8  # of a token's life
+_RENEW_AT = 0.8  # of a token's lifetime
 
 
-class Tokens(AbstractTokenProvider):  # type: ignore[misc]
+class OAuthTokens(AbstractTokenProvider):  # type: ignore[misc]
     """From a file, or by OAuth's client credentials grant (RFC 6749, 4.4)."""
 
     def __init__(self, settings: KafkaSettings) -> None:
@@ -34,5 +34,5 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
             except (httpx.HTTPError, ValueError, KeyError, TypeError) as error:
                 cause = str(error).partition("\n")[0]
                 raise Unavailable(f"kafka.token_url gives no access_token: {cause}") from None
-            self._until = time.monotonic() + _USED * life
+            self._until = time.monotonic() + _RENEW_AT * life
         return self._token
