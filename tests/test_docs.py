@@ -1,9 +1,8 @@
 """The manual's links, settings and examples."""
 
-import csv
 import os
-import random
 import re
+import runpy
 import subprocess
 import sys
 import tomllib
@@ -19,7 +18,11 @@ from tests.support.processes import System, eventually
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 # CI runs these in steps of their own, or they take many minutes, or the test has started them.
-NOT_RUN = re.compile(r"^(make |scripts/|python |adbandit serve|adbandit simulate --paper).*", re.M)
+NOT_RUN = re.compile(
+    r"^(make |scripts/|python (?!examples/)|adbandit serve|adbandit simulate --paper).*",
+    re.M,
+)
+URL = "http://127.0.0.1:8000"
 
 
 def blocks(page, language):
@@ -51,8 +54,35 @@ def test_the_reference_lists_the_settings_as_they_are():
     assert fresh == PAGES["reference"].read_text(), "run `make format`"
 
 
+def test_the_code_map_names_real_paths_and_every_package():
+    library, services = ROOT / "shared/adbandit", ROOT / "services/adbandit_services"
+    paths = re.findall(r"`(\w[\w/-]*(?:/|\.py|\.toml|\.yml))`", PAGES["code-map"].read_text())
+    for path in paths:
+        assert any((base / path).exists() for base in (ROOT, library, services)), path
+    for package in [*library.glob("*/__init__.py"), *services.glob("*/__init__.py")]:
+        assert f"{package.parent.name}/" in paths
+
+
+def test_the_code_map_has_the_import_layers_as_they_are():
+    linter = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
+    layers = next(one["layers"] for one in linter["contracts"] if one["type"] == "layers")
+    rows = re.findall(r"^\| (\d) \| `(\w+)", PAGES["code-map"].read_text(), re.M)
+    assert {name: int(layer) for layer, name in rows} == {
+        name: number
+        for number, layer in enumerate(reversed(layers), 1)
+        for name in re.findall(r"adbandit\.(\w+)", layer)
+    }
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[.*\]\(docs/(.*)\.md\) \|", PAGES["README"].read_text(), re.M)
+    assert {"README", *listed} == set(PAGES)
+
+
 @pytest.fixture
 def system(tmp_path):
+    """Its folder stands for the root of a clone."""
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     with closing(System(tmp_path, random_share=0.2)) as system:
         yield system
 
@@ -67,55 +97,51 @@ def run(system, *command):
     return result.stdout
 
 
-def write_clicks(path):
-    rng = random.Random(0)
-    with path.open("w", newline="") as file:
-        rows = csv.writer(file)
-        rows.writerow(
-            [
-                "creative",
-                "category",
-                "size",
-                "topic",
-                "device",
-                "propensity",
-                "my_probability",
-                "click",
-            ]
-        )
-        for ad in rng.choices(range(4), k=600):
-            device, click = rng.choice(["ios", "web"]), int(rng.random() < 0.1 + 0.05 * ad)
-            about = [f"ad-{ad}", f"c{ad % 2}", "wide", f"topic-{ad % 2}"]
-            rows.writerow([*about, device, 0.25, 0.1 * (ad + 1), click])
+def run_script(system, script, url):
+    script = re.sub(r" \[[A-Z]+\]", "", script).replace("curl ", "curl --fail ")
+    return run(system, "bash", "-ec", script.replace(URL, url))
+
+
+def script_of(page):
+    return NOT_RUN.sub("", "".join(blocks(page, "sh"))).strip()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page",
-    [p for p in PAGES if blocks(p, "python") or NOT_RUN.sub("", "".join(blocks(p, "sh"))).strip()],
+    "page", [p for p in PAGES if p != "marketplace" and (blocks(p, "python") or script_of(p))]
 )
 def test_examples_run(page, system):
-    write_clicks(system.folder / "clicks.csv")
-    url, script = "http://127.0.0.1:8000", NOT_RUN.sub("", "".join(blocks(page, "sh")))
-    (system.folder / "adbandit.toml").write_text(
-        "".join(blocks(page, "toml") * (page in ("ab-test", "marketplace")))
-    )
-    if page == "marketplace":  # it trains before it serves
-        before, _, after = "".join(blocks(page, "sh")).partition(
-            "adbandit serve --config adbandit.toml"
-        )
-        run(system, "bash", "-ec", before)
-        script = after
+    url, config = URL, system.folder / "adbandit.toml"
+    config.write_text("".join(blocks(page, "toml")) if page == "ab-test" else "")
     if page not in ("warm-start", "simulate"):
-        server = system.start("serve", "--config", system.folder / "adbandit.toml")
+        server = system.start("serve", "--config", config)
         arm, url = list(server.http.get("/status").json()["arms"])[-1], server.url
+        ads = runpy.run_path(ROOT / "examples/shop.py")["ADS"]
         for version in (1, 2):
-            server.play(f"round{version}", 150, arm=arm)
+            server.play(f"round{version}", 150, arm=arm, candidates=ads[:4])
             eventually(lambda wanted=version: server.arm(arm)["model_version"] >= wanted)
-    script = re.sub(r" \[[A-Z]+\]", "", script).replace("curl ", "curl --fail ")
-    run(system, "bash", "-ec", script.replace("http://127.0.0.1:8000", url))
+    run_script(system, script_of(page), url)
     for program in blocks(page, "python"):
-        run(system, "python", "-c", program.replace("http://127.0.0.1:8000", url))
+        run(system, "python", "-c", program.replace(URL, url))
+
+
+@pytest.mark.slow
+def test_the_walk_through_runs_as_written_and_ends_with_a_won_test(system):
+    del system.env["ADBANDIT_RANDOM_SHARE"]  # the page's settings decide
+    config, server, said = system.folder / "adbandit.toml", None, ""
+    page = PAGES["marketplace"].read_text()
+    for language, block in re.findall(r"^```(\w*)\n(.*?)^```", page, re.M | re.S):
+        if language == "toml":
+            config.write_text(block)
+        elif block.startswith("adbandit serve"):
+            assert server is None or server.stop() == 0
+            server = system.start("serve", "--config", config)
+            eventually(lambda new=server: new.arm("bandit")["model_version"])
+        elif language == "sh":
+            said = run_script(system, f"exec 2>&1\n{block}", server.url if server else URL)
+        else:
+            assert block in said, "the page shows other output than the last command gave"
+    eventually(lambda: "is better" in run(system, "adbandit", "report", "--config", config))
 
 
 @pytest.mark.slow
