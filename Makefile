@@ -4,8 +4,13 @@ INSTALL := $(BIN)/python scripts/uv-like-pip --quiet --constraint constraints.tx
 INSTALLED := .venv/.installed
 RUNNABLE := .venv/.runnable
 BENCH_INSTALLED := .venv/.bench-installed
+# Each worker takes one file at a time, in the order that tests/conftest.py gives them.
+BY_FILE := --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-slow test-lowest fault-run outage-run lint format
+# Or each of the tests' many processes would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-slow release-check test-lowest fault-run outage-run lint format
 .PHONY: bench bench-regret bench-money bench-learning loadtest install constraints
 
 demo: $(RUNNABLE)
@@ -14,8 +19,15 @@ demo: $(RUNNABLE)
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist loadfile
 
+# One worker more than a small machine has cores, since many of these tests wait for a server.
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -m slow -n 2 --dist loadfile
+	$(BIN)/pytest -m 'slow and not release' -n 3 $(BY_FILE) --durations 20
+
+release-check: export REQUIRE_SERVERS = 1
+release-check: $(INSTALLED)
+	scripts/servers start
+	$(BIN)/pytest -m release -n 2 $(BY_FILE) --durations 10
+	PYTHON=$(PYTHON) scripts/check-lowest
 
 test-lowest:
 	PYTHON=$(PYTHON) scripts/check-lowest $(ARGS)
@@ -24,11 +36,11 @@ SEEDS ?= 0 1 2 3 4 5 6 7 8 9
 PASSES ?= 1
 fault-run: $(INSTALLED)
 	scripts/servers start
-	FAULT_SEEDS="$(SEEDS)" FAULT_PASSES=$(PASSES) $(BIN)/pytest -m slow -s tests/faults/cluster
+	FAULT_SEEDS="$(SEEDS)" FAULT_PASSES=$(PASSES) $(BIN)/pytest -m release -s tests/faults/cluster
 
 outage-run: $(INSTALLED)
 	scripts/servers start
-	OUTAGE_SECONDS=900 $(BIN)/pytest -m slow -n 4 -rP tests/faults/test_outage.py
+	OUTAGE_SECONDS=900 $(BIN)/pytest -m release -n 4 -rP tests/faults/test_outage.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -14,6 +14,25 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# These start first, so that no worker is left alone with a long file at the end.
+LONGEST_FIRST = (
+    "tests/faults/cluster/",
+    "tests/test_docs.py",
+    "tests/faults/",
+    "tests/services/",
+    "tests/deploy/",
+    "tests/upgrade/",
+    "tests/storage/",
+    "tests/training/",
+)
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        return [not item.nodeid.startswith(path) for path in LONGEST_FIRST]
+
+    items.sort(key=place)
+
 
 @pytest.fixture(autouse=True)
 def seeded_request_ids(request, monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.processes import eventually
 
-pytestmark = [pytest.mark.slow, pytest.mark.servers]
+pytestmark = [pytest.mark.release, pytest.mark.servers]
 SECONDS = float(os.environ.get("OUTAGE_SECONDS", "20"))
 
 

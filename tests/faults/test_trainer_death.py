@@ -55,6 +55,7 @@ def finish(system, registry, arm):
     return replace(Snapshot.from_bytes(data), version=0, created=0.0, learnt_until=None)
 
 
+@pytest.mark.release
 def test_twenty_kills_and_empty_disks_change_neither_counts_nor_weights(system):
     # The twin learns the same traffic unbroken. Publishing after each page makes batches alike.
     twin = SMALL_ARMS["default"] | {"share": 0, "learn_from": "default"}

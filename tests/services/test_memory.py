@@ -19,7 +19,7 @@ def frozen():
     gc.unfreeze()
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_memory_levels_off_over_a_thousand_publishes(system, frozen, monkeypatch):
     """A trainer's arm and a ranker's poller in this process, so that every version is loaded."""
     monkeypatch.setattr("adbandit.training.lineage._MOST_VERSIONS", 100)  # full by the first look

@@ -13,7 +13,7 @@ from tests.support.processes import eventually
 from tests.support.servers import need_servers
 from tests.support.stores import numbered, values
 
-pytestmark = [pytest.mark.slow, pytest.mark.servers]
+pytestmark = [pytest.mark.release, pytest.mark.servers]
 
 
 def once_it_works(call):

@@ -15,7 +15,7 @@ from tests.support.daemons import KAFKA_LIBS, Kafka
 from tests.support.servers import need_servers
 from tests.support.stores import values
 
-pytestmark = [pytest.mark.servers, pytest.mark.slow]
+pytestmark = [pytest.mark.servers, pytest.mark.release]
 SENDERS, EACH = 6, 2000
 
 

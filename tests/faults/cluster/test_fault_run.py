@@ -16,7 +16,7 @@ from tests.faults.cluster.servers import Servers
 from tests.support.processes import eventually
 from tests.support.servers import need_servers
 
-pytestmark = [pytest.mark.slow, pytest.mark.servers]
+pytestmark = [pytest.mark.release, pytest.mark.servers]
 SEEDS = [int(seed) for seed in os.environ.get("FAULT_SEEDS", "0").split()]
 PASSES = int(os.environ.get("FAULT_PASSES", "1"))
 

@@ -12,7 +12,7 @@ from tests.support.daemons import Kafka, Redis
 from tests.support.processes import alive, eventually
 from tests.support.servers import need_servers
 
-pytestmark = [pytest.mark.slow, pytest.mark.servers]
+pytestmark = [pytest.mark.release, pytest.mark.servers]
 HURRY = "last_call_timeout=2,keep_alive_interval=1,keep_alive_max_attempt=8,read_timeout=15"
 
 
@@ -53,7 +53,7 @@ class WorkersRun(Run):
         return found
 
     def leaders(self):
-        """When each team began, with its size and its leader's host."""
+        """When each process group began, with its size and its leader's host."""
         line = r"(?m)^(\S+ \S+) INFO trainer: leading (\d+) workers"
         found = ((host, re.findall(line, one.output)) for host, one in self.agents.items())
         return sorted((time, int(size), host) for host, own in found for time, size in own)
