@@ -1,1 +1,1 @@
-"""Conversions, the bound on one user, retractions, and the world `marketplace`."""
+"""Conversions, the contribution cap, retractions, and the world `marketplace`."""

@@ -31,7 +31,7 @@ def measure() -> Iterator[Line]:
     workload, bandit, now = HardWorkload(), Bandit(hidden=HIDDEN), [time.time()]
     bandit._warm_start(list(workload.examples(20_000)))
     for name, unseen in (("3,000 ads", False), ("a million ads", True)):
-        ranker, book = _Timed(settings(), lambda: now[0]), OfferStats()
+        ranker, stats = _Timed(settings(), lambda: now[0]), OfferStats()
         ranker.load("default", bandit._pipeline.holdout.serving)
         ranker.rank(workload.request())
         ranking = taking = adding = ranker.counting = size = 0.0
@@ -50,7 +50,7 @@ def measure() -> Iterator[Line]:
                 size += sum(len(events.encode(one).value) for one in sums)
                 taking += (taken := time.thread_time()) - ranked
                 for one in sums:
-                    book.add(one, now[0])
+                    stats.add(one, now[0])
                 adding += time.thread_time() - taken
                 sizes.append(psutil.Process().memory_info().rss)
         cost = ranker.counting + taking

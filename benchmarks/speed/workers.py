@@ -20,7 +20,7 @@ _TURNS = (1, 2) * 3 + (4, 8)  # workers; in turns, as the host's speed varies
 
 
 def measure(folder: Path) -> Iterator[Line]:
-    yield from _of_the_trainer(folder / "team")
+    yield from _of_the_trainer(folder / "trainer")
     criteo.write(path := folder / "criteo.txt", _FILE_ROWS)
     seconds, losses = defaultdict(list), {}
     for workers in _TURNS:

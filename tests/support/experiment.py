@@ -66,7 +66,7 @@ class Experiment(Log):
         return self.pipelines[arm].snapshot(self.version, self.clock.now)
 
     def publish(self, arm="default"):
-        """Serve a new version unless the check objects. Returns the objection."""
+        """Serve a new version unless a check fails. Returns the failed check."""
         self.version += 1
         snapshot, failed_check = self.pipelines[arm].propose(self.version, self.clock.now)
         if not failed_check:

@@ -27,13 +27,9 @@ def rounds(seed, passes):
     rng = random.Random(seed)
     orders = itertools.islice(itertools.cycle(_ORDERS), rng.choice([0, 3]), None)
     for _ in range(passes):
-        scattered = {part: rng.sample([*ways, None][:3], 3) for part, ways in _FAULTS.items()}
+        plan = {part: rng.sample([*ways, None][:3], 3) for part, ways in _FAULTS.items()}
         for turn in range(3):
-            hit = [
-                part
-                for part in rng.sample(list(scattered), len(scattered))
-                if scattered[part][turn]
-            ]
-            faults = [(rng.uniform(0, 1.5), p, scattered[p][turn], rng.randrange(6)) for p in hit]
+            hit = [part for part in rng.sample(list(plan), len(plan)) if plan[part][turn]]
+            faults = [(rng.uniform(0, 1.5), p, plan[p][turn], rng.randrange(6)) for p in hit]
             # Sentinel, a lease and Kafka's controller take 2, 5 and 9 seconds to notice.
             yield Round(next(orders), faults, rng.uniform(3, 14))
