@@ -1,6 +1,5 @@
-"""A caller that keeps its own books, to hold the service's counts against."""
+"""A caller that keeps its own counts, to hold the service's counts against."""
 
-from collections import defaultdict
 from contextlib import suppress
 
 import pytest
@@ -13,28 +12,20 @@ _USERS = 150  # fewer than the requests, so that users return after the upgrade
 
 
 class AdServer:
-    def __init__(self):
-        self.slates, self.clicked = [], {}
-        self._users = defaultdict(set)
+    def __init__(self, slates, clicked):
+        """It goes on from earlier traffic: its slates, and the ids of those that were clicked."""
+        self.slates, self.clicked = slates, set(clicked)
 
     def play(self, ranker, count):
-        """Users are split by hash, and every fourth request gets a click. Returns the slates."""
+        """Users are split by hash, and every fourth request gets a click."""
         first = len(self.slates)
         for i in range(first, first + count):
             context = {"device": f"d{i % 3}", "age": 20 + i % 40}
-            user = f"u{i % _USERS}"
-            self.shown(slate := ranker.rank(f"r{i}", user_id=user, context=context), user)
+            slate = ranker.rank(f"r{i}", user_id=f"u{i % _USERS}", context=context)
+            self.slates.append(slate)
             if i % 4 == 0:
-                self.click(ranker, slate)
-        return self.slates[first:]
-
-    def shown(self, slate, user):
-        self.slates.append(slate)
-        self._users[slate["arm"]].add(user)
-
-    def click(self, ranker, slate):
-        assert ranker.click(slate).status_code == 202
-        self.clicked[slate["request_id"]] = slate
+                assert ranker.click(slate).status_code == 202
+                self.clicked.add(slate["request_id"])
 
     def counts(self):
         """What the A/B report should say of each arm."""
@@ -50,16 +41,17 @@ class AdServer:
             versions = {arm: report["arms"][arm]["versions"] for arm in ARMS}
             newest = {arm: known[-1]["trained"] if known else {} for arm, known in versions.items()}
             for trained in newest.values():
-                assert trained.pop("conversions", 0) == 0  # the first release has no such count
+                assert trained.pop("conversions", 0) == 0
             return counts_in(report), newest
 
         wait_equal(found, (wanted, learnt))
 
     def _counts(self, arm):
-        requests = sum(slate["arm"] == arm for slate in self.slates)
-        clicks = [slate for slate in self.clicked.values() if slate["arm"] == arm]
+        slates = {i: slate for i, slate in enumerate(self.slates) if slate["arm"] == arm}
+        requests, users = len(slates), {i % _USERS for i in slates}
+        clicks = [slate for slate in slates.values() if slate["request_id"] in self.clicked]
         revenue = sum(slate["ads"][0]["price"] for slate in clicks)
-        counts = (len(self._users[arm]), requests, requests, len(clicks))
+        counts = (len(users), requests, requests, len(clicks))
         return dict(zip(COUNTS, counts, strict=True)) | {
             "revenue_per_thousand": pytest.approx(1000 * revenue / requests, rel=1e-4)
         }
