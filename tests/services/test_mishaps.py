@@ -15,6 +15,7 @@ from adbandit.evaluation.experiment.verdict import build_report, read_figures
 from adbandit.model.snapshot import Snapshot
 from adbandit.ranking import Ranker
 from adbandit.storage import Publisher, open_log
+from adbandit.storage.sqlite_log import SqliteLog
 from adbandit_services.cli import app
 from adbandit_services.trainer.training import Training
 from tests.support.experiment import SMALL, settings_of
@@ -37,13 +38,18 @@ class Service(ExitStack):
         """As after a kill: nothing is saved first."""
         self.close()
         self.settings = self.settings.model_copy(update=changes)
-        self.log = self.enter_context(closing(open_log(self.settings)))
-        self.log._clock = lambda: self.now
+        self.log = self.enter_context(closing(self._open_log()))
         self.publisher = self.enter_context(Publisher(self.settings, "default"))
         self.training = self.enter_context(
             closing(Training(self.settings, self.publisher, self.log))
         )
         return self
+
+    def _open_log(self):
+        if self.settings.log:
+            return open_log(self.settings)
+        path, storage = self.settings.data_dir / "events.db", self.settings.storage
+        return SqliteLog(path, storage.retention, storage.log_bytes, lambda: self.now)
 
     def show(self, count, every, ad="a"):
         """With a click on one in `every`. Returns the impressions' ids."""

@@ -121,7 +121,7 @@ def test_any_workers_count_and_guard_as_one_does(tmp_path, many):
     assert own.limited == pytest.approx(wanted.limited, rel=0.1) and own.limited > 200
     assert own.requests + own.limited == wanted.requests + wanted.limited
     assert own.revenue.total == pytest.approx(wanted.revenue.total, rel=0.03)
-    assert several.holdout._pending == one.holdout._pending
+    assert several.holdout.quality() == one.holdout.quality()
     tried, wanted = (set(p.check.samples["random"].rows["key"]) for p in (several, one))
     assert tried == wanted != set()
     rows = outcomes_of(examples(500, seed=1))
@@ -205,7 +205,7 @@ def _fail_on_the_second(process_group):
     return process_group.rank
 
 
-def test_a_worker_s_error_names_it_and_leaves_the_team_in_step():
+def test_a_worker_s_error_names_it_and_leaves_the_group_in_step():
     with process_group_of(3) as process_group:
         with pytest.raises(AdbanditError, match="worker 1: no space left"):
             process_group.each(_fail_on_the_second, process_group)
