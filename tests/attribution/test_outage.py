@@ -46,7 +46,8 @@ def test_an_outage_is_set_aside_and_the_model_keeps_its_rate(model, late):
     assert test.ctr("ad") == pytest.approx(0.2, rel=0.3)
 
 
-@pytest.mark.parametrize("every", [500, pytest.param(1500, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("every", [500, 1500])
 def test_clicks_that_come_in_batches_from_the_start_give_the_true_rate_between_batches(every):
     test, served = Experiment(), []
     for _ in range(8):

@@ -102,6 +102,7 @@ def test_each_request_has_its_own_room_for_headers(connection):
     assert is_closed(connection)
 
 
+@pytest.mark.slow
 def test_the_trainer_runs_this_server_too(system):
     trainer = system.start("trainer")
     assert trainer.http.get("/healthz").text == "ok\n"

@@ -64,6 +64,7 @@ def test_retract_takes_back_what_matches_however_old(test):
             run(test, "retract", *flags)
 
 
+@pytest.mark.slow
 def test_estimates_of_conversions_and_value_hold_under_a_group_limit(test):
     candidates = [{"id": name, "group": name[0]} for name in ("x1", "x2", "x3", "y1")]
     for number in range(1500):

@@ -106,6 +106,7 @@ def in_stores(folder, **stores):
     )
 
 
+@pytest.mark.slow
 def test_any_workers_count_and_guard_as_one_does(tmp_path, many):
     parts = traffic(in_stores(tmp_path))
     one, several = (

@@ -83,6 +83,7 @@ def test_a_non_finite_model_fails_the_check_and_is_undone():
     assert pipeline.propose(2, 0.0)[1] is None
 
 
+@pytest.mark.slow
 def test_the_deep_part_learns_what_crosses_cannot():
     held_out = examples(2000, seed=1)
     losses = {

@@ -166,6 +166,7 @@ def test_logs_of_few_different_rows_are_not_taken_for_each_other():
         assert bandit.train(data)["skipped"] == 0
 
 
+@pytest.mark.slow
 def test_a_running_trainer_checks_a_published_model_and_goes_on_from_it(tmp_path):
     arms = {"default": {"model": "blr", "hash_bits": 12}}
     (config := tmp_path / "adbandit.toml").write_text(

@@ -28,6 +28,7 @@ def test_an_ad_that_returns_as_the_best_is_tried_again(idle):
 
 @YOUNG_OR_NOT
 @pytest.mark.parametrize("factor", [0.25, 4])
+@pytest.mark.slow
 def test_a_change_in_all_rates_is_followed_and_the_ads_keep_their_order(rows, factor):
     market = Market(**SMALL, replay_rows=rows, click_window=600)  # for so long, a fall is doubted
     play(market, 4000, RATES)
@@ -38,6 +39,7 @@ def test_a_change_in_all_rates_is_followed_and_the_ads_keep_their_order(rows, fa
 
 
 @YOUNG_OR_NOT
+@pytest.mark.slow
 def test_two_ads_that_change_places_are_followed(rows):
     market = Market(**SMALL, replay_rows=rows)
     play(market, 4000, RATES)
