@@ -7,7 +7,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from adbandit import AdbanditError, AsyncClient, Client
-from adbandit.client import clients as client_module
 from adbandit.core.errors import InvalidRequest, Unavailable
 from tests.support.loop import click
 
@@ -84,8 +83,7 @@ def test_the_fallback_does_not_hide_a_bad_request(connect, down):
         connect(down).rank({"candidates": [{"id": "a", "bid": -1}]})
 
 
-def test_feedback_that_was_not_stored_raises(connect, down, monkeypatch):
-    monkeypatch.setattr(client_module, "_RETRY_PAUSES", (0, 0))
+def test_feedback_that_was_not_stored_raises(connect, down):
     with pytest.raises(Unavailable, match="feedback was not stored"):
         connect(down).feedback(click("r", "a"))
 
@@ -157,7 +155,24 @@ def test_a_socks_proxy_that_httpx_cannot_use_does_not_matter_on_loopback(down, m
     assert Client(down).rank(BODY).arm == "fallback"
 
 
-def test_which_hosts_are_this_machine():
-    local = ["localhost.", "a.localhost", "127.8.9.1", "::1", "::ffff:127.0.0.1", "0.0.0.0"]
-    others = ["localhost.example.com", "notlocalhost", "127.0.0.1.example.com", "10.0.0.1", "::2"]
-    assert list(filter(client_module._is_local, local + others)) == local
+def test_only_this_machine_s_hosts_skip_the_proxy(down, monkeypatch):
+    """A client that would use this proxy cannot be made, so nothing need be sent."""
+    monkeypatch.setenv("all_proxy", down.replace("http", "socks4"))
+    for host in (
+        "localhost.",
+        "a.localhost",
+        "127.8.9.1",
+        "[::1]",
+        "[::ffff:127.0.0.1]",
+        "0.0.0.0",
+    ):
+        Client(f"http://{host}").close()
+    for host in (
+        "localhost.example.com",
+        "notlocalhost",
+        "127.0.0.1.example.com",
+        "10.0.0.1",
+        "[::2]",
+    ):
+        with pytest.raises(ValueError, match="proxy"):
+            Client(f"http://{host}")

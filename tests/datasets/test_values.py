@@ -181,8 +181,9 @@ def test_places_with_commas_and_hexadecimal_codes_get_no_warning(tmp_path):
 
 
 def test_a_list_of_whole_numbers_is_a_set_of_codes_in_a_request_too(tmp_path):
-    log, bandit = column(tmp_path, ["[1, 20]", "[3]"] * 200), Bandit(model="blr")
-    bandit._warm_start([row._replace(click=row.context["x"] == [3]) for row in examples(log)])
+    path, bandit = tmp_path / "log.csv", Bandit(model="blr")
+    path.write_text("x,ad,click\n" + '"[1, 20]",a,0\n"[3]",a,1\n' * 200)
+    bandit.train(path)
     rates = [
         bandit.rank({"context": {"x": sent}, "candidates": [{"id": "a"}]}).ads[0].ctr
         for sent in ([3], ["3"], [20, 1], ["1", "20"])

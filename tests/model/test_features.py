@@ -1,3 +1,6 @@
+import gc
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,6 +10,7 @@ from adbandit.core.config.text import fold
 from adbandit.model.features import Encoder, EncoderState, Tokens
 from adbandit.model.features.numbers import Scale
 from adbandit.model.features.tokens import MOST_FIELDS, OTHER, key_of, pack
+from adbandit.model.features.values import Feature
 from tests.support.encoders import encoder_for
 
 
@@ -93,15 +97,21 @@ def test_endless_names_do_not_grow_the_model():
     assert encoder.context({"name399": "a"}) != encoder.context({"name399": "b"})
 
 
-def test_endless_names_and_values_fill_no_memory_and_change_no_token(encoder, monkeypatch):
-    monkeypatch.setattr("adbandit.model.features.encoder._MOST_REMEMBERED", 1000)
-    side, wanted = encoder.contexts, encoder.context({"os": "ios", "age": 30})
-    for i in range(2500):
+def live_features():
+    gc.collect()
+    return sum(type(one) is Feature for one in gc.get_objects())
+
+
+def test_endless_names_and_values_fill_no_memory_and_change_no_token(encoder):
+    features, blocks = live_features(), sys.getallocatedblocks()
+    wanted = encoder.context({"os": "ios", "age": 30})
+    for i in range(250_000):
         encoder.context({"os": f"v{i}"})
-    assert sum(len(feature._known) for feature in side._features.values()) <= 1000
+    gc.collect()
+    assert sys.getallocatedblocks() - blocks <= 2 * 100_000  # a value, and its token
     for i in range(2500):
         encoder.context({f"name{i}": None})
-    assert len(side._features) <= 600
+    assert live_features() - features <= 600
     assert encoder.context({"os": "ios", "age": 30}) == wanted
 
 

@@ -6,8 +6,7 @@ import safetensors.numpy
 
 from adbandit.core.errors import FormatError
 from adbandit.core.stored import container
-from adbandit.model import snapshot as snapshot_module
-from adbandit.model.snapshot import Snapshot
+from adbandit.model.snapshot import FORMAT, Snapshot
 from adbandit.ranking import Ranker
 from tests.support.loop import ads, arm_settings, trained
 
@@ -40,10 +39,10 @@ def test_a_cut_file_is_refused(snapshot, length):
         Snapshot.from_bytes(snapshot.to_bytes()[:length])
 
 
-def test_a_newer_format_is_refused(snapshot, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(snapshot_module, "FORMAT", snapshot_module.FORMAT + 1)
-        data = snapshot.to_bytes()
+def test_a_newer_format_is_refused(snapshot):
+    data = container.dump(
+        "model", FORMAT + 1, *container.load("model", FORMAT, snapshot.to_bytes())
+    )
     with pytest.raises(FormatError, match="this release reads up to"):
         Snapshot.from_bytes(data)
 

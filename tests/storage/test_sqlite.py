@@ -99,9 +99,12 @@ def test_no_write_begins_while_another_s_commit_may_still_checkpoint(tmp_path, m
     """SQLite's WAL-reset bug needs the two at once, and its own lock does not keep them apart."""
     monkeypatch.setattr(sqlite, "_BUSY_SECONDS", 0.05)
     turn = tmp_path / "log.db-lock"
+    with (
+        closing(sqlite.SqliteFile(tmp_path / "other.db", 1, [])) as file,
+        file.transaction(write=True),
+    ):
+        assert try_lock(tmp_path / "other.db-lock") is None
     with closing(SqliteLog(tmp_path / "log.db")) as log:
-        with log._file.transaction(write=True):
-            assert try_lock(turn) is None
         with try_lock(turn), pytest.raises(Unavailable, match="locked"):
             log.append(numbered(1))
         log.append(numbered(2))
