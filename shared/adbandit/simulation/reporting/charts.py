@@ -130,6 +130,6 @@ def _by_agent(
     title: str, x: Axis, agents: Iterable[str], shapes: list[Shape], x_name: str
 ) -> Chart:
     """With a row for each, from the top down."""
-    names = [name if len(name) < 26 else f"{name[:12]}…{name[-12:]}" for name in agents]
+    names = [name if len(name) < 22 else f"{name[:10]}…{name[-10:]}" for name in agents]
     y = Axis(len(names) - 0.4, -0.6, dict(enumerate(names)))
-    return Chart(title, x, y, shapes, x_name, left=170, bottom=max(170, 20 * len(names)))
+    return Chart(title, x, y, shapes, x_name, left=185, bottom=max(170, 20 * len(names)))
