@@ -1,16 +1,18 @@
-"""What each candidate is worth, whatever its bid buys, and what it pays (docs/money.md).
+"""Each candidate's expected value, whatever its bid buys, and what it pays (docs/money.md).
 
 Prices use calibrated rates, so that nobody pays for a rival's exploration bonus.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from adbandit.core.arrays import Floats, Ints
+from adbandit.core.compiled import compiled_short
 from adbandit.core.events import LoggedCandidate
 from adbandit.core.outcomes import PER_CLICK, PER_CONVERSION, PER_IMPRESSION, UNITS
 from adbandit.core.second_price import best_rivals, group_numbers
@@ -20,7 +22,7 @@ from adbandit.ranking.exploration import IN_TIME, reach
 from adbandit.ranking.groups import GroupLimit, earlier_of_group
 from adbandit.ranking.scores import Scores
 
-Bidder: TypeAlias = RawCandidate | LoggedCandidate
+Candidate: TypeAlias = RawCandidate | LoggedCandidate
 _TERMS = attrgetter("bid_per", "boost", "group")
 _USUAL = ("click", 1.0, None), (None, None, None)  # in a request, and in the log
 _UNITS = {name: number for number, name in enumerate(UNITS)} | {"click": PER_CLICK}
@@ -29,16 +31,42 @@ _CERTAIN = 40.0  # a logit
 _NO_NUMBERS, _NO_GROUPS = np.zeros(0), np.zeros(0, np.int64)
 
 
+@dataclass(slots=True)
 class Terms:
-    """Of each candidate's bid. In the `plain` case, that all are per click, these are empty."""
+    """Of each candidate's bid. A column is None where all have its default."""
 
-    def __init__(self, candidates: Sequence[Bidder]) -> None:
-        terms = list(map(_TERMS, candidates))
-        self.plain = terms[0] in _USUAL and terms.count(terms[0]) == len(terms)
-        columns: Iterable[Sequence[Any]] = ((),) * 3 if self.plain else zip(*terms, strict=True)
-        self.units, self.boosts, self.groups = columns
-        self.bids: Floats = np.fromiter([one.bid for one in candidates], float, len(terms))
-        self.conversions = "conversion" in self.units
+    bids: Floats
+    units: Ints | None = None
+    boosts: Floats | None = None
+    groups: Ints | None = None
+    """Any numbers; ads with the same one are of one group."""
+    barred: Ints | None = None
+    """Not 0 where an ad may not enter, whatever it bids."""
+    conversions: bool = False
+    """Whether their conversion rates are needed."""
+
+    @classmethod
+    def of(cls, candidates: Sequence[Candidate]) -> "Terms":
+        """For ads that bid for themselves."""
+        terms, count = list(map(_TERMS, candidates)), len(candidates)
+        made = cls(np.fromiter([one.bid for one in candidates], float, count))
+        if terms[0] in _USUAL and terms.count(terms[0]) == count:
+            return made
+        units, boosts, groups = zip(*terms, strict=True)
+        made.conversions = "conversion" in units
+        if made.conversions or "impression" in units:
+            made.units = np.fromiter(map(_UNITS.__getitem__, units), np.int64, count)
+        made.boosts = np.array([boost or 1.0 for boost in boosts])
+        made.groups = np.array(group_numbers(groups), np.int64)
+        return made
+
+    @property
+    def per_impression(self) -> bool:
+        return self.units is not None and PER_IMPRESSION in self.units
+
+
+def conversion_rates(sales: Scores | None, count: int) -> Floats:
+    return sales.ctr if sales else np.full(count, _FIRST_CVR)
 
 
 class Entrants(NamedTuple):
@@ -48,7 +76,7 @@ class Entrants(NamedTuple):
     rates: Floats
     """Of what the bid buys."""
     scores: Floats
-    """What the policy took in their place; nothing, if it did not go by worth."""
+    """What the policy took in their place; nothing, if it did not go by value."""
     boosts: Floats
     floors: Floats
     """The reserve, in each bid's unit."""
@@ -57,6 +85,7 @@ class Entrants(NamedTuple):
     """What restates each bid per click, at this request's mean rates."""
     groups: Ints
     most: int
+    barred: Ints
 
 
 class Auction:
@@ -76,31 +105,30 @@ class Auction:
         max_per_group: int | None = None,
     ) -> None:
         """If the policy looks `ahead`, that has each candidate's future auctions."""
-        self._plain, self.bids, self._most = terms.plain, terms.bids, max_per_group
+        self.bids, self._most, self._units = terms.bids, max_per_group, terms.units
         self._terms, self._sales, self._ahead, self._reach = terms, sales, ahead, None
         if ahead is not None:
             self._reach = reach(clicks, ahead)[:, None]
-        self._reserve = reserve
-        mixed = terms.conversions or "impression" in terms.units
-        self._units = np.array(list(map(_UNITS.get, terms.units))) if mixed else None
+        self.reserve = reserve
         self.eligible: Sequence[int] = range(len(self.bids))
         self._kept: Ints | None = None
         self.revise(clicks)
-        if reserve and (low := self.bids < self._floors(reserve)).any():
-            self._kept = kept = np.flatnonzero(~low)
+        out = self.bids < self._floors(reserve) if reserve else None
+        if terms.barred is not None:
+            out = terms.barred > 0 if out is None else out | (terms.barred > 0)
+        boosts, groups = terms.boosts, terms.groups
+        if out is not None and np.count_nonzero(out):
+            self._kept = kept = (~out).nonzero()[0]
             self.eligible, self.bids = kept.tolist(), self.bids[kept]
             self.clicks, self.rates = self.clicks.take(kept), self.rates.take(kept)
-        boosts, groups = terms.boosts, terms.groups
-        self.weights, self.limit = self.bids, None
-        """An ad's worth is its weight x its rate."""
-        if not self._plain and len(self.bids):
-            if self._kept is not None:
-                boosts, groups = ([column[i] for i in self.eligible] for column in (boosts, groups))
-            self._boosts = np.array([boost or 1.0 for boost in boosts])
-            self._groups = group_numbers(groups)
-            self.weights = self.bids * self._boosts
-            if max_per_group and max(self._groups) + 1 < len(self.bids):
-                self.limit = GroupLimit(np.array(self._groups), max_per_group)
+            boosts, groups = (None if one is None else one[kept] for one in (boosts, groups))
+        self._boosts, self._groups, self.limit = boosts, groups, None
+        self.weights = self.bids if boosts is None else self.bids * boosts
+        """An ad's expected value is its weight x its rate."""
+        if max_per_group and groups is not None:
+            self._groups, distinct = _from_zero(groups)
+            if distinct < len(groups):
+                self.limit = GroupLimit(self._groups, max_per_group)
 
     def revise(self, clicks: Scores) -> None:
         """Take these scores of all candidates. Which are eligible stays as it is."""
@@ -118,31 +146,40 @@ class Auction:
         return ads if self._kept is None else self._kept.take(ads)
 
     def leaders(self, expected_values: Floats, count: int, k: int, strict: bool = False) -> Ints:
-        """The worthiest, of whom no group has more than could matter in a slate of `k`.
+        """Those of the highest value, of whom no group has more than could matter in a slate of `k`.
 
         If `strict`, no more than could be in it.
         """
         order = (-expected_values).argsort()
-        if not self._plain and (self.limit or not strict):
+        if self._groups is not None and (self.limit or not strict):
             most = (self._most or k) if strict else max(count // 2, k)
-            order = order[earlier_of_group(np.array(self._groups).take(order)) < most]
+            order = order[earlier_of_group(self._groups.take(order)) < most]
         return order[:count]
+
+    def unit(self, ad: int) -> Any:
+        """What its bid buys, as the log has it."""
+        return None if self._units is None else UNITS[self._units.item(self.eligible[ad])]
 
     def cvr(self, ad: int) -> float:
         """Of an ad that bids per conversion."""
         return float(self._cvr[self.eligible[ad]])
 
     def second_prices(self, slate: Ints, reserve: float) -> list[float]:
-        if self._plain:
+        if self._groups is None:
             return second_prices(slate, self.bids, self.clicks.ctr, reserve)
-        expected_values = (self.weights * self.rates.ctr).tolist()
-        rivals = best_rivals(slate.tolist(), expected_values, self._groups, self._most)
-        units = (self.rates.ctr[slate] * self._boosts[slate]).clip(min=1e-270)
-        prices = np.maximum(np.array(rivals) / units, self._floors(reserve)[slate])
-        return list(np.minimum(prices, self.bids[slate]).tolist())
+        rates, ads = self.rates.ctr, slate.tolist()
+        values = self.weights * rates
+        order = values.argsort()[::-1].tolist()
+        rivals = best_rivals(ads, values.tolist(), self._groups.tolist(), self._most, order)
+        prices = []
+        for ad, rival in zip(ads, rivals, strict=True):
+            rate, boost = rates.item(ad), 1.0 if self._boosts is None else self._boosts.item(ad)
+            floor = reserve * (self.clicks.ctr.item(ad) / rate)
+            prices.append(min(max(rival / max(rate * boost, 1e-270), floor), self.bids.item(ad)))
+        return prices
 
     def price_in(self, position: int, ad: int, reserve: float) -> float:
-        """What it would pay there, with the worthiest of the others above it."""
+        """What it would pay there, with the best of the others above it."""
         expected_values, rng = self.weights * self.rates.ctr, np.random.default_rng(0)
         expected_values[ad] = np.inf  # so that its group keeps a place for it
         order = (
@@ -155,15 +192,12 @@ class Auction:
     def entrants(self, scores: Floats | None) -> Entrants:
         """`scores` is of those that are eligible."""
         terms, (ctr, rates), units = self._terms, self._of_all, self._units
-        boosts, per_click, groups = _NO_NUMBERS, _NO_NUMBERS, _NO_GROUPS
+        per_click, groups = _NO_NUMBERS, _NO_GROUPS
         if scores is not None and self._kept is not None:
             eligible, scores = scores, rates.copy()
             scores[self._kept] = eligible
-        if not self._plain:
-            whole = self._kept is None
-            boosts = self._boosts if whole else np.array(terms.boosts, float)
-            if self._most:
-                groups = np.array(self._groups if whole else group_numbers(terms.groups), np.int64)
+        if self._most and terms.groups is not None:
+            groups = _from_zero(terms.groups)[0]
         if units is not None:
             means = np.bincount(units, rates) / np.bincount(units, ctr).clip(min=1e-270)
             per_click = means[units]
@@ -171,12 +205,13 @@ class Auction:
             terms.bids,
             rates,
             _NO_NUMBERS if scores is None else np.asarray(scores, float),
-            boosts,
-            self._reserve * (ctr / rates) if self._reserve else _NO_NUMBERS,
+            _NO_NUMBERS if terms.boosts is None else terms.boosts,
+            self.reserve * (ctr / rates) if self.reserve else _NO_NUMBERS,
             _NO_GROUPS if units is None else units,
             per_click,
             groups,
             min(self._most or 0, len(groups)),
+            _NO_GROUPS if terms.barred is None else terms.barred,
         )
 
     def _floors(self, reserve: float) -> Floats:
@@ -202,6 +237,17 @@ class Auction:
         logit = np.log(rate / rest).astype(np.float32)
         rate[shown], logit[shown] = 1, _CERTAIN
         self.rates = Scores(rate, logit, clicks.variance, own, clicks.id_keys, deviations)
+
+
+@compiled_short
+def _from_zero(groups: Ints) -> tuple[Ints, int]:
+    """The same groups, numbered from 0, and how many they are."""
+    numbers, count = np.empty(len(groups), np.int64), 0
+    order = np.argsort(groups)
+    for i, ad in enumerate(order):
+        count += i == 0 or groups[ad] != groups[order[i - 1]]
+        numbers[ad] = count - 1
+    return numbers, count
 
 
 def second_prices(slate: Ints, bids: Floats, ctr: Floats, reserve: float) -> list[float]:

@@ -15,8 +15,12 @@ from adbandit.core.errors import FormatError
 from adbandit.core.events import OffersEvent
 from adbandit.ranking.auction import Entrants
 
-RESULTS = ("won", "bid", "rate", "boost", "reserve", "group", "exploration", "tie", "policy")
-_WON, _BID, _RATE, _BOOST, _RESERVE, _GROUP, _EXPLORATION, _TIE, _POLICY = range(len(RESULTS))
+RESULTS = (
+    *("won", "bid", "rate", "boost", "reserve", "group"),
+    *("exploration", "tie", "policy", "campaign"),
+)
+_WON, _BID, _RATE, _BOOST, _RESERVE, _GROUP, _EXPLORATION, _TIE, _POLICY, _CAMPAIGN = range(10)
+NO_VERDICTS = np.zeros((0, 2))
 FADING = 0.98  # of an ad's recent sums, at each of its offers
 
 SUMS = np.dtype(
@@ -55,7 +59,15 @@ class _Window:
         self._table = np.zeros((0, 2), np.int64)
         """An open hash table of each id's hash and its row + 1."""
 
-    def add(self, time: float, ids: Sequence[str], k: int, slate: Ints, entrants: Entrants) -> None:
+    def add(
+        self,
+        time: float,
+        ids: Sequence[str],
+        k: int,
+        slate: Ints,
+        entrants: Entrants,
+        verdicts: Floats,
+    ) -> None:
         if (most := len(self.ids) + len(ids)) > len(self.sums):
             size = 1 << max(most, 256).bit_length()
             self.sums = np.pad(self.sums, ((0, size - len(self.sums)), (0, 0)))
@@ -65,7 +77,7 @@ class _Window:
         if len(new):
             self.ids += map(ids.__getitem__, new.tolist())
         self.requests, self.until = self.requests + 1, max(self.until, time)
-        _count(self.sums, rows, self.requests, time - self.since, slate, k, *entrants)
+        _count(self.sums, rows, self.requests, time - self.since, slate, k, *entrants, verdicts)
 
     def is_due(self, now: float) -> bool:
         if not self.since <= now < self.since + _LATEST or len(self.ids) >= _FULL:
@@ -85,13 +97,21 @@ class OfferCounter:
         """It is time to `take` its sums. Far beyond that it drops them, to bound its memory."""
 
     def count(
-        self, arm: str, time: float, ids: Sequence[str], k: int, slate: Ints, entrants: Entrants
+        self,
+        arm: str,
+        time: float,
+        ids: Sequence[str],
+        k: int,
+        slate: Ints,
+        entrants: Entrants,
+        verdicts: Floats = NO_VERDICTS,
     ) -> None:
+        """`verdicts`, unless empty, gets each ad's result and the bid that would have won."""
         with self._lock:
             window = self._windows.get(arm)
             if window is None or len(window.ids) > _OVERFULL:
                 window = self._windows[arm] = _Window(time)
-            window.add(time, ids, min(k, len(ids)), np.ascontiguousarray(slate), entrants)
+            window.add(time, ids, min(k, len(ids)), np.ascontiguousarray(slate), entrants, verdicts)
             self.full |= len(window.ids) >= _FULL
 
     def take(self, now: float | None = None) -> list[OffersEvent]:
@@ -166,6 +186,8 @@ def _count(
     per_click: Floats,
     groups: Ints,
     most: int,
+    barred: Ints,
+    verdicts: Floats,
 ) -> None:
     """An ad had to beat the weakest of the slate, or of its own group there if that was full."""
     boosts = boosts if len(boosts) else np.ones(len(rows))
@@ -192,11 +214,14 @@ def _count(
     for ad in range(len(rows)):
         floor, blocked = floors[ad] if len(floors) else 0.0, most and filled[groups[ad]] >= most
         rival, needed = of_group[groups[ad]] if blocked else weakest, 0.0
-        if not won[ad] and (len(scores) or not len(slate)):
+        absent = len(barred) and barred[ad]
+        if not won[ad] and not absent and (len(scores) or not len(slate)):
             bar = expected_values[rival] if blocked or len(slate) == k else 0.0
             needed = min(max(_MORE * bar / (scores[ad] * boosts[ad]) if bar else 0.0, floor), 1e30)
         if won[ad]:
             result = _WON
+        elif absent:
+            result = _CAMPAIGN
         elif bids[ad] < floor:
             result = _RESERVE
         elif not len(scores):
@@ -209,6 +234,8 @@ def _count(
             restated = per_click[ad] / per_click[rival] if len(per_click) else 1.0
             bid, rate = bids[ad] / bids[rival] * restated, rates[ad] / rates[rival] / restated
             result = _shortest(bid, rate, boosts[ad] / boosts[rival])
+        if len(verdicts):
+            verdicts[ad, 0], verdicts[ad, 1] = result, needed
         row = rows[ad]
         sums[row, result] += 1
         sums[row, _RECENT + result] += 1

@@ -3,35 +3,39 @@
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import asdict
 
 from adbandit.core import events
-from adbandit.core.arrays import Floats, Ints
+from adbandit.core.arrays import Floats
 from adbandit.core.config import Settings
+from adbandit.core.config.service import NO_DATABASE
 from adbandit.core.errors import InvalidRequest, Problem
-from adbandit.core.events import DecisionEvent, LoggedCandidate, Message, ServedAd
+from adbandit.core.events import DecisionEvent, Message
 from adbandit.core.wire.features import read_features
 from adbandit.core.wire.feedback import parse_feedback
-from adbandit.core.wire.request import RawCandidate, Request
+from adbandit.core.wire.problems import problem
+from adbandit.core.wire.request import RawRequest, Request
 from adbandit.core.wire.schema import ArmStatus, MissingFeature, RankResponse
 from adbandit.model.features.presence import Presence
 from adbandit.model.snapshot import Snapshot
 from adbandit.ranking.ad_cache import ad_keys
-from adbandit.ranking.auction import Auction, Terms
+from adbandit.ranking.auction import Auction, Terms, conversion_rates
+from adbandit.ranking.bidding import Bidder, Entry
+from adbandit.ranking.decision import log_candidates, response_to, served_ads
+from adbandit.ranking.draft import Draft
 from adbandit.ranking.explain import Explainer
 from adbandit.ranking.exploration import auctions_ahead
-from adbandit.ranking.offers import OfferCounter
-from adbandit.ranking.policies import Policy, make_policy
+from adbandit.ranking.offers import NO_VERDICTS, OfferCounter
+from adbandit.ranking.policies import Policy, Slate, make_policy
 from adbandit.ranking.scorer import Ads, Scorer
 from adbandit.ranking.shortlist import Shortlist, first_size
 from adbandit.ranking.split import Split
 
 _SHADOW_SECONDS = 300.0
-_NONE = np.zeros(0, np.int64)
+_NO_SLATE = Slate(np.zeros(0, np.int64), np.zeros(0), np.zeros(0), False, None)
 
 
 class Ranked(NamedTuple):
@@ -57,6 +61,8 @@ class Ranker:
         self._split = Split(settings)
         self._serving: dict[str, _Serving] = {}
         self.offers = OfferCounter()
+        self.bidder: Bidder | None = None
+        """Without one, a request that names a campaign is refused, and so is a token."""
         self._last_shadow: dict[str, float] = {}
         self._shadow_names = {arm: Presence() for arm in settings.arms}
         self.least_random_share = 0.0
@@ -100,7 +106,7 @@ class Ranker:
         return [one.model_copy(update={"shadow": True}) for one in found]
 
     def feedback(self, body: object) -> list[Message]:
-        given = parse_feedback(body, self._clock(), self._settings.limits.events)
+        given = parse_feedback(body, self._clock(), self._settings.limits.events, self._ids_of)
         return list(map(events.encode, given))
 
     def rank(self, body: object) -> Ranked:
@@ -124,9 +130,8 @@ class Ranker:
         )
         if raw.request_id is not None:  # only then can it come again
             decision.digest, decision.attempt = request.digest, request.attempt
-        if request.ids:
-            self._decide(request, serving, decision)
-        response = _response(decision)
+        tokens = self._decide(request, serving, decision) if request.ids else ()
+        response = response_to(decision, tokens)
         if raw.explain:
             explainer = Explainer(serving.scorer, request.context)
             for ad, served in zip(response.ads, decision.ads, strict=True):
@@ -147,24 +152,67 @@ class Ranker:
             raise InvalidRequest([Problem(loc=["body", "arm"], msg=message, type="unknown_arm")])
         return named
 
-    def _decide(self, request: Request, serving: _Serving, decision: DecisionEvent) -> None:
+    def _ids_of(self, token: str) -> tuple[str, str] | None:
+        return self.bidder.ids_of(token) if self.bidder else None
+
+    def _enter(self, request: Request, decision: DecisionEvent) -> Entry | None:
+        if not request.names_campaigns:
+            return None
+        if self.bidder is None:
+            raise InvalidRequest([problem(["candidates"], NO_DATABASE, "no_database")])
+        return self.bidder.enter(request.raw.candidates, decision, request.raw.shadow)
+
+    def _decide(
+        self, request: Request, serving: _Serving, decision: DecisionEvent
+    ) -> Sequence[str | None]:
+        """Fills in the decision. Returns its ads' tokens, if the request names a campaign."""
         settings, raw = self._settings, request.raw
         policy, candidates = serving.policy, raw.candidates
         # Ineligible ads are scored too, since scoring is what checks their features.
         ads = Ads(request.ids, ad_keys(request.ids, candidates), request.features, request.groups)
-        reserve = settings.reserve_price if raw.reserve_price is None else raw.reserve_price
-        terms, ahead = Terms(candidates), None
+        entry, ahead = self._enter(request, decision), None
+        terms = entry.terms if entry else Terms.of(candidates)
         draft = serving.scorer.draft(request.context, ads, policy.samples, 0, terms.conversions)
+        if entry and terms.conversions:
+            entry.bid(conversion_rates(draft.sales, len(candidates)))
         if settings.arms[decision.arm].looks_ahead:
             ahead = auctions_ahead(serving.scorer.horizon, draft.wide.id_keys)
+        while True:
+            auction, slate, scores = self._hold_auction(raw, policy, terms, draft, ahead)
+            rows = auction.rows(slate.ads)
+            if entry is None or entry.claim(rows):
+                break
+        if not raw.shadow:
+            if not slate.randomized:
+                policy.shown(auction.rates, slate.ads)
+            asked = decision.arm, decision.time, request.ids, raw.k
+            verdicts = entry.verdicts if entry else NO_VERDICTS
+            self.offers.count(*asked, rows, auction.entrants(scores), verdicts)
+            if entry:
+                entry.count_losses()
+        if not len(rows):
+            return ()
+        decision.randomized = slate.randomized
+        decision.ads = served_ads(candidates, auction, slate, settings.auction == "second")
+        if slate.randomized or self._rng.random() < settings.candidate_sample:
+            groups = entry.groups() if entry else [one.group for one in candidates]
+            log_candidates(decision, candidates, groups, auction, ahead)
+            decision.max_per_group = raw.max_per_group and min(raw.max_per_group, len(candidates))
+        return entry.award(rows) if entry else ()
+
+    def _hold_auction(
+        self, raw: RawRequest, policy: Policy, terms: Terms, draft: Draft, ahead: Floats | None
+    ) -> tuple[Auction, Slate, Floats | None]:
+        """Also returns the scores that the slate followed, if it followed any."""
+        settings = self._settings
+        reserve = settings.reserve_price if raw.reserve_price is None else raw.reserve_price
         # The floor of a bid per impression takes its exact rate.
-        size = None if reserve and "impression" in terms.units else first_size(draft, raw.k)
+        size = None if reserve and terms.per_impression else first_size(draft, raw.k)
         shortlist = Shortlist(draft, size) if size else None
         clicks = shortlist.scores() if shortlist else draft.clicks()
         auction = Auction(terms, clicks, draft.sales, ahead, reserve, raw.max_per_group)
         if not auction.eligible:
-            self._count(request, decision, auction, _NONE, None)
-            return
+            return auction, _NO_SLATE, None
         k = min(raw.k, len(auction.bids))
         if shortlist:
             shortlist.narrow(auction, k)
@@ -174,75 +222,4 @@ class Ranker:
         slate = policy.choose(views, auction.weights, k, self._rng, share, auction.limit)
         if shortlist:  # a random slate may have any ads, and their rates must be exact too
             shortlist.include(auction, slate.ads)
-        if not raw.shadow and not slate.randomized:
-            policy.shown(auction.rates, slate.ads)
-        followed = None if slate.view is None else scores[slate.view]
-        self._count(request, decision, auction, slate.ads, followed)
-        prices = auction.bids[slate.ads].tolist()
-        if settings.auction == "second":
-            prices = auction.second_prices(slate.ads, reserve)
-        decision.randomized = slate.randomized
-        for position, ad in enumerate(slate.ads.tolist()):
-            won = candidates[auction.eligible[ad]]
-            served = ServedAd(
-                id=str(won.id),
-                position=position,
-                bid=won.bid,
-                ctr=auction.clicks.ctr.item(ad),
-                uncertainty=auction.clicks.uncertainty(ad),
-                score=1.0 if won.bid_per == "impression" else slate.scores.item(position),
-                propensity=slate.propensities.item(position),
-                price=prices[position],
-                features=won.features,
-                bid_per=None if won.bid_per == "click" else won.bid_per,
-                cvr=auction.cvr(ad) if won.bid_per == "conversion" else None,
-            )
-            decision.ads.append(served)
-        if slate.randomized or self._rng.random() < settings.candidate_sample:
-            _log_candidates(decision, candidates, auction, ahead)
-            decision.max_per_group = raw.max_per_group and min(raw.max_per_group, len(candidates))
-
-    def _count(
-        self,
-        request: Request,
-        decision: DecisionEvent,
-        auction: Auction,
-        slate: Ints,
-        scores: Floats | None,
-    ) -> None:
-        if not request.raw.shadow:
-            asked = decision.arm, decision.time, request.ids, request.raw.k
-            self.offers.count(*asked, auction.rows(slate), auction.entrants(scores))
-
-
-def _response(decision: DecisionEvent) -> RankResponse:
-    """From dicts, which pydantic reads in a third of the time of attributes."""
-    fields = asdict(decision) | {"ads": list(map(asdict, decision.ads))}
-    response: RankResponse = RankResponse.__pydantic_validator__.validate_python(fields)
-    return response
-
-
-def _log_candidates(
-    decision: DecisionEvent, candidates: list[RawCandidate], auction: Auction, ahead: Floats | None
-) -> None:
-    ctr = auction.clicks.ctr
-    spreads = ctr * (1 - ctr) * np.sqrt(auction.clicks.variance, dtype=float)
-    rates = zip(auction.eligible, ctr.round(6).tolist(), spreads.round(6).tolist(), strict=True)
-    decision.candidates = [
-        LoggedCandidate(
-            str((one := candidates[i]).id),
-            one.bid,
-            one.features,
-            None if one.bid_per == "click" else one.bid_per,
-            None if one.boost == 1 else one.boost,
-            None if one.group is None else str(one.group),
-            None if ahead is None else round(ahead.item(i), 1),
-            rate,
-            spread,
-            round(auction.cvr(ad), 6) if one.bid_per == "conversion" else None,
-        )
-        for ad, (i, rate, spread) in enumerate(rates)
-    ]
-    if len(auction.eligible) < len(candidates):
-        left = sorted(set(range(len(candidates))).difference(auction.eligible))
-        decision.under_reserve = [str(candidates[i].id) for i in left]
+        return auction, slate, None if slate.view is None else scores[slate.view]

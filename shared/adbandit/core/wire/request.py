@@ -37,13 +37,19 @@ _Id = _Text | Int64
 _Money = Annotated[float, msgspec.Meta(ge=0, le=schema.MAX_MONEY)]
 
 
+NO_BID = float("1")
+"""The default, as an object of its own: only a bid that was sent lowers a campaign's."""
+
+
 class RawCandidate(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     id: _Id
-    bid: _Money = 1.0
+    bid: _Money = NO_BID
     features: msgspec.Raw = NO_FEATURES
     bid_per: schema.Unit = "click"
     boost: Annotated[float, msgspec.Meta(gt=0, le=schema.MAX_MONEY)] = 1.0
     group: _Id | None = None
+    campaign: _Id | None = None
+    value: _Money | None = None
 
 
 class RawRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -72,7 +78,7 @@ def _plain(value: object) -> object:
 
 def _as_json(body: object, limits: Limits) -> bytes:
     if isinstance(body, BaseModel):
-        body = body.model_dump()
+        body = body.model_dump(exclude_unset=isinstance(body, RankRequest))
     try:
         data = msgspec.json.encode(body, enc_hook=_plain)
         # msgspec writes NaN as null, and it must not pass for a missing value.
@@ -84,7 +90,8 @@ def _as_json(body: object, limits: Limits) -> bytes:
 
 
 def _normalised(body: object) -> bytes:
-    return validate(schema.RANK_REQUEST, body).model_dump_json(exclude={"ext"}).encode()
+    request = validate(schema.RANK_REQUEST, body)
+    return request.model_dump_json(exclude={"ext"}, exclude_unset=True).encode()
 
 
 def _limit_candidates(count: int, limits: Limits) -> None:

@@ -21,6 +21,7 @@ _CAUSES = {
     "reserve": "its bid of {bid} is under the reserve price of {floor}",
     "group": "it loses to an ad of its own group, and only so many of a group are shown together",
     "exploration": "ads of which less is known are being tried in its place",
+    "campaign": "its campaign is unknown, not running, out of budget or at its frequency cap",
     "tie": "it ties with other ads, and a draw decides",
     "policy": "these slots do not go by the ads' worth",
 }

@@ -57,7 +57,7 @@ class Target:
         """`candidates` has the terms of the `ads`, and `k` is the length of the slate."""
         told = self.arm.looks_ahead and candidates[0].ahead is not None
         ahead = np.array([one.ahead for one in candidates], float) if told else None
-        terms = Terms(candidates)
+        terms = Terms.of(candidates)
         draft = self._scorer.draft(context, ads, self._policy.samples, 0, terms.conversions)
         auction = Auction(terms, draft.clicks(), draft.sales, ahead, 0, max_per_group)
         views = self._policy.live_views(auction.rates)

@@ -1,0 +1,1 @@
+"""Campaigns: their budgets and bills, and the pacing of their bids (docs/campaigns.md)."""

@@ -1,0 +1,206 @@
+"""What an operator does: write and read campaigns, and read statements."""
+
+import math
+import time
+from collections.abc import Callable
+from datetime import date
+from typing import Any
+
+import msgspec
+import numpy as np
+from sqlalchemy import Connection, Row, bindparam, func, select
+
+from adbandit.campaigns.billing.history import Windows
+from adbandit.campaigns.days import Calendar
+from adbandit.campaigns.schema import (
+    CAMPAIGN_FIELDS,
+    LOSSES,
+    MILLION,
+    NAME,
+    CampaignFields,
+    CampaignReport,
+    Results,
+    State,
+    StatementRow,
+)
+from adbandit.campaigns.store.changes import decode_campaign, write_campaign
+from adbandit.campaigns.store.database import POSTING, Database, lock_state, set_state
+from adbandit.campaigns.store.tables import campaigns, daily_spend, lines, losses, totals
+from adbandit.core.config import Settings
+from adbandit.core.errors import InvalidRequest, NotFound, Problem, RequestTooLarge
+from adbandit.core.wire.problems import problem, validate
+
+LARGEST_PAGE = 10_000
+LARGEST_BODY = 2**16
+_TODAY = bindparam("day")
+_READING = (
+    select(
+        campaigns.c["id", "fields", "terms"],
+        totals.c["impressions", "clicks", "conversions", "sales", "spend"],
+        daily_spend.c.spend.label("spend_today"),
+        losses.c["counts", "suggested_bid"],
+    )
+    .outerjoin(totals, totals.c.campaign == campaigns.c.id)
+    .outerjoin(
+        daily_spend, (daily_spend.c.campaign == campaigns.c.id) & (daily_spend.c.day == _TODAY)
+    )
+    .outerjoin(losses, (losses.c.campaign == campaigns.c.id) & (losses.c.day == _TODAY))
+)
+_ONE = _READING.where(campaigns.c.id == bindparam("id"))
+_SUMS = ("impressions", "clicks", "conversions", "charged", "credited")
+
+
+class Accounts:
+    def __init__(
+        self, database: Database, settings: Settings, clock: Callable[[], float] = time.time
+    ) -> None:
+        self.database, self.calendar, self._clock = database, Calendar(settings.timezone), clock
+        self._reserve, self._kept = settings.reserve_price, Windows.of(settings).kept
+
+    def put(self, id: object, body: object) -> CampaignReport:
+        """Create or replace a campaign. `body` is JSON or a dict, perhaps one that was read."""
+        id, fields = checked_campaign(id, body)
+        with self.database.transaction(write=True) as db:
+            now = self._clock()
+            write_campaign(db, id, fields, self.calendar, now, now - self._kept)
+            return self._read(db, id)
+
+    def get(self, id: object) -> CampaignReport:
+        id = _name(id, "path", "id")
+        with self.database.transaction() as db:
+            return self._read(db, id)
+
+    def page(self, limit: int = 100, after: str | None = None) -> list[CampaignReport]:
+        """In the order of their ids."""
+        if not 1 <= limit <= LARGEST_PAGE:
+            raise _invalid("limit", f"The limit should be from 1 to {LARGEST_PAGE}")
+        query, now = _READING.order_by(campaigns.c.id).limit(limit), self._clock()
+        if after:
+            query = query.where(campaigns.c.id > _name(after, "query", "after"))
+        with self.database.transaction() as db:
+            rows = db.execute(query, {"day": self.calendar.day(now).name}).all()
+        return [self._report(row, now) for row in rows]
+
+    def statement(
+        self, advertiser: object = None, since: object = None, until: object = None
+    ) -> list[StatementRow]:
+        """Of what was posted from `since` to before `until`. A date alone is its whole day."""
+        keys = lines.c["day", "advertiser", "campaign"]
+        query = select(*keys, *(func.sum(lines.c[name]) for name in _SUMS))
+        first = -math.inf if since is None else self._moment(since, "since")
+        last = math.inf if until is None else self._moment(until, "until")
+        if last < first:
+            raise _invalid("until", "until should not be before since")
+        if advertiser is not None:
+            query = query.where(lines.c.advertiser == _name(advertiser, "query", "advertiser"))
+        if since is not None:
+            query = query.where(lines.c.posted >= first)
+        if until is not None:
+            query = query.where(lines.c.posted < last)
+            self._close_period(min(last, self._clock()))
+        with self.database.transaction() as db:
+            found = db.execute(query.group_by(*keys).order_by(*keys)).all()
+        return [_statement_row(*row) for row in found if any(row[3:])]
+
+    def _close_period(self, until: float) -> None:
+        """Wait for lines that are being posted, and have all later ones dated after the period."""
+        with self.database.transaction(write=True) as db:
+            if lock_state(db, POSTING)[0] < until:
+                set_state(db, POSTING, until)
+
+    def _moment(self, given: object, name: str) -> float:
+        text = given.isoformat() if isinstance(given, date) else str(given).strip()
+        try:
+            # 20270131 is a date. As seconds it would be in 1970.
+            seconds = None if len(text) == 8 and isinstance(given, str) else _number(text)
+            moment = self.calendar.moment(text, name == "until") if seconds is None else seconds
+        except ValueError:
+            message = "Input should be an ISO 8601 date or time, or seconds since 1970"
+            raise _invalid(name, f"{message}; in a URL, write + as %2B") from None
+        if seconds is not None and not abs(seconds) <= 1e11:
+            raise _invalid(name, "Input should be in seconds, not milliseconds")
+        return moment
+
+    def _read(self, db: Connection, id: str) -> CampaignReport:
+        now = self._clock()
+        row = db.execute(_ONE, {"id": id, "day": self.calendar.day(now).name}).one_or_none()
+        if row is None:
+            raise no_such_campaign(id)
+        return self._report(row, now)
+
+    def _report(self, row: Row[Any], now: float) -> CampaignReport:
+        counts = np.frombuffer(row.counts, "<i8").tolist() if row.counts else [0] * len(LOSSES)
+        fields = CampaignFields.model_validate_json(row.fields)
+        return CampaignReport.model_construct(
+            id=row.id,
+            **dict(fields),
+            state=self._state(row, fields, now),
+            spend_today=(row.spend_today or 0) / MILLION,
+            spend_total=(row.spend or 0) / MILLION,
+            impressions=row.impressions or 0,
+            clicks=row.clicks or 0,
+            conversions=row.conversions or 0,
+            sales=round(row.sales or 0.0, 6) + 0.0,  # never -0.0
+            lost=dict(zip(LOSSES, counts, strict=True)),
+            suggested_bid=row.suggested_bid,
+        )
+
+    def _state(self, row: Row[Any], fields: CampaignFields, now: float) -> State:
+        campaign = decode_campaign(row.terms)
+        period = campaign.periods[-1]
+        if fields.paused:
+            return "paused"
+        if now >= period.end:
+            return "ended"
+        if now < period.start:
+            return "scheduled"
+        left = min(
+            period.daily_budget - (row.spend_today or 0), campaign.total_budget - (row.spend or 0)
+        )
+        least = self._reserve * MILLION if fields.bid_per == "click" else 0
+        return "out_of_budget" if left <= 0 or left < round(least) else "active"
+
+
+def checked_campaign(id: object, body: object) -> tuple[str, CampaignFields]:
+    id = _name(id, "path", "id")
+    if isinstance(body, bytes):
+        if len(body) > LARGEST_BODY:
+            message = f"A campaign should have at most {LARGEST_BODY} bytes"
+            raise RequestTooLarge([problem((), message, "too_long")])
+        try:
+            body = msgspec.json.decode(body)
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            raise InvalidRequest([problem((), f"Invalid JSON: {error}", "json_invalid")]) from None
+    if isinstance(body, dict):  # so that a campaign can be read, changed and put back
+        if str(body.get("id", id)) != id:
+            raise InvalidRequest([problem(["id"], "The id differs from the path's", "value")])
+        body = {name: value for name, value in body.items() if name not in Results.model_fields}
+    return id, validate(CAMPAIGN_FIELDS, body)
+
+
+def no_such_campaign(id: object) -> NotFound:
+    return NotFound(f"there is no campaign {str(id)[:256]!r}")
+
+
+def _statement_row(day: str, advertiser: str, campaign: str, *sums: int) -> StatementRow:
+    counts: dict[str, Any] = dict(zip(_SUMS, map(int, sums), strict=True))
+    counts |= {name: counts[name] / MILLION for name in ("charged", "credited")}
+    return StatementRow(day=day, advertiser=advertiser, campaign=campaign, **counts)
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+def _name(given: object, *where: str) -> str:
+    try:
+        return validate(NAME, str(given) if isinstance(given, bytes) else given)
+    except InvalidRequest as error:
+        raise InvalidRequest([one | {"loc": [*where]} for one in error.problems]) from None
+
+
+def _invalid(name: str, message: str) -> InvalidRequest:
+    return InvalidRequest([Problem(loc=["query", name], msg=message, type="value")])

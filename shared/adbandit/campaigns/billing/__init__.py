@@ -1,0 +1,1 @@
+"""From the event log to charges and credits (docs/billing.md)."""

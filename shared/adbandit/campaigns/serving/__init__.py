@@ -1,0 +1,1 @@
+"""What a ranker does for the ads of campaigns: bids, allowances, caps and tokens."""

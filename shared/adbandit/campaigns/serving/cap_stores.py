@@ -1,0 +1,109 @@
+"""Where frequency caps are counted: in Redis, in a file beside the embedded stores, or in memory."""
+
+import logging
+import math
+from pathlib import Path
+from typing import Any
+
+from adbandit.core.errors import Unavailable
+from adbandit.storage.sqlite import Database
+
+logger = logging.getLogger(__name__)
+
+_ANSWER_SECONDS = 0.25  # a request waits for it, and so do those behind that request
+_SINCE = b"adbandit:caps:since"
+_SWAP = """
+if (redis.call('GET', KEYS[1]) or '') ~= ARGV[1] then return 0 end
+redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3])
+redis.call('SET', KEYS[2], ARGV[4], 'NX')
+return 1
+"""
+_SCHEMA = (
+    "CREATE TABLE caps (user BLOB PRIMARY KEY, expires REAL, value BLOB) WITHOUT ROWID",
+    "CREATE INDEX expiry ON caps (expires)",
+)
+_EXPIRE = "DELETE FROM caps WHERE user IN (SELECT user FROM caps WHERE expires < ? LIMIT 4)"
+
+
+class RedisCaps:
+    def __init__(self, url: str) -> None:
+        from adbandit.storage.redis_connection import Primary
+
+        self._primary = Primary(url, _ANSWER_SECONDS)
+        self._since: bytes | None = None
+        self.losses = 0
+        """How often Redis was found to have lost the counts, as in a restart with no persistence."""
+
+    def get(self, user: bytes) -> bytes | None:
+        value, since = self._call("mget", _key(user), _SINCE)
+        if self._since and since != self._since:
+            self.losses += 1
+            logger.error("Redis has lost the frequency caps' counts; they start again from zero")
+        self._since = since
+        return None if value is None else bytes(value)
+
+    def swap(self, user: bytes, old: bytes | None, new: bytes, now: float, seconds: float) -> bool:
+        lifetime = math.ceil(1000 * seconds)
+        return bool(
+            self._call("eval", _SWAP, 2, _key(user), _SINCE, old or b"", new, lifetime, now)
+        )
+
+    def close(self) -> None:
+        self._primary.close()
+
+    def _call(self, command: str, *args: object) -> Any:
+        import redis
+
+        try:
+            return getattr(self._primary.quick, command)(*args)
+        except redis.RedisError as error:
+            self._primary.reconnect()
+            raise Unavailable(f"cannot use {self._primary.name}: {error}") from None
+
+
+def _key(user: bytes) -> bytes:
+    return b"adbandit:caps:" + user.hex().encode()
+
+
+class SqliteCaps:
+    losses = 0
+
+    def __init__(self, path: Path) -> None:
+        self._database = Database(path, 1, _SCHEMA, durable=False)
+
+    def get(self, user: bytes) -> bytes | None:
+        with self._database.transaction() as db:
+            return _value(db, user)
+
+    def swap(self, user: bytes, old: bytes | None, new: bytes, now: float, seconds: float) -> bool:
+        with self._database.transaction(write=True) as db:
+            if _value(db, user) != old:
+                return False
+            db.execute("REPLACE INTO caps VALUES (?, ?, ?)", (user, now + seconds, new))
+            db.execute(_EXPIRE, (now,))
+            return True
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def _value(db: Any, user: bytes) -> bytes | None:
+    found = db.execute("SELECT value FROM caps WHERE user = ?", (user,)).fetchone()
+    return None if found is None else bytes(found[0])
+
+
+class MemoryCaps:
+    def __init__(self, users: dict[bytes, tuple[float, bytes]]) -> None:
+        self.users = users
+        """For each: when its value expires, and that value."""
+        self._sweep_at = 1000
+
+    def get(self, user: bytes) -> bytes | None:
+        return self.users[user][1] if user in self.users else None
+
+    def swap(self, user: bytes, old: bytes | None, new: bytes, now: float, seconds: float) -> bool:
+        self.users[user] = now + seconds, new
+        if len(self.users) > self._sweep_at:
+            self.users = {name: own for name, own in self.users.items() if own[0] >= now}
+            self._sweep_at = 2 * len(self.users) + 1000
+        return True

@@ -1,0 +1,70 @@
+"""The token of a won auction. It holds all that a charge needs, encrypted and authenticated."""
+
+import base64
+import hashlib
+import os
+
+import msgspec
+
+from adbandit.core.events import DecisionEvent, ServedAd
+
+
+class Win(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """An auction that the ad of a campaign won."""
+
+    ad_id: str
+    campaign: str
+    arm: str
+    bid_per: str
+    price: float
+    """A float takes the same room whatever it is, so a token's length tells nothing of it."""
+    time: float
+    user: bytes
+    """A keyed hash of the user's id; empty if the request had none."""
+    value: float
+    """Of a sale whose conversion names none."""
+
+
+_SEALED = msgspec.msgpack.Decoder(tuple[str, Win])
+
+
+def new_secret() -> bytes:
+    return os.urandom(64)
+
+
+class Tokens:
+    def __init__(self, secret: bytes) -> None:
+        from cryptography.hazmat.primitives.ciphers.aead import AESSIV  # only with campaigns
+
+        self.secret = secret
+        self._cipher = AESSIV(secret[:32])  # it needs no nonce, so rankers cannot repeat one
+
+    def user(self, user_id: str | None) -> bytes:
+        if user_id is None:
+            return b""
+        return hashlib.blake2s(user_id.encode(), digest_size=12, key=self.secret[32:]).digest()
+
+    def win(self, decision: DecisionEvent, ad: ServedAd) -> Win:
+        assert ad.campaign is not None
+        terms = decision.arm, ad.bid_per or "click", float(ad.price), float(decision.time)
+        return Win(ad.id, ad.campaign, *terms, self.user(decision.user_id), ad.value or 0.0)
+
+    def seal(self, request_id: str, win: Win) -> str:
+        return _text(self._cipher.encrypt(msgspec.msgpack.encode((request_id, win)), None))
+
+    def open(self, token: str) -> tuple[str, Win] | None:
+        """The request's id and the win; None for a token that is damaged or forged."""
+        from cryptography.exceptions import InvalidTag
+
+        try:
+            sealed = base64.urlsafe_b64decode(f"{token}==")
+            # Decoding passes over stray characters, and over the last character's spare bits.
+            if _text(sealed) != token:
+                return None
+            return _SEALED.decode(self._cipher.decrypt(sealed, None))
+        except (ValueError, InvalidTag):
+            return None
+
+
+def _text(sealed: bytes) -> str:
+    return base64.urlsafe_b64encode(sealed).rstrip(b"=").decode()
