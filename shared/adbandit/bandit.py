@@ -5,15 +5,17 @@ import logging
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from adbandit.attribution.join import SHORTEST_PAUSE
-from adbandit.client.clients import FeedbackBody, RankBody
+from adbandit.campaigns.serving.bidder import Bidder
+from adbandit.campaigns.serving.cap_stores import MemoryCaps
+from adbandit.client.clients import FeedbackBody, Moment, RankBody
 from adbandit.core.config import ArmSettings, load_settings, make_settings
 from adbandit.core.config.service import ServiceSettings, TrainerSettings
 from adbandit.core.errors import AdbanditError, FormatError, InvalidRequest
@@ -30,6 +32,9 @@ from adbandit.storage.opening import has_registry
 from adbandit.training import migration
 from adbandit.training.pipeline import Pipeline
 from adbandit.training.publishing import import_model
+
+if TYPE_CHECKING:
+    from adbandit.campaigns.in_process import InProcess
 
 logger = logging.getLogger(__name__)
 _ARM, _KIND = "default", "saved Bandit"
@@ -70,6 +75,9 @@ class Bandit:
         self._ranker = Ranker(checked, self._clock, seed)
         self._pipeline = Pipeline(_ARM, checked, seed=seed, clock=self._clock)
         self._log = MemoryLog()
+        self._caps = MemoryCaps()
+        self._bidder = self._ranker.bidder = Bidder(checked, self._caps)
+        self._campaigns: InProcess | None = None
         self._version = 0
         self._learnt = False
         self._fault: str | None = None
@@ -77,6 +85,8 @@ class Bandit:
 
     def rank(self, request: RankBody) -> RankResponse:
         """A feature that is NaN, or pandas's NA, is missing."""
+        if self._campaigns:
+            self._campaigns.catch_up()
         try:
             response, message = self._ranker.rank(request)
         except InvalidRequest:
@@ -88,7 +98,22 @@ class Bandit:
         return response
 
     def feedback(self, events: FeedbackBody) -> None:
-        self._append(self._ranker.feedback(events))
+        if self._campaigns:
+            self._campaigns.catch_up()
+        self._append(self._ranker.feedback(events), feedback=True)
+
+    def put_campaign(self, id: str | int, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """Create or replace a campaign. This and the next two speak the JSON of their routes."""
+        return self._in_process().put(id, dict(fields))
+
+    def campaign(self, id: str | int) -> dict[str, Any]:
+        return self._in_process().accounts().get(id).model_dump()
+
+    def statement(
+        self, advertiser: str | None = None, since: Moment = None, until: Moment = None
+    ) -> list[dict[str, Any]]:
+        rows = self._in_process().accounts().statement(advertiser, since, until)
+        return [row.model_dump() for row in rows]
 
     def update(self) -> None:
         """Learn from what has happened since the last update, then swap the model in.
@@ -133,7 +158,7 @@ class Bandit:
         return result | {"model_version": self._version}
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """The settings, the serving model, all that was learnt, and the events that it keeps."""
+        """The settings, the serving model, all that was learnt, the kept events and campaigns."""
         self._consume()
         serving, pipeline = self._pipeline.holdout.serving, self._pipeline
         of_services = set(ServiceSettings.model_fields)
@@ -146,6 +171,9 @@ class Bandit:
             | {"store": np.frombuffer(pipeline.join.store.dump(), np.uint8)},
             "log": np.frombuffer(self._log.dump(), np.uint8),
         }
+        if self._campaigns:
+            parts = {"database": self._campaigns.dump(), "caps": self._caps.dump()}
+            state["campaigns"] = {name: np.frombuffer(v, np.uint8) for name, v in parts.items()}
         draft = (path := Path(path).expanduser()).with_name(f"{path.name}.{os.getpid()}.part")
         try:
             draft.write_bytes(checkpoint.dump(state, _KIND))
@@ -164,6 +192,9 @@ class Bandit:
         settings, (seed, version, learnt) = json.loads(state["settings"]), state["own"]
         arm, trainer = settings.pop("arms")[_ARM], settings.pop("trainer", {})
         bandit = cls(seed=seed, clock=clock, **arm, **trainer, **settings)
+        if campaigns := state.get("campaigns"):
+            bandit._caps.load(campaigns["caps"].tobytes())
+            bandit._in_process(campaigns["database"].tobytes())
         state = migration.upgraded_bandit(state, bandit._pipeline.state(), bandit._log.dump())
         bandit._version, bandit._learnt, bandit._fault = version, learnt, state["fault"]
         bandit._log.load(state["log"].tobytes())
@@ -215,7 +246,16 @@ class Bandit:
         self._learnt = True
         self.update()
 
-    def _append(self, messages: Iterable[Message]) -> None:
+    def _in_process(self, dumped: bytes | None = None) -> "InProcess":
+        if self._campaigns is None:
+            from adbandit.campaigns.in_process import InProcess  # SQLAlchemy is slow to import
+
+            self._campaigns = InProcess(self._settings, [self._bidder], self._clock, dumped)
+        return self._campaigns
+
+    def _append(self, messages: Sequence[Message], feedback: bool = False) -> None:
+        if self._campaigns:
+            self._campaigns.add(messages, feedback)
         self._log.waiting += messages
         if len(self._log.waiting) >= _BATCH:
             self._consume()

@@ -10,6 +10,7 @@ import typer
 
 from adbandit.core.errors import AdbanditError
 from adbandit_services.cli import (
+    biller,
     demo,
     evaluate,
     export,
@@ -32,7 +33,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for _command in (
-    *(demo.demo, serve.serve, serve.ranker, serve.trainer, train.train),
+    *(demo.demo, serve.serve, serve.ranker, serve.trainer, biller.biller, train.train),
     *(simulate.simulate, traffic.traffic, evaluate.evaluate),
     *(report.report, inspect.inspect, export.export, retract.retract),
 ):

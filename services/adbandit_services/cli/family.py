@@ -8,13 +8,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from adbandit.campaigns.store.location import has_database
+from adbandit.core.config import Settings
 from adbandit.storage.locks import try_lock
 from adbandit_services.cli.supervisor import Child, Supervisor
 
 _PREFIX = "adbandit-metrics-"
 
 
-def run_family(listener: socket.socket, workers: int, trainer: bool, flags: Sequence[str]) -> None:
+def run_family(
+    listener: socket.socket, settings: Settings, trainer: bool, flags: Sequence[str]
+) -> None:
     """The socket stays open here, so callers wait through a worker's restart and get no error."""
     from prometheus_client.multiprocess import mark_process_dead
 
@@ -24,11 +28,15 @@ def run_family(listener: socket.socket, workers: int, trainer: bool, flags: Sequ
         Supervisor(lambda pid: mark_process_dead(pid, folder)) as supervisor,
     ):
         env = {"PROMETHEUS_MULTIPROC_DIR": folder}
-        for _ in range(workers):
+        for _ in range(settings.workers):
             args = ["ranker", *flags, "--socket", str(socket_number)]
             supervisor.start(Child("ranker", args, env=env, pass_fds=[socket_number]))
         if trainer:
             supervisor.start(Child("trainer", ["trainer", *flags, "--no-listen"], env=env))
+            # A service with no campaigns has no database, and needs no biller.
+            if not supervisor.run(until=lambda: has_database(settings)):
+                return
+            supervisor.start(Child("biller", ["biller", *flags, "--no-listen"], env=env))
         supervisor.run()
 
 

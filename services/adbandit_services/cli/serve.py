@@ -29,8 +29,8 @@ def serve(
     port: Port = None,
     workers: Workers = None,
 ) -> None:
-    """Run the ranker and the trainer, and restart whichever dies."""
-    settings = _begin("serve", config, data_dir=data_dir, host=host, port=port, workers=workers)
+    """Run the ranker, the trainer and the biller, and restart whichever dies."""
+    settings = begin("serve", config, data_dir=data_dir, host=host, port=port, workers=workers)
     _supervise(settings, config, trainer=True)
 
 
@@ -46,7 +46,7 @@ def ranker(
     from adbandit_services.process import listen
 
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or NumPy starts a thread for each core
-    settings = _begin("ranker", config, data_dir=data_dir, host=host, port=port, workers=workers)
+    settings = begin("ranker", config, data_dir=data_dir, host=host, port=port, workers=workers)
     if inherited is None and settings.workers > 1:
         _supervise(settings, config, trainer=False)
         return
@@ -79,7 +79,7 @@ def trainer(
     from adbandit_services.access import refuse_open_door
     from adbandit_services.process import stop_on_signals
 
-    settings = _begin("trainer", config, data_dir=data_dir, host=host)
+    settings = begin("trainer", config, data_dir=data_dir, host=host)
     if listen:  # before any worker starts
         refuse_open_door(settings)
     arms = dict.fromkeys(name for names in arm or settings.arms for name in names.split(","))
@@ -102,7 +102,7 @@ def trainer(
         if not process_group.rank:
             stack.callback(process_group.dismiss)
             if listen:
-                _show_metrics(settings, port)
+                show_metrics(settings, _asked_port(settings, port), settings.trainer.port)
             if several:
                 logging.getLogger(__name__).info("leading %d workers", process_group.size)
 
@@ -114,7 +114,7 @@ def trainer(
         raise typer.Exit(1)
 
 
-def _begin(role: str, config: Path | None, **flags: object) -> "Settings":
+def begin(role: str, config: Path | None, **flags: object) -> "Settings":
     from adbandit.core.config import load_settings
     from adbandit_services.process import prepare_data_dir, start_logging
 
@@ -133,20 +133,25 @@ def _supervise(settings: "Settings", config: Path | None, trainer: bool) -> None
         store(settings).close()  # refuses a bad setting once, not in each child
     flags = [f"--data-dir={settings.data_dir}", *([f"--config={config}"] if config else [])]
     with listen(settings, settings.port) as listener:
-        run_family(listener, settings.workers, trainer, flags)
+        run_family(listener, settings, trainer, flags)
 
 
-def _show_metrics(settings: "Settings", port: int | None) -> None:
+def _asked_port(settings: "Settings", flag: int | None) -> int | None:
+    configured = "port" in settings.trainer.model_fields_set
+    return settings.trainer.port if flag is None and configured else flag
+
+
+def show_metrics(settings: "Settings", port: int | None, default: int) -> None:
+    from adbandit_services import metrics_server
     from adbandit_services.access import Access
     from adbandit_services.process import listen
-    from adbandit_services.trainer import server
 
     try:
-        listener = listen(settings, settings.trainer.port if port is None else port)
+        listener = listen(settings, default if port is None else port)
     except AdbanditError as error:
-        if port is not None or "port" in settings.trainer.model_fields_set:
+        if port is not None:
             raise
-        # Nobody asked for this port, and most likely another trainer has it.
+        # Nobody asked for this port, and most likely the process that this stands by for has it.
         logging.getLogger(__name__).warning("%s; give --port to have /metrics", error)
     else:
-        server.serve(listener, Access(settings))
+        metrics_server.serve(listener, Access(settings))

@@ -99,12 +99,14 @@ class Supervisor:
             elif time.monotonic() >= child.restart_at:
                 child.spawn()
 
-    def run(self) -> None:
-        """Keep the children running until a signal comes."""
+    def run(self, until: Callable[[], bool] = lambda: False) -> bool:
+        """Keep the children running. Returns False if it was a signal that ended that."""
         with suppress(KeyboardInterrupt):
-            while True:
+            while not until():
                 self.poll()
                 time.sleep(0.1)
+            return True
+        return False
 
     def _plan_restart(self, child: Child) -> None:
         child.close()

@@ -22,35 +22,35 @@ class Answer(NamedTuple):
         await send({"type": "http.response.body", "body": self.body})
 
 
-def invalid(error: InvalidRequest) -> Answer:
-    status = 413 if isinstance(error, RequestTooLarge) else 422
-    return Answer(status, msgspec.json.encode({"detail": error.problems}))
+def invalid(cause: InvalidRequest) -> Answer:
+    status = 413 if isinstance(cause, RequestTooLarge) else 422
+    return Answer(status, msgspec.json.encode({"detail": cause.problems}))
 
 
-def unavailable(error: Unavailable) -> Answer:
-    return _error(503, [], "unavailable", f"Try again: {error}", (b"retry-after", b"1"))
+def unavailable(cause: Unavailable) -> Answer:
+    return error(503, [], "unavailable", f"Try again: {cause}", (b"retry-after", b"1"))
 
 
 def foreign(header: str) -> Answer:
-    return _error(403, ["header", header], "forbidden", FOREIGN[header])
+    return error(403, ["header", header], "forbidden", FOREIGN[header])
 
 
-def _error(
+def error(
     status: int, loc: list[str | int], kind: str, message: str, *headers: tuple[bytes, bytes]
 ) -> Answer:
     problem = Problem(loc=loc, msg=message, type=kind)
     return Answer(status, msgspec.json.encode({"detail": [problem]}), headers)
 
 
-UNAUTHORIZED = _error(
+UNAUTHORIZED = error(
     401,
     ["header", "authorization"],
     "unauthorized",
     "Send the API key as `Authorization: Bearer KEY`; rank_key opens only /rank and /feedback",
     (b"www-authenticate", b"Bearer"),
 )
-ONLY_POST = _error(405, ["method"], "method_not_allowed", "Use POST", (b"allow", b"POST"))
-TOO_SLOW = _error(
+ONLY_POST = error(405, ["method"], "method_not_allowed", "Use POST", (b"allow", b"POST"))
+TOO_SLOW = error(
     408, ["body"], "timeout", "The body took too long to arrive", (b"connection", b"close")
 )
-FAILED = _error(500, [], "internal", "An internal error; the ranker's log has the cause")
+FAILED = error(500, [], "internal", "An internal error; the ranker's log has the cause")

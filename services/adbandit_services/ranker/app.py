@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from adbandit.core.config import Settings
 from adbandit_services.http_server import acceptors, make_server
 from adbandit_services.process import calm_collector, stop_on_signals
-from adbandit_services.ranker import openapi, pages, status
+from adbandit_services.ranker import campaign_routes, openapi, pages, status
 from adbandit_services.ranker.middleware import STATIC, Middleware
 from adbandit_services.ranker.service import Service
 
@@ -32,6 +32,7 @@ def create_app(service: Service) -> ASGIApp:
         swagger_ui_parameters={"validatorUrl": None},
     )
     app.include_router(pages.router(service))
+    app.include_router(campaign_routes.router(service))
     app.include_router(status.router(service))
     describe = cache(lambda: openapi.document(app, service.settings))
     app.openapi = describe  # type: ignore[method-assign]

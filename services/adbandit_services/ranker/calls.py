@@ -34,5 +34,6 @@ class Calls:
         if message:
             self._service.recorder.decision(message)
             self._slates[response.arm].inc()
-        # In a string the quotes would be escaped, so this matches nothing but the field.
-        return response.model_dump_json().encode().replace(b',"explanation":null', b"")
+        # In a string the quotes would be escaped, so these match nothing but the fields.
+        answer = response.model_dump_json().encode().replace(b',"explanation":null', b"")
+        return answer.replace(b',"campaign":null,"token":null', b"")

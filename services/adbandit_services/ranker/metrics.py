@@ -43,8 +43,24 @@ MODELS_REFUSED = Counter(
     "adbandit_models_refused_total", "Damaged, newer-format or non-finite models.", ["arm"]
 )
 
+CAMPAIGNS = Gauge("adbandit_campaigns", "Campaigns that are known.", multiprocess_mode="livemax")
+PLAN_CREATED = Gauge(
+    "adbandit_plan_created_timestamp_seconds",
+    "When the biller made the plan in use.",
+    multiprocess_mode="livemin",
+)
+CAMPAIGN_ADS_REFUSED = Counter(
+    "adbandit_campaign_ads_refused_total", "Ads of an unknown campaign, or with no needed value."
+)
+CAPS_DOWN = Gauge(
+    "adbandit_caps_down",
+    "1 while capped campaigns are held back, as their counts cannot be read.",
+    multiprocess_mode="livemax",
+)
+CAPS_LOST = Counter("adbandit_caps_lost_total", "Times that Redis had lost the caps' counts.")
+
 # A counter that first appears above zero shows no increase.
 for _reason in ("store_failed", "store_slow", "too_large"):
     EVENTS_DROPPED.labels(_reason)
-for _store in ("disk", "kafka", "registry"):
+for _store in ("database", "disk", "kafka", "registry"):
     STORE_ERRORS.labels(_store)

@@ -7,8 +7,7 @@ from concurrent.futures import Future
 
 from adbandit.core import events
 from adbandit.core.errors import Unavailable
-from adbandit.core.events import Message
-from adbandit.ranking.offers import OfferCounter
+from adbandit.core.events import Event, Message
 from adbandit_services.process import Trouble
 from adbandit_services.ranker import metrics
 
@@ -19,8 +18,13 @@ _MOST_BYTES = 64 * 2**20
 class Recorder:
     """One queue keeps a click behind its decision, and one commit serves all who are waiting."""
 
-    def __init__(self, append: Callable[[Sequence[Message]], object], offers: OfferCounter) -> None:
-        self._append, self._offers = append, offers
+    def __init__(
+        self,
+        append: Callable[[Sequence[Message]], object],
+        sums: Callable[[float | None], Sequence[Event]],
+    ) -> None:
+        """`sums` gives the ranker's counts that are due by a time, or all for None."""
+        self._append, self._sums = append, sums
         self._lock = threading.Lock()
         self._messages: list[Message] = []
         self._size = 0
@@ -73,7 +77,7 @@ class Recorder:
             messages, decisions, waiters = self._messages, self._decisions, self._waiters
             self._messages, self._decisions, self._waiters, self._size = [], 0, [], 0
         try:
-            sums = list(map(events.encode, self._offers.take(now)))
+            sums = list(map(events.encode, self._sums(now)))
             if messages or sums:
                 self._store(messages, decisions, sums)
         except Exception as error:  # whatever it is, this thread must outlive it

@@ -5,13 +5,16 @@ import threading
 import time
 from contextlib import ExitStack, closing, suppress
 
+from adbandit.campaigns.store.location import allows_campaigns
 from adbandit.core.config import Settings, make_settings
 from adbandit.core.errors import Unavailable
+from adbandit.core.events import Event
 from adbandit.evaluation.experiment.verdict import build_report, control_of, read_figures
 from adbandit.evaluation.report import Report, wording
 from adbandit.ranking import Ranker
 from adbandit.storage import open_log
 from adbandit.storage.outbox import Outbox
+from adbandit_services.ranker.campaigns import Campaigns
 from adbandit_services.ranker.forwarder import Forwarder
 from adbandit_services.ranker.models import Models
 from adbandit_services.ranker.recorder import Recorder
@@ -34,8 +37,12 @@ class Service:
         rehearse()
         self.ranker = Ranker(settings)
         self._forwarder: Forwarder | None = None
+        self.campaigns: Campaigns | None = None
         with ExitStack() as stack:
             self.models = stack.enter_context(closing(Models(settings, self.ranker)))
+            if allows_campaigns(settings):
+                self.campaigns = stack.enter_context(closing(Campaigns(settings)))
+                self.ranker.bidder = self.campaigns.bidder
             self.recorder = stack.enter_context(closing(self._open_recorder(stack)))
             self.models.start()
             self._start_polling(stack)
@@ -47,11 +54,20 @@ class Service:
         for arm, one in figures.items():
             both = self.ranker.missing_in_shadow(arm) + one.missing
             one.missing = list({found.name: found for found in both}.values())
-        return build_report(self.settings, figures, self.models.catalogs, time.time())
+        report = build_report(self.settings, figures, self.models.catalogs, now := time.time())
+        if self.campaigns:
+            report.warnings += self.campaigns.bidder.warnings(now)
+        return report
 
     def close(self) -> None:
         """Writes every event that is still in memory."""
         self._parts.close()
+
+    def _sums(self, now: float | None) -> list[Event]:
+        sums: list[Event] = [*self.ranker.offers.take(now)]
+        if self.campaigns:
+            sums += self.campaigns.bidder.report(time.time(), at_once=now is None)
+        return sums
 
     def _open_recorder(self, stack: ExitStack) -> Recorder:
         # The first read stops the start on a damaged or newer file. A full disk does not.
@@ -60,13 +76,13 @@ class Service:
             log = stack.enter_context(closing(open_log(settings)))
             with suppress(Unavailable):
                 log.bounds()
-            return Recorder(log.append, self.ranker.offers)
+            return Recorder(log.append, self._sums)
         outbox = Outbox(settings.data_dir / "outbox.db", settings.storage.outbox_bytes)
         stack.enter_context(closing(outbox))
         with suppress(Unavailable):
             outbox.waiting()
         self._forwarder = stack.enter_context(closing(Forwarder(settings, outbox)))
-        return Recorder(outbox.append, self.ranker.offers)
+        return Recorder(outbox.append, self._sums)
 
     def _start_polling(self, stack: ExitStack) -> None:
         done = threading.Event()
@@ -81,6 +97,8 @@ class Service:
             if self._forwarder:
                 self._forwarder.measure()
             self.models.poll()
+            if self.campaigns:
+                self.campaigns.watch_caps()
             arms = map(self.ranker.missing_in_shadow, self.settings.arms)
             missing = {found.name: found for own in arms for found in own}
             for name in missing.keys() - told:

@@ -110,7 +110,7 @@ class Biller:
             self._ledger.post(db, self._clock() if posted is None else posted)
             self._losses.write(db)
             if read_until is not None:
-                self.progress.expired = max(self.progress.expired, read_until)
+                self.progress.expired = read_until
                 charging.expire(db, read_until, _EXPIRED_A_TURN + 2 * len(billable))
             self.progress.unbilled += charging.unbilled
         return self._tell_the_pacer(now)

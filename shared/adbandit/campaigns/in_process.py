@@ -1,4 +1,4 @@
-"""Campaigns with no servers, for `Bandit` and the simulator: the biller takes its turns in between."""
+"""Campaigns with no servers, for `Bandit` and the simulator: the biller runs between calls."""
 
 from collections.abc import Callable, Iterable, Sequence
 

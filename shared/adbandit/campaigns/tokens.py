@@ -25,11 +25,12 @@ class Win(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """Of a sale whose conversion names none."""
 
 
+_SECRET_BYTES = 64  # half for the tokens, and half for the hashes of users
 _SEALED = msgspec.msgpack.Decoder(tuple[str, Win])
 
 
 def new_secret() -> bytes:
-    return os.urandom(64)
+    return os.urandom(_SECRET_BYTES)
 
 
 class Tokens:
@@ -37,6 +38,8 @@ class Tokens:
         from cryptography.hazmat.primitives.ciphers.aead import AESSIV  # only with campaigns
 
         self.secret = secret
+        if len(secret) != _SECRET_BYTES:
+            raise ValueError("the secret is damaged")
         self._cipher = AESSIV(secret[:32])  # it needs no nonce, so rankers cannot repeat one
 
     def user(self, user_id: str | None) -> bytes:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import date
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import httpx
@@ -30,6 +31,8 @@ from adbandit.core.wire.schema import (
 RankBody: TypeAlias = Mapping[str, Any] | RankRequest
 _OneFeedback: TypeAlias = Mapping[str, Any] | Feedback
 FeedbackBody: TypeAlias = _OneFeedback | Sequence[_OneFeedback]
+Moment: TypeAlias = str | float | date | None
+"""ISO 8601, seconds since 1970, a date or a datetime."""
 
 FALLBACK_ARM = "fallback"
 _RETRY_PAUSES = (0.1, 0.4, 1.5)  # before each further try of feedback
@@ -282,7 +285,7 @@ def _try(request: RankBody) -> _Try:
 
 def _given(body: BaseModel) -> dict[str, Any]:
     """Without our models' defaults: `"features": null` would take the ranker's slow path."""
-    return body.model_dump(exclude_defaults=type(body).__module__ == Feedback.__module__)
+    return body.model_dump(exclude_unset=type(body).__module__ == Feedback.__module__)
 
 
 def _json(body: object) -> bytes:

@@ -9,7 +9,9 @@ from adbandit.core.wire.schema import RankedAd, RankRequest
 def by_bid(request: RankRequest) -> list[RankedAd]:
     """Bids of different units cannot be compared, so those keep the caller's order."""
     floors = {"click": request.reserve_price or 0.0}  # another unit's would take a rate
-    ads = [ad for ad in request.candidates if ad.bid >= floors.get(ad.bid_per, 0.0)]
+    # Only the ranker knows whether a campaign may run, and only its answers can be billed.
+    own = [ad for ad in request.candidates if ad.campaign is None]
+    ads = [ad for ad in own if ad.bid >= floors.get(ad.bid_per, 0.0)]
     if len(units := {ad.bid_per for ad in ads}) == 1:
         ads.sort(key=lambda ad: -ad.bid * ad.boost)
     groups, most = group_numbers([ad.group for ad in ads]), request.max_per_group

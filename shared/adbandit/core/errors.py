@@ -35,6 +35,10 @@ class RequestTooLarge(InvalidRequest):
     """A body is over a configured limit; over HTTP, a 413."""
 
 
+class NotFound(AdbanditError, LookupError):
+    """There is no campaign of that id; over HTTP, a 404."""
+
+
 class FormatError(AdbanditError):
     """A stored event, model or checkpoint is damaged, or was written by a newer release."""
 

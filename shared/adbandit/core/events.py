@@ -72,6 +72,9 @@ class ServedAd(msgspec.Struct, omit_defaults=True, gc=False):
     bid_per: Unit | None = None
     """None is per click."""
     cvr: float | None = None
+    campaign: str | None = None
+    value: _Money | None = None
+    """For the ad of a campaign: what the request said that a sale is worth."""
 
 
 class LoggedCandidate(msgspec.Struct, omit_defaults=True, gc=False):
@@ -129,10 +132,11 @@ class FeedbackEvent(msgspec.Struct, tag="feedback", kw_only=True, gc=False):
     value: _Money | None = None
     order_id: str | None = None
     attempt: str | None = None
+    token: str | msgspec.UnsetType = msgspec.UNSET
 
     @classmethod
     def received(cls, feedback: Feedback, time: float) -> "FeedbackEvent":
-        return cls(time=time, **vars(feedback))
+        return cls(time=time, **vars(feedback) | {"token": feedback.token or msgspec.UNSET})
 
 
 class OffersEvent(msgspec.Struct, tag="offers", kw_only=True, gc=False):
@@ -152,7 +156,25 @@ class OffersEvent(msgspec.Struct, tag="offers", kw_only=True, gc=False):
     """As `ranking.offers.SUMS`, column by column, compressed."""
 
 
-Event: TypeAlias = DecisionEvent | FeedbackEvent | OffersEvent
+class SpendEvent(msgspec.Struct, tag="spend", kw_only=True, gc=False):
+    """One ranker's report to the biller: what campaigns have won and lost since its last."""
+
+    format: int = FORMAT
+    time: _Time
+    request_id: str
+    """The ranker's name, as in `OffersEvent`."""
+    serial: Annotated[int, msgspec.Meta(ge=1, le=2**53)]
+    arms: dict[str, Annotated[float, msgspec.Meta(ge=0)]]
+    """Each with its configured share."""
+    requests: list[Annotated[int, msgspec.Meta(ge=0, le=2**53)]]
+    """For each arm, those that named a campaign."""
+    spend: bytes
+    lost: bytes
+    """Rows of `campaigns.plan.SPEND` and `LOST`, compressed."""
+
+
+TrafficEvent: TypeAlias = DecisionEvent | FeedbackEvent
+Event: TypeAlias = TrafficEvent | OffersEvent | SpendEvent
 
 
 class _Header(msgspec.Struct):
@@ -200,7 +222,10 @@ def _decode_bare(record: Record, cause: Exception) -> FeedbackEvent:
         header = msgspec.json.decode(record.value, type=_Header)
         _check_format(header.format)
         if header.type is None:
-            return FeedbackEvent.received(parse_event(record.value), record.time)
+            feedback = parse_event(record.value)
+            if feedback.token and None in (feedback.request_id, feedback.ad_id):
+                raise ValueError("in the log, a token needs its request_id and ad_id beside it")
+            return FeedbackEvent.received(feedback, record.time)
     except UNREADABLE as error:
         cause = error
     raise FormatError(f"not a valid event: {str(cause)[:_LONGEST_CAUSE]}")

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from adbandit.core import events
 from adbandit.core.errors import FormatError
-from adbandit.core.events import Event, OffersEvent
+from adbandit.core.events import Event, TrafficEvent
 from adbandit.datasets.labelled import escaped
 from adbandit.storage import EventLog, replay
 
@@ -27,6 +27,8 @@ _AD = [
     *((name, pa.float64()) for name in ("ctr", "uncertainty", "score", "propensity", "price")),
     ("bid_per", pa.string()),
     ("cvr", pa.float64()),
+    ("campaign", pa.string()),
+    ("value", pa.float64()),
 ]
 SCHEMA = pa.schema(
     [
@@ -70,7 +72,7 @@ class LoggedEvents:
             for record in page.records:
                 try:
                     record.value.decode()  # raw features are not checked when they are read
-                    if not isinstance(event := events.decode(record), OffersEvent):
+                    if isinstance(event := events.decode(record), TrafficEvent):
                         found.append(event)
                 except (FormatError, UnicodeDecodeError):
                     self.malformed += 1

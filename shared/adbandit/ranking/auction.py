@@ -146,7 +146,7 @@ class Auction:
         return ads if self._kept is None else self._kept.take(ads)
 
     def leaders(self, expected_values: Floats, count: int, k: int, strict: bool = False) -> Ints:
-        """Those of the highest value, of whom no group has more than could matter in a slate of `k`.
+        """The most valuable, of whom no group has more than could matter in a slate of `k`.
 
         If `strict`, no more than could be in it.
         """

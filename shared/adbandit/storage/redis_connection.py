@@ -24,7 +24,8 @@ _BAD_URL = (
 class Primary:
     """Two clients of one server: `quick`, and `patient` for writing large values."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, answer_seconds: float = _ANSWER_SECONDS) -> None:
+        self._answer_seconds = answer_seconds
         self._sentinel: Sentinel | None = None
         try:
             if "+sentinel://" in url.partition("@")[0]:
@@ -60,7 +61,9 @@ class Primary:
     def _directly(self, url: str) -> list[redis.Redis]:
         options, parts = _options(url), urlsplit(url)
         self.name = f"Redis at {parts.hostname}:{parts.port or 6379}"
-        pools = [redis.ConnectionPool(**waiting | options) for waiting in _timeouts()]
+        pools = [
+            redis.ConnectionPool(**waiting | options) for waiting in _timeouts(self._answer_seconds)
+        ]
         return [redis.Redis.from_pool(pool) for pool in pools]
 
     def _through_sentinel(self, url: str) -> list[redis.Redis]:
@@ -77,12 +80,15 @@ class Primary:
             options["ssl"] = True
         own = {key: options.pop(f"sentinel_{key}", None) for key in ("username", "password")}
         own |= {key: value for key, value in options.items() if key.startswith("ssl")}
-        own |= _timeouts()[0] | {"socket_timeout": 1.0}
+        own |= _timeouts(min(self._answer_seconds, 1.0))[0]
         addresses = [(one.hostname, one.port or 26379) for one in listed]
         sentinel: Any = Sentinel(addresses, sentinel_kwargs=own)  # type: ignore[arg-type]
         self._sentinel = sentinel
         self.name = f"Redis {unquote(master)!r} under the Sentinels at {unquote(hosts)}"
-        return [sentinel.master_for(unquote(master), **wait | options) for wait in _timeouts()]
+        return [
+            sentinel.master_for(unquote(master), **wait | options)
+            for wait in _timeouts(self._answer_seconds)
+        ]
 
 
 def _options(url: str) -> dict[str, Any]:
@@ -96,7 +102,7 @@ def _options(url: str) -> dict[str, Any]:
     return options
 
 
-def _timeouts() -> list[dict[str, Any]]:
+def _timeouts(quick: float) -> list[dict[str, Any]]:
     # No retries: a write whose answer was lost may have happened, which the caller must see.
-    once = {"socket_connect_timeout": 1.0, "retry": Retry(NoBackoff(), 0)}
-    return [once | {"socket_timeout": seconds} for seconds in (_ANSWER_SECONDS, _TRANSFER_SECONDS)]
+    once = {"socket_connect_timeout": min(quick, 1.0), "retry": Retry(NoBackoff(), 0)}
+    return [once | {"socket_timeout": seconds} for seconds in (quick, _TRANSFER_SECONDS)]

@@ -10,19 +10,25 @@ from adbandit.core.errors import FormatError, Unavailable
 from adbandit.storage.locks import lock_folder, wait_for_lock
 
 _BUSY_SECONDS = 20
-_PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", f"journal_size_limit = {16 * 2**20}")
+_PRAGMAS = ("journal_mode = WAL", f"journal_size_limit = {16 * 2**20}")
 
 
 class SqliteFile:
     """Connects at first use, so that a full disk stops the work in hand and not the process."""
 
     def __init__(
-        self, path: Path, format: int, schema: Sequence[str], pragmas: Sequence[str] = ()
+        self,
+        path: Path,
+        format: int,
+        schema: Sequence[str],
+        pragmas: Sequence[str] = (),
+        durable: bool = True,
     ) -> None:
+        """Unless it is `durable`, a commit does not wait for the disk; a power cut may undo it."""
         self.path, self._turn = path, path.with_name(f"{path.name}-lock")
         self._format = format
         self._schema = schema
-        self._pragmas = (*pragmas, *_PRAGMAS)
+        self._pragmas = (*pragmas, *_PRAGMAS, f"synchronous = {'FULL' if durable else 'NORMAL'}")
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
 

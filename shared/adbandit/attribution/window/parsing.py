@@ -14,7 +14,14 @@ from adbandit.attribution.window.trimming import trim
 from adbandit.core import events
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.errors import FormatError
-from adbandit.core.events import DecisionEvent, FeedbackEvent, OffersEvent, Offsets, Record
+from adbandit.core.events import (
+    DecisionEvent,
+    FeedbackEvent,
+    OffersEvent,
+    Offsets,
+    Record,
+    SpendEvent,
+)
 from adbandit.core.outcomes import COUNTS, UNITS, Outcomes, impression_key, request_key, user_hash
 
 CONFIRMATION, CLICK, DISMISSAL, CONVERSION, RETRACTION = range(5)
@@ -78,6 +85,8 @@ class Parsed:
                 event = events.decode(record)
             except FormatError as error:
                 self.malformed.append((record, str(error)))
+                continue
+            if isinstance(event, SpendEvent):  # the biller's
                 continue
             if isinstance(event, OffersEvent):  # they say nothing of how far feedback has come
                 self.offers.append((record, event))

@@ -20,7 +20,7 @@ _MEMORY = DAY + 2 * MEANS
 
 
 def advance(waiting: Floats, due: Floats, seconds: float, memory: Floats | float) -> None:
-    """Both are (means, anything). What has waited falls due, and what is due is slowly forgotten."""
+    """Both are (means, anything). What has waited falls due, and what is due fades."""
     fallen = waiting * -np.expm1(-seconds / MEANS).astype(waiting.dtype)
     waiting -= fallen
     due += fallen

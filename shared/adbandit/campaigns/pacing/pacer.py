@@ -132,7 +132,11 @@ class Pacer:
             self._arms[arm].state = {k: v.copy() for k, v in state["arms"][str(i)].items()}
 
     def _advance(self, now: float) -> None:
-        seconds, self._time = 0.0 if self._time is None else now - self._time, now
+        seconds = 0.0 if self._time is None else now - self._time
+        if 0 < seconds < 1:  # a turn has several calls, and this one is dear with many campaigns
+            seconds = 0.0
+        else:
+            self._time = now
         new_day, self._day = self._day != (day := self._calendar.day(now).name), day
         if seconds > 0:
             self._delays.advance(seconds)

@@ -1,16 +1,20 @@
 """What one ranker knows of the campaigns. A request calls no store, except for a frequency cap."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
 from adbandit.campaigns.campaign import Directory
 from adbandit.campaigns.plan import Plan
 from adbandit.campaigns.serving.allowances import Allowances
+from adbandit.campaigns.serving.cap_stores import MemoryCaps
 from adbandit.campaigns.serving.caps import Caps, CapStore
 from adbandit.campaigns.serving.entry import Entry
 from adbandit.campaigns.tokens import Tokens
-from adbandit.core.config import Settings
+from adbandit.core.config import Settings, make_settings
+from adbandit.core.errors import Unavailable
 from adbandit.core.events import DecisionEvent, SpendEvent
 from adbandit.core.wire.request import RawCandidate
+from adbandit.ranking import Ranker
 
 _MOST_NOTES, _NOTED_SECONDS = 5, 300.0
 
@@ -18,7 +22,11 @@ _MOST_NOTES, _NOTED_SECONDS = 5, 300.0
 class Bidder:
     """Requests may come from several threads, while one other keeps it up to date."""
 
-    def __init__(self, settings: Settings, caps: CapStore) -> None:
+    def __init__(
+        self, settings: Settings, caps: CapStore, has_secret: Callable[[], bool] = lambda: False
+    ) -> None:
+        """`has_secret` says whether there are tokens, even if `tokens` is not set yet."""
+        self._has_secret = has_secret
         self.directory, self.caps = Directory(), Caps(caps)
         self.allowances = Allowances({name: arm.share for name, arm in settings.arms.items()})
         self.tokens: Tokens | None = None
@@ -33,6 +41,8 @@ class Bidder:
 
     def ids_of(self, token: str) -> tuple[str, str] | None:
         """The request's and the ad's; None for a token that is damaged or forged."""
+        if self.tokens is None and self._has_secret():
+            raise Unavailable("the tokens' secret has not been read from the database yet")
         opened = self.tokens.open(token) if self.tokens else None
         return (opened[0], opened[1].ad_id) if opened else None
 
@@ -62,3 +72,13 @@ class Bidder:
         if self.caps.fault:
             found.append(f"Campaigns with a frequency cap are held back: {self.caps.fault}.")
         return found
+
+
+@cache
+def rehearse() -> None:
+    """Have the loops for campaigns compiled now, so that no request waits for that."""
+    settings = make_settings({})
+    ranker = Ranker(settings)
+    ranker.bidder = Bidder(settings, MemoryCaps())
+    ads = [{"id": "a", "campaign": "none"}, {"id": "b", "group": "b"}]
+    ranker.rank({"candidates": ads, "max_per_group": 1})

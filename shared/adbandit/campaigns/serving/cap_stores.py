@@ -1,9 +1,11 @@
-"""Where frequency caps are counted: in Redis, in a file beside the embedded stores, or in memory."""
+"""Where frequency caps are counted: in Redis, in an embedded file, or in memory."""
 
 import logging
 import math
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from adbandit.core.errors import Unavailable
 from adbandit.storage.sqlite import Database
@@ -32,7 +34,7 @@ class RedisCaps:
         self._primary = Primary(url, _ANSWER_SECONDS)
         self._since: bytes | None = None
         self.losses = 0
-        """How often Redis was found to have lost the counts, as in a restart with no persistence."""
+        """How often Redis was found to have lost the counts, as in a restart with no disk."""
 
     def get(self, user: bytes) -> bytes | None:
         value, since = self._call("mget", _key(user), _SINCE)
@@ -93,17 +95,23 @@ def _value(db: Any, user: bytes) -> bytes | None:
 
 
 class MemoryCaps:
-    def __init__(self, users: dict[bytes, tuple[float, bytes]]) -> None:
-        self.users = users
+    def __init__(self) -> None:
+        self._users: dict[bytes, tuple[float, bytes]] = {}
         """For each: when its value expires, and that value."""
         self._sweep_at = 1000
 
     def get(self, user: bytes) -> bytes | None:
-        return self.users[user][1] if user in self.users else None
+        return self._users[user][1] if user in self._users else None
 
     def swap(self, user: bytes, old: bytes | None, new: bytes, now: float, seconds: float) -> bool:
-        self.users[user] = now + seconds, new
-        if len(self.users) > self._sweep_at:
-            self.users = {name: own for name, own in self.users.items() if own[0] >= now}
-            self._sweep_at = 2 * len(self.users) + 1000
+        self._users[user] = now + seconds, new
+        if len(self._users) > self._sweep_at:
+            self._users = {name: own for name, own in self._users.items() if own[0] >= now}
+            self._sweep_at = 2 * len(self._users) + 1000
         return True
+
+    def dump(self) -> bytes:
+        return msgspec.msgpack.encode(self._users)
+
+    def load(self, dumped: bytes) -> None:
+        self._users = msgspec.msgpack.decode(dumped, type=dict[bytes, tuple[float, bytes]])

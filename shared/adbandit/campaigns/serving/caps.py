@@ -76,7 +76,7 @@ class UserCaps:
         return cap[0] - len(self._recent(campaign, cap[1]))
 
     def claim(self, won: list[tuple[str, float]]) -> bool:
-        """Count an impression of each campaign, with its span. False if another request was first."""
+        """Count an impression of each campaign, with its span. False if another was first."""
         for campaign, span in dict(won).items():
             new = [(self._now, self._request)] * won.count((campaign, span))
             self._shown[campaign] = span, self._recent(campaign, span) + new

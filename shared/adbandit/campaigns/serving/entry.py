@@ -72,7 +72,7 @@ class Entry:
         self._cvr = cvr
         if self._found & _TARGETED:
             values = np.array([one.value for one in self._candidates], float)
-            self._bids, whole, _ = self._terms(np.stack([cvr, values]).ravel())
+            self._bids = self._terms(np.concatenate([cvr, values]))[0]
             ours = self._numbers >= 0
             self.terms.bids[ours] = self._bids[ours, 2]
             for i in np.flatnonzero(np.isinf(self.terms.bids)).tolist():

@@ -42,7 +42,7 @@ class LossCounter:
             _count(self._sums, campaigns, barred, bids, verdicts, _CAUSES)
 
     def take(self, now: float, requests: int, at_once: bool) -> Array:
-        """Rows of `LOST`. Many rows wait for many requests, or they would outweigh the decisions."""
+        """Rows of `LOST`. Many rows wait for many requests, or they would swamp the log."""
         with self._lock:
             counts, self._requests = self._sums[:, : len(LOSSES)], self._requests + requests
             rows = np.flatnonzero(counts @ np.ones(len(LOSSES), np.float32))

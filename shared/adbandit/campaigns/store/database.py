@@ -24,9 +24,10 @@ from sqlalchemy import (
 from sqlalchemy.dialects import postgresql, sqlite
 
 from adbandit.campaigns.store import tables
-from adbandit.campaigns.store.location import NO_DATABASE, allows_campaigns, embedded_path
+from adbandit.campaigns.store.location import allows_campaigns, embedded_path
 from adbandit.campaigns.tokens import new_secret
 from adbandit.core.config import Settings
+from adbandit.core.config.service import NO_DATABASE
 from adbandit.core.errors import ConfigError, FormatError, Unavailable
 from adbandit.storage.locks import lock_folder, wait_for_lock
 
@@ -48,7 +49,10 @@ _POSTGRESQL = {
 _TIMEOUTS = f"""SELECT set_config('lock_timeout', '{_PATIENCE_SECONDS}s', true),
     set_config('idle_in_transaction_session_timeout', '{_PATIENCE_SECONDS}s', true)"""
 _MIGRATION_LOCK = "SELECT pg_advisory_xact_lock(27409215)"
+_ALEMBIC = threading.Lock()  # it keeps the running migration in a global
 _GET = select(tables.state.c["stamp", "value"]).where(tables.state.c.name == bindparam("row"))
+_LOCK = _GET.with_for_update()  # SQLite leaves that out, and has one writer at a time anyway
+_NEWER = _GET.where(tables.state.c.stamp != bindparam("known"))
 _SET = tables.state.update().where(tables.state.c.name == bindparam("row"))
 
 
@@ -140,12 +144,15 @@ class Database:
         self._migrated = True
 
 
-_ALEMBIC = threading.Lock()  # it keeps the running migration in a global
-
-
 def get_state(db: Connection, name: str) -> tuple[float, bytes]:
     """Its stamp and its value."""
     return tuple(db.execute(_GET, {"row": name}).one())
+
+
+def get_newer_state(db: Connection, name: str, stamp: float) -> tuple[float, bytes]:
+    """No value if the row still has that stamp."""
+    found = db.execute(_NEWER, {"row": name, "known": stamp}).one_or_none()
+    return (found.stamp, found.value) if found else (stamp, b"")
 
 
 def set_state(db: Connection, name: str, stamp: float, value: bytes = b"") -> None:
@@ -155,9 +162,6 @@ def set_state(db: Connection, name: str, stamp: float, value: bytes = b"") -> No
 def lock_state(db: Connection, name: str) -> tuple[float, bytes]:
     """As `get_state`, and no other writer gets the row until this transaction ends."""
     return tuple(db.execute(_LOCK, {"row": name}).one())
-
-
-_LOCK = _GET.with_for_update()  # SQLite leaves that out, and has one writer at a time anyway
 
 
 def upsert(db: Connection, table: Table, rows: Sequence[dict[str, Any]], add: bool = False) -> None:

@@ -4,11 +4,6 @@ from pathlib import Path
 
 from adbandit.core.config import Settings
 
-NO_DATABASE = (
-    "with Kafka, campaigns need a database that all machines share; set `database` "
-    "(ADBANDIT_DATABASE) to postgresql://USER:PASSWORD@HOST:PORT/NAME"
-)
-
 
 def embedded_path(settings: Settings) -> Path:
     return settings.data_dir / "campaigns.db"

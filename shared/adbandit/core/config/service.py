@@ -17,6 +17,11 @@ from pydantic import (
 
 from adbandit.core.config.base import Duration, Section
 
+NO_DATABASE = (
+    "with Kafka, campaigns need a database that all machines share; set `database` "
+    "(ADBANDIT_DATABASE) to postgresql://USER:PASSWORD@HOST:PORT/NAME"
+)
+
 Size = Annotated[ByteSize, Field(ge=1)]
 Mechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
 _HOST = r"(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|(?:[0-9A-Fa-f]*:){2,}[0-9A-Fa-f.]*(?:%\w+)?"
@@ -134,6 +139,11 @@ class ServiceSettings(Section):
         description="The registry's address, `redis://...` or `redis+sentinel://...`. By default "
         "the registry is embedded.",
     )
+    database: SecretStr | None = Field(
+        default=None,
+        description="The address of the database of campaigns and bills, `postgresql://...`. By "
+        "default it is embedded.",
+    )
     kafka: KafkaSettings = KafkaSettings()
     storage: StorageSettings = StorageSettings()
 
@@ -158,6 +168,13 @@ class ServiceSettings(Section):
             raise ValueError(
                 "should be kafka://HOST:PORT[,HOST:PORT...]; credentials and topics go in [kafka]"
             )
+        return url or None
+
+    @field_validator("database")
+    @classmethod
+    def _names_postgresql(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and not re.match(r"postgres(ql)?(\+psycopg)?://", url.get_secret_value()):
+            raise ValueError("should be postgresql://USER:PASSWORD@HOST:PORT/NAME")
         return url or None
 
     @field_validator("registry")

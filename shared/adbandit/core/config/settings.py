@@ -1,8 +1,9 @@
 """The whole configuration."""
 
 from typing import Annotated, Literal, Self
+from zoneinfo import available_timezones
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from adbandit.core.config.arm import ArmSettings
 from adbandit.core.config.base import Listed, Section, Share
@@ -11,6 +12,13 @@ from adbandit.core.config.service import Limits, ServiceSettings, TrainerSetting
 
 # An arm's name becomes a folder, a Redis key and a metric label.
 ArmName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:-]{0,63}$")]
+
+
+def _zone(name: str) -> str:
+    known = {zone.lower(): zone for zone in available_timezones()}
+    if name.lower() not in known:
+        raise ValueError("should be a zone of the IANA database, such as UTC or Europe/Berlin")
+    return known[name.lower()]
 
 
 class FeatureSettings(Section):
@@ -41,6 +49,9 @@ class Settings(ServiceSettings):
     )
     candidate_sample: Share = Field(
         default=0.01, description="The share of requests logged with all their candidates."
+    )
+    timezone: Annotated[str, AfterValidator(_zone)] = Field(
+        default="UTC", description="Where a campaign's days begin and end, as in `Europe/Berlin`."
     )
 
     features: FeatureSettings = FeatureSettings()

@@ -129,7 +129,9 @@ def _read_slowly(body: bytes, limits: Limits) -> RawRequest:
 def _candidate(item: bytes, index: int) -> RawCandidate:
     ad, fields = outline(Candidate, item, ["candidates", index])
     features = msgspec.Raw(fields.get("features", b"{}"))
-    return RawCandidate(features=features, **ad.model_dump(exclude={"features"}))
+    return RawCandidate(
+        features=features, **ad.model_dump(exclude={"features"}, exclude_unset=True)
+    )
 
 
 class _ValueCounter:
@@ -167,6 +169,11 @@ class Request:
             self._name_all_faults()
             validate(schema.RANK_REQUEST, {"candidates": [{"id": name} for name in self.ids]})
         self.context = self._checked(self.raw.context, ["context"])
+
+    @property
+    def names_campaigns(self) -> bool:
+        candidates = self.raw.candidates
+        return [one.campaign for one in candidates].count(None) < len(candidates)
 
     @property
     def digest(self) -> int:

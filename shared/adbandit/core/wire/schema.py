@@ -25,6 +25,7 @@ A list is a set of categories or, with a fraction in it, a vector.
 Features: TypeAlias = Mapping[str, Value]
 
 MAX_ID_LENGTH = 256
+MAX_TOKEN_LENGTH = 8192
 MAX_LIST_LENGTH = 256
 MAX_VECTOR_LENGTH = 2048
 MAX_MONEY = 1e15
@@ -146,6 +147,10 @@ class Candidate(_Body):
     boost: Boost = Field(default=1.0, description="Your own weight, such as a quality score.")
     group: Id | None = Field(default=None, description="Its ads never set each other's price.")
     features: FeatureMap | None = Field(default=None, description="What describes the ad.")
+    campaign: Id | None = Field(
+        default=None, description="The ad bids for it. A `bid` sent here can only lower its bid."
+    )
+    value: Money | None = Field(default=None, description="What one sale is worth.")
 
 
 class RankRequest(_Body):
@@ -214,6 +219,10 @@ class RankedAd(BaseModel):
     cvr: float | None = Field(
         default=None, description="Conversions per click, for an ad that bids per conversion."
     )
+    campaign: str | None = Field(default=None, description="Only for the ad of a campaign.")
+    token: str | None = Field(
+        default=None, description="Likewise. Send it with feedback, which is then billed."
+    )
     explanation: list[Part] | None = Field(
         default=None, description="With `explain`: parts that add up to the logit of `ctr`."
     )
@@ -236,7 +245,14 @@ class Feedback(_Body):
         json_schema_extra={"examples": [{"request_id": "r1", "ad_id": "ad-1", "event": "click"}]}
     )
 
-    request_id: Id
+    token: str | None = Field(
+        default=None,
+        strict=True,
+        min_length=1,
+        max_length=MAX_TOKEN_LENGTH,
+        description="A ranked ad's, in place of `request_id` and `ad_id`.",
+    )
+    request_id: Id | None = Field(default=None, validate_default=True)
     event: FeedbackKind
     ad_id: Id | None = Field(
         default=None, validate_default=True, description="A `retract` with none takes back all."
@@ -255,12 +271,14 @@ class Feedback(_Body):
         default=None, description="Set by `Client`, to retract one try of a request."
     )
 
-    @field_validator("ad_id")
+    @field_validator("request_id", "ad_id")
     @classmethod
-    def _is_named(cls, ad_id: str | None, info: ValidationInfo) -> str | None:
-        if ad_id is None and info.data.get("event", "retract") != "retract":
-            raise PydanticCustomError("missing", "Field required")
-        return ad_id
+    def _is_named(cls, name: str | None, info: ValidationInfo) -> str | None:
+        if name is None and info.data.get("token", "") is None:
+            whole = info.field_name == "ad_id" and info.data.get("event", "retract") == "retract"
+            if not whole:
+                raise PydanticCustomError("missing", "Field required")
+        return name
 
     @field_validator("value", "order_id", "attempt")
     @classmethod

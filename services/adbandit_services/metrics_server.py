@@ -36,7 +36,7 @@ def _answer(path: str, headers: Headers, access: Access) -> tuple[int, bytes]:
     if path == "/healthz":
         return 200, b"ok\n"
     if path != "/metrics":
-        return 404, b"The trainer has only /metrics and /healthz\n"
+        return 404, b"This process has only /metrics and /healthz\n"
     if header := access.foreign(headers):
         return 403, f"{FOREIGN[header]}\n".encode()
     if access.admits(headers):

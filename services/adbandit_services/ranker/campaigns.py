@@ -1,0 +1,123 @@
+"""Keeping a worker's bidder in step with the campaigns' database, off the request path."""
+
+import os
+import threading
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from adbandit.campaigns.plan import Plan
+from adbandit.campaigns.serving.bidder import Bidder, rehearse
+from adbandit.campaigns.serving.cap_stores import RedisCaps, SqliteCaps
+from adbandit.campaigns.store.location import has_database
+from adbandit.campaigns.tokens import Tokens
+from adbandit.core.config import Settings
+from adbandit_services.process import Trouble
+from adbandit_services.ranker import metrics
+
+if TYPE_CHECKING:
+    from adbandit.campaigns.accounts import Accounts
+
+_POLL_SECONDS = 0.25
+_START_SECONDS = 10.0
+
+
+class Campaigns:
+    """While the database is down, the campaigns that it last read go on within their allowances."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._secret_file = settings, settings.data_dir / "token-secret"
+        url = settings.registry and settings.registry.get_secret_value()
+        self._caps = RedisCaps(url) if url else SqliteCaps(settings.data_dir / "caps.db")
+        self.bidder = Bidder(settings, self._caps, self.exist)
+        self._accounts: Accounts | None = None
+        self._opening, self._polling = threading.Lock(), threading.Lock()
+        if settings.database:
+            self.accounts()  # refuses a bad address now
+            with suppress(OSError, ValueError):
+                self.bidder.tokens = Tokens(self._secret_file.read_bytes())
+        self._plan_stamp, self._counted = 0.0, (0, 0)
+        self._trouble = Trouble("reading the campaigns (budgets allow no more than they last did)")
+        self._done, self._polled = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name="campaigns", daemon=True)
+        self._thread.start()
+        self._polled.wait(_START_SECONDS)
+
+    def exist(self) -> bool:
+        return has_database(self._settings)
+
+    def accounts(self) -> "Accounts":
+        """Their first use creates the embedded database."""
+        with self._opening:
+            if self._accounts is None:
+                from adbandit.campaigns.accounts import Accounts  # SQLAlchemy is slow to import
+                from adbandit.campaigns.store.database import Database
+
+                self._accounts = Accounts(Database.open(self._settings), self._settings)
+            return self._accounts
+
+    def poll(self) -> None:
+        """It never raises. A route calls it too, so that its worker serves a change at once."""
+        with self._polling:
+            try:
+                if self.exist():
+                    self._follow()
+            except Exception as error:  # whatever it is, the polling thread must outlive it
+                metrics.STORE_ERRORS.labels("database").inc()
+                self._trouble.report(error)
+            else:
+                self._trouble.clear()
+
+    def close(self) -> None:
+        self._done.set()
+        self._thread.join(2)
+        self._caps.close()
+        if self._accounts:
+            self._accounts.database.close()
+
+    def _run(self) -> None:
+        while not self._done.is_set():
+            self.poll()
+            self._polled.set()
+            self._done.wait(_POLL_SECONDS)
+
+    def watch_caps(self) -> None:
+        """For another thread than the one that a frozen database can hold up."""
+        self.bidder.caps.probe(time.time())
+        metrics.CAPS_DOWN.set(self.bidder.caps.fault is not None)
+        before, self._counted = self._counted, (self.bidder.refused, self._caps.losses)
+        metrics.CAMPAIGN_ADS_REFUSED.inc(self._counted[0] - before[0])
+        metrics.CAPS_LOST.inc(self._counted[1] - before[1])
+
+    def _follow(self) -> None:
+        from adbandit.campaigns.store.changes import follow
+        from adbandit.campaigns.store.database import PLAN, SECRET, get_newer_state, get_state
+
+        bidder, plan = self.bidder, None
+        with self.accounts().database.transaction() as db:
+            if not len(bidder.directory):
+                self._take_secret(get_state(db, SECRET)[1])
+                rehearse()
+            # The plan first, or it might be of campaigns that are not known yet.
+            stamp, stored = get_newer_state(db, PLAN, self._plan_stamp)
+            if (directory := follow(db, bidder.directory)) is not bidder.directory:
+                self._take_secret(get_state(db, SECRET)[1])
+        if stored:
+            plan, self._plan_stamp = msgspec.msgpack.decode(stored, type=Plan), stamp
+            metrics.PLAN_CREATED.set(plan.time)
+        bidder.follow(directory, plan, time.time())
+        metrics.CAMPAIGNS.set(len(directory))
+
+    def _take_secret(self, secret: bytes) -> None:
+        """A copy on disk lets a ranker that starts while PostgreSQL is down accept tokens."""
+        if self.bidder.tokens and self.bidder.tokens.secret == secret:
+            return
+        self.bidder.tokens = Tokens(secret)
+        if self._settings.database:
+            draft = self._secret_file.with_suffix(f".{os.getpid()}")
+            with suppress(OSError):  # the recorder reports a full disk
+                draft.touch(0o600)
+                draft.write_bytes(secret)
+                draft.replace(self._secret_file)
