@@ -1,4 +1,4 @@
-"""The small HTTP server for the metrics of a trainer that runs alone."""
+"""The small HTTP server for the metrics of a trainer or a biller that runs alone."""
 
 import atexit
 import socket

@@ -15,7 +15,8 @@ import numpy as np
 from adbandit.attribution.join import SHORTEST_PAUSE
 from adbandit.campaigns.serving.bidder import Bidder
 from adbandit.campaigns.serving.cap_stores import MemoryCaps
-from adbandit.client.clients import FeedbackBody, Moment, RankBody
+from adbandit.client.campaign_calls import Moment
+from adbandit.client.clients import FeedbackBody, RankBody
 from adbandit.core.config import ArmSettings, load_settings, make_settings
 from adbandit.core.config.service import ServiceSettings, TrainerSettings
 from adbandit.core.errors import AdbanditError, FormatError, InvalidRequest

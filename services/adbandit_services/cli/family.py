@@ -1,4 +1,4 @@
-"""Supervising ranker processes on one socket, and perhaps a trainer, with shared metrics."""
+"""Supervising ranker processes on one socket, perhaps with a trainer and a biller."""
 
 import os
 import shutil

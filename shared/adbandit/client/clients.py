@@ -9,15 +9,22 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from datetime import date
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import httpx
 from pydantic import BaseModel, ValidationError
 
+from adbandit.client import campaign_calls
 from adbandit.client.abandoned import Abandoned
+from adbandit.client.campaign_calls import Call, Moment
 from adbandit.client.fallback import by_bid
-from adbandit.core.errors import AdbanditError, InvalidRequest, RequestTooLarge, Unavailable
+from adbandit.core.errors import (
+    AdbanditError,
+    InvalidRequest,
+    NotFound,
+    RequestTooLarge,
+    Unavailable,
+)
 from adbandit.core.wire.problems import validate
 from adbandit.core.wire.schema import (
     ATTEMPT,
@@ -31,8 +38,6 @@ from adbandit.core.wire.schema import (
 RankBody: TypeAlias = Mapping[str, Any] | RankRequest
 _OneFeedback: TypeAlias = Mapping[str, Any] | Feedback
 FeedbackBody: TypeAlias = _OneFeedback | Sequence[_OneFeedback]
-Moment: TypeAlias = str | float | date | None
-"""ISO 8601, seconds since 1970, a date or a datetime."""
 
 FALLBACK_ARM = "fallback"
 _RETRY_PAUSES = (0.1, 0.4, 1.5)  # before each further try of feedback
@@ -161,6 +166,25 @@ class Client(_Base):
         except _FAILURES as error:
             raise Unavailable(self._cause(error)) from error
 
+    def put_campaign(self, id: str | int, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """Create or replace a campaign. This and the next two speak the JSON of their routes."""
+        return dict(self._call(campaign_calls.put_campaign(id, fields)))
+
+    def campaign(self, id: str | int) -> dict[str, Any]:
+        return dict(self._call(campaign_calls.campaign(id)))
+
+    def statement(
+        self, advertiser: str | None = None, since: Moment = None, until: Moment = None
+    ) -> list[dict[str, Any]]:
+        return list(self._call(campaign_calls.statement(advertiser, since, until)))
+
+    def _call(self, call: Call) -> Any:
+        body = None if call.body is None else _json(call.body)
+        try:
+            return _document(self._http.request(call.method, call.path, content=body))
+        except _FAILURES as error:
+            raise Unavailable(self._cause(error)) from error
+
     def close(self) -> None:
         self._calls.shutdown(wait=False, cancel_futures=True)
         self._abandoned.close()
@@ -221,6 +245,24 @@ class AsyncClient(_Base):
         except _FAILURES as error:
             raise Unavailable(self._cause(error)) from error
 
+    async def put_campaign(self, id: str | int, fields: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(await self._call(campaign_calls.put_campaign(id, fields)))
+
+    async def campaign(self, id: str | int) -> dict[str, Any]:
+        return dict(await self._call(campaign_calls.campaign(id)))
+
+    async def statement(
+        self, advertiser: str | None = None, since: Moment = None, until: Moment = None
+    ) -> list[dict[str, Any]]:
+        return list(await self._call(campaign_calls.statement(advertiser, since, until)))
+
+    async def _call(self, call: Call) -> Any:
+        body = None if call.body is None else _json(call.body)
+        try:
+            return _document(await self._http.request(call.method, call.path, content=body))
+        except _FAILURES as error:
+            raise Unavailable(self._cause(error)) from error
+
     async def close(self) -> None:
         await asyncio.to_thread(self._abandoned.close)
         await self._http.aclose()
@@ -265,6 +307,20 @@ def _status(response: httpx.Response) -> dict[str, Any]:
         if isinstance(status := json.loads(content), dict) and "arms" in status:
             return status
     raise AdbanditError("the answer is not a status; is this the ranker's address?")
+
+
+def _document(response: httpx.Response) -> Any:
+    if kind := {404: NotFound, 503: Unavailable}.get(response.status_code):
+        try:
+            cause = response.json()["detail"][0]["msg"]
+        except (ValueError, KeyError, TypeError):
+            cause = f"the ranker answered {response.status_code}"
+        raise kind(cause)
+    content = _accepted(response).content
+    try:
+        return json.loads(content)
+    except ValueError:
+        raise AdbanditError("the answer is not JSON; is this the ranker's address?") from None
 
 
 def _try(request: RankBody) -> _Try:

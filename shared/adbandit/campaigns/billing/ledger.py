@@ -38,7 +38,7 @@ class Ledger:
     def __init__(self, db: Connection, directory: Directory, calendar: Calendar) -> None:
         self._directory, self._calendar = directory, calendar
         query = select(tables.totals.c["campaign", "spend"]).where(tables.totals.c.spend > 0)
-        self._total = self._by_number(db.execute(query).tuples().all())
+        self._total = self._by_number(db.execute(query).all())
         self._daily: dict[str, Ints] = {}
         self._lines: dict[tuple[str, str, str], dict[str, float]] = {}
         self.changes: list[Change] = []
@@ -51,7 +51,7 @@ class Ledger:
         if day not in self._daily:
             table = tables.daily_spend
             query = select(table.c["campaign", "spend"]).where(table.c.day == day)
-            self._daily[day] = self._by_number(db.execute(query).tuples().all())
+            self._daily[day] = self._by_number(db.execute(query).all())
         self._daily[day] = self._padded(self._daily[day])
         return self._daily[day]
 

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from adbandit.core.errors import Unavailable
-from adbandit.storage.sqlite import Database
+from adbandit.storage.sqlite import SqliteFile
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ class SqliteCaps:
     losses = 0
 
     def __init__(self, path: Path) -> None:
-        self._database = Database(path, 1, _SCHEMA, durable=False)
+        self._database = SqliteFile(path, 1, _SCHEMA, durable=False)
 
     def get(self, user: bytes) -> bytes | None:
         with self._database.transaction() as db:

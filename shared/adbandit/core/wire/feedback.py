@@ -66,6 +66,6 @@ def _validated(piece: object, first: int) -> list[schema.Feedback]:
     try:
         return validate(schema.FEEDBACK_LIST, piece)
     except InvalidRequest as error:
-        for problem in error.problems:
-            problem["loc"][1:2] = [int(index) + first for index in problem["loc"][1:2]]
+        for found in error.problems:
+            found["loc"][1:2] = [int(index) + first for index in found["loc"][1:2]]
         raise
