@@ -136,7 +136,8 @@ class FeedbackEvent(msgspec.Struct, tag="feedback", kw_only=True, gc=False):
 
     @classmethod
     def received(cls, feedback: Feedback, time: float) -> "FeedbackEvent":
-        return cls(time=time, **vars(feedback) | {"token": feedback.token or msgspec.UNSET})
+        fields: dict[str, Any] = vars(feedback) | {"token": feedback.token or msgspec.UNSET}
+        return cls(time=time, **fields)
 
 
 class OffersEvent(msgspec.Struct, tag="offers", kw_only=True, gc=False):

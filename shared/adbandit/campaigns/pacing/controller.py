@@ -17,6 +17,7 @@ _HEADROOM, _LOWEST = 0.2, -12.0  # of the log multiplier; above 0 a short burst 
 _RESPONSE = HOUR / 2  # of average traffic, in which no spend at all raises the bids e-fold
 _FEWEST_WINS, _SLOWEST = 25, 0.1  # a response takes so many wins, but at most so much of a day
 _SETTLED = 6 * HOUR
+_NEVER = 3650 * DAY  # an end so far off stands for none
 _LAST_HOURS = 2 * HOUR
 _PRIOR_CHARGES, _PRIOR_SALES = 30, 10
 _DEBT_SALES, _DEBT_SHARE = 5, 0.05  # a shortfall of this size lowers the bids e-fold
@@ -93,7 +94,7 @@ class Controller:
         # One charge is saved for the last hours, or a small budget would often end before them.
         saved = np.minimum(self._mean("spend", "charges"), outlook.room_today / 2)
         room = outlook.room_today - saved * (outlook.seconds_today > _LAST_HOURS)
-        ends = np.isfinite(outlook.traffic_total)
+        ends = outlook.traffic_total < _NEVER
         rate = np.minimum(
             room / (outlook.traffic_today + traffic),
             np.where(ends, outlook.room_total, np.inf)
@@ -139,4 +140,5 @@ class Controller:
         return found
 
     def _mean(self, amount: str, count: str) -> Floats:
-        return self.state[amount] / self.state[count].clip(min=1e-9)
+        mean: Floats = self.state[amount] / self.state[count].clip(min=1e-9)
+        return mean

@@ -20,7 +20,8 @@ class Traffic:
         """`counts` has the requests of each hour since 1970 that had any."""
         self._calendar, self.counts = calendar, counts
         self._made_in: int | None = None
-        self._times, self._sums = np.zeros(0), np.zeros(0)
+        self._times: Floats = np.zeros(0)
+        self._sums: Floats = np.zeros(0)
 
     def add(self, time: float, requests: int) -> None:
         if requests:
