@@ -63,7 +63,7 @@ def test_prometheus_accepts_its_configuration():
 
 def test_compose_runs_the_demos_arms():
     arms = load_settings(ROOT / "deploy/adbandit.toml", {}).arms
-    wanted = {name: (model, policy) for name, (model, policy, _) in demo._ARMS.items()}
+    wanted = {name: (model, policy) for name, (model, policy, _) in demo.ARMS.items()}
     assert {name: (arm.model, arm.policy) for name, arm in arms.items()} == wanted
 
 

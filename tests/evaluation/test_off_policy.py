@@ -123,7 +123,8 @@ class Player(Log):
 
 @pytest.mark.slow
 def test_intervals_cover_the_simulators_truth():
-    spec, runs, covered = load_world("demo"), 40, np.zeros(4)
+    market = {"ctr": 0.06, "candidates": 12, "quality": 0.7, "explained": 0.3, "interaction": 0.6}
+    spec, runs, covered = load_world("demo", **market), 40, np.zeros(4)
     top = {"random_share": 0.5, "candidate_sample": 0.5}
     for seed in range(runs):
         world, teacher = spec.build(seed), Experiment({"default": {"policy": "random"}})

@@ -54,6 +54,7 @@ def test_it_ends_by_itself_with_the_default_arm_between_random_and_oracle(system
     _, expected, random, oracle, version = rows(demo.output)["default"]
     assert version > 0
     assert random < expected < oracle
+    assert re.search(r"(?s)From the clicks alone.*What to try next", demo.output)
     assert "\x1b" not in demo.output
     assert not any(map(alive, children))
 

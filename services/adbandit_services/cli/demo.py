@@ -13,15 +13,20 @@ from adbandit.core.errors import AdbanditError, Unavailable
 from adbandit_services.cli.supervisor import Child, Supervisor
 from adbandit_services.cli.world_options import parse_seconds
 
-_ARMS = {
+ARMS = {
     "control": ("wide-deep", "greedy", "never explores"),
     "hybrid": ("hybrid", "ucb", "explores with dropout heads, as in Guo et al."),
     "default": ("hybrid-bayes", "ucb", "also knows which ads it knows little about"),
 }
 _CONFIG = '[trainer]\npublish_every = "2s"\nclick_window = "20s"\ndevice = "cpu"\n' + "".join(
     f'[arms.{name}]\nmodel = "{model}"\npolicy = "{policy}"\n'
-    for name, (model, policy, _) in _ARMS.items()
+    for name, (model, policy, _) in ARMS.items()
 )
+_NEXT = """
+What to try next (in a clone, the command is .venv/bin/adbandit):
+  adbandit serve                      rank your own ads; see docs/integrate.md
+  adbandit train clicks.csv           start from your own click log; see docs/warm-start.md
+  adbandit simulate --world turnover  compare models where clicks are rarer; see docs/simulate.md"""
 
 
 def demo(
@@ -52,7 +57,7 @@ def demo(
         if board.requests and not any(arm.version for arm in board.arms.values()):
             typer.echo(f"No model was published in that time. {_ending(Path(log.name))}")
         _tell_verdict(url)
-        typer.echo("Next: `adbandit serve` for your own traffic, `adbandit simulate` to compare.")
+        typer.echo(_NEXT)
 
 
 def _prepare(folder: Path) -> tuple[list[str], dict[str, str]]:
@@ -66,7 +71,7 @@ def _prepare(folder: Path) -> tuple[list[str], dict[str, str]]:
 
 def _introduce(url: str, seconds: float) -> None:
     typer.echo(f"Three arms learn from nothing for {seconds:.0f} seconds, while ads come and go:")
-    for name, (model, policy, about) in _ARMS.items():
+    for name, (model, policy, about) in ARMS.items():
         typer.echo(f"  {name:<8} {f'{model}:{policy}':<17} {about}")
     typer.echo(f"Watch at {url}/ (the API is at {url}/docs). Ctrl-C stops everything.")
 
@@ -74,9 +79,13 @@ def _introduce(url: str, seconds: float) -> None:
 def _tell_verdict(url: str) -> None:
     from adbandit import Client
 
-    with suppress(Unavailable), Client(url) as client:
+    with suppress(Unavailable), Client(url, timeout=10) as client:
         if report := client.status().get("experiment"):
             typer.echo(f"From the clicks alone, as on real traffic: {report['verdict']}")
+            if report["outcome"] == "decided":
+                typer.echo("This world is made for a quick verdict. Real lifts are smaller.")
+            else:
+                typer.echo("A verdict takes about 10,000 requests: try a longer --duration.")
 
 
 def _check(supervisor: Supervisor, log: Path) -> None:
