@@ -1,9 +1,12 @@
-"""Three Kafka brokers, and Redis with a replica under three Sentinels. Standard library only."""
+"""Three Kafka brokers, Redis with a replica under three Sentinels, and PostgreSQL.
+
+Standard library only.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.support.daemons import Daemon, Kafka, Redis, cluster_id
+from tests.support.daemons import Daemon, Kafka, Postgres, Redis, cluster_id
 
 MASTER = "adbandit"
 
@@ -61,19 +64,20 @@ def redis_under_sentinel(folder, *sentinel_lines):
 
 
 def addresses(servers):
-    """The settings `log` and `registry`, for those of the two that are among `servers`."""
+    """The settings `log`, `registry` and `database`, for those that are among `servers`."""
     kafka, sentinels = (
         ",".join(f"127.0.0.1:{one.port}" for one in servers.values() if isinstance(one, kind))
         for kind in (Kafka, Sentinel)
     )
     found = {"log": f"kafka://{kafka}"} if kafka else {}
+    found |= {"database": servers["postgresql"].url} if "postgresql" in servers else {}
     return found | ({"registry": f"redis+sentinel://{sentinels}/{MASTER}/0"} if sentinels else {})
 
 
 def start(servers):
     """Brokers wait for each other. Sentinels come last, so that they find the replica at once."""
     for server in servers.values():
-        if isinstance(server, Redis):
+        if isinstance(server, Redis | Postgres):
             server.start()
     with ThreadPoolExecutor(len(servers)) as pool:
         for kind in (Kafka, Sentinel):
@@ -82,4 +86,4 @@ def start(servers):
 
 def stop(servers):
     for server in servers.values():
-        server.kill()
+        server.__exit__()

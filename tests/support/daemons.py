@@ -1,4 +1,4 @@
-"""Real Kafka, Redis and Prometheus servers on loopback. `scripts/servers` runs one of each.
+"""Real Kafka, Redis, PostgreSQL and Prometheus on loopback. `scripts/servers` runs one of each.
 
 Standard library only, so that the script needs no virtual environment.
 """
@@ -6,12 +6,14 @@ Standard library only, so that the script needs no virtual environment.
 import atexit
 import base64
 import json
+import os
 import random
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
 from contextlib import ExitStack, suppress
@@ -58,6 +60,9 @@ class Daemon:
     def command(self):
         raise NotImplementedError
 
+    def surroundings(self):
+        return {"cwd": self.folder}
+
     def start(self):
         output = self.folder / "output.log"
         with output.open("w") as file:
@@ -66,8 +71,8 @@ class Daemon:
                 stdin=subprocess.DEVNULL,
                 stdout=file,
                 stderr=file,
-                cwd=self.folder,
                 start_new_session=True,
+                **self.surroundings(),
             )
         deadline = time.monotonic() + 180
         while self.ready_line not in (said := output.read_text(errors="replace")):
@@ -109,6 +114,78 @@ class Redis(Daemon):
     def command(self):
         where = ["--bind", "127.0.0.1", "--port", str(self.port)]
         return ["redis-server", *where, "--save", "", "--databases", "1024", *self.options]
+
+
+def postgres_program(name):
+    """Debian keeps the server's programs off the path. None if it is not installed."""
+    found = Path("/usr/lib/postgresql").glob(f"*/bin/{name}")
+    newest = max(found, key=lambda path: float(path.parts[-3]), default=None)
+    return newest or shutil.which(name)
+
+
+class Postgres(Daemon):
+    """It refuses to run as root, and its user may not reach `folder`: the data lie elsewhere."""
+
+    ready_line = "ready to accept connections"
+
+    def __init__(self, folder, *options, user="adbandit", password="sesame", durable=False):
+        super().__init__(folder)
+        self.options = [*options, *([] if durable else ["-c", "fsync=off"])]
+        self._user, self._password = user, password
+        self.url = f"postgresql://{user}:{password}@127.0.0.1:{self.port}/postgres"
+        self.home = Path(tempfile.mkdtemp(prefix="adbandit-postgres-"))
+        self._owner = {}
+        if os.geteuid() == 0:
+            shutil.chown(self.home, "nobody")
+            self._owner = {"user": "nobody", "group": 65534, "extra_groups": []}
+
+    def surroundings(self):
+        return {"cwd": self.home, "env": os.environ | {"LC_ALL": "C"}} | self._owner
+
+    def command(self):
+        data = self.home / "data"
+        if not data.exists():
+            (password := self.home / "password").write_text(self._password)
+            password.chmod(0o644)
+            flags = ["--no-sync", "--encoding=UTF8", "--auth=scram-sha-256", f"--pwfile={password}"]
+            command = [postgres_program("initdb"), *flags, "-U", self._user, data]
+            done = subprocess.run(command, capture_output=True, text=True, **self.surroundings())
+            if done.returncode:
+                raise RuntimeError(f"PostgreSQL could not make its files:\n{done.stderr[-3000:]}")
+        where = ["-D", data, "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        leaving_nothing = ["-c", "dynamic_shared_memory_type=mmap"]
+        return [postgres_program("postgres"), *where, *leaving_nothing, *self.options]
+
+    def kill(self):
+        if self.process and self.process.poll() is None:
+            self._signal_all(signal.SIGKILL)
+            self.process.wait()
+
+    def freeze(self):
+        self._signal_all(signal.SIGSTOP)
+
+    def thaw(self):
+        self._signal_all(signal.SIGCONT)
+
+    def close(self):
+        """Unlike `kill`, it frees the shared memory, and deletes the data."""
+        if self.process and self.process.poll() is None:
+            self.thaw()
+            self.process.send_signal(signal.SIGQUIT)
+            self.process.wait()
+        shutil.rmtree(self.home, ignore_errors=True)
+
+    def __exit__(self, *_):
+        self.close()
+
+    def _signal_all(self, number):
+        """Each connection has a process, in a group of its own."""
+        self.process.send_signal(signal.SIGSTOP)  # so that it starts no more
+        command = ["pgrep", "--parent", str(self.process.pid)]
+        for pid in subprocess.run(command, capture_output=True).stdout.split():
+            with suppress(ProcessLookupError):
+                os.kill(int(pid), number)
+        self.process.send_signal(number)
 
 
 class Kafka(Daemon):

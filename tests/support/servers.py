@@ -13,7 +13,7 @@ BACK_ENDS = ["embedded", pytest.param("kafka+redis", marks=pytest.mark.servers)]
 
 
 def address(name):
-    """The URL of "kafka", "redis" or "prometheus"."""
+    """The URL of "kafka", "redis", "postgresql" or "prometheus"."""
     server = daemons.running().get(name)
     if server is None:
         pytest.skip(f"{name} is not running: start it with scripts/servers start")
@@ -22,7 +22,7 @@ def address(name):
 
 def need_servers():
     """For a test that starts servers of its own, in order to kill them."""
-    for name in ("kafka", "redis", "prometheus"):
+    for name in ("kafka", "redis", "postgresql", "prometheus"):
         address(name)
 
 
@@ -43,6 +43,20 @@ def back_end(kind):
     finally:
         with redis.Redis.from_url(registry) as database:
             database.flushdb()
+
+
+@contextmanager
+def new_database():
+    """The address of an empty PostgreSQL database that no other test has."""
+    import psycopg
+
+    server, name = address("postgresql"), f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(server, autocommit=True) as admin:
+        admin.execute(f"CREATE DATABASE {name}")
+        try:
+            yield server.removesuffix("postgres") + name
+        finally:
+            admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @contextmanager
