@@ -5,7 +5,7 @@ import threading
 import time
 from contextlib import closing
 
-from adbandit.campaigns.biller import Biller, read_progress
+from adbandit.campaigns.biller import Biller, Superseded, read_progress
 from adbandit.campaigns.store.changes import first_change
 from adbandit.campaigns.store.database import Database
 from adbandit.core.config import Settings
@@ -17,21 +17,29 @@ from adbandit_services.process import Trouble, calm_collector
 logger = logging.getLogger(__name__)
 _TURN_SECONDS = 0.5
 _TAKEOVER_SECONDS = 5.0
+_START_SECONDS = 30.0  # that a successor is given, or two slow billers would only depose each other
 _MOST_LAG_SECONDS = 10.0  # further behind, a plan would allow what is spent already
 # With many campaigns, plans and saves are large and slow, and so are made less often.
 _PLAN_PATIENCE, _SAVED_BYTES_A_SECOND = 8, 200_000
 
 
 def run_biller(settings: Settings, stop: threading.Event) -> None:
-    trouble, name = Trouble("billing"), ""
+    trouble, name, deposed = Trouble("billing"), "", False
     calm_collector()
     with closing(Database.open(settings)) as database:
         while not stop.is_set():
             try:
-                if (first := _await_turn(database, name, stop, trouble)) is not None:
-                    name = (biller := Biller(database, settings)).name
-                    with closing(Reader(settings, biller.progress, first)) as reader:
-                        _work(biller, reader, stop, trouble)
+                if (found := _await_turn(database, name, deposed, stop, trouble)) is None:
+                    return
+                (stamp, first), deposed = found, False
+                with closing(Reader(settings)) as reader:
+                    name = (biller := Biller(database, settings, after=stamp)).name
+                    logger.info("billing %d campaign(s)", len(biller.directory))
+                    reader.resume(biller.progress, first)
+                    _work(biller, reader, stop, trouble)
+            except Superseded as cause:
+                logger.warning("%s", cause)
+                deposed = True
             except Exception as error:  # nothing of a failed turn is stored, so begin anew
                 if isinstance(error, FormatError) and not name:  # a newer release's database
                     raise
@@ -41,23 +49,30 @@ def run_biller(settings: Settings, stop: threading.Event) -> None:
 
 
 def _await_turn(
-    database: Database, name: str, stop: threading.Event, trouble: Trouble
-) -> float | None:
-    """Until there is a campaign, and no other biller at work. Returns when the first was made."""
-    seen, since, told = None, 0.0, False
+    database: Database, name: str, deposed: bool, stop: threading.Event, trouble: Trouble
+) -> tuple[float, float] | None:
+    """Until there is a campaign, and no other biller at work.
+
+    Returns the last biller's stamp, and when the first campaign was made.
+    """
+    seen, since, stamps, told = None, 0.0, 0, False
     while not stop.is_set():
         with database.transaction() as db:
             (stamp, progress), first = read_progress(db), first_change(db)
         if stamp != seen:
-            seen, since = stamp, time.monotonic()
+            seen, since, stamps = stamp, time.monotonic(), stamps + 1
+        patience = _START_SECONDS if deposed and stamps == 1 else _TAKEOVER_SECONDS
         if first is None:
             metrics.BILLED_UNTIL.set(time.time())
             trouble.clear()
-        elif progress.holder in ("", name) or time.monotonic() - since > _TAKEOVER_SECONDS:
-            return first
+        elif progress.holder in ("", name) or time.monotonic() - since > patience:
+            return stamp, first
         elif not told:
             told = True
+            metrics.BILLED_UNTIL.set(0)
             logger.info("standing by until the last biller has been silent for a few seconds")
+        elif stamps > 1:
+            trouble.clear()
         stop.wait(_TURN_SECONDS)
     return None
 
@@ -66,7 +81,7 @@ def _work(biller: Biller, reader: Reader, stop: threading.Event, trouble: Troubl
     plan_at = save_at = 0.0
     while not stop.is_set():
         began, read = time.monotonic(), reader.read()
-        turn = biller.bill(read.events, read.until)
+        turn = biller.bill(read.events, read.until, logged=read.logged)
         metrics.CHARGED.inc(turn.charged)
         metrics.CREDITED.inc(turn.credited)
         metrics.GIVEN_AWAY.inc(turn.given_away)

@@ -9,7 +9,7 @@ GIVEN_AWAY = Counter(
     "Delivered beyond a budget or after a pause, and not billed.",
 )
 UNBILLED = Counter(
-    "adbandit_biller_unbilled_events_total", "Feedback that could not be traced to its auction."
+    "adbandit_biller_unbilled_events_total", "Events that are malformed, or of no known auction."
 )
 EXPIRED = Counter(
     "adbandit_biller_expired_events_total", "Events that the log dropped before they were billed."

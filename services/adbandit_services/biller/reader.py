@@ -3,7 +3,7 @@
 import logging
 import time
 from bisect import bisect_left
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 from adbandit.campaigns.biller import Progress
@@ -12,7 +12,7 @@ from adbandit.core.config import Settings
 from adbandit.core.errors import FormatError
 from adbandit.core.events import Event
 from adbandit.storage import open_log
-from adbandit.storage.continuity import Moved, intact_until, left_behind
+from adbandit.storage.continuity import ChainedLog, intact_until, left_behind
 from adbandit.storage.log import Readable
 from adbandit_services.biller import metrics
 
@@ -23,6 +23,8 @@ _CLOCKS_DIFFER = 3600.0  # seconds, at most
 
 class Read(NamedTuple):
     events: list[Event]
+    logged: list[float]
+    """When the log took each."""
     until: float | None
     """The log has no unread event from before this time. Unknown while a partition is down."""
     behind: bool
@@ -31,35 +33,44 @@ class Read(NamedTuple):
 class Reader:
     """It moves `progress` on, which the biller stores with the charges."""
 
-    def __init__(self, settings: Settings, progress: Progress, first_campaign: float) -> None:
-        self._progress = progress
+    def __init__(self, settings: Settings) -> None:
+        """It fails if the log is out of reach, so such a biller keeps no standby from working."""
+        self._settings, self._progress = settings, Progress()
         with ExitStack() as stack:
             self._log: Readable = stack.enter_context(closing(open_log(settings)))
-            if old := left_behind(settings, progress.offsets):
-                self._log = Moved(stack.enter_context(closing(old)), self._log)
-            if progress.offsets:
-                self._rewind()
-            else:
-                self._skip_to(first_campaign - _CLOCKS_DIFFER)
+            self._log.bounds()
             self._opened = stack.pop_all()
+
+    def resume(self, progress: Progress, first_campaign: float) -> None:
+        self._progress = progress
+        if old := left_behind(self._settings, progress.offsets):
+            self._log = ChainedLog(self._opened.enter_context(closing(old)), self._log)
+        if progress.offsets:
+            self._rewind()
+        else:
+            self._skip_to(first_campaign - _CLOCKS_DIFFER)
 
     def read(self) -> Read:
         progress, began = self._progress, time.time()
         page = self._log.read(progress.offsets, limit=_RECORDS)
         if any(page.offsets.get(name, end) < end for name, end in progress.offsets.items()):
             self._rewind()
-            return Read([], None, True)
+            return Read([], [], None, True)
         if page.expired:
             metrics.EXPIRED.inc(page.expired)
             logger.error("the log dropped %d events before they were billed", page.expired)
-        found = []
+        found, logged = [], []
         for record in page.records:
             progress.taken[record.partition] = record.time
-            with suppress(FormatError):  # the trainer reports those
+            try:
                 found.append(events.decode(record))
+            except FormatError:  # the trainer keeps a copy, and says what is wrong
+                metrics.UNBILLED.inc()
+            else:
+                logged.append(record.time)
         progress.offsets = progress.offsets | page.offsets
         until = min([began, *(progress.taken.get(name, 0.0) for name in page.behind)])
-        return Read(found, None if page.down else until, bool(page.behind))
+        return Read(found, logged, None if page.down else until, bool(page.behind))
 
     def close(self) -> None:
         self._opened.close()
