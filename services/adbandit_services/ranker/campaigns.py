@@ -38,7 +38,7 @@ class Campaigns:
             self.accounts()  # refuses a bad address now
             with suppress(OSError, ValueError):
                 self.bidder.tokens = Tokens(self._secret_file.read_bytes())
-        self._plan_stamp, self._counted = 0.0, (0, 0)
+        self._plan_stamp, self._plan_time, self._counted = 0.0, 0.0, (0, 0)
         self._trouble = Trouble("reading the campaigns (budgets allow no more than they last did)")
         self._done, self._polled = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="campaigns", daemon=True)
@@ -107,6 +107,9 @@ class Campaigns:
         if stored:
             plan, self._plan_stamp = msgspec.msgpack.decode(stored, type=Plan), stamp
             metrics.PLAN_CREATED.set(plan.time)
+            restored, self._plan_time = plan.time < self._plan_time, plan.time
+            if restored:  # from a backup: it would allow again what has been spent since
+                bidder.allowances.load(plan := None, directory, time.time())
         bidder.follow(directory, plan, time.time())
         metrics.CAMPAIGNS.set(len(directory))
 

@@ -3,9 +3,11 @@
 Each turn is one transaction, which also stores how far the log was read.
 """
 
+import math
 import os
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -35,9 +37,11 @@ from adbandit.campaigns.store.database import (
 from adbandit.campaigns.tokens import Tokens
 from adbandit.core.config import Settings
 from adbandit.core.errors import FormatError, Unavailable
-from adbandit.core.events import Event, OffersEvent, Offsets, SpendEvent
+from adbandit.core.events import Event, OffersEvent, Offsets, SpendEvent, TrafficEvent
 
 _EXPIRED_A_TURN = 2000  # histories, besides two for each new event
+_BACKLOG_SECONDS = 60.0
+_QUARTER = 900.0  # in every time zone, days begin at a multiple of it
 
 
 class Progress(msgspec.Struct):
@@ -77,12 +81,19 @@ class Biller:
     """Making one takes over from any other. After any error, make a new one."""
 
     def __init__(
-        self, database: Database, settings: Settings, clock: Callable[[], float] = time.time
+        self,
+        database: Database,
+        settings: Settings,
+        clock: Callable[[], float] = time.time,
+        after: float | None = None,
     ) -> None:
+        """Given `after`, a stamp from `read_progress`, it takes over only from an idle biller."""
         self._database, self._clock = database, clock
         self._calendar, self.name = Calendar(settings.timezone), os.urandom(8).hex()
         with database.transaction(write=True) as db:
-            lock_state(db, BILLER)
+            self._stamp = lock_state(db, BILLER)[0]
+            if after not in (None, self._stamp):
+                raise Superseded("another biller is at work")
             self.progress, self.directory = read_progress(db)[1], follow(db, Directory())
             self.tokens = Tokens(get_state(db, SECRET)[1])
             self._ledger = Ledger(db, self.directory, self._calendar)
@@ -93,26 +104,38 @@ class Biller:
             self._sign(db)
 
     def bill(
-        self, events: Sequence[Event], read_until: float | None, posted: float | None = None
+        self,
+        events: Sequence[Event],
+        read_until: float | None,
+        posted: float | None = None,
+        logged: Sequence[float] = (),
     ) -> Turn:
-        """Set `progress.offsets` first. The log has no unread event from before `read_until`."""
+        """Set `progress.offsets` first. The log has no unread event from before `read_until`.
+
+        `logged` says when the log took each event.
+        """
         with self._turn() as db:
-            now, charging = self._clock(), self._charging
+            self._stamp = math.nan  # should this turn fail, its sums are not the database's
+            now, charging, progress = self._clock(), self._charging, self.progress
             if (today := self._calendar.day(now).name) != self._losses.day:
                 self._losses = Losses(db, self.directory, today)
-            billable = []
-            for event in events:
+            billable = defaultdict[float | None, list[TrafficEvent]](list)
+            dates = self._dates(logged or [now] * len(events), now)
+            for event, date in zip(events, dates, strict=True):
                 if isinstance(event, SpendEvent):
                     self._hear(event, now)
                 elif not isinstance(event, OffersEvent):
-                    billable.append(event)
-            charging.charge(db, billable, self.progress.expired)
-            self._ledger.post(db, self._clock() if posted is None else posted)
+                    billable[date].append(event)
+            for date in sorted(billable, key=lambda date: date or math.inf):
+                charging.charge(db, billable[date], progress.expired)
+                at = date or (self._clock() if posted is None else posted)
+                self._ledger.post(db, at, gather=posted is None)
             self._losses.write(db)
             if read_until is not None:
-                self.progress.expired = read_until
-                charging.expire(db, read_until, _EXPIRED_A_TURN + 2 * len(billable))
-            self.progress.unbilled += charging.unbilled
+                # By the log's clock too, so that one wrong clock cannot make it forget a charge.
+                progress.expired = min(read_until, max(progress.taken.values(), default=math.inf))
+                charging.expire(db, progress.expired, _EXPIRED_A_TURN + 2 * len(events))
+            progress.unbilled += charging.unbilled
         return self._tell_the_pacer(now)
 
     def plan(self, publish: bool = True) -> Plan:
@@ -142,6 +165,18 @@ class Biller:
                 raise Superseded("another biller has taken over, or the database was restored")
             yield db
             self._sign(db)
+
+    def _dates(self, logged: Sequence[float], now: float) -> list[float | None]:
+        """A backlog is posted under the time that the log took it, and the rest (None) at once.
+
+        So what is billed again after a restore does not turn up in a later statement too.
+        """
+        least, recent = max(self.progress.expired, 1.0), now - _BACKLOG_SECONDS
+        if min(logged, default=now) >= recent:
+            return [None] * len(logged)
+        times = [min(max(time, least), now) for time in logged]
+        firsts = {time // _QUARTER: time for time in sorted(times, reverse=True)}
+        return [firsts[time // _QUARTER] for time in times]
 
     def _sign(self, db: Connection) -> None:
         self._stamp = float(secrets.randbits(52))

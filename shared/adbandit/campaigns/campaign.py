@@ -46,7 +46,10 @@ class Campaign(msgspec.Struct, array_like=True, gc=False):
     """The revision that last lowered a budget. Earlier plans allow too much."""
 
     def period_at(self, time: float) -> Period:
-        return next((one for one in reversed(self.periods) if one.since <= time), self.periods[0])
+        for one in reversed(self.periods):
+            if one.since <= time:
+                return one
+        return self.periods[0]
 
     def ran_at(self, time: float) -> bool:
         """Whether a ranker that was up to date could have entered it in an auction then."""

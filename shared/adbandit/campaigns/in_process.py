@@ -1,6 +1,7 @@
 """Campaigns with no servers, for `Bandit` and the simulator: the biller runs between calls."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from adbandit.campaigns.accounts import Accounts
 from adbandit.campaigns.biller import Biller, Turn
@@ -28,7 +29,8 @@ class InProcess:
         self._bidders, self._clock = bidders, clock
         self._database = Database.in_memory(dumped)
         self._accounts = Accounts(self._database, settings, clock)
-        self._biller = Biller(self._database, settings, clock)
+        self._new_biller = partial(Biller, self._database, settings, clock)
+        self._biller = self._new_biller()
         for bidder in bidders:
             bidder.tokens = self._biller.tokens
         self._waiting: list[Event] = []
@@ -87,5 +89,9 @@ class InProcess:
         then = min(self._last_event, now) if self._waiting else now
         reports = [event for one in self._bidders for event in one.report(then, at_once=True)]
         waiting, self._waiting = self._waiting, []
-        turn: Turn = self._biller.bill([*reports, *waiting], then, posted=then)
+        try:
+            turn: Turn = self._biller.bill([*reports, *waiting], then, posted=then)
+        except BaseException:  # such as Ctrl-C in a notebook; nothing of the turn was stored
+            self._waiting, self._biller = [*reports, *waiting], self._new_biller()
+            raise
         self.given_away += turn.given_away

@@ -48,9 +48,12 @@ class Tokens:
         return hashlib.blake2s(user_id.encode(), digest_size=12, key=self.secret[32:]).digest()
 
     def win(self, decision: DecisionEvent, ad: ServedAd) -> Win:
-        assert ad.campaign is not None
-        terms = decision.arm, ad.bid_per or "click", float(ad.price), float(decision.time)
-        return Win(ad.id, ad.campaign, *terms, self.user(decision.user_id), ad.value or 0.0)
+        return _win(decision, ad, self.user(decision.user_id))
+
+    def wins(self, decision: DecisionEvent) -> list[Win]:
+        ads = [ad for ad in decision.ads if ad.campaign is not None]
+        user = self.user(decision.user_id) if ads else b""
+        return [_win(decision, ad, user) for ad in ads]
 
     def seal(self, request_id: str, win: Win) -> str:
         return _text(self._cipher.encrypt(msgspec.msgpack.encode((request_id, win)), None))
@@ -67,6 +70,12 @@ class Tokens:
             return _SEALED.decode(self._cipher.decrypt(sealed, None))
         except (ValueError, InvalidTag):
             return None
+
+
+def _win(decision: DecisionEvent, ad: ServedAd, user: bytes) -> Win:
+    assert ad.campaign is not None
+    terms = decision.arm, ad.bid_per or "click", float(ad.price), float(decision.time)
+    return Win(ad.id, ad.campaign, *terms, user, ad.value or 0.0)
 
 
 def _text(sealed: bytes) -> str:

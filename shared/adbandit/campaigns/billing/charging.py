@@ -1,7 +1,7 @@
 """Billing a batch of events: add each to its request's history, and settle what that changes."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 from sqlalchemy import Connection, bindparam, select
@@ -19,17 +19,16 @@ from adbandit.campaigns.billing.history import (
 )
 from adbandit.campaigns.billing.ledger import Ledger
 from adbandit.campaigns.days import HOUR
-from adbandit.campaigns.store.database import upsert
+from adbandit.campaigns.store.bulk import look_up, upsert
 from adbandit.campaigns.store.tables import histories
-from adbandit.campaigns.tokens import Tokens
+from adbandit.campaigns.tokens import Tokens, Win
 from adbandit.core.events import DecisionEvent, FeedbackEvent
 
 T = TypeVar("T")
-_KEYS_AT_ONCE = 2000
+_Row: TypeAlias = tuple[bytes, float, int, bytes]
+_DEAREST = 1e9  # beyond any bid
+_EARLIEST = -1e10  # well after the first date that Python has
 _HISTORIES, _TIMES = msgspec.msgpack.Decoder(list[History]), msgspec.msgpack.Decoder(list[float])
-_STORED = select(histories.c["key", "value"]).where(
-    histories.c.key.in_(bindparam("keys", expanding=True))
-)
 _EXPIRED = select(histories.c.key).where(histories.c.expires < bindparam("now"))
 _EXPIRE = (
     histories.delete()
@@ -82,11 +81,12 @@ class Charging:
         self, own: list[History], event: DecisionEvent | FeedbackEvent, expired: float
     ) -> History | None:
         # What was billed of an older auction may be forgotten, and would be billed again.
-        oldest = expired - self._windows.chargeable
+        oldest = max(expired - self._windows.chargeable, _EARLIEST)
         if isinstance(event, DecisionEvent):
-            if event.time < oldest:
+            wins = self._tokens.wins(event)
+            if event.time < oldest or not _possible(event, wins):
+                self.unbilled += sum(win.bid_per == "impression" for win in wins)
                 return None
-            wins = [self._tokens.win(event, ad) for ad in event.ads if ad.campaign is not None]
             ads = [ad.id for ad in event.ads]
             history = history_at(own, event.time, self._windows)
             history.add_answer(Answer(event.time, event.digest, event.attempt, ads, wins))
@@ -123,9 +123,7 @@ class Charging:
             else:  # the database was restored to a time before the campaign
                 self.unbilled += 1
 
-    def _find_repeats(
-        self, db: Connection, bills: list[tuple[Billed, Due | None]]
-    ) -> list[dict[str, Any]]:
+    def _find_repeats(self, db: Connection, bills: list[tuple[Billed, Due | None]]) -> list[_Row]:
         """Mark new clicks within an hour of a paid one by that user on that ad. Returns rows."""
         new = [
             (due.click_time, xxh3_128_digest(bill.win.user + bill.win.ad_id.encode(), 1), bill)
@@ -140,30 +138,36 @@ class Charging:
         return [_row(key, times, max(times) + self._windows.kept) for key, times in paid.items()]
 
     def _settle(self, db: Connection, bill: Billed, due: Due | None) -> None:
-        before = bill.impressions, bill.clicks, bill.conversions
+        shown, clicked, converted = bill.impressions, bill.clicks, bill.conversions
         self._ledger.settle(db, bill, due)
-        after = bill.impressions, bill.clicks, bill.conversions
-        for kind, old, new, time in zip(
-            _KINDS, before, after, due[1:4] if due else (), strict=False
-        ):
-            if new > old and time is not None and kind in (bill.win.bid_per, "conversion"):
-                self.arrivals.append(Arrival(bill.win.campaign, kind, time - bill.win.time))
+        if due is None:
+            return
+        if bill.win.bid_per == "impression" and bill.impressions > shown:
+            self._arrive(bill.win, "impression", due.shown)
+        if bill.win.bid_per == "click" and bill.clicks > clicked:
+            self._arrive(bill.win, "click", due.clicked)
+        if bill.conversions > converted:
+            self._arrive(bill.win, "conversion", due.converted)
+
+    def _arrive(self, win: Win, kind: str, time: float | None) -> None:
+        assert time is not None
+        self.arrivals.append(Arrival(win.campaign, kind, time - win.time))
 
 
-_KINDS = ("impression", "click", "conversion")
+def _possible(decision: DecisionEvent, wins: list[Win]) -> bool:
+    """No ranker writes any other. It could not be stored, and would stop all billing for good."""
+    fits = -(2**63) <= (decision.digest or 0) < 2**64
+    return fits and all(0 <= win.price <= _DEAREST for win in wins)
 
 
 def _stored(
     db: Connection, keys: list[bytes], decoder: "msgspec.msgpack.Decoder[list[T]]"
 ) -> dict[bytes, list[T]]:
     found: dict[bytes, list[T]] = {key: [] for key in keys}
-    keys = list(found)
-    for start in range(0, len(keys), _KEYS_AT_ONCE):
-        for key, value in db.execute(_STORED, {"keys": keys[start : start + _KEYS_AT_ONCE]}):
-            found[key] = decoder.decode(value)
+    for key, value in look_up(db, histories, list(found)):
+        found[key] = decoder.decode(value)
     return found
 
 
-def _row(key: bytes, value: object, expires: float, unmatched: int = 0) -> dict[str, Any]:
-    encoded = msgspec.msgpack.encode(value)
-    return {"key": key, "expires": expires, "unmatched": unmatched, "value": encoded}
+def _row(key: bytes, value: object, expires: float, unmatched: int = 0) -> _Row:
+    return key, expires, unmatched, msgspec.msgpack.encode(value)

@@ -131,6 +131,8 @@ class History(msgspec.Struct, array_like=True, gc=False):
 
     def due(self, windows: Windows) -> dict[str, Due]:
         """By ad."""
+        if not self.heard and len(self.answers) == 1:  # as most are
+            return {win.ad_id: _due(win, True, [], windows) for win in self.answers[0].wins}
         feedback, given_up = defaultdict[str, list[Heard]](list), set[str | None]()
         for one in self.heard:
             if one.ad_id is None:

@@ -2,20 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import add
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from sqlalchemy import Connection, select
 
 from adbandit.campaigns.billing.history import Billed, Due
 from adbandit.campaigns.campaign import Campaign, Directory
-from adbandit.campaigns.days import Calendar
+from adbandit.campaigns.days import HOUR, Calendar
 from adbandit.campaigns.schema import MILLION
 from adbandit.campaigns.store import tables
-from adbandit.campaigns.store.database import POSTING, lock_state, upsert
+from adbandit.campaigns.store.bulk import upsert
+from adbandit.campaigns.store.database import POSTING, lock_state
 from adbandit.core.arrays import Ints
 
-_COUNTS = ("impressions", "clicks", "conversions")
 _DAYS_IN_MEMORY = 16
 
 
@@ -32,6 +34,16 @@ class Change(NamedTuple):
     sales: float
 
 
+class _Line(msgspec.Struct, gc=False):
+    impressions: int = 0
+    clicks: int = 0
+    conversions: int = 0
+    charged: int = 0
+    credited: int = 0
+    sales: float = 0.0
+    given_away: float = 0.0
+
+
 class Ledger:
     """Its sums follow the open transaction, so it is of no use once that has failed."""
 
@@ -40,7 +52,7 @@ class Ledger:
         query = select(tables.totals.c["campaign", "spend"]).where(tables.totals.c.spend > 0)
         self._total = self._by_number(db.execute(query).all())
         self._daily: dict[str, Ints] = {}
-        self._lines: dict[tuple[str, str, str], dict[str, float]] = {}
+        self._lines = defaultdict[tuple[str, str, str], _Line](_Line)
         self.changes: list[Change] = []
 
     def spent(self, db: Connection, day: str | None = None) -> Ints:
@@ -64,57 +76,72 @@ class Ledger:
 
     def settle(self, db: Connection, bill: Billed, due: Due | None) -> None:
         """Bring an impression's bill up to what is due; to nothing, after a retraction."""
-        win, campaign = (
-            bill.win,
-            self._directory.campaigns[self._directory.numbers[bill.win.campaign]],
-        )
-        shown, clicked, converted = (
-            (False,) * 3 if due is None else (t is not None for t in due[1:4])
-        )
-        clicked, sales = clicked and not bill.repeat, due.sales if due else 0.0
-        bought = {"impression": shown, "click": clicked, "conversion": converted}[win.bid_per]
-        cost = round(win.price * MILLION) * bought
+        win, shown, clicked, converted, sales = bill.win, 0, 0, 0, 0.0
+        if due:
+            shown, converted = int(due.shown is not None), int(due.converted is not None)
+            clicked, sales = int(due.clicked is not None and not bill.repeat), due.sales
+        unit = win.bid_per
+        bought = clicked if unit == "click" else shown if unit == "impression" else converted
+        cost = round(win.price * MILLION) if bought else 0
         counts = shown - bill.impressions, clicked - bill.clicks, converted - bill.conversions
-        if not any(counts) and sales == bill.sales and cost == bill.cost:
+        weighty = cost != bill.cost or sales != bill.sales or counts[2]
+        if not (weighty or counts[0] or counts[1]):
             return
-        spend = 0
+        line = self._lines[bill.day, bill.advertiser, win.campaign]
+        line.impressions += counts[0]
+        line.clicks += counts[1]
+        line.conversions += counts[2]
+        bill.impressions, bill.clicks, bill.conversions = shown, clicked, converted
+        if not weighty:
+            return
+        campaign, spend = self._directory.campaigns[self._directory.numbers[win.campaign]], 0
         if cost != bill.cost:
             spend = self._affordable(db, campaign, bill, cost) if cost else -bill.charged
             self.spent(db)[campaign.number] += spend
             self.spent(db, bill.day)[campaign.number] += spend
-        line = self._lines.setdefault((bill.day, bill.advertiser, campaign.id), defaultdict(int))
-        for name, count in zip(_COUNTS, counts, strict=True):
-            line[name] += count
-        if cost != bill.cost or sales != bill.sales or counts[2]:
-            line["charged" if spend > 0 else "credited"] += abs(spend)
-            line["given_away"] += cost - bill.cost - spend
-            line["sales"] += sales - bill.sales
-            amounts = spend / MILLION, (cost - bill.cost) / MILLION, counts[2], sales - bill.sales
-            self.changes.append(Change(campaign.number, win.arm, bill.day, *amounts))
-        bill.impressions, bill.clicks, bill.conversions = int(shown), int(clicked), int(converted)
+        line.charged += max(spend, 0)
+        line.credited += max(-spend, 0)
+        line.given_away += cost - bill.cost - spend
+        line.sales += sales - bill.sales
+        amounts = spend / MILLION, (cost - bill.cost) / MILLION, counts[2], sales - bill.sales
+        self.changes.append(Change(campaign.number, win.arm, bill.day, *amounts))
         bill.sales, bill.cost, bill.charged = sales, cost, bill.charged + spend
 
-    def post(self, db: Connection, now: float) -> None:
-        """Write what was settled: a line for each campaign and day, and the running sums."""
-        lines, self._lines = self._lines, {}
-        if not lines:
+    def post(self, db: Connection, now: float, gather: bool) -> None:
+        """Write what was settled: a line for each campaign and day, and the running sums.
+
+        To `gather` is to let impressions that cost nothing share a line with those of other turns.
+        """
+        if not self._lines:
             return
-        posted = max(now, lock_state(db, POSTING)[0])  # after any statement that was given out
-        ledger, totals, days = [], [], []
-        for (day, advertiser, campaign), line in lines.items():
-            counts = {"campaign": campaign} | {name: line[name] for name in _COUNTS}
-            money = {name: line[name] for name in ("charged", "credited")}
-            spend = line["charged"] - line["credited"]
-            ledger.append(counts | money | {"posted": posted, "day": day, "advertiser": advertiser})
-            rest = {name: float(line[name]) for name in ("sales", "given_away")}
-            totals.append(counts | rest | {"spend": spend})
-            if spend:
-                days.append({"day": day, "campaign": campaign, "spend": spend})
-        db.execute(tables.lines.insert(), ledger)
-        upsert(db, tables.totals, totals, add=True)
-        upsert(db, tables.daily_spend, days, add=True)
+        closed = lock_state(db, POSTING)[0]  # the end of the last statement that was given out
+        posted = max(now, closed)
+        posted_if_free = max(self._gathered_at(now), closed) if gather else posted
+        ledger, days = [], defaultdict[tuple[str, str], int](int)
+        totals: dict[str, tuple[float, ...]] = {}
+        for (day, advertiser, campaign), line in self._lines.items():
+            counts = line.impressions, line.clicks, line.conversions
+            free = not (line.clicks or line.conversions or line.charged or line.credited)
+            key = posted_if_free if free else posted, day, advertiser, campaign
+            ledger.append((*key, *counts, line.charged, line.credited))
+            if spend := line.charged - line.credited:
+                days[day, campaign] += spend
+            sums = *counts, line.sales, spend, line.given_away
+            totals[campaign] = (
+                tuple(map(add, sums, totals[campaign])) if campaign in totals else sums
+            )
+        self._lines.clear()
+        upsert(db, tables.lines, ledger, add=True)
+        upsert(db, tables.totals, [(name, *sums) for name, sums in totals.items()], add=True)
+        upsert(db, tables.daily_spend, [(*key, spend) for key, spend in days.items()], add=True)
         for day in sorted(self._daily)[:-_DAYS_IN_MEMORY]:
             del self._daily[day]
+
+    def _gathered_at(self, now: float) -> float:
+        """A span grows with the campaigns, or the ledger would gain a line for each impression."""
+        span = min(len(self._directory) // 10 * 5, HOUR)  # about two lines a second
+        start = self._calendar.day(now).start
+        return start + (now - start) // span * span if span else now
 
     def _affordable(self, db: Connection, campaign: Campaign, bill: Billed, cost: int) -> int:
         if not campaign.ran_at(bill.win.time):

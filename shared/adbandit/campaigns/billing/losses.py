@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select
 
 from adbandit.campaigns.campaign import Directory
 from adbandit.campaigns.schema import LOSSES
-from adbandit.campaigns.store.database import upsert
+from adbandit.campaigns.store.bulk import upsert
 from adbandit.campaigns.store.tables import losses
 from adbandit.core.arrays import Array
 
@@ -46,11 +46,8 @@ class Losses:
         rows = []
         for number in list(self._unwritten)[:most]:
             del self._unwritten[number]
-            row = {"campaign": self._directory.campaigns[number].id, "day": self.day}
-            suggested = _rounded_up(self._needed[number])
-            rows.append(
-                row | {"counts": self._counts[number].tobytes(), "suggested_bid": suggested}
-            )
+            campaign, counts = self._directory.campaigns[number].id, self._counts[number].tobytes()
+            rows.append((campaign, self.day, counts, _rounded_up(self._needed.item(number))))
         upsert(db, losses, rows)
 
 

@@ -15,10 +15,10 @@ logger = logging.getLogger(__name__)
 _ANSWER_SECONDS = 0.25  # a request waits for it, and so do those behind that request
 _SINCE = b"adbandit:caps:since"
 _SWAP = """
-if (redis.call('GET', KEYS[1]) or '') ~= ARGV[1] then return 0 end
+if (redis.call('GET', KEYS[1]) or '') ~= ARGV[1] then return false end
 redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3])
 redis.call('SET', KEYS[2], ARGV[4], 'NX')
-return 1
+return redis.call('GET', KEYS[2])
 """
 _SCHEMA = (
     "CREATE TABLE caps (user BLOB PRIMARY KEY, expires REAL, value BLOB) WITHOUT ROWID",
@@ -38,20 +38,25 @@ class RedisCaps:
 
     def get(self, user: bytes) -> bytes | None:
         value, since = self._call("mget", _key(user), _SINCE)
-        if self._since and since != self._since:
-            self.losses += 1
-            logger.error("Redis has lost the frequency caps' counts; they start again from zero")
-        self._since = since
+        self._check(since)
         return None if value is None else bytes(value)
 
     def swap(self, user: bytes, old: bytes | None, new: bytes, now: float, seconds: float) -> bool:
         lifetime = math.ceil(1000 * seconds)
-        return bool(
-            self._call("eval", _SWAP, 2, _key(user), _SINCE, old or b"", new, lifetime, now)
-        )
+        since = self._call("eval", _SWAP, 2, _key(user), _SINCE, old or b"", new, lifetime, now)
+        if since:
+            self._check(since)
+        return bool(since)
 
     def close(self) -> None:
         self._primary.close()
+
+    def _check(self, since: bytes | None) -> None:
+        """`since` is when the first of the present counts was stored."""
+        if self._since and since != self._since:
+            self.losses += 1
+            logger.error("Redis has lost the frequency caps' counts; they start again from zero")
+        self._since = since
 
     def _call(self, command: str, *args: object) -> Any:
         import redis

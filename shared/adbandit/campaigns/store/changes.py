@@ -8,7 +8,8 @@ from sqlalchemy import Connection, bindparam, func, select
 from adbandit.campaigns.campaign import NO_LIMIT, Campaign, Directory, Period, with_period
 from adbandit.campaigns.days import Calendar
 from adbandit.campaigns.schema import CampaignFields, millionths, seconds_of
-from adbandit.campaigns.store.database import CHANGES, lock_state, upsert
+from adbandit.campaigns.store.bulk import upsert
+from adbandit.campaigns.store.database import CHANGES, lock_state
 from adbandit.campaigns.store.tables import campaigns, revisions
 from adbandit.core.errors import InvalidRequest
 from adbandit.core.wire.problems import problem
@@ -56,9 +57,8 @@ def write_campaign(
         periods=with_period(old.periods if old else [], period, oldest),
         lowered=old.lowered if old and not lowers else revision,
     )
-    row = {"id": id, "number": campaign.number, "revision": revision}
-    row |= {"fields": fields.model_dump_json(), "terms": msgspec.msgpack.encode(campaign)}
-    upsert(db, campaigns, [row])
+    terms = msgspec.msgpack.encode(campaign)
+    upsert(db, campaigns, [(id, campaign.number, revision, fields.model_dump_json(), terms)])
     db.execute(revisions.insert(), {"number": revision, "time": now})
 
 

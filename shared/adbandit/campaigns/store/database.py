@@ -1,27 +1,24 @@
-"""Connections and transactions. All that differs between SQLite and PostgreSQL is here."""
+"""Connections and transactions. What differs between the two databases is here and in `bulk`."""
 
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import cache
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from sqlalchemy import (
+    URL,
     Connection,
     Engine,
-    Insert,
     QueuePool,
     StaticPool,
-    Table,
     bindparam,
     create_engine,
     exc,
     make_url,
     select,
 )
-from sqlalchemy.dialects import postgresql, sqlite
 
 from adbandit.campaigns.store import tables
 from adbandit.campaigns.store.location import allows_campaigns, embedded_path
@@ -39,6 +36,8 @@ SECRET, CHANGES, POSTING, BILLER, PACER, PLAN = _STATES = (
 
 _PATIENCE_SECONDS = 20
 _POSTGRESQL = {
+    "application_name": "adbandit",
+    "client_encoding": "utf8",
     "connect_timeout": "3",
     # Without these, a connection to a host that has vanished would wait for hours.
     "keepalives_idle": "5",
@@ -72,13 +71,18 @@ class Database:
             path = embedded_path(settings)
             engine = create_engine("sqlite://", creator=lambda: _connect(path), poolclass=QueuePool)
             return cls(engine, str(path), path)
-        try:
-            url = make_url(settings.database.get_secret_value())
-        except (exc.ArgumentError, ValueError):  # their messages may quote the password
-            raise ConfigError("database: should be postgresql://USER:PASSWORD@HOST/NAME") from None
-        url = url.set(drivername="postgresql+psycopg", query=_POSTGRESQL | dict(url.query))
-        engine = create_engine(url, pool_pre_ping=True, pool_timeout=5, hide_parameters=True)
-        return cls(engine, f"PostgreSQL at {url.host or 'localhost'}:{url.port or 5432}")
+        url = _parsed(settings.database.get_secret_value())
+        engine = create_engine(
+            url.set(drivername="postgresql+psycopg", query=_POSTGRESQL | dict(url.query)),
+            connect_args={"prepare_threshold": None},  # a pooler may change the session
+            isolation_level="READ COMMITTED",  # whoever has waited for a lock must see why
+            pool_pre_ping=True,
+            pool_timeout=5,
+            hide_parameters=True,
+        )
+        host = f"{url.host or 'localhost'}:{url.port or 5432}"
+        hosts = ",".join(url.normalized_query.get("host", [host]))
+        return cls(engine, f"PostgreSQL at {hosts}")
 
     @classmethod
     def in_memory(cls, dumped: bytes | None = None) -> Self:
@@ -164,21 +168,15 @@ def lock_state(db: Connection, name: str) -> tuple[float, bytes]:
     return tuple(db.execute(_LOCK, {"row": name}).one())
 
 
-def upsert(db: Connection, table: Table, rows: Sequence[dict[str, Any]], add: bool = False) -> None:
-    """Where a row's key is there already, replace its other columns, or `add` to them."""
-    if rows:
-        db.execute(_upsert(db.dialect.name, table, add), rows)
-
-
-@cache
-def _upsert(dialect: str, table: Table, add: bool) -> Insert:
-    insert = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
-    new = {
-        column.name: column + insert.excluded[column.name] if add else insert.excluded[column.name]
-        for column in table.columns
-        if not column.primary_key
-    }
-    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=new)
+def _parsed(address: str) -> URL:
+    # With a second @, part of the password would be taken for the host, and shown in messages.
+    if address.count("@") <= 1:
+        with suppress(exc.ArgumentError, ValueError):  # their messages may quote the password
+            return make_url(address)
+    raise ConfigError(
+        "database: should be postgresql://USER:PASSWORD@HOST:PORT/NAME; "
+        "percent-encode any of @ : / ? # in the password"
+    )
 
 
 def _connect(path: Path) -> sqlite3.Connection:

@@ -14,7 +14,6 @@ from sqlalchemy import (
 
 METADATA = MetaData()
 _NAME = Text().with_variant(Text(collation="C"), "postgresql")  # sorted by bytes, as in SQLite
-_SERIAL = BigInteger().with_variant(Integer(), "sqlite")
 
 state = Table(
     "adbandit_state",
@@ -46,11 +45,10 @@ campaigns = Table(
 lines = Table(
     "adbandit_lines",
     METADATA,
-    Column("id", _SERIAL, primary_key=True),
-    Column("posted", Double, nullable=False, index=True),
-    Column("day", _NAME, nullable=False),
-    Column("advertiser", _NAME, nullable=False),
-    Column("campaign", _NAME, nullable=False),
+    Column("posted", Double, primary_key=True),
+    Column("day", _NAME, primary_key=True),
+    Column("advertiser", _NAME, primary_key=True),
+    Column("campaign", _NAME, primary_key=True),
     Column("impressions", BigInteger, nullable=False),
     Column("clicks", BigInteger, nullable=False),
     Column("conversions", BigInteger, nullable=False),
@@ -58,7 +56,10 @@ lines = Table(
     Column("credited", BigInteger, nullable=False),
     Index("ix_adbandit_lines_advertiser", "advertiser", "posted"),
 )
-"""The ledger. Lines are only ever added. Amounts are in millionths, here and below."""
+"""The ledger. It is only added to, and only after the end of every statement given out.
+
+Amounts are in millionths, here and below.
+"""
 
 totals = Table(
     "adbandit_totals",

@@ -34,9 +34,8 @@ def upgrade() -> None:
     )
     op.create_table(
         "adbandit_lines",
-        Column("id", BigInteger().with_variant(Integer(), "sqlite"), primary_key=True),
-        Column("posted", Double, nullable=False, index=True),
-        *(Column(name, _NAME, nullable=False) for name in ("day", "advertiser", "campaign")),
+        Column("posted", Double, primary_key=True),
+        *(Column(name, _NAME, primary_key=True) for name in ("day", "advertiser", "campaign")),
         *_sums("impressions", "clicks", "conversions", "charged", "credited"),
     )
     op.create_index("ix_adbandit_lines_advertiser", "adbandit_lines", ["advertiser", "posted"])
