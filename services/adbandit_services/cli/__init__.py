@@ -20,6 +20,7 @@ from adbandit_services.cli import (
     retract,
     serve,
     simulate,
+    statement,
     traffic,
     train,
 )
@@ -35,7 +36,7 @@ app = typer.Typer(
 for _command in (
     *(demo.demo, serve.serve, serve.ranker, serve.trainer, biller.biller, train.train),
     *(simulate.simulate, traffic.traffic, evaluate.evaluate),
-    *(report.report, inspect.inspect, export.export, retract.retract),
+    *(report.report, inspect.inspect, export.export, retract.retract, statement.statement),
 ):
     app.command()(_command)
 app.add_typer(models.app, name="models")

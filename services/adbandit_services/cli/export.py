@@ -1,18 +1,17 @@
 """`adbandit export`."""
 
-import gzip
 import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated, BinaryIO, cast
+from typing import Annotated
 
 import typer
 
 from adbandit.core.errors import AdbanditError
 from adbandit_services.cli.options import Config, DataDir
+from adbandit_services.cli.output import output
 
 
 class Format(StrEnum):
@@ -52,7 +51,7 @@ def export(
     if format == Format.parquet and out is None and sys.stdout.isatty():
         raise AdbanditError("Parquet is not text: name a file with --out")
     settings, where = load_settings(config, data_dir=data_dir), f" to {out}" if out else ""
-    with closing(open_existing_log(settings)) as log, _output(out) as file:
+    with closing(open_existing_log(settings)) as log, output(out, "events.jsonl") as file:
         if labelled:
             database, ends = DuckDB(), {name: held.stop for name, held in log.bounds().items()}
             count = write_labelled(
@@ -77,26 +76,3 @@ def _format_of(out: Path | None) -> Format:
     if ".csv" in suffixes:
         return Format.csv
     return Format.parquet if suffixes & {".parquet", ".pq"} else Format.jsonl
-
-
-@contextmanager
-def _output(out: Path | None) -> Iterator[BinaryIO]:
-    """A file appears whole or not at all."""
-    if out is None:
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
-        return
-    if not out.parent.is_dir():
-        raise AdbanditError(f"cannot write {out}: there is no folder {out.parent}")
-    if out.is_dir():
-        raise AdbanditError(f"{out} is a folder; give --out a file, such as {out / 'events.jsonl'}")
-    direct = out.is_symlink() or (out.exists() and not out.is_file())  # such as /dev/stdout
-    path = out if direct else out.with_name(f".{out.name}.partial")
-    try:
-        with gzip.open(path, "wb") if out.suffix.lower() == ".gz" else path.open("wb") as file:
-            yield cast(BinaryIO, file)
-        if not direct:
-            path.replace(out)
-    finally:
-        if not direct:
-            path.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import msgspec
+from starlette.responses import Response
 from starlette.types import Send
 
 from adbandit.core.errors import InvalidRequest, Problem, RequestTooLarge, Unavailable
@@ -20,6 +21,10 @@ class Answer(NamedTuple):
         headers = [_JSON, (b"content-length", b"%d" % len(self.body)), *self.headers]
         await send({"type": "http.response.start", "status": self.status, "headers": headers})
         await send({"type": "http.response.body", "body": self.body})
+
+    def response(self) -> Response:
+        headers = {name.decode(): value.decode() for name, value in self.headers}
+        return Response(self.body, self.status, headers, "application/json")
 
 
 def invalid(cause: InvalidRequest) -> Answer:

@@ -6,6 +6,7 @@ from contextlib import closing
 from functools import cache
 from importlib.metadata import version
 
+from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from starlette.types import ASGIApp
 from threadpoolctl import threadpool_limits
@@ -13,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from adbandit.core.config import Settings
 from adbandit_services.http_server import acceptors, make_server
 from adbandit_services.process import calm_collector, stop_on_signals
-from adbandit_services.ranker import campaign_routes, openapi, pages, status
+from adbandit_services.ranker import campaign_pages, campaign_routes, openapi, pages, status
 from adbandit_services.ranker.middleware import STATIC, Middleware
 from adbandit_services.ranker.service import Service
 
@@ -30,9 +31,11 @@ def create_app(service: Service) -> ASGIApp:
         redoc_url=None,
         static_url=STATIC,
         swagger_ui_parameters={"validatorUrl": None},
+        exception_handlers={RequestValidationError: campaign_routes.refuse_query},
     )
     app.include_router(pages.router(service))
     app.include_router(campaign_routes.router(service))
+    app.include_router(campaign_pages.router(service))
     app.include_router(status.router(service))
     describe = cache(lambda: openapi.document(app, service.settings))
     app.openapi = describe  # type: ignore[method-assign]

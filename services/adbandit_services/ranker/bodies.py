@@ -15,8 +15,8 @@ _LEAST_BUDGET = 64 * 2**20
 class Bodies:
     """Whoever gets a body from `read` gives its bytes back to the budget with `release`."""
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    def __init__(self, limit: int, source: str = "limits.body_bytes") -> None:
+        self._limit, self._source = limit, source
         self._damping = max(_LEAST_BUDGET, 2 * limit)
         self._held = 0
 
@@ -53,5 +53,5 @@ class Bodies:
             raise Overloaded
 
     def _too_large(self) -> RequestTooLarge:
-        message = f"The body is larger than {self._limit} bytes (limits.body_bytes)"
+        message = f"The body is larger than {self._limit} bytes ({self._source})"
         return RequestTooLarge([Problem(loc=["body"], msg=message, type="too_large")])

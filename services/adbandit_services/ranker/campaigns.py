@@ -49,7 +49,7 @@ class Campaigns:
         return has_database(self._settings)
 
     def accounts(self) -> "Accounts":
-        """Their first use creates the embedded database."""
+        """The first campaign that they accept creates the embedded database."""
         with self._opening:
             if self._accounts is None:
                 from adbandit.campaigns.accounts import Accounts  # SQLAlchemy is slow to import

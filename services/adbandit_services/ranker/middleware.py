@@ -25,7 +25,8 @@ logger = logging.getLogger(__name__)
 # What tells nothing about the traffic, and what a probe or a browser cannot send a key for.
 # The live pages check the key themselves, so that they can ask for one.
 _PROBES = frozenset({"/healthz", "/readyz"})
-OPEN_PATHS = _PROBES | {"/", "/ads", "/ad", "/docs", "/openapi.json"}
+_PAGES = {"/", "/ads", "/ad", "/campaign-list", "/campaign", "/campaign-new", "/bills"}
+OPEN_PATHS = _PROBES | _PAGES | {"/docs", "/openapi.json"}
 STATIC = "/static"
 
 
@@ -44,7 +45,8 @@ class Middleware:
             return await answers.foreign(header).send(send)
         call = self._calls.get(path)
         if call is None:
-            if path in OPEN_PATHS or path.startswith(f"{STATIC}/") or self._access.admits(headers):
+            is_open = path in OPEN_PATHS or path.startswith(f"{STATIC}/")
+            if (is_open and scope["method"] in ("GET", "HEAD")) or self._access.admits(headers):
                 return await self._rest(scope, receive, send)
             return await answers.UNAUTHORIZED.send(send)
         start = time.perf_counter()

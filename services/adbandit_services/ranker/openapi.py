@@ -1,12 +1,13 @@
 """The OpenAPI document. FastAPI describes its own routes; the gate's two are described here."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel, Field
 from pydantic.json_schema import models_json_schema
 
+from adbandit.campaigns.schema import LARGEST_BODY, CampaignFields
 from adbandit.core.config import Settings
 from adbandit.core.wire.schema import Feedback, RankRequest, RankResponse
 from adbandit_services.ranker.middleware import OPEN_PATHS
@@ -26,6 +27,9 @@ class Error(BaseModel):
     detail: list[Problem]
 
 
+_Errors: TypeAlias = dict[int, tuple[str, list[str | int], str, str]]
+"""By status: the description, and an example's `loc`, `msg` and `type`."""
+
 _SLATE = {
     "request_id": "r1",
     "arm": "default",
@@ -36,7 +40,7 @@ _SLATE = {
         | {"score": 0.052, "propensity": 0.99, "price": 0.42}
     ],
 }
-_ERRORS: dict[int, tuple[str, list[str | int], str, str]] = {
+_ERRORS: _Errors = {
     401: ("An API key is set, and was not sent.", ["header", "authorization"], "", "unauthorized"),
     403: ("No key is set, and the Host or the Origin is foreign.", ["header"], "", "forbidden"),
     408: ("The body took too long to arrive.", ["body"], "", "timeout"),
@@ -49,6 +53,14 @@ _ERRORS: dict[int, tuple[str, list[str | int], str, str]] = {
     ),
     503: ("The ranker is overloaded, or cannot store feedback now.", [], "", "unavailable"),
 }
+_CAMPAIGN_ERRORS: _Errors = {
+    404: ("There is no such campaign.", ["path", "id"], "", "not_found"),
+    408: _ERRORS[408],
+    409: ("The log is Kafka, and `database` is not set.", ["database"], "", "no_database"),
+    413: (f"The body is over {LARGEST_BODY} bytes.", ["body"], "", "too_large"),
+    422: ("A field or a parameter breaks a rule.", ["body", "bid"], "", "value"),
+    503: ("The database cannot be used now.", [], "", "unavailable"),
+}
 _KEYS = {
     "bearer": {"type": "http", "scheme": "bearer"},
     "header": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
@@ -59,13 +71,14 @@ def document(app: FastAPI, settings: Settings) -> dict[str, Any]:
     key_required = bool(settings.api_key or settings.rank_key)
     spec = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
     spec["paths"] = {"/rank": {"post": _rank()}, "/feedback": {"post": _feedback()}} | spec["paths"]
-    models = (RankRequest, RankResponse, Feedback, Accepted, Error)
+    models = (RankRequest, RankResponse, Feedback, Accepted, Error, CampaignFields)
     _, schemas = models_json_schema(
         [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
     )
     spec["components"]["schemas"] |= schemas["$defs"]
     arm = spec["components"]["schemas"]["RankRequest"]["properties"]["arm"]
     arm["anyOf"] = [{"type": "string", "enum": list(settings.arms)}, {"type": "null"}]
+    _complete_campaigns(spec)
     if key_required:
         spec["components"]["securitySchemes"] = _KEYS
     for path in spec["paths"].keys() - OPEN_PATHS:
@@ -107,10 +120,23 @@ def _feedback() -> dict[str, Any]:
     }
 
 
-def _errors(*statuses: int) -> dict[str, Any]:
+def _complete_campaigns(spec: dict[str, Any]) -> None:
+    """FastAPI sees neither their bodies nor their errors."""
+    paths = spec["paths"]
+    put, get = (paths["/campaigns/{id}"][method] for method in ("put", "get"))
+    fields = _json(_ref(CampaignFields), _first(CampaignFields))
+    put["requestBody"] = {"required": True, "content": fields}
+    lists = paths["/campaigns"]["get"], paths["/statement"]["get"]
+    for operation, own in ((put, [408, 413]), (get, [404]), *((one, []) for one in lists)):
+        operation["responses"] |= _errors(*own, 409, 422, 503, known=_CAMPAIGN_ERRORS)
+    for unused in ("HTTPValidationError", "ValidationError"):
+        spec["components"]["schemas"].pop(unused, None)
+
+
+def _errors(*statuses: int, known: _Errors = _ERRORS) -> dict[str, Any]:
     responses: dict[str, Any] = {}
     for status in statuses:
-        description, loc, message, kind = _ERRORS[status]
+        description, loc, message, kind = known[status]
         example = {"detail": [{"loc": loc, "msg": message or description, "type": kind}]}
         responses[str(status)] = {
             "description": description,

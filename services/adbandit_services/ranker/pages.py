@@ -21,7 +21,7 @@ from adbandit_services.ranker.service import Service
 from adbandit_services.ranker.summary import summarise
 
 F = TypeVar("F", bound=BaseModel)
-_UNKEPT = {"Cache-Control": "no-store"}
+UNKEPT = {"Cache-Control": "no-store"}
 _FRESH_SECONDS = 1.5
 _KEPT_PER_READING = 50  # so that a large book is read less often
 
@@ -54,12 +54,12 @@ def router(service: Service) -> APIRouter:
         def problem(status: int, kind: str, text: str) -> Response:
             if as_json:
                 return JSONResponse({"detail": [Problem(loc=[], msg=text, type=kind)]}, status)
-            return HTMLResponse(page.render_problem(text), status, _UNKEPT)
+            return HTMLResponse(page.render_problem(text), status, UNKEPT)
 
         if not access.admits(dict(request.headers.raw)):
             if as_json:
                 return problem(401, "unauthorized", "Send `Authorization: Bearer KEY`")
-            return HTMLResponse(render(None), headers=_UNKEPT)
+            return HTMLResponse(render(None), headers=UNKEPT)
         if arm and arm not in arms:
             return problem(404, "unknown_arm", f"There is no arm {arm!r}.")
         try:
@@ -67,8 +67,8 @@ def router(service: Service) -> APIRouter:
         except AdbanditError as error:
             return problem(503, "unavailable", f"The figures cannot be read: {error}")
         if as_json:
-            return Response(found.model_dump_json(), 200, _UNKEPT, "application/json")
-        return HTMLResponse(render(found), headers=_UNKEPT)
+            return Response(found.model_dump_json(), 200, UNKEPT, "application/json")
+        return HTMLResponse(render(found), headers=UNKEPT)
 
     def warnings(arm: str) -> list[str]:
         return stale(arm, service.models.figures[arm].get("time"), time.time())
@@ -84,12 +84,9 @@ def router(service: Service) -> APIRouter:
 
     @routes.get("/ads", include_in_schema=False)
     def ads(request: Request, arm: str = "", q: str = "") -> Response:
-        number = request.query_params.get("page", "")
-        wanted = int(number) if number.isdecimal() and len(number) < 9 else 0
-
         def figures() -> AdTable:
             name = arm or arm_with(settings, books, lambda book: _likeness(book, q))
-            table = ad_table(books(name), name, settings, q, wanted)
+            table = ad_table(books(name), name, settings, q, page_number(request))
             if arm and not table.matching:
                 table.elsewhere = [other for other in arms if matching(books(other), q)]
             table.warnings = warnings(name)
@@ -108,6 +105,11 @@ def router(service: Service) -> APIRouter:
         return answer(request, arm, figures, lambda report: page.render_ad(report, id, arms))
 
     return routes
+
+
+def page_number(request: Request) -> int:
+    number = request.query_params.get("page", "")
+    return int(number) if number.isdecimal() and len(number) < 9 else 0
 
 
 def _likeness(book: AdStats, query: str) -> int:

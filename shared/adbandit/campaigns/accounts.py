@@ -1,6 +1,7 @@
 """What an operator does: write and read campaigns, and read statements."""
 
 import math
+import re
 import time
 from collections.abc import Callable
 from datetime import date
@@ -14,6 +15,8 @@ from adbandit.campaigns.billing.history import Windows
 from adbandit.campaigns.days import Calendar
 from adbandit.campaigns.schema import (
     CAMPAIGN_FIELDS,
+    LARGEST_BODY,
+    LARGEST_PAGE,
     LOSSES,
     MILLION,
     NAME,
@@ -23,15 +26,14 @@ from adbandit.campaigns.schema import (
     State,
     StatementRow,
 )
-from adbandit.campaigns.store.changes import decode_campaign, write_campaign
-from adbandit.campaigns.store.database import POSTING, Database, lock_state, set_state
+from adbandit.campaigns.statement import ExactRow
+from adbandit.campaigns.store.changes import decode_campaign, schedule, write_campaign
+from adbandit.campaigns.store.database import CHANGES, POSTING, Database, lock_state, set_state
 from adbandit.campaigns.store.tables import campaigns, daily_spend, lines, losses, totals
 from adbandit.core.config import Settings
 from adbandit.core.errors import InvalidRequest, NotFound, Problem, RequestTooLarge
 from adbandit.core.wire.problems import problem, validate
 
-LARGEST_PAGE = 10_000
-LARGEST_BODY = 2**16
 _TODAY = bindparam("day")
 _READING = (
     select(
@@ -57,33 +59,55 @@ class Accounts:
         self.database, self.calendar, self._clock = database, Calendar(settings.timezone), clock
         self._reserve, self._kept = settings.reserve_price, Windows.of(settings).kept
 
-    def put(self, id: object, body: object) -> CampaignReport:
+    def put(self, id: object, body: object, replace: bool = True) -> CampaignReport:
         """Create or replace a campaign. `body` is JSON or a dict, perhaps one that was read."""
         id, fields = checked_campaign(id, body)
+        schedule(fields, self.calendar)  # so that no database is created for a refusal
         with self.database.transaction(write=True) as db:
-            now = self._clock()
-            write_campaign(db, id, fields, self.calendar, now, now - self._kept)
-            return self._read(db, id)
+            if not replace and _locked_fields(db, id):
+                message = "There is a campaign with this id already"
+                raise InvalidRequest([Problem(loc=["path", "id"], msg=message, type="taken")])
+            return self._write(db, id, fields)
+
+    def change(self, id: object, edit: Callable[[dict[str, Any]], object]) -> CampaignReport:
+        """Replace its fields with what `edit` makes of them. No other change comes between."""
+        id = self._possible(id)
+        with self.database.transaction(write=True) as db:
+            if not (stored := _locked_fields(db, id)):
+                raise no_such_campaign(id)
+            return self._write(db, *checked_campaign(id, edit(msgspec.json.decode(stored))))
 
     def get(self, id: object) -> CampaignReport:
-        id = _name(id, "path", "id")
+        id = self._possible(id)
         with self.database.transaction() as db:
             return self._read(db, id)
 
-    def page(self, limit: int = 100, after: str | None = None) -> list[CampaignReport]:
-        """In the order of their ids."""
+    def page(
+        self, limit: int = 100, after: str | None = None, before: str | None = None
+    ) -> list[CampaignReport]:
+        """In the order of their ids. With `before`, the last ones before that id."""
         if not 1 <= limit <= LARGEST_PAGE:
             raise _invalid("limit", f"The limit should be from 1 to {LARGEST_PAGE}")
-        query, now = _READING.order_by(campaigns.c.id).limit(limit), self._clock()
+        id, now = campaigns.c.id, self._clock()
+        query = _READING.order_by(id.desc() if before else id).limit(limit)
         if after:
-            query = query.where(campaigns.c.id > _name(after, "query", "after"))
+            query = query.where(id > _name(after, "query", "after"))
+        if before:
+            query = query.where(id < _name(before, "query", "before"))
+        if not self.database.exists():
+            return []
         with self.database.transaction() as db:
             rows = db.execute(query, {"day": self.calendar.day(now).name}).all()
-        return [self._report(row, now) for row in rows]
+        return [self._report(row, now) for row in (rows[::-1] if before else rows)]
 
     def statement(
         self, advertiser: object = None, since: object = None, until: object = None
     ) -> list[StatementRow]:
+        return [row.as_floats() for row in self.exact_statement(advertiser, since, until)]
+
+    def exact_statement(
+        self, advertiser: object = None, since: object = None, until: object = None
+    ) -> list[ExactRow]:
         """Of what was posted from `since` to before `until`. A date alone is its whole day."""
         keys = lines.c["day", "advertiser", "campaign"]
         query = select(*keys, *(func.sum(lines.c[name]) for name in _SUMS))
@@ -93,6 +117,8 @@ class Accounts:
             raise _invalid("until", "until should not be before since")
         if advertiser is not None:
             query = query.where(lines.c.advertiser == _name(advertiser, "query", "advertiser"))
+        if not self.database.exists():
+            return []
         if since is not None:
             query = query.where(lines.c.posted >= first)
         if until is not None:
@@ -100,7 +126,19 @@ class Accounts:
             self._close_period(min(last, self._clock()))
         with self.database.transaction() as db:
             found = db.execute(query.group_by(*keys).order_by(*keys)).all()
-        return [_statement_row(*row) for row in found if any(row[3:])]
+        return [ExactRow.of_millionths(*row) for row in found if any(row[3:])]
+
+    def _possible(self, id: object) -> str:
+        """The checked id, if there is a database to look in."""
+        id = _name(id, "path", "id")
+        if not self.database.exists():
+            raise no_such_campaign(id)
+        return id
+
+    def _write(self, db: Connection, id: str, fields: CampaignFields) -> CampaignReport:
+        now = self._clock()
+        write_campaign(db, id, fields, self.calendar, now, now - self._kept)
+        return self._read(db, id)
 
     def _close_period(self, until: float) -> None:
         """Wait for lines that are being posted, and have all later ones dated after the period."""
@@ -112,11 +150,13 @@ class Accounts:
         text = given.isoformat() if isinstance(given, date) else str(given).strip()
         try:
             # 20270131 is a date. As seconds it would be in 1970.
-            seconds = None if len(text) == 8 and isinstance(given, str) else _number(text)
+            compact = isinstance(given, str) and len(text) == 8 and text.isdecimal()
+            seconds = None if compact else _number(text)
             moment = self.calendar.moment(text, name == "until") if seconds is None else seconds
         except ValueError:
             message = "Input should be an ISO 8601 date or time, or seconds since 1970"
-            raise _invalid(name, f"{message}; in a URL, write + as %2B") from None
+            hint = "; in a URL, write + as %2B" * bool(re.search(r":[\d.]+ \d", text))
+            raise _invalid(name, message + hint) from None
         if seconds is not None and not abs(seconds) <= 1e11:
             raise _invalid(name, "Input should be in seconds, not milliseconds")
         return moment
@@ -182,10 +222,9 @@ def no_such_campaign(id: object) -> NotFound:
     return NotFound(f"there is no campaign {str(id)[:256]!r}")
 
 
-def _statement_row(day: str, advertiser: str, campaign: str, *sums: int) -> StatementRow:
-    counts: dict[str, Any] = dict(zip(_SUMS, map(int, sums), strict=True))
-    counts |= {name: counts[name] / MILLION for name in ("charged", "credited")}
-    return StatementRow(day=day, advertiser=advertiser, campaign=campaign, **counts)
+def _locked_fields(db: Connection, id: str) -> str | None:
+    lock_state(db, CHANGES)
+    return db.scalar(select(campaigns.c.fields).where(campaigns.c.id == id))
 
 
 def _number(text: str) -> float | None:

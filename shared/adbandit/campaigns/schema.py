@@ -1,5 +1,6 @@
 """Campaigns and statements as the API takes and gives them."""
 
+from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Annotated, Literal, Self, TypeAlias
@@ -11,6 +12,7 @@ from pydantic import (
     ConfigDict,
     Field,
     TypeAdapter,
+    WithJsonSchema,
     model_validator,
 )
 from pydantic_core import PydanticCustomError
@@ -19,6 +21,8 @@ from adbandit.core.config.base import parse_duration
 from adbandit.core.wire.schema import Id, Slots, Unit
 
 MILLION = 1_000_000
+LARGEST_BODY = 2**16
+LARGEST_PAGE = 10_000
 MOST_CAPPED = 1000
 LONGEST_CAP_DAYS = 90
 LOSSES = ("bid", "rate", "boost", "reserve", "group", "pacing", "budget", "cap")
@@ -62,9 +66,11 @@ def seconds_of(span: str | float) -> float:
 
 
 def _is_span(span: str | float) -> str | float:
-    if not 1 <= seconds_of(span) <= LONGEST_CAP_DAYS * 86400:
-        raise ValueError(f"should be between one second and {LONGEST_CAP_DAYS} days")
-    return span
+    with suppress(ValueError):
+        if 1 <= seconds_of(span) <= LONGEST_CAP_DAYS * 86400:
+            return span
+    message = 'Input should be a duration from one second to {days} days, such as "30m" or "1d"'
+    raise PydanticCustomError("duration", message, {"days": LONGEST_CAP_DAYS})
 
 
 Name = Annotated[Id, AfterValidator(_has_no_nul)]
@@ -81,7 +87,11 @@ class Cap(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    impressions: Annotated[Slots, Field(le=MOST_CAPPED)]
+    impressions: Annotated[
+        Slots,
+        Field(le=MOST_CAPPED),
+        WithJsonSchema({"type": "integer", "minimum": 1, "maximum": MOST_CAPPED}),
+    ]
     per: _Span = Field(description='A duration, such as "1d" or "30m".')
 
 
@@ -133,6 +143,8 @@ class Results(BaseModel):
 
 class CampaignReport(CampaignFields, Results):
     """A campaign with its results."""
+
+    model_config = ConfigDict(json_schema_extra=None)
 
 
 class StatementRow(BaseModel):

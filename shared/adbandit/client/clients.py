@@ -42,6 +42,8 @@ FeedbackBody: TypeAlias = _OneFeedback | Sequence[_OneFeedback]
 FALLBACK_ARM = "fallback"
 _RETRY_PAUSES = (0.1, 0.4, 1.5)  # before each further try of feedback
 _SECONDS_TO_WAIT = 10.0
+# A long statement takes time, and the first campaign sets up the database.
+_FOR_CAMPAIGNS = httpx.Timeout(120.0, connect=_SECONDS_TO_WAIT)
 _CONNECTIONS = 64
 _POOL = httpx.Limits(max_connections=_CONNECTIONS, max_keepalive_connections=_CONNECTIONS)
 _logger = logging.getLogger(__name__)
@@ -181,7 +183,8 @@ class Client(_Base):
     def _call(self, call: Call) -> Any:
         body = None if call.body is None else _json(call.body)
         try:
-            return _document(self._http.request(call.method, call.path, content=body))
+            sent = self._http.request(call.method, call.path, content=body, timeout=_FOR_CAMPAIGNS)
+            return _document(sent)
         except _FAILURES as error:
             raise Unavailable(self._cause(error)) from error
 
@@ -259,7 +262,8 @@ class AsyncClient(_Base):
     async def _call(self, call: Call) -> Any:
         body = None if call.body is None else _json(call.body)
         try:
-            return _document(await self._http.request(call.method, call.path, content=body))
+            sent = self._http.request(call.method, call.path, content=body, timeout=_FOR_CAMPAIGNS)
+            return _document(await sent)
         except _FAILURES as error:
             raise Unavailable(self._cause(error)) from error
 

@@ -29,14 +29,20 @@ _KNOWN_AND_NEWEST = (
 _CHANGED = select(campaigns.c.terms).where(campaigns.c.revision > bindparam("known"))
 
 
-def write_campaign(
-    db: Connection, id: str, fields: CampaignFields, calendar: Calendar, now: float, oldest: float
-) -> None:
-    """`oldest` is the time of the oldest auction that can still be charged."""
+def schedule(fields: CampaignFields, calendar: Calendar) -> tuple[float, float]:
+    """Its start and its end, whether it is paused or not."""
     start = calendar.moment(fields.start) if fields.start else -math.inf
     end = calendar.moment(fields.end, closing=True) if fields.end else math.inf
     if end <= start:
         raise InvalidRequest([problem(["end"], "The end should be after the start", "value")])
+    return start, end
+
+
+def write_campaign(
+    db: Connection, id: str, fields: CampaignFields, calendar: Calendar, now: float, oldest: float
+) -> None:
+    """`oldest` is the time of the oldest auction that can still be charged."""
+    start, end = schedule(fields, calendar)
     daily, total = (
         NO_LIMIT if budget is None else millionths(budget)
         for budget in (fields.daily_budget, fields.total_budget)

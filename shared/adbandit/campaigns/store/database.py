@@ -93,6 +93,10 @@ class Database:
         engine = create_engine("sqlite://", creator=lambda: connection, poolclass=StaticPool)
         return cls(engine, "the campaigns' database")
 
+    def exists(self) -> bool:
+        """False for an embedded one that a transaction would create."""
+        return self._path is None or self._path.exists()
+
     def dump(self) -> bytes:
         """Of one that is `in_memory`."""
         with self.transaction() as db:

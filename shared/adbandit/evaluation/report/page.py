@@ -21,55 +21,61 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.filters["grouped"] = "{:,}".format
+_STYLE, _SCRIPT = ["page.css"], ["live.js", "campaigns/forms.js"]
 
 
 def render(report: Report | None, service: Mapping[str, str] | None = None) -> str:
     """With a `service`'s figures the page is live; with no report, it asks for the API key."""
     live = service is not None
-    return _page(
+    return frame(
         "figures.html" if report else None, live, trial=live, report=report, service=service
     )
 
 
 def render_ads(table: AdTable | None, query: str, arm: str) -> str:
     title, search = f"Ads: {query}" if query else "Ads", {"query": query, "arm": arm}
-    return _page("ads.html" if table else None, title=title, search=search, table=table)
+    return frame("ads.html" if table else None, title=title, search=search, table=table)
 
 
 def render_ad(ad: AdReport | None, ad_id: str, arms: Sequence[str]) -> str:
-    return _page("ad.html" if ad else None, title=f"Ad {ad_id}", ad=ad, arms=arms)
+    return frame("ad.html" if ad else None, title=f"Ad {ad_id}", ad=ad, arms=arms)
 
 
 def render_problem(problem: str) -> str:
-    return _page("problem.html", problem=problem)
+    return frame("problem.html", problem=problem)
 
 
-def _page(content: str | None, live: bool = True, **values: object) -> str:
+def frame(content: str | None, live: bool = True, **values: object) -> str:
+    """A page around the template `content`; with none, it asks for the API key.
+
+    `above` and `editor` name templates that stay when the figures cannot be read.
+    A page that is `still` is not fetched again once it has been shown.
+    """
+    unset = dict.fromkeys(["search", "trial", "title", "above", "editor", "still"])
     return _TEMPLATES.get_template("page.html").render(
-        {"search": None, "trial": False, "title": None} | values,
+        unset | values,
         content=content,
         live=live,
         wording=wording,
         timelines=timelines,
-        style=_asset("page.css"),
-        script=_asset("live.js"),
+        style=_asset(*_STYLE),
+        script=_asset(*_SCRIPT),
         policy=_policy(),
     )
 
 
 @cache
-def _asset(name: str) -> str:
-    return (
-        files("adbandit.evaluation.report").joinpath("templates", name).read_text(encoding="utf-8")
-    )
+def _asset(*names: str) -> str:
+    folder = files("adbandit.evaluation.report") / "templates"
+    return "".join((folder / name).read_text(encoding="utf-8") for name in names)
 
 
 @cache
 def _policy() -> str:
     """The browser runs only the page's own script and style, and talks only to the ranker."""
     style, script = (
-        base64.b64encode(hashlib.sha256(_asset(name).encode()).digest()).decode()
-        for name in ("page.css", "live.js")
+        base64.b64encode(hashlib.sha256(_asset(*names).encode()).digest()).decode()
+        for names in (_STYLE, _SCRIPT)
     )
     return (
         f"default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; "

@@ -1,6 +1,7 @@
 // The ranker renders the figures, escaped. This patches them in, and sends the trial request.
 const element = (id) => document.getElementById(id);
 const STORED = "adbandit-key";
+const PATIENT = 120000; // milliseconds, for a statement or a change
 
 // The key is never written to disk, so a new tab asks the open ones for it.
 const tabs = new BroadcastChannel(STORED);
@@ -14,20 +15,21 @@ tabs.onmessage = ({ data }) => {
 };
 if (!sessionStorage.getItem(STORED)) tabs.postMessage(null);
 
-function call(path, options = {}) {
+function call(path, options = {}, wait = 10000) {
   // A header holds bytes, so the key goes as UTF-8.
   const bytes = new TextEncoder().encode(sessionStorage.getItem(STORED) ?? "");
   const headers = bytes.length ? { Authorization: `Bearer ${String.fromCharCode(...bytes)}` } : {};
-  return fetch(path, { ...options, headers, signal: AbortSignal.timeout(10000) });
+  return fetch(path, { ...options, headers, signal: AbortSignal.timeout(wait) });
 }
 
-// Nodes that stay keep their scrolling and their focus.
+// Nodes that stay keep their scrolling and their focus. What a script has written is `data-own`.
 function patch(old, fresh) {
   if (old.nodeName !== fresh.nodeName) return old.replaceWith(fresh);
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
   }
+  if (old.hasAttribute("data-own") && old.id === fresh.id) return;
   for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   const [have, want] = [[...old.childNodes], [...fresh.childNodes]];
@@ -47,12 +49,18 @@ function refusal() {
   return /^["'‘’“”„«].*["'‘’“”»]$/.test(key) ? "That is not the key. Leave out the quotation marks." : "That is not the key.";
 }
 
+let [asked, shown] = [0, 0];
+
 async function refresh() {
-  let figures;
+  const turn = ++asked;
+  let fresh;
   try {
-    const html = await (await call(location.href)).text();
-    figures = new DOMParser().parseFromString(html, "text/html").getElementById("figures");
+    const html = await (await call(location.href, {}, location.pathname.endsWith("/bills") ? PATIENT : undefined)).text();
+    fresh = new DOMParser().parseFromString(html, "text/html");
   } catch {}
+  if (turn < shown) return; // it is from before a change that is shown already
+  shown = turn;
+  const figures = fresh?.getElementById("figures");
   if (!figures) return tell("old", "The ranker does not answer; these figures are old.");
   const locked = "locked" in figures.dataset;
   const selection = getSelection();
@@ -61,8 +69,14 @@ async function refresh() {
   if (!locked && !selection.isCollapsed && selection.containsNode(element("figures"), true)) {
     return tell("paused", "paused while text is selected");
   }
+  const { edited, busy } = element("editor").dataset;
+  if (busy !== undefined) return;
   patch(element("figures"), figures);
-  tell(locked ? "locked" : "live", locked ? "locked" : "live");
+  // A form outlasts an outage, and is left alone while it has unsaved changes.
+  for (const id of edited === undefined ? ["above", "editor"] : []) {
+    if (fresh.getElementById(id).hasChildNodes()) patch(element(id), fresh.getElementById(id));
+  }
+  tell(locked ? "locked" : "live", locked ? "locked" : "still" in figures.dataset ? "" : "live");
 }
 
 async function rank() {
@@ -94,6 +108,6 @@ for (const link of document.querySelectorAll("a[data-keyed]")) {
 }
 
 (async function poll() {
-  if (!document.hidden) await refresh();
+  if (!document.hidden && !("still" in element("figures").dataset)) await refresh();
   setTimeout(poll, 2000);
 })();

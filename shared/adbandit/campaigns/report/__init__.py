@@ -1,0 +1,1 @@
+"""The pages on campaigns. They share the frame and the templates of the other live pages."""
