@@ -1,24 +1,20 @@
-import shutil
 import time
 from contextlib import closing
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 from adbandit.core.events import Message
+from tests.support.browser import chromium
 from tests.support.experiment import Experiment
 from tests.support.processes import System, eventually
 
-expect.set_options(timeout=60_000)
 ARMS = {"control": {"policy": "passthrough"}, "new": {"policy": "random"}}
 
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture(scope="package")
