@@ -30,8 +30,9 @@ def router(service: Service) -> APIRouter:
         try:
             return HTMLResponse(render(calls.accounts()), headers=UNKEPT)
         except AdbanditError as error:
-            cause = error.problems[0]["msg"] if isinstance(error, InvalidRequest) else str(error)
-            text = f"{cause[0].upper()}{cause[1:]}."
+            text = f"{str(error)[0].upper()}{str(error)[1:]}."
+            if isinstance(error, InvalidRequest):
+                text = f"That is not a campaign's id. {error.problems[0]['msg']}."
             return HTMLResponse(page.render_problem(text), refusal(error).status, UNKEPT)
 
     # The pages' modules need SQLAlchemy, which a ranker with no campaigns never imports.

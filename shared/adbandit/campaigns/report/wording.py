@@ -86,7 +86,8 @@ def why(report: CampaignReport) -> str:
         said.append(_REMEDIES[cause])
     if report.suggested_bid is not None:
         needed = f"{money(report.suggested_bid)} per {report.bid_per}"
-        said.append(f"Where a bid could have won, {needed} would have won about half the time.")
+        paced = ", after pacing," * bool(report.lost.get("pacing"))
+        said.append(f"A bid of {needed}{paced} would have won about half of its recent losses.")
     return " ".join(said)
 
 

@@ -54,8 +54,7 @@ on("submit", "#campaign", async (form, event) => {
     const note = element(`${input.name}-problem`);
     if (!note) continue;
     note.textContent = own?.msg ?? "";
-    input.toggleAttribute("aria-invalid", false);
-    if (own) input.setAttribute("aria-invalid", "true");
+    input.ariaInvalid = own ? "true" : null;
     for (const one of problems) if (own && one.loc[1] === input.name) general.delete(one);
   }
   if (!saved) {
@@ -80,6 +79,7 @@ on("submit", "#campaign", async (form, event) => {
 
 on("click", "#pause", async (button) => {
   const { problems = [] } = await post({ paused: button.value === "pause" }, button);
+  getSelection().removeAllRanges(); // or the page would hold still
   const note = element("pause-problem");
   if (note) note.textContent = problems.map(({ msg }) => `${msg}.`).join(" ");
   refresh();
