@@ -5,8 +5,10 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import count, islice
 from time import process_time
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, get_args
 
+from adbandit.core.config.arm import ModelName
+from adbandit.core.errors import ConfigError
 from adbandit.core.wire.schema import RankResponse
 from adbandit.simulation.discovery import Discovery
 from adbandit.simulation.trace import Impression, Recorder, Trace
@@ -35,6 +37,11 @@ class Game:
         self.rank_seconds = self.learn_seconds = 0.0
         self._pending: list[tuple[float, int, list[dict[str, Any]]]] = []
         self._serial = count()
+        for name, fields in world.campaigns().items():
+            if not hasattr(agent, "put_campaign"):
+                models = ", ".join(get_args(ModelName))
+                raise ConfigError(f"only the served models can keep budgets: {models}")
+            agent.put_campaign(name, fields)
 
     def turns(self) -> Iterator[Turn]:
         counted = 0
@@ -87,10 +94,13 @@ class Game:
             age = math.inf if visit.ages is None else visit.ages[i]
             expected_value = bid if visit.sales is None else visit.sales.expected_values[i]
             real = visit.exposed_after is None
-            price = ad.price if visit.sales is None else ad.price * expected_value / bid
+            price = (
+                ad.price if visit.sales is None or ad.campaign else ad.price * expected_value / bid
+            )
             outcome = truth, truth * seen * real, click and real, dismissed, expected_value, price
             shown.append(Impression(number, ad.id, position, age, *outcome, ad.ctr, ad.uncertainty))
             ids = {"request_id": response.request_id, "ad_id": ad.id}
+            ids |= {"token": ad.token} if ad.token else {}
             if click or dismissed:
                 events.append(ids | {"event": "click" if click else "dismiss"})
             if click and (later := _after_the_click(visit, i)):

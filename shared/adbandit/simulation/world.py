@@ -87,6 +87,10 @@ class World(ABC):
     def clock(self) -> float:
         return self.now
 
+    def campaigns(self) -> dict[str, dict[str, Any]]:
+        """By id: the campaigns that its ads name."""
+        return {}
+
     def holdout(self) -> Sequence[Labelled]:
         """Never played; the final model is scored on it."""
         return ()

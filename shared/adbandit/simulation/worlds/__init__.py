@@ -10,6 +10,7 @@ from adbandit.core.config.text import as_path, fold
 from adbandit.core.config.toml import read_toml
 from adbandit.core.errors import ConfigError
 from adbandit.simulation.world import WorldSpec
+from adbandit.simulation.worlds.budgets import BudgetsSpec
 from adbandit.simulation.worlds.fitted import FittedSpec
 from adbandit.simulation.worlds.logged import LoggedSpec
 from adbandit.simulation.worlds.marketplace import MarketplaceSpec
@@ -25,6 +26,7 @@ _BUILT_IN = Path(__file__).parent / "builtin"
 KINDS: dict[str, type[WorldSpec]] = {
     "synthetic": SyntheticSpec,
     "marketplace": MarketplaceSpec,
+    "budgets": BudgetsSpec,
     "matching": MatchingSpec,
     "fitted": FittedSpec,
     "movielens": MovieLensSpec,
@@ -55,7 +57,7 @@ def load_world(name: str | Path, /, **overrides: object) -> WorldSpec:
             values[table] = given | {inner: value} if isinstance(given, dict) else given
         elif value is not None:
             values[key] = value
-    if "data" in fields and "data" not in values:
+    if "data" in fields and fields["data"].is_required() and "data" not in values:
         raise ConfigError(f"world {name} needs --data. {fields['data'].description}")
     if "data" in values and "data" not in fields:
         others = ", ".join(key for key, one in KINDS.items() if "data" in one.model_fields)

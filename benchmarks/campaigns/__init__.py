@@ -1,0 +1,1 @@
+"""Pacing, bills and their cost, on simulated weeks."""
