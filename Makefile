@@ -11,7 +11,7 @@ BY_FILE := --dist loadfile --no-loadscope-reorder
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow release-check test-lowest fault-run outage-run lint format
-.PHONY: bench bench-regret bench-money bench-learning loadtest install constraints
+.PHONY: bench bench-regret bench-money bench-campaigns bench-learning loadtest install constraints
 
 demo: $(RUNNABLE)
 	$(BIN)/adbandit demo
@@ -61,6 +61,9 @@ bench-regret: $(BENCH_INSTALLED)
 
 bench-money: $(BENCH_INSTALLED)
 	$(BIN)/python -m benchmarks.money $(ARGS)
+
+bench-campaigns: $(INSTALLED)
+	$(BIN)/python -m benchmarks.campaigns $(ARGS)
 
 bench-learning: $(BENCH_INSTALLED)
 	$(BIN)/python -m benchmarks.learning $(ARGS)

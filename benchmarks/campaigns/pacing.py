@@ -116,14 +116,18 @@ def _replay(owners, rates, truth, coins, slots, bids, multipliers, budgets):
     value, expected, spent = 0.0, np.zeros(len(bids)), np.zeros(len(bids))
     offers, worth = bids * multipliers, np.zeros(owners.shape[1])
     for i in range(len(owners)):
-        for ad, owner in enumerate(owners[i]):
+        for ad in range(len(worth)):
+            owner = owners[i, ad]
             worth[ad] = offers[owner] * rates[i, ad] * (spent[owner] < budgets[owner])
         for seen in slots:
-            if not worth[ad := worth.argmax()]:
+            ad = worth.argmax()
+            if not worth[ad]:
                 break
-            owner, worth[ad], rival = owners[i, ad], 0.0, 0.0
+            owner, rival = owners[i, ad], 0.0
+            worth[ad] = 0.0
             for other in range(len(worth)):
-                rival = max(rival, worth[other] * (owners[i, other] != owner))
+                if owners[i, other] != owner and worth[other] > rival:
+                    rival = worth[other]
             price, chance = rival / rates[i, ad], truth[i, ad] * seen
             value += bids[owner] * chance
             expected[owner] += price * chance

@@ -18,19 +18,29 @@ ARMS = {
     "hybrid": ("hybrid", "ucb", "explores with dropout heads, as in Guo et al."),
     "default": ("hybrid-bayes", "ucb", "also knows which ads it knows little about"),
 }
-_CONFIG = '[trainer]\npublish_every = "2s"\nclick_window = "20s"\ndevice = "cpu"\n' + "".join(
+_TRAINER = '[trainer]\npublish_every = "2s"\nclick_window = "20s"\ndevice = "cpu"\n'
+_ARMS_CONFIG = "".join(
     f'[arms.{name}]\nmodel = "{model}"\npolicy = "{policy}"\n'
     for name, (model, policy, _) in ARMS.items()
 )
 _NEXT = """
 What to try next (in a clone, the command is .venv/bin/adbandit):
+  adbandit demo --campaigns           budgets, pacing and bills
   adbandit serve                      rank your own ads; see docs/integrate.md
   adbandit train clicks.csv           start from your own click log; see docs/warm-start.md
   adbandit simulate --world turnover  compare models where clicks are rarer; see docs/simulate.md"""
+_NEXT_WITH_CAMPAIGNS = """
+What to try next (in a clone, the command is .venv/bin/adbandit):
+  adbandit serve       run your own campaigns; see docs/campaigns.md
+  adbandit statement   print their bills; see docs/billing.md"""
+_CAMPAIGNS_RATE = 200.0  # requests a second
 
 
 def demo(
     duration: Annotated[str, typer.Option(help="How long the traffic lasts.")] = "90s",
+    campaigns: Annotated[
+        bool, typer.Option("--campaigns", help="Play sellers with budgets instead, and bill them.")
+    ] = False,
 ) -> None:
     """Start a ranker and a trainer, and play a simulated A/B test against them."""
     seconds = parse_seconds(duration)
@@ -41,27 +51,32 @@ def demo(
         Path(folder, "services.log").open("ab") as log,
         Supervisor() as supervisor,
     ):
-        flags, env = _prepare(Path(folder))
+        flags, env = _prepare(Path(folder), _TRAINER if campaigns else _TRAINER + _ARMS_CONFIG)
         port, number = listener.getsockname()[1], listener.fileno()
         ranker = ["ranker", *flags, f"--socket={number}"]
         supervisor.start(Child("ranker", ranker, False, env, log, [number]))
         supervisor.start(Child("trainer", ["trainer", *flags, "--no-listen"], False, env, log))
+        if campaigns:
+            supervisor.start(Child("biller", ["biller", *flags, "--no-listen"], False, env, log))
         listener.close()  # the ranker has it now; should that die, calls fail and do not hang
-        _introduce(url := f"http://127.0.0.1:{port}", seconds)
+        _introduce(url := f"http://127.0.0.1:{port}", seconds, campaigns)
 
         from adbandit.simulation.worlds import load_world
         from adbandit_services.simulator.traffic import Plan, run_traffic
 
         plan = Plan(load_world("demo"), seconds=seconds)
+        if campaigns:
+            plan = Plan(load_world("budgets", flat=True), rate=_CAMPAIGNS_RATE, seconds=seconds)
         board = run_traffic(url, None, plan, lambda: _check(supervisor, Path(log.name)))
         if board.requests and not any(arm.version for arm in board.arms.values()):
             typer.echo(f"No model was published in that time. {_ending(Path(log.name))}")
-        _tell_verdict(url)
-        typer.echo(_NEXT)
+        if not campaigns:
+            _tell_verdict(url)
+        typer.echo(_NEXT_WITH_CAMPAIGNS if campaigns else _NEXT)
 
 
-def _prepare(folder: Path) -> tuple[list[str], dict[str, str]]:
-    (folder / "demo.toml").write_text(_CONFIG)
+def _prepare(folder: Path, config: str) -> tuple[list[str], dict[str, str]]:
+    (folder / "demo.toml").write_text(config)
     (folder / "metrics").mkdir()
     # The user's settings may name a real Kafka or Redis, which made-up traffic must never reach.
     env = {name: "" for name in os.environ if name.startswith("ADBANDIT_")}
@@ -69,10 +84,16 @@ def _prepare(folder: Path) -> tuple[list[str], dict[str, str]]:
     return [f"--config={folder / 'demo.toml'}", f"--data-dir={folder / 'data'}"], env
 
 
-def _introduce(url: str, seconds: float) -> None:
-    typer.echo(f"Three arms learn from nothing for {seconds:.0f} seconds, while ads come and go:")
-    for name, (model, policy, about) in ARMS.items():
-        typer.echo(f"  {name:<8} {f'{model}:{policy}':<17} {about}")
+def _introduce(url: str, seconds: float, campaigns: bool) -> None:
+    if campaigns:
+        typer.echo(
+            f"Sellers have budgets for {seconds:.0f} seconds, and most could spend far more."
+        )
+        typer.echo("The biller lowers their bids, so that each budget lasts to the end.")
+    else:
+        typer.echo(f"Three arms learn from nothing for {seconds:.0f} seconds, as ads come and go:")
+        for name, (model, policy, about) in ARMS.items():
+            typer.echo(f"  {name:<8} {f'{model}:{policy}':<17} {about}")
     typer.echo(f"Watch at {url}/ (the API is at {url}/docs). Ctrl-C stops everything.")
 
 

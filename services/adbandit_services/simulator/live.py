@@ -1,6 +1,7 @@
 """A running ranker as an agent, with the world's time kept to the wall clock."""
 
 import logging
+import math
 import os
 import time
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from adbandit.client.clients import FALLBACK_ARM, Client
 from adbandit.core.errors import Unavailable
 from adbandit.core.wire.schema import RankResponse
 from adbandit.simulation.world import World
+from adbandit_services.simulator.budgets import LiveCampaigns
 
 logger = logging.getLogger(__name__)
 _CATCH_UP = 0.5  # seconds of lag that are made up for; more would come as a burst
@@ -34,7 +36,12 @@ def wait_until_ready(client: Client, patience: float, check: Callable[[], None])
 class LiveAgent:
     """At another `rate` than its own, the whole world runs faster or slower, delays included."""
 
-    def __init__(self, client: Client, world: World, rate: float) -> None:
+    def __init__(
+        self, client: Client, world: World, rate: float, seconds: float = math.inf
+    ) -> None:
+        """`seconds` is how long the run is meant to last."""
+        self.campaigns = LiveCampaigns(client, rate / world.rate, seconds)
+        self.put_campaign = self.campaigns.put
         self._client, self._world = client, world
         self._stretch = world.rate / rate
         self._origin: float | None = None

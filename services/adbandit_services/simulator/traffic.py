@@ -39,10 +39,11 @@ def run_traffic(
         world = plan.world.build(plan.seed)
         wait_until_ready(client, math.inf if plan.seconds == math.inf else _PATIENCE, check)
         requests = plan.requests or (math.inf if plan.seconds else world.requests)
+        rate = plan.rate or world.rate
         started, done = time.monotonic(), 0.0
         with Display(board) as display:
             for seed in count(plan.seed + 1):  # a world made from a file ends, and is begun again
-                agent = LiveAgent(client, world, plan.rate or world.rate)
+                agent = LiveAgent(client, world, rate, plan.seconds or requests / rate)
                 game = Game(world, agent)
                 try:
                     for turn in game.turns():
@@ -59,6 +60,7 @@ def run_traffic(
                 if done >= 1:
                     break
                 world = plan.world.build(seed)
+        agent.campaigns.tell()
     if list(board.arms) == [FALLBACK_ARM]:
         raise Unavailable("the ranker answered no request")
     return board
