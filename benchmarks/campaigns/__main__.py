@@ -1,4 +1,4 @@
-"""`python -m benchmarks.campaigns [PART...]`: pacing, returns, spike, arms, cpu; by default, all."""
+"""`python -m benchmarks.campaigns [PART...]`: pacing, returns, spike, arms, cpu, or all."""
 
 import sys
 from collections.abc import Iterator

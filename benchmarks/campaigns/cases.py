@@ -73,5 +73,5 @@ def faster_arm_wins(seed, requests=8000):
             report = build_report(
                 market.settings, figures, dict.fromkeys(arms, Catalog()), world.now
             )
-            named |= report.outcome == "decided" and "fast is better" in report.verdict
+            named |= report.arms["fast"].standing == "better"
     return named, revenue

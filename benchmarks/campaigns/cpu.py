@@ -51,11 +51,11 @@ def measure() -> Iterator[Line]:
 
 def _write_campaigns(folder: Path) -> None:
     calendar, bids = Calendar("UTC"), np.random.default_rng(0).uniform(0.2, 2, _CAMPAIGNS).round(3)
-    with closing(Database.open(settings(data_dir=folder))) as database:
-        with database.transaction(write=True) as db:
-            for i, bid in enumerate(bids.tolist()):
-                fields = CampaignFields(advertiser=f"seller-{i // 2}", bid=bid, daily_budget=500)
-                write_campaign(db, f"c-{i}", fields, calendar, time.time(), 0)
+    database = Database.open(settings(data_dir=folder))
+    with closing(database), database.transaction(write=True) as db:
+        for i, bid in enumerate(bids.tolist()):
+            fields = CampaignFields(advertiser=f"seller-{i // 2}", bid=bid, daily_budget=500)
+            write_campaign(db, f"c-{i}", fields, calendar, time.time(), 0)
 
 
 def _with_campaigns(bodies: list[bytes], seed: int) -> list[bytes]:

@@ -27,7 +27,8 @@ def rehearse() -> None:
     """Have the ranker's loops compiled now, so that no request waits for that."""
     for policy in ("ucb", "thompson"):
         ranker = Ranker(make_settings({"arms": {"default": {"policy": policy}}}))
-        ranker.rank({"k": 2, "candidates": [{"id": name} for name in "abc"]})
+        ads = [{"id": name, "group": name} for name in "abc"]
+        ranker.rank({"k": 2, "max_per_group": 1, "candidates": ads})
 
 
 class Service:

@@ -46,8 +46,12 @@ class Pacer:
         rows = unpacked(report.spend, SPEND)
         if not all((np.isfinite(rows[n]) & (rows[n] >= 0)).all() for n in SPEND.names or ()):
             raise FormatError("not a valid event: its sums are impossible")
+        same_split = report.arms == self._rankers.configured
         if not self._rankers.hear(report, now):
             return False
+        for controller in () if same_split else self._arms.values():
+            # A new test begins, and what is left is divided by the new shares.
+            controller.state["lead_today"][:] = controller.state["lead_total"][:] = 0
         self._advance(now)
         self._requests += sum(report.requests)
         self._traffic.add(min(report.time, now), sum(report.requests))

@@ -80,5 +80,4 @@ def rehearse() -> None:
     settings = make_settings({})
     ranker = Ranker(settings)
     ranker.bidder = Bidder(settings, MemoryCaps())
-    ads = [{"id": "a", "campaign": "none"}, {"id": "b", "group": "b"}]
-    ranker.rank({"candidates": ads, "max_per_group": 1})
+    ranker.rank({"candidates": [{"id": "a", "campaign": "none"}, {"id": "b"}]})
