@@ -1,4 +1,4 @@
-"""What the default policies pay to learn about an ad (docs/model.md, "The worth of knowing").
+"""What the default policies pay to learn about an ad (docs/model.md, "The value of information").
 
 Its `Horizon` says how many auctions an ad has ahead, and `reach` what bonus those can repay. A
 `Damping` bounds what is spent before the next version, and `lowest_first` picks the cheapest slot.

@@ -23,7 +23,7 @@ class Slate(NamedTuple):
     propensities: Floats
     randomized: bool
     view: int | None
-    """The one that it followed; None if the slate owes nothing to the ads' worth."""
+    """The one that it followed; None if the slate owes nothing to the ads' values."""
 
 
 class Policy:

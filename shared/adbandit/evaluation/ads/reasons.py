@@ -23,7 +23,7 @@ _CAUSES = {
     "exploration": "ads of which less is known are being tried in its place",
     "campaign": "its campaign is unknown, not running, out of budget or at its frequency cap",
     "tie": "it ties with other ads, and a draw decides",
-    "policy": "these slots do not go by the ads' worth",
+    "policy": "these slots do not go by the ads' expected values",
 }
 _OFTEN_UNDER = "its bid is often under the reserve price"
 _LOSES_ON: dict[str, Reason] = {"bid": "bid", "rate": "rate", "boost": "boost", "group": "group"}
