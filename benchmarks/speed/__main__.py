@@ -2,20 +2,31 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import bodies, files, offers, outcomes, requests, soak, trainer, workers
+from benchmarks.speed import (
+    biller,
+    bodies,
+    files,
+    offers,
+    outcomes,
+    requests,
+    soak,
+    trainer,
+    workers,
+)
 from benchmarks.table import HEADER
 
 parser = argparse.ArgumentParser(description="Print the speed table. Run it on an idle machine.")
 parser.add_argument(
     "parts",
     nargs="*",
-    help="requests, trainer, files, long-files, workers, bodies, offers, outcomes or soak; "
+    help="requests, trainer, files, long-files, workers, bodies, offers, outcomes, biller or soak; "
     "default: the first five",
 )
-parser.add_argument("--kafka", help="also measure the trainer on this kafka:// address")
+parser.add_argument("--kafka", help="measure the trainer and the biller on this kafka:// address")
 parser.add_argument("--redis", help="with --kafka: an empty redis:// database for the models")
 parser.add_argument("--minutes", type=float, default=30, help="the length of the soak")
 parser.add_argument("--hours", type=float, default=6, help="of clicks, for the outcome store")
+parser.add_argument("--seconds", type=float, default=120, help="of traffic, for the biller")
 args = parser.parse_args()
 
 with tempfile.TemporaryDirectory() as name:
@@ -28,6 +39,7 @@ with tempfile.TemporaryDirectory() as name:
         "bodies": bodies.measure(Path(name, "bodies")),
         "offers": offers.measure(),
         "outcomes": outcomes.measure(Path(name), args.hours),
+        "biller": biller.measure(Path(name, "biller"), args.seconds, args.kafka),
         "soak": soak.measure(Path(name, "soak"), args.minutes),
     }
     if unknown := set(args.parts) - parts.keys():

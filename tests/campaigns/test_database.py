@@ -16,6 +16,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import func, inspect, select
 
 from adbandit.campaigns.biller import Superseded, read_progress
+from adbandit.campaigns.billing import waiting
 from adbandit.campaigns.billing.charging import Charging
 from adbandit.campaigns.billing.history import Windows
 from adbandit.campaigns.campaign import Directory
@@ -325,6 +326,14 @@ def test_with_its_decision_lost_a_token_is_billed_and_ids_are_counted_as_unbille
     assert books.bill([]).unbilled == books.start().progress.unbilled == 1
 
 
+def test_a_token_sets_the_price_though_a_sale_was_put_down_to_another_try(books):
+    seen = books.decision("r", price=0.3, digest=1)
+    books.clock.now += 1
+    books.bill([seen, books.decision("r", digest=1), books.feedback(seen, "conversion", False)])
+    books.bill([books.feedback(seen)])
+    assert books.sums() == (1, 1, 1, 0.3, 0)
+
+
 def test_histories_expire_and_their_events_are_then_too_old_to_bill(books):
     books.bill([*(events := books.clicked("r", user_id="u")), books.decision("unclicked")])
     for wait, left in ((DAY, 2), (Windows.of(books.settings).kept, 0)):
@@ -364,6 +373,23 @@ def test_free_impressions_share_a_line_but_change_no_statement_that_was_given_ou
     books.bill([books.decision("later")])
     assert books.sums(until=end) == sent == (8, 0, 0, 0, 0)
     assert books.sums(since=end) == (1, 0, 0, 0, 0)
+
+
+def test_with_many_campaigns_free_impressions_wait_and_none_is_lost(books, monkeypatch):
+    monkeypatch.setattr(waiting, "GROUP", 2)
+    names = [books.put(f"c{i}").id for i in range(12)]
+    for turn in range(5):
+        books.start()
+        books.bill([books.decision(f"{turn}-{name}", name) for name in names * 2])
+        books.clock.now += 0.5
+    books.bill(books.clicked("paid"))
+    assert books.sums()[1:] == (1, 0, 0.5, 0) and count(books, tables.waiting)
+    books.clock.now += 0.1
+    sent = books.sums(until=(end := books.clock.now))
+    books.clock.now += 60
+    books.bill([])
+    assert books.sums(until=end) == sent and not count(books, tables.waiting)
+    assert books.sums()[0] == sum(one.impressions for one in books.accounts.page()) == 61
 
 
 @pytest.mark.servers

@@ -12,15 +12,13 @@ from adbandit.core.config import Settings
 from adbandit.core.errors import FormatError
 from adbandit_services.biller import metrics
 from adbandit_services.biller.reader import Reader
+from adbandit_services.biller.shift import Shift
 from adbandit_services.process import Trouble, calm_collector
 
 logger = logging.getLogger(__name__)
 _TURN_SECONDS = 0.5
 _TAKEOVER_SECONDS = 5.0
 _START_SECONDS = 30.0  # that a successor is given, or two slow billers would only depose each other
-_MOST_LAG_SECONDS = 10.0  # further behind, a plan would allow what is spent already
-# With many campaigns, plans and saves are large and slow, and so are made less often.
-_PLAN_PATIENCE, _SAVED_BYTES_A_SECOND = 8, 200_000
 
 
 def run_biller(settings: Settings, stop: threading.Event) -> None:
@@ -78,23 +76,11 @@ def _await_turn(
 
 
 def _work(biller: Biller, reader: Reader, stop: threading.Event, trouble: Trouble) -> None:
-    plan_at = save_at = 0.0
+    shift = Shift(biller)
     while not stop.is_set():
         began, read = time.monotonic(), reader.read()
-        turn = biller.bill(read.events, read.until, logged=read.logged)
-        metrics.CHARGED.inc(turn.charged)
-        metrics.CREDITED.inc(turn.credited)
-        metrics.GIVEN_AWAY.inc(turn.given_away)
-        metrics.UNBILLED.inc(turn.unbilled)
+        shift.turn(read)
         trouble.clear()
-        if read.until:
-            metrics.BILLED_UNTIL.set(read.until)
-        fresh = read.until and time.time() - read.until < _MOST_LAG_SECONDS
-        if fresh and (now := time.monotonic()) >= plan_at:
-            biller.plan()
-            plan_at = now + _PLAN_PATIENCE * (time.monotonic() - now)
-        if (now := time.monotonic()) >= save_at:
-            save_at = now + max(2.0, biller.save() / _SAVED_BYTES_A_SECOND)
         if not read.behind:
             stop.wait(began + _TURN_SECONDS - time.monotonic())
     biller.save(stopping=True)

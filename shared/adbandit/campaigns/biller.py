@@ -88,7 +88,7 @@ class Biller:
         after: float | None = None,
     ) -> None:
         """Given `after`, a stamp from `read_progress`, it takes over only from an idle biller."""
-        self._database, self._clock = database, clock
+        self._database, self.clock = database, clock
         self._calendar, self.name = Calendar(settings.timezone), os.urandom(8).hex()
         with database.transaction(write=True) as db:
             self._stamp = lock_state(db, BILLER)[0]
@@ -116,7 +116,7 @@ class Biller:
         """
         with self._turn() as db:
             self._stamp = math.nan  # should this turn fail, its sums are not the database's
-            now, charging, progress = self._clock(), self._charging, self.progress
+            now, charging, progress = self.clock(), self._charging, self.progress
             if (today := self._calendar.day(now).name) != self._losses.day:
                 self._losses = Losses(db, self.directory, today)
             billable = defaultdict[float | None, list[TrafficEvent]](list)
@@ -128,8 +128,9 @@ class Biller:
                     billable[date].append(event)
             for date in sorted(billable, key=lambda date: date or math.inf):
                 charging.charge(db, billable[date], progress.expired)
-                at = date or (self._clock() if posted is None else posted)
+                at = date or (self.clock() if posted is None else posted)
                 self._ledger.post(db, at, gather=posted is None)
+            self._ledger.post_waiting(db, now)
             self._losses.write(db)
             if read_until is not None:
                 # By the log's clock too, so that one wrong clock cannot make it forget a charge.
@@ -141,7 +142,7 @@ class Biller:
     def plan(self, publish: bool = True) -> Plan:
         """Call it only while the log is read up to date, or it would allow what is spent."""
         with self._turn() as db:
-            now = self._clock()
+            now = self.clock()
             today = self._ledger.spent(db, self._calendar.day(now).name)
             plan = self._pacer.plan(now, today, self._ledger.spent(db))
             if publish:

@@ -62,13 +62,20 @@ class Charging:
         for key, event in zip(keys, events, strict=True):
             if history := self._add(requests[key], event, expired):
                 touched[id(history)] = history
-        bills = [pair for history in touched.values() for pair in self._bills(history)]
+        bills: list[tuple[Billed, Due | None]] = []
+        for one in touched.values():
+            if one.is_new_and_free(self._windows) and self._ledger.count_free(one.answers[0].wins):
+                one.counted = True
+            else:
+                bills += self._bills(one)
         rows = self._find_repeats(db, bills)
         # Credits come first, as they make room in the budgets.
         for bill, due in sorted(bills, key=lambda pair: pair[1].click_time if pair[1] else 0.0):
             self._settle(db, bill, due)
         for key, own in requests.items():
-            if own:
+            if len(own) == 1:  # as nearly all are
+                rows.append(_row(key, own, own[0].expires(self._windows), own[0].unmatched()))
+            elif own:
                 ends = [one.expires(self._windows) for one in own]
                 kept = [one for one, end in zip(own, ends, strict=True) if end >= expired] or own
                 rows.append(_row(key, kept, max(ends), sum(one.unmatched() for one in kept)))
@@ -109,15 +116,19 @@ class Charging:
         return history
 
     def _bills(self, history: History) -> Iterable[tuple[Billed, Due | None]]:
+        if history.counted:
+            history.counted = False
+            for opened in filter(None, map(self._ledger.open, history.answers[0].wins)):
+                opened.impressions, history.billed[opened.win.ad_id] = 1, opened
         dues = history.due(self._windows)
         for ad, bill in list(history.billed.items()):
             due = dues.get(ad)
             # Another try's price replaces this one's, unless feedback has already fixed that.
-            fixed = bill.clicks or bill.conversions
+            fixed = bill.clicks or (bill.conversions and bill.cost)
             if due is None or (due.win != bill.win and not fixed):
                 yield history.billed.pop(ad), None
         for ad, due in dues.items():
-            if found := history.billed.get(ad) or self._ledger.open(due):
+            if found := history.billed.get(ad) or self._ledger.open(due.win):
                 history.billed[ad] = found
                 yield found, due
             else:  # the database was restored to a time before the campaign

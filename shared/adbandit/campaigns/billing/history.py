@@ -4,6 +4,7 @@ What is due depends on the set of events alone, so their order and their repeats
 """
 
 from collections import defaultdict
+from operator import attrgetter
 from typing import NamedTuple, Self
 
 import msgspec
@@ -13,6 +14,7 @@ from adbandit.campaigns.tokens import Win
 from adbandit.core.config import Settings
 
 _MOST_ANSWERS, _MOST_FEEDBACK = 256, 10_000  # under one request id; more are taken for repeats
+_COST, _UNIT = attrgetter("cost"), attrgetter("bid_per")
 
 
 class Windows(NamedTuple):
@@ -66,7 +68,7 @@ class Heard(msgspec.Struct, array_like=True, gc=False):
         return msgspec.structs.astuple(self)[:5] == msgspec.structs.astuple(other)[:5]
 
 
-class Due(NamedTuple):
+class Due(msgspec.Struct, gc=False):
     """What stands of one impression. A time is when the feedback came in, or None if none did."""
 
     win: Win
@@ -102,6 +104,8 @@ class History(msgspec.Struct, array_like=True, gc=False):
     answers: list[Answer] = []
     heard: list[Heard] = []
     billed: dict[str, Billed] = {}
+    counted: bool = False
+    """Its first answer's impressions cost nothing, and are in the ledger without being `billed`."""
 
     def add_answer(self, answer: Answer) -> None:
         if len(self.answers) < _MOST_ANSWERS and answer not in self.answers:
@@ -118,7 +122,7 @@ class History(msgspec.Struct, array_like=True, gc=False):
     def expires(self, windows: Windows) -> float:
         if self.start is None:
             return max(one.received for one in self.heard) + windows.kept_unclicked
-        matters = self.heard or any(one.cost for one in self.billed.values())
+        matters = self.heard or any(map(_COST, self.billed.values()))
         return self.start + (windows.kept if matters else windows.kept_unclicked)
 
     def unmatched(self) -> int:
@@ -129,10 +133,14 @@ class History(msgspec.Struct, array_like=True, gc=False):
         billable = (one for one in self.heard if one.event not in ("retract", "dismiss"))
         return sum(one.ad_id not in with_token for one in billable)
 
+    def is_new_and_free(self, windows: Windows) -> bool:
+        """As most are. Only its impressions are due, and until more is heard it needs no bills."""
+        if self.heard or self.billed or self.counted or windows.confirming or len(self.answers) > 1:
+            return False
+        return "impression" not in map(_UNIT, self.answers[0].wins)
+
     def due(self, windows: Windows) -> dict[str, Due]:
         """By ad."""
-        if not self.heard and len(self.answers) == 1:  # as most are
-            return {win.ad_id: _due(win, True, [], windows) for win in self.answers[0].wins}
         feedback, given_up = defaultdict[str, list[Heard]](list), set[str | None]()
         for one in self.heard:
             if one.ad_id is None:

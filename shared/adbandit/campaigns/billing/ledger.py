@@ -1,24 +1,26 @@
 """Turning what is due into lines of the ledger, and never beyond a budget."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from operator import add
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
 from sqlalchemy import Connection, select
 
+from adbandit.campaigns.billing import waiting
 from adbandit.campaigns.billing.history import Billed, Due
 from adbandit.campaigns.campaign import Campaign, Directory
 from adbandit.campaigns.days import HOUR, Calendar
 from adbandit.campaigns.schema import MILLION
 from adbandit.campaigns.store import tables
-from adbandit.campaigns.store.bulk import upsert
+from adbandit.campaigns.store.bulk import Sums
 from adbandit.campaigns.store.database import POSTING, lock_state
+from adbandit.campaigns.tokens import Win
 from adbandit.core.arrays import Ints
 
 _DAYS_IN_MEMORY = 16
+_Key: TypeAlias = tuple[float, str, str, str]
 
 
 class Change(NamedTuple):
@@ -42,6 +44,8 @@ class _Line(msgspec.Struct, gc=False):
     credited: int = 0
     sales: float = 0.0
     given_away: float = 0.0
+    weighty: bool = False
+    """It has more than impressions that cost nothing."""
 
 
 class Ledger:
@@ -67,12 +71,21 @@ class Ledger:
         self._daily[day] = self._padded(self._daily[day])
         return self._daily[day]
 
-    def open(self, due: Due) -> Billed | None:
+    def open(self, win: Win) -> Billed | None:
         """An empty bill for an impression; None if there is no such campaign."""
-        if (number := self._directory.numbers.get(due.win.campaign)) is None:
+        if (number := self._directory.numbers.get(win.campaign)) is None:
             return None
-        period = self._directory.campaigns[number].period_at(due.win.time)
-        return Billed(due.win, self._calendar.day(due.win.time).name, period.advertiser)
+        period = self._directory.campaigns[number].period_at(win.time)
+        return Billed(win, self._calendar.day(win.time).name, period.advertiser)
+
+    def count_free(self, wins: list[Win]) -> bool:
+        """Add their impressions; or none of them, if one is of no known campaign."""
+        bills = list(filter(None, map(self.open, wins)))
+        if len(bills) < len(wins):
+            return False
+        for bill in bills:
+            self._lines[bill.day, bill.advertiser, bill.win.campaign].impressions += 1
+        return True
 
     def settle(self, db: Connection, bill: Billed, due: Due | None) -> None:
         """Bring an impression's bill up to what is due; to nothing, after a retraction."""
@@ -92,6 +105,7 @@ class Ledger:
         line.clicks += counts[1]
         line.conversions += counts[2]
         bill.impressions, bill.clicks, bill.conversions = shown, clicked, converted
+        line.weighty |= bool(weighty or counts[1])
         if not weighty:
             return
         campaign, spend = self._directory.campaigns[self._directory.numbers[win.campaign]], 0
@@ -112,30 +126,47 @@ class Ledger:
 
         To `gather` is to let impressions that cost nothing share a line with those of other turns.
         """
-        if not self._lines:
-            return
-        closed = lock_state(db, POSTING)[0]  # the end of the last statement that was given out
-        posted = max(now, closed)
-        posted_if_free = max(self._gathered_at(now), closed) if gather else posted
-        ledger, days = [], defaultdict[tuple[str, str], int](int)
-        totals: dict[str, tuple[float, ...]] = {}
+        lines, free = dict[_Key, _Line](), list[waiting.Count]()
+        since = self._gathered_at(now) if gather else now
         for (day, advertiser, campaign), line in self._lines.items():
-            counts = line.impressions, line.clicks, line.conversions
-            free = not (line.clicks or line.conversions or line.charged or line.credited)
-            key = posted_if_free if free else posted, day, advertiser, campaign
-            ledger.append((*key, *counts, line.charged, line.credited))
-            if spend := line.charged - line.credited:
-                days[day, campaign] += spend
-            sums = *counts, line.sales, spend, line.given_away
-            totals[campaign] = (
-                tuple(map(add, sums, totals[campaign])) if campaign in totals else sums
-            )
+            if line.weighty:
+                lines[now, day, advertiser, campaign] = line
+            else:
+                free.append((since, day, advertiser, campaign, line.impressions))
         self._lines.clear()
-        upsert(db, tables.lines, ledger, add=True)
-        upsert(db, tables.totals, [(name, *sums) for name, sums in totals.items()], add=True)
-        upsert(db, tables.daily_spend, [(*key, spend) for key, spend in days.items()], add=True)
+        if gather and len(self._directory) > waiting.GROUP:
+            waiting.put_off(db, free, self._directory, now)
+            free.clear()
+        self._write(db, lines, free)
         for day in sorted(self._daily)[:-_DAYS_IN_MEMORY]:
             del self._daily[day]
+
+    def post_waiting(self, db: Connection, now: float) -> None:
+        if len(self._directory) > waiting.GROUP:
+            self._write(db, {}, waiting.take_due(db, now))
+
+    def _write(
+        self, db: Connection, lines: dict[_Key, _Line], free: Iterable[waiting.Count]
+    ) -> None:
+        for count in free:
+            if (line := lines.get(key := count[:4])) is None:
+                line = lines[key] = _Line()
+            line.impressions += count[4]
+        if not lines:
+            return
+        closed = lock_state(db, POSTING)[0]  # the end of the last statement that was given out
+        ledger, totals, days = Sums(), Sums(), Sums()
+        for (posted, day, advertiser, campaign), line in lines.items():
+            counts = line.impressions, line.clicks, line.conversions
+            spend = line.charged - line.credited
+            key = max(posted, closed), day, advertiser, campaign
+            ledger.add(key, (*counts, line.charged, line.credited))
+            totals.add((campaign,), (*counts, line.sales, spend, line.given_away))
+            if spend:
+                days.add((day, campaign), (spend,))
+        ledger.add_to(db, tables.lines)
+        totals.add_to(db, tables.totals)
+        days.add_to(db, tables.daily_spend)
 
     def _gathered_at(self, now: float) -> float:
         """A span grows with the campaigns, or the ledger would gain a line for each impression."""

@@ -1,6 +1,7 @@
 """Each campaign's lost auctions of today, added up over the rankers."""
 
 import math
+from itertools import islice
 
 import numpy as np
 from sqlalchemy import Connection, select
@@ -44,7 +45,7 @@ class Losses:
     def write(self, db: Connection, most: int | None = _ROWS_A_TURN) -> None:
         """Those that have waited longest."""
         rows = []
-        for number in list(self._unwritten)[:most]:
+        for number in list(islice(self._unwritten, most)):
             del self._unwritten[number]
             campaign, counts = self._directory.campaigns[number].id, self._counts[number].tobytes()
             rows.append((campaign, self.day, counts, _rounded_up(self._needed.item(number))))

@@ -1,18 +1,20 @@
 """Reading and writing thousands of rows at once.
 
-PostgreSQL gets each column as one JSON array, as its driver is slow with many parameters.
+PostgreSQL gets each column as one parameter. Its driver is slow with many, and slower to write an
+array than msgspec is to write JSON.
 """
 
 from collections.abc import Iterator, Sequence
 from functools import cache
+from operator import add as plus
 from typing import Any
 
 import msgspec
 from sqlalchemy import Connection, Table
 
 _KEYS_AT_ONCE = 900  # an old SQLite takes no more parameters
-_ARRAY = "json_array_elements_text(%s::json)"
-_FROM_TEXT = {str: "{}", int: "{}::bigint", float: "{}::float8", bytes: "decode({}, 'base64')"}
+_BINARY, _JSON = "unnest(%b::bytea[])", "json_array_elements_text(%s::json)"
+_TYPES = {str: "text", int: "bigint", float: "float8", bytes: "bytea"}
 
 
 def upsert(
@@ -28,7 +30,21 @@ def upsert(
     if db.dialect.name == "sqlite":
         db.exec_driver_sql(statement, list(rows))
     else:
-        db.exec_driver_sql(statement, tuple(map(_json, zip(*rows, strict=True))))
+        db.exec_driver_sql(statement, tuple(map(_parameter, zip(*rows, strict=True))))
+
+
+class Sums:
+    """Amounts by key, to be added to a table's."""
+
+    def __init__(self) -> None:
+        self._rows: dict[tuple[Any, ...], tuple[float, ...]] = {}
+
+    def add(self, key: tuple[Any, ...], amounts: tuple[float, ...]) -> None:
+        known = self._rows.get(key)
+        self._rows[key] = tuple(map(plus, known, amounts)) if known else amounts
+
+    def add_to(self, db: Connection, table: Table) -> None:
+        upsert(db, table, [key + amounts for key, amounts in self._rows.items()], add=True)
 
 
 def look_up(db: Connection, table: Table, keys: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
@@ -40,13 +56,13 @@ def look_up(db: Connection, table: Table, keys: Sequence[bytes]) -> Iterator[Seq
             yield from db.exec_driver_sql(f"{found} IN ({','.join('?' * len(part))})", part).all()
     elif keys:
         # The limit keeps the planner to the index, whatever its statistics say.
-        each = f"LATERAL ({found} = decode(asked, 'base64') LIMIT 1) AS one"
-        query = f"SELECT one.* FROM {_ARRAY} AS asked, {each}"
-        yield from db.exec_driver_sql(query, (_json(keys),)).all()
+        each = f"LATERAL ({found} = asked LIMIT 1) AS one"
+        query = f"SELECT one.* FROM {_BINARY} AS asked, {each}"
+        yield from db.exec_driver_sql(query, (list(keys),)).all()
 
 
-def _json(values: Sequence[Any]) -> str:
-    return msgspec.json.encode(values).decode()
+def _parameter(column: Sequence[Any]) -> list[bytes] | str:
+    return list(column) if isinstance(column[0], bytes) else msgspec.json.encode(column).decode()
 
 
 @cache
@@ -56,9 +72,10 @@ def _upsert(dialect: str, table: Table, add: bool) -> str:
     if dialect == "sqlite":
         rows = f"VALUES ({', '.join('?' * len(columns))})"
     else:
-        values = (_FROM_TEXT[c.type.python_type].format(name) for name, c in columns.items())
-        arrays = ", ".join([_ARRAY] * len(columns))
-        rows = f"SELECT {', '.join(values)} FROM ROWS FROM ({arrays}) AS given ({names})"
+        types = {name: _TYPES[column.type.python_type] for name, column in columns.items()}
+        values = ", ".join(f"{name}::{kind}" for name, kind in types.items())
+        arrays = ", ".join(_BINARY if kind == "bytea" else _JSON for kind in types.values())
+        rows = f"SELECT {values} FROM ROWS FROM ({arrays}) AS given ({names})"
     keys = [name for name, column in columns.items() if column.primary_key]
     new = "{0} = {1}.{0} + excluded.{0}" if add else "{0} = excluded.{0}"
     changes = ", ".join(new.format(name, table.name) for name in columns if name not in keys)

@@ -61,6 +61,15 @@ lines = Table(
 Amounts are in millionths, here and below.
 """
 
+waiting = Table(
+    "adbandit_waiting",
+    METADATA,
+    Column("due", Double, primary_key=True),
+    Column("id", BigInteger, primary_key=True),
+    Column("value", LargeBinary, nullable=False),
+)
+"""Counts of impressions that cost nothing, and are not in the ledger yet."""
+
 totals = Table(
     "adbandit_totals",
     METADATA,

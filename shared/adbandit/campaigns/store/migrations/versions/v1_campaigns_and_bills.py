@@ -40,6 +40,12 @@ def upgrade() -> None:
     )
     op.create_index("ix_adbandit_lines_advertiser", "adbandit_lines", ["advertiser", "posted"])
     op.create_table(
+        "adbandit_waiting",
+        Column("due", Double, primary_key=True),
+        Column("id", BigInteger, primary_key=True),
+        Column("value", LargeBinary, nullable=False),
+    )
+    op.create_table(
         "adbandit_totals",
         Column("campaign", _NAME, primary_key=True),
         *_sums("impressions", "clicks", "conversions", "spend"),
