@@ -25,6 +25,7 @@ x-stores: &stores
   ADBANDIT_CONFIG: /etc/adbandit/adbandit.toml
   ADBANDIT_LOG: kafka://kafka:19092
   ADBANDIT_REGISTRY: redis://redis:6379/0
+  ADBANDIT_DATABASE: postgresql://adbandit:only-a-trial@postgres:5432/postgres
   # The ports below are published on localhost alone. Anywhere else, set ADBANDIT_API_KEY instead.
   ADBANDIT_ALLOW_ANONYMOUS: "true"
 
@@ -66,14 +67,28 @@ services:
   redis:
     <<: *service
     image: redis:8.8.3-alpine
-    # Nothing is saved: the trainer keeps a copy on its disk, and puts it back.
-    command: [redis-server, --port, "6379", --save, "", --appendonly, "no",
+    # Models need no saving, as the trainer has a copy. The counts of frequency caps do.
+    command: [redis-server, --port, "6379", --save, "", --appendonly, "yes",
               --maxmemory, 1gb, --maxmemory-policy, noeviction]
     ports: ["127.0.0.1:6379:6379"]
-    tmpfs: [/data] # or the image's own volume could bring back an old dump
+    volumes: ["redis:/data"]
     healthcheck:
       <<: *check
       test: [CMD, redis-cli, -p, "6379", ping]
+
+  postgres:
+    <<: *service
+    image: postgres:17-alpine
+    command: [postgres, -p, "5432", -c, max_wal_size=256MB]
+    environment:
+      POSTGRES_USER: adbandit
+      POSTGRES_PASSWORD: only-a-trial
+      POSTGRES_DB: postgres
+    volumes: ["postgres:/var/lib/postgresql/data"]
+    healthcheck:
+      <<: *check
+      # Over TCP, as the image first runs a server that listens only on a socket.
+      test: [CMD, pg_isready, -h, 127.0.0.1, -p, "5432", -U, adbandit, -d, postgres]
 
   ranker:
     <<: *adbandit
@@ -84,6 +99,7 @@ services:
     depends_on:
       kafka: {condition: service_healthy}
       redis: {condition: service_healthy}
+      postgres: {condition: service_healthy}
     healthcheck:
       <<: *check
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
@@ -99,6 +115,18 @@ services:
     healthcheck:
       <<: *check
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8001/healthz')"]
+
+  biller:
+    <<: *adbandit
+    command: [biller, --port, "8002"]
+    environment: *stores
+    volumes: ["./deploy/adbandit.toml:/etc/adbandit/adbandit.toml:ro"]
+    depends_on:
+      kafka: {condition: service_healthy}
+      postgres: {condition: service_healthy}
+    healthcheck:
+      <<: *check
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8002/healthz')"]
 
   simulator:
     <<: *adbandit
@@ -143,6 +171,8 @@ services:
 
 volumes:
   kafka:
+  redis:
+  postgres:
   ranker:
   trainer:
   prometheus:

@@ -306,3 +306,122 @@ tests:
         exp_samples:
           - labels: 'ALERTS{alertname="AdbanditSampleRatioMismatch",alertstate="firing",severity="ticket"}'
             value: 1
+
+  - name: AdbanditBillingBehind
+    interval: 1m
+    input_series:
+      - series: 'adbandit_biller_billed_until_timestamp_seconds{instance="active"}'
+        values: "0+60x30 1800x30"
+      - series: 'adbandit_biller_billed_until_timestamp_seconds{instance="standby"}'
+        values: "0x60"
+    promql_expr_test:
+      - expr: &AdbanditBillingBehind ALERTS{alertname="AdbanditBillingBehind", alertstate="firing"}
+        eval_time: 30m
+        exp_samples: []
+      - expr: *AdbanditBillingBehind
+        eval_time: 60m
+        exp_samples:
+          - labels: 'ALERTS{alertname="AdbanditBillingBehind",alertstate="firing",severity="page"}'
+            value: 1
+
+  - name: AdbanditNoBiller
+    interval: 1m
+    input_series:
+      - series: 'adbandit_campaigns'
+        values: "3x60"
+      - series: 'adbandit_biller_billed_until_timestamp_seconds'
+        values: "0+60x30 stale"
+    promql_expr_test:
+      - expr: &AdbanditNoBiller ALERTS{alertname="AdbanditNoBiller", alertstate="firing"}
+        eval_time: 30m
+        exp_samples: []
+      - expr: *AdbanditNoBiller
+        eval_time: 60m
+        exp_samples:
+          - labels: 'ALERTS{alertname="AdbanditNoBiller",alertstate="firing",severity="page"}'
+            value: 1
+
+  - name: AdbanditPlanStale
+    interval: 1m
+    input_series:
+      - series: 'adbandit_campaigns{instance="a"}'
+        values: "3x60"
+      - series: 'adbandit_plan_created_timestamp_seconds{instance="a"}'
+        values: "0+60x30 1800x30"
+      - series: 'adbandit_campaigns{instance="b"}'
+        values: "0x60"
+      - series: 'adbandit_plan_created_timestamp_seconds{instance="b"}'
+        values: "0x60"
+    promql_expr_test:
+      - expr: &AdbanditPlanStale ALERTS{alertname="AdbanditPlanStale", alertstate="firing"}
+        eval_time: 30m
+        exp_samples: []
+      - expr: *AdbanditPlanStale
+        eval_time: 60m
+        exp_samples:
+          - labels: 'ALERTS{alertname="AdbanditPlanStale",alertstate="firing",instance="a",severity="ticket"}'
+            value: 1
+
+  - name: AdbanditSpendGivenAway
+    interval: 1m
+    input_series:
+      - series: 'adbandit_biller_charged_total'
+        values: "0+100x60"
+      - series: 'adbandit_biller_given_away_total'
+        values: "0+1x30 50+20x30"
+    promql_expr_test:
+      - expr: &AdbanditSpendGivenAway ALERTS{alertname="AdbanditSpendGivenAway", alertstate="firing"}
+        eval_time: 30m
+        exp_samples: []
+      - expr: *AdbanditSpendGivenAway
+        eval_time: 60m
+        exp_samples:
+          - labels: 'ALERTS{alertname="AdbanditSpendGivenAway",alertstate="firing",severity="ticket"}'
+            value: 1
+
+  - name: AdbanditEventsUnbilled
+    interval: 1m
+    input_series:
+      - series: 'adbandit_biller_unbilled_events_total'
+        values: "0x10 2x20 5+3x30"
+      - series: 'adbandit_biller_expired_events_total'
+        values: "0x60"
+    promql_expr_test:
+      - expr: &AdbanditEventsUnbilled ALERTS{alertname="AdbanditEventsUnbilled", alertstate="firing"}
+        eval_time: 30m
+        exp_samples: []
+      - expr: *AdbanditEventsUnbilled
+        eval_time: 60m
+        exp_samples:
+          - labels: 'ALERTS{alertname="AdbanditEventsUnbilled",alertstate="firing",severity="ticket"}'
+            value: 1
+
+  - name: AdbanditCapsDown
+    interval: 1m
+    input_series:
+      - series: 'adbandit_caps_down{instance="a"}'
+        values: "0x27 1 0x2 1x30"
+    promql_expr_test:
+      - expr: &AdbanditCapsDown ALERTS{alertname="AdbanditCapsDown", alertstate="firing"}
+        eval_time: 30m
+        exp_samples: []
+      - expr: *AdbanditCapsDown
+        eval_time: 60m
+        exp_samples:
+          - labels: 'ALERTS{alertname="AdbanditCapsDown",alertstate="firing",instance="a",severity="page"}'
+            value: 1
+
+  - name: AdbanditCapsLost
+    interval: 1m
+    input_series:
+      - series: 'adbandit_caps_lost_total'
+        values: "0x44 1x16"
+    promql_expr_test:
+      - expr: &AdbanditCapsLost ALERTS{alertname="AdbanditCapsLost", alertstate="firing"}
+        eval_time: 30m
+        exp_samples: []
+      - expr: *AdbanditCapsLost
+        eval_time: 60m
+        exp_samples:
+          - labels: 'ALERTS{alertname="AdbanditCapsLost",alertstate="firing",severity="ticket"}'
+            value: 1

@@ -3,7 +3,7 @@ groups:
   - name: adbandit
     rules:
       - alert: AdbanditDown
-        expr: up{job=~"ranker|trainer"} == 0
+        expr: up{job=~"ranker|trainer|biller"} == 0
         for: 2m
         labels: {severity: page}
         annotations:
@@ -12,6 +12,7 @@ groups:
             Read the process's log; a bad setting is named in its last line.
             With an API key set, Prometheus must send it too.
             Rankers keep serving while a trainer is down, and the trainer catches up afterwards.
+            So does a biller, but campaigns with a budget stop until one is back.
 
       - alert: AdbanditCallsFailing
         expr: |-
@@ -63,10 +64,11 @@ groups:
         expr: |-
           sum by (instance) (rate(adbandit_store_errors_total[5m])) > 0
           or sum by (instance) (rate(adbandit_trainer_errors_total[5m])) > 0
+          or sum by (instance) (rate(adbandit_biller_errors_total[5m])) > 0
         for: 10m
         labels: {severity: ticket}
         annotations:
-          summary: "{{ $labels.instance }} keeps failing to use Kafka, Redis or its disk"
+          summary: "{{ $labels.instance }} keeps failing to use Kafka, Redis, the database or its disk"
           runbook: |-
             Its log names the store and the cause. Rankers go on with the model that they have.
             A full Redis needs room for two checkpoints and two models of each arm.
@@ -209,3 +211,82 @@ groups:
           runbook: |-
             The verdict is withheld. Look for dropped events, or for an ad server that treats one arm's
             answers differently. Once it is mended, change experiment.salt to start the test afresh.
+
+      - alert: AdbanditBillingBehind
+        expr: time() - max(adbandit_biller_billed_until_timestamp_seconds) > 120
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "Billing is over two minutes behind the log"
+          runbook: |-
+            Campaigns with a budget stop until it has caught up. Other ads go on.
+            The biller's log says if Kafka or the database is down. If neither is, give the biller a
+            core of its own, and PostgreSQL more memory. No charge is lost within storage.retention.
+
+      - alert: AdbanditNoBiller
+        expr: |-
+          max(adbandit_campaigns) > 0
+          unless max(adbandit_biller_billed_until_timestamp_seconds)
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "There are campaigns, and no biller"
+          runbook: |-
+            Run `adbandit biller` with the rankers' settings, and have Prometheus scrape it.
+            Until then nothing is billed, and campaigns with a budget do not run.
+
+      - alert: AdbanditPlanStale
+        expr: |-
+          time() - min by (instance) (adbandit_plan_created_timestamp_seconds) > 120
+          and max by (instance) (adbandit_campaigns) > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.instance }} gets no new allowances for budgets"
+          runbook: |-
+            If billing is not behind, this ranker cannot reach the database, and its log says why.
+            It then misses changes too: what it serves of a paused campaign is given away.
+
+      - alert: AdbanditSpendGivenAway
+        expr: |-
+          sum(increase(adbandit_biller_given_away_total[1h]))
+          > 0.02 * sum(increase(adbandit_biller_charged_total[1h]))
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Over 2% of what campaigns got in the last hour could not be billed"
+          runbook: |-
+            It was beyond a budget, or after a pause or an end. No advertiser was overcharged.
+            Look for budgets that were just lowered, a burst of clicks, feedback that comes in late
+            batches, or a ranker that cannot reach the database.
+
+      - alert: AdbanditEventsUnbilled
+        expr: |-
+          sum(increase(adbandit_biller_unbilled_events_total[1h])) > 10
+          or sum(increase(adbandit_biller_expired_events_total[1h])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "Events could not be billed"
+          runbook: |-
+            If the biller's log says that the log dropped events, raise storage.retention.
+            Otherwise they were malformed, or their decision was lost with a ranker, or never made.
+            Those are counted some seven hours later. Send each ad's token, which needs no decision.
+
+      - alert: AdbanditCapsDown
+        expr: max by (instance) (max_over_time(adbandit_caps_down[1m])) == 1
+        for: 3m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.instance }} holds back all campaigns with a frequency cap"
+          runbook: |-
+            Redis is down or full, takes over 250 ms to answer, or denies MGET. The ranker's log says
+            which. Other ads go on, and capped ones return by themselves.
+
+      - alert: AdbanditCapsLost
+        expr: sum(increase(adbandit_caps_lost_total[30m])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "Redis has lost the counts of frequency caps"
+          runbook: |-
+            Each user starts again from zero, and may see a campaign up to twice its cap in this span.
+            Run Redis with `appendonly yes`.

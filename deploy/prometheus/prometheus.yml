@@ -11,3 +11,6 @@ scrape_configs:
   - job_name: trainer
     static_configs:
       - targets: ["trainer:8001"]
+  - job_name: biller
+    static_configs:
+      - targets: ["biller:8002"]

@@ -19,7 +19,15 @@ import yaml
 from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource
 
-from tests.support.daemons import ROOT, Kafka, Prometheus, Redis, free_port
+from tests.support.daemons import (
+    ROOT,
+    Kafka,
+    Postgres,
+    Prometheus,
+    Redis,
+    free_port,
+    postgres_program,
+)
 from tests.support.processes import Process, eventually
 from tests.support.servers import need_servers, query
 
@@ -42,7 +50,8 @@ class Stack(ExitStack):
     def __init__(self, services, folder):
         super().__init__()
         self.services, self.folder = services, folder
-        self.ports = {p: free_port() for p in ("19092", "19093", "9092", "6379", "8000", "8001")}
+        ports = ("19092", "19093", "9092", "6379", "5432", "8000", "8001", "8002")
+        self.ports = {port: free_port() for port in ports}
         proxy = f"http://127.0.0.1:{free_port()}"
         self.proxy = {"http_proxy": proxy, "HTTP_PROXY": proxy, "no_proxy": "", "NO_PROXY": ""}
 
@@ -52,7 +61,8 @@ class Stack(ExitStack):
         return re.sub(rf"\b({'|'.join(self.ports)})\b", lambda m: str(self.ports[m[0]]), text)
 
     def words(self, words):
-        return [sys.executable if word == "python" else self.local(word) for word in words]
+        programs = {"python": sys.executable, "pg_isready": postgres_program("pg_isready")}
+        return [programs.get(word) or self.local(word) for word in words]
 
     def kafka(self):
         broker = Kafka(self.folder / "kafka")
@@ -66,6 +76,14 @@ class Stack(ExitStack):
     def redis(self):
         options = self.words(self.services["redis"]["command"][1:])
         self.enter_context(Redis(self.folder / "redis", *options))
+
+    def postgres(self):
+        service = self.services["postgres"]
+        login = {
+            key: service["environment"][f"POSTGRES_{key.upper()}"] for key in ("user", "password")
+        }
+        options = self.words(service["command"][1:])
+        self.enter_context(Postgres(self.folder / "postgres", *options, **login))
 
     def prometheus(self):
         folder = ROOT / "deploy/prometheus"
@@ -109,11 +127,19 @@ def check_kafkas_bound(stack):
     assert most < 1.7 * 2**30
 
 
-def check_redis_is_bounded_and_saves_nothing(stack):
+def check_redis_is_bounded_and_keeps_its_data(stack):
     with redis.Redis("127.0.0.1", stack.ports["6379"], decode_responses=True) as server:
         config, memory = server.config_get("*"), server.info("memory")
-    assert (config["save"], config["appendonly"]) == ("", "no")
+    assert (config["save"], config["appendonly"]) == ("", "yes")
     assert (memory["maxmemory"], memory["maxmemory_policy"]) == (2**30, "noeviction")
+
+
+def check_a_campaign_is_billed(ranker, prometheus):
+    fields = {"advertiser": "acme", "bid": 0.5, "bid_per": "impression", "daily_budget": 100}
+    ranker.http.put("/campaigns/c", json=fields).raise_for_status()
+    request = {"candidates": [{"id": "ad", "campaign": "c"}, {"id": "rival", "bid": 0.01}]}
+    eventually(lambda: ranker.http.post("/rank", json=request).json()["ads"][0]["id"] == "ad")
+    eventually(lambda: query(prometheus.url, "adbandit_biller_charged_total > 0"))
 
 
 def check_prometheus_retention(prometheus):
@@ -126,9 +152,11 @@ def test_the_stack_plays_the_demo_and_prometheus_sees_every_arm_learn(services, 
     with Stack(services, tmp_path) as stack:
         stack.kafka()
         stack.redis()
+        stack.postgres()
         prometheus = stack.prometheus()
-        processes = {name: stack.adbandit(name) for name in ("ranker", "trainer", "simulator")}
-        for name in ("redis", "ranker", "trainer"):
+        names = ("ranker", "trainer", "biller", "simulator")
+        processes = {name: stack.adbandit(name) for name in names}
+        for name in ("redis", "postgres", "ranker", "trainer", "biller"):
             eventually(lambda name=name: stack.healthy(name))
 
         ranker = processes["ranker"]
@@ -136,10 +164,11 @@ def test_the_stack_plays_the_demo_and_prometheus_sees_every_arm_learn(services, 
         assert {a: (ranker.arm(a)["model"], ranker.arm(a)["policy"]) for a in ARMS} == ARMS
         for series in ("adbandit_model_version", "adbandit_trainer_published_models_total"):
             eventually(lambda series=series: len(query(prometheus.url, f"{series} > 0")) == 3)
-        eventually(lambda: len(query(prometheus.url, "up == 1")) == 2)
+        eventually(lambda: len(query(prometheus.url, "up == 1")) == 3)
+        check_a_campaign_is_billed(ranker, prometheus)
         check_kafkas_bound(stack)
-        check_redis_is_bounded_and_saves_nothing(stack)
+        check_redis_is_bounded_and_keeps_its_data(stack)
         check_prometheus_retention(prometheus)
-        for name in ("simulator", "ranker", "trainer"):
+        for name in reversed(names):
             assert processes[name].stop() == 0
             assert "Traceback" not in processes[name].output

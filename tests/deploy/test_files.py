@@ -16,8 +16,8 @@ DOCKERFILE = (ROOT / "Dockerfile").read_text()
 
 @pytest.mark.servers
 def test_compose_binds_to_localhost_and_checks_and_keeps_what_it_runs(services):
-    kept = {"kafka", "ranker", "trainer", "prometheus", "grafana"}
-    assert services.keys() == kept | {"redis", "simulator"}
+    kept = {"kafka", "redis", "postgres", "ranker", "trainer", "prometheus", "grafana"}
+    assert services.keys() == kept | {"biller", "simulator"}
     assert {p["host_ip"] for s in services.values() for p in s.get("ports", [])} == {"127.0.0.1"}
     for name in kept:
         volumes = services[name]["volumes"]

@@ -44,6 +44,7 @@ def test_every_panel_has_data_and_every_alert_reads_real_series(tmp_path):
     with closing(System(tmp_path, arms=arms, random_share=0.2)) as system:
         system.configure(trainer={"click_window": "5s"})
         processes = {job: system.start(job) for job in ("ranker", "trainer")}
+        processes["biller"] = system.start("biller", "--port=0")
         keys = ["rate=100", "ctr=0.1", "cvr=0.4", "sale_delay=1s", "ads=100", "dismiss_rate=0.02"]
         world = ["--world=marketplace", *(f"--set={key}" for key in keys)]
         traffic = system.start("traffic", "--url", processes["ranker"].url, *world)
@@ -67,4 +68,4 @@ def test_every_panel_has_data_and_every_alert_reads_real_series(tmp_path):
         for process in processes.values():
             promtool("check", "metrics", text=process.http.get("/metrics").text)
     rows = [panel["title"] for panel in PANELS if panel["type"] == "row"]
-    assert rows == ["Service", "Learning", "Experiment"]
+    assert rows == ["Service", "Learning", "Experiment", "Campaigns"]
