@@ -10,13 +10,13 @@ from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, R
 from adbandit.core.errors import Unavailable
 from adbandit.storage import Publisher, redis_records
 from tests.support.daemons import ROOT, Kafka, Redis, free_port
-from tests.support.processes import SMALL_ARMS, System
-from tests.support.servers import need_servers
+from tests.support.processes import SMALL_ARMS, System, eventually
+from tests.support.servers import need_servers, new_database
 from tests.support.stores import numbered, publish
 
 pytestmark = [pytest.mark.slow, pytest.mark.servers]
 MANUAL = (ROOT / "docs/deploy.md").read_text()
-USERS = ("ranker", "trainer", "retract", "creator")
+USERS = ("ranker", "trainer", "biller", "retract", "creator")
 
 
 def allow(admin, user, topic, operation):
@@ -43,7 +43,7 @@ def kafka(tmp_path):
         ),
     }
     with broker, closing(KafkaAdminClient(bootstrap_servers=broker.address)) as admin:
-        for user in ("ranker", "trainer", "retract"):
+        for user in USERS[:-1]:
             row = re.search(rf"^\| `{user}`.*?\| ([\w, ]+) \| (\w+) \|$", MANUAL, re.MULTILINE)
             for topic, operations in zip(("events", "feedback"), row.groups(), strict=True):
                 for operation in operations.split(", "):
@@ -61,9 +61,26 @@ def redis(tmp_path):
         yield f"redis://me:PASSWORD@127.0.0.1:{server.port}/3"
 
 
-def test_the_listed_acls_and_commands_are_enough(kafka, redis, tmp_path, monkeypatch):
+@pytest.fixture
+def database():
+    with new_database() as url:
+        yield url
+
+
+def check_a_capped_campaign_is_served_and_billed(system, ranker):
+    biller = system.start("biller", "--port=0", kafka={"username": "biller"})
+    fields = {"advertiser": "acme", "bid": 1, "cap": {"impressions": 1, "per": "1h"}}
+    ranker.http.put("/campaigns/c", json=fields).raise_for_status()
+    request = {"user_id": "u", "candidates": [{"id": "capped", "campaign": "c"}]}
+    eventually(lambda: ranker.rank("first", **request)["ads"])
+    assert not ranker.rank("second", **request)["ads"]
+    eventually(lambda: ranker.http.get("/campaigns/c").json()["impressions"] == 1)
+    assert "fails" not in biller.output
+
+
+def test_the_listed_acls_and_commands_are_enough(kafka, redis, database, tmp_path, monkeypatch):
     with closing(System(tmp_path, arms=SMALL_ARMS, log=kafka, registry=redis)) as system:
-        system.configure(kafka={"sasl_mechanism": "PLAIN", "password": "secret"})
+        system.configure(database=database, kafka={"sasl_mechanism": "PLAIN", "password": "secret"})
         system.configure(kafka={"username": "ranker"})
         with system.log() as log, pytest.raises(Unavailable, match="TopicAuthorizationFailed"):
             log.bounds()
@@ -80,6 +97,7 @@ def test_the_listed_acls_and_commands_are_enough(kafka, redis, tmp_path, monkeyp
         retract = system.start("retract", "--since", "2020-01-01", kafka={"username": "retract"})
         assert retract.popen.wait(60) == 0, retract.output
         trainer.says(r"published version \d+ \(0 impressions, 0 clicks")
+        check_a_capped_campaign_is_served_and_billed(system, ranker)
         assert "fails" not in ranker.output + trainer.output
         with system.log() as log, pytest.raises(Unavailable, match="TopicAuthorizationFailed"):
             log.append(numbered(1))

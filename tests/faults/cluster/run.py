@@ -12,6 +12,7 @@ from adbandit.core import events
 from adbandit.core.errors import Unavailable
 from adbandit.storage import replay
 from adbandit.training.pipeline import Pipeline
+from tests.faults.cluster.bills import CAMPAIGNS, billed
 from tests.faults.cluster.traffic import Ranker, Traffic
 from tests.support.processes import SMALL_ARMS, System, eventually
 
@@ -25,7 +26,10 @@ class Run(ExitStack):
         self.rankers = [Ranker(system, name) for name in ("ranker-1", "ranker-2")]
         for ranker in self.rankers:
             ranker.start()
-        self.traffic = self.enter_context(closing(Traffic(self.rankers, seed)))
+        if campaigns := "database" in settings:
+            for id, fields in CAMPAIGNS.items():
+                ranker.process.http.put(f"/campaigns/{id}", json=fields).raise_for_status()
+        self.traffic = self.enter_context(closing(Traffic(self.rankers, seed, campaigns)))
         self.promises, self.made = self.traffic.promises, {}
 
     def catalog(self):
@@ -50,6 +54,8 @@ class Run(ExitStack):
         """Returns the log's decisions, its feedback by kind, the report and the last checkpoint."""
         self.settle()
         self.traffic.close()
+        for body in self.traffic.bills.unanswered:
+            self.rankers[0].process.http.post("/feedback", json=body).raise_for_status()
         for ranker in self.rankers:
             # A 202 flushes what is before it, and the outbox keeps the order.
             last = ranker.process.rank(request_id := f"{ranker.name}-last")
@@ -135,4 +141,13 @@ class Run(ExitStack):
             f"{len(decisions) - len(real):,} retractions; "
             f"{outcomes['repeated_decision'] + outcomes['duplicate']:,} repeats counted once"
         )
+        self.check_bills(decisions)
         self.system.quiet = True
+
+    def check_bills(self, decisions):
+        if self.system.settings.database:
+            owed, ranker = self.traffic.bills.owed(decisions), self.rankers[0].process
+            with suppress(AssertionError):
+                eventually(lambda: billed(ranker) == owed)
+            assert billed(ranker) == owed and len(owed) > 1
+            print(f"  billed, in millionths: {dict(sorted(owed.items()))}")

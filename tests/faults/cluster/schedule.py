@@ -5,11 +5,14 @@ import random
 from typing import NamedTuple
 
 # Redis is set back by a kill with a restart at once, from a file saved before the last order.
+# PostgreSQL is restored from a dump of the round before.
 _FAULTS = {
     "broker": ("kill", "freeze"),
     "redis": ("kill", "freeze", "set back"),
     "ranker": ("kill", "freeze"),
     "trainer": ("kill", "freeze"),
+    "biller": ("kill", "freeze"),
+    "postgresql": ("kill", "freeze", "restore"),
 }
 _ORDERS = ("pin", "rollback", "unpin", "rollback")
 

@@ -5,6 +5,7 @@
 
 import os
 import signal
+import subprocess
 import time
 from contextlib import ExitStack, closing
 
@@ -13,6 +14,7 @@ import pytest
 from tests.faults.cluster.run import Run
 from tests.faults.cluster.schedule import rounds
 from tests.faults.cluster.servers import Servers
+from tests.support.daemons import postgres_program
 from tests.support.processes import eventually
 from tests.support.servers import need_servers
 
@@ -25,6 +27,25 @@ class ClusterRun(Run):
     def begin(self, folder, seed):
         self.servers = self.enter_context(closing(Servers()))
         self.serve(folder, seed, **self.servers.settings)
+        self.billers, self.dumps = [self.start_biller() for _ in range(2)], []
+        self.back_up()
+
+    def start_biller(self):
+        return self.system.start("biller", "--port=0")
+
+    def back_up(self):
+        command = [
+            postgres_program("pg_dump"),
+            "--format=custom",
+            self.servers.settings["database"],
+        ]
+        self.dumps.append(subprocess.check_output(command))
+
+    def restore(self):
+        """Under the running processes, with which it may deadlock and lose."""
+        command = [postgres_program("pg_restore"), "--clean", "--single-transaction"]
+        command += ["--dbname", self.servers.settings["database"]]
+        eventually(lambda: not subprocess.run(command, input=self.dumps[-2]).returncode)
 
     def start_trainers(self):
         self.trainers = {name: self.start_trainer(name) for name in ("trainer-1", "trainer-2")}
@@ -37,6 +58,7 @@ class ClusterRun(Run):
         primary = eventually(self.servers.primary)
         with self.servers.client(primary) as server:
             server.save()
+        self.back_up()
         self.order(round.order)
         with ExitStack() as repairs:
             for pause, part, how, pick in round.faults:
@@ -80,8 +102,12 @@ class ClusterRun(Run):
             return freeze(ranker.process) if how == "freeze" else ranker.kill() or ranker.start
         if part == "trainer":
             return self.fail_trainer(how)
-        name = primary if part == "redis" else f"kafka-{1 + pick % 3}"
+        if part == "biller":
+            return self.fail_biller(how)
+        name = {"redis": primary, "broker": f"kafka-{1 + pick % 3}"}.get(part, part)
         print(f"  {how} {name}")
+        if how == "restore":
+            return self.restore() or (lambda: None)
         self.servers.tell("freeze" if how == "freeze" else "kill", name)
         if how == "set back":
             self.servers.tell("start", name)
@@ -95,6 +121,14 @@ class ClusterRun(Run):
             return freeze(self.trainers[name])
         self.trainers[name].kill()
         return lambda: self.trainers.update({name: self.start_trainer(name)})
+
+    def fail_biller(self, how):
+        print(f"  {how} the biller")
+        self.billers.sort(key=lambda b: b.metric("adbandit_biller_billed_until_timestamp_seconds"))
+        if how == "freeze":
+            return freeze(self.billers[-1])
+        self.billers.pop().kill()
+        return lambda: self.billers.append(self.start_biller())
 
 
 def freeze(process):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import httpx
 
+from tests.faults.cluster.bills import ADS, Bills
 from tests.support.daemons import free_port
 from tests.support.processes import CANDIDATES, eventually
 
@@ -49,7 +50,8 @@ class Traffic:
     _PAUSE = 0.02
     _MOST_REQUESTS = 100_000
 
-    def __init__(self, rankers, seed):
+    def __init__(self, rankers, seed, campaigns):
+        self.bills, self._candidates = Bills(), ADS if campaigns else CANDIDATES
         self.promises, self._rankers, self._stop = Promises(), rankers, threading.Event()
         self._threads = [
             threading.Thread(target=self._run, args=(one, random.Random(f"{seed} {one.name}")))
@@ -72,10 +74,12 @@ class Traffic:
                 request_id, life = f"{ranker.name}-{i}", ranker.life
                 if not (slate := self._rank(http, ranker, request_id)):
                     continue
-                if rng.random() < 0.1:  # the answer was lost, and either ranker gets the retry
+                retried = rng.random() < 0.1
+                if retried:  # the answer was lost, and either ranker gets the retry
                     slate = self._rank(http, rng.choice(self._rankers), request_id) or slate
                 unflushed.append((life, request_id))
                 ids = {"request_id": request_id, "ad_id": slate["ads"][0]["id"]}
+                self.bills.ads[request_id] = slate["ads"][0]
                 if rng.random() < 0.03:
                     recent.append(ids)
                 if recent and rng.random() < 0.1:
@@ -84,7 +88,10 @@ class Traffic:
                     continue
                 through = rng.choice(self._rankers)
                 recent.append(ids)
-                if self._post(http, through, "/feedback", ids | {"event": "click"}):
+                # Only a token says at which try's price a click is due.
+                token = slate["ads"][0].get("token") if rng.random() < 0.7 or retried else None
+                named = {"token": token} if token else ids
+                if self._tell(http, through, request_id, named | {"event": "click"}):
                     self.promises.clicks.add(request_id)
                     if through is ranker and ranker.life is life:
                         self.promises.decisions |= {id for at, id in unflushed if at is life}
@@ -95,9 +102,14 @@ class Traffic:
         event = (
             {"event": "retract"} if rng.random() < 0.3 else {"event": "conversion", "value": 2.5}
         )
-        if self._post(http, rng.choice(self._rankers), "/feedback", ids | event):
+        if self._tell(http, rng.choice(self._rankers), ids["request_id"], ids | event):
             promised = self.promises.conversions if "value" in event else self.promises.retractions
             promised.add(ids["request_id"])
+
+    def _tell(self, http, ranker, request_id, body):
+        answer = self._post(http, ranker, "/feedback", body)
+        self.bills.note(request_id, body, bool(answer))
+        return answer
 
     def _rank(self, http, ranker, request_id):
         promises = self.promises
@@ -107,7 +119,7 @@ class Traffic:
             "request_id": request_id,
             "context": {"age": random.Random(request_id).randrange(80)},
         }
-        if slate := self._post(http, ranker, "/rank", body | {"candidates": CANDIDATES}):
+        if slate := self._post(http, ranker, "/rank", body | {"candidates": self._candidates}):
             version = slate["model_version"]
             # A pin that was lifted during the call promised nothing.
             if version in rolled_back or pinned == promises.pinned not in (None, version):
