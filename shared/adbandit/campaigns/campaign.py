@@ -7,6 +7,7 @@ from itertools import zip_longest
 import msgspec
 import numpy as np
 
+from adbandit.core.arrays import Ints
 from adbandit.core.outcomes import UNITS
 
 NO_LIMIT = 4 * 10**18
@@ -76,6 +77,9 @@ class Directory:
         """What a request reads of a campaign, in one cache line. The last rows are spare."""
         self.limits = np.zeros((0, 3), np.int64)
         """Each campaign's daily budget, total budget and `lowered`."""
+        self.index = np.zeros((1, 2), np.int64)
+        """An open hash table of each id's `hash` and number + 1. It misses the processor's cache
+        once for a look-up, where `numbers` does so four times."""
 
     def __len__(self) -> int:
         return len(self.campaigns)
@@ -86,6 +90,10 @@ class Directory:
             if one.number >= len(self.table):
                 spare = (0, len(self.table) + 16), (0, 0)
                 self.table, self.limits = np.pad(self.table, spare), np.pad(self.limits, spare)
+                index = np.zeros((1 << (2 * len(self.table)).bit_length(), 2), np.int64)
+                for known in self.campaigns:
+                    _insert(index, known)
+                self.index = index
             now = one.periods[-1]
             self.limits[one.number] = now.daily_budget, one.total_budget, one.lowered
             self.table[one.number] = (
@@ -100,7 +108,15 @@ class Directory:
             )
             self.campaigns[one.number : one.number + 1] = [one]
             self.numbers[one.id] = one.number
+            _insert(self.index, one)
         self.revision = revision
+
+
+def _insert(index: Ints, campaign: Campaign) -> None:
+    place = (key := hash(campaign.id)) % len(index)
+    while index.item(place, 1) and index.item(place, 0) != key:
+        place = (place + 1) % len(index)
+    index[place] = key, campaign.number + 1
 
 
 def with_period(periods: list[Period], new: Period, oldest: float) -> list[Period]:

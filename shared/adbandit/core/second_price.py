@@ -13,20 +13,15 @@ def group_numbers(groups: Sequence[object]) -> list[int]:
 
 
 def best_rivals(
-    slate: Sequence[int],
-    expected_values: Sequence[float],
-    groups: Sequence[int],
-    most: int | None,
-    order: Sequence[int] | None = None,
+    slate: Sequence[int], expected_values: Sequence[float], groups: Sequence[int], most: int | None
 ) -> list[float]:
     """For each ad of the slate, the highest expected value among its rivals, or 0.
 
     A rival is not placed above the ad, and is of another group that has fewer than `most` ads
     placed above it.
-    `order` has the ads by falling value, if the caller can sort them faster.
     """
     placed, filled, best = set(slate), [groups[ad] for ad in slate], dict[int, float]()
-    for ad in order or sorted(range(len(groups)), key=expected_values.__getitem__, reverse=True):
+    for ad in sorted(range(len(expected_values)), key=expected_values.__getitem__, reverse=True):
         if len(best) == len(slate) + 2:  # at least two of these groups have room
             break
         if ad not in placed:

@@ -15,7 +15,7 @@ from adbandit.core.arrays import Floats, Ints
 from adbandit.core.compiled import compiled_short
 from adbandit.core.events import LoggedCandidate
 from adbandit.core.outcomes import PER_CLICK, PER_CONVERSION, PER_IMPRESSION, UNITS
-from adbandit.core.second_price import best_rivals, group_numbers
+from adbandit.core.second_price import group_numbers
 from adbandit.core.wire.request import RawCandidate
 from adbandit.model.snapshot import START_LOGIT
 from adbandit.ranking.exploration import IN_TIME, reach
@@ -167,12 +167,11 @@ class Auction:
     def second_prices(self, slate: Ints, reserve: float) -> list[float]:
         if self._groups is None:
             return second_prices(slate, self.bids, self.clicks.ctr, reserve)
-        rates, ads = self.rates.ctr, slate.tolist()
-        values = self.weights * rates
-        order = values.argsort()[::-1].tolist()
-        rivals = best_rivals(ads, values.tolist(), self._groups.tolist(), self._most, order)
+        values, rates = self.weights * self.rates.ctr, self.rates.ctr
+        order, most = values.argsort()[::-1].copy(), min(self._most or 0, len(values))
+        rivals = _best_rivals(slate.astype(np.int64), values, order, self._groups, most)
         prices = []
-        for ad, rival in zip(ads, rivals, strict=True):
+        for ad, rival in zip(slate.tolist(), rivals.tolist(), strict=True):
             rate, boost = rates.item(ad), 1.0 if self._boosts is None else self._boosts.item(ad)
             floor = reserve * (self.clicks.ctr.item(ad) / rate)
             prices.append(min(max(rival / max(rate * boost, 1e-270), floor), self.bids.item(ad)))
@@ -237,6 +236,25 @@ class Auction:
         logit = np.log(rate / rest).astype(np.float32)
         rate[shown], logit[shown] = 1, _CERTAIN
         self.rates = Scores(rate, logit, clicks.variance, own, clicks.id_keys, deviations)
+
+
+@compiled_short
+def _best_rivals(slate: Ints, values: Floats, order: Ints, groups: Ints, most: int) -> Floats:
+    """As `best_rivals`. `order` is by falling value. With `most`, groups count from 0."""
+    placed, filled = np.zeros(len(values), np.bool_), np.zeros(len(values), np.int64)
+    rivals, first = np.zeros(len(slate)), 0
+    for position, ad in enumerate(slate):
+        for rank in range(first, len(order)):
+            other = order[rank]
+            if placed[other] or (most and filled[groups[other]] >= most):
+                first += rank == first  # it is no rival further down either
+            elif groups[other] != groups[ad]:
+                rivals[position] = values[other]
+                break
+        placed[ad] = True
+        if most:
+            filled[groups[ad]] += 1
+    return rivals
 
 
 @compiled_short

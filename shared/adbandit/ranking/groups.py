@@ -7,6 +7,7 @@ stay. One draw would do for choosing, but its chances have no closed form.
 import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.compiled import compiled_short
 
 
 class GroupLimit:
@@ -45,10 +46,16 @@ class GroupLimit:
         return chances
 
 
+@compiled_short
 def earlier_of_group(groups: Ints) -> Ints:
     """For each entry, how many before it are of its group."""
-    order, counts = groups.argsort(kind="stable"), np.empty(len(groups), int)
-    counts[order] = np.arange(len(order)) - _firsts(groups.take(order))
+    seen, counts = np.zeros((2 << int(np.log2(len(groups)) + 1), 2), np.int64), groups.copy()
+    for i, group in enumerate(groups):  # `seen` is an open hash table of groups and their counts
+        place = (group * 2654435761 >> 16) & (len(seen) - 1)
+        while seen[place, 1] and seen[place, 0] != group:
+            place = (place + 1) & (len(seen) - 1)
+        counts[i] = seen[place, 1]
+        seen[place, 0], seen[place, 1] = group, counts[i] + 1
     return counts
 
 

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from itertools import repeat
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -27,7 +26,7 @@ if TYPE_CHECKING:
 _NO_CAMPAIGN, _UNKNOWN = -1, -2
 _MIXED, _SOLD, _TARGETED, _CAPS, _OTHERS, _STRANGERS, _BARRED = (1 << bit for bit in range(7))
 _MOST_CLAIMS = 4  # against the same user's other requests
-_NO_SALES = np.zeros(0)
+_NO_NUMBERS = np.zeros(0)
 
 
 class Entry:
@@ -42,9 +41,11 @@ class Entry:
         self._candidates, self._decision, self._shadow = candidates, decision, shadow
         self._numbers = self._look_up()
         self._plan, self._allowed = bidder.allowances.enter(decision.arm, decision.time, not shadow)
-        own = [math.inf if one.bid is NO_BID else one.bid for one in candidates]
-        self._own_bids = np.array(own)
-        self._bids, whole, self._found = self._terms(_NO_SALES)
+        self._own_bids = _NO_NUMBERS
+        if any([one.bid is not NO_BID for one in candidates]):  # noqa: C419  (a list is quicker)
+            own = [math.inf if one.bid is NO_BID else one.bid for one in candidates]
+            self._own_bids = np.array(own)
+        self._bids, whole, self._found = self._terms(_NO_NUMBERS)
         """For each ad: its whole bid, that bid paced, and that cut to what the budget has left."""
         units, groups, self._barred = whole
         found = self._found
@@ -58,7 +59,7 @@ class Entry:
             conversions=bool(found & (_SOLD | _TARGETED)),
         )
         self.verdicts = np.empty((len(candidates), 2))
-        self._cvr, self._caps, self._claims = _NO_SALES, None, 0
+        self._cvr, self._caps, self._claims = _NO_NUMBERS, None, 0
         if found & _OTHERS:
             self._add_others(units, groups)
         if found & _STRANGERS:
@@ -137,11 +138,12 @@ class Entry:
         ]
 
     def _look_up(self) -> Ints:
-        numbers, names = self._directory.numbers, [one.campaign for one in self._candidates]
-        found = list(map(numbers.get, names, repeat(_UNKNOWN)))  # type: ignore[arg-type]
-        if _UNKNOWN in found:
-            found = [_NO_CAMPAIGN if n is None else numbers.get(str(n), _UNKNOWN) for n in names]
-        return np.fromiter(found, np.int64, len(found))
+        names = [one.campaign for one in self._candidates]
+        hashes = np.fromiter(map(hash, names), np.int64, len(names))
+        numbers, all_known = _find(self._directory.index, hashes, hash(None))
+        for i in () if all_known else np.flatnonzero(numbers == _UNKNOWN).tolist():
+            numbers[i] = self._directory.numbers.get(str(names[i]), _UNKNOWN)  # 7 is "7"
+        return numbers
 
     def _terms(self, sales: Floats) -> tuple[Floats, Ints, int]:
         table, now = self._directory.table, self._decision.time
@@ -175,6 +177,20 @@ class Entry:
 
 
 @compiled_short
+def _find(index: Ints, hashes: Ints, of_none: int) -> tuple[Ints, bool]:
+    """The campaigns' numbers, and whether all are known."""
+    numbers, mask, all_known = np.empty(len(hashes), np.int64), len(index) - 1, True
+    for i, key in enumerate(hashes):
+        place = key & mask
+        while index[place, 1] and index[place, 0] != key:
+            place = (place + 1) & mask
+        numbers[i] = index[place, 1] - 1
+        if numbers[i] < 0 and key != of_none:
+            numbers[i], all_known = _UNKNOWN, False
+    return numbers, all_known
+
+
+@compiled_short
 def _terms(
     table: Floats,
     plan: Floats,
@@ -186,7 +202,8 @@ def _terms(
 ) -> tuple[Floats, Ints, int]:
     """Each ad's bids; its unit, its group and why it is barred; and what kinds of ad there are.
 
-    `sales` is empty, or has all conversion rates and then all values, with NaN for none.
+    `own_bids` may be empty. `sales` is empty, or has all conversion rates and then all values,
+    with NaN for none.
     """
     count, found = len(numbers), 0
     bids, whole = np.zeros((count, 3)), np.zeros((3, count), np.int64)
@@ -197,7 +214,8 @@ def _terms(
             found |= _STRANGERS | _BARRED if row == _UNKNOWN else _OTHERS
             continue
         planned, budgeted = row < len(plan), table[row, BUDGETED] > 0
-        unit, bid, target = table[row, UNIT], min(table[row, BID], own_bids[i]), table[row, TARGET]
+        unit, bid, target = table[row, UNIT], table[row, BID], table[row, TARGET]
+        bid = min(bid, own_bids[i]) if len(own_bids) else bid
         if target and len(sales):
             value = sales[count + i]
             if math.isnan(value) and planned and plan[row, SALE]:
