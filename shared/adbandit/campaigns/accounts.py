@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from sqlalchemy import Connection, Row, bindparam, func, select
+from sqlalchemy import Connection, Text, bindparam, func, select
 
 from adbandit.campaigns.billing.history import Windows
 from adbandit.campaigns.days import Calendar
@@ -34,13 +34,13 @@ from adbandit.core.config import Settings
 from adbandit.core.errors import InvalidRequest, NotFound, Problem, RequestTooLarge
 from adbandit.core.wire.problems import problem, validate
 
-_TODAY = bindparam("day")
+_TODAY = bindparam("day", type_=Text)
 _READING = (
     select(
-        campaigns.c["id", "fields", "terms"],
-        totals.c["impressions", "clicks", "conversions", "sales", "spend"],
+        *campaigns.c["id", "fields", "terms"],
+        *totals.c["impressions", "clicks", "conversions", "sales", "spend"],
         daily_spend.c.spend.label("spend_today"),
-        losses.c["counts", "suggested_bid"],
+        *losses.c["counts", "suggested_bid"],
     )
     .outerjoin(totals, totals.c.campaign == campaigns.c.id)
     .outerjoin(
@@ -168,7 +168,7 @@ class Accounts:
             raise no_such_campaign(id)
         return self._report(row, now)
 
-    def _report(self, row: Row[Any], now: float) -> CampaignReport:
+    def _report(self, row: Any, now: float) -> CampaignReport:
         counts = np.frombuffer(row.counts, "<i8").tolist() if row.counts else [0] * len(LOSSES)
         fields = CampaignFields.model_validate_json(row.fields)
         return CampaignReport.model_construct(
@@ -185,7 +185,7 @@ class Accounts:
             suggested_bid=row.suggested_bid,
         )
 
-    def _state(self, row: Row[Any], fields: CampaignFields, now: float) -> State:
+    def _state(self, row: Any, fields: CampaignFields, now: float) -> State:
         campaign = decode_campaign(row.terms)
         period = campaign.periods[-1]
         if fields.paused:
@@ -224,7 +224,8 @@ def no_such_campaign(id: object) -> NotFound:
 
 def _locked_fields(db: Connection, id: str) -> str | None:
     lock_state(db, CHANGES)
-    return db.scalar(select(campaigns.c.fields).where(campaigns.c.id == id))
+    stored: str | None = db.scalar(select(campaigns.c.fields).where(campaigns.c.id == id))
+    return stored
 
 
 def _number(text: str) -> float | None:

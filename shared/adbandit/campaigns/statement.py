@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
@@ -68,7 +68,7 @@ def as_csv(rows: Sequence[ExactRow]) -> str:
 def as_cells(rows: Sequence[ExactRow], shown: slice = slice(None)) -> list[list[str]]:
     """Under `HEADINGS`: the rows that are shown, and then the totals of all."""
     cents = all(not one * 100 % 1 for row in rows for one in (row.charged, row.credited))
-    sums = [sum(getattr(row, name) for row in rows) for name in ExactRow._fields[3:]]
+    sums: list[Any] = [sum(getattr(row, name) for row in rows) for name in ExactRow._fields[3:]]
 
     def cells(row: ExactRow) -> list[str]:
         amounts = row.charged, row.credited, row.charged - row.credited
