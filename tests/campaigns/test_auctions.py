@@ -133,3 +133,12 @@ def test_a_campaign_can_be_read_changed_and_put_back():
     assert (read["daily_budget"], read["cap"]["per"], read["end"]) == (0.3, "1d", "2027-03-01")
     changed = {"paused": True, "state": "paused"}
     assert shop.bandit.put_campaign("c", read | {"paused": True}) == read | changed
+
+
+def test_retries_cannot_follow_each_other_past_the_cap():
+    shop, winners = Shop(), []
+    shop.put(cap={"impressions": 1, "per": "1d"})
+    for _ in range(4):
+        winners.append(shop.rank(user_id="u", request_id="r").ads[0].id)
+        shop.wait(50)
+    assert winners == ["ad", "ad", "rival", "rival"]

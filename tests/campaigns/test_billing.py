@@ -197,3 +197,22 @@ def test_a_saved_bandit_keeps_its_campaigns_bills_caps_and_tokens(shop, tmp_path
     shop.send(second)
     assert shop.bill() == (2, 2, 0, 1, 0)
     assert shop.rank(user_id="u").ads[0].id == "rival" and shop.win(user_id="v")
+
+
+@pytest.mark.parametrize("by", ["token", "ids"])
+def test_a_click_that_is_sent_days_late_is_charged_and_its_impression_counts_once(shop, by):
+    slate, then = shop.rank(), shop.clock.now
+    for _ in range(3):
+        shop.wait(DAY)
+        shop.rank({"id": "other"})
+    ids = {"request_id": slate.request_id, "ad_id": "ad"}
+    named = ids if by == "ids" else {"token": slate.ads[0].token}
+    shop.bandit.feedback(named | {"event": "click", "timestamp": then + 10})
+    assert shop.bill() == (1, 1, 0, 0.5, 0)
+
+
+def test_a_click_is_not_free_for_one_that_was_retracted(shop):
+    shop.send(first := shop.win(user_id="u"))
+    shop.send(first, "retract")
+    shop.send(shop.win(user_id="u"))
+    assert shop.bill() == (1, 1, 0, 1, 0.5)

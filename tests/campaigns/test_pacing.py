@@ -6,9 +6,12 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
+from adbandit.campaigns.days import Calendar
 from adbandit.campaigns.in_process import InProcess
+from adbandit.campaigns.pacing.traffic import Traffic
 from adbandit.campaigns.serving.bidder import Bidder
 from adbandit.campaigns.serving.cap_stores import MemoryCaps
+from adbandit.core import events
 from adbandit.ranking import Ranker
 from tests.support.experiment import settings_of
 from tests.support.loop import Clock
@@ -150,3 +153,27 @@ def test_an_arm_that_spends_faster_gets_only_its_part_and_the_rest_once_it_has_t
         fleet.clock.now += 10
         fleet.campaigns.turn()
     assert spent == pytest.approx(100, abs=1)
+
+
+def test_budgets_resume_after_a_long_outage_though_the_biller_stays_a_report_behind():
+    fleet, reports = Fleet(total_budget=400), []
+    (bidder,) = fleet.bidders
+    for _ in range(40):
+        fleet.spend(2)
+        fleet.clock.now += 10
+        reports += bidder.report(fleet.clock.now)
+    assert fleet.spend(2) == 0
+    fleet.campaigns.add(map(events.encode, reports))
+    bidder.report = lambda *_, **__: []  # its newest is still on its way
+    bidder.allowances.report(fleet.clock.now + 1)
+    fleet.campaigns.turn()
+    assert fleet.spend(2) == 2
+
+
+def test_days_without_traffic_say_nothing_of_the_hours():
+    traffic = Traffic(Calendar("UTC"), {})
+    traffic.add(MONDAY - 9.5 * DAY, 1)
+    for hour in range(12, 48):
+        traffic.add(MONDAY + hour * HOUR, 100)
+    traffic.forecast(now := MONDAY + 2 * DAY)
+    assert traffic.today(now)[12][1] == 0.5

@@ -48,12 +48,13 @@ class LiveCampaigns:
         if not self._budgets:
             return
         time.sleep(_BILLING_SECONDS)
-        found = []
+        found: list[tuple[str, float, float, int]] = []
         for name, budget in sorted(self._budgets.items(), key=lambda item: -item[1]):
             now, before = self._client.campaign(name), self._before[name]
             spend, clicks = (now[key] - before[key] for key in ("spend_total", "clicks"))
             found.append((name, budget, spend, clicks))
-        total = f"all {len(found)}", *(sum(row[i] for row in found) for i in (1, 2, 3))
+        _, budgets, spends, counts = zip(*found, strict=True)
+        total = f"all {len(found)}", sum(budgets), sum(spends), sum(counts)
         rows = [
             [name, f"{budget:,.2f}", f"{spend:,.2f}", f"{spend / (budget or 1):.0%}", f"{clicks:,}"]
             for name, budget, spend, clicks in [*found[:_SHOWN], total]

@@ -123,7 +123,7 @@ class Accounts:
             query = query.where(lines.c.posted >= first)
         if until is not None:
             query = query.where(lines.c.posted < last)
-            self._close_period(min(last, self._clock()))
+        self._close_period(min(last, self._clock()))
         with self.database.transaction() as db:
             found = db.execute(query.group_by(*keys).order_by(*keys)).all()
         return [ExactRow.of_millionths(*row) for row in found if any(row[3:])]

@@ -28,7 +28,8 @@ _USUAL = ("click", 1.0, None), (None, None, None)  # in a request, and in the lo
 _UNITS = {name: number for number, name in enumerate(UNITS)} | {"click": PER_CLICK}
 _FIRST_CVR = 1 / (1 + math.exp(-START_LOGIT))  # until there has been a conversion
 _CERTAIN = 40.0  # a logit
-_NO_NUMBERS, _NO_GROUPS = np.zeros(0), np.zeros(0, np.int64)
+_NO_NUMBERS: Floats = np.zeros(0)
+_NO_GROUPS: Ints = np.zeros(0, np.int64)
 
 
 @dataclass(slots=True)
@@ -121,7 +122,8 @@ class Auction:
             self._kept = kept = (~out).nonzero()[0]
             self.eligible, self.bids = kept.tolist(), self.bids[kept]
             self.clicks, self.rates = self.clicks.take(kept), self.rates.take(kept)
-            boosts, groups = (None if one is None else one[kept] for one in (boosts, groups))
+            boosts = None if boosts is None else boosts[kept]
+            groups = None if groups is None else groups[kept]
         self._boosts, self._groups, self.limit = boosts, groups, None
         self.weights = self.bids if boosts is None else self.bids * boosts
         """An ad's expected value is its weight x its rate."""

@@ -136,17 +136,24 @@ class Charging:
 
     def _find_repeats(self, db: Connection, bills: list[tuple[Billed, Due | None]]) -> list[_Row]:
         """Mark new clicks within an hour of a paid one by that user on that ad. Returns rows."""
-        new = [
-            (due.click_time, xxh3_128_digest(bill.win.user + bill.win.ad_id.encode(), 1), bill)
-            for bill, due in bills
-            if due and due.clicked is not None and bill.repeat is None and bill.win.user
-        ]
-        paid = _stored(db, [key for _, key, _ in new], _TIMES)
-        for time, key, bill in sorted(new, key=lambda click: click[0]):
+        new, undone = [], []
+        for bill, due in bills:
+            if due and due.clicked is not None and bill.repeat is None and bill.win.user:
+                bill.click_time = due.click_time
+                new.append(bill)
+            elif due is None and bill.repeat is False:
+                undone.append(bill)
+        paid = _stored(db, list(map(_clicker, new + undone)), _TIMES)
+        for bill in undone:  # a click that is credited makes no later one free
+            key = _clicker(bill)
+            paid[key] = [t for t in paid[key] if t != bill.click_time]
+        for bill in sorted(new, key=lambda bill: bill.click_time):
+            key, time = _clicker(bill), bill.click_time
             bill.repeat = any(abs(time - other) < HOUR for other in paid[key])
             if not bill.repeat:
                 paid[key] = [*(t for t in paid[key] if t > time - self._windows.kept), time]
-        return [_row(key, times, max(times) + self._windows.kept) for key, times in paid.items()]
+        kept = self._windows.kept
+        return [_row(key, times, max(times, default=0) + kept) for key, times in paid.items()]
 
     def _settle(self, db: Connection, bill: Billed, due: Due | None) -> None:
         shown, clicked, converted = bill.impressions, bill.clicks, bill.conversions
@@ -163,6 +170,11 @@ class Charging:
     def _arrive(self, win: Win, kind: str, time: float | None) -> None:
         assert time is not None
         self.arrivals.append(Arrival(win.campaign, kind, time - win.time))
+
+
+def _clicker(bill: Billed) -> bytes:
+    """The key of one user's clicks on one ad."""
+    return xxh3_128_digest(bill.win.user + bill.win.ad_id.encode(), 1)
 
 
 def _possible(decision: DecisionEvent, wins: list[Win]) -> bool:

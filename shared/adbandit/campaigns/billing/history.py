@@ -32,12 +32,12 @@ class Windows(NamedTuple):
 
     @property
     def kept(self) -> float:
-        """For a request with feedback or a charge. It outlasts any repeat that could be billed."""
+        """For a request with a win or with feedback. It outlasts any event that could be billed."""
         return self.chargeable + self.click + DAY
 
     @property
-    def kept_unclicked(self) -> float:
-        """For all others, which are too many to keep for days."""
+    def kept_briefly(self) -> float:
+        """For all others, and for feedback whose decision has not come."""
         return self.click + 6 * HOUR
 
 
@@ -96,6 +96,7 @@ class Billed(msgspec.Struct, array_like=True, gc=False):
     """The part of the cost that was billed. The rest was given away."""
     repeat: bool | None = None
     """Its click followed the same user's on the same ad. None until there is a click."""
+    click_time: float = 0.0
 
 
 class History(msgspec.Struct, array_like=True, gc=False):
@@ -121,9 +122,9 @@ class History(msgspec.Struct, array_like=True, gc=False):
 
     def expires(self, windows: Windows) -> float:
         if self.start is None:
-            return max(one.received for one in self.heard) + windows.kept_unclicked
-        matters = self.heard or any(map(_COST, self.billed.values()))
-        return self.start + (windows.kept if matters else windows.kept_unclicked)
+            return max(one.received for one in self.heard) + windows.kept_briefly
+        matters = self.heard or any(one.wins for one in self.answers)
+        return self.start + (windows.kept if matters else windows.kept_briefly)
 
     def unmatched(self) -> int:
         """Events that name an ad by its id, and whose decision never came."""

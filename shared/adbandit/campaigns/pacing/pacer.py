@@ -105,7 +105,7 @@ class Pacer:
             own = controller.calibrated(weights)
             room = (parts - controller.pending(own)).clip(min=0)
             if step:
-                outlook = Outlook(running, *room, traffic[1], traffic[0], ends[1] - now)
+                outlook = Outlook(running, room[0], room[1], traffic[1], traffic[0], ends[1] - now)
                 controller.steer(outlook, own, step)
             multipliers = controller.multipliers(table[TARGET], own, delays[:, PER_CONVERSION])
             allowance = np.minimum(room.min(axis=0), most * max(shares[arm], _IDLE_SHARE))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from datetime import datetime
+from itertools import pairwise
 from statistics import median
 
 import numpy as np
@@ -45,11 +46,10 @@ class Traffic:
         """It changes once an hour."""
         if (hour := int(now // HOUR)) == self._made_in:
             return
-        first = min(self.counts, default=hour)
         for old in [one for one in self.counts if one < hour - _KEPT - DAY / HOUR]:
             del self.counts[old]
         by_hour, by_day = defaultdict[int, list[int]](list), defaultdict[object, list[int]](list)
-        for past in range(max(first + 1, hour - _KEPT), hour):  # the first was only partly seen
+        for past in self._observed(hour):
             by_day[local := self._local(past)].append(count := self.counts.get(past, 0))
             if past >= hour - _WEEK:
                 by_hour[local[1]].append(count)
@@ -65,6 +65,12 @@ class Traffic:
         rates = np.array([expected(self._local(one)) / mean if mean else 1.0 for one in hours])
         self._times, self._made_in = np.arange(hours.start, hours.stop + 1) * HOUR, hour
         self._sums = np.append(0, rates.clip(min=_QUIETEST).cumsum()) * HOUR
+
+    def _observed(self, hour: int) -> list[int]:
+        """The past hours, but for silences of over a day and the partly seen hour after each."""
+        busy = sorted(one for one in self.counts if one < hour)
+        gaps = (range(a + 1, b + 1) for a, b in pairwise([*busy, hour]) if b - a <= 24)
+        return [one for gap in gaps for one in gap if hour - _KEPT <= one < hour]
 
     def _local(self, hour: int) -> tuple[int, int]:
         moment = datetime.fromtimestamp(hour * HOUR, self._calendar.zone)

@@ -31,7 +31,7 @@ class Allowances:
         """Some campaign has used up its allowance since the last plan."""
         self._shares, self._arms = dict(shares), {arm: i for i, arm in enumerate(shares)}
         self._lock = threading.Lock()
-        self._tables = dict.fromkeys(shares, _NO_PLAN)
+        self._tables: dict[str, Floats] = dict.fromkeys(shares, _NO_PLAN)
         self._revision, self._loaded, self._listed = 0, -math.inf, False
         self._serial, self._reported = 0, -math.inf
         self._requests = [0] * len(shares)
@@ -98,10 +98,8 @@ class Allowances:
         return events
 
     def _remember(self, now: float, rows: Array) -> None:
-        if self._unheard and now - self._unheard[0][1] >= PLAN_SECONDS:
-            # Nothing is allowed until this report is heard, so the sums need not be kept.
-            self._unheard = deque([(self._serial, self._unheard[0][1], rows)])
-        elif len(rows):
+        # While an old report is unheard, no budget allows anything, and there is nothing to keep.
+        if len(rows) and not (self._unheard and now - self._unheard[0][1] >= PLAN_SECONDS):
             self._unheard.append((self._serial, now, rows))
 
     def _rows(self) -> Array:

@@ -11,6 +11,7 @@ logger = logging.getLogger(__name__)
 
 Shown: TypeAlias = dict[str, tuple[float, list[tuple[float, int]]]]
 """By campaign: its cap's span, and the time and the request of each impression within that."""
+_RETRY_SECONDS = 60.0
 _SHOWN = msgspec.msgpack.Decoder(Shown)
 
 
@@ -78,18 +79,21 @@ class UserCaps:
     def claim(self, won: list[tuple[str, float]]) -> bool:
         """Count an impression of each campaign, with its span. False if another was first."""
         for campaign, span in dict(won).items():
-            new = [(self._now, self._request)] * won.count((campaign, span))
-            self._shown[campaign] = span, self._recent(campaign, span) + new
+            recent, (_, times) = self._recent(campaign, span), self._shown.get(campaign, (0, []))
+            # A retry keeps its first try's time, or retries could follow each other for ever.
+            first = min((one[0] for one in times if self._is_retried(*one)), default=self._now)
+            first = first if first > self._now - span else self._now
+            new = [(first, self._request)] * won.count((campaign, span))
+            self._shown[campaign] = span, recent + new
         ends = {name: span + max(times)[0] for name, (span, times) in self._shown.items()}
         kept = {name: own for name, own in self._shown.items() if ends[name] > self._now}
         value, seconds = msgspec.msgpack.encode(kept), max(ends.values()) - self._now
         return self._caps.swap(self._user, self._stored, value, self._now, seconds)
 
     def _recent(self, campaign: str, span: float) -> list[tuple[float, int]]:
-        """A retry takes the place of its earlier try, if that was only just made."""
         _, times = self._shown.get(campaign, (span, []))
-        return [
-            (time, request)
-            for time, request in times
-            if time > self._now - span and (request != self._request or time < self._now - 60)
-        ]
+        return [one for one in times if one[0] > self._now - span and not self._is_retried(*one)]
+
+    def _is_retried(self, time: float, request: int) -> bool:
+        """A retry takes the place of its earlier try, if that was only just made."""
+        return request == self._request and time >= self._now - _RETRY_SECONDS

@@ -41,7 +41,7 @@ class Entry:
         self._candidates, self._decision, self._shadow = candidates, decision, shadow
         self._numbers = self._look_up()
         self._plan, self._allowed = bidder.allowances.enter(decision.arm, decision.time, not shadow)
-        self._own_bids = _NO_NUMBERS
+        self._own_bids: Floats = _NO_NUMBERS
         if any([one.bid is not NO_BID for one in candidates]):  # noqa: C419  (a list is quicker)
             own = [math.inf if one.bid is NO_BID else one.bid for one in candidates]
             self._own_bids = np.array(own)
@@ -58,8 +58,10 @@ class Entry:
             self._barred if found & (_BARRED | _CAPS | _TARGETED) else None,
             conversions=bool(found & (_SOLD | _TARGETED)),
         )
-        self.verdicts = np.empty((len(candidates), 2))
-        self._cvr, self._caps, self._claims = _NO_NUMBERS, None, 0
+        self.verdicts: Floats = np.empty((len(candidates), 2))
+        self._cvr: Floats = _NO_NUMBERS
+        self._caps: UserCaps | None = None
+        self._claims = 0
         if found & _OTHERS:
             self._add_others(units, groups)
         if found & _STRANGERS:
@@ -165,7 +167,7 @@ class Entry:
 
     def _read_caps(self) -> None:
         decision, tokens = self._decision, self._bidder.tokens
-        self._caps: UserCaps | None = None
+        self._caps = None
         if tokens and decision.user_id is not None and self._claims < _MOST_CLAIMS:
             request = xxh3_64_intdigest(decision.request_id.encode(), decision.digest or 0)
             self._caps = self._bidder.caps.of(tokens.user(decision.user_id), request, decision.time)
