@@ -8,7 +8,9 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, suppress
+from multiprocessing import get_context
 from pathlib import Path
 
 import msgspec
@@ -43,6 +45,16 @@ _SERVER = ("-c", "shared_buffers=512MB", "-c", "max_wal_size=4GB")
 
 
 def measure(folder: Path, seconds: float, kafka: str | None) -> Iterator[Line]:
+    """In a new process, whose memory has none of the other benchmarks' imports."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        yield from pool.submit(_listed, folder, seconds, kafka).result()
+
+
+def _listed(folder: Path, seconds: float, kafka: str | None) -> list[Line]:
+    return list(_measure(folder, seconds, kafka))
+
+
+def _measure(folder: Path, seconds: float, kafka: str | None) -> Iterator[Line]:
     with Postgres(folder, *_SERVER, durable=True) as server:
         values = {"data_dir": folder, "database": server.url, "log": kafka}
         settings = make_settings(values | {"kafka": {"topic_prefix": f"bench-{time.time_ns()}"}})
@@ -57,7 +69,7 @@ def measure(folder: Path, seconds: float, kafka: str | None) -> Iterator[Line]:
             reader.resume(biller.progress, now)
             shift, traffic = Shift(biller, lambda: now), _Traffic(biller.tokens)
             calm_collector()
-            ours, theirs, sizes = 0.0, _cpu_seconds(server), []
+            ours, before, sizes = 0.0, _cpu_seconds(server, database), []
             for _ in range(int(seconds / _TURN)):
                 log.append([events.encode(event) for event in traffic.turn(now)])
                 now, began, behind = now + _TURN, time.process_time(), True
@@ -67,7 +79,7 @@ def measure(folder: Path, seconds: float, kafka: str | None) -> Iterator[Line]:
                     shift.turn(read._replace(logged=[], until=now))
                 ours += time.process_time() - began
                 sizes.append(psutil.Process().memory_info().rss / 1e6)
-            theirs, requests = _cpu_seconds(server) - theirs, seconds * _RATE
+            (waited, theirs), requests = _cpu_seconds(server, database) - before, seconds * _RATE
             now += 60
             biller.bill([], None)  # the impressions that still wait
             with database.transaction() as db:
@@ -77,7 +89,10 @@ def measure(folder: Path, seconds: float, kafka: str | None) -> Iterator[Line]:
             assert billed == requests * _SLOTS
     yield Line("Biller: requests a CPU second", requests / ours)
     yield Line("PostgreSQL: requests a CPU second", requests / theirs)
-    yield Line("Both, as each waits for the other", requests / (ours + theirs), least=_RATE)
+    yield Line("Its process for the biller's connection alone", requests / waited)
+    yield Line(
+        "The biller and that process, which take turns", requests / (ours + waited), least=_RATE
+    )
     thirds = [statistics.median(part) for part in np.array_split(sizes, 3)]
     for name, size in zip(("first", "middle", "last"), thirds, strict=True):
         yield Line(f"Biller's memory in the {name} third of {seconds:g} seconds", size, " MB")
@@ -154,10 +169,12 @@ class _Traffic:
         return SpendEvent(time=now, **named, **sums)
 
 
-def _cpu_seconds(server: Postgres) -> float:
-    """With the processes that have ended, such as those of autovacuum."""
+def _cpu_seconds(server: Postgres, database: Database) -> np.ndarray:
+    """Of the one connection, and of all processes, with those that have ended."""
+    with database.transaction() as db:
+        connection = psutil.Process(db.exec_driver_sql("SELECT pg_backend_pid()").scalar())
     total, parent = 0.0, psutil.Process(server.process.pid)
     for process in (*parent.children(), parent):
         with suppress(psutil.NoSuchProcess):
             total += sum(process.cpu_times()[:4])
-    return total
+    return np.array([sum(connection.cpu_times()[:2]), total])
