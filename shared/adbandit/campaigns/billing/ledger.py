@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
@@ -53,7 +53,7 @@ class Ledger:
 
     def __init__(self, db: Connection, directory: Directory, calendar: Calendar) -> None:
         self._directory, self._calendar = directory, calendar
-        query = select(tables.totals.c["campaign", "spend"]).where(tables.totals.c.spend > 0)
+        query = select(*tables.totals.c["campaign", "spend"]).where(tables.totals.c.spend > 0)
         self._total = self._by_number(db.execute(query).all())
         self._daily: dict[str, Ints] = {}
         self._lines = defaultdict[tuple[str, str, str], _Line](_Line)
@@ -66,7 +66,7 @@ class Ledger:
             return self._total
         if day not in self._daily:
             table = tables.daily_spend
-            query = select(table.c["campaign", "spend"]).where(table.c.day == day)
+            query = select(*table.c["campaign", "spend"]).where(table.c.day == day)
             self._daily[day] = self._by_number(db.execute(query).all())
         self._daily[day] = self._padded(self._daily[day])
         return self._daily[day]
@@ -183,7 +183,7 @@ class Ledger:
         total = campaign.total_budget - self.spent(db)[campaign.number]
         return max(min(cost, int(daily), int(total)), 0)
 
-    def _by_number(self, rows: Sequence[tuple[str, int]]) -> Ints:
+    def _by_number(self, rows: Iterable[Sequence[Any]]) -> Ints:
         spent = np.zeros(len(self._directory), np.int64)
         for campaign, spend in rows:
             spent[self._directory.numbers[campaign]] = spend

@@ -81,4 +81,5 @@ def follow(db: Connection, directory: Directory) -> Directory:
 
 def first_change(db: Connection) -> float | None:
     """When the first campaign was made. No earlier event can be billed."""
-    return db.scalar(select(revisions.c.time).where(revisions.c.number == 1))
+    first: float | None = db.scalar(select(revisions.c.time).where(revisions.c.number == 1))
+    return first

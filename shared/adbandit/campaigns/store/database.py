@@ -49,7 +49,7 @@ _TIMEOUTS = f"""SELECT set_config('lock_timeout', '{_PATIENCE_SECONDS}s', true),
     set_config('idle_in_transaction_session_timeout', '{_PATIENCE_SECONDS}s', true)"""
 _MIGRATION_LOCK = "SELECT pg_advisory_xact_lock(27409215)"
 _ALEMBIC = threading.Lock()  # it keeps the running migration in a global
-_GET = select(tables.state.c["stamp", "value"]).where(tables.state.c.name == bindparam("row"))
+_GET = select(*tables.state.c["stamp", "value"]).where(tables.state.c.name == bindparam("row"))
 _LOCK = _GET.with_for_update()  # SQLite leaves that out, and has one writer at a time anyway
 _NEWER = _GET.where(tables.state.c.stamp != bindparam("known"))
 _SET = tables.state.update().where(tables.state.c.name == bindparam("row"))
