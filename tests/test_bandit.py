@@ -93,6 +93,7 @@ def half_late(market):
     return lambda: 3000 * market.rng.integers(2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["hybrid-bayes", "hybrid"])
 def test_late_clicks_do_not_bias_the_rate(model):
     market = Market(model=model)
@@ -124,6 +125,7 @@ def test_clicks_that_outlive_their_impressions_in_the_memory_do_not_run_away():
     assert 0.2 < market.look("brief").ctr < 0.7
 
 
+@pytest.mark.slow
 def test_a_young_ad_does_not_look_bad_while_its_clicks_are_on_their_way():
     market = Market()
     market.play(3000, lambda: ads("old"), lambda *_: 0.1, half_late(market), step=4)

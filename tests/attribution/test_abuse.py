@@ -171,6 +171,7 @@ def test_a_new_test_lists_only_what_it_has_left_out_itself():
     assert not report.left_out + report.warnings and not report.retracted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", [0, 150])
 def test_one_huge_price_or_value_is_set_aside_and_a_new_currency_is_not(place):
     test = Sales()

@@ -175,6 +175,7 @@ def test_a_bandit_keeps_its_rate_through_four_hours_without_feedback(every, capl
     assert "no clicks arrive" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("late", [0, pytest.param(300, marks=pytest.mark.slow)])
 def test_half_of_all_clicks_lost_for_an_hour_is_said_and_not_learnt(late, caplog):
     market, names = Market(model="blr", hash_bits=12), [*"abc"]

@@ -52,6 +52,7 @@ def test_a_day_on_which_the_clocks_change_has_one_budget_over_its_true_length(da
     assert row["day"] == date and 98 < row["charged"] <= 100
 
 
+@pytest.mark.slow
 def test_from_the_second_day_the_spend_follows_the_traffic():
     shop = Shop()
     shop.clock.now = MONDAY
@@ -69,6 +70,7 @@ def test_a_total_budget_lasts_until_the_campaigns_end():
     assert days == pytest.approx([15, 15, 15], rel=0.2)
 
 
+@pytest.mark.slow
 def test_a_budget_of_ten_clicks_is_spent_over_the_day_and_little_is_given_away():
     shop, rng, clicked = Shop(), np.random.default_rng(0), []
     shop.clock.now = MONDAY

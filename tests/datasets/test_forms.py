@@ -88,6 +88,7 @@ def rates(log, **arm):
     return learner.predict(outcomes_of(cases))
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=3)
 @given(seed=st.integers(0, 10**6))
 def test_every_form_teaches_the_same_rates(tmp_path_factory, seed):

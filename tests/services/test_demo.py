@@ -66,3 +66,13 @@ def test_a_service_that_dies_ends_the_demo_with_a_reason(system):
     assert demo.popen.wait(90) == 1
     assert "the trainer has stopped" in demo.output
     assert not any(map(alive, children))
+
+
+@pytest.mark.slow
+def test_with_campaigns_it_ends_with_bills_that_are_within_the_budgets(system):
+    demo = system.start("demo", "--campaigns", "--duration", 20)
+    assert demo.popen.wait(180) == 0
+    rows = re.findall(r"(simulated-\d+|all 40) +([\d,.]+) +([\d,.]+) +\d+%", demo.output)
+    amounts = [[float(cell.replace(",", "")) for cell in cells] for _, *cells in rows]
+    assert len(rows) == 11 and amounts[-1][1] > 0
+    assert all(billed <= budget for budget, billed in amounts)
