@@ -48,6 +48,7 @@ def test_an_unknown_keyword_is_named():
         Bandit(hiden=[8])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "policy"), [("hybrid-bayes", "ucb"), ("blr", "thompson"), ("hybrid", "epsilon")]
 )
@@ -153,6 +154,7 @@ def test_exploring_an_ad_is_bounded_between_two_models(established):
     assert np.mean(tries[-500:]) < 0.2
 
 
+@pytest.mark.slow
 def test_a_new_ad_is_tried_although_the_best_known_ones_are_far_above_average():
     market, rates = Market(), {f"ad{i}": 0.04 + 0.01 * i for i in range(20)}
     market.play(3000, lambda: ads(*rates), lambda _, ad: rates[ad.id], every=100)

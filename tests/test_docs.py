@@ -17,9 +17,9 @@ from tests.support.processes import System, eventually
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
-# CI runs these in steps of their own, or they take many minutes, or the test has started them.
+# CI runs these in steps or tests of their own, or they take minutes, or are started here.
 NOT_RUN = re.compile(
-    r"^(make |scripts/|python (?!examples/)|adbandit serve|adbandit simulate --paper).*",
+    r"^(make |scripts/|pg_|python (?!examples/)|adbandit serve|adbandit simulate --paper).*",
     re.M,
 )
 URL = "http://127.0.0.1:8000"

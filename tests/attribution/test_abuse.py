@@ -11,6 +11,7 @@ from tests.support.sales import DAY, Sales
 SHOP = partial(Shop, model="blr", hash_bits=14)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("clicks", [True, False])
 def test_one_user_moves_a_known_ad_by_at_most_a_fifth(clicks):
     assert 0.8 < one_user(SHOP(), 0.05, clicks, 600) < 1.2

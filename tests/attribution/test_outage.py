@@ -130,6 +130,7 @@ def test_a_long_wait_keeps_a_bounded_and_fair_sample(monkeypatch):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stamped", [True, False])
 @pytest.mark.parametrize("kept", [slice(None), slice(-150, None)], ids=["all", "the newest"])
 def test_after_a_long_outage_old_clicks_are_learnt_with_their_impressions_or_not_at_all(
@@ -165,6 +166,7 @@ def test_an_outage_inside_one_batch_of_a_backlog_is_set_aside():
     assert pipeline.figures().set_aside == pytest.approx(1000, abs=30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("every", [10, 250, 10**6])
 def test_a_bandit_keeps_its_rate_through_four_hours_without_feedback(every, caplog):
     market = Market(model="blr", hash_bits=12)
@@ -249,6 +251,7 @@ def confirming(test, count, confirm):
     test.publish()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("at_first", [0, 1000], ids=["never", "no more"])
 def test_clicks_without_impression_events_are_an_outage_until_those_come(at_first):
     test, waiting = Experiment(impressions="confirmed"), []

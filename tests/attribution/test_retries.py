@@ -99,6 +99,7 @@ def test_an_abandoned_attempt_goes_alone(early):
     assert shown(test) == "ac" and not test.report().warnings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_any_order_and_any_batches_give_the_same_counts(seed):
     rng, source = np.random.default_rng(seed), Sales(PASSTHROUGH, auction="first")

@@ -107,6 +107,7 @@ def test_json_values_are_kept_as_they_are(tmp_path):
     assert json.dumps(example.context) == json.dumps(context)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None)
 @given(st.floats(allow_nan=False, allow_infinity=False))
 def test_any_float_is_read_back_exactly_with_either_decimal_mark(number):

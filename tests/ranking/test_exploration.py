@@ -80,6 +80,7 @@ def test_thompson_draws_around_the_bonus_and_tries_an_ad_in_the_last_slot():
     assert np.quantile(lifts, 0.05) > 1 and max(lifts) > 2 * min(lifts)
 
 
+@pytest.mark.slow
 def test_thompson_does_not_spend_a_long_gap_between_versions_on_an_unknown_ad():
     market = established(policy="thompson")
     shown = market.play(3000, lambda: ads(*RATES, "new"), lambda *_: 0, every=10**9)

@@ -7,6 +7,7 @@ import pytest
 from tests.support.processes import CANDIDATES, SMALL_ARMS, eventually
 
 
+@pytest.mark.slow
 def test_serve_learns_from_its_traffic_and_then_publishes_nothing(system):
     system.configure(trainer={"publish_every": "200ms"})
     serve = system.start("serve", "--workers", 2)

@@ -26,6 +26,7 @@ EASY = SyntheticSpec(
 ONE_AD = {"request_id": "r", "k": 1, "candidates": [{"id": "ad-0"}]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_every_model_learns_to_beat_random_slates(model):
     policy = "epsilon" if model in ("network", "wide-deep") else "ucb"

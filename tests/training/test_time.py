@@ -51,6 +51,7 @@ def test_two_ads_that_change_places_are_followed(rows):
     assert found.ctr == pytest.approx(0.2, rel=0.2) and found.uncertainty < 0.025
 
 
+@pytest.mark.slow
 def test_an_idle_year_forgets_the_ads_own_rates_and_not_their_features():
     market = Market(**SMALL)
     body = {"candidates": [{"id": "a"}]}
@@ -72,6 +73,7 @@ def test_an_idle_year_forgets_the_ads_own_rates_and_not_their_features():
     assert market.look("a", hour="day").uncertainty > before.uncertainty
 
 
+@pytest.mark.slow
 @YOUNG_OR_NOT
 def test_clicks_that_come_in_a_burst_long_after_their_impressions_do_not_overshoot(rows):
     market = Market(**SMALL, replay_rows=rows)
