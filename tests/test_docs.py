@@ -108,7 +108,12 @@ def script_of(page):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if p != "marketplace" and (blocks(p, "python") or script_of(p))]
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.release] * (page == "simulate"))
+        for page in PAGES
+        if page != "marketplace" and (blocks(page, "python") or script_of(page))
+    ],
 )
 def test_examples_run(page, system):
     url, config = URL, system.folder / "adbandit.toml"

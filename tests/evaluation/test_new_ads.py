@@ -135,6 +135,7 @@ class TwoArms(Experiment):
             self.publish(arm)
 
 
+@pytest.mark.release
 @pytest.mark.slow
 def test_the_report_is_near_the_simulator_s_truth():
     world = load_world("turnover", ctr=0.05, update_every=500).build(0)

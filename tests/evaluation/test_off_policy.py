@@ -121,6 +121,7 @@ class Player(Log):
         pass
 
 
+@pytest.mark.release
 @pytest.mark.slow
 def test_intervals_cover_the_simulators_truth():
     market = {"ctr": 0.06, "candidates": 12, "quality": 0.7, "explained": 0.3, "interaction": 0.6}

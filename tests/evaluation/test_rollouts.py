@@ -51,6 +51,7 @@ def reports(seed, rollout, trend, lift=1.0):
 
 
 @pytest.mark.slow
+@pytest.mark.release
 @pytest.mark.parametrize("rollout", ROLLOUTS)
 def test_equal_arms_seldom_get_a_winner(rollout):
     runs = [

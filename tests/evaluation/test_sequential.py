@@ -31,6 +31,7 @@ def looks(seed, users, shares, lifted=1.0, count=40):
 
 
 @pytest.mark.slow
+@pytest.mark.release
 @pytest.mark.parametrize(("users", "shares"), [(300, [1, 1]), (4000, [9, 1]), (4000, [1, 1, 1])])
 def test_looking_forty_times_at_equal_arms_gives_few_false_alarms(users, shares):
     runs = [looks(seed, users, shares) for seed in range(200)]
@@ -40,6 +41,7 @@ def test_looking_forty_times_at_equal_arms_gives_few_false_alarms(users, shares)
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_arms_that_share_one_model_give_few_false_alarms():
     source = Experiment()
     source.play(1000)

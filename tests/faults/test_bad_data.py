@@ -14,7 +14,7 @@ from adbandit.storage import Publisher
 from tests.support.processes import eventually
 from tests.support.stores import publish
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 
 
 def model(version):

@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.processes import eventually
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.processes import SMALL_ARMS, System, alive, eventually
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from adbandit.ranking import Ranker
 from adbandit.storage import LeaseHeld, Publisher
 from tests.support.processes import CANDIDATES, SMALL_ARMS, eventually
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 REQUESTS = 2400
 
 
@@ -55,7 +55,6 @@ def finish(system, registry, arm):
     return replace(Snapshot.from_bytes(data), version=0, created=0.0, learnt_until=None)
 
 
-@pytest.mark.release
 def test_twenty_kills_and_empty_disks_change_neither_counts_nor_weights(system):
     # The twin learns the same traffic unbroken. Publishing after each page makes batches alike.
     twin = SMALL_ARMS["default"] | {"share": 0, "learn_from": "default"}

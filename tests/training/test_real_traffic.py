@@ -36,6 +36,7 @@ def test_the_weights_do_not_depend_on_how_rows_are_batched(replay_rows):
     assert np.ptp(found, axis=0).max() < 1e-6 < np.ptp(found[0])
 
 
+@pytest.mark.release
 @pytest.mark.slow
 def test_with_default_settings_the_served_model_only_gets_better(caplog):
     world = load_world("matching", slots=5, candidates=5, update_every=16_000).build(0)
@@ -49,6 +50,7 @@ def test_with_default_settings_the_served_model_only_gets_better(caplog):
     assert losses == sorted(losses, reverse=True) and losses[-1] < 0.0005 < probe.constant / 5
 
 
+@pytest.mark.release
 @pytest.mark.slow
 def test_versions_files_and_live_workers_all_learn_the_same(tmp_path):
     traffic = batching.make_traffic("matching", 15_000)

@@ -89,6 +89,7 @@ def test_a_running_trainer_holds_back_a_version_that_has_overflowed_and_goes_on(
     assert (catalog.serving, catalog.find(3).trained.impressions) == (3, 600)
 
 
+@pytest.mark.release
 @pytest.mark.slow
 def test_a_model_whose_priors_have_run_away_heals_under_traffic():
     world = load_world("matching", ads=500, slots=5, candidates=5, update_every=2000).build(0)
