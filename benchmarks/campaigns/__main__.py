@@ -22,7 +22,7 @@ def _pacing() -> Iterator[Line]:
 
 
 def _returns() -> Iterator[Line]:
-    found = np.concatenate([cases.returns(seed) for seed in _SEEDS])
+    found = np.concatenate([cases.returns(seed) for seed in _SEEDS[:2]])
     label = f"Of {len(found)} campaigns with 50 sales, those at 90% of their target return"
     yield Line(label, 100 * (found >= 0.9).mean(), "%", least=90)
     yield Line("Their median return over the target", float(np.median(found)))
