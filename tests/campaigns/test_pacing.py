@@ -41,6 +41,7 @@ def test_a_budget_that_starts_at_noon_and_is_raised_later_is_spent_evenly_by_mid
     assert evening[-2:].sum() > 5 and 39 < shop.bill()[3] <= 40
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("date", "hours"), [("2027-03-28", 23), ("2027-10-31", 25)])
 def test_a_day_on_which_the_clocks_change_has_one_budget_over_its_true_length(date, hours):
     shop = Shop(timezone="Europe/Berlin")
@@ -62,6 +63,7 @@ def test_from_the_second_day_the_spend_follows_the_traffic():
     assert second < 0.2 < first and spend[24:].sum() > 29
 
 
+@pytest.mark.slow
 def test_a_total_budget_lasts_until_the_campaigns_end():
     shop = Shop()
     shop.clock.now = MONDAY

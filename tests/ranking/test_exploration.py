@@ -72,6 +72,7 @@ def test_an_ad_that_is_tried_takes_the_last_slot():
     assert [ad.id for ad in slate] == ["a", "new"] and slate[0].score > slate[1].score
 
 
+@pytest.mark.slow
 def test_thompson_draws_around_the_bonus_and_tries_an_ad_in_the_last_slot():
     market, body = established(policy="thompson"), ads(*RATES, "new") | {"k": 2, "shadow": True}
     slates = [market.bandit.rank(body).ads for _ in range(200)]
@@ -92,6 +93,7 @@ def test_plain_thompson_draws_around_the_estimate():
     assert 80 < sum(ad.score > ad.ctr for ad in map(market.look, ["new"] * 200)) < 120
 
 
+@pytest.mark.slow
 def test_a_well_known_ad_is_tried_again_for_an_audience_that_it_has_not_met():
     market = Market(model="blr", hash_bits=14)
 

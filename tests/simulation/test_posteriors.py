@@ -33,6 +33,7 @@ def spreads(posterior):
     return logit(posterior.sample(csr_array(ADS)).astype(float)).std(axis=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", POSTERIORS)
 def test_it_learns_click_rates_and_its_heads_lie_around_them(name):
     posterior, rows = trained(name), csr_array(ADS[:2])

@@ -26,6 +26,7 @@ def simulate(*args):
     return CliRunner().invoke(app, ["simulate", *map(str, args)], catch_exceptions=False)
 
 
+@pytest.mark.slow
 def test_the_command_writes_results_and_a_page_that_needs_nothing_else(tmp_path):
     world = tmp_path / "<b>mine.toml"
     keys = 'update_every = 50\nusers = 200\nquality = 1.5\nad_lifetime = "1m"'

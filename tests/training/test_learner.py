@@ -34,6 +34,7 @@ def weights(model):
     return model[8 + int.from_bytes(model[:8], "little") :]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_a_restart_changes_no_weight(model, tmp_path):
     settings = arm_settings(SHORT_WINDOW, model=model, replay_rows=700)

@@ -40,6 +40,7 @@ def rates(bandit):
     return {ad.id: ad.ctr for ad in bandit.rank(REQUEST).ads}
 
 
+@pytest.mark.slow
 def test_every_kind_of_table_teaches_what_the_command_learns(tmp_path):
     pandas, polars = pytest.importorskip("pandas"), pytest.importorskip("polars")
     pyarrow.csv.write_csv(table(), path := tmp_path / "log.csv")
@@ -97,6 +98,7 @@ def test_a_saved_bandit_ranks_and_learns_on_alike(model, tmp_path):
             Bandit.load(path)
 
 
+@pytest.mark.slow
 def test_saving_and_loading_lose_no_late_click_and_no_sale(tmp_path):
     found = []
     for saving in (False, True):
