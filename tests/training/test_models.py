@@ -21,18 +21,16 @@ def test_a_model_goes_on_from_an_adopted_snapshot(name):
     assert 0 < np.abs(model.predict(rows) - wanted).mean() < 0.06
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine's GPU may well work")
 @pytest.mark.parametrize("name", ["hybrid-bayes", "wide-deep"])
-def test_auto_learns_on_the_cpu_where_an_available_gpu_cannot_compute(name, monkeypatch, caplog):
+def test_auto_learns_on_the_cpu_even_beside_a_gpu(name, monkeypatch):
     def predictions(device):
         settings = arm_settings({"trainer": {"device": device}}, model=name, hash_bits=12)
         return trained(settings, 300).predict(outcomes_of(examples(20, seed=1)))
 
-    assert predictions("auto") == pytest.approx(wanted := predictions("cpu"))
-    assert not caplog.records
+    wanted, had_context = predictions("cpu"), torch.cuda.is_initialized()
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    assert predictions("auto") == pytest.approx(wanted)
-    assert "training on the CPU, as this build of torch cannot use the GPU" in caplog.text
+    assert predictions("auto").tolist() == wanted.tolist()
+    assert torch.cuda.is_initialized() == had_context
 
 
 # "meta" allocates and cannot compute, as does a GPU that torch has no kernels for.

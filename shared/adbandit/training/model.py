@@ -1,6 +1,5 @@
 """The `Model` protocol, and making the model that an arm's settings name."""
 
-import logging
 from typing import Protocol
 
 import numpy as np
@@ -15,8 +14,6 @@ from adbandit.training.bayes import BayesModel
 from adbandit.training.bayes.weights import DAY
 from adbandit.training.deep.wide_deep import WideDeepModel
 from adbandit.training.rows import Rows
-
-logger = logging.getLogger(__name__)
 
 
 class Model(Protocol):
@@ -73,16 +70,11 @@ def make_conversion_model(arm: ArmSettings, rng: np.random.Generator) -> Model:
 
 
 def _device(name: str) -> torch.device:
-    if name != "auto":
-        if cause := _fault(name):
-            raise ConfigError(f"trainer.device: cannot use {name!r}: {cause}")
-        return torch.device(name)
-    if not torch.cuda.is_available():
+    if name == "auto":  # the steps are small, and no GPU has been shown to take them faster
         return torch.device("cpu")
-    if cause := _fault("cuda"):
-        logger.warning("training on the CPU, as this build of torch cannot use the GPU: %s", cause)
-        return torch.device("cpu")
-    return torch.device("cuda")
+    if cause := _fault(name):
+        raise ConfigError(f"trainer.device: cannot use {name!r}: {cause}")
+    return torch.device(name)
 
 
 def _fault(name: str) -> str | None:

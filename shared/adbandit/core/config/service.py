@@ -221,7 +221,8 @@ class TrainerSettings(Section):
     )
     device: Annotated[str, AfterValidator(str.lower)] = Field(
         default="auto",
-        description="Where torch trains: `cpu`, `cuda`, or `auto` for a GPU if there is one.",
+        description="Where torch trains the network: `cpu` or `cuda`. `auto` is the CPU, even "
+        "beside a GPU, as training on a GPU has not been measured.",
     )
     lease: Duration = Field(
         default=15.0,
