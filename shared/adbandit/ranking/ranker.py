@@ -23,7 +23,7 @@ from adbandit.model.features.presence import Presence
 from adbandit.model.snapshot import Snapshot
 from adbandit.ranking.ad_cache import ad_keys
 from adbandit.ranking.auction import Auction, Terms, conversion_rates
-from adbandit.ranking.bidding import Bidder, Entry
+from adbandit.ranking.bidding import Bidder, Catalogue, Entry, Estimates
 from adbandit.ranking.decision import log_candidates, response_to, served_ads
 from adbandit.ranking.draft import Draft
 from adbandit.ranking.explain import Explainer
@@ -63,6 +63,7 @@ class Ranker:
         self.offers = OfferCounter()
         self.bidder: Bidder | None = None
         """Without one, a request that names a campaign is refused, and so is a token."""
+        self.catalogue: Catalogue | None = None
         self._last_shadow: dict[str, float] = {}
         self._shadow_names = {arm: Presence() for arm in settings.arms}
         self.least_random_share = 0.0
@@ -111,7 +112,14 @@ class Ranker:
 
     def rank(self, body: object) -> Ranked:
         """`body` is JSON bytes, a dict or a `RankRequest`."""
-        request = Request(body, self._settings.limits)
+        return self._rank(Request(body, self._settings.limits))
+
+    def rank_listings(self, body: bytes) -> tuple[Ranked, Estimates]:
+        """For a body made from the catalogue. Its winners count as shown once that is reported."""
+        estimates = Estimates()
+        return self._rank(Request(body, self._settings.limits), estimates), estimates
+
+    def _rank(self, request: Request, estimates: Estimates | None = None) -> Ranked:
         raw = request.raw
         request_id = os.urandom(16).hex() if raw.request_id is None else str(raw.request_id)
         user_id = None if raw.user_id is None else str(raw.user_id)
@@ -130,7 +138,11 @@ class Ranker:
         )
         if raw.request_id is not None:  # only then can it come again
             decision.digest, decision.attempt = request.digest, request.attempt
-        tokens = self._decide(request, serving, decision) if request.ids else ()
+        if estimates:
+            decision.unconfirmed = True
+        elif self.catalogue:
+            self.catalogue.complete(request)
+        tokens = self._decide(request, serving, decision, estimates) if request.ids else ()
         response = response_to(decision, tokens)
         if raw.explain:
             explainer = Explainer(serving.scorer, request.context)
@@ -163,7 +175,11 @@ class Ranker:
         return self.bidder.enter(request.raw.candidates, decision, request.raw.shadow)
 
     def _decide(
-        self, request: Request, serving: _Serving, decision: DecisionEvent
+        self,
+        request: Request,
+        serving: _Serving,
+        decision: DecisionEvent,
+        estimates: Estimates | None,
     ) -> Sequence[str | None]:
         """Fills in the decision. Returns its ads' tokens, if the request names a campaign."""
         settings, raw = self._settings, request.raw
@@ -182,6 +198,12 @@ class Ranker:
             rows = auction.rows(slate.ads)
             if entry is None or entry.claim(rows):
                 break
+        if estimates:
+            estimates.rows = np.asarray(auction.eligible, np.int64)
+            bonus = 1.0 if scores is None else scores / auction.rates.ctr
+            estimates.clicks = auction.clicks.ctr * bonus
+            if draft.sales:
+                estimates.sales = draft.sales.ctr[estimates.rows]
         if not raw.shadow:
             if not slate.randomized:
                 policy.shown(auction.rates, slate.ads)
