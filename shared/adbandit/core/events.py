@@ -115,7 +115,7 @@ class DecisionEvent(msgspec.Struct, tag="decision", kw_only=True, gc=False):
     max_per_group: int | None = None
     under_reserve: list[str] | msgspec.UnsetType = msgspec.UNSET
     """With `candidates`: the ids of those that were not eligible."""
-    unconfirmed: bool | msgspec.UnsetType = msgspec.UNSET
+    confirming: bool | msgspec.UnsetType = msgspec.UNSET
     """Its ads count as shown only once feedback says so, whatever the setting `impressions`."""
 
 

@@ -139,7 +139,7 @@ class Ranker:
         if raw.request_id is not None:  # only then can it come again
             decision.digest, decision.attempt = request.digest, request.attempt
         if estimates:
-            decision.unconfirmed = True
+            decision.confirming = True
         elif self.catalogue:
             self.catalogue.complete(request)
         tokens = self._decide(request, serving, decision, estimates) if request.ids else ()
