@@ -16,7 +16,7 @@ from adbandit.attribution.join import SHORTEST_PAUSE
 from adbandit.campaigns.serving.bidder import Bidder
 from adbandit.campaigns.serving.cap_stores import MemoryCaps
 from adbandit.client.campaign_calls import Moment
-from adbandit.client.clients import FeedbackBody, RankBody
+from adbandit.client.clients import FeedbackBody, OrdersBody, RankBody
 from adbandit.core.config import ArmSettings, load_settings, make_settings
 from adbandit.core.config.service import ServiceSettings, TrainerSettings
 from adbandit.core.errors import AdbanditError, FormatError, InvalidRequest
@@ -102,6 +102,13 @@ class Bandit:
         if self._campaigns:
             self._campaigns.catch_up()
         self._append(self._ranker.feedback(events), feedback=True)
+
+    def order(self, orders: OrdersBody) -> dict[str, int]:
+        """One order or a list. Each item goes to its user's last click on that product."""
+        if self._campaigns:
+            self._campaigns.catch_up()
+        self._append(messages := self._ranker.orders(orders), feedback=True)
+        return {"accepted": len(messages)}
 
     def put_campaign(self, id: str | int, fields: Mapping[str, Any]) -> dict[str, Any]:
         """Create or replace a campaign. This and the next two speak the JSON of their routes."""

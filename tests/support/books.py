@@ -32,7 +32,9 @@ class Books:
     def feedback(self, decision, event="click", token=True, **fields):
         if token:
             tokens = self.biller.tokens
-            fields["token"] = tokens.seal(decision.request_id, tokens.wins(decision)[0])
+            fields["token"] = tokens.seal(
+                decision.request_id, tokens.win(decision, decision.ads[0])
+            )
         ids = {"request_id": decision.request_id, "ad_id": "ad"}
         return FeedbackEvent(event=event, **ids | {"time": self.clock.now} | fields)
 

@@ -56,11 +56,15 @@ class Join:
         folder: Path | None,
         withheld: Withheld | None = None,
         store: OutcomeStore | None = None,
+        all_shown: bool = False,
     ) -> None:
+        """With `all_shown`, each ad that was ranked counts as shown, whatever asks otherwise."""
         self._settings, self._length = settings, settings.trainer.click_window
-        confirming = settings.impressions == "confirmed"
+        confirming = settings.impressions == "confirmed" and not all_shown
         self._rules = Rules(
-            self._length, confirming, None if sources is None else frozenset(sources)
+            self._length,
+            confirming if confirming or all_shown else None,
+            None if sources is None else frozenset(sources),
         )
         self._folder, self._withheld = folder, withheld or Withheld(ProcessGroup())
         self._delay, self._cap = ClickDelay(self._length), ContributionCap()
@@ -105,6 +109,7 @@ class Join:
         self._delay.open(np.unique(of_all("steps")), watermark.segment, watermark.horizon)
         for parts in self._in_turns(Shard.changes, self._delay.exposed, due):
             yield from self._changes(parts, before, wall, sold)
+        self.tally["order_item"] += self.conversions.add_items(of_all("items"))
         yield from self._purchases(of_all("purchases"), of_all("void"), sold)
         self._await_sweep(of_all("gone"))
         yield from self._trust(self.held.redeem(of_all("confirmed"), watermark, self._delay))
@@ -149,6 +154,7 @@ class Join:
                 yield from self._taken_back(rows)
             left = left[~clicked]
         self._stray("retract", left["received"])
+        yield from self.conversions.reattribute(self.watermark)
 
     def look_back(self, read: Read) -> Iterator[Outcomes]:
         """A whole sweep."""

@@ -1,4 +1,4 @@
-"""The outcome store: clicks, purchases and retractions in SQLite (docs/deploy.md, "Outcomes").
+"""The outcome store: clicks, purchases, orders and retractions (docs/deploy.md, "Outcomes").
 
 They must outlast the click window. The file is committed just after each checkpoint, so a kill sets
 both back to the same place. If it is behind or missing, it is filled from the log again.
@@ -14,12 +14,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from adbandit.attribution.window.parsing import PURCHASE
+from adbandit.attribution.window.parsing import ITEM, PURCHASE
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.errors import FormatError
 from adbandit.core.outcomes import COUNTS, Outcomes
 
-FORMAT = 1
+FORMAT = 2
 PARTITIONS = 32
 CLICK = np.dtype(
     [
@@ -28,6 +28,8 @@ CLICK = np.dtype(
         *[("charged", "?"), ("dismissals", "i1"), ("priced", "i1"), ("revenue", "<f8")],
         ("sold", "<f8"),  # NaN until it converts; the next four are what its purchases added
         *[("value", "<f8"), ("price", "<f8"), ("more_priced", "i1"), ("more_revenue", "<f8")],
+        # For orders: a `shopper_key`, or 0 if no known user's click was reported; and its time.
+        *[("shopper", "<i8"), ("happened", "<f8")],
         ("impression", object),
     ]
 )
@@ -35,14 +37,32 @@ _SCHEMA = f"""
     CREATE TABLE clicks ({", ".join(CLICK.names or ())}, UNIQUE (key));
     CREATE INDEX turns ON clicks (part, clicked);
     CREATE INDEX sales ON clicks (sold) WHERE sold IS NOT NULL;
+    CREATE INDEX shoppers ON clicks (shopper, happened, key) WHERE shopper != 0 AND NOT retracted;
+    CREATE TABLE items ({", ".join(ITEM.names or ())}, key, UNIQUE (shopper, ticket));
+    CREATE INDEX ordered ON items (received);
+    CREATE INDEX attributed ON items (key) WHERE key IS NOT NULL;
     CREATE TABLE purchases ({", ".join(PURCHASE.names or ())}, UNIQUE (key, ticket));
     CREATE INDEX purchased ON purchases (received);
     CREATE TABLE retractions (key, time, kind, applied, impression, UNIQUE (key, time, kind));
     CREATE INDEX retracted ON retractions (applied);
     CREATE TABLE place (json);
     PRAGMA user_version = {FORMAT};"""
-_TABLES = ("clicks", "purchases", "retractions")
+_TABLES = ("clicks", "purchases", "retractions", "items")
 _AMONG = "IN (SELECT value FROM json_each(?))"
+_LAST_CLICKS = f"""
+    SELECT rowid, key, (
+        SELECT clicks.key FROM clicks
+        WHERE clicks.shopper = items.shopper AND clicks.shopper != 0 AND NOT retracted
+            AND clicks.happened BETWEEN items.happened - ? AND items.happened
+        ORDER BY clicks.happened DESC, clicks.key DESC LIMIT 1
+    ) FROM items WHERE shopper {_AMONG}"""
+# An order may also have been reported as a conversion, with the same `order_id`.
+_PURCHASES = f"""
+    SELECT * FROM purchases WHERE key {_AMONG}
+    UNION ALL
+    SELECT key, ticket, received, happened, NULL, value FROM items WHERE key {_AMONG}
+        AND (key, ticket) NOT IN (SELECT key, ticket FROM purchases WHERE key = items.key)
+    ORDER BY received, ticket"""
 _READ_BYTES, _READ_ROWS = 16 * 2**20, 10_000  # at a time
 
 _PACKED: dict[str, type] = dict.fromkeys(("request_id", "ad_id", "user_id", "arm", "split"), object)
@@ -124,10 +144,26 @@ class OutcomeStore:
             return np.array([db.execute(sql, one).rowcount for one in purchases.tolist()], bool)
 
     def purchases(self, keys: Ints) -> Array:
-        """In the order in which they came."""
-        sql = f"SELECT * FROM purchases WHERE key {_AMONG} ORDER BY received, ticket"
+        """With the items of orders that go to these clicks, in the order in which they came."""
         with self._using() as db:
-            return np.array(db.execute(sql, [_json(keys)]).fetchall(), PURCHASE)
+            return np.array(db.execute(_PURCHASES, [_json(keys)] * 2).fetchall(), PURCHASE)
+
+    # Orders
+
+    def add_items(self, items: Array) -> int:
+        """Returns how many were new."""
+        with self._using() as db:
+            sql = "INSERT OR IGNORE INTO items VALUES (?, ?, ?, ?, ?, NULL)"
+            return db.executemany(sql, items.tolist()).rowcount
+
+    def attribute(self, shoppers: Ints, window: float) -> Ints:
+        """Gives each of their items to its last click. Returns the clicks that gain or lose one."""
+        with self._using() as db:
+            found = db.execute(_LAST_CLICKS, [window, _json(shoppers)]).fetchall()
+            moves = [(row, old, new) for row, old, new in found if old != new]
+            sql = "UPDATE items SET key = ? WHERE rowid = ?"
+            db.executemany(sql, [(new, row) for row, _, new in moves])
+        return np.array([key for move in moves for key in move[1:] if key is not None], np.int64)
 
     # Retractions
 
@@ -150,6 +186,7 @@ class OutcomeStore:
             parts = _json(np.arange(PARTITIONS))
             db.execute(f"DELETE FROM clicks WHERE part {_AMONG} AND clicked < ?", [parts, clicked])
             db.execute("DELETE FROM purchases WHERE received < ?", [clicked])
+            db.execute("DELETE FROM items WHERE received < ?", [clicked])
             db.execute("DELETE FROM retractions WHERE applied < ?", [applied])
 
     def commit(self, place: object) -> None:
@@ -228,6 +265,10 @@ class OutcomeStore:
         if found > FORMAT:
             connection.close()
             raise FormatError(f"{self._path} has format {found}; this release reads up to {FORMAT}")
+        if 0 < found < FORMAT:  # the log fills it again
+            connection.close()
+            self.clear()
+            return self._connect()
         if not found:
             connection.executescript(f"BEGIN; {_SCHEMA} COMMIT")
         return connection

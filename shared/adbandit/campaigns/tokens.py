@@ -50,11 +50,6 @@ class Tokens:
     def win(self, decision: DecisionEvent, ad: ServedAd) -> Win:
         return _win(decision, ad, self.user(decision.user_id))
 
-    def wins(self, decision: DecisionEvent) -> list[Win]:
-        ads = [ad for ad in decision.ads if ad.campaign is not None]
-        user = self.user(decision.user_id) if ads else b""
-        return [_win(decision, ad, user) for ad in ads]
-
     def seal(self, request_id: str, win: Win) -> str:
         return _text(self._cipher.encrypt(msgspec.msgpack.encode((request_id, win)), None))
 
@@ -70,6 +65,10 @@ class Tokens:
             return _SEALED.decode(self._cipher.decrypt(sealed, None))
         except (ValueError, InvalidTag):
             return None
+
+
+def wins_of(decision: DecisionEvent, user: bytes) -> list[Win]:
+    return [_win(decision, ad, user) for ad in decision.ads if ad.campaign is not None]
 
 
 def _win(decision: DecisionEvent, ad: ServedAd, user: bytes) -> Win:

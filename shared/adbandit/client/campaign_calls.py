@@ -14,7 +14,7 @@ Moment: TypeAlias = str | float | date | None
 class Call(NamedTuple):
     method: str
     path: str
-    body: Mapping[str, Any] | None = None
+    body: object = None
 
 
 def put_campaign(id: str | int, fields: Mapping[str, Any]) -> Call:

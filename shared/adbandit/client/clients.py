@@ -6,7 +6,7 @@ import json
 import logging
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -38,6 +38,7 @@ from adbandit.core.wire.schema import (
 RankBody: TypeAlias = Mapping[str, Any] | RankRequest
 _OneFeedback: TypeAlias = Mapping[str, Any] | Feedback
 FeedbackBody: TypeAlias = _OneFeedback | Sequence[_OneFeedback]
+OrdersBody: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 FALLBACK_ARM = "fallback"
 _RETRY_PAUSES = (0.1, 0.4, 1.5)  # before each further try of feedback
@@ -116,6 +117,12 @@ class _Base:
             ads=by_bid(validate(RANK_REQUEST, tried.body)),
         )
 
+    def _pause_after(self, error: Exception, pauses: Iterator[float], path: str) -> float:
+        if (pause := next(pauses, None)) is None:
+            what = "feedback was" if path == "/feedback" else "the orders were"
+            raise Unavailable(f"{what} not stored: {self._cause(error)}") from error
+        return pause
+
     def _cause(self, error: Exception) -> str:
         if isinstance(error, TimeoutError | httpx.TimeoutException):
             return "the ranker did not answer in time"
@@ -152,15 +159,7 @@ class Client(_Base):
 
     def feedback(self, events: FeedbackBody) -> None:
         """Returns once the events are durable. It retries, as a repeated event counts once."""
-        body = _json(events)
-        for pause in (*_RETRY_PAUSES, None):
-            try:
-                _accepted(self._http.post("/feedback", content=body))
-                return
-            except _FAILURES as error:
-                if pause is None:
-                    raise Unavailable(f"feedback was not stored: {self._cause(error)}") from error
-                time.sleep(pause)
+        self._deliver("/feedback", events)
 
     def status(self) -> dict[str, Any]:
         try:
@@ -179,6 +178,22 @@ class Client(_Base):
         self, advertiser: str | None = None, since: Moment = None, until: Moment = None
     ) -> list[dict[str, Any]]:
         return list(self._call(campaign_calls.statement(advertiser, since, until)))
+
+    def put_products(self, products: Iterable[Mapping[str, Any]]) -> dict[str, int]:
+        """Add or replace these in the catalogue: all of them, or none."""
+        return dict(self._call(Call("PUT", "/products", list(products))))
+
+    def order(self, orders: OrdersBody) -> dict[str, int]:
+        """One order or a list. Returns once they are durable, and retries as `feedback` does."""
+        return dict(_document(self._deliver("/orders", orders)))
+
+    def _deliver(self, path: str, events: object) -> httpx.Response:
+        body, pauses = _json(events), iter(_RETRY_PAUSES)
+        while True:
+            try:
+                return _accepted(self._http.post(path, content=body))
+            except _FAILURES as error:
+                time.sleep(self._pause_after(error, pauses, path))
 
     def _call(self, call: Call) -> Any:
         body = None if call.body is None else _json(call.body)
@@ -232,15 +247,7 @@ class AsyncClient(_Base):
             raise
 
     async def feedback(self, events: FeedbackBody) -> None:
-        body = _json(events)
-        for pause in (*_RETRY_PAUSES, None):
-            try:
-                _accepted(await self._http.post("/feedback", content=body))
-                return
-            except _FAILURES as error:
-                if pause is None:
-                    raise Unavailable(f"feedback was not stored: {self._cause(error)}") from error
-                await asyncio.sleep(pause)
+        await self._deliver("/feedback", events)
 
     async def status(self) -> dict[str, Any]:
         try:
@@ -258,6 +265,20 @@ class AsyncClient(_Base):
         self, advertiser: str | None = None, since: Moment = None, until: Moment = None
     ) -> list[dict[str, Any]]:
         return list(await self._call(campaign_calls.statement(advertiser, since, until)))
+
+    async def put_products(self, products: Iterable[Mapping[str, Any]]) -> dict[str, int]:
+        return dict(await self._call(Call("PUT", "/products", list(products))))
+
+    async def order(self, orders: OrdersBody) -> dict[str, int]:
+        return dict(_document(await self._deliver("/orders", orders)))
+
+    async def _deliver(self, path: str, events: object) -> httpx.Response:
+        body, pauses = _json(events), iter(_RETRY_PAUSES)
+        while True:
+            try:
+                return _accepted(await self._http.post(path, content=body))
+            except _FAILURES as error:
+                await asyncio.sleep(self._pause_after(error, pauses, path))
 
     async def _call(self, call: Call) -> Any:
         body = None if call.body is None else _json(call.body)

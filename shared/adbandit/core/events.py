@@ -1,4 +1,4 @@
-"""What the event log holds: JSON objects for decisions, feedback, and rankers' sums of offers."""
+"""What the event log holds: JSON objects for decisions, feedback, orders and rankers' sums."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -115,7 +115,7 @@ class DecisionEvent(msgspec.Struct, tag="decision", kw_only=True, gc=False):
     max_per_group: int | None = None
     under_reserve: list[str] | msgspec.UnsetType = msgspec.UNSET
     """With `candidates`: the ids of those that were not eligible."""
-    confirming: bool | msgspec.UnsetType = msgspec.UNSET
+    confirming: bool | msgspec.UnsetType | None = msgspec.UNSET
     """Its ads count as shown only once feedback says so, whatever the setting `impressions`."""
 
 
@@ -135,11 +135,35 @@ class FeedbackEvent(msgspec.Struct, tag="feedback", kw_only=True, gc=False):
     order_id: str | None = None
     attempt: str | None = None
     token: str | msgspec.UnsetType = msgspec.UNSET
+    user_id: str | msgspec.UnsetType | None = msgspec.UNSET
+    """Who clicked, where a storefront says so. Its auction may have named no user."""
 
     @classmethod
     def received(cls, feedback: Feedback, time: float) -> "FeedbackEvent":
         fields: dict[str, Any] = vars(feedback) | {"token": feedback.token or msgspec.UNSET}
         return cls(time=time, **fields)
+
+
+class SoldItem(msgspec.Struct, gc=False):
+    product_id: str
+    value: _Money
+    """Of all its units."""
+
+
+class OrderEvent(msgspec.Struct, tag="order", kw_only=True, gc=False):
+    """What a user bought, each product once. Its times are as in `FeedbackEvent`."""
+
+    format: int = FORMAT
+    time: _Time
+    order_id: str
+    user_id: str
+    timestamp: float | None = None
+    items: list[SoldItem]
+
+    @property
+    def request_id(self) -> str:
+        """An order belongs to no request, so its own id picks its partition."""
+        return self.order_id
 
 
 class OffersEvent(msgspec.Struct, tag="offers", kw_only=True, gc=False):
@@ -176,7 +200,7 @@ class SpendEvent(msgspec.Struct, tag="spend", kw_only=True, gc=False):
     """Rows of `campaigns.plan.SPEND` and `LOST`, compressed."""
 
 
-TrafficEvent: TypeAlias = DecisionEvent | FeedbackEvent
+TrafficEvent: TypeAlias = DecisionEvent | FeedbackEvent | OrderEvent
 Event: TypeAlias = TrafficEvent | OffersEvent | SpendEvent
 
 
@@ -192,6 +216,11 @@ class _Identified(msgspec.Struct, gc=False):
 _ID_DECODER = msgspec.json.Decoder(_Identified)
 _DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 _LONGEST_CAUSE = 1000  # msgspec quotes a bad value whole
+
+
+def happened(event: FeedbackEvent | OrderEvent) -> float:
+    """Nothing happens after it is received."""
+    return event.time if event.timestamp is None else min(event.timestamp, event.time)
 
 
 def encode(event: Event) -> Message:

@@ -55,6 +55,8 @@ SCHEMA = pa.schema(
         ("digest", pa.int64()),
         ("attempt", pa.string()),
         ("order_id", pa.string()),
+        ("confirming", pa.bool_()),
+        ("items", pa.list_(pa.struct([("product_id", pa.string()), ("value", pa.float64())]))),
     ]
 )
 
@@ -128,7 +130,7 @@ def _row(event: Event) -> dict[str, Any]:
     for name in ("time", "timestamp"):
         if row.get(name) is not None:
             row[name] = round(max(row[name], -6e10) * 1e6)  # the year 68; earlier would overflow
-    for name in ("ads", "candidates"):
+    for name in ("ads", "candidates", "items"):
         if row.get(name) is not None:
             row[name] = [_fields(ad) for ad in row[name]]
     return row
@@ -138,6 +140,7 @@ def _fields(struct: msgspec.Struct) -> dict[str, Any]:
     return {
         name: _compact(bytes(value)).decode() if isinstance(value, msgspec.Raw) else value
         for name, value in msgspec.structs.asdict(struct).items()
+        if value is not msgspec.UNSET
     }
 
 

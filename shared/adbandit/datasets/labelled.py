@@ -94,7 +94,7 @@ def is_raw_export(source: SourceFile) -> bool:
     if source.format != "jsonl":
         return False
     start = next(source.texts(), "").lstrip().partition("\n")[0]
-    marks = r'"type":\s*"(decision|feedback)"', r'"format":\s*\d', '"request_id"'
+    marks = r'"type":\s*"(decision|feedback|order)"', r'"format":\s*\d', '"(request|order)_id"'
     return all(re.search(mark, start) for mark in marks)
 
 
@@ -126,7 +126,10 @@ def from_exports(
     )
     rows = label(batches, settings, database, warnings)
     (ranked,) = database.one("SELECT count(*) FROM ranked")
-    if settings.impressions == "ranked" and 0 < confirmed < 0.95 * ranked:
+    (listings,) = database.one(
+        "SELECT count(*) FROM logged WHERE (event ->> 'confirming') = 'true'"
+    )
+    if settings.impressions == "ranked" and not listings and 0 < confirmed < 0.95 * ranked:
         warnings.append(
             f"all {ranked:,} ranked ads count as shown, but only {confirmed:,} have an impression "
             'event; if the service has impressions = "confirmed", give its --config'

@@ -16,6 +16,7 @@ from adbandit.core.errors import InvalidRequest, Problem
 from adbandit.core.events import DecisionEvent, Message
 from adbandit.core.wire.features import read_features
 from adbandit.core.wire.feedback import parse_feedback
+from adbandit.core.wire.orders import parse_orders
 from adbandit.core.wire.problems import problem
 from adbandit.core.wire.request import RawRequest, Request
 from adbandit.core.wire.schema import ArmStatus, MissingFeature, RankResponse
@@ -108,6 +109,10 @@ class Ranker:
 
     def feedback(self, body: object) -> list[Message]:
         given = parse_feedback(body, self._clock(), self._settings.limits.events, self._ids_of)
+        return list(map(events.encode, given))
+
+    def orders(self, body: object) -> list[Message]:
+        given = parse_orders(body, self._clock(), self._settings.limits.events)
         return list(map(events.encode, given))
 
     def rank(self, body: object) -> Ranked:

@@ -1,5 +1,6 @@
 """Following each click after it is counted: its purchases, when it is learnt, and a retraction."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from adbandit.attribution.outages.guard import NEVER
 from adbandit.attribution.store import CLICK, OutcomeStore, pack, partitions, unpack
 from adbandit.attribution.watermark import Watermark
 from adbandit.attribution.window.facts import FeedbackSummary
-from adbandit.attribution.window.parsing import LEAST_SKEW
+from adbandit.attribution.window.parsing import LEAST_SKEW, shopper_key, short_user
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.config.service import TrainerSettings
 from adbandit.core.outcomes import PER_CONVERSION, UNLIMITED, Outcomes
@@ -33,6 +34,8 @@ class Conversions:
         self._length, self._store, self._cap = settings.conversion_window, store, cap
         self.sales, self._trials = ConversionFlow(self._length, settings.click_window), Trials()
         self._reviewed, self._unreviewed = 0.0, False
+        self._shoppers: set[int] = set()
+        """Those with a new click, retraction or order, until their orders are attributed again."""
 
     def note(
         self, rows: Outcomes, facts: FeedbackSummary, horizon: float, withheld: Withheld
@@ -41,6 +44,7 @@ class Conversions:
         changed = (
             (rows.clicks != 0) | (rows.dismissals != 0) | (rows.priced != 0) | (rows.revenue != 0)
         )
+        changed |= facts.click_heard != 0
         if not (own := changed & (facts.clicks > 0)).any():
             return
         rows, facts = withheld.fetch(rows.take(own)), facts.take(own)
@@ -49,8 +53,11 @@ class Conversions:
         clicks["clicked"], clicks["impression"] = np.minimum(facts.clicked_at, horizon), pack(rows)
         for name in _OF_THE_WINDOW:
             clicks[name] = getattr(facts, name)
+        clicks["shopper"], clicks["happened"] = _shoppers(rows, facts), facts.click_time
+        self._shoppers.update(clicks["shopper"].tolist())
         known = self._store.knows(rows.key)
-        self._store.update_clicks(clicks[known], (*_OF_THE_WINDOW, "impression"))
+        changing = (*_OF_THE_WINDOW, "shopper", "happened", "impression")
+        self._store.update_clicks(clicks[known], changing)
         self._store.add_clicks(clicks := clicks[~known])
         rows, self._unreviewed = rows.take(~known), True
         real = rows.limited == UNLIMITED
@@ -58,8 +65,19 @@ class Conversions:
         if (late := self._trials.counts(clicks, rows.unit)[0] > 0).any():  # their turn has passed
             yield from self._taught(clicks[late], Trials(), self._trials)
 
+    def add_items(self, items: Array) -> int:
+        """Of orders, as `ITEM`. Returns how many were new. `convert` then attributes them."""
+        self._shoppers.update(items["shopper"].tolist())
+        return self._store.add_items(items) if len(items) else 0
+
+    def reattribute(self, watermark: Watermark) -> Iterator[Outcomes]:
+        """After `retract`: the orders of those clicks go to the clicks before them."""
+        if len(keys := self._attribute()):
+            yield from self.convert(keys, watermark)
+
     def convert(self, keys: Ints, watermark: Watermark, idle: bool = False) -> Iterator[Outcomes]:
         """These impressions have a new purchase, click or price. It also gives the trials due."""
+        keys = np.union1d(keys, self._attribute())
         found = [self._with_purchases(clicks, watermark) for clicks in self._store.clicks(keys)]
         new = np.concatenate([np.zeros(0, SAMPLED), *(sample for *_, sample in found)])
         due = abs(watermark.now - self._reviewed) >= self._length / _REVIEWS
@@ -76,6 +94,7 @@ class Conversions:
         for clicks in self._store.clicks(keys):
             clicks["retracted"], rows = True, self._recall(clicks)
             self._store.update_clicks(clicks, ["retracted"])
+            self._shoppers.update(clicks["shopper"].tolist())
             sold = replace(rows, heard=np.fmax(clicks["clicked"], clicks["sold"]))
             yield _changes(sold, -self._trials.counts(clicks, rows.unit), -_money(clicks))
             if whole:
@@ -109,6 +128,10 @@ class Conversions:
         self._trials = Trials.from_state(state["trials"])
         self._reviewed, self._unreviewed = state["own"]
 
+    def _attribute(self) -> Ints:
+        shoppers, self._shoppers = np.fromiter(self._shoppers - {0}, np.int64), set()
+        return self._store.attribute(shoppers, self._length) if len(shoppers) else shoppers
+
     def _recall(self, clicks: Array) -> Outcomes:
         rows = unpack(clicks["impression"].tolist())
         return replace(rows, heard=clicks["clicked"], limited=self._cap.recall(rows.key))
@@ -123,6 +146,8 @@ class Conversions:
         timely = told["happened"] - before["clicked"][owners] <= self._length
         told, owners = told[timely], owners[timely]
         after["value"] = np.bincount(owners, told["value"], len(after))
+        # Its only order may have gone to a later click.
+        after["sold"][np.bincount(owners, minlength=len(after)) == 0] = np.nan
         # For the conversion rate and the price, the first purchase stands for all.
         places, firsts = np.unique(owners, return_index=True)
         fresh = np.isnan(before["sold"][places])
@@ -167,6 +192,16 @@ class Conversions:
         counts = (after.counts(clicks, rows.unit) - before.counts(clicks, rows.unit)) * rows.learnt
         if counts.any():
             yield _changes(rows, counts, np.zeros((4, len(rows))))
+
+
+def _shoppers(rows: Outcomes, facts: FeedbackSummary) -> Ints:
+    """The user is the click's own, or else its request's."""
+    keys, clickers = np.zeros(len(rows), np.int64), facts.clicker.tolist()
+    known = ~np.isnan(facts.clicker) | rows.user_id.astype(bool)
+    for i in np.flatnonzero(known & ~np.isnan(facts.click_time)).tolist():
+        user = short_user(rows.user.item(i)) if math.isnan(clickers[i]) else int(clickers[i])
+        keys[i] = shopper_key(user, rows.ad_id[i])
+    return keys
 
 
 def _money(clicks: Array) -> Floats:

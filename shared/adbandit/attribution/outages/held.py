@@ -26,7 +26,7 @@ HELD = np.dtype(
 )
 
 CLICKS = FeedbackKind(falls=(0.5, 0.1, 0.005), material=40)
-# Under `impressions = "confirmed"` a click also proves its impression. If that is the only proof,
+# Where impressions must be confirmed, a click also proves its own. If that is the only proof,
 # every ad that was shown seems to be clicked. So each click should come with its own confirmation
 # as often as usual, and since the click before it there should have been some confirmation.
 _OWN = FeedbackKind(falls=(0.8, 0.4, 0.005), material=10, may_last=False, binomial=True)
@@ -41,7 +41,11 @@ _MISJUDGED = 2.0  # the model may be wrong by this factor about ads that it seld
 class Held:
     def __init__(self, window: float, confirming: bool) -> None:
         self.clicks = Guard(CLICKS, window)
-        self._confirmations = [Guard(one, window) for one in (_OWN, _ANY) * confirming]
+        self._window, self._confirmations = window, list[Guard]()
+        if confirming:
+            self._watch_confirmations()
+        self._asked = False
+        """Some decision has asked for confirmations, though the setting does not."""
         self.rows: Array = np.zeros(0, HELD)
         self._dropped: Array = np.zeros(2, int)
         self._lost: Floats = np.zeros(0)
@@ -147,17 +151,24 @@ class Held:
             str(i): guard.state() for i, guard in enumerate([self.clicks, *self._confirmations])
         }
         arrays = {"rows": self.rows.view(np.uint8), "dropped": self._dropped, "lost": self._lost}
-        return arrays | {"guards": guards, "times": [self._confirmed_at, self._clicked_at]}
+        times = [self._confirmed_at, self._clicked_at]
+        return arrays | {"guards": guards, "times": times, "asked": self._asked}
 
     def restore(self, state: State) -> None:
         self.rows = state["rows"].view(HELD)
         self._dropped = state["dropped"]
         self._lost = state["lost"]
         self._confirmed_at, self._clicked_at = state["times"]
+        if state["asked"]:
+            self._asked = True
+            self._watch_confirmations()
         for guard, saved in zip(
             [self.clicks, *self._confirmations], state["guards"].values(), strict=False
         ):
             guard.restore(saved)
+
+    def _watch_confirmations(self) -> None:
+        self._confirmations = [Guard(one, self._window) for one in (_OWN, _ANY)]
 
     def _review(self, watermark: Watermark, delay: ClickDelay, idle: bool = False) -> None:
         def arrived(ages: Floats) -> Floats:
@@ -174,9 +185,12 @@ class Held:
     ) -> Array:
         """The rows that must wait for their own confirmations."""
         if not self._confirmations:
-            return np.zeros(len(rows), bool)
-        (own, some), new = self._confirmations, rows.clicks > 0
-        late = (facts.clicks > 0) & ~new & ~np.isnan(facts.just_confirmed_at)
+            if not facts.confirming.any():
+                return np.zeros(len(rows), bool)
+            self._asked = True
+            self._watch_confirmations()
+        (own, some), new = self._confirmations, (rows.clicks > 0) & facts.confirming
+        late = (facts.clicks > 0) & facts.confirming & ~new & ~np.isnan(facts.just_confirmed_at)
         ones = new[new | late] * 1.0
         own.note(rows.time[new | late], ones, ones, facts.confirmed[new | late] * 1.0)
         heard = np.sort(np.append(facts.just_confirmed_at, self._confirmed_at))

@@ -35,8 +35,8 @@ def look_up(window: Window, keys: Ints) -> tuple[Ints, Array]:
 
 class Rules(NamedTuple):
     click_window: float
-    confirming: bool
-    """An impression counts only with its own event, or a click."""
+    confirming: bool | None
+    """An impression counts only with its own event, or a click. None leaves it to its decision."""
     sources: frozenset[str] | None
     """The arms whose traffic is to be learnt; None for all."""
 
@@ -48,6 +48,10 @@ class FeedbackSummary(NamedTuple):
     delay: Floats
     click_heard: Floats
     """The change in its clicks, without one that only a conversion shows."""
+    click_time: Floats
+    clicker: Floats
+    """When its reported click happened, and the `short_user` that the click named; or NaN."""
+    confirming: Array
     confirmed: Array
     just_confirmed_at: Floats
     just_retracted_at: Floats
@@ -74,6 +78,7 @@ class Facts:
         self,
         rows: Outcomes,
         logged: Floats,
+        confirming: Array,
         window: Window,
         batch: int,
         rules: Rules,
@@ -81,9 +86,12 @@ class Facts:
     ) -> None:
         """`logged` is when the log took each row, and `batch` is the present batch's address.
 
+        `confirming` says whose decisions ask for that.
         `whole` also looks for retractions of their whole requests.
         """
-        self._rows, self._confirming = rows, rules.confirming
+        self._rows, self._confirming = rows, confirming
+        if rules.confirming is not None:
+            self._confirming = np.full(len(rows), rules.confirming)
         keys = KIND_KEYS[:, None] ^ rows.key
         self._whole = np.zeros(len(rows), bool)
         if whole:
@@ -159,6 +167,9 @@ class Facts:
             clicked_at=self.clicked_at,
             delay=self.delays,
             click_heard=counts.pop("click_heard"),
+            click_time=np.where(self.on_time[CLICK], self.feedback["happened"][CLICK], np.nan),
+            clicker=self.feedback["user"][CLICK],
+            confirming=self._confirming,
             confirmed=confirmed,
             just_confirmed_at=np.where(
                 confirmed & just[CONFIRMATION], received[CONFIRMATION], np.nan
@@ -174,7 +185,7 @@ class Facts:
         real, unit = stands & ~heard[RETRACTION], self._rows.unit
         valid, prices = heard & self.on_time & real, self.feedback["price"][:CONVERSION]
         clicked = valid[CLICK] | valid[CONVERSION]
-        shown = real & (clicked | valid[CONFIRMATION] | (not self._confirming))
+        shown = real & (clicked | valid[CONFIRMATION] | ~self._confirming)
         # A caller that charged for the impression did not charge our price for its click as well.
         charged = valid[:CONVERSION] & ~np.isnan(prices)
         billed = np.where(unit == PER_IMPRESSION, shown, clicked & (unit == PER_CLICK))

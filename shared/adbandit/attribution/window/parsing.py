@@ -19,6 +19,7 @@ from adbandit.core.events import (
     FeedbackEvent,
     OffersEvent,
     Offsets,
+    OrderEvent,
     Record,
     SpendEvent,
 )
@@ -37,8 +38,15 @@ KIND_KEYS = np.array(
         0x6A09E667F3BCC909,
     ]
 )
-FEEDBACK = np.dtype([(name, "<f8") for name in ("received", "happened", "position", "price")])
-"""NaN stands for what was not given."""
+FEEDBACK = np.dtype(
+    [(name, "<f8") for name in ("received", "happened", "position", "price", "user")]
+)
+"""NaN stands for what was not given. The user is a `short_user`."""
+ITEM = np.dtype(
+    [("shopper", "<i8"), ("ticket", "<i8")]
+    + [(name, "<f8") for name in ("received", "happened", "value")]
+)
+"""One product of an order."""
 PURCHASE = np.dtype(
     [("key", "<i8"), ("ticket", "<i8")]  # its order, or else its value, as a hash
     + [(name, "<f8") for name in ("received", "happened", "price", "value")]
@@ -49,7 +57,7 @@ LEAST_SKEW = 60.0  # seconds; clocks that differ by less are not worth a warning
 
 _UNITS = {name: number for number, name in enumerate(UNITS)}
 read_decision = msgspec.json.Decoder(DecisionEvent).decode
-_pack_feedback = struct.Struct("<4d").pack
+_pack_feedback = struct.Struct("<5d").pack
 
 
 class Parsed:
@@ -65,6 +73,7 @@ class Parsed:
         self.feedback_kinds: list[int] = []
         self.feedback_payloads: list[bytes] = []
         self.purchases: list[tuple[int, int, float, float, float, float]] = []
+        self.items: list[tuple[int, int, float, float, float]] = []
         self.withdrawn: dict[int, int] = {}
         """For feedback on no single ad, by its place among the feedback: its request's key."""
         self.retractions: dict[int, tuple[int, int, float]] = {}
@@ -100,6 +109,8 @@ class Parsed:
             self.logged.append(record.time)
             if isinstance(event, FeedbackEvent):
                 self._add_feedback(event, time)
+            elif isinstance(event, OrderEvent):
+                self._add_order(event, time)
             elif event.ads:
                 self._add_decision(event, (time, record.time), record.value)
 
@@ -115,12 +126,23 @@ class Parsed:
         self.decision_times.append(times)
         self.decision_payloads.append(payload)
 
+    def _happened(self, event: FeedbackEvent | OrderEvent, received: float) -> float:
+        if event.timestamp is None:
+            return received
+        if event.timestamp > event.time + LEAST_SKEW:
+            self.skews["feedback"] = event.timestamp - event.time
+        return min(event.timestamp, received)  # nothing happens after it is received
+
+    def _add_order(self, event: OrderEvent, received: float) -> None:
+        user, order = short_user(user_hash(event.user_id, "")), ticket(event.order_id, 0)
+        times = received, self._happened(event, received)
+        self.items += [
+            (shopper_key(user, item.product_id), order, *times, item.value) for item in event.items
+        ]
+
     def _add_feedback(self, event: FeedbackEvent, received: float) -> None:
-        happened = received
-        if event.timestamp is not None:
-            happened = min(event.timestamp, received)  # nothing happens after it is received
-            if event.timestamp > event.time + LEAST_SKEW:
-                self.skews["feedback"] = event.timestamp - event.time
+        happened = self._happened(event, received)
+        user = short_user(user_hash(event.user_id, "")) if event.user_id else math.nan
         position = math.nan if event.position is None else event.position
         price = math.nan if event.price is None else event.price
         key, place = subject(event), len(self.feedback_keys)
@@ -130,7 +152,7 @@ class Parsed:
             self.retractions[place] = key, request_key(event.request_id), received
         self.feedback_keys.append(key)
         self.feedback_kinds.append(_KINDS[event.event])
-        self.feedback_payloads.append(_pack_feedback(received, happened, position, price))
+        self.feedback_payloads.append(_pack_feedback(received, happened, position, price, user))
         if event.event == "conversion":
             value = event.value or 0.0
             self.purchases.append(
@@ -151,6 +173,16 @@ def attempt_key(request_id: str, attempt: str | None) -> int:
 
 def ticket(order_id: str | None, value: float) -> int:
     return xxh3_64_intdigest(f"{order_id}:{'' if order_id else float(value)}".encode()) - 2**63
+
+
+def short_user(hashed: int) -> int:
+    """As much of a `user_hash` as a float holds."""
+    return hashed >> 11
+
+
+def shopper_key(user: int, product_id: str) -> int:
+    """Of one `short_user` and one product: what a click and an order must have in common."""
+    return xxh3_64_intdigest(product_id.encode(), user) - 2**63
 
 
 def impressions(

@@ -21,6 +21,7 @@ from adbandit.attribution.window.facts import Facts, FeedbackSummary, Rules
 from adbandit.attribution.window.parsing import (
     CONFIRMATION,
     CONVERSION,
+    ITEM,
     KIND_KEYS,
     LEAST_SKEW,
     PURCHASE,
@@ -59,6 +60,8 @@ class News(NamedTuple):
     """All of them, repeats included, as `PURCHASE`."""
     void: Array
     """Which of those are of a retracted impression."""
+    items: Array
+    """Of orders, as `ITEM`."""
     gone: Array
     """Retractions of what is not in the window, as `RETRACTED`."""
     retracted_since: float
@@ -79,11 +82,10 @@ class _Rows(NamedTuple):
     buckets: Ints
     addresses: Ints
     logged: Floats
+    confirming: Array
 
     def take(self, rows: Array) -> "_Rows":
-        return _Rows(
-            self.outcomes.take(rows), self.buckets[rows], self.addresses[rows], self.logged[rows]
-        )
+        return _Rows(self.outcomes.take(rows), *(column[rows] for column in self[1:]))
 
     def followed_by(self, more: "_Rows | None") -> "_Rows":
         if more is None:
@@ -172,6 +174,7 @@ class Shard:
             confirmed=heard[sorts == CONFIRMATION],
             purchases=purchases,
             void=self.holds(purchases["key"] ^ KIND_KEYS[RETRACTION]),
+            items=np.array(parsed.items, ITEM),
             gone=self._gone(retracted),
             retracted_since=float(retracted["received"].min(initial=np.inf)),
         )
@@ -269,7 +272,9 @@ class Shard:
         self, rows: _Rows, begin: int, just_due: Ints, disputed: Sequence[DecisionEvent] = ()
     ) -> Changes:
         window, outcomes = self._window, rows.outcomes
-        facts = Facts(outcomes, rows.logged, window, begin, self._rules, bool(disputed))
+        facts = Facts(
+            outcomes, rows.logged, rows.confirming, window, begin, self._rules, bool(disputed)
+        )
         new, due = rows.addresses >= begin, self._waiting.is_exposed(rows.buckets)
         first = np.ones(len(new), bool)
         stood, stands = ~new, first
@@ -313,7 +318,8 @@ class Shard:
         requests = outcomes.request[owners.searchsorted(np.arange(len(of_decisions)))]
         repeated = len(requests) - len(np.unique(requests[~self.holds(requests)]))
         new = self._answers.add(requests, of_decisions, parsed.decision_payloads)[owners]
-        rows = _Rows(outcomes, buckets, addresses[owners], times[owners, 1]).take(new)
+        columns = addresses[owners], times[owners, 1], _confirming(parsed.decisions)[owners]
+        rows = _Rows(outcomes, buckets, *columns).take(new)
         if not (added := window.add(rows.outcomes.key, rows.addresses)).all():
             rows = rows.take(added | self._answers.disputed(rows.outcomes.request))
         return _Stored(rows, np.flatnonzero(first), withdrawn[first[places]], repeated)
@@ -349,8 +355,10 @@ class Shard:
             addresses += group
             if decisions and (size >= _RECALLED_BYTES or not group):
                 outcomes, buckets, owners = self._impressions(decisions, both := np.array(times))
-                yield (
-                    _Rows(outcomes, buckets, np.array(addresses)[owners], both[owners, 1]),
-                    decisions,
-                )
+                columns = np.array(addresses), both[:, 1], _confirming(decisions)
+                yield _Rows(outcomes, buckets, *(one[owners] for one in columns)), decisions
                 decisions, times, addresses, size = [], [], [], 0
+
+
+def _confirming(decisions: Sequence[DecisionEvent]) -> Array:
+    return np.array([one.confirming is True for one in decisions], bool)

@@ -1,13 +1,15 @@
 """Billing a batch of events: add each to its request's history, and settle what that changes."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection
 from xxhash import xxh3_128_digest
 
+from adbandit.campaigns.billing import kept
 from adbandit.campaigns.billing.history import (
+    HISTORIES,
     Answer,
     Billed,
     Due,
@@ -18,23 +20,16 @@ from adbandit.campaigns.billing.history import (
     history_of,
 )
 from adbandit.campaigns.billing.ledger import Ledger
+from adbandit.campaigns.billing.orders import Orders
 from adbandit.campaigns.days import HOUR
-from adbandit.campaigns.store.bulk import look_up, upsert
+from adbandit.campaigns.store.bulk import upsert
 from adbandit.campaigns.store.tables import histories
-from adbandit.campaigns.tokens import Tokens, Win
-from adbandit.core.events import DecisionEvent, FeedbackEvent
+from adbandit.campaigns.tokens import Tokens, Win, wins_of
+from adbandit.core.events import DecisionEvent, FeedbackEvent, OrderEvent, TrafficEvent, happened
 
-T = TypeVar("T")
-_Row: TypeAlias = tuple[bytes, float, int, bytes]
 _DEAREST = 1e9  # beyond any bid
 _EARLIEST = -1e10  # well after the first date that Python has
-_HISTORIES, _TIMES = msgspec.msgpack.Decoder(list[History]), msgspec.msgpack.Decoder(list[float])
-_EXPIRED = select(histories.c.key).where(histories.c.expires < bindparam("now"))
-_EXPIRE = (
-    histories.delete()
-    .where(histories.c.key.in_(_EXPIRED.order_by(histories.c.expires).limit(bindparam("most"))))
-    .returning(histories.c.unmatched)
-)
+_TIMES = msgspec.msgpack.Decoder(list[float])
 
 
 class Arrival(NamedTuple):
@@ -52,37 +47,47 @@ class Charging:
         self.unbilled = 0
         """Events that could not be traced to an auction or a campaign."""
 
-    def charge(
-        self, db: Connection, events: Sequence[DecisionEvent | FeedbackEvent], expired: float
-    ) -> None:
+    def charge(self, db: Connection, given: Sequence[TrafficEvent], expired: float) -> None:
         """Histories that were due to go before `expired` may be gone."""
+        orders, events = Orders(self._windows), list[DecisionEvent | FeedbackEvent]()
+        for event in given:
+            if isinstance(event, OrderEvent):
+                orders.add_order(event, self._tokens.user(event.user_id))
+            else:
+                events.append(event)
         keys = [xxh3_128_digest(event.request_id.encode()) for event in events]
-        requests = _stored(db, keys, _HISTORIES)
+        requests = kept.read(db, keys, HISTORIES)
         touched: dict[int, History] = {}
+        heard: dict[int, tuple[History, bytes, str]] = {}
         for key, event in zip(keys, events, strict=True):
             if history := self._add(requests[key], event, expired):
                 touched[id(history)] = history
+                if history.heard:
+                    heard[id(history)] = history, key, event.request_id
+        for named in heard.values():
+            orders.add_clicks(*named)
+        touched |= {id(one): one for one in orders.attribute(db, requests, expired)}
         bills: list[tuple[Billed, Due | None]] = []
         for one in touched.values():
             if one.is_new_and_free(self._windows) and self._ledger.count_free(one.answers[0].wins):
                 one.counted = True
             else:
                 bills += self._bills(one)
-        rows = self._find_repeats(db, bills)
+        rows = orders.rows + self._find_repeats(db, bills)
         # Credits come first, as they make room in the budgets.
         for bill, due in sorted(bills, key=lambda pair: pair[1].click_time if pair[1] else 0.0):
             self._settle(db, bill, due)
         for key, own in requests.items():
             if len(own) == 1:  # as nearly all are
-                rows.append(_row(key, own, own[0].expires(self._windows), own[0].unmatched()))
+                rows.append(kept.row(key, own, own[0].expires(self._windows), own[0].unmatched()))
             elif own:
                 ends = [one.expires(self._windows) for one in own]
-                kept = [one for one, end in zip(own, ends, strict=True) if end >= expired] or own
-                rows.append(_row(key, kept, max(ends), sum(one.unmatched() for one in kept)))
+                left = [one for one, end in zip(own, ends, strict=True) if end >= expired] or own
+                rows.append(kept.row(key, left, max(ends), sum(one.unmatched() for one in left)))
         upsert(db, histories, rows)
 
     def expire(self, db: Connection, now: float, most: int) -> None:
-        self.unbilled += sum(db.scalars(_EXPIRE, {"now": now, "most": most}))
+        self.unbilled += kept.expire(db, now, most)
 
     def _add(
         self, own: list[History], event: DecisionEvent | FeedbackEvent, expired: float
@@ -90,13 +95,14 @@ class Charging:
         # What was billed of an older auction may be forgotten, and would be billed again.
         oldest = max(expired - self._windows.chargeable, _EARLIEST)
         if isinstance(event, DecisionEvent):
-            wins = self._tokens.wins(event)
+            wins = wins_of(event, user := self._tokens.user(event.user_id))
             if event.time < oldest or not _possible(event, wins):
                 self.unbilled += sum(win.bid_per == "impression" for win in wins)
                 return None
             ads = [ad.id for ad in event.ads]
             history = history_at(own, event.time, self._windows)
-            history.add_answer(Answer(event.time, event.digest, event.attempt, ads, wins))
+            asked = event.time, event.digest, event.attempt
+            history.add_answer(Answer(*asked, ads, wins, user, event.confirming is True))
             return history
         win = None
         if event.token:
@@ -105,11 +111,10 @@ class Charging:
             if not win or not named or win.time < oldest:
                 self.unbilled += 1
                 return None
-        happened = event.time if event.timestamp is None else min(event.timestamp, event.time)
         purchase = event.value if event.order_id is None else event.order_id
         heard = Heard(
             *(event.event, event.ad_id, event.attempt, purchase, win),
-            *(happened, event.time, event.value),
+            *(happened(event), event.time, event.value, self._tokens.user(event.user_id or None)),
         )
         history = history_at(own, win.time, self._windows) if win else history_of(own, heard)
         history.add_feedback(heard)
@@ -134,16 +139,18 @@ class Charging:
             else:  # the database was restored to a time before the campaign
                 self.unbilled += 1
 
-    def _find_repeats(self, db: Connection, bills: list[tuple[Billed, Due | None]]) -> list[_Row]:
+    def _find_repeats(
+        self, db: Connection, bills: list[tuple[Billed, Due | None]]
+    ) -> list[kept.Row]:
         """Mark new clicks within an hour of a paid one by that user on that ad. Returns rows."""
         new, undone = [], []
         for bill, due in bills:
-            if due and due.clicked is not None and bill.repeat is None and bill.win.user:
-                bill.click_time = due.click_time
+            if due and due.clicked is not None and bill.repeat is None and due.clicker:
+                bill.click_time, bill.clicker = due.click_time, due.clicker
                 new.append(bill)
             elif due is None and bill.repeat is False:
                 undone.append(bill)
-        paid = _stored(db, list(map(_clicker, new + undone)), _TIMES)
+        paid = kept.read(db, list(map(_clicker, new + undone)), _TIMES)
         for bill in undone:  # a click that is credited makes no later one free
             key = _clicker(bill)
             paid[key] = [t for t in paid[key] if t != bill.click_time]
@@ -152,8 +159,8 @@ class Charging:
             bill.repeat = any(abs(time - other) < HOUR for other in paid[key])
             if not bill.repeat:
                 paid[key] = [*(t for t in paid[key] if t > time - self._windows.kept), time]
-        kept = self._windows.kept
-        return [_row(key, times, max(times, default=0) + kept) for key, times in paid.items()]
+        span = self._windows.kept
+        return [kept.row(key, times, max(times, default=0) + span) for key, times in paid.items()]
 
     def _settle(self, db: Connection, bill: Billed, due: Due | None) -> None:
         shown, clicked, converted = bill.impressions, bill.clicks, bill.conversions
@@ -174,23 +181,10 @@ class Charging:
 
 def _clicker(bill: Billed) -> bytes:
     """The key of one user's clicks on one ad."""
-    return xxh3_128_digest(bill.win.user + bill.win.ad_id.encode(), 1)
+    return xxh3_128_digest((bill.clicker or bill.win.user) + bill.win.ad_id.encode(), 1)
 
 
 def _possible(decision: DecisionEvent, wins: list[Win]) -> bool:
     """No ranker writes any other. It could not be stored, and would stop all billing for good."""
     fits = -(2**63) <= (decision.digest or 0) < 2**64
     return fits and all(0 <= win.price <= _DEAREST for win in wins)
-
-
-def _stored(
-    db: Connection, keys: list[bytes], decoder: "msgspec.msgpack.Decoder[list[T]]"
-) -> dict[bytes, list[T]]:
-    found: dict[bytes, list[T]] = {key: [] for key in keys}
-    for key, value in look_up(db, histories, list(found)):
-        found[key] = decoder.decode(value)
-    return found
-
-
-def _row(key: bytes, value: object, expires: float, unmatched: int = 0) -> _Row:
-    return key, expires, unmatched, msgspec.msgpack.encode(value)

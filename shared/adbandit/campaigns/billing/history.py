@@ -4,6 +4,7 @@ What is due depends on the set of events alone, so their order and their repeats
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple, Self
 
@@ -14,7 +15,7 @@ from adbandit.campaigns.tokens import Win
 from adbandit.core.config import Settings
 
 _MOST_ANSWERS, _MOST_FEEDBACK = 256, 10_000  # under one request id; more are taken for repeats
-_COST, _UNIT = attrgetter("cost"), attrgetter("bid_per")
+_HAPPENED, _UNIT = attrgetter("happened"), attrgetter("bid_per")
 
 
 class Windows(NamedTuple):
@@ -49,6 +50,9 @@ class Answer(msgspec.Struct, array_like=True, gc=False):
     attempt: str | None
     ads: list[str]
     wins: list[Win]
+    user: bytes = b""
+    """As in `Win`."""
+    confirming: bool = False
 
 
 class Heard(msgspec.Struct, array_like=True, gc=False):
@@ -63,6 +67,8 @@ class Heard(msgspec.Struct, array_like=True, gc=False):
     happened: float
     received: float
     value: float | None
+    user: bytes = b""
+    """Who clicked, if the click itself says so."""
 
     def repeats(self, other: "Heard") -> bool:
         return msgspec.structs.astuple(self)[:5] == msgspec.structs.astuple(other)[:5]
@@ -78,6 +84,7 @@ class Due(msgspec.Struct, gc=False):
     sales: float
     click_time: float
     """When the click happened."""
+    clicker: bytes = b""
 
 
 class Billed(msgspec.Struct, array_like=True, gc=False):
@@ -97,6 +104,19 @@ class Billed(msgspec.Struct, array_like=True, gc=False):
     repeat: bool | None = None
     """Its click followed the same user's on the same ad. None until there is a click."""
     click_time: float = 0.0
+    clicker: bytes = b""
+
+
+class Lead(NamedTuple):
+    """A reported click of a known user, to which that user's orders may go."""
+
+    user: bytes
+    happened: float
+
+
+class Sale(NamedTuple):
+    received: float
+    value: float
 
 
 class History(msgspec.Struct, array_like=True, gc=False):
@@ -107,6 +127,10 @@ class History(msgspec.Struct, array_like=True, gc=False):
     billed: dict[str, Billed] = {}
     counted: bool = False
     """Its first answer's impressions cost nothing, and are in the ledger without being `billed`."""
+    leads: dict[str, Lead] = {}
+    """By ad: those that their users' `Shopper`s have."""
+    orders: dict[str, dict[str, Sale]] = {}
+    """By ad and order: the items that go to its clicks."""
 
     def add_answer(self, answer: Answer) -> None:
         if len(self.answers) < _MOST_ANSWERS and answer not in self.answers:
@@ -119,6 +143,12 @@ class History(msgspec.Struct, array_like=True, gc=False):
                 return
         if len(self.heard) < _MOST_FEEDBACK:
             self.heard.append(heard)
+
+    def set_order(self, ad: str, order_id: str, sale: Sale | None) -> None:
+        if sale:
+            self.orders.setdefault(ad, {})[order_id] = sale
+        else:
+            self.orders.get(ad, {}).pop(order_id, None)
 
     def expires(self, windows: Windows) -> float:
         if self.start is None:
@@ -138,10 +168,41 @@ class History(msgspec.Struct, array_like=True, gc=False):
         """As most are. Only its impressions are due, and until more is heard it needs no bills."""
         if self.heard or self.billed or self.counted or windows.confirming or len(self.answers) > 1:
             return False
-        return "impression" not in map(_UNIT, self.answers[0].wins)
+        only = self.answers[0]
+        return not only.confirming and "impression" not in map(_UNIT, only.wins)
 
     def due(self, windows: Windows) -> dict[str, Due]:
         """By ad."""
+        answers, feedback, retracted = self._standing()
+        wins = {win.ad_id: win for one in answers for win in one.wins}
+        asked = windows.confirming or any(one.confirming for one in answers)
+        shown = set() if asked else set(wins)
+        # A token says which try the user saw, and holds even if that try's decision was lost.
+        wins |= {
+            one.win.ad_id: one.win for own in feedback.values() for one in own[::-1] if one.win
+        }
+        return {
+            ad: _due(win, ad in shown, feedback.get(ad, []), self.orders.get(ad, {}), windows)
+            for ad, win in wins.items()
+            if ad not in retracted
+        }
+
+    def present_leads(self, windows: Windows) -> dict[str, Lead]:
+        """By ad, also for those of no campaign: a later click on one of them takes an order."""
+        if not any(one.event == "click" for one in self.heard):
+            return {}
+        (answers, feedback, retracted), leads = self._standing(), {}
+        auctions: dict[str, Answer | Win] = {ad: one for one in answers for ad in one.ads}
+        for ad, heard in feedback.items():
+            auction = next((one.win for one in heard if one.win), auctions.get(ad))
+            if auction and ad not in retracted:
+                click = _first_click(_prompt(heard, auction.time, windows))
+                if click and (user := click.user or auction.user):
+                    leads[ad] = Lead(user, click.happened)
+        return leads
+
+    def _standing(self) -> tuple[list[Answer], dict[str, list[Heard]], set[str]]:
+        """The answers that stand, the feedback by ad, and the ads that are retracted."""
         feedback, given_up = defaultdict[str, list[Heard]](list), set[str | None]()
         for one in self.heard:
             if one.ad_id is None:
@@ -149,16 +210,13 @@ class History(msgspec.Struct, array_like=True, gc=False):
             else:
                 feedback[one.ad_id].append(one)
         if None in given_up:  # the whole request was taken back
-            return {}
+            return [], {}, set()
         answers = [one for one in self.answers if one.attempt not in given_up]
-        ranked = {win.ad_id: win for one in _standing(answers, feedback) for win in one.wins}
-        # A token says which try the user saw, and holds even if that try's decision was lost.
-        wins = ranked | {one.win.ad_id: one.win for one in reversed(self.heard) if one.win}
-        return {
-            ad: _due(win, ad in ranked, feedback.get(ad, []), windows)
-            for ad, win in wins.items()
-            if not any(one.event == "retract" for one in feedback.get(ad, ()))
-        }
+        retracted = {one.ad_id for one in self.heard if one.ad_id and one.event == "retract"}
+        return _standing(answers, feedback), feedback, retracted
+
+
+HISTORIES = msgspec.msgpack.Decoder(list[History])
 
 
 def history_at(histories: list[History], auction: float, windows: Windows) -> History:
@@ -211,25 +269,43 @@ def _seen_or_latest(tries: list[Answer], feedback: dict[str, list[Heard]]) -> li
     return chosen
 
 
-def _due(win: Win, ranked: bool, feedback: list[Heard], windows: Windows) -> Due:
-    shown = win.time if ranked and not windows.confirming else None
+def _due(
+    win: Win, assumed: bool, feedback: list[Heard], orders: dict[str, Sale], windows: Windows
+) -> Due:
+    """If its impression is `assumed`, no feedback needs to confirm it."""
+    shown = win.time if assumed else None
     if not feedback:
         return Due(win, shown, None, None, 0.0, win.time)
-    # Feedback from long before the auction is of an earlier use of the request's id.
-    feedback = [one for one in feedback if one.received >= win.time - windows.click]
-    prompt = [one for one in feedback if one.happened <= win.time + windows.click]
+    prompt = _prompt(feedback, win.time, windows)
     clicks = [one for one in prompt if one.event == "click"]
-    sales = [one for one in feedback if one.event == "conversion"]
+    sales = [one for one in _since(feedback, win.time, windows) if one.event == "conversion"]
     # Within the click window a sale needs no click. It then shows that there was one, though
     # only a reported click is charged.
     proofs = [one.happened for one in prompt if one.event in ("click", "conversion")]
     click_time = max(min(proofs, default=win.time), win.time)
     sales = [one for one in sales if proofs and one.happened <= click_time + windows.conversion]
-    values = {one.purchase: win.value if one.value is None else one.value for one in sales[::-1]}
+    values: dict[object, float] = {order_id: sale.value for order_id, sale in orders.items()}
+    values |= {one.purchase: win.value if one.value is None else one.value for one in sales[::-1]}
     if shown is None:
         shown = _first([one for one in prompt if one.event != "dismiss"])
-    return Due(win, shown, _first(clicks), _first(sales), sum(values.values()), click_time)
+    converted, click = _first([*sales, *orders.values()]), _first_click(clicks)
+    clicker = (click.user or win.user) if click else b""
+    return Due(win, shown, _first(clicks), converted, sum(values.values()), click_time, clicker)
 
 
-def _first(feedback: list[Heard]) -> float | None:
+def _since(feedback: list[Heard], auction: float, windows: Windows) -> list[Heard]:
+    """Feedback from long before the auction is of an earlier use of the request's id."""
+    return [one for one in feedback if one.received >= auction - windows.click]
+
+
+def _prompt(feedback: list[Heard], auction: float, windows: Windows) -> list[Heard]:
+    recent = _since(feedback, auction, windows)
+    return [one for one in recent if one.happened <= auction + windows.click]
+
+
+def _first_click(feedback: list[Heard]) -> Heard | None:
+    return min((one for one in feedback if one.event == "click"), key=_HAPPENED, default=None)
+
+
+def _first(feedback: Sequence[Heard | Sale]) -> float | None:
     return min((one.received for one in feedback), default=None)

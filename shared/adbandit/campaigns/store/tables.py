@@ -107,4 +107,4 @@ histories = Table(
     Column("unmatched", Integer, nullable=False),
     Column("value", LargeBinary, nullable=False),
 )
-"""What the biller knows of each recent request, and of each user's recent clicks on an ad."""
+"""What the biller knows of each recent request, and of each user's clicks and orders by ad."""

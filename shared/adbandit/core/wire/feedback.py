@@ -1,6 +1,5 @@
 """Parsing a `/feedback` body: one event, or an array that is validated a piece at a time."""
 
-import re
 from collections.abc import Callable, Iterator
 
 from adbandit.core.errors import InvalidRequest
@@ -8,7 +7,7 @@ from adbandit.core.events import FeedbackEvent
 from adbandit.core.wire import schema
 from adbandit.core.wire.pieces import PIECE_BYTES, items, pieces, well_formed
 from adbandit.core.wire.problems import Where, problem, validate
-from adbandit.core.wire.validation import limit, outline, parse_event, reading_json
+from adbandit.core.wire.validation import is_array, limit, outline, parse_event, reading_json
 
 _EVENTS_AT_ONCE = 500
 
@@ -26,7 +25,7 @@ def parse_feedback(
     for index, one in enumerate(_parse(body, most)):
         if one.token is not None:
             ids = ids_of(one.token)
-            where: Where = [index, "token"] if _is_array(body) else ["token"]
+            where: Where = [index, "token"] if is_array(body) else ["token"]
             if ids is None:
                 message = "The token is damaged, or is not from this service"
                 raise InvalidRequest([problem(where, message, "invalid_token")])
@@ -37,18 +36,12 @@ def parse_feedback(
         yield FeedbackEvent.received(one, now)
 
 
-def _is_array(body: object) -> bool:
-    if isinstance(body, bytes):
-        return re.match(rb"\s*\[", body) is not None
-    return isinstance(body, list | tuple)
-
-
 def _parse(body: object, most: int) -> Iterator[schema.Feedback]:
     if isinstance(body, list | tuple):
         limit(len(body), most, "events", ())
         for first in range(0, len(body), _EVENTS_AT_ONCE):
             yield from _validated(body[first : first + _EVENTS_AT_ONCE], first)
-    elif isinstance(body, bytes) and _is_array(body):
+    elif isinstance(body, bytes) and is_array(body):
         with reading_json():
             done = 0
             for piece in [body] if len(body) <= PIECE_BYTES else pieces(well_formed(body)):

@@ -1,19 +1,29 @@
 """Validating a large body without building all of it, so that its cost stays bounded."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from adbandit.core.errors import InvalidRequest, RequestTooLarge
 from adbandit.core.wire import schema
-from adbandit.core.wire.pieces import PIECE_BYTES, emptied, members, pieces, trimmed, well_formed
+from adbandit.core.wire.pieces import (
+    PIECE_BYTES,
+    emptied,
+    items,
+    members,
+    pieces,
+    trimmed,
+    well_formed,
+)
 from adbandit.core.wire.problems import MOST_PROBLEMS, Where, problem, problems, validate
 from adbandit.core.wire.schema import Feedback
 
 M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
 
 UNREADABLE = (msgspec.MsgspecError, ValueError, RecursionError)
 
@@ -53,6 +63,30 @@ def outline(model: type[M], value: bytes, where: Where = ()) -> tuple[M, dict[st
         return model.model_validate_json(short), fields
     except ValidationError as error:
         raise InvalidRequest(problems(error, where)) from None
+
+
+def is_array(body: object) -> bool:
+    if isinstance(body, bytes):
+        return re.match(rb"\s*\[", body) is not None
+    return isinstance(body, list | tuple)
+
+
+def one_or_many(adapter: TypeAdapter[T], body: object, largest: int) -> Iterator[T]:
+    """A body's one object, or each of its array's. One over `largest` bytes is refused unread."""
+    if not is_array(body):
+        yield validate(adapter, within(body, largest, ()))
+        return
+    with reading_json():
+        given: Any = items(well_formed(body)) if isinstance(body, bytes) else body
+        for index, one in enumerate(given):
+            yield validate(adapter, within(one, largest, [index]), [index])
+
+
+def within(value: object, largest: int, where: Where) -> object:
+    if isinstance(value, bytes) and len(value) > largest:
+        message = f"It is larger than the limit of {largest} bytes"
+        raise RequestTooLarge([problem(where, message, "too_large")])
+    return value
 
 
 def parse_event(body: object) -> Feedback:

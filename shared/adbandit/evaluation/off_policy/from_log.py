@@ -73,8 +73,7 @@ def evaluate_log(
     census = _count(read(), settings, now)
     reader = _Reader(settings, target, reward, census)
     # The estimates are for each ad that was ranked, whether or not it was confirmed.
-    ranked = settings.model_copy(update={"impressions": "ranked"})
-    with closing(Join(ranked, None, Path(gettempdir()))) as join:
+    with closing(Join(settings, None, Path(gettempdir()), all_shown=True)) as join:
         for batch in read():
             reader.add(join.consume(batch, now))
             reader.close_until(join.watermark.dropped_until, join)

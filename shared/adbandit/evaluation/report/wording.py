@@ -13,8 +13,9 @@ _METRICS = {"ctr": "CTR", "revenue": "revenue", "conversions": "conversions", "v
 
 _UNITS = ((86400, "days"), (3600, "hours"), (60, "minutes"))
 UNCONFIRMED = (
-    'Many clicks come with no `impression` events, which impressions = "confirmed" needs. They '
-    "are set aside, not learnt, and the click rates shown for this time are too high."
+    'Many clicks come with no `impression` events, which impressions = "confirmed" needs, as do '
+    "sponsored listings. They are set aside, not learnt, and the click rates shown for this time "
+    "are too high."
 )
 
 

@@ -96,4 +96,7 @@ def _join(state: State) -> State:
             "own": [0.0, False],
         }
         state = state | {"conversions": none, "bound": ContributionCap().state()}
-    return state | {"delay": {"heard": []} | state["delay"]}
+    return state | {
+        "delay": {"heard": []} | state["delay"],
+        "held": {"asked": False} | state["held"],
+    }

@@ -237,4 +237,4 @@ def _outcomes(old: State) -> Array:
     for key, sold, price, value in clicks[["key", "sold", "price", "value"]].tolist():
         if sold == sold:
             purchases.append((key, ticket(None, value), sold, sold, price, value))
-    return np.frombuffer(msgspec.msgpack.encode([clicks.tolist(), purchases, []]), np.uint8)
+    return np.frombuffer(msgspec.msgpack.encode([clicks.tolist(), purchases, [], []]), np.uint8)
