@@ -1,5 +1,7 @@
 """A database with campaigns and a biller, fed with events by hand on the test's clock."""
 
+from sqlalchemy import func, select
+
 from adbandit.campaigns.accounts import Accounts
 from adbandit.campaigns.biller import Biller
 from adbandit.campaigns.store.database import Database
@@ -47,6 +49,10 @@ class Books:
     def sums(self, **query):
         rows = self.accounts.statement(**query)
         return tuple(round(sum(getattr(row, name) for row in rows), 6) for name in SUMS)
+
+    def count(self, table):
+        with self.database.transaction() as db:
+            return db.scalar(select(func.count()).select_from(table))
 
     def close(self):
         self.database.close()
