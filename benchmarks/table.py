@@ -1,7 +1,11 @@
-"""One line of the table that a benchmark prints."""
+"""The table that a benchmark prints."""
 
 import math
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
+
+from threadpoolctl import threadpool_limits
 
 HEADER = "| Measure | Figure | Target | |\n|---|---|---|---|"
 
@@ -19,6 +23,17 @@ class Line(NamedTuple):
         met = (self.least or -math.inf) <= self.figure <= (self.most or math.inf)
         verdict = target and ("met" if met else "**missed**")
         return f"| {self.measure} | {_number(self.figure)}{self.unit} | {target} | {verdict} |"
+
+
+def print_parts(parts: Mapping[str, Callable[[], Iterable[Line]]]) -> None:
+    """The table of the parts that the command line names, or of all."""
+    if unknown := set(sys.argv[1:]) - parts.keys():
+        sys.exit(f"no part named {unknown.pop()}; there are {', '.join(parts)}")
+    print(HEADER)
+    with threadpool_limits(1):
+        for part in sys.argv[1:] or parts:
+            for line in parts[part]():
+                print(line, flush=True)
 
 
 def _number(value: float) -> str:

@@ -1,13 +1,11 @@
 """`python -m benchmarks.campaigns [PART...]`: pacing, returns, spike, arms, cpu, or all."""
 
-import sys
 from collections.abc import Iterator
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from benchmarks.campaigns import cases, cpu, pacing
-from benchmarks.table import HEADER, Line
+from benchmarks.table import Line, print_parts
 
 _SEEDS, _RUNS = range(3), range(20)
 
@@ -43,10 +41,4 @@ def _arms() -> Iterator[Line]:
 if __name__ == "__main__":
     parts = {"pacing": _pacing, "returns": _returns, "spike": _spike, "arms": _arms}
     parts["cpu"] = cpu.measure
-    if unknown := set(sys.argv[1:]) - parts.keys():
-        sys.exit(f"no part named {unknown.pop()}; there are {', '.join(parts)}")
-    print(HEADER)
-    with threadpool_limits(1):
-        for part in sys.argv[1:] or parts:
-            for line in parts[part]():
-                print(line, flush=True)
+    print_parts(parts)

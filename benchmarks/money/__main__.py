@@ -1,14 +1,11 @@
 """`python -m benchmarks.money [PART...]`: sales, abuse, marketplace and cpu; by default, all."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from threadpoolctl import threadpool_limits
-
 from benchmarks.money import cpu, marketplace
 from benchmarks.money.shop import DAY, Shop, farm, late_sales, one_user
-from benchmarks.table import HEADER, Line
+from benchmarks.table import Line, print_parts
 
 _SEEDS = range(3)
 
@@ -45,10 +42,4 @@ if __name__ == "__main__":
         "marketplace": marketplace.measure,
         "cpu": cpu.measure,
     }
-    if unknown := set(sys.argv[1:]) - parts.keys():
-        sys.exit(f"no part named {unknown.pop()}; there are {', '.join(parts)}")
-    print(HEADER)
-    with threadpool_limits(1):
-        for part in sys.argv[1:] or parts:
-            for line in parts[part]():
-                print(line, flush=True)
+    print_parts(parts)
