@@ -1,10 +1,12 @@
 """A broker that throttles its producers."""
 
 import subprocess
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
+from kafka import KafkaProducer
 
 from adbandit.core.config import make_settings
 from adbandit.core.errors import Unavailable
@@ -19,7 +21,21 @@ pytestmark = [pytest.mark.servers, pytest.mark.release]
 SENDERS, EACH = 6, 2000
 
 
-def test_under_a_quota_what_was_acknowledged_stays_sent_and_the_cause_is_named(tmp_path):
+@pytest.fixture
+def acknowledged(monkeypatch):
+    """The values that the broker was heard to acknowledge."""
+    heard, send = [], KafkaProducer.send
+
+    def watched(producer, topic, value, *more):
+        return send(producer, topic, value, *more).add_callback(lambda _: heard.append(value))
+
+    monkeypatch.setattr(KafkaProducer, "send", watched)
+    return heard
+
+
+def test_under_a_quota_what_was_acknowledged_stays_sent_and_the_cause_is_named(
+    tmp_path, acknowledged
+):
     need_servers()
     with Kafka(tmp_path / "kafka") as broker:
         settings = make_settings({"log": broker.url, "data_dir": tmp_path})
@@ -43,5 +59,7 @@ def test_under_a_quota_what_was_acknowledged_stays_sent_and_the_cause_is_named(t
             log.bounds()
             errors = [error for own in pool.map(send, range(SENDERS)) for error in own]
             stored = values(log)
-    assert len(stored) == len(set(stored)) == SENDERS * EACH
+    # A batch that times out on its way may be stored unheard, so the log itself may hold repeats.
+    assert len(set(stored)) == SENDERS * EACH
+    assert Counter(acknowledged) == Counter(set(stored))
     assert errors and all("throttles writes" in error for error in errors)
