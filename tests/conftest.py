@@ -1,3 +1,4 @@
+import gc
 import os
 from random import Random
 from types import SimpleNamespace
@@ -8,6 +9,8 @@ from hypothesis import settings
 # Tests run side by side, and their arrays are too small to gain from threads.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+gc.set_threshold(20_000)  # as in the services
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=100
@@ -32,6 +35,13 @@ def pytest_collection_modifyitems(items):
         return [not item.nodeid.startswith(path) for path in LONGEST_FIRST]
 
     items.sort(key=place)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def frozen_heap():
+    """A trainer collects garbage at each publish, and would walk every other file's objects."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

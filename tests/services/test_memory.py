@@ -11,18 +11,9 @@ from adbandit_services.trainer.arm import Arm
 from tests.support.processes import CANDIDATES
 
 
-@pytest.fixture
-def frozen():
-    """As in a service. Otherwise each publish would walk the objects of every other test."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
-
-
 @pytest.mark.release
-def test_memory_levels_off_over_a_thousand_publishes(system, frozen, monkeypatch):
+def test_memory_levels_off_over_a_thousand_publishes(system):
     """A trainer's arm and a ranker's poller in this process, so that every version is loaded."""
-    monkeypatch.setattr("adbandit.training.lineage._MOST_VERSIONS", 100)  # full by the first look
     system.configure(
         trainer={"publish_every": "0.001ms", "lease": "1m"},
         arms={"default": {"model": "blr", "replay_rows": 50}},
@@ -35,13 +26,13 @@ def test_memory_levels_off_over_a_thousand_publishes(system, frozen, monkeypatch
         closing(Models(settings, ranker)) as models,
     ):
         arm.step()
-        for version in range(1, 1001):
+        for version in range(1, 1801):
             log.append([ranker.rank({"candidates": CANDIDATES}).message])
             arm.step()
             models.poll()
             assert ranker.status()["default"].model_version == version
-            if version in (300, 1000):
+            if version in (1100, 1800):  # a trainer remembers its last thousand versions
                 gc.collect()
                 used[version] = len(gc.get_objects()), psutil.Process().memory_info().rss
-    assert used[1000][0] - used[300][0] < 700
-    assert used[1000][1] - used[300][1] < 10 * 2**20
+    assert used[1800][0] - used[1100][0] < 700
+    assert used[1800][1] - used[1100][1] < 10 * 2**20
