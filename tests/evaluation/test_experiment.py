@@ -122,7 +122,7 @@ def test_a_takeover_on_an_empty_disk_counts_nothing_twice():
     test.pipelines["heir"] = heir
     for pipeline in (heir, test.pipelines["b"]):
         pipeline.holdout.serve(serving)
-    test._read = 0  # the whole log again
+    test.rewind()
     test.play(600)
     unbroken = test.report()
     test.pipelines["b"] = heir

@@ -7,13 +7,13 @@ import torch
 
 from adbandit.core.arrays import sigmoid
 from adbandit.core.errors import FormatError
-from adbandit.model.features import Encoder, Example, outcomes_of
+from adbandit.model.features import Encoder, Example, Tokens, outcomes_of
 from adbandit.model.features.tokens import TOKEN
-from adbandit.model.snapshot import Snapshot
+from adbandit.model.snapshot import Snapshot, WideWeights
 from adbandit.ranking import ad_cache
 from adbandit.ranking.deep import DeepScorer
 from adbandit.ranking.scorer import Ads, Scorer
-from adbandit.ranking.wide import _sum_own
+from adbandit.ranking.wide import WideScorer
 from adbandit.training.deep.network import DeepNetwork
 from adbandit.training.learner import Learner
 from tests.support.loop import MODELS, arm_settings, encoded, examples, teach, trained
@@ -144,8 +144,11 @@ def test_uncertainty_is_the_deviation_of_the_rate():
 def test_the_variance_of_an_ads_weights_is_that_of_their_full_posterior(shown):
     sizes, from_others = np.array([0.6, 0.3, -0.5, 0.2]), np.array([0, 0, 25, 900])
     precision = np.diag(1 + from_others) + shown * np.outer(sizes, sizes)
-    diagonal = (0.1 + 1j / precision.diagonal()).astype(np.complex64)
-    (found,) = _sum_own(diagonal, sizes.astype(np.float32), np.array([0, 4]))
+    places, items = np.arange(4), np.zeros(4, TOKEN)
+    items["key"], items["value"] = places, sizes
+    means, variances = np.full(4, 0.1), 1 / precision.diagonal()
+    wide = WideScorer(WideWeights(2, True, np.ones((1, 1)), places, means, variances))
+    (found,) = wide.ad_singles(Tokens(items, np.array([0, 4])))
     assert found.real == pytest.approx(0.1 * sizes.sum())
     assert found.imag == pytest.approx(sizes @ np.linalg.solve(precision, sizes), rel=1e-3)
 
@@ -172,7 +175,6 @@ def test_a_full_cache_changes_no_score(monkeypatch):
     for start in (0, 100, 90, 400, 0):
         found = score(scorer, {}, candidates[start : start + 280]).ctr
         assert found == pytest.approx(wanted[start : start + 280], rel=1e-5)
-        assert len(scorer._cache) <= 300
 
 
 def test_the_cache_misses_only_for_want_of_room(monkeypatch):

@@ -1,6 +1,8 @@
 """Several workers, one model. Here they are threads; tests/faults has them on several hosts."""
 
+import gc
 import threading
+import weakref
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from queue import SimpleQueue
@@ -186,18 +188,24 @@ def test_an_id_has_one_owner_however_it_is_written():
         assert shard_of(process_group)(Record("0", 0, b"\xff", 0.0)) in range(5)
 
 
-def test_a_start_that_fails_leaves_nothing_with_the_workers():
+def test_a_start_that_fails_leaves_nothing_with_the_workers(monkeypatch):
+    checkpoint = Pipeline("default", arm_settings(hash_bits=10)).checkpoint()
     with process_group_of(2) as process_group:
+        monkeypatch.setattr(process_group, "make", partial(process_group.make, _make_watched))
         with pytest.raises(AdbanditError, match="hash_bits"), process_group.undoing_on_error():
-            checkpoint = Pipeline("default", arm_settings(hash_bits=10)).checkpoint()
             Pipeline.restore(
                 checkpoint, "default", arm_settings(hash_bits=11), process_group=process_group
             )
-        assert process_group.each(_count_objects, process_group) == [0, 0]
+        gc.collect()
+        assert WATCHED and all(made() is None for made in WATCHED)
 
 
-def _count_objects(process_group):
-    return len(process_group._objects)
+WATCHED = []
+
+
+def _make_watched(kind, *args):
+    WATCHED.append(weakref.ref(made := kind(*args)))
+    return made
 
 
 def _fail_on_the_second(process_group):

@@ -8,7 +8,7 @@ from kafka import KafkaAdminClient
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
 
 from adbandit.core.errors import Unavailable
-from adbandit.storage import Publisher, redis_records
+from adbandit.storage import Publisher
 from tests.support.daemons import ROOT, Kafka, Redis, free_port
 from tests.support.processes import SMALL_ARMS, System, eventually
 from tests.support.servers import need_servers, new_database
@@ -78,7 +78,7 @@ def check_a_capped_campaign_is_served_and_billed(system, ranker):
     assert "fails" not in biller.output
 
 
-def test_the_listed_acls_and_commands_are_enough(kafka, redis, database, tmp_path, monkeypatch):
+def test_the_listed_acls_and_commands_are_enough(kafka, redis, database, tmp_path):
     with closing(System(tmp_path, arms=SMALL_ARMS, log=kafka, registry=redis)) as system:
         system.configure(database=database, kafka={"sasl_mechanism": "PLAIN", "password": "secret"})
         system.configure(kafka={"username": "ranker"})
@@ -102,7 +102,6 @@ def test_the_listed_acls_and_commands_are_enough(kafka, redis, database, tmp_pat
         with system.log() as log, pytest.raises(Unavailable, match="TopicAuthorizationFailed"):
             log.append(numbered(1))
 
-        monkeypatch.setattr(redis_records, "_LARGEST_WHOLE", 2**20)
-        with Publisher(system.settings, "other") as publisher:
-            version = publish(publisher, large := b"x" * 2**21)
+        with Publisher(system.settings, "other") as publisher:  # a model that goes in parts
+            version = publish(publisher, large := b"x" * 2**27)
             assert publisher.registry.snapshot("other", version) == large

@@ -1,4 +1,6 @@
+import itertools
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
@@ -97,7 +99,6 @@ def test_a_value_too_long_for_a_row_goes_in_parts(tmp_path, monkeypatch, size):
 
 def test_no_write_begins_while_another_s_commit_may_still_checkpoint(tmp_path, monkeypatch):
     """SQLite's WAL-reset bug needs the two at once, and its own lock does not keep them apart."""
-    monkeypatch.setattr(sqlite, "_BUSY_SECONDS", 0.05)
     turn = tmp_path / "log.db-lock"
     with (
         closing(sqlite.SqliteFile(tmp_path / "other.db", 1, [])) as file,
@@ -105,7 +106,12 @@ def test_no_write_begins_while_another_s_commit_may_still_checkpoint(tmp_path, m
     ):
         assert try_lock(tmp_path / "other.db-lock") is None
     with closing(SqliteLog(tmp_path / "log.db")) as log:
-        with try_lock(turn), pytest.raises(Unavailable, match="locked"):
+        with (
+            try_lock(turn),
+            monkeypatch.context() as hurried,
+            pytest.raises(Unavailable, match="locked"),
+        ):
+            hurried.setattr(time, "monotonic", itertools.count(time.monotonic()).__next__)
             log.append(numbered(1))
         log.append(numbered(2))
         assert values(log) == [b"0", b"1"]

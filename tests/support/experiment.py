@@ -93,4 +93,4 @@ class Experiment(Log):
     def _add_pipelines(self):
         for arm in self.settings.arms.keys() - self.pipelines.keys():
             self.pipelines[arm] = Pipeline(arm, self.settings, clock=self.clock)
-            self._read = 0
+            self.rewind()

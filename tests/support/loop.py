@@ -68,6 +68,10 @@ class Log:
         for message in self.ranker.feedback(body):
             self.append(message.value, partition)
 
+    def rewind(self):
+        """The next batch is the whole log."""
+        self._read = 0
+
     def batch(self, *behind):
         """The records since the last call."""
         records, self._read = self.records[self._read :], len(self.records)

@@ -14,8 +14,10 @@ from adbandit.model.features.logged import LoggedSide
 from adbandit.model.features.tokens import TOKEN
 from adbandit.model.features.vocabulary import Vocabulary
 from adbandit.training.learner import Learner
+from adbandit.training.rows import Rows
 from tests.support.encoders import encoder_for
-from tests.support.loop import Market, ads, arm_settings
+from tests.support.experiment import Experiment
+from tests.support.loop import Market, arm_settings
 
 SMALL = {"model": "blr", "policy": "random", "hash_bits": 16}
 
@@ -165,11 +167,9 @@ def test_a_few_new_values_replace_many_early_ones_unless_they_are_one_code(later
 
 
 def test_ever_new_names_do_not_grow_the_replay_buffer():
-    market = Market(**SMALL, replay_rows=600)
+    test = Experiment({"default": SMALL | {"replay_rows": 600}})
+    learner = test.pipelines["default"].learner
     for i in range(16):
-        market.play(
-            250, lambda i=i: ads("a") | {"context": {f"n{i}": "x"}}, lambda *_: 0.2, every=999
-        )
-        market.bandit._consume()
-        market.bandit._pipeline.learner.flush()
-    assert len(market.bandit._pipeline.learner._model._wide.replay) <= 1500
+        test.play(250, context={f"n{i}": "x"})
+        learner.flush()
+    assert 600 <= len(Rows.from_state(learner.state()["model"]["wide"]["memory"])) <= 1500

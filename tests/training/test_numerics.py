@@ -16,7 +16,7 @@ from adbandit.model.snapshot import START_LOGIT
 from adbandit.training.bayes import drift, solver
 from adbandit.training.bayes.counts import in_turns
 from adbandit.training.bayes.design import Design
-from adbandit.training.bayes.filter import _at_mode, filter_rows
+from adbandit.training.bayes.filter import filter_rows, posterior
 from adbandit.training.bayes.priors import ID_GROUP, Priors
 from adbandit.training.bayes.refit import refit
 from adbandit.training.bayes.regression import Regression
@@ -78,10 +78,13 @@ def exact_slope(logit, variance, exposure, clicks):
 @pytest.mark.parametrize("variance", [1e-4, 0.5, 30.0])
 @pytest.mark.parametrize("counts", [(1, 0), (1, 1), (0, 1), (500, 3), (10**6, 10**5)])
 def test_a_rows_step_ends_at_its_own_mode(logit, variance, counts):
-    slope, _ = _at_mode(logit, variance, *map(np.float32, counts))
-    assert slope * variance == pytest.approx(
-        exact_slope(logit, variance, *counts) * variance, abs=1e-3
-    )
+    exposures, clicks, offsets = np.array([[*counts, logit - START_LOGIT]], "f4").T
+    row = replace(of_ads([0], [0]), exposures=exposures, clicks=clicks, offsets=offsets)
+    table, priors = admitted(row)
+    priors.scales *= np.sqrt(variance / posterior(row, table, priors.scales)[1][0])
+    filter_rows(row, table, priors, 1.0)
+    mode = logit + variance * exact_slope(logit, variance, *counts)
+    assert posterior(row, table, priors.scales)[0] == pytest.approx([mode], abs=1e-3)
 
 
 def test_the_filter_is_equations_3_and_4(rows):
@@ -125,6 +128,7 @@ def test_the_evidence_for_a_rate_of_drift_is_the_likelihood_under_its_process(mo
         dict.fromkeys(CELL.names, 0) | {"buckets": [0], "mean": 0.2, "precision": 9, "used": 1}
     )
     found.fit(table, priors, 1.0, 0.0)
+    before = found.state()["evidence"][priors.places[0]].copy()
     for value in seen:
         found.remember(table)
         cell = table.cells[0]
@@ -137,7 +141,7 @@ def test_the_evidence_for_a_rate_of_drift_is_the_likelihood_under_its_process(mo
         covariance = np.exp(-rate * apart / 2) - 0.9 * np.outer(kept, kept) + np.eye(5) / told
         return multivariate_normal(0.2 * kept, covariance).logpdf(seen)
 
-    wanted = softmax(drift._PRIOR + np.array([likelihood(rate) for rate in drift.RATES]))
+    wanted = softmax(before + np.array([likelihood(rate) for rate in drift.RATES]))
     assert softmax(found.state()["evidence"][priors.places[0]]) == pytest.approx(wanted, abs=1e-4)
 
 

@@ -152,7 +152,8 @@ def test_a_new_arm_does_not_learn_again_what_its_source_had():
     test = healthy(random_share=0)
     heir = Pipeline("new", settings_of({"default": {}, "new": {"learn_from": ["default"]}}))
     heir.start_from(test.snapshot())
-    test.pipelines["new"], test._read = heir, 0
+    test.pipelines["new"] = heir
+    test.rewind()
     test.play(100)
     assert heir.learner.trained == test.pipelines["default"].learner.trained
 

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from adbandit import Bandit
+from adbandit.core.config import ArmSettings
 from adbandit.core.events import Message
 from adbandit.core.stored import checkpoint
 from adbandit.model.features.tokens import ID
@@ -89,20 +89,37 @@ def test_a_running_trainer_holds_back_a_version_that_has_overflowed_and_goes_on(
     assert (catalog.serving, catalog.find(3).trained.impressions) == (3, 600)
 
 
+class Agent(Experiment):
+    """What a game plays against. Unlike a `Bandit`, it lets a test at its pipeline."""
+
+    def __init__(self, world, **arm):
+        super().__init__({"default": {"hash_bits": ArmSettings().hash_bits} | arm})
+        self.clock.now, self._world = world.now, world
+
+    def rank(self, body):
+        self.clock.now = self._world.now
+        return super().rank(body)
+
+    def update(self):
+        self.read()
+        self.publish()
+
+
 @pytest.mark.release
 @pytest.mark.slow
 def test_a_model_whose_priors_have_run_away_heals_under_traffic():
     world = load_world("matching", ads=500, slots=5, candidates=5, update_every=2000).build(0)
     probe, visits = Probe(world.visits(), 500), world.visits
     world.visits = lambda: islice(visits(), 500, None)
-    turns = Game(world, bandit := Bandit("blr", clock=world.clock, replay_rows=5000)).turns()
+    turns = Game(world, agent := Agent(world, replay_rows=5000)).turns()
     assert len(list(islice(turns, 10_001))) == 10_001
-    good = bandit._pipeline.holdout.serving
+    good = (pipeline := agent.pipelines["default"]).holdout.serving
     scales = good.wide.scales.copy()
     scales[ID] *= 20
     runaway = replace(good, wide=replace(good.wide, scales=scales, groups=None))
-    bandit._pipeline.roll_back(runaway)
-    bandit._serve(runaway)
-    assert probe.ask(bandit.rank).excess > 2 * probe.constant
+    pipeline.roll_back(runaway)
+    pipeline.holdout.serve(runaway)
+    agent.ranker.load("default", runaway)
+    assert probe.ask(agent.rank).excess > 2 * probe.constant
     assert len(list(islice(turns, 20_000))) == 20_000
-    assert probe.ask(bandit.rank).excess < probe.constant / 3
+    assert probe.ask(agent.rank).excess < probe.constant / 3
