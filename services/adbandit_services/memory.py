@@ -1,12 +1,12 @@
-"""When freed memory goes back to the system. Only glibc has these calls."""
+"""When garbage is collected, and when freed memory goes back to the system (with glibc)."""
 
 import ctypes
 import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
 
 _LIBC = ctypes.CDLL(None)
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_modules = 0
 
 
 def keep() -> None:
@@ -24,12 +24,22 @@ def give_back() -> None:
         _LIBC.malloc_trim(ctypes.c_size_t(0))
 
 
-@contextmanager
-def lasting() -> Iterator[None]:
-    """For large imports: the collector would walk them again and again, and once more at exit."""
-    gc.disable()
-    try:
-        yield
-    finally:
+def freeze_imports() -> None:
+    """Until `imports_done`, keep what imports make from the collector.
+
+    It would walk that again and again, and once more at exit: a third of a command's start.
+    """
+    gc.callbacks.append(_freeze_after_import)
+
+
+def imports_done() -> None:
+    gc.freeze()
+    if _freeze_after_import in gc.callbacks:
+        gc.callbacks.remove(_freeze_after_import)
+
+
+def _freeze_after_import(phase: str, _: object) -> None:
+    global _modules
+    if phase == "start" and len(sys.modules) != _modules:
+        _modules = len(sys.modules)
         gc.freeze()
-        gc.enable()

@@ -10,6 +10,7 @@ import time
 
 from adbandit.core.config import Settings
 from adbandit.core.errors import AdbanditError, ConfigError
+from adbandit_services import memory
 from adbandit_services.access import refuse_open_door
 
 logger = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ def start_logging(role: str) -> None:
 
 def calm_collector() -> None:
     """Call once the imports are done, so that no collection walks them."""
-    gc.freeze()
+    memory.imports_done()
     gc.set_threshold(20_000)  # a request or a page of the log frees its objects by itself
 
 

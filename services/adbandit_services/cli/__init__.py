@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from adbandit.core.errors import AdbanditError
+from adbandit_services import memory
 from adbandit_services.cli import (
     biller,
     demo,
@@ -60,6 +61,7 @@ def _flags(
 
 
 def main() -> None:
+    memory.freeze_imports()
     try:
         app(prog_name="adbandit")
     except AdbanditError as error:

@@ -13,7 +13,6 @@ from adbandit.core.workers.process_group import ProcessGroup
 from adbandit.datasets.options import FileOptions
 from adbandit.storage import Publisher
 from adbandit.training.warm_start import TrainingPlan, check_log, learn_log
-from adbandit_services import memory
 from adbandit_services.cli.click_files import open_and_tell
 from adbandit_services.cli.messages import progress_bar, tell, warn
 
@@ -67,8 +66,7 @@ def _pipeline(
 ) -> tuple["Pipeline", int | None]:
     """Where a trainer would go on from, and the version of a rollback that this takes up."""
     # torch takes seconds, which a bad file need not wait for.
-    with memory.lasting():
-        from adbandit.training.publishing import RegistryWatcher, resume
+    from adbandit.training.publishing import RegistryWatcher, resume
 
     pipeline, restored = resume(publisher, settings, process_group)
     watcher = RegistryWatcher(publisher, pipeline)
