@@ -6,11 +6,14 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
+from adbandit_services import memory
+from adbandit_services.process import calm_collector
+
 # Tests run side by side, and their arrays are too small to gain from threads.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-gc.set_threshold(20_000)  # as in the services
+memory.freeze_imports()
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=100
@@ -41,7 +44,7 @@ def pytest_collection_modifyitems(items):
 def frozen_heap():
     """A trainer collects garbage at each publish, and would walk every other file's objects."""
     gc.collect()
-    gc.freeze()
+    calm_collector()
 
 
 @pytest.fixture(autouse=True)

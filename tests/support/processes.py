@@ -25,10 +25,11 @@ SMALL_ARMS = {"default": {"hash_bits": 12, "hidden": [8], "replay_rows": 500}}
 
 def eventually(check, timeout=90):
     """The first true result of `check`. The timeout is far beyond need: it tests no speed."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (result := check()):
-        assert time.monotonic() < deadline, f"still not so after {timeout} s"
-        time.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"still not so after {timeout} s"
+        time.sleep(min(0.005 + waited / 10, 0.25))  # asking takes CPU from what is awaited
     return result
 
 
