@@ -23,6 +23,9 @@ NOT_RUN = re.compile(
     re.M,
 )
 URL = "http://127.0.0.1:8000"
+# A page's examples get a service of their own, unless they need none or can share one.
+SERVERLESS = {"billing", "pacing", "simulate", "warm-start"}
+SHARING = {"README", "campaigns", "evaluate", "inspect", "integrate", "money", "monitoring"}
 
 
 def blocks(page, language):
@@ -79,12 +82,35 @@ def test_the_readme_lists_every_page():
     assert {"README", *listed} == set(PAGES)
 
 
+def in_clone(folder):
+    """Its folder stands for the root of a clone."""
+    (folder / "examples").symlink_to(ROOT / "examples")
+    return closing(System(folder, random_share=0.2))
+
+
 @pytest.fixture
 def system(tmp_path):
-    """Its folder stands for the root of a clone."""
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    with closing(System(tmp_path, random_share=0.2)) as system:
+    with in_clone(tmp_path) as system:
         yield system
+
+
+@pytest.fixture(scope="module")
+def shared_service(tmp_path_factory):
+    with in_clone(tmp_path_factory.mktemp("shared")) as system:
+        system.configure(storage={"versions": 100})
+        yield system, serve_two_versions(system)
+
+
+def serve_two_versions(system, settings=""):
+    """Returns the service's URL."""
+    (config := system.folder / "adbandit.toml").write_text(settings)
+    server = system.start("serve", "--config", config)
+    arm = list(server.http.get("/status").json()["arms"])[-1]
+    ads = runpy.run_path(ROOT / "examples/shop.py")["ADS"]
+    for version in (1, 2):
+        server.play(f"round{version}", 150, arm=arm, candidates=ads[:4])
+        eventually(lambda wanted=version: server.arm(arm)["model_version"] >= wanted)
+    return server.url
 
 
 def run(system, *command):
@@ -115,16 +141,13 @@ def script_of(page):
         if page != "marketplace" and (blocks(page, "python") or script_of(page))
     ],
 )
-def test_examples_run(page, system):
-    url, config = URL, system.folder / "adbandit.toml"
-    config.write_text("".join(blocks(page, "toml")) if page == "ab-test" else "")
-    if page not in ("warm-start", "simulate"):
-        server = system.start("serve", "--config", config)
-        arm, url = list(server.http.get("/status").json()["arms"])[-1], server.url
-        ads = runpy.run_path(ROOT / "examples/shop.py")["ADS"]
-        for version in (1, 2):
-            server.play(f"round{version}", 150, arm=arm, candidates=ads[:4])
-            eventually(lambda wanted=version: server.arm(arm)["model_version"] >= wanted)
+def test_examples_run(page, system, request):
+    if page in SERVERLESS:
+        url = URL
+    elif page in SHARING:
+        system, url = request.getfixturevalue("shared_service")
+    else:
+        url = serve_two_versions(system, "".join(blocks(page, "toml")) if page == "ab-test" else "")
     run_script(system, script_of(page), url)
     for program in blocks(page, "python"):
         run(system, "python", "-c", program.replace(URL, url))
