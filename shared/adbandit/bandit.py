@@ -5,7 +5,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -36,6 +36,7 @@ from adbandit.training.publishing import import_model
 
 if TYPE_CHECKING:
     from adbandit.campaigns.in_process import InProcess
+    from adbandit.campaigns.storefront.catalogue import Catalogue
 
 logger = logging.getLogger(__name__)
 _ARM, _KIND = "default", "saved Bandit"
@@ -79,6 +80,7 @@ class Bandit:
         self._caps = MemoryCaps()
         self._bidder = self._ranker.bidder = Bidder(checked, self._caps)
         self._campaigns: InProcess | None = None
+        self._catalogue: Catalogue | None = None
         self._version = 0
         self._learnt = False
         self._fault: str | None = None
@@ -109,6 +111,12 @@ class Bandit:
             self._campaigns.catch_up()
         self._append(messages := self._ranker.orders(orders), feedback=True)
         return {"accepted": len(messages)}
+
+    def put_products(self, products: Iterable[Mapping[str, Any]]) -> dict[str, int]:
+        """A candidate with a product's id gets its features and value, or is out of stock."""
+        count = self._in_process().put_products(list(products))
+        self._follow_products()
+        return {"accepted": count}
 
     def put_campaign(self, id: str | int, fields: Mapping[str, Any]) -> dict[str, Any]:
         """Create or replace a campaign. This and the next two speak the JSON of their routes."""
@@ -203,6 +211,7 @@ class Bandit:
         if campaigns := state.get("campaigns"):
             bandit._caps.load(campaigns["caps"].tobytes())
             bandit._in_process(campaigns["database"].tobytes())
+            bandit._follow_products()
         state = migration.upgraded_bandit(state, bandit._pipeline.state(), bandit._log.dump())
         bandit._version, bandit._learnt, bandit._fault = version, learnt, state["fault"]
         bandit._log.load(state["log"].tobytes())
@@ -260,6 +269,9 @@ class Bandit:
 
             self._campaigns = InProcess(self._settings, [self._bidder], self._clock, dumped)
         return self._campaigns
+
+    def _follow_products(self) -> None:
+        self._ranker.catalogue = self._catalogue = self._in_process().catalogue(self._catalogue)
 
     def _append(self, messages: Sequence[Message], feedback: bool = False) -> None:
         if self._campaigns:

@@ -14,7 +14,15 @@ from threadpoolctl import threadpool_limits
 from adbandit.core.config import Settings
 from adbandit_services.http_server import acceptors, make_server
 from adbandit_services.process import calm_collector, stop_on_signals
-from adbandit_services.ranker import campaign_pages, campaign_routes, openapi, pages, status
+from adbandit_services.ranker import (
+    campaign_pages,
+    campaign_routes,
+    openapi,
+    pages,
+    product_routes,
+    routing,
+    status,
+)
 from adbandit_services.ranker.middleware import STATIC, Middleware
 from adbandit_services.ranker.service import Service
 
@@ -31,10 +39,11 @@ def create_app(service: Service) -> ASGIApp:
         redoc_url=None,
         static_url=STATIC,
         swagger_ui_parameters={"validatorUrl": None},
-        exception_handlers={RequestValidationError: campaign_routes.refuse_query},
+        exception_handlers={RequestValidationError: routing.refuse_query},
     )
     app.include_router(pages.router(service))
     app.include_router(campaign_routes.router(service))
+    app.include_router(product_routes.router(service))
     app.include_router(campaign_pages.router(service))
     app.include_router(status.router(service))
     describe = cache(lambda: openapi.document(app, service.settings))

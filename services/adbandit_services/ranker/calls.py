@@ -1,14 +1,23 @@
-"""`/rank` and `/feedback`: body bytes in, answer out."""
+"""The calls that traffic makes: body bytes in, answer out."""
 
 import asyncio
+import time
+from collections.abc import Sequence
+from functools import partial
 
-from adbandit.core.errors import Unavailable
+from adbandit.campaigns.storefront.reports import beacon_event, shop_events
+from adbandit.core import events
+from adbandit.core.config.service import NO_DATABASE
+from adbandit.core.errors import ConfigError, Unavailable
+from adbandit.core.events import FeedbackEvent, Message
+from adbandit.ranking.ranker import Ranked
 from adbandit_services.ranker import metrics
 from adbandit_services.ranker.answers import Answer
 from adbandit_services.ranker.load_shedding import LoadShedder
 from adbandit_services.ranker.service import Service
 
 _STORE_SECONDS = 10
+_MOST_TRACKED = 100_000
 
 
 class Calls:
@@ -16,12 +25,39 @@ class Calls:
         self._service = service
         self._shedder = LoadShedder(service.settings.limits.queue_time)
         self._slates = {arm: metrics.SLATES.labels(arm) for arm in service.settings.arms}
+        self._bidder = service.campaigns.bidder if service.campaigns else None
+        self._tracked: set[int] = set()
 
     async def rank(self, body: bytes) -> Answer:
         return Answer(200, await self._shedder.run(self._rank, body))
 
     async def feedback(self, body: bytes) -> Answer:
-        messages = await self._shedder.run(self._service.ranker.feedback, body)
+        return await self._store(await self._shedder.run(self._service.ranker.feedback, body))
+
+    async def orders(self, body: bytes) -> Answer:
+        return await self._store(await self._shedder.run(self._service.ranker.orders, body))
+
+    async def auctions(self, body: bytes) -> Answer:
+        if self._service.storefront is None:
+            raise ConfigError(NO_DATABASE)
+        run = partial(self._service.storefront.auctioneer().run, log=self._log)
+        return Answer(201, await self._shedder.run(run, body))
+
+    async def shop_events(self, body: bytes) -> Answer:
+        await self._store(await self._shedder.run(self._shop_events, body))
+        return Answer(204, b"")
+
+    async def track(self, body: bytes) -> Answer:
+        event = await self._shedder.run(self._beacon, body)
+        # A replay would count for nothing, but anyone could fill the disk with them.
+        if (seen := hash((event.token, event.event))) not in self._tracked:
+            await self._store([events.encode(event)])
+            if len(self._tracked) >= _MOST_TRACKED:
+                self._tracked.clear()
+            self._tracked.add(seen)
+        return Answer(202, b'{"accepted":1}')
+
+    async def _store(self, messages: Sequence[Message]) -> Answer:
         try:
             stored = self._service.recorder.feedback(messages)
             await asyncio.wait_for(asyncio.wrap_future(stored), _STORE_SECONDS)
@@ -29,11 +65,20 @@ class Calls:
             raise Unavailable("the disk is too slow") from None
         return Answer(202, b'{"accepted":%d}' % len(messages))
 
+    def _shop_events(self, body: bytes) -> list[Message]:
+        return list(map(events.encode, shop_events(body, self._bidder, time.time())))
+
+    def _beacon(self, body: bytes) -> FeedbackEvent:
+        window = self._service.settings.trainer.click_window
+        return beacon_event(body, self._bidder, time.time(), window)
+
+    def _log(self, ranked: Ranked) -> None:
+        if ranked.message:
+            self._service.recorder.decision(ranked.message)
+            self._slates[ranked.response.arm].inc()
+
     def _rank(self, body: bytes) -> bytes:
-        response, message = self._service.ranker.rank(body)
-        if message:
-            self._service.recorder.decision(message)
-            self._slates[response.arm].inc()
+        self._log(ranked := self._service.ranker.rank(body))
         # In a string the quotes would be escaped, so these match nothing but the fields.
-        answer = response.model_dump_json().encode().replace(b',"explanation":null', b"")
+        answer = ranked.response.model_dump_json().encode().replace(b',"explanation":null', b"")
         return answer.replace(b',"campaign":null,"token":null', b"")

@@ -1,14 +1,15 @@
-"""Running a call on the campaigns' accounts, for their routes and their pages."""
+"""Running a call on the campaigns' accounts, for their routes and pages, and the catalogue's."""
 
 import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from adbandit.campaigns.schema import LARGEST_BODY, CampaignReport
+from adbandit.campaigns.schema import LARGEST_BODY
 from adbandit.core.config.service import NO_DATABASE
 from adbandit.core.errors import AdbanditError, ConfigError, InvalidRequest, NotFound, Unavailable
 from adbandit_services.ranker import answers
@@ -23,9 +24,14 @@ logger = logging.getLogger(__name__)
 
 
 class CampaignCalls:
-    def __init__(self, service: Service) -> None:
-        self._campaigns = service.campaigns
-        self._bodies = Bodies(LARGEST_BODY, "the limit for a campaign")
+    def __init__(
+        self,
+        service: Service,
+        largest: int = LARGEST_BODY,
+        source: str = "the limit for a campaign",
+    ) -> None:
+        self._campaigns, self._storefront = service.campaigns, service.storefront
+        self._bodies = Bodies(largest, source)
 
     def accounts(self) -> "Accounts":
         if self._campaigns is None:
@@ -41,7 +47,7 @@ class CampaignCalls:
         return Response(made, media_type="application/json")
 
     async def write(
-        self, request: Request, work: Callable[["Accounts", bytes], CampaignReport]
+        self, request: Request, work: Callable[["Accounts", bytes], BaseModel]
     ) -> Response:
         """`work` gets the request's body."""
         try:
@@ -52,8 +58,9 @@ class CampaignCalls:
 
         def written(accounts: "Accounts") -> str:
             report = work(accounts, body)
-            assert self._campaigns
+            assert self._campaigns and self._storefront
             self._campaigns.poll()
+            self._storefront.poll()
             return report.model_dump_json()
 
         try:
@@ -69,7 +76,7 @@ def refusal(error: Exception) -> Answer:
         case NotFound():
             return answers.error(404, ["path", "id"], "not_found", str(error))
         case ConfigError():
-            return answers.error(409, ["database"], "no_database", str(error))
+            return answers.no_database(error)
         case AdbanditError():  # also a database that a newer release has migrated
             return answers.unavailable(Unavailable(str(error)))
         case TimeoutError() | ClientDisconnect():

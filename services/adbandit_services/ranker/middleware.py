@@ -1,19 +1,22 @@
-"""The outermost application: checks who calls, and answers `/rank` and `/feedback` itself.
+"""The outermost application: checks who calls, and itself answers the calls that traffic makes.
 
-Those two skip FastAPI's routing and dependencies, which would cost a good part of a ranking.
+Those skip FastAPI's routing and dependencies, which would cost a good part of a ranking.
 """
 
 import logging
 import time
 from collections.abc import Awaitable, Callable
 from functools import cache
+from typing import TypeAlias
 
 from prometheus_client import Counter
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from adbandit.core.errors import InvalidRequest, Unavailable
-from adbandit_services.access import Access
+from adbandit.campaigns.storefront.reports import LARGEST_BEACON
+from adbandit.campaigns.storefront.topsort import LARGEST_BODY
+from adbandit.core.errors import ConfigError, InvalidRequest, Unavailable
+from adbandit_services.access import Access, Headers
 from adbandit_services.ranker import answers, metrics
 from adbandit_services.ranker.answers import Answer
 from adbandit_services.ranker.bodies import Bodies
@@ -27,52 +30,76 @@ logger = logging.getLogger(__name__)
 _PROBES = frozenset({"/healthz", "/readyz"})
 _PAGES = {"/", "/ads", "/ad", "/campaign-list", "/campaign", "/campaign-new", "/bills"}
 OPEN_PATHS = _PROBES | _PAGES | {"/docs", "/openapi.json"}
-STATIC = "/static"
+STATIC, TRACK, _TOPSORT = "/static", "/track", "/v2/"
+_Call: TypeAlias = Callable[[bytes], Awaitable[Answer]]
 
 
 class Middleware:
     def __init__(self, service: Service, rest: ASGIApp) -> None:
-        calls = Calls(service)
-        self._calls = {"/rank": calls.rank, "/feedback": calls.feedback}
+        calls, largest = Calls(service), service.settings.limits.body_bytes
+        usual, of_topsort = Bodies(largest), Bodies(min(largest, LARGEST_BODY), "the limit for /v2")
+        self._calls: dict[str, tuple[_Call, Bodies]] = {
+            "/rank": (calls.rank, usual),
+            "/feedback": (calls.feedback, usual),
+            "/orders": (calls.orders, usual),
+            "/v2/auctions": (calls.auctions, of_topsort),
+            "/v2/events": (calls.shop_events, of_topsort),
+            TRACK: (calls.track, Bodies(LARGEST_BEACON, "the limit for /track")),
+        }
         self._latency = {path: metrics.LATENCY.labels(path) for path in self._calls}
         self._rest = rest
         self._access = Access(service.settings)
-        self._bodies = Bodies(service.settings.limits.body_bytes)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path, headers = scope["path"], dict(scope["headers"])
-        if path not in _PROBES and (header := self._access.foreign(headers)):
-            return await answers.foreign(header).send(send)
-        call = self._calls.get(path)
-        if call is None:
-            is_open = path in OPEN_PATHS or path.startswith(f"{STATIC}/")
-            if (is_open and scope["method"] in ("GET", "HEAD")) or self._access.admits(headers):
+        path, headers, start = scope["path"], dict(scope["headers"]), time.perf_counter()
+        if (answer := self._refusal(path, scope["method"], headers)) is None:
+            if path not in self._calls:
                 return await self._rest(scope, receive, send)
-            return await answers.UNAUTHORIZED.send(send)
-        start = time.perf_counter()
-        if scope["method"] != "POST":
-            answer = answers.ONLY_POST
-        elif not self._access.admits(headers, ranking=True):
-            answer = answers.UNAUTHORIZED
-        else:
             try:
-                answer = await self._answer(call, receive, headers.get(b"content-length"))
+                length = headers.get(b"content-length")
+                answer = await self._answer(*self._calls[path], receive, length)
             except ClientDisconnect:
                 return None
+        if path == TRACK:
+            answer = answers.for_any_origin(answer, headers.get(b"origin"))
+        elif path.startswith(_TOPSORT):
+            answer = answers.for_topsort(answer)
         await answer.send(send)
-        _requests(path, answer.status).inc()
-        self._latency[path].observe(time.perf_counter() - start)
+        if path in self._calls:
+            _requests(path, answer.status).inc()
+            self._latency[path].observe(time.perf_counter() - start)
         return None
 
+    def _refusal(self, path: str, method: str, headers: Headers) -> Answer | None:
+        """Or any other answer that needs no body."""
+        if path == TRACK:  # its token is all the authority that it needs
+            return {"POST": None, "OPTIONS": answers.PREFLIGHT}.get(method, answers.ONLY_POST)
+        if path not in _PROBES and (header := self._access.foreign(headers)):
+            return answers.foreign(header)
+        if path in self._calls:
+            if method != "POST":
+                return answers.ONLY_POST
+            return None if self._access.admits(headers, ranking=True) else answers.UNAUTHORIZED
+        if path.startswith(_TOPSORT):
+            message = f"adbandit does not support {path[:64]!a}, only /v2/auctions and /v2/events"
+            return answers.error(404, [], "unsupported", message)
+        is_open = (path in OPEN_PATHS or path.startswith(f"{STATIC}/")) and method in (
+            "GET",
+            "HEAD",
+        )
+        return None if is_open or self._access.admits(headers) else answers.UNAUTHORIZED
+
     async def _answer(
-        self, call: Callable[[bytes], Awaitable[Answer]], receive: Receive, length: bytes | None
+        self, call: _Call, bodies: Bodies, receive: Receive, length: bytes | None
     ) -> Answer:
         body = b""
         try:
-            body = await self._bodies.read(receive, length)
+            body = await bodies.read(receive, length)
             return await call(body)
         except InvalidRequest as error:
             return answers.invalid(error)
+        except ConfigError as error:
+            return answers.no_database(error)
         except Unavailable as error:
             return answers.unavailable(error)
         except TimeoutError:
@@ -83,7 +110,7 @@ class Middleware:
             logger.exception("a request failed")
             return answers.FAILED
         finally:
-            self._bodies.release(body)
+            bodies.release(body)
 
 
 @cache

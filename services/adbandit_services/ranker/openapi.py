@@ -1,4 +1,4 @@
-"""The OpenAPI document. FastAPI describes its own routes; the gate's two are described here."""
+"""The OpenAPI document. FastAPI describes its own routes; the middleware's are described here."""
 
 from typing import Any, TypeAlias
 
@@ -7,14 +7,18 @@ from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel, Field
 from pydantic.json_schema import models_json_schema
 
-from adbandit.campaigns.schema import LARGEST_BODY, CampaignFields
+from adbandit.campaigns.schema import CampaignFields
+from adbandit.campaigns.storefront import topsort
+from adbandit.campaigns.storefront.products import Product
+from adbandit.campaigns.storefront.reports import Beacon
 from adbandit.core.config import Settings
+from adbandit.core.wire.orders import Order
 from adbandit.core.wire.schema import Feedback, RankRequest, RankResponse
-from adbandit_services.ranker.middleware import OPEN_PATHS
+from adbandit_services.ranker.middleware import OPEN_PATHS, TRACK
 
 
 class Accepted(BaseModel):
-    accepted: int = Field(description="The number of events stored.")
+    accepted: int = Field(description="How many events, orders or products were stored.")
 
 
 class Problem(BaseModel):
@@ -54,10 +58,10 @@ _ERRORS: _Errors = {
     503: ("The ranker is overloaded, or cannot store feedback now.", [], "", "unavailable"),
 }
 _CAMPAIGN_ERRORS: _Errors = {
-    404: ("There is no such campaign.", ["path", "id"], "", "not_found"),
+    404: ("There is none with this id.", ["path", "id"], "", "not_found"),
     408: _ERRORS[408],
     409: ("The log is Kafka, and `database` is not set.", ["database"], "", "no_database"),
-    413: (f"The body is over {LARGEST_BODY} bytes.", ["body"], "", "too_large"),
+    413: ("The body is too large.", ["body"], "", "too_large"),
     422: ("A field or a parameter breaks a rule.", ["body", "bid"], "", "value"),
     503: ("The database cannot be used now.", [], "", "unavailable"),
 }
@@ -70,8 +74,13 @@ _KEYS = {
 def document(app: FastAPI, settings: Settings) -> dict[str, Any]:
     key_required = bool(settings.api_key or settings.rank_key)
     spec = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
-    spec["paths"] = {"/rank": {"post": _rank()}, "/feedback": {"post": _feedback()}} | spec["paths"]
-    models = (RankRequest, RankResponse, Feedback, Accepted, Error, CampaignFields)
+    own = {"/rank": _rank(), "/feedback": _feedback(), "/orders": _orders(), TRACK: _track()}
+    own |= {"/v2/auctions": _auctions(), "/v2/events": _events()}
+    spec["paths"] = {path: {"post": operation} for path, operation in own.items()} | spec["paths"]
+    models = (
+        *(RankRequest, RankResponse, Feedback, Accepted, Error, CampaignFields, Order, Product),
+        *(Beacon, topsort.Auctions, topsort.Results, topsort.Events, topsort.Failure),
+    )
     _, schemas = models_json_schema(
         [(model, "validation") for model in models], ref_template="#/components/schemas/{model}"
     )
@@ -81,9 +90,9 @@ def document(app: FastAPI, settings: Settings) -> dict[str, Any]:
     _complete_campaigns(spec)
     if key_required:
         spec["components"]["securitySchemes"] = _KEYS
-    for path in spec["paths"].keys() - OPEN_PATHS:
+    for path in spec["paths"].keys() - OPEN_PATHS - {TRACK}:
         for operation in spec["paths"][path].values():
-            operation["responses"] |= _errors(401, 403)
+            operation["responses"] = _errors(401, 403) | operation["responses"]
             if key_required:
                 operation["security"] = [{name: []} for name in _KEYS]
     return spec
@@ -105,7 +114,6 @@ def _rank() -> dict[str, Any]:
 
 def _feedback() -> dict[str, Any]:
     one_or_many = {"anyOf": [_ref(Feedback), {"type": "array", "items": _ref(Feedback)}]}
-    stored = _json(_ref(Accepted), {"accepted": 1})
     return {
         "operationId": "feedback",
         "tags": ["ranking"],
@@ -113,11 +121,59 @@ def _feedback() -> dict[str, Any]:
         "description": "Report one event or an array of them: all are stored, or none. "
         "Sending an event twice does no harm.",
         "requestBody": {"required": True, "content": _json(one_or_many, _first(Feedback))},
-        "responses": {
-            "202": {"description": "The events are on disk.", "content": stored},
-            **_errors(*_ERRORS),
-        },
+        "responses": _stored(*_ERRORS),
     }
+
+
+def _orders() -> dict[str, Any]:
+    one_or_many = {"anyOf": [_ref(Order), {"type": "array", "items": _ref(Order)}]}
+    summary = "Report one order or an array of them: all are stored, or none."
+    return _of_storefronts("orders", summary, _json(one_or_many, _first(Order)), _stored(*_ERRORS))
+
+
+def _track() -> dict[str, Any]:
+    summary = "Report an impression or a click from a browser, with no key and from any origin."
+    body = _json(_ref(Beacon), _first(Beacon))
+    return _of_storefronts("track", summary, body, _stored(408, 413, 422, 503))
+
+
+def _auctions() -> dict[str, Any]:
+    summary = "Choose sponsored listings from the catalogue, in Topsort's protocol."
+    results = {"application/json": {"schema": _ref(topsort.Results)}}
+    responses = {"201": {"description": "The winners.", "content": results}} | _failures()
+    body = _json(_ref(topsort.Auctions), _first(topsort.Auctions))
+    return _of_storefronts("auctions", summary, body, responses)
+
+
+def _events() -> dict[str, Any]:
+    summary = "Report impressions, clicks and purchases in Topsort's protocol: all, or none."
+    responses = {"204": {"description": "The events are on disk."}} | _failures()
+    body = _json(_ref(topsort.Events), _first(topsort.Events))
+    return _of_storefronts("events", summary, body, responses)
+
+
+def _of_storefronts(name: str, description: str, body: object, responses: object) -> dict[str, Any]:
+    return {
+        "operationId": name,
+        "tags": ["storefronts"],
+        "summary": name.capitalize(),
+        "description": description,
+        "requestBody": {"required": True, "content": body},
+        "responses": responses,
+    }
+
+
+def _stored(*errors: int) -> dict[str, Any]:
+    stored = _json(_ref(Accepted), {"accepted": 1})
+    return {"202": {"description": "The events are on disk.", "content": stored}} | _errors(*errors)
+
+
+def _failures() -> dict[str, Any]:
+    """The usual errors, in Topsort's shape."""
+    usual = _errors(*_ERRORS) | _errors(409, known=_CAMPAIGN_ERRORS)
+    usual["400"] = usual.pop("422")
+    content = {"application/json": {"schema": _ref(topsort.Failure)}}
+    return {status: response | {"content": content} for status, response in usual.items()}
 
 
 def _complete_campaigns(spec: dict[str, Any]) -> None:
@@ -127,7 +183,11 @@ def _complete_campaigns(spec: dict[str, Any]) -> None:
     fields = _json(_ref(CampaignFields), _first(CampaignFields))
     put["requestBody"] = {"required": True, "content": fields}
     lists = paths["/campaigns"]["get"], paths["/statement"]["get"]
-    for operation, own in ((put, [408, 413]), (get, [404]), *((one, []) for one in lists)):
+    load, delete = paths["/products"]["put"], paths["/products/{id}"]["delete"]
+    products = _json({"type": "array", "items": _ref(Product)}, [_first(Product)])
+    load["requestBody"] = {"required": True, "content": products}
+    others = (put, [408, 413]), (get, [404]), (load, [408, 413]), (delete, [404])
+    for operation, own in (*others, *((one, []) for one in lists)):
         operation["responses"] |= _errors(*own, 409, 422, 503, known=_CAMPAIGN_ERRORS)
     for unused in ("HTTPValidationError", "ValidationError"):
         spec["components"]["schemas"].pop(unused, None)

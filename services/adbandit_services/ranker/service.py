@@ -21,6 +21,7 @@ from adbandit_services.ranker.campaigns import Campaigns
 from adbandit_services.ranker.forwarder import Forwarder
 from adbandit_services.ranker.models import Models
 from adbandit_services.ranker.recorder import Recorder
+from adbandit_services.ranker.storefront import Storefront
 
 logger = logging.getLogger(__name__)
 POLL_SECONDS = 0.25
@@ -43,11 +44,14 @@ class Service:
         self.ranker = Ranker(settings)
         self._forwarder: Forwarder | None = None
         self.campaigns: Campaigns | None = None
+        self.storefront: Storefront | None = None
         with ExitStack() as stack:
             self.models = stack.enter_context(closing(Models(settings, self.ranker)))
             if allows_campaigns(settings):
                 self.campaigns = stack.enter_context(closing(Campaigns(settings)))
                 self.ranker.bidder = self.campaigns.bidder
+                storefront = Storefront(settings, self.ranker, self.campaigns)
+                self.storefront = stack.enter_context(closing(storefront))
             self.recorder = stack.enter_context(closing(self._open_recorder(stack)))
             self.models.start()
             self._start_polling(stack)

@@ -1,9 +1,9 @@
-"""What an operator does: write and read campaigns, and read statements."""
+"""What an operator does: write and read campaigns, write products, and read statements."""
 
 import math
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import date
 from typing import Any
 
@@ -29,7 +29,9 @@ from adbandit.campaigns.schema import (
 from adbandit.campaigns.statement import ExactRow
 from adbandit.campaigns.store.changes import decode_campaign, schedule, write_campaign
 from adbandit.campaigns.store.database import CHANGES, POSTING, Database, lock_state, set_state
+from adbandit.campaigns.store.products import has_product, write_products
 from adbandit.campaigns.store.tables import campaigns, daily_spend, lines, losses, totals
+from adbandit.campaigns.storefront.products import StoredProduct, parse_products
 from adbandit.core.config import Settings
 from adbandit.core.errors import InvalidRequest, NotFound, Problem, RequestTooLarge
 from adbandit.core.wire.problems import problem, validate
@@ -57,6 +59,7 @@ class Accounts:
         self, database: Database, settings: Settings, clock: Callable[[], float] = time.time
     ) -> None:
         self.database, self.calendar, self._clock = database, Calendar(settings.timezone), clock
+        self._limits = settings.limits
         self._reserve, self._kept = settings.reserve_price, Windows.of(settings).kept
 
     def put(self, id: object, body: object, replace: bool = True) -> CampaignReport:
@@ -99,6 +102,24 @@ class Accounts:
         with self.database.transaction() as db:
             rows = db.execute(query, {"day": self.calendar.day(now).name}).all()
         return [self._report(row, now) for row in (rows[::-1] if before else rows)]
+
+    def put_products(self, body: object) -> int:
+        """Add or replace an array of products, as JSON or as dicts. Returns their number."""
+        return self.store_products(list(parse_products(body, self._limits)))
+
+    def store_products(self, products: Iterable[StoredProduct]) -> int:
+        """In one transaction, which keeps the biller of an embedded database waiting."""
+        with self.database.transaction(write=True) as db:
+            return write_products(db, products, self._clock())
+
+    def delete_product(self, id: object) -> None:
+        id = _name(id, "path", "id")
+        if self.database.exists():
+            with self.database.transaction(write=True) as db:
+                if has_product(db, id):
+                    write_products(db, [StoredProduct.deleted(id)], self._clock())
+                    return
+        raise NotFound(f"there is no product {id!r}")
 
     def statement(
         self, advertiser: object = None, since: object = None, until: object = None

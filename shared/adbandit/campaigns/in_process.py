@@ -7,6 +7,8 @@ from adbandit.campaigns.accounts import Accounts
 from adbandit.campaigns.biller import Biller, Turn
 from adbandit.campaigns.serving.bidder import Bidder
 from adbandit.campaigns.store.database import Database
+from adbandit.campaigns.store.products import follow_catalogue, has_products
+from adbandit.campaigns.storefront.catalogue import Catalogue
 from adbandit.core import events
 from adbandit.core.config import Settings
 from adbandit.core.events import Event, Message, Record
@@ -42,6 +44,14 @@ class InProcess:
         self._bill()  # at the budgets that held so far
         self._changed = True
         return self._accounts.put(id, fields).model_dump()
+
+    def put_products(self, products: object) -> int:
+        return self._accounts.put_products(products)
+
+    def catalogue(self, known: Catalogue | None) -> Catalogue | None:
+        """That one brought up to date, or a new one. None while there are no products."""
+        with self._database.transaction() as db:
+            return follow_catalogue(db, known or Catalogue()) if has_products(db) else None
 
     def accounts(self) -> Accounts:
         """With all events billed."""

@@ -17,13 +17,14 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
+from adbandit.campaigns.storefront.words import words
 from adbandit.core.config.base import parse_duration
 from adbandit.core.wire.schema import Id, Slots, Unit
 
 MILLION = 1_000_000
-LARGEST_BODY = 2**16
+LARGEST_BODY = 2**20
 LARGEST_PAGE = 10_000
-MOST_CAPPED = 1000
+MOST_CAPPED, MOST_PRODUCTS, MOST_KEYWORDS = 1000, 10_000, 1000
 LONGEST_CAP_DAYS = 90
 LOSSES = ("bid", "rate", "boost", "reserve", "group", "pacing", "budget", "cap")
 State: TypeAlias = Literal["active", "paused", "scheduled", "ended", "out_of_budget"]
@@ -73,7 +74,14 @@ def _is_span(span: str | float) -> str | float:
     raise PydanticCustomError("duration", message, {"days": LONGEST_CAP_DAYS})
 
 
+def _has_words(keyword: str) -> str:
+    if not words(keyword):
+        raise PydanticCustomError("keyword", "A keyword should have a letter or a digit")
+    return keyword
+
+
 Name = Annotated[Id, AfterValidator(_has_no_nul)]
+_Keyword = Annotated[Name, AfterValidator(_has_words)]
 _Number = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
 # Their millionths, and sums of those, fit into 64 bits.
 Bid = Annotated[_Number, Field(le=1e8), AfterValidator(_in_millionths)]
@@ -115,6 +123,12 @@ class CampaignFields(BaseModel):
     end: Moment | None = Field(default=None, description="Likewise.")
     paused: bool = Field(default=False, strict=True)
     cap: Cap | None = None
+    products: Annotated[list[Name], Field(max_length=MOST_PRODUCTS, fail_fast=True)] | None = Field(
+        default=None, description="The ids that it promotes through `/v2/auctions`."
+    )
+    keywords: Annotated[list[_Keyword], Field(max_length=MOST_KEYWORDS, fail_fast=True)] | None = (
+        Field(default=None, description="Each matches the searches that have all its words.")
+    )
 
     @model_validator(mode="after")
     def _can_bid(self) -> Self:

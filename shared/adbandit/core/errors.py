@@ -36,7 +36,7 @@ class RequestTooLarge(InvalidRequest):
 
 
 class NotFound(AdbanditError, LookupError):
-    """There is no campaign of that id; over HTTP, a 404."""
+    """There is no campaign or product of that id; over HTTP, a 404."""
 
 
 class FormatError(AdbanditError):

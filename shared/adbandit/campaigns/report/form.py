@@ -15,6 +15,7 @@ from adbandit.core.wire.problems import problem, validate
 
 _TYPED = TypeAdapter(dict[str, str | bool])
 _NUMBERS = {"bid", "target_roas", "daily_budget", "total_budget", "cap.impressions"}
+_LISTS = ("products", "keywords")
 _NUMBER = re.compile(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)")
 _OF_TWO_FIELDS = {"missing": "bid", "value": "bid_per"}  # the input at which such a rule is shown
 _MESSAGES = {
@@ -27,6 +28,7 @@ def texts(fields: CampaignFields | None) -> dict[str, Any]:
     """What each input holds at first."""
     values = dict(fields or CampaignFields.model_construct(advertiser=""))
     cap = fields and fields.cap
+    values |= {name: "\n".join(values[name] or ()) for name in _LISTS}
     values["cap.impressions"] = cap and cap.impressions
     values["cap.per"] = cap and (cap.per if isinstance(cap.per, str) else f"{_plain(cap.per)}s")
     return {
@@ -59,6 +61,8 @@ def _edited(fields: Mapping[str, Any], typed: Mapping[str, str | bool]) -> dict[
         part, key = (cap, name[4:]) if name.startswith("cap.") else (edited, name)
         if (value := given.strip() if isinstance(given, str) else given) == "":
             part.pop(key, None)
+        elif name in _LISTS:
+            part[key] = [line.strip() for line in str(value).split("\n") if line.strip()]
         else:
             part[key] = (
                 float(value) if name in _NUMBERS and _NUMBER.fullmatch(str(value)) else value
@@ -74,7 +78,10 @@ def _at_the_inputs() -> Iterator[None]:
         found = []
         for one in error.problems:
             name = ".".join(map(str, one["loc"][1:3])) or _OF_TWO_FIELDS.get(one["type"], "")
-            found.append(problem([name], _MESSAGES.get(one["type"], one["msg"]), one["type"]))
+            message = _MESSAGES.get(one["type"], one["msg"])
+            if isinstance(index := one["loc"][-1], int):  # in one of the lists
+                name, message = str(one["loc"][1]), f"Entry {index + 1}: {message}"
+            found.append(problem([name], message, one["type"]))
         raise InvalidRequest(found) from None
 
 

@@ -9,7 +9,7 @@ from adbandit.campaigns.serving.allowances import Allowances
 from adbandit.campaigns.serving.cap_stores import MemoryCaps
 from adbandit.campaigns.serving.caps import Caps, CapStore
 from adbandit.campaigns.serving.entry import Entry
-from adbandit.campaigns.tokens import Tokens
+from adbandit.campaigns.tokens import Tokens, Win
 from adbandit.core.config import Settings, make_settings
 from adbandit.core.errors import Unavailable
 from adbandit.core.events import DecisionEvent, SpendEvent
@@ -41,10 +41,14 @@ class Bidder:
 
     def ids_of(self, token: str) -> tuple[str, str] | None:
         """The request's and the ad's; None for a token that is damaged or forged."""
+        opened = self.open(token)
+        return (opened[0], opened[1].ad_id) if opened else None
+
+    def open(self, token: str) -> tuple[str, Win] | None:
+        """As `Tokens.open`."""
         if self.tokens is None and self._has_secret():
             raise Unavailable("the tokens' secret has not been read from the database yet")
-        opened = self.tokens.open(token) if self.tokens else None
-        return (opened[0], opened[1].ad_id) if opened else None
+        return self.tokens.open(token) if self.tokens else None
 
     def follow(self, directory: Directory, plan: Plan | None, now: float) -> None:
         """Take the campaigns as they are now, and a plan if there is a new one."""

@@ -215,25 +215,45 @@ def _terms(
             whole[2, i] = NOT_RUNNING * (row == _UNKNOWN)
             found |= _STRANGERS | _BARRED if row == _UNKNOWN else _OTHERS
             continue
-        planned, budgeted = row < len(plan), table[row, BUDGETED] > 0
-        unit, bid, target = table[row, UNIT], table[row, BID], table[row, TARGET]
-        bid = min(bid, own_bids[i]) if len(own_bids) else bid
-        if target and len(sales):
-            value = sales[count + i]
-            if math.isnan(value) and planned and plan[row, SALE]:
-                value = plan[row, SALE]
-            if not math.isnan(value):
-                bid = min(bid, sales[i] * value / target, 1e8)
-        paced = bid * plan[row, MULTIPLIER] if planned and (budgeted or target) else bid
-        cut = min(paced, plan[row, LEFT]) if planned and budgeted and bid < np.inf else paced
-        # Prices are whole millionths, and none may be rounded to above its bid.
-        bids[i, 0], bids[i, 1], bids[i, 2] = bid, paced, np.floor(cut * MILLION + 1e-3) / MILLION
+        own = own_bids[i] if len(own_bids) else np.inf
+        cvr, value = (sales[i], sales[count + i]) if len(sales) else (np.nan, np.nan)
+        bids[i, 0], bids[i, 1], bids[i, 2], whole[2, i] = terms_of(
+            table, plan, allowed, now, row, own, cvr, value
+        )
+        unit, target = table[row, UNIT], table[row, TARGET]
         whole[0, i], whole[1, i] = unit, table[row, ADVERTISER]
-        if not table[row, START] <= now < table[row, END]:
-            whole[2, i] = NOT_RUNNING
-        elif budgeted and not (allowed and planned and plan[row, ALLOWANCE] > 0):
-            whole[2, i] = NO_BUDGET
         found |= _BARRED if whole[2, i] else _CAPS * (table[row, CAPPED] > 0)
         found |= _MIXED * (unit != PER_CLICK) | _SOLD * (unit == PER_CONVERSION)
         found |= _TARGETED * (target > 0)
     return bids, whole, found
+
+
+@compiled_short
+def terms_of(
+    table: Floats,
+    plan: Floats,
+    allowed: bool,
+    now: float,
+    row: int,
+    own_bid: float,
+    cvr: float,
+    value: float,
+) -> tuple[float, float, float, int]:
+    """One campaign's bid for one ad: whole, paced, and cut to its budget; and why it is barred.
+
+    The ad's conversion rate and value may be NaN.
+    """
+    planned, budgeted = row < len(plan), table[row, BUDGETED] > 0
+    bid, target, barred = min(table[row, BID], own_bid), table[row, TARGET], 0
+    if target and math.isnan(value) and planned and plan[row, SALE]:
+        value = plan[row, SALE]
+    if target and not math.isnan(cvr * value):
+        bid = min(bid, cvr * value / target, 1e8)
+    paced = bid * plan[row, MULTIPLIER] if planned and (budgeted or target) else bid
+    cut = min(paced, plan[row, LEFT]) if planned and budgeted and bid < np.inf else paced
+    if not table[row, START] <= now < table[row, END]:
+        barred = NOT_RUNNING
+    elif budgeted and not (allowed and planned and plan[row, ALLOWANCE] > 0):
+        barred = NO_BUDGET
+    # Prices are whole millionths, and none may be rounded to above its bid.
+    return bid, paced, np.floor(cut * MILLION + 1e-3) / MILLION, barred

@@ -18,15 +18,22 @@ _TYPES = {str: "text", int: "bigint", float: "float8", bytes: "bytea"}
 
 
 def upsert(
-    db: Connection, table: Table, rows: Sequence[tuple[Any, ...]], add: bool = False
+    db: Connection,
+    table: Table,
+    rows: Sequence[tuple[Any, ...]],
+    add: bool = False,
+    unless_same: str | None = None,
 ) -> None:
     """Where a row's key is there already, replace its other columns, or `add` to them.
 
-    A row has the table's columns in order. No two may have the same key.
+    A row has the table's columns in order. No two may have the same key. A stored row stays as it
+    is if the column `unless_same` would not change.
     """
     if not rows:
         return
     statement = _upsert(db.dialect.name, table, add)
+    if unless_same:
+        statement += f' WHERE {table.name}."{unless_same}" != excluded."{unless_same}"'
     if db.dialect.name == "sqlite":
         db.exec_driver_sql(statement, list(rows))
     else:

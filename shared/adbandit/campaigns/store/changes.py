@@ -1,9 +1,10 @@
 """Writing a campaign, and following what others have written."""
 
 import math
+from functools import cache
 
 import msgspec
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, Executable, Table, bindparam, func, select
 
 from adbandit.campaigns.campaign import NO_LIMIT, Campaign, Directory, Period, with_period
 from adbandit.campaigns.days import Calendar
@@ -20,11 +21,6 @@ _BEFORE = select(
     _NEWEST,
     select(func.max(campaigns.c.number)).scalar_subquery(),
     select(campaigns.c.terms).where(campaigns.c.id == bindparam("id")).scalar_subquery(),
-)
-_KNOWN_AND_NEWEST = (
-    select(revisions)
-    .where((revisions.c.number == bindparam("known")) | (revisions.c.number == _NEWEST))
-    .order_by(revisions.c.number)
 )
 _CHANGED = select(campaigns.c.terms).where(campaigns.c.revision > bindparam("known"))
 
@@ -70,13 +66,28 @@ def write_campaign(
 
 def follow(db: Connection, directory: Directory) -> Directory:
     """Brings the directory up to date. After a restore of the database it returns a new one."""
-    found = [tuple(row) for row in db.execute(_KNOWN_AND_NEWEST, {"known": directory.revision[0]})]
-    if directory.revision[0] and directory.revision not in found:
+    newest, restored = newest_revision(db, revisions, directory.revision)
+    if restored:
         directory = Directory()
-    if found and found[-1] != directory.revision:
+    if newest != directory.revision:
         changed = map(decode_campaign, db.scalars(_CHANGED, {"known": directory.revision[0]}))
-        directory.update(sorted(changed, key=lambda one: one.number), found[-1])
+        directory.update(sorted(changed, key=lambda one: one.number), newest)
     return directory
+
+
+def newest_revision(
+    db: Connection, table: Table, known: tuple[int, float]
+) -> tuple[tuple[int, float], bool]:
+    """And whether the `known` one is gone, as after a restore."""
+    found = [tuple(row) for row in db.execute(_known_and_newest(table), {"known": known[0]})]
+    return found[-1] if found else (0, 0.0), bool(known[0]) and known not in found
+
+
+@cache
+def _known_and_newest(table: Table) -> Executable:
+    number = table.c.number
+    newest = select(func.max(number)).scalar_subquery()
+    return select(table).where((number == bindparam("known")) | (number == newest)).order_by(number)
 
 
 def first_change(db: Connection) -> float | None:

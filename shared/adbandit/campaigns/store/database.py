@@ -28,8 +28,8 @@ from adbandit.core.config.service import NO_DATABASE
 from adbandit.core.errors import ConfigError, FormatError, Unavailable
 from adbandit.storage.locks import lock_folder, wait_for_lock
 
-SECRET, CHANGES, POSTING, BILLER, PACER, PLAN = _STATES = (
-    *("secret", "changes", "posting"),
+SECRET, CHANGES, CATALOGUE, POSTING, BILLER, PACER, PLAN = _STATES = (
+    *("secret", "changes", "catalogue", "posting"),
     *("biller", "pacer", "plan"),
 )
 """The rows of `tables.state`."""

@@ -24,13 +24,16 @@ state = Table(
 )
 """Single values, such as the tokens' secret and the plan. Updating a row also serves as a lock."""
 
-revisions = Table(
-    "adbandit_revisions",
-    METADATA,
-    Column("number", BigInteger, primary_key=True, autoincrement=False),
-    Column("time", Double, nullable=False),
+revisions, product_revisions = (
+    Table(
+        name,
+        METADATA,
+        Column("number", BigInteger, primary_key=True, autoincrement=False),
+        Column("time", Double, nullable=False),
+    )
+    for name in ("adbandit_revisions", "adbandit_product_revisions")
 )
-"""One for each change of a campaign. A reader who misses its last one knows of a restore."""
+"""One for each change. A reader who misses its last one knows of a restore."""
 
 campaigns = Table(
     "adbandit_campaigns",
@@ -41,6 +44,19 @@ campaigns = Table(
     Column("fields", Text, nullable=False),  # `CampaignFields`, as JSON
     Column("terms", LargeBinary, nullable=False),  # `Campaign`, as MessagePack
 )
+
+products = Table(
+    "adbandit_products",
+    METADATA,
+    Column("id", _NAME, primary_key=True),
+    Column("fields", Text, nullable=False),
+    Column("ad", LargeBinary, nullable=False),
+    Column("terms", LargeBinary, nullable=False),
+    Column("price", Double, nullable=False),
+    Column("in_stock", Integer, nullable=False),
+    Column("revision", BigInteger, nullable=False, index=True),
+)
+"""As `StoredProduct`. A deleted one keeps its row, so that rankers learn of that."""
 
 lines = Table(
     "adbandit_lines",

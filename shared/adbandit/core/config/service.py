@@ -124,7 +124,7 @@ class ServiceSettings(Section):
     rank_key: SecretStr | None = Field(
         default=None,
         min_length=1,
-        description="A second key, valid only for `/rank` and `/feedback`.",
+        description="A second key, valid only for `/rank`, `/feedback`, `/orders` and `/v2`.",
     )
     allow_anonymous: bool = Field(
         default=False,

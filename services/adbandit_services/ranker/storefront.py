@@ -1,0 +1,72 @@
+"""Keeping a worker's catalogue in step with the database, off the request path."""
+
+import threading
+
+from adbandit.campaigns.storefront.auctions import Auctioneer, rehearse
+from adbandit.campaigns.storefront.catalogue import Catalogue
+from adbandit.core.config import Settings
+from adbandit.core.errors import Unavailable
+from adbandit.ranking import Ranker
+from adbandit_services.process import Trouble
+from adbandit_services.ranker import metrics
+from adbandit_services.ranker.campaigns import Campaigns
+
+_POLL_SECONDS = 0.25
+_START_SECONDS = 120.0
+
+
+class Storefront:
+    """It has its own thread, since a million products take longer than a plan may wait."""
+
+    def __init__(self, settings: Settings, ranker: Ranker, campaigns: Campaigns) -> None:
+        self._settings, self._ranker, self._campaigns = settings, ranker, campaigns
+        self._auctioneer = Auctioneer(settings, ranker, campaigns.bidder, Catalogue())
+        self._unread = campaigns.exist()
+        self._trouble = Trouble("reading the catalogue")
+        self._polling = threading.Lock()
+        self._done, self._polled = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name="catalogue", daemon=True)
+        self._thread.start()
+        self._polled.wait(_START_SECONDS)
+
+    def auctioneer(self) -> Auctioneer:
+        if self._unread:  # it would answer that no product matches
+            raise Unavailable("the catalogue has not been read from the database yet")
+        return self._auctioneer
+
+    def poll(self) -> None:
+        """It never raises. A route calls it too, so that its worker serves a change at once."""
+        with self._polling:
+            try:
+                if self._campaigns.exist():
+                    self._follow()
+            except Exception as error:  # whatever it is, the polling thread must outlive it
+                metrics.STORE_ERRORS.labels("database").inc()
+                self._trouble.report(error)
+            else:
+                self._trouble.clear()
+
+    def close(self) -> None:
+        self._done.set()
+        self._thread.join(2)
+
+    def _run(self) -> None:
+        while not self._done.is_set():
+            self.poll()
+            self._polled.set()
+            self._done.wait(_POLL_SECONDS)
+
+    def _follow(self) -> None:
+        from adbandit.campaigns.store.products import follow_catalogue, has_products
+
+        known = self._auctioneer.catalogue
+        with self._campaigns.accounts().database.transaction() as db:
+            if not known.rows.count and not has_products(db):
+                self._unread = False
+                return
+            rehearse()
+            catalogue = follow_catalogue(db, known)
+        if catalogue is not known:
+            bidder = self._campaigns.bidder
+            self._auctioneer = Auctioneer(self._settings, self._ranker, bidder, catalogue)
+        self._ranker.catalogue, self._unread = catalogue, False

@@ -1,0 +1,1 @@
+"""Sponsored listings: the catalogue, choosing candidates from it, and Topsort's protocol."""

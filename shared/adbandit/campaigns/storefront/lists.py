@@ -1,0 +1,180 @@
+"""The two containers of the catalogue's index. Python's own would take ten times the memory.
+
+One thread writes. It calls `make_room` first, which may be slow but needs no lock.
+"""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from adbandit.core.arrays import Array, Ints
+from adbandit.core.compiled import compiled, compiled_short
+
+_START, _SIZE, _ROOM = range(3)
+View: TypeAlias = tuple[Ints, Array]
+
+
+class Lists:
+    """A list of numbers for each key, all in one array. Keys count from 0."""
+
+    def __init__(self, dtype: type, keys: int = 0) -> None:
+        self.view: View = np.zeros((keys, 3), np.int32), np.zeros(0, dtype)
+        """What `members` reads."""
+        self._end = 0
+
+    def make_room(self, keys: Ints, count: int = 0) -> None:
+        """For one more member under each of these keys, and for `count` keys in all."""
+        spans, pool = self.view
+        spans = grown(spans, max(count, keys.max(initial=-1) + 1))
+        distinct, more = np.unique(keys, return_counts=True)
+        sizes = spans[distinct, _SIZE] + more
+        needed = 2 * int(sizes[sizes > spans[distinct, _ROOM]].sum())
+        if self._end + needed > len(pool):
+            spans, live = spans.copy(), int(spans[:, _ROOM].sum())
+            larger = np.empty(3 * live // 2 + 2 * needed, pool.dtype)
+            self._end, pool = _compact(spans, pool, larger), larger
+        self.view = spans, pool
+
+    def add(self, keys: Ints, values: Array) -> None:
+        order = keys.argsort(kind="stable")
+        self._end = _add(*self.view, self._end, keys[order].astype(np.int64), values[order])
+
+    def clear(self, keys: Ints) -> None:
+        self.view[0][keys, _SIZE] = 0
+
+    def remove(self, keys: Ints, unwanted: Array) -> None:
+        """From these keys' lists, the members whose entry in `unwanted` is true."""
+        _remove(*self.view, np.unique(keys).astype(np.int64), unwanted)
+
+    def sizes(self, keys: Ints) -> Ints:
+        return np.asarray(self.view[0][keys, _SIZE])
+
+    def joined(self, keys: Ints) -> Array:
+        """These keys' lists, one after the other."""
+        return _joined(self.view, keys.astype(np.int64, copy=False))
+
+
+class Rows:
+    """Numbers ids from 0, in the order in which they first come. It keeps only their hashes."""
+
+    def __init__(self) -> None:
+        self._table: Ints = np.zeros((16, 2), np.int64)
+        """An open hash table of each id's `hash` and row + 1."""
+        self.count = 0
+
+    def find(self, ids: list[str]) -> Ints:
+        """-1 for one that is unknown."""
+        return _look_up(self._table, _hashes(ids), -1)[0]
+
+    def make_room(self, more: int) -> None:
+        if 3 * (needed := self.count + more) > 2 * len(self._table):
+            larger = np.zeros((1 << (3 * needed // 2).bit_length(), 2), np.int64)
+            self._table = _copied(self._table, larger)
+
+    def add(self, ids: list[str]) -> Ints:
+        rows, self.count = _look_up(self._table, _hashes(ids), self.count)
+        return rows
+
+
+def grown(array: Array, length: int) -> Array:
+    """With at least so many rows; the new ones are zero."""
+    if length <= len(array):
+        return array
+    larger = np.zeros((length + length // 4, *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    return larger
+
+
+@compiled_short
+def members(view: View, key: int) -> Array:
+    spans, pool = view
+    start, size = spans[key, _START], spans[key, _SIZE]
+    return pool[start : start + size]
+
+
+@compiled_short
+def _joined(view: View, keys: Ints) -> Array:
+    size = 0
+    for key in keys:
+        size += view[0][key, _SIZE]
+    found, end = np.empty(size, view[1].dtype), 0
+    for key in keys:
+        for member in members(view, key):
+            found[end] = member
+            end += 1
+    return found
+
+
+@compiled_short
+def _add(spans: Ints, pool: Array, end: int, keys: Ints, values: Array) -> int:
+    """`keys` are in order. A list that is full moves to the `end`, which this returns."""
+    first = 0
+    while first < len(keys):
+        key, last = keys[first], first
+        while last < len(keys) and keys[last] == key:
+            last += 1
+        start, size = spans[key, _START], spans[key, _SIZE]
+        if size + last - first > spans[key, _ROOM]:
+            for i in range(size):
+                pool[end + i] = pool[start + i]
+            spans[key, _START], spans[key, _ROOM] = end, size + size // 2 + last - first
+            end += spans[key, _ROOM]
+        for i in range(first, last):
+            pool[spans[key, _START] + size + i - first] = values[i]
+        spans[key, _SIZE], first = size + last - first, last
+    return end
+
+
+@compiled_short
+def _remove(spans: Ints, pool: Array, keys: Ints, unwanted: Array) -> None:
+    for key in keys:
+        start, kept = spans[key, _START], 0
+        for place in range(start, start + spans[key, _SIZE]):
+            pool[start + kept] = pool[place]
+            kept += not unwanted[pool[place]]
+        spans[key, _SIZE] = kept
+
+
+@compiled
+def _compact(spans: Ints, pool: Array, into: Array) -> int:
+    end = 0
+    for key in range(len(spans)):
+        for i in range(spans[key, _SIZE]):
+            into[end + i] = pool[spans[key, _START] + i]
+        spans[key, _START] = end
+        end += spans[key, _ROOM]
+    return end
+
+
+def _hashes(ids: list[str]) -> Ints:
+    return np.fromiter(map(hash, ids), np.int64, len(ids))
+
+
+@compiled_short
+def _place(table: Ints, key: int) -> int:
+    place = key & (len(table) - 1)
+    while table[place, 1] and table[place, 0] != key:
+        place = (place + 1) & (len(table) - 1)
+    return place
+
+
+@compiled_short
+def _look_up(table: Ints, hashes: Ints, count: int) -> tuple[Ints, int]:
+    """Unless `count` is negative, unknown ones get the next rows."""
+    rows = np.empty(len(hashes), np.int64)
+    for i, key in enumerate(hashes):
+        place = _place(table, key)
+        if count >= 0 and not table[place, 1]:
+            count += 1
+            table[place, 0], table[place, 1] = key, count
+        rows[i] = table[place, 1] - 1
+    return rows, count
+
+
+@compiled
+def _copied(table: Ints, into: Ints) -> Ints:
+    for old in range(len(table)):
+        if table[old, 1]:
+            place = _place(into, table[old, 0])
+            into[place, 0], into[place, 1] = table[old, 0], table[old, 1]
+    return into
