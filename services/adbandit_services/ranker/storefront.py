@@ -19,6 +19,7 @@ class Storefront:
     """It has its own thread, since a million products take longer than a plan may wait."""
 
     def __init__(self, settings: Settings, ranker: Ranker, campaigns: Campaigns) -> None:
+        rehearse()
         self._settings, self._ranker, self._campaigns = settings, ranker, campaigns
         self._auctioneer = Auctioneer(settings, ranker, campaigns.bidder, Catalogue())
         self._unread = campaigns.exist()
@@ -64,7 +65,6 @@ class Storefront:
             if not known.rows.count and not has_products(db):
                 self._unread = False
                 return
-            rehearse()
             catalogue = follow_catalogue(db, known)
         if catalogue is not known:
             bidder = self._campaigns.bidder
