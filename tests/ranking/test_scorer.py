@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from adbandit.core.arrays import sigmoid
+from adbandit.core.config import ArmSettings
 from adbandit.core.errors import FormatError
 from adbandit.model.features import Encoder, Example, Tokens, outcomes_of
 from adbandit.model.features.tokens import TOKEN
@@ -13,6 +14,7 @@ from adbandit.model.snapshot import Snapshot, WideWeights
 from adbandit.ranking import ad_cache
 from adbandit.ranking.deep import DeepScorer
 from adbandit.ranking.scorer import Ads, Scorer
+from adbandit.ranking.scores import LOGIT
 from adbandit.ranking.wide import WideScorer
 from adbandit.training.deep.network import DeepNetwork
 from adbandit.training.learner import Learner
@@ -100,11 +102,11 @@ def test_skipping_the_units_that_are_off_changes_no_other():
     logits, context = wanted @ deep.weights[-1][:, 0] + biases[-1], np.zeros(0, TOKEN)
     assert logits.std() > 0.01
     for count in (1, 7, 100):
-        found = scorer.given(context, ads[:count]).exact(False).logit
+        found = scorer.given(context, ads[:count]).exact(False)[:, LOGIT]
         assert found == pytest.approx(logits[:count], abs=1e-5)
     # So near to one ad, hardly a unit changes its state.
     network = scorer.given(context, ads[0] + ads / 100)
-    exact, tangent = network.exact(False).logit, scorer.tangent(*network[1:])
+    exact, tangent = network.exact(False)[:, LOGIT], scorer.tangent(*network[1:])
     assert np.abs(tangent - exact).mean() < 0.05 * exact.std()
 
 
@@ -147,7 +149,8 @@ def test_the_variance_of_an_ads_weights_is_that_of_their_full_posterior(shown):
     places, items = np.arange(4), np.zeros(4, TOKEN)
     items["key"], items["value"] = places, sizes
     means, variances = np.full(4, 0.1), 1 / precision.diagonal()
-    wide = WideScorer(WideWeights(2, True, np.ones((1, 1)), places, means, variances))
+    weights = WideWeights(2, True, np.ones((1, 1)), places, means, variances)
+    wide = WideScorer(weights, ArmSettings(), 0)
     (found,) = wide.ad_singles(Tokens(items, np.array([0, 4])))
     assert found.real == pytest.approx(0.1 * sizes.sum())
     assert found.imag == pytest.approx(sizes @ np.linalg.solve(precision, sizes), rel=1e-3)
@@ -180,14 +183,14 @@ def test_a_full_cache_changes_no_score(monkeypatch):
 def test_the_cache_misses_only_for_want_of_room(monkeypatch):
     assert ad_cache.CAPACITY >= 200_000
     monkeypatch.setattr(ad_cache, "CAPACITY", 1000)
-    cache, rng, missed = ad_cache.AdCache(), np.random.default_rng(0), []
+    cache, rng, missed = ad_cache.AdCache(1), np.random.default_rng(0), []
 
     def get(keys):
         def compute(missing):
             missed.extend(keys[i] for i in missing)
-            return ad_cache.AdParts(*[np.array(keys)[missing]] * len(ad_cache.AdParts._fields))
+            return ad_cache.AdParts(np.zeros(len(missing), ad_cache.AD), np.c_[keys][missing])
 
-        assert cache.get(keys, compute).id_keys.tolist() == keys
+        assert cache.get(np.array(keys), compute).embedded[:, 0].tolist() == keys
 
     for _ in range(100):
         get(rng.choice(998, 100, replace=False).tolist())

@@ -5,8 +5,6 @@ import threading
 import time
 from contextlib import ExitStack, closing, suppress
 
-import numpy as np
-
 from adbandit.campaigns.store.location import allows_campaigns
 from adbandit.core.config import Settings, make_settings
 from adbandit.core.errors import Unavailable
@@ -14,7 +12,6 @@ from adbandit.core.events import Event
 from adbandit.evaluation.experiment.verdict import build_report, control_of, read_figures
 from adbandit.evaluation.report import Report, wording
 from adbandit.ranking import Ranker
-from adbandit.ranking.groups import earlier_of_group
 from adbandit.storage import open_log
 from adbandit.storage.outbox import Outbox
 from adbandit_services.ranker.campaigns import Campaigns
@@ -31,9 +28,8 @@ def rehearse() -> None:
     """Have the ranker's loops compiled now, so that no request waits for that."""
     for policy in ("ucb", "thompson"):
         ranker = Ranker(make_settings({"arms": {"default": {"policy": policy}}}))
-        ads = [{"id": name, "group": name} for name in "abc"]
+        ads = [{"id": name, "group": name, "bid_per": "conversion"} for name in "abc"]
         ranker.rank({"k": 2, "max_per_group": 1, "candidates": ads})
-    earlier_of_group(np.zeros(1, np.int64))  # only a large network's shortlist calls it
 
 
 class Service:

@@ -6,7 +6,6 @@ Prices use calibrated rates, so that nobody pays for a rival's exploration bonus
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,21 +14,21 @@ from adbandit.core.arrays import Floats, Ints
 from adbandit.core.compiled import compiled_short
 from adbandit.core.events import LoggedCandidate
 from adbandit.core.outcomes import PER_CLICK, PER_CONVERSION, PER_IMPRESSION, UNITS
-from adbandit.core.second_price import group_numbers
 from adbandit.core.wire.request import RawCandidate
 from adbandit.model.snapshot import START_LOGIT
 from adbandit.ranking.exploration import IN_TIME, reach
-from adbandit.ranking.groups import GroupLimit, earlier_of_group
+from adbandit.ranking.groups import GroupLimit, tally
+from adbandit.ranking.index import hashes
 from adbandit.ranking.scores import Scores
 
 Candidate: TypeAlias = RawCandidate | LoggedCandidate
-_TERMS = attrgetter("bid_per", "boost", "group")
-_USUAL = ("click", 1.0, None), (None, None, None)  # in a request, and in the log
 _UNITS = {name: number for number, name in enumerate(UNITS)} | {"click": PER_CLICK}
 _FIRST_CVR = 1 / (1 + math.exp(-START_LOGIT))  # until there has been a conversion
 _CERTAIN = 40.0  # a logit
 _NO_NUMBERS: Floats = np.zeros(0)
 _NO_GROUPS: Ints = np.zeros(0, np.int64)
+_NO_FACTORS: Floats = np.zeros(0, np.float32)
+_NO_HEADS: Floats = np.zeros((0, 0), np.float32)
 
 
 @dataclass(slots=True)
@@ -49,16 +48,17 @@ class Terms:
     @classmethod
     def of(cls, candidates: Sequence[Candidate]) -> "Terms":
         """For ads that bid for themselves."""
-        terms, count = list(map(_TERMS, candidates)), len(candidates)
+        count = len(candidates)
         made = cls(np.fromiter([one.bid for one in candidates], float, count))
-        if terms[0] in _USUAL and terms.count(terms[0]) == count:
-            return made
-        units, boosts, groups = zip(*terms, strict=True)
-        made.conversions = "conversion" in units
-        if made.conversions or "impression" in units:
+        units = [one.bid_per or "click" for one in candidates]  # the log leaves out what is usual
+        if units.count("click") < count:
             made.units = np.fromiter(map(_UNITS.__getitem__, units), np.int64, count)
-        made.boosts = np.array([boost or 1.0 for boost in boosts])
-        made.groups = np.array(group_numbers(groups), np.int64)
+            made.conversions = "conversion" in units
+        if (boosts := [one.boost or 1.0 for one in candidates]).count(1.0) < count:
+            made.boosts = np.array(boosts)
+        if (groups := [one.group for one in candidates]).count(None) < count:
+            names = [i if group is None else str(group) for i, group in enumerate(groups)]
+            made.groups = hashes(names)  # an ad with no group is one of its own, and 7 is "7"
         return made
 
     @property
@@ -79,11 +79,10 @@ class Entrants(NamedTuple):
     scores: Floats
     """What the policy took in their place; nothing, if it did not go by value."""
     boosts: Floats
-    floors: Floats
-    """The reserve, in each bid's unit."""
+    reserve: float
+    """Per click."""
     units: Ints
-    per_click: Floats
-    """What restates each bid per click, at this request's mean rates."""
+    ctr: Floats
     groups: Ints
     most: int
     barred: Ints
@@ -107,14 +106,13 @@ class Auction:
     ) -> None:
         """If the policy looks `ahead`, that has each candidate's future auctions."""
         self.bids, self._most, self._units = terms.bids, max_per_group, terms.units
-        self._terms, self._sales, self._ahead, self._reach = terms, sales, ahead, None
-        if ahead is not None:
-            self._reach = reach(clicks, ahead)[:, None]
+        self._terms, self._sales, self._ahead = terms, sales, ahead
+        self._reach = _NO_FACTORS if ahead is None else reach(clicks, ahead)
         self.reserve = reserve
         self.eligible: Sequence[int] = range(len(self.bids))
         self._kept: Ints | None = None
         self.revise(clicks)
-        out = self.bids < self._floors(reserve) if reserve else None
+        out = self.bids < reserve * (self.clicks.ctr / self.rates.ctr) if reserve else None
         if terms.barred is not None:
             out = terms.barred > 0 if out is None else out | (terms.barred > 0)
         boosts, groups = terms.boosts, terms.groups
@@ -128,17 +126,17 @@ class Auction:
         self.weights = self.bids if boosts is None else self.bids * boosts
         """An ad's expected value is its weight x its rate."""
         if max_per_group and groups is not None:
-            self._groups, distinct = _from_zero(groups)
-            if distinct < len(groups):
+            self._groups, earlier = tally(groups)
+            if np.count_nonzero(earlier):
                 self.limit = GroupLimit(self._groups, max_per_group)
 
     def revise(self, clicks: Scores) -> None:
         """Take these scores of all candidates. Which are eligible stays as it is."""
-        if self._reach is not None:
-            clicks = Scores(*clicks[:-1], clicks.deviations * self._reach)
         self.clicks = self.rates = clicks
         if self._units is not None:
-            self._convert(self._units, self._sales)
+            self.rates = self._converted(self._units)
+        elif self._ahead is not None:
+            self.rates = Scores(*clicks[:-1], clicks.deviations * self._reach[:, None])
         self._of_all = self.clicks.ctr, self.rates.ctr
         if self._kept is not None:
             self.clicks, self.rates = self.clicks.take(self._kept), self.rates.take(self._kept)
@@ -155,7 +153,7 @@ class Auction:
         order = (-expected_values).argsort()
         if self._groups is not None and (self.limit or not strict):
             most = (self._most or k) if strict else max(count // 2, k)
-            order = order[earlier_of_group(self._groups.take(order)) < most]
+            order = order[tally(self._groups.take(order))[1] < most]
         return order[:count]
 
     def unit(self, ad: int) -> Any:
@@ -164,19 +162,15 @@ class Auction:
 
     def cvr(self, ad: int) -> float:
         """Of an ad that bids per conversion."""
-        return float(self._cvr[self.eligible[ad]])
+        return self._sales.ctr.item(self.eligible[ad]) if self._sales else _FIRST_CVR
 
     def second_prices(self, slate: Ints, reserve: float) -> list[float]:
-        if self._groups is None:
-            return second_prices(slate, self.bids, self.clicks.ctr, reserve)
-        values, rates = self.weights * self.rates.ctr, self.rates.ctr
-        order, most = values.argsort()[::-1].copy(), min(self._most or 0, len(values))
-        rivals = _best_rivals(slate.astype(np.int64), values, order, self._groups, most)
-        prices = []
-        for ad, rival in zip(slate.tolist(), rivals.tolist(), strict=True):
-            rate, boost = rates.item(ad), 1.0 if self._boosts is None else self._boosts.item(ad)
-            floor = reserve * (self.clicks.ctr.item(ad) / rate)
-            prices.append(min(max(rival / max(rate * boost, 1e-270), floor), self.bids.item(ad)))
+        groups = _NO_GROUPS if self._groups is None else self._groups
+        boosts = _NO_NUMBERS if self._boosts is None else self._boosts
+        values, most = self.weights * self.rates.ctr, min(self._most or 0, len(groups))
+        ads = values, self.bids, boosts, self.rates.ctr, self.clicks.ctr, groups
+        found = _prices(np.ascontiguousarray(slate), values.argsort(), *ads, most, float(reserve))
+        prices: list[float] = found.tolist()
         return prices
 
     def price_in(self, position: int, ad: int, reserve: float) -> float:
@@ -193,91 +187,112 @@ class Auction:
     def entrants(self, scores: Floats | None) -> Entrants:
         """`scores` is of those that are eligible."""
         terms, (ctr, rates), units = self._terms, self._of_all, self._units
-        per_click, groups = _NO_NUMBERS, _NO_GROUPS
+        groups = _NO_GROUPS
         if scores is not None and self._kept is not None:
             eligible, scores = scores, rates.copy()
             scores[self._kept] = eligible
         if self._most and terms.groups is not None:
-            groups = _from_zero(terms.groups)[0]
-        if units is not None:
-            means = np.bincount(units, rates) / np.bincount(units, ctr).clip(min=1e-270)
-            per_click = means[units]
+            groups = tally(terms.groups)[0]
         return Entrants(
             terms.bids,
             rates,
             _NO_NUMBERS if scores is None else np.asarray(scores, float),
             _NO_NUMBERS if terms.boosts is None else terms.boosts,
-            self.reserve * (ctr / rates) if self.reserve else _NO_NUMBERS,
+            float(self.reserve),
             _NO_GROUPS if units is None else units,
-            per_click,
+            ctr,
             groups,
             min(self._most or 0, len(groups)),
             _NO_GROUPS if terms.barred is None else terms.barred,
         )
 
-    def _floors(self, reserve: float) -> Floats:
-        """The reserve is per click."""
-        return reserve * (self.clicks.ctr / self.rates.ctr)
-
-    def _convert(self, units: Ints, sales: Scores | None = None) -> None:
-        clicks, sold, shown = self.clicks, units == PER_CONVERSION, units == PER_IMPRESSION
-        self._cvr = np.where(sold, sales.ctr if sales else _FIRST_CVR, 1)
-        rate, own = clicks.ctr * self._cvr, clicks.own_variance
-        # Equation 14: how far the logit of the product moves with that of each factor.
-        rest = 1 - rate
-        deviations = (
-            clicks.deviations * ((1 - clicks.ctr) / rest * ~shown).astype(np.float32)[:, None]
-        )
+    def _converted(self, units: Ints) -> Scores:
+        clicks, sales = self.clicks, self._sales
+        own, deviations, reaches = clicks.own_variance, _NO_HEADS, _NO_FACTORS
         if sales:
-            slopes = ((1 - self._cvr) / rest).astype(np.float32)
+            own, deviations = own + sales.own_variance * (units == PER_CONVERSION), sales.deviations
             if self._ahead is not None:
-                slopes *= reach(sales, IN_TIME * self._ahead * clicks.ctr)
-            more = sales.deviations * slopes[:, None]
-            deviations = np.hypot(deviations, more) if more.shape[1] == 1 else deviations + more
-            own = own + sales.own_variance * sold
-        logit = np.log(rate / rest).astype(np.float32)
-        rate[shown], logit[shown] = 1, _CERTAIN
-        self.rates = Scores(rate, logit, clicks.variance, own, clicks.id_keys, deviations)
+                reaches = reach(sales, IN_TIME * self._ahead * clicks.ctr)
+        cvr = conversion_rates(sales, len(units))
+        rate, logit, deviations = _products(
+            units, clicks.ctr, clicks.deviations, self._reach, cvr, deviations, reaches
+        )
+        return Scores(rate, logit, clicks.variance, own, clicks.id_keys, deviations)
 
 
 @compiled_short
-def _best_rivals(slate: Ints, values: Floats, order: Ints, groups: Ints, most: int) -> Floats:
-    """As `best_rivals`. `order` is by falling value. With `most`, groups count from 0."""
-    placed, filled = np.zeros(len(values), np.bool_), np.zeros(len(values), np.int64)
-    rivals, first = np.zeros(len(slate)), 0
+def _products(
+    units: Ints,
+    ctr: Floats,
+    of_clicks: Floats,
+    click_reach: Floats,
+    cvr: Floats,
+    of_sales: Floats,
+    sale_reach: Floats,
+) -> tuple[Floats, Floats, Floats]:
+    """The rates of what the bids buy, their logits and their deviations, from those of the two
+    factors. The reaches and the deviations `of_sales` may be empty.
+    """
+    rates, logits = np.empty(len(ctr)), np.empty(len(ctr), np.float32)
+    deviations = np.zeros(of_clicks.shape, np.float32)
+    for ad, unit in enumerate(units):
+        if unit == PER_IMPRESSION:
+            rates[ad], logits[ad] = 1, _CERTAIN
+            continue
+        sold = cvr[ad] if unit == PER_CONVERSION else 1.0
+        rates[ad] = rate = ctr[ad] * sold
+        logits[ad] = math.log(rate / (1 - rate))
+        # Equation 14: how far the logit of the product moves with that of each factor.
+        click = np.float32(
+            (1 - ctr[ad]) / (1 - rate) * (click_reach[ad] if len(click_reach) else 1)
+        )
+        sale = np.float32((1 - sold) / (1 - rate) * (sale_reach[ad] if len(sale_reach) else 1))
+        for head in range(deviations.shape[1]):
+            one = click * of_clicks[ad, head]
+            other = sale * of_sales[ad, head] if len(of_sales) else np.float32(0)
+            spreads = deviations.shape[1] == 1
+            deviations[ad, head] = math.sqrt(one * one + other * other) if spreads else one + other
+    return rates, logits, deviations
+
+
+@compiled_short
+def _prices(
+    slate: Ints,
+    order: Ints,
+    values: Floats,
+    bids: Floats,
+    boosts: Floats,
+    rates: Floats,
+    ctr: Floats,
+    groups: Ints,
+    most: int,
+    reserve: float,
+) -> Floats:
+    """Each ad pays what it takes to match its rival, who is as in `best_rivals`.
+
+    `order` is by rising value. `boosts` and `groups` may be empty. With `most`, each group is
+    the index of its first ad.
+    """
+    placed, filled = np.zeros(len(values), np.int64), np.zeros(len(values), np.int64)
+    prices, best = np.empty(len(slate)), len(order) - 1
     for position, ad in enumerate(slate):
-        for rank in range(first, len(order)):
+        placed[ad], rival = True, 0.0
+        for rank in range(best, -1, -1):
             other = order[rank]
             if placed[other] or (most and filled[groups[other]] >= most):
-                first += rank == first  # it is no rival further down either
-            elif groups[other] != groups[ad]:
-                rivals[position] = values[other]
+                best -= rank == best  # it is no rival further down either
+            elif not len(groups) or groups[other] != groups[ad]:
+                rival = values[other]
                 break
-        placed[ad] = True
         if most:
             filled[groups[ad]] += 1
-    return rivals
+        matching = rival / max(rates[ad] * (boosts[ad] if len(boosts) else 1), 1e-270)
+        floor = reserve if rates[ad] == ctr[ad] else reserve * (ctr[ad] / rates[ad])
+        prices[position] = min(max(matching, floor), bids[ad])
+    return prices
 
 
-@compiled_short
-def _from_zero(groups: Ints) -> tuple[Ints, int]:
-    """The same groups, numbered from 0, and how many they are."""
-    numbers, count = np.empty(len(groups), np.int64), 0
-    order = np.argsort(groups)
-    for i, ad in enumerate(order):
-        count += i == 0 or groups[ad] != groups[order[i - 1]]
-        numbers[ad] = count - 1
-    return numbers, count
-
-
-def second_prices(slate: Ints, bids: Floats, ctr: Floats, reserve: float) -> list[float]:
-    """The usual case, made quick: all bid per click, with no boost or group."""
-    values = bids * ctr
-    placed = values[slate].tolist()
-    values[slate] = 0.0
-    rival = values.item(values.argmax())
-    prices = []
-    for ad, value in zip(reversed(slate.tolist()), reversed(placed), strict=True):
-        prices.append(min(max(rival / ctr.item(ad), reserve), bids.item(ad)))
-        rival = max(rival, value)
-    return prices[::-1]
+def second_prices(slate: Ints, bids: Floats, ctr: Floats, reserve: float) -> Floats:
+    """Where all bid per click, with no boost or group."""
+    ads = (values := bids * ctr), bids, _NO_NUMBERS, ctr, ctr, _NO_GROUPS
+    return _prices(np.ascontiguousarray(slate), values.argsort(), *ads, 0, float(reserve))

@@ -15,14 +15,6 @@ _PATH = np.append(0, np.arange(0.5, 32) / 32).astype(np.float32)  # no token, th
 _CHUNK = 64  # ads; keeps the work in the processor's cache
 
 
-class DeepPart(NamedTuple):
-    """What the network adds to each column of a `WidePart`."""
-
-    logit: Floats
-    variance: Floats
-    deviations: Floats
-
-
 class Network(NamedTuple):
     """With one request's inputs."""
 
@@ -30,15 +22,13 @@ class Network(NamedTuple):
     context: Floats
     embedded: Floats
 
-    def exact(self, heads: Heads, rows: Ints | None = None) -> DeepPart:
+    def exact(self, heads: Heads, rows: Ints | None = None) -> Floats:
+        """The network's part of the scores of these candidates, or of all."""
         ads = self.embedded if rows is None else self.embedded.take(rows, axis=0)
-        parts = [
-            self.scorer.score(self.context, ads[start : start + _CHUNK], heads)
-            for start in range(0, len(ads), _CHUNK)
-        ]
-        if len(parts) == 1:
-            return parts[0]
-        return DeepPart(*map(np.concatenate, zip(*parts, strict=True)))
+        if len(ads) <= _CHUNK:
+            return self.scorer.score(self.context, ads, heads)
+        chunks = (ads[start : start + _CHUNK] for start in range(0, len(ads), _CHUNK))
+        return np.concatenate([self.scorer.score(self.context, one, heads) for one in chunks])
 
 
 class DeepScorer:
@@ -62,24 +52,23 @@ class DeepScorer:
         masks = rng.random((len(output), heads)) < keep
         self._deviations = (output[:, None] * (masks / keep - 1) * strength).astype(np.float32)
         """(units, heads): how each head's output weights differ from those without dropout."""
-        self._unlearnt_variance, self._strength = deep.unlearnt_variance, strength
+        self._no_deviations = self._deviations[:, :0].copy()
+        self._constants = self._output_bias, float(deep.unlearnt_variance), float(strength**2)
         self.size = sum(weights.size for weights in deep.weights)
 
     def given(self, context: Array, embedded: Floats) -> Network:
-        return Network(self, self.context_part(context), embedded)
+        first = layers.first_bias(self._embeddings, context, self._context_weights, self._biases[0])
+        return Network(self, first, embedded)
 
-    def score(self, context_part: Floats, embedded: Floats, heads: Heads) -> DeepPart:
+    def score(self, context_part: Floats, embedded: Floats, heads: Heads) -> Floats:
         units = layers.last_units(self._weights, self._biases, context_part, embedded)
-        mean, variance = layers.moments(units, self._output, self._output_bias, self._variances)
-        deviations: Floats = variance * self._strength**2
-        if heads is True:
-            deviations = units[:, : len(self._deviations)] @ self._deviations
-        return DeepPart(mean, variance + self._unlearnt_variance, deviations)
+        deviations = self._deviations if heads is True else self._no_deviations
+        return layers.outputs(units, self._output, self._variances, deviations, *self._constants)
 
     def tangent(self, context_part: Floats, embedded: Floats) -> Floats:
         """Each ad's logit on the tangent at the average ad, at the cost of two ads."""
-        found = layers.tangent(self._weights, self._biases, context_part, self._output, embedded)
-        return found + self._output_bias
+        output = self._output, self._output_bias
+        return layers.tangent(self._weights, self._biases, context_part, *output, embedded)
 
     def attributions(self, context: Array, ad: Array) -> tuple[float, Floats, Floats]:
         """The logit with no token, and what each token adds to it: its integrated gradient."""
@@ -97,11 +86,6 @@ class DeepScorer:
             slopes = (slopes * (active.pop() > 0)) @ weights.T
         slope = (slopes * (active.pop() > 0))[1:].mean(axis=0)
         return base, own @ (self._context_weights @ slope), theirs @ (of_ads @ slope)
-
-    def context_part(self, items: Array) -> Floats:
-        embedded = layers.embed(self._embeddings, items, np.array([0, len(items)]))
-        part: Floats = embedded[0].dot(self._context_weights) + self._biases[0]
-        return part
 
     def embed(self, ads: Tokens) -> Floats:
         return layers.embed(self._embeddings, ads.items, ads.starts)

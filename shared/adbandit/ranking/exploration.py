@@ -8,10 +8,11 @@ import math
 
 import numpy as np
 
-from adbandit.core.arrays import Floats, Ints
+from adbandit.core.arrays import LARGEST_LOGIT, Floats, Ints
 from adbandit.core.compiled import compiled_short
 from adbandit.model.snapshot import Horizon
 from adbandit.ranking.scores import Scores
+from adbandit.ranking.views import largest
 
 CROSS_SHARE = 0.25  # of their variance: what is learnt about one cross pays in few requests
 IN_TIME = 0.25  # what a conversion teaches comes days late, and is worth so much of a click's
@@ -47,20 +48,11 @@ def horizon_of(id_keys: Ints, offers: Floats, first: Floats, last: Floats, now: 
 
 
 def auctions_ahead(horizon: Horizon | None, id_keys: Ints) -> Floats:
-    keys, auctions, usual = horizon or _UNCOUNTED
-    return _look_up(keys, auctions, usual, id_keys)
-
-
-_UNCOUNTED = Horizon(np.zeros(0, np.uint32), np.zeros(0, np.float32), _SHORTEST_LIFE)
-
-
-@compiled_short
-def _look_up(keys: Ints, auctions: Floats, usual: float, wanted: Ints) -> Floats:
-    found = np.empty(len(wanted))
-    for i in range(len(found)):
-        place = np.searchsorted(keys, wanted[i])
-        found[i] = auctions[place] if place < len(keys) and keys[place] == wanted[i] else usual
-    return found
+    if horizon is None or not len(horizon.keys):
+        return np.full(len(id_keys), horizon.usual if horizon else _SHORTEST_LIFE)
+    places = horizon.keys.searchsorted(id_keys).clip(max=len(horizon.keys) - 1)
+    listed = horizon.keys[places] == id_keys
+    return np.where(listed, horizon.auctions[places].astype(float), horizon.usual)
 
 
 def reach(scores: Scores, trials: Floats) -> Floats:
@@ -89,9 +81,11 @@ class Damping:
     def __init__(self) -> None:
         self._information = np.zeros(_COUNTERS, np.float32)
 
-    def shares(self, scores: Scores) -> Floats:
-        """How much of its bonus each ad keeps."""
-        return _shares(self._information, scores.id_keys, scores.own_variance)
+    def odds(self, scores: Scores, bonuses: Floats, factor: float = 1.0) -> Floats:
+        """(candidates, views): each ad's odds, with what it keeps of `factor` x its `bonuses`."""
+        ads = scores.id_keys, scores.logit, scores.own_variance
+        logits = _damped(self._information, *ads, bonuses, factor)
+        return np.exp(logits, out=logits)
 
     def spend(self, scores: Scores, shown: Ints) -> None:
         for ad in shown.tolist():
@@ -101,12 +95,21 @@ class Damping:
 
 
 @compiled_short
-def _shares(information: Floats, id_keys: Ints, variances: Floats) -> Floats:
-    shares = np.empty(len(id_keys), np.float32)
-    for i in range(len(shares)):
-        gain = information[id_keys[i] % _COUNTERS] * variances[i]
-        shares[i] = 1 / math.sqrt(gain + 1) - gain / (gain + _ENOUGH)
-    return shares
+def _damped(
+    information: Floats,
+    id_keys: Ints,
+    logits: Floats,
+    variances: Floats,
+    bonuses: Floats,
+    factor: float,
+) -> Floats:
+    damped, bound = np.empty(bonuses.shape, np.float32), np.float32(LARGEST_LOGIT)
+    for ad in range(len(damped)):
+        gain = information[id_keys[ad] % _COUNTERS] * variances[ad]
+        share = np.float32(factor * (1 / math.sqrt(gain + 1) - gain / (gain + _ENOUGH)))
+        for view in range(damped.shape[1]):
+            damped[ad, view] = min(max(logits[ad] + share * bonuses[ad, view], -bound), bound)
+    return damped
 
 
 def lowest_first(bounds: Floats, rates: Floats, weights: Floats, k: int) -> Floats:
@@ -116,22 +119,21 @@ def lowest_first(bounds: Floats, rates: Floats, weights: Floats, k: int) -> Floa
     """
     if k == 1:
         return bounds
-    (expected_values := bounds * weights.astype(bounds.dtype, copy=False)).sort()
-    return _ordering(bounds, rates, weights, expected_values, k)
+    best_losers = np.zeros(len(bounds), bounds.dtype)
+    if k < len(rates):
+        best_losers = largest(bounds * weights.astype(bounds.dtype, copy=False), k + 1)[k]
+    return _ordering(np.ascontiguousarray(bounds.T), rates, weights, best_losers).T
 
 
 @compiled_short
-def _ordering(
-    bounds: Floats, rates: Floats, weights: Floats, expected_values: Floats, k: int
-) -> Floats:
+def _ordering(bounds: Floats, rates: Floats, weights: Floats, best_losers: Floats) -> Floats:
     scores = np.empty_like(bounds)
-    for view in range(len(bounds)):
-        best_loser = expected_values[view, -k - 1] if k < len(rates) else 0.0
-        for i in range(len(rates)):
-            bound = bounds[view, i]
-            score = rates[i] + _ORDERING_SHARE * (bound - rates[i])
-            if best_loser:  # it takes just more than that to stay in the slate
-                least = 0.999 * best_loser + 0.001 * bound * weights[i]
-                score = max(score, least / (weights[i] + 1e-200))
-            scores[view, i] = min(score, bound)
+    for ad in range(len(rates)):
+        rate, weight, per_weight = rates[ad], weights[ad], 1 / (weights[ad] + 1e-200)
+        for view in range(len(best_losers)):
+            bound, best_loser = bounds[ad, view], best_losers[view]
+            # It takes just more than the best loser's value to stay in the slate.
+            least = (0.999 * best_loser + 0.001 * bound * weight) * per_weight
+            score = rate + _ORDERING_SHARE * (bound - rate)
+            scores[ad, view] = min(max(score, least) if best_loser else score, bound)
     return scores

@@ -12,6 +12,7 @@ from adbandit.core.compiled import compiled_short
 
 class GroupLimit:
     def __init__(self, groups: Ints, most: int) -> None:
+        """`groups` are numbers from 0 to below their count."""
         self._groups, self._most = groups, min(most, len(groups))
         sizes = np.bincount(groups)
         self._room = int(sizes.clip(max=self._most).sum())
@@ -47,16 +48,19 @@ class GroupLimit:
 
 
 @compiled_short
-def earlier_of_group(groups: Ints) -> Ints:
-    """For each entry, how many before it are of its group."""
-    seen, counts = np.zeros((2 << int(np.log2(len(groups)) + 1), 2), np.int64), groups.copy()
-    for i, group in enumerate(groups):  # `seen` is an open hash table of groups and their counts
-        place = (group * 2654435761 >> 16) & (len(seen) - 1)
-        while seen[place, 1] and seen[place, 0] != group:
-            place = (place + 1) & (len(seen) - 1)
-        counts[i] = seen[place, 1]
-        seen[place, 0], seen[place, 1] = group, counts[i] + 1
-    return counts
+def tally(groups: Ints) -> tuple[Ints, Ints]:
+    """For each entry: the index of the first of its group, and how many come before it there."""
+    firsts, earlier = np.empty(len(groups), np.int64), np.zeros(len(groups), np.int64)
+    latest = np.zeros(2 * len(groups) + 1, np.int64)  # an open hash table of indices + 1
+    for i, group in enumerate(groups):
+        place = group * 2654435761 % len(latest)
+        while latest[place] and groups[latest[place] - 1] != group:
+            place = (place + 1) % len(latest)
+        firsts[i], before = i, latest[place] - 1
+        if before >= 0:
+            firsts[i], earlier[i] = firsts[before], earlier[before] + 1
+        latest[place] = i + 1
+    return firsts, earlier
 
 
 def _starts(*columns: Array) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.compiled import compiled_short
+from adbandit.ranking.scores import HEADS, HEADS_VARIANCE, LOGIT, VARIANCE
 
 Layers = tuple[Floats, ...]
 _LANES = 32  # numbers that a loop takes at once; a remainder would go one by one
@@ -31,6 +32,16 @@ def embed(embeddings: Floats, items: Array, starts: Ints) -> Floats:
 
 
 @compiled_short
+def first_bias(embeddings: Floats, context: Array, weights: Floats, bias: Floats) -> Floats:
+    """The first layer's bias, with what the context adds to it."""
+    sums = bias.copy()
+    for i, value in enumerate(embed(embeddings, context, np.array([0, len(context)]))[0]):
+        for j in range(len(sums)):
+            sums[j] += value * weights[i, j]
+    return sums
+
+
+@compiled_short
 def last_units(weights: Layers, biases: Layers, first: Floats, ads: Floats) -> Floats:
     """(ads, units). `first` stands in for the first layer's bias."""
     for depth in range(len(weights)):
@@ -39,19 +50,35 @@ def last_units(weights: Layers, biases: Layers, first: Floats, ads: Floats) -> F
 
 
 @compiled_short
-def moments(units: Floats, output: Floats, bias: float, variances: Floats) -> tuple[Floats, Floats]:
-    """The mean and variance of each ad's logit over all possible masks."""
-    means, spreads = np.empty(len(units), np.float32), np.zeros(len(units), np.float32)
+def outputs(
+    units: Floats,
+    output: Floats,
+    variances: Floats,
+    deviations: Floats,
+    bias: float,
+    unlearnt_variance: float,
+    heads_weight: float,
+) -> Floats:
+    """The network's part of the scores. Its mean and variance are over all possible masks."""
+    part = np.zeros((len(units), HEADS + deviations.shape[1]), np.float32)
     for ad in range(len(units)):
-        means[ad] = bias + _dot(units[ad], output)
-        for j in range(len(variances)):
-            spreads[ad] += units[ad, j] * units[ad, j] * variances[j]
-    return means, spreads
+        variance, heads = np.float32(0), part[ad, HEADS:]
+        for j in range(len(deviations)):
+            unit = units[ad, j]
+            variance += unit * unit * variances[j]
+            for head in range(len(heads)):
+                heads[head] += unit * deviations[j, head]
+        part[ad, LOGIT] = bias + _dot(units[ad], output)
+        part[ad, VARIANCE] = variance + unlearnt_variance
+        part[ad, HEADS_VARIANCE] = variance * heads_weight
+    return part
 
 
 @compiled_short
-def tangent(weights: Layers, biases: Layers, first: Floats, output: Floats, ads: Floats) -> Floats:
-    """Forward at the average ad, and back. The output's bias is left out."""
+def tangent(
+    weights: Layers, biases: Layers, first: Floats, output: Floats, bias: float, ads: Floats
+) -> Floats:
+    """Forward at the average ad, and back."""
     centre = np.zeros((1, ads.shape[1]), np.float32)
     for ad in ads:
         for j in range(len(ad)):
@@ -68,7 +95,7 @@ def tangent(weights: Layers, biases: Layers, first: Floats, output: Floats, ads:
             if value or not depth:
                 slope[i] = _dot(weights[depth][i], above)
     logits = np.empty(len(ads), np.float32)
-    at_zero = _dot(active[-1][0], output) - _dot(centre[0], slope)
+    at_zero = bias + _dot(active[-1][0], output) - _dot(centre[0], slope)
     for i in range(len(ads)):
         logits[i] = at_zero + _dot(ads[i], slope)
     return logits

@@ -1,14 +1,16 @@
 """The wide part's share of each head: noise that is an ad's own, and the same in any list."""
 
+import math
 from functools import cache
 from statistics import NormalDist
 
 import numpy as np
 
-from adbandit.core.arrays import Floats, Ints
+from adbandit.core.arrays import Array, Floats
+from adbandit.core.compiled import compiled_short
 from adbandit.core.config import ArmSettings
-from adbandit.ranking.ad_cache import AdParts
-from adbandit.ranking.exploration import CENTRE, CROSS_SHARE
+from adbandit.ranking.exploration import CENTRE
+from adbandit.ranking.scores import HEADS, HEADS_VARIANCE
 
 
 @cache
@@ -26,23 +28,20 @@ class WideNoise:
         optimistic = arm.looks_ahead and arm.policy == "thompson"
         self._table = _table(arm.heads, CENTRE / arm.strength if optimistic else 0.0)
         self._factor = int(rng.integers(2**29)) * 2 + 1
-        self._weight, self._looks_ahead = arm.strength**2, arm.looks_ahead
 
-    def ad_parts(self, id_keys: Ints, variance: Floats) -> tuple[Ints, Floats]:
-        """The `noise_rows` and `noise_variances` of `AdParts`."""
-        return (id_keys * self._factor >> 24) % len(self._table), variance * self._weight
+    def with_heads(self, part: Floats, ads: Array) -> Floats:
+        """The wide `part` of these ads, with a column for each head."""
+        return _with_heads(self._table, self._factor, part, ads)
 
-    def variances(
-        self, ads: AdParts, model: int, crosses: Floats, of_id: Floats
-    ) -> tuple[Floats, Floats]:
-        """Each ad's `own_variance`, and that of its heads, given the variances of its crosses."""
-        own, heads = ads.singles[:, model].imag.copy(), ads.noise_variances[:, model]
-        if self._looks_ahead:  # the crosses of its features are learnt from other ads, for free
-            crosses = CROSS_SHARE * of_id
-            own += crosses
-        return own, heads + self._weight * crosses
 
-    def deviations(self, rows: Ints, variances: Floats) -> Floats:
-        deviations: Floats = self._table.take(rows, axis=0)
-        deviations *= np.sqrt(variances)[:, None]
-        return deviations
+@compiled_short
+def _with_heads(table: Floats, factor: int, part: Floats, ads: Array) -> Floats:
+    whole = np.empty((len(ads), HEADS + table.shape[1]), np.float32)
+    for ad in range(len(ads)):
+        noise = table[(ads[ad]["id_key"] * factor >> 24) % len(table)]
+        heads, spread = whole[ad, HEADS:], math.sqrt(part[ad, HEADS_VARIANCE])
+        for i in range(HEADS):
+            whole[ad, i] = part[ad, i]
+        for i in range(len(noise)):
+            heads[i] = noise[i] * spread
+    return whole

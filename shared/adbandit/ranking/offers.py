@@ -13,7 +13,9 @@ from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.compiled import compiled_short
 from adbandit.core.errors import FormatError
 from adbandit.core.events import OffersEvent
+from adbandit.core.outcomes import UNITS
 from adbandit.ranking.auction import Entrants
+from adbandit.ranking.index import Index, hashes
 
 RESULTS = (
     *("won", "bid", "rate", "boost", "reserve", "group"),
@@ -45,6 +47,7 @@ _ADS_AN_EVENT = 500  # so that the longest ids fit into a Kafka record
 _FULL, _OVERFULL = 50_000, 200_000  # ads
 _SOONEST, _LATEST = 2.0, 30.0  # seconds
 _ADS_A_REQUEST, _FEW = 3, 1000  # more ads than this wait, or their sums would outweigh decisions
+_UNITS = len(UNITS)
 _MORE = 1.001  # of a tying bid
 
 
@@ -56,8 +59,7 @@ class _Window:
         self.requests = 0
         self.ids: list[str] = []
         self.sums = np.zeros((0, _COLUMNS), np.float32)
-        self._table = np.zeros((0, 2), np.int64)
-        """An open hash table of each id's hash and its row + 1."""
+        self._index = Index()
 
     def add(
         self,
@@ -68,14 +70,14 @@ class _Window:
         entrants: Entrants,
         verdicts: Floats,
     ) -> None:
-        if (most := len(self.ids) + len(ids)) > len(self.sums):
-            size = 1 << max(most, 256).bit_length()
-            self.sums = np.pad(self.sums, ((0, size - len(self.sums)), (0, 0)))
-            self._table = np.zeros((2 * size, 2), np.int64)
-            _find(self._table, _hashes(self.ids), 0)
-        rows, new = _find(self._table, _hashes(ids), len(self.ids))
+        rows, new = self._index.find(keys := hashes(ids))
         if len(new):
+            rows[new] = added = np.arange(len(self.ids), len(self.ids) + len(new))
+            self._index.add(keys[new], added)
             self.ids += map(ids.__getitem__, new.tolist())
+            if len(self.ids) > len(self.sums):
+                before, self.sums = self.sums, np.zeros((2 * len(self.ids), _COLUMNS), np.float32)
+                self.sums[: len(before)] = before
         self.requests, self.until = self.requests + 1, max(self.until, time)
         _count(self.sums, rows, self.requests, time - self.since, slate, k, *entrants, verdicts)
 
@@ -150,25 +152,6 @@ def sums_of(event: OffersEvent) -> Array:
     return sums
 
 
-def _hashes(ids: Sequence[str]) -> Ints:
-    return np.fromiter(map(hash, ids), np.int64, len(ids))
-
-
-@compiled_short
-def _find(table: Ints, hashes: Ints, known: int) -> tuple[Ints, Ints]:
-    """Each one's row, and which of them are new. Those get the rows from `known` on."""
-    rows, mask, size = np.empty(len(hashes), np.int64), len(table) - 1, known
-    for i in range(len(rows)):
-        place = hashes[i] & mask
-        while table[place, 1] and table[place, 0] != hashes[i]:
-            place = (place + 1) & mask
-        if not table[place, 1]:
-            size += 1
-            table[place, 0], table[place, 1] = hashes[i], size
-        rows[i] = table[place, 1] - 1
-    return rows, np.flatnonzero(rows >= known)
-
-
 @compiled_short
 def _count(
     sums: Floats,
@@ -181,43 +164,50 @@ def _count(
     rates: Floats,
     scores: Floats,
     boosts: Floats,
-    floors: Floats,
+    reserve: float,
     units: Ints,
-    per_click: Floats,
+    ctr: Floats,
     groups: Ints,
     most: int,
     barred: Ints,
     verdicts: Floats,
 ) -> None:
     """An ad had to beat the weakest of the slate, or of its own group there if that was full."""
-    boosts = boosts if len(boosts) else np.ones(len(rows))
-    expected_values = bids * boosts * scores if len(scores) else bids
-    won, weakest = np.zeros(len(rows), np.bool_), -1
+    count = len(rows)
+    values, won, weakest = np.empty(count), np.zeros(count, np.int64), -1
+    totals = np.zeros((2, _UNITS))  # their ratios restate bids per click, at the mean rates
+    for ad in range(count):
+        boost = boosts[ad] if len(boosts) else 1.0
+        values[ad] = bids[ad] * boost * scores[ad] if len(scores) else bids[ad]
+        if len(units):
+            totals[0, units[ad]] += rates[ad]
+            totals[1, units[ad]] += ctr[ad]
     filled, of_group = np.zeros(len(groups), np.int64), np.zeros(len(groups), np.int64)
     for ad in slate:
-        won[ad], weakest = (
-            True,
-            ad if weakest < 0 or expected_values[ad] < expected_values[weakest] else weakest,
-        )
+        won[ad] = True
+        if weakest < 0 or values[ad] < values[weakest]:
+            weakest = ad
         if most:
             group = groups[ad]
-            if not filled[group] or expected_values[ad] < expected_values[of_group[group]]:
+            if not filled[group] or values[ad] < values[of_group[group]]:
                 of_group[group] = ad
             filled[group] += 1
-    for ad in range(len(rows)):  # a loop of its own, so that the cache misses overlap
+    for ad in range(count):  # a loop of its own, so that the cache misses overlap
         row = rows[ad]
         sums[row, _LAST], sums[row, _SECONDS], sums[row, _LAST_BID] = request, seconds, bids[ad]
         sums[row, _FIRST] = sums[row, _FIRST] or request
         for i in range(_RECENT, _PRICED + 1):
             # What is left of an old result must not become a denormal number, which is slow.
             sums[row, i] = sums[row, i] * np.float32(FADING) * (abs(sums[row, i]) > 1e-9)
-    for ad in range(len(rows)):
-        floor, blocked = floors[ad] if len(floors) else 0.0, most and filled[groups[ad]] >= most
+    for ad in range(count):
+        floor = reserve if rates[ad] == ctr[ad] else reserve * (ctr[ad] / rates[ad])
+        blocked = most and filled[groups[ad]] >= most
+        boost = boosts[ad] if len(boosts) else 1.0
         rival, needed = of_group[groups[ad]] if blocked else weakest, 0.0
         absent = len(barred) and barred[ad]
         if not won[ad] and not absent and (len(scores) or not len(slate)):
-            bar = expected_values[rival] if blocked or len(slate) == k else 0.0
-            needed = min(max(_MORE * bar / (scores[ad] * boosts[ad]) if bar else 0.0, floor), 1e30)
+            bar = values[rival] if blocked or len(slate) == k else 0.0
+            needed = min(max(_MORE * bar / (scores[ad] * boost) if bar else 0.0, floor), 1e30)
         if won[ad]:
             result = _WON
         elif absent:
@@ -226,14 +216,17 @@ def _count(
             result = _RESERVE
         elif not len(scores):
             result = _POLICY
-        elif blocked and (len(slate) < k or expected_values[ad] >= expected_values[weakest]):
+        elif blocked and (len(slate) < k or values[ad] >= values[weakest]):
             result = _GROUP
-        elif expected_values[ad] >= expected_values[rival] * (1 - 1e-6):
+        elif values[ad] >= values[rival] * (1 - 1e-6):
             result = _TIE
         else:
-            restated = per_click[ad] / per_click[rival] if len(per_click) else 1.0
+            restated = 1.0
+            if len(units) and units[ad] != units[rival]:
+                own, other = units[ad], units[rival]
+                restated = totals[0, own] / totals[1, own] * totals[1, other] / totals[0, other]
             bid, rate = bids[ad] / bids[rival] * restated, rates[ad] / rates[rival] / restated
-            result = _shortest(bid, rate, boosts[ad] / boosts[rival])
+            result = _shortest(bid, rate, boost / boosts[rival] if len(boosts) else 1.0)
         if len(verdicts):
             verdicts[ad, 0], verdicts[ad, 1] = result, needed
         row = rows[ad]

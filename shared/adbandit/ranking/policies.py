@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from statistics import NormalDist
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,9 +10,8 @@ from adbandit.core.arrays import Floats, Ints, sigmoid
 from adbandit.core.config import ArmSettings
 from adbandit.ranking.exploration import Damping, lowest_first
 from adbandit.ranking.groups import GroupLimit
-from adbandit.ranking.scores import Heads, Scores, rates_of
-
-_SIDES: tuple[Literal["right"], Literal["left"]] = ("right", "left")
+from adbandit.ranking.scores import Heads, Scores
+from adbandit.ranking.views import chances
 
 
 class Slate(NamedTuple):
@@ -82,10 +81,10 @@ class Policy:
             ads = np.lexsort((rng.random(count), -values[view]))
         ads = ads[:k]
         if len(values) == 1 and draw >= uniform and not tied:
-            chances = [1.0] * len(ads)
+            shares = [1.0] * len(ads)
         else:
-            chances = _chances(values, ads, np.arange(len(ads))).tolist()
-        mixed = np.array([min((1 - uniform) * chance + uniform / count, 1.0) for chance in chances])
+            shares = chances(values, ads, np.arange(len(ads))).tolist()
+        mixed = np.array([min((1 - uniform) * share + uniform / count, 1.0) for share in shares])
         return Slate(ads, views[view].take(ads), mixed, *how)
 
     def propensities(
@@ -96,7 +95,7 @@ class Policy:
         places = self._values(views, bids), np.arange(count), np.full(count, position)
         if limit:
             return (1 - uniform) * limit.chances(*places) + uniform * limit.uniform
-        return (1 - uniform) * _chances(*places) + uniform / count
+        return (1 - uniform) * chances(*places) + uniform / count
 
     def _values(self, views: Floats, bids: Floats) -> Floats:
         return views * bids.astype(views.dtype, copy=False)  # heads are quicker in float32
@@ -131,10 +130,8 @@ class Ucb(_Optimist):
         return sigmoid(self.upper_bound(heads))[None]
 
     def live_views(self, scores: Scores) -> Floats:
-        return self._bounds(scores, self.upper_bound(scores.deviations))[None]
-
-    def _bounds(self, scores: Scores, bonuses: Floats) -> Floats:
-        return rates_of(scores.logit + bonuses * self._damping.shares(scores))
+        bonuses = self.upper_bound(scores.deviations)[:, None].copy()
+        return _views_of(self._damping.odds(scores, bonuses).astype(float))
 
 
 class LookAhead(Ucb):
@@ -147,23 +144,23 @@ class LookAhead(Ucb):
         return NormalDist().inv_cdf(1 - (self._arm.ucb_rank - 0.5) / self._arm.heads)
 
     def live_views(self, scores: Scores) -> Floats:
-        return self._bounds(scores, self._quantile * scores.deviations[:, 0])[None]
+        return _views_of(
+            self._damping.odds(scores, scores.deviations, self._quantile).astype(float)
+        )
 
 
 class Thompson(Policy):
     samples: Heads = True
 
     def views(self, ctr: Floats, heads: Floats) -> Floats:
-        return sigmoid(np.ascontiguousarray(heads.T), heads.dtype)
+        return sigmoid(heads, heads.dtype).T
 
 
 class LookAheadThompson(_Optimist, Thompson):
     """Its heads lie around the default's bonus (see `WideNoise`), and are treated as that is."""
 
     def live_views(self, scores: Scores) -> Floats:
-        heads = scores.deviations * self._damping.shares(scores)[:, None]
-        heads += scores.logit[:, None]
-        return self.views(scores.ctr, heads)
+        return _views_of(self._damping.odds(scores, scores.deviations))
 
 
 class Epsilon(Policy):
@@ -188,23 +185,9 @@ _BY_NAME |= {"random": Uniform, "passthrough": Passthrough}
 _LOOKING_AHEAD = {"ucb": LookAhead, "thompson": LookAheadThompson}
 
 
+def _views_of(odds: Floats) -> Floats:
+    return (odds / (odds + 1)).T
+
+
 def make_policy(arm: ArmSettings) -> Policy:
     return (_LOOKING_AHEAD if arm.looks_ahead else _BY_NAME)[arm.policy](arm)
-
-
-def _chances(values: Floats, ads: Ints, positions: Ints) -> Floats:
-    """The share of views that put each ad in its position; tied ads split their positions."""
-    ordered, own = np.sort(values, axis=1), values.take(ads, axis=1)
-    # (positions, views): NumPy is quick only along a long last axis.
-    top = ordered.T[: -max(positions.tolist()) - 3 : -1].copy()
-    if not np.count_nonzero(top[1:] == top[:-1]):  # no tie reaches these positions
-        shares: Floats = (top.take(positions, axis=0) == own.T).sum(axis=1) / len(values)
-        return shares
-    pairs = list(zip(ordered, own, strict=True))
-    above, through = (
-        values.shape[1] - np.array([row.searchsorted(mine, side) for row, mine in pairs])
-        for side in _SIDES
-    )
-    inside = (above <= positions) & (positions < through)
-    chances: Floats = (inside / (through - above)).sum(axis=0) / len(values)
-    return chances

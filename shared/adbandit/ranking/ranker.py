@@ -28,7 +28,6 @@ from adbandit.ranking.bidding import Bidder, Catalogue, Entry, Estimates
 from adbandit.ranking.decision import log_candidates, response_to, served_ads
 from adbandit.ranking.draft import Draft
 from adbandit.ranking.explain import Explainer
-from adbandit.ranking.exploration import auctions_ahead
 from adbandit.ranking.offers import NO_VERDICTS, OfferCounter
 from adbandit.ranking.policies import Policy, Slate, make_policy
 from adbandit.ranking.scorer import Ads, Scorer
@@ -191,13 +190,12 @@ class Ranker:
         policy, candidates = serving.policy, raw.candidates
         # Ineligible ads are scored too, since scoring is what checks their features.
         ads = Ads(request.ids, ad_keys(request.ids, candidates), request.features, request.groups)
-        entry, ahead = self._enter(request, decision), None
+        entry = self._enter(request, decision)
         terms = entry.terms if entry else Terms.of(candidates)
         draft = serving.scorer.draft(request.context, ads, policy.samples, 0, terms.conversions)
         if entry and terms.conversions:
             entry.bid(conversion_rates(draft.sales, len(candidates)))
-        if settings.arms[decision.arm].looks_ahead:
-            ahead = auctions_ahead(serving.scorer.horizon, draft.wide.id_keys)
+        ahead = draft.ahead if settings.arms[decision.arm].looks_ahead else None
         while True:
             auction, slate, scores = self._hold_auction(raw, policy, terms, draft, ahead)
             rows = auction.rows(slate.ads)

@@ -12,7 +12,11 @@ _HERMITE = np.polynomial.hermite_e.hermegauss(7)  # quadrature for a standard no
 _NODES, _WEIGHTS = _HERMITE[0], _HERMITE[1] / _HERMITE[1].sum()
 
 Heads: TypeAlias = bool | Literal["spread"]
-"""With "spread", `Scores.deviations` has one column: the standard deviation of the heads."""
+"""What a policy needs of the heads: each one, only their standard deviation, or nothing."""
+
+LOGIT, VARIANCE, OWN_VARIANCE, HEADS_VARIANCE, HEADS = range(5)
+"""The columns of what the wide part, or the network, adds to each candidate's `Scores`. From
+`HEADS` on there is one for each head's deviation, if each is needed."""
 
 
 class Scores(NamedTuple):
@@ -26,7 +30,7 @@ class Scores(NamedTuple):
     """The part of it that only showing this ad can remove."""
     id_keys: Ints
     deviations: Floats
-    """(candidates, heads): each head less `logit`; no columns unless heads were asked for."""
+    """(candidates, heads): each head less `logit`. A single column is their standard deviation."""
 
     @property
     def heads(self) -> Floats:
@@ -41,18 +45,26 @@ class Scores(NamedTuple):
 
 
 @compiled_short
-def rate_of(logit: float) -> float:
-    """As `sigmoid`, for compiled callers."""
-    return 1 / (1 + math.exp(-min(max(logit, -LARGEST_LOGIT), LARGEST_LOGIT)))
+def summed(wide: Floats, deep: Floats) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    """The `Scores` of two parts, without `id_keys`. `deep` may be empty."""
+    count, heads = len(wide), wide.shape[1] - HEADS
+    ctr, moments = np.empty(count), np.empty((HEADS, count), np.float32)
+    deviations, nothing = np.empty((count, heads or 1), np.float32), np.zeros(heads, np.float32)
+    for ad in range(count):
+        for i in range(HEADS):
+            moments[i, ad] = wide[ad, i] + deep[ad, i] if len(deep) else wide[ad, i]
+        ctr[ad] = rate_of(np.float64(moments[LOGIT, ad]))
+        deviations[ad, 0] = math.sqrt(moments[HEADS_VARIANCE, ad])
+        one, other = wide[ad, HEADS:], deep[ad, HEADS:] if len(deep) else nothing
+        for head in range(heads):
+            deviations[ad, head] = one[head] + other[head]
+    return ctr, moments[LOGIT], moments[VARIANCE], moments[OWN_VARIANCE], deviations
 
 
 @compiled_short
-def rates_of(logits: Floats) -> Floats:
-    """As `sigmoid`, in a tenth of its time on a request's few numbers."""
-    rates = np.empty(len(logits))
-    for i in range(len(rates)):
-        rates[i] = rate_of(np.float64(logits[i]))
-    return rates
+def rate_of(logit: float) -> float:
+    """As `sigmoid`, for compiled callers."""
+    return 1 / (1 + math.exp(-min(max(logit, -LARGEST_LOGIT), LARGEST_LOGIT)))
 
 
 @compiled_short

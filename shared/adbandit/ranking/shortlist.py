@@ -8,10 +8,10 @@ import math
 import numpy as np
 
 from adbandit.core.arrays import Floats, Ints
-from adbandit.ranking.auction import Auction
-from adbandit.ranking.deep import DeepPart
+from adbandit.core.compiled import compiled_short
+from adbandit.ranking.auction import Auction, Terms
 from adbandit.ranking.draft import Draft
-from adbandit.ranking.scores import Scores, rates_of
+from adbandit.ranking.scores import LOGIT, Scores, rate_of
 
 _LARGE = 40_000  # weights; a smaller network costs less than choosing would
 _FEWEST, _EACH_SLOT, _SHARE = 10, 2, 0.1  # candidates that are scored at first
@@ -21,9 +21,16 @@ _UPPER = 1.7  # spreads, about the fifth of 100 heads
 
 def first_size(draft: Draft, k: int) -> int | None:
     """None if the network may as well score all."""
-    count, network = len(draft.wide.logit), draft.network
+    count, network = len(draft.wide), draft.network
     size = -(-max(_FEWEST + _EACH_SLOT * k, int(_SHARE * count)) // 8) * 8
     return size if network and network.scorer.size > _LARGE and 2 * size < count else None
+
+
+def rehearse(draft: Draft) -> None:
+    """Have the loops compiled that a shortlist with this network needs, if there can be one."""
+    if draft.network and draft.network.scorer.size > _LARGE:
+        shortlist = Shortlist(draft, 1)
+        shortlist.narrow(Auction(Terms(np.ones(len(draft.wide))), shortlist.scores()), 1)
 
 
 class Shortlist:
@@ -31,9 +38,8 @@ class Shortlist:
         assert draft.network is not None
         self._draft, self._network, self._size = draft, draft.network, size
         scorer, context, embedded = draft.network
-        self._tangent = scorer.tangent(context, embedded)
-        shapes = len(embedded), draft.wide.deviations.shape
-        self._deep = DeepPart(self._tangent.copy(), *[np.zeros(s, np.float32) for s in shapes])
+        self._deep = np.zeros(draft.wide.shape, np.float32)
+        self._deep[:, LOGIT] = scorer.tangent(context, embedded)
         self._exact = np.zeros(len(embedded), bool)
 
     def scores(self) -> Scores:
@@ -43,10 +49,7 @@ class Shortlist:
         """Score the most hopeful, and then whichever the tangent's error leaves a chance."""
         rows = auction.rows(auction.leaders(self._hopes(auction), self._size, k))
         found = self._network.exact(self._draft.heads, rows)
-        errors = (found.logit - self._tangent.take(rows)).tolist()
-        shared = sum(errors) / len(errors)  # an error that all share changes no order
-        error = math.dist(errors, [shared] * len(errors)) / math.sqrt(len(errors))
-        self._deep.logit[:] += shared
+        error = _recentre(self._deep, rows, found)
         self._take(auction, rows, found)
         hopes = self._hopes(auction)
         bar = hopes.item(auction.leaders(hopes, k, k, strict=True).item(-1))
@@ -60,15 +63,36 @@ class Shortlist:
             self._take(auction, rows, self._network.exact(self._draft.heads, rows))
 
     def _hopes(self, auction: Auction) -> Floats:
-        rates, heads = auction.rates, self._draft.heads
-        if not heads:
-            return rates.ctr * auction.weights
-        upper = rates.deviations.max(axis=1) if heads is True else _UPPER * rates.deviations[:, 0]
-        return auction.weights * rates_of(rates.logit + upper)
+        rates = auction.rates
+        if not self._draft.heads:
+            return auction.weights * rates.ctr
+        return _hopes(auction.weights, rates.logit, rates.deviations)
 
-    def _take(self, auction: Auction, rows: Ints, found: DeepPart) -> None:
-        self._deep.logit[rows], self._deep.variance[rows] = found.logit, found.variance
-        if self._draft.heads:
-            self._deep.deviations[rows] = found.deviations
-        self._exact[rows] = True
+    def _take(self, auction: Auction, rows: Ints, found: Floats) -> None:
+        self._deep[rows], self._exact[rows] = found, True
         auction.revise(self.scores())
+
+
+@compiled_short
+def _hopes(weights: Floats, logits: Floats, deviations: Floats) -> Floats:
+    """Each ad's expected value under a high head."""
+    hopes = np.empty(len(weights))
+    for ad in range(len(hopes)):
+        upper = deviations[ad, 0]
+        for head in range(1, deviations.shape[1]):
+            upper = max(upper, deviations[ad, head])
+        factor = _UPPER if deviations.shape[1] == 1 else 1.0
+        hopes[ad] = weights[ad] * rate_of(logits[ad] + factor * upper)
+    return hopes
+
+
+@compiled_short
+def _recentre(estimates: Floats, rows: Ints, exact: Floats) -> float:
+    """Removes the error that all share, which changes no order. Returns the rest's deviation."""
+    mean = square = 0.0
+    for i, row in enumerate(rows):
+        error = np.float64(exact[i, LOGIT] - estimates[row, LOGIT])
+        mean, square = mean + error / len(rows), square + error * error / len(rows)
+    for row in range(len(estimates)):
+        estimates[row, LOGIT] += mean
+    return math.sqrt(max(square - mean * mean, 0.0))

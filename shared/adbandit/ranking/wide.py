@@ -4,6 +4,7 @@ import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.compiled import compiled_short
+from adbandit.core.config import ArmSettings
 from adbandit.model.features import Tokens
 from adbandit.model.features.tokens import (
     ID,
@@ -12,22 +13,34 @@ from adbandit.model.features.tokens import (
     cross_halves,
     single_buckets,
 )
-from adbandit.model.snapshot import WideWeights
-from adbandit.ranking.ad_cache import AdParts
+from adbandit.model.snapshot import START_LOGIT, WideWeights
+from adbandit.ranking.exploration import CROSS_SHARE
+from adbandit.ranking.scores import HEADS, HEADS_VARIANCE, LOGIT, OWN_VARIANCE, VARIANCE
+
+_SEEN = 2048  # places for a chunk's distinct tokens; two that share one may be crossed again
 
 
 class WideScorer:
     """Results are complex, mean + variance x 1j, so that one gather fetches both."""
 
-    def __init__(self, weights: WideWeights) -> None:
+    def __init__(self, weights: WideWeights, arm: ArmSettings, column: int) -> None:
+        """`column` is this model's among an ad's `singles`."""
         self.bayesian = weights.bayesian
-        self._bits = weights.bits
+        self._bits, self._mask, self._column = weights.bits, (1 << weights.bits) - 1, column
         self._scales = np.array(weights.scales, np.float32, order="C")
         self._table = np.full((1 + self.bayesian) << self._bits, 1j * self.bayesian, np.complex64)
         self._table[weights.buckets] = weights.means + 1j * weights.variances
+        self._exploring = arm.strength**2, arm.looks_ahead, CROSS_SHARE
 
-    def context_singles(self, items: Array) -> complex:
-        return _sum_singles(self._table, (1 << self._bits) - 1, self._scales[0], items)
+    def score(self, context: Array, ads: Array) -> Floats:
+        """This part of the scores of `AD`s."""
+        crossed = context if self.bayesian else context[:0]
+        if len(crossed) > MOST_CROSSED_CONTEXT:
+            row = Tokens(context, np.array([0, len(context)]))
+            crossed = context.take(row.crossed_places(MOST_CROSSED_CONTEXT))
+            crossed.flags.writeable = False  # as it came, or the loop would be compiled again
+        weights = self._table, self._mask, self._scales
+        return _score(*weights, context, crossed, ads, self._column, *self._exploring)
 
     def context_terms(self, items: Array) -> Array:
         return self._singles(items, self._scales[0])
@@ -47,7 +60,7 @@ class WideScorer:
         return means
 
     def crossed(self, ads: Tokens) -> tuple[Ints, Floats, Ints]:
-        """The `tokens`, `values` and `widths` of `AdParts`."""
+        """The `tokens`, `values` and `width` of their `AD`s."""
         chosen = ads.crossed_places(MOST_CROSSED_AD)
         items, widths = ads.items.take(chosen), np.bincount(ads.rows[chosen], minlength=len(ads))
         used = np.arange(MOST_CROSSED_AD) < widths[:, None]
@@ -56,34 +69,12 @@ class WideScorer:
         values[used] = items["value"]
         return tokens, values, widths
 
-    def crosses(self, context: Array, ads: AdParts) -> Floats:
-        """Of each ad's crosses with the context: rows of means, variances, and the id's share."""
-        if len(context) > MOST_CROSSED_CONTEXT:
-            context = context.compress(context["crossed"])
-            if len(context) > MOST_CROSSED_CONTEXT:
-                context = context.take(context["field"].argsort(kind="stable"))
-            context = context[:MOST_CROSSED_CONTEXT]
-            context.flags.writeable = False  # as it came, or the loop would be compiled again
-        weights = self._table, (1 << self._bits) - 1, self._scales
-        return _sum_crosses(*weights, context, ads.tokens, ads.values, ads.widths)
-
     def _singles(self, items: Array, scales: Floats) -> Array:
         size = scales.take(items["field"]) * items["value"]
         found: Array = self._table.take(single_buckets(items, self._bits))
         found *= size
         found.imag *= size
         return found
-
-
-@compiled_short
-def _sum_singles(table: Array, mask: int, scales: Floats, items: Array) -> complex:
-    mean = variance = 0.0
-    for item in items:
-        if item["field"] >= len(scales):  # compiled code checks no index by itself
-            raise IndexError("a feature's field has no prior")
-        found, size = table[item["key"] & mask], scales[item["field"]] * item["value"]
-        mean, variance = mean + size * found.real, variance + size * size * found.imag
-    return complex(mean, variance)
 
 
 @compiled_short
@@ -110,15 +101,66 @@ def _sum_own(weights: Array, sizes: Floats, starts: Ints) -> Array:
 
 
 @compiled_short
-def _sum_crosses(
+def _score(
     table: Array,
     mask: int,
     scales: Floats,
     context: Array,
-    tokens: Ints,
-    values: Floats,
-    widths: Ints,
+    crossed: Array,
+    ads: Array,
+    column: int,
+    weight: float,
+    looks_ahead: bool,
+    id_share: float,
 ) -> Floats:
+    """The heads' variance is `weight` times that which is worth exploring."""
+    shared_mean, shared_variance = START_LOGIT, 0.0
+    for item in context:
+        if item["field"] >= scales.shape[1]:  # compiled code checks no index by itself
+            raise IndexError("a feature's field has no prior")
+        found, size = table[item["key"] & mask], scales[0, item["field"]] * item["value"]
+        shared_mean += size * found.real
+        shared_variance += size * size * found.imag
+    tokens, places = _distinct(ads)
+    crosses = _cross(table, mask, scales, crossed, tokens)
+    part = np.empty((len(ads), HEADS), np.float32)
+    for i, ad in enumerate(ads):
+        mean = variance = of_id = np.float32(0)
+        for j in range(ad["width"]):
+            place, value = places[i, j], ad["values"][j]
+            more = crosses[place, 1] * value * value
+            mean, variance = mean + crosses[place, 0] * value, variance + more
+            if np.uint16(tokens[place]) == ID:
+                of_id += more
+        own = ad["singles"][column]
+        part[i, LOGIT] = shared_mean + own.real + mean
+        part[i, VARIANCE] = shared_variance + own.imag + variance
+        # The crosses of its features are learnt from other ads, for free.
+        explored = own.imag + (id_share * of_id if looks_ahead else variance)
+        part[i, OWN_VARIANCE] = explored if looks_ahead else own.imag
+        part[i, HEADS_VARIANCE] = weight * explored
+    return part
+
+
+@compiled_short
+def _distinct(ads: Array) -> tuple[Ints, Ints]:
+    """Ads share most of their tokens. Returns those, and where among them each ad's are."""
+    tokens, count = np.empty(len(ads) * MOST_CROSSED_AD, np.int64), 0
+    places, seen = np.empty((len(ads), MOST_CROSSED_AD), np.uint32), np.zeros(_SEEN, np.uint32)
+    for i, ad in enumerate(ads):
+        for j in range(ad["width"]):
+            token = ad["tokens"][j]
+            slot = (token >> 16) & (_SEEN - 1)
+            if not count or tokens[seen[slot]] != token:
+                tokens[count], seen[slot] = token, count
+                count += 1
+            places[i, j] = seen[slot]
+    return tokens[:count], places
+
+
+@compiled_short
+def _cross(table: Array, mask: int, scales: Floats, context: Array, tokens: Ints) -> Floats:
+    """(tokens, 2): the mean and variance of each one's crosses with the context."""
     buckets, count = np.empty(len(context), np.uint32), 0
     sizes = np.empty((len(scales), len(context)), np.float32)
     for item in context:
@@ -127,17 +169,15 @@ def _sum_crosses(
             for field in range(len(scales)):
                 sizes[field, count] = scales[field, item["field"]] * item["value"]
             count += 1
-    sums = np.zeros((3, len(widths)), np.float32)
-    for ad in range(len(widths)):
-        for place in range(widths[ad]):
-            half, own = np.uint32(tokens[ad, place] >> 16), np.uint16(tokens[ad, place])
-            mean = variance = np.float32(0)
-            for i in range(count):  # no branches, so that the cache misses overlap
-                found, size = table[np.uint32(buckets[i] ^ half)], sizes[own, i]
-                mean, variance = mean + size * found.real, variance + size * size * found.imag
-            variance *= values[ad, place] * values[ad, place]
-            sums[0, ad] += mean * values[ad, place]
-            sums[1, ad] += variance
-            if own == ID:
-                sums[2, ad] += variance
+    weights = np.empty((len(tokens), count), np.complex64)
+    for place, token in enumerate(tokens):  # a loop of its own, so that the cache misses overlap
+        for i in range(count):
+            weights[place, i] = table[np.uint32(buckets[i] ^ token >> 16)]
+    sums = np.empty((len(tokens), 2), np.float32)
+    for place, token in enumerate(tokens):
+        mean = variance = np.float32(0)
+        for i in range(count):
+            found, size = weights[place, i], sizes[np.uint16(token), i]
+            mean, variance = mean + size * found.real, variance + size * size * found.imag
+        sums[place, 0], sums[place, 1] = mean, variance
     return sums

@@ -1,0 +1,65 @@
+"""Who leads in each view, and so the chance of an ad's position.
+
+`values` is (views, candidates). It is quickest in Fortran order, where a loop takes eight views at
+once.
+"""
+
+import numpy as np
+
+from adbandit.core.arrays import Floats, Ints
+from adbandit.core.compiled import compiled_short
+
+_FEW = 24  # for more leaders than this, sorting is quicker
+
+
+def largest(values: Floats, count: int) -> Floats:
+    """(count, views): each view's largest values, falling. There are at least so many."""
+    if count > _FEW:
+        return np.sort(values, axis=1).T[: -count - 1 : -1].copy()
+    return _largest(np.ascontiguousarray(values.T), count)
+
+
+@compiled_short
+def _largest(values: Floats, count: int) -> Floats:
+    """Each ad sinks through the leaders so far, in all views at once."""
+    top = np.full((count, values.shape[1]), -np.inf, values.dtype)
+    sinking = np.empty(values.shape[1], values.dtype)
+    for ad in range(len(values)):
+        enters = False
+        for view in range(len(sinking)):
+            sinking[view] = values[ad, view]
+            enters |= values[ad, view] > top[count - 1, view]
+        for place in range(count if enters else 0):
+            for view in range(len(sinking)):
+                held, value = top[place, view], sinking[view]
+                top[place, view], sinking[view] = max(held, value), min(held, value)
+    return top
+
+
+def chances(values: Floats, ads: Ints, positions: Ints) -> Floats:
+    """The share of views that put each ad in its position; tied ads split their positions."""
+    top = largest(values, min(max(positions.tolist()) + 1, values.shape[1]))
+    return _chances(np.ascontiguousarray(values.T), top, np.ascontiguousarray(ads), positions)
+
+
+@compiled_short
+def _chances(values: Floats, top: Floats, ads: Ints, positions: Ints) -> Floats:
+    count, views = top.shape
+    last_tied = np.zeros(views, np.int32)  # only the last leader can tie with ads beyond `top`
+    for ad in range(len(values)):
+        for view in range(views):
+            last_tied[view] += values[ad, view] == top[count - 1, view]
+    shares, tied = np.zeros(len(ads)), np.empty(count)
+    for view in range(views):
+        start = 0
+        for end in range(1, count + 1):
+            if end == count or top[end, view] != top[start, view]:
+                for position in range(start, end):
+                    tied[position] = last_tied[view] if end == count else end - start
+                start = end
+        for i, position in enumerate(positions):
+            if position < count and values[ads[i], view] == top[position, view]:
+                shares[i] += 1 / tied[position]
+    for i in range(len(shares)):
+        shares[i] /= views
+    return shares
