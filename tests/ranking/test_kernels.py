@@ -1,0 +1,154 @@
+"""A request's compiled loops, each against a slow and plain statement of what it computes."""
+
+import numpy as np
+import pytest
+from scipy.special import expit, logit
+
+from adbandit.core.config import ArmSettings
+from adbandit.core.outcomes import PER_CONVERSION, PER_IMPRESSION
+from adbandit.model.features import Tokens
+from adbandit.model.features.tokens import ID, pack
+from adbandit.model.snapshot import START_LOGIT, WideWeights
+from adbandit.ranking.ad_cache import AD
+from adbandit.ranking.auction import Auction, Terms
+from adbandit.ranking.exploration import CROSS_SHARE, IN_TIME, Damping, lowest_first, reach
+from adbandit.ranking.groups import tally
+from adbandit.ranking.index import Index
+from adbandit.ranking.scores import HEADS, Scores, summed
+from adbandit.ranking.views import chances, largest
+from adbandit.ranking.wide import WideScorer
+
+BITS, FIELDS = 14, 5
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def some_scores(rng, count, heads):
+    logits = rng.normal(-2, 1, count).astype(np.float32)
+    variance, own = rng.uniform(0.1, 1, (2, count)).astype(np.float32)
+    deviations = rng.uniform(0, 1, (count, heads)).astype(np.float32)
+    return Scores(expit(logits, dtype=float), logits, variance, own, np.arange(count), deviations)
+
+
+@pytest.mark.parametrize("exploration", [None, 2])
+def test_the_wide_part_sums_each_ads_crosses(rng, exploration):
+    def row(first, count):
+        """Few keys, alike in their low bits, so that tokens repeat and meet in hash tables."""
+        keys = rng.integers(8, size=count) * 2048 + rng.integers(3, size=count)
+        fields = [first, *rng.integers(2, FIELDS, count - 1)]
+        tokens = zip(keys, fields, rng.random(count) < 0.8, rng.normal(size=count), strict=True)
+        return b"".join(pack(*map(int, token[:3]), token[3]) for token in tokens)
+
+    arm, scales = ArmSettings(exploration=exploration), rng.uniform(0.1, 1, (FIELDS, FIELDS))
+    means, variances = rng.normal(size=2 << BITS), rng.uniform(0.1, 1, 2 << BITS)
+    weights = WideWeights(BITS, True, scales, np.arange(2 << BITS), means, variances)
+    wide, context = WideScorer(weights, arm, 1), Tokens.from_rows([row(0, 9)]).items
+    tokens = Tokens.from_rows([row(ID, count) for count in rng.integers(1, 16, 30)])
+    ads = np.zeros(len(tokens), AD)
+    ads["singles"][:, 1] = singles = wide.ad_singles(tokens)
+    ads["tokens"], ads["values"], ads["width"] = wide.crossed(tokens)
+
+    def total(terms):
+        return sum(size * means[at] + size**2 * variances[at] * 1j for at, size in terms)
+
+    def crosses(items):
+        return total(
+            (key ^ own ^ 1 << BITS, scales[own_field, field] * value * own_value)
+            for key, field, crossed, value in context.tolist()
+            for own, own_field, own_crossed, own_value in items.tolist()
+            if crossed and own_crossed
+        )
+
+    shared = total((key, scales[0, field] * value) for key, field, _, value in context.tolist())
+    for i, found in enumerate(wide.score(context, ads)):
+        items = tokens.between(i, i + 1).items
+        whole = START_LOGIT + shared + singles[i] + crosses(items)
+        own, explored = singles[i].imag, singles[i].imag + crosses(items).imag
+        if arm.looks_ahead:
+            own = explored = own + CROSS_SHARE * crosses(items[:1]).imag
+        wanted = whole.real, whole.imag, own, arm.strength**2 * explored
+        assert found == pytest.approx(wanted, rel=1e-4, abs=1e-5)
+
+
+@pytest.mark.parametrize("heads", [0, 11])
+def test_scores_are_the_sum_of_their_parts(rng, heads):
+    wide, deep = rng.uniform(0, 1, (2, 7, HEADS + heads)).astype(np.float32)
+    for other, whole in ((deep, wide + deep), (deep[:0], wide)):
+        ctr, *moments, deviations = summed(wide, other)
+        assert ctr == pytest.approx(expit(whole[:, 0]))
+        assert np.array(moments) == pytest.approx(whole.T[:3])
+        assert deviations == pytest.approx(whole[:, HEADS:] if heads else whole[:, 3:] ** 0.5)
+
+
+@pytest.mark.parametrize("heads", [1, 11])
+def test_a_bids_rate_strays_as_its_two_factors_do(rng, heads):
+    clicks, sales = some_scores(rng, 12, heads), some_scores(rng, 12, heads)
+    units, ahead = np.arange(12) % 3, rng.uniform(10, 1000, 12)
+    found = Auction(Terms(np.ones(12), units), clicks, sales, ahead).rates
+
+    def rate(more_clicks=0.0, more_sales=0.0):
+        cvr = np.where(units == PER_CONVERSION, expit(logit(sales.ctr) + more_sales), 1)
+        return np.where(units == PER_IMPRESSION, 0.5, expit(logit(clicks.ctr) + more_clicks) * cvr)
+
+    slopes = (logit([rate(1e-6, 0), rate(0, 1e-6)]) - logit(rate())) / 1e-6
+    slopes *= [reach(clicks, ahead), reach(sales, IN_TIME * ahead * clicks.ctr)]
+    one, other = slopes[:, :, None] * [clicks.deviations, sales.deviations]
+    wanted = np.hypot(one, other) if heads == 1 else one + other
+    assert found.deviations == pytest.approx(wanted, rel=1e-4)
+    assert found.ctr == pytest.approx(np.where(units == PER_IMPRESSION, 1, rate()))
+    assert expit(found.logit) == pytest.approx(found.ctr, rel=1e-5)
+
+
+def test_damping_shrinks_a_bonus_by_what_was_shown(rng):
+    scores, damping, shown = some_scores(rng, 6, 11), Damping(), np.arange(6) * 60
+    damping.spend(scores, np.arange(6).repeat(shown))
+    gain = shown * (scores.ctr * (1 - scores.ctr)).clip(0.02) * scores.own_variance
+    share = (gain + 1) ** -0.5 - gain / (gain + 10)
+    wanted = np.exp(scores.logit[:, None] + 2 * share[:, None] * scores.deviations)
+    assert damping.odds(scores, scores.deviations, 2.0) == pytest.approx(wanted, rel=1e-4)
+
+
+@pytest.mark.parametrize("count", [1, 4, 30, 40])
+def test_leaders_and_chances_are_those_of_counting(rng, count):
+    values = rng.integers(25, size=(11, 40)).astype(np.float32)  # with many ties
+    assert (largest(values, count) == -np.sort(-values).T[:count]).all()
+    ads, positions = values[0].argsort()[::-1][:count], np.arange(count)
+    above = (values[:, :, None] > values[:, None, ads]).sum(axis=1)
+    tied = (values[:, :, None] == values[:, None, ads]).sum(axis=1)
+    wanted = ((above <= positions) & (positions < above + tied)) / tied
+    assert chances(values, ads, positions) == pytest.approx(wanted.mean(axis=0))
+
+
+@pytest.mark.parametrize("k", [2, 5, 20])
+def test_ordering_a_slate_changes_none_of_its_ads(rng, k):
+    rates, weights = rng.uniform(0.01, 0.1, 20), rng.uniform(0.2, 2, 20)
+    bounds = rates * rng.uniform(1, 3, (11, 20))
+    for bound, found in zip(bounds, lowest_first(bounds, rates, weights, k), strict=True):
+        slate, others = np.split(np.argsort(-bound * weights), [k])
+        assert set(np.argsort(-found * weights)[:k]) == set(slate)
+        wanted = rates + 0.15 * (bound - rates)
+        if len(others):
+            least = 0.999 * (bound * weights)[others].max() / weights + 0.001 * bound
+            wanted = wanted.clip(least, bound)
+        assert found == pytest.approx(wanted)
+
+
+def test_an_index_is_as_a_dict(rng):
+    index, known = Index(), {}
+    for _ in range(20):
+        keys = (rng.choice(2000, 100, replace=False) - 1000) * 64  # they meet in their low bits
+        rows, missing = index.find(keys)
+        assert rows.tolist() == [known.get(key, -1) for key in keys]
+        assert missing.tolist() == np.flatnonzero(rows < 0).tolist()
+        index.add(keys[missing], new := len(known) + np.arange(len(missing)))
+        known.update(zip(keys[missing], new, strict=True))
+
+
+def test_a_tally_counts_each_groups_earlier_entries(rng):
+    groups = rng.choice(rng.integers(-(2**63), 2**63 - 1, 30), 80).tolist()
+    firsts, earlier = tally(np.array(groups))
+    assert firsts.tolist() == list(map(groups.index, groups))
+    assert earlier.tolist() == [groups[:i].count(group) for i, group in enumerate(groups)]
