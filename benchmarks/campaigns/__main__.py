@@ -1,4 +1,4 @@
-"""`python -m benchmarks.campaigns [PART...]`: pacing, returns, spike, arms, cpu, or all."""
+"""`python -m benchmarks.campaigns [PART...]`: pacing, returns, spike, arms, cpu or storefront."""
 
 from collections.abc import Iterator
 
@@ -40,5 +40,5 @@ def _arms() -> Iterator[Line]:
 
 if __name__ == "__main__":
     parts = {"pacing": _pacing, "returns": _returns, "spike": _spike, "arms": _arms}
-    parts["cpu"] = cpu.measure
+    parts |= {"cpu": cpu.measure, "storefront": storefront.measure}
     print_parts(parts)
