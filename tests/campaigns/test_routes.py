@@ -110,13 +110,13 @@ def test_with_no_key_another_sites_page_is_refused(keyless):
 def test_a_large_body_is_refused_before_it_has_come(keyless):
     address = httpx.URL(keyless.ranker.url)
     head = b"PUT /campaigns/c HTTP/1.1\r\nhost: localhost\r\n"
-    chunk = b"transfer-encoding: chunked\r\n\r\n20000\r\n" + b" " * 0x20000
+    chunk = b"transfer-encoding: chunked\r\n\r\n100001\r\n" + b" " * 0x100001
     for rest in (b"content-length: 1000000000\r\n\r\n", chunk):
         with socket.create_connection((address.host, address.port), 60) as connection:
             connection.sendall(head + rest)
             assert connection.recv(12) == b"HTTP/1.1 413"
     with Client(keyless.ranker.url) as client:
-        with pytest.raises(RequestTooLarge, match="65536 bytes"):
+        with pytest.raises(RequestTooLarge, match="1048576 bytes"):
             client.put_campaign("c", {"advertiser": "x" * 3_000_000})
         assert client.statement() == []
 

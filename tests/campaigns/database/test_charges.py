@@ -95,7 +95,8 @@ def test_a_token_sets_the_price_though_a_sale_was_put_down_to_another_try(books)
 
 def test_histories_expire_and_their_events_are_then_too_old_to_bill(books):
     books.bill([*(events := books.clicked("r", user_id="u")), books.decision("unclicked")])
-    for wait, left in ((DAY, 3), (Windows.of(books.settings).kept, 0)):
+    # A row for each request, one against repeated clicks, and one for the user's orders.
+    for wait, left in ((DAY, 4), (Windows.of(books.settings).kept, 0)):
         books.clock.now += wait
         books.bill([])
         assert books.count(tables.histories) == left

@@ -85,7 +85,8 @@ class _Rows(NamedTuple):
     confirming: Array
 
     def take(self, rows: Array) -> "_Rows":
-        return _Rows(self.outcomes.take(rows), *(column[rows] for column in self[1:]))
+        columns: list[Array] = [column[rows] for column in self[1:]]
+        return _Rows(self.outcomes.take(rows), *columns)
 
     def followed_by(self, more: "_Rows | None") -> "_Rows":
         if more is None:

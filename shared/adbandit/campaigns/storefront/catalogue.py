@@ -124,8 +124,8 @@ class Catalogue:
             given.value = product.value if given.value is None else given.value
             given.features = _merged(product.features, given.features)
         if sold_out := {places[i] for i in np.flatnonzero(stocked == 0).tolist()}:
-            for listed in (candidates, request.ids):
-                listed[:] = [one for i, one in enumerate(listed) if i not in sold_out]
+            candidates[:] = [one for i, one in enumerate(candidates) if i not in sold_out]
+            request.ids = [str(one.id) for one in candidates]
 
     def _rows_of(self, ids: list[str]) -> Ints:
         self.rows.make_room(len(ids))

@@ -6,7 +6,6 @@ that have waited longest.
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +22,7 @@ from adbandit.campaigns.storefront.catalogue import (
     Catalogue,
 )
 from adbandit.campaigns.storefront.lists import View, members
-from adbandit.core.arrays import Floats, Ints
+from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.compiled import compiled_short
 from adbandit.core.outcomes import PER_CLICK, PER_IMPRESSION
 from adbandit.ranking.ad_cache import CAPACITY
@@ -103,7 +102,7 @@ class Retrieval:
     def learn(self, rows: Ints, estimates: Estimates) -> None:
         """From the auction of these products."""
         catalogue = self.catalogue
-        self._clock += max(np.count_nonzero(~self._are_cached(rows)), 1)
+        self._clock += max(int(np.count_nonzero(~self._are_cached(rows))), 1)
         catalogue.scored[rows] = self._clock
         for i, rates in enumerate((estimates.clicks, estimates.sales)):
             if rates is not None and len(rates):
@@ -134,7 +133,7 @@ class Retrieval:
         categories = np.array([term for own in query.categories for term in (*own, 0)], np.int64)
         lists = catalogue.terms.view, catalogue.campaigns.view, catalogue.keywords.view
         asked = categories, words, by_title
-        return Listings(*_listings(rows, catalogue.facts, *lists, *asked, self._usual, *market))
+        return Listings(*_listings(rows, catalogue.facts, lists, asked, self._usual, market))
 
     def _best(self, found: Listings, size: int, slots: int) -> Listings:
         if len(found.rows) <= size:
@@ -156,7 +155,7 @@ class Retrieval:
             np.where(found.values < 0, -(2**62), np.where(scored, -scored, found.rows)), count
         )
 
-    def _are_cached(self, rows: Ints) -> Ints:
+    def _are_cached(self, rows: Ints) -> Array:
         return self.catalogue.scored[rows] > self._clock - 3 * CAPACITY // 4
 
 
@@ -178,7 +177,7 @@ def _distinct(rows: Ints, count: int) -> Ints:
 
 
 @compiled_short
-def _has(terms: Sequence[int], wanted: int) -> bool:
+def _has(terms: Ints, wanted: int) -> bool:
     for term in terms:  # noqa: SIM110  (Numba compiles no generator)
         if term == wanted:
             return True
@@ -224,22 +223,14 @@ def _with_keyword(index: View, keywords: View, words: Ints) -> Ints:
 def _listings(
     rows: Ints,
     facts: Floats,
-    terms: View,
-    campaigns: View,
-    keywords: View,
-    categories: Ints,
-    words: Ints,
-    by_title: bool,
+    lists: tuple[View, View, View],
+    asked: tuple[Ints, Ints, bool],
     usual: Floats,
-    table: Floats,
-    plan: Floats,
-    allowed: bool,
-    now: float,
-    reserve: float,
-    anonymous: bool,
-    capped: Ints,
+    market: Market,
 ) -> tuple[Ints, Ints, Floats, Ints]:
     """As `Listings`, for those of the products that match and that a running campaign promotes."""
+    (terms, campaigns, keywords), (categories, words, by_title) = lists, asked
+    table, plan, allowed, now, reserve, anonymous, capped = market
     found, values, size = np.empty((3, len(rows)), np.int64), np.empty(len(rows)), 0
     for place, row in enumerate(rows):
         if row < 0 or not facts[row, STOCKED] or not len(members(campaigns, row)):
