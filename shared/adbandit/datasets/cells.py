@@ -197,6 +197,17 @@ def examine(database: DuckDB, columns: Sequence[pa.Array], typed: bool) -> list[
     ]
 
 
+def verbatim(database: DuckDB, column: pa.Array, typed: bool) -> Cells:
+    """Each cell as JSON, so that no text is taken for a number, a list or a gap."""
+    coded = column.dictionary_encode(null_encoding="encode")
+    value = "text" if typed else r"to_json(nullif(nullif(text, ''), '\N'))::VARCHAR"
+    cells = pa.table({"text": pc.utf8_trim_whitespace(coded.dictionary)})
+    texts = database.run(f"SELECT {value} FROM cells", cells=cells)[0].combine_chunks()
+    texts = texts.fill_null("null")
+    shapes = np.where(pc.equal(texts, "null"), Shape.MISSING, Shape.TEXT).astype(np.int8)
+    return Cells(texts, shapes, coded.indices.to_numpy())
+
+
 def values(database: DuckDB, columns: Sequence[tuple[Cells, CellFormat]]) -> list[pa.Array]:
     """For each column, the JSON of its distinct cells; null where one is missing."""
     if not columns:

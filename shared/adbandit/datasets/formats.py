@@ -28,7 +28,7 @@ _FOREIGN = {
 
 def recognise(source: SourceFile, options: FileOptions, copy: Path, notes: list[str]) -> SourceFile:
     """Fill in its format and encoding. A spreadsheet is first written to `copy` as CSV."""
-    given = (options.format or "").lower()
+    given, source = (options.format or "").lower(), replace(source, verbatim=options.verbatim)
     with source.data() as data:
         sample = head = data.read(HEAD_BYTES)
         if given == "parquet" or (not given and head.startswith(b"PAR1")):

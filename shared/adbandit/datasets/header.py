@@ -39,7 +39,8 @@ def find_layout(source: SourceFile, options: FileOptions, warnings: list[str]) -
     first, below = rows[top], rows[top + 1 :]
     if not criteo and _lacks_a_name(first, below):
         first = _Row(first.line, ["", *first.cells])
-    if header := first.cells if _is_header(first, below, options) else []:
+    is_header = any(map(source.is_verbatim, first.cells)) or _is_header(first, below, options)
+    if header := first.cells if is_header else []:
         names, start = _names(first, source), first.line + 1
     else:
         top = next(n for n, row in enumerate(rows) if n == top or not _is_caption(row))
@@ -55,7 +56,8 @@ def find_layout(source: SourceFile, options: FileOptions, warnings: list[str]) -
 def _head(source: SourceFile, options: FileOptions) -> tuple[str, list[_Row]]:
     """The separator that gives the most rows of one width, and the first rows with any text."""
     text = "\n".join(next(source.texts(), "").split("\n", _HEAD_LINES)[:_HEAD_LINES]) + "\n"
-    spaces = [] if options.ids_only else [ALIGNED, " "]
+    single = options.ids_only or source.is_verbatim(text.partition("\n")[0].strip('"'))
+    spaces = [] if single else [ALIGNED, " "]
     marks = ["\t"] if source.format == "criteo" else ["\t", ";", ",", "|", *spaces]
     heads: dict[str, list[_Row]] = {mark: [] for mark in marks}
     for mark, rows in heads.items():
@@ -66,7 +68,7 @@ def _head(source: SourceFile, options: FileOptions) -> tuple[str, list[_Row]]:
                 line = reader.line_num + 1
     # Any text has spaces, so they need twice the evidence.
     best = max(marks, key=lambda mark: _commonest_width(heads[mark])[1] / (1 + (" " in mark)))
-    if not heads[best] or (_commonest_width(heads[best])[0] < 2 and not options.ids_only):
+    if not heads[best] or (_commonest_width(heads[best])[0] < 2 and not single):
         usual = "tabs" if len(marks) == 1 else "commas, semicolons, tabs or spaces"
         raise FileError(f"{source.path} is empty, or has no columns separated by {usual}")
     return best, heads[best]

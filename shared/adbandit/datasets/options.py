@@ -56,6 +56,8 @@ class FileOptions(FileKeys):
     """As the reader's caller will apply it; a column of weights must agree."""
     ids_only: bool = False
     """The file may have a single column."""
+    verbatim: str = ""
+    """A pattern of folded names. Those columns' cells are kept as JSON, and not examined."""
     extra: Names = ()
     """A column of numbers to hand over in `Chunk.extra`; it is no feature."""
 

@@ -97,7 +97,7 @@ def spread(
         )
         values = _each(database, inner, values)
     objects = pc.starts_with(values, "{")
-    if not pc.any(objects).as_py():
+    if not pc.any(objects).as_py() or source.is_verbatim(name):
         yield name, values
         return
     others, values = pc.if_else(objects, None, values), pc.if_else(objects, values, "{}")

@@ -16,6 +16,7 @@ from typing import IO, Any, NamedTuple
 import pyarrow as pa
 
 from adbandit.core.arrays import Ints
+from adbandit.core.config.text import fold
 from adbandit.core.errors import AdbanditError
 
 Location = Path | zipfile.Path
@@ -41,10 +42,16 @@ class SourceFile:
     """From folders named `column=value`."""
     format: str = ""
     encoding: str = "utf-8"
+    verbatim: str = ""
 
     @property
     def typed(self) -> bool:
         return self.format in ("jsonl", "parquet")
+
+    def is_verbatim(self, column: str) -> bool:
+        """Parquet has a column for each member of a struct."""
+        names = column, column.partition(".")[0] if self.typed else column
+        return bool(self.verbatim) and any(re.fullmatch(self.verbatim, fold(n)) for n in names)
 
     def at(self, line: int, column: str | None = None) -> str:
         place = f"{self.path}, {'row' if self.format == 'parquet' else 'line'} {line}"

@@ -14,7 +14,7 @@ from adbandit.core.config import Settings
 from adbandit.core.config.text import fold
 from adbandit.datasets import labelled
 from adbandit.datasets.blocks import Block, StoredBlock
-from adbandit.datasets.cells import Cells, Shape, examine
+from adbandit.datasets.cells import Shape, examine, verbatim
 from adbandit.datasets.database import DuckDB
 from adbandit.datasets.delimited import Layout, read_delimited
 from adbandit.datasets.discovery import find_sources
@@ -154,7 +154,7 @@ class FileTable:
             if "ad_id" in texts:
                 typed["ad_id"] = labelled.unescaped(texts.pop("ad_id"), database)
         for name in ("context", "features"):
-            if name in texts and _holds_objects(texts[name], database):
+            if name in texts and not source.verbatim and _holds_objects(texts[name], database):
                 typed |= spread(name, texts.pop(name), source, database)
         for name, value in source.partitions.items():
             if fold(name) not in map(fold, names):
@@ -164,9 +164,15 @@ class FileTable:
             if (key := fold(name)) in merged:  # JSON keys that are spelt in two ways
                 name, array = merged[key][0], pc.coalesce(array, merged[key][1])
             merged[key] = name, array, name in typed
-        found: dict[str, Cells] = {}
+        found = {
+            key: verbatim(database, array, is_typed)
+            for key, (name, array, is_typed) in merged.items()
+            if source.is_verbatim(name)
+        }
         for is_typed in (False, True):
-            keys = [key for key, (*_, one) in merged.items() if one == is_typed]
+            keys = [
+                key for key, (*_, one) in merged.items() if one == is_typed and key not in found
+            ]
             found |= zip(
                 keys, examine(database, [merged[key][1] for key in keys], is_typed), strict=True
             )
