@@ -17,6 +17,7 @@ from adbandit_services.cli import (
     export,
     inspect,
     models,
+    products,
     report,
     retract,
     serve,
@@ -38,6 +39,7 @@ for _command in (
     *(demo.demo, serve.serve, serve.ranker, serve.trainer, biller.biller, train.train),
     *(simulate.simulate, traffic.traffic, evaluate.evaluate),
     *(report.report, inspect.inspect, export.export, retract.retract, statement.statement),
+    products.products,
 ):
     app.command()(_command)
 app.add_typer(models.app, name="models")

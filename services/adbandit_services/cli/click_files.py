@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from adbandit.core.config import Settings
     from adbandit.datasets.log import ClickLog
     from adbandit.datasets.options import FileOptions
+    from adbandit.datasets.roles import Role
 
 _MOST_NAMED = 16
 _ROLES = ["label", "impressions", "event", "request id", "ad id", "time", "position", "propensity"]
@@ -54,7 +55,9 @@ NegativeRate = Annotated[
 ]
 
 
-def with_file_flags(command: Callable[..., None]) -> Callable[..., None]:
+def with_file_flags(
+    command: Callable[..., None], names: Sequence[str] = tuple(_FLAGS)
+) -> Callable[..., None]:
     """Put the flags in the place of a command's first parameter, which gets their `FileOptions`."""
 
     @wraps(command)
@@ -62,13 +65,13 @@ def with_file_flags(command: Callable[..., None]) -> Callable[..., None]:
         limit_threads(given.get("workers", 1))
         from adbandit.datasets.options import FileOptions
 
-        flags = {name: flag for name in _FLAGS if (flag := given.pop(name)) is not None}
+        flags = {name: flag for name in names if (flag := given.pop(name)) is not None}
         # A list flag takes `a,b`, and may be repeated.
         lists = {name: ",".join(flag) for name, flag in flags.items() if isinstance(flag, list)}
         command(FileOptions(**flags | lists), **given)
 
     _, *own = inspect.signature(command).parameters.values()
-    parameters = [*own, *map(_parameter, _FLAGS)]
+    parameters = [*own, *map(_parameter, names)]
     vars(run)["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
@@ -105,15 +108,19 @@ def open_and_tell(
     counted += f", from {log.files:,} files" * (log.files > 1)
     rate = f"{log.clicks / log.rows:.2%}"
     tell(f"  {log.rows:,} impressions with {log.clicks:,} clicks ({rate}){sales}{counted}")
+    tell_roles(sorted(log.roles, key=lambda told: _ROLES.index(told.role)))
+    tell(f"  order: {log.order}")
+    for message in (*log.warnings, *leaks):
+        warn(reword(message))
+    return log
+
+
+def tell_roles(roles: Sequence["Role"]) -> None:
     groups: dict[str, list[str]] = {}
-    for column, role, detail in sorted(log.roles, key=lambda told: _ROLES.index(told.role)):
+    for column, role, detail in roles:
         groups.setdefault(f"{role} ({detail})" if detail else role, []).append(column)
     for role, columns in groups.items():
         if len(columns) > _MOST_NAMED:
             more = f"{len(columns) - _MOST_NAMED + 1} more"
             columns = [*columns[: _MOST_NAMED - 2], more, columns[-1]]
         tell(f"  {role}: {', '.join(columns)}")
-    tell(f"  order: {log.order}")
-    for message in (*log.warnings, *leaks):
-        warn(reword(message))
-    return log

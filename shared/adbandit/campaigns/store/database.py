@@ -59,7 +59,7 @@ class Database:
     """It connects, and brings the tables up to date, at its first use. Threads may share it."""
 
     def __init__(self, engine: Engine, name: str, path: Path | None = None) -> None:
-        self._engine, self._name, self._path = engine, name, path
+        self._engine, self.name, self._path = engine, name, path
         self._sqlite = engine.dialect.name == "sqlite"
         self._migrated, self._migrating = False, threading.Lock()
 
@@ -113,7 +113,7 @@ class Database:
                 yield db
         except (exc.DBAPIError, exc.TimeoutError, OSError) as error:
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
-            raise Unavailable(f"cannot use {self._name}: {cause}") from None
+            raise Unavailable(f"cannot use {self.name}: {cause}") from None
 
     def close(self) -> None:
         self._engine.dispose()
@@ -144,7 +144,7 @@ class Database:
                 with _ALEMBIC:
                     command.upgrade(options, "head")
             except util.CommandError:
-                raise FormatError(f"{self._name} was written by a newer release") from None
+                raise FormatError(f"{self.name} was written by a newer release") from None
             known = set(db.scalars(select(tables.state.c.name)))
             for name in set(_STATES) - known:
                 value = new_secret() if name == SECRET else b""

@@ -86,18 +86,39 @@ def parse_products(body: object, limits: Limits) -> Iterator[StoredProduct]:
 
 
 def stored(product: Product, limits: Limits, where: Where = ()) -> StoredProduct:
-    """It refuses a product that would make an auction fail."""
+    """It refuses a product that would make an auction fail.
+
+    Two spellings of one product, such as a file's and a request's, give the same row.
+    """
     title, categories = words(product.title or ""), list(dict.fromkeys(product.categories or ()))
+    others = _canonical(product.features or {})
     own = zip(
         _OWN, (title[:_TITLE_FEATURES] or None, product.price, categories or None), strict=True
     )
-    features = {name: value for name, value in own if value is not None} | (product.features or {})
+    features = {name: value for name, value in own if value is not None} | others
     limit(len(features), limits.features, "features", [*where, "features"])
     value = {} if product.price is None else {"value": product.price}
     ad = msgspec.json.encode({"id": product.id, **value, "features": features})
     within(ad, LARGEST_PRODUCT, where)
     searched = {*title, *words(" ".join(categories))}
     terms = array("q", sorted([*map(category_term, categories), *map(word_term, searched)]))
-    fields = product.model_dump_json(exclude_defaults=True)
-    price = -1.0 if product.price is None else product.price
-    return StoredProduct(product.id, fields, ad[:-1], terms.tobytes(), price, int(product.in_stock))
+    said = {
+        "id": product.id,
+        "title": product.title or None,
+        "price": product.price,
+        "categories": categories or None,
+        "features": others or None,
+        "in_stock": None if product.in_stock else False,
+    }
+    fields = msgspec.json.encode({name: one for name, one in said.items() if one is not None})
+    price, in_stock = -1.0 if product.price is None else product.price, int(product.in_stock)
+    return StoredProduct(product.id, fields.decode(), ad[:-1], terms.tobytes(), price, in_stock)
+
+
+def _canonical(features: FeatureMap) -> FeatureMap:
+    """In the order of their names, without the missing ones, and with 2 for 2.0."""
+    return {
+        name: int(one) if isinstance(one, float) and one.is_integer() and abs(one) < 1e15 else one
+        for name, one in sorted(features.items())
+        if one is not None
+    }
