@@ -25,7 +25,16 @@ NOT_RUN = re.compile(
 URL = "http://127.0.0.1:8000"
 # A page's examples get a service of their own, unless they need none or can share one.
 SERVERLESS = {"billing", "pacing", "simulate", "warm-start"}
-SHARING = {"README", "campaigns", "evaluate", "inspect", "integrate", "money", "monitoring"}
+SHARING = {
+    "README",
+    "catalogue",
+    "campaigns",
+    "evaluate",
+    "inspect",
+    "integrate",
+    "money",
+    "monitoring",
+}
 
 
 def blocks(page, language):
