@@ -9,10 +9,9 @@ import typer
 
 from adbandit.core.errors import ConfigError
 from adbandit_services.cli.messages import warn
-from adbandit_services.cli.options import Config, DataDir
+from adbandit_services.cli.options import Config, DataDir, age_or_seconds
 
 _WHEN = "ISO 8601 (UTC without a zone), seconds since 1970, or an age such as 2h."
-_YEAR_2001 = 1e9
 
 
 def retract(
@@ -55,17 +54,13 @@ def retract(
 
 
 def _moment(flag: str, text: str | None, now: float, default: float) -> float:
-    from adbandit.core.config.base import parse_duration
-    from adbandit.core.wire.schema import MAX_SECONDS, iso_seconds
+    from adbandit.core.wire.schema import iso_seconds
 
     if text is None:
         return default
     with suppress(ValueError):
         if re.match(r"\s*\d{4}-", text):
             return iso_seconds(text.strip())
-        seconds = float(str(parse_duration(text)))
-        if text.strip()[-1].isalpha() and 0 <= seconds < now:
-            return now - seconds
-        if _YEAR_2001 <= seconds <= MAX_SECONDS:  # less could be an age, or a date's digits
-            return seconds
+    if seconds := age_or_seconds(text, now):
+        return seconds
     raise ConfigError(f"{flag} {text!r} is no time: give {_WHEN}")

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -10,11 +11,10 @@ import typer
 
 from adbandit.core.errors import AdbanditError, ConfigError, InvalidRequest
 from adbandit_services.cli.messages import tell
-from adbandit_services.cli.options import Config, DataDir, Json
+from adbandit_services.cli.options import Config, DataDir, Json, age_or_seconds
 from adbandit_services.cli.output import output
 
 _WHEN = "a date, ISO 8601 (in `timezone` without a zone), seconds since 1970, or an age such as 7d"
-_YEAR_2001 = 1e9
 _TEXTS = 3  # columns, before those of figures
 
 
@@ -65,19 +65,10 @@ def statement(
 
 
 def _moment(flag: str, text: str | None, now: float) -> str | float | None:
-    from datetime import datetime
-
-    from adbandit.core.config.base import parse_duration
-    from adbandit.core.wire.schema import MAX_SECONDS
-
     if text is None:
         return None
-    with suppress(ValueError):
-        seconds = float(str(parse_duration(text)))
-        if text.strip()[-1].isalpha() and 0 <= seconds < now:
-            return now - seconds
-        if _YEAR_2001 <= seconds <= MAX_SECONDS:  # less could be an age, or a date's digits
-            return seconds
+    if seconds := age_or_seconds(text, now):
+        return seconds
     with suppress(ValueError):
         datetime.fromisoformat(text.strip())
         return text
