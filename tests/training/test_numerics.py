@@ -4,24 +4,33 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from scipy.optimize import brentq, minimize, minimize_scalar
 from scipy.sparse import csr_array
 from scipy.special import expit, softmax
 from scipy.stats import multivariate_normal
 
 from adbandit.attribution.click_delay import ClickDelay
-from adbandit.model.features import Encoder, EncoderState, Example
-from adbandit.model.features.tokens import MOST_FIELDS, cross_halves, single_buckets
+from adbandit.model.features import Encoder, EncoderState, Example, Tokens
+from adbandit.model.features.tokens import (
+    MOST_CROSSED_AD,
+    MOST_CROSSED_CONTEXT,
+    MOST_FIELDS,
+    TOKEN,
+    cross_halves,
+    single_buckets,
+    starts_of,
+)
 from adbandit.model.snapshot import START_LOGIT
-from adbandit.training.bayes import drift, solver
+from adbandit.training.bayes import design, drift, solver
 from adbandit.training.bayes.counts import in_turns
-from adbandit.training.bayes.design import Design
 from adbandit.training.bayes.filter import filter_rows, posterior
 from adbandit.training.bayes.priors import ID_GROUP, Priors
 from adbandit.training.bayes.refit import refit
 from adbandit.training.bayes.regression import Regression
 from adbandit.training.bayes.residual import Residual
 from adbandit.training.bayes.weights import CELL, DAY, WeightTable, aged
+from adbandit.training.deep.tables import EmbeddingTable
 from tests.support.loop import arm_settings, encoded, examples, trained
 
 BITS = 14
@@ -36,8 +45,10 @@ def rows():
 
 def entries(rows, i, scales):
     """Equation 1 for row i: its buckets, and the value in each."""
-    context, ad = (side.take(np.array([i])).items for side in (rows.contexts, rows.ads))
-    left, right = (items[items["crossed"] > 0] for items in (context, ad))
+    own, theirs = (side.take(np.array([i])) for side in (rows.contexts, rows.ads))
+    context, ad = own.items, theirs.items
+    left = context[own.crossed_places(MOST_CROSSED_CONTEXT)]
+    right = ad[theirs.crossed_places(MOST_CROSSED_AD)]
     crosses = single_buckets(left, BITS)[:, None] ^ cross_halves(right, BITS)
     scales = scales.reshape(MOST_FIELDS, MOST_FIELDS)
     sizes = scales[right["field"], left["field"][:, None]] * np.outer(left["value"], right["value"])
@@ -61,10 +72,63 @@ def test_the_design_is_the_matrix_of_singles_and_crosses(rows):
     rng = np.random.default_rng(0)
     scales, weights = rng.random(MOST_FIELDS**2, np.float32), rng.standard_normal(2 << BITS)
     written = [entries(rows, i, scales) for i in range(len(rows))]
-    buckets, matrix = Design(rows).matrix(scales, BITS)
+    buckets, matrix = design.matrix(rows, scales, BITS)
     assert matrix @ weights[buckets] == pytest.approx(
         [weights[s] @ v for s, v in written], abs=1e-4
     )
+
+
+def random_tokens(rng, count, most):
+    starts = starts_of(rng.integers(1, most, count))
+    items = np.zeros(size := starts[-1], TOKEN)
+    items["key"], items["field"] = rng.integers(2**32, size=size), rng.integers(3, 20, size)
+    items["crossed"], items["value"] = rng.random(size) < 0.7, rng.normal(size=size)
+    return Tokens(items, starts)
+
+
+def wide_rows(rng):
+    """Many have more tokens than may be crossed."""
+    sides = {"contexts": random_tokens(rng, 40, 90), "ads": random_tokens(rng, 40, 45)}
+    return replace(of_ads(range(40), [0] * 40), **sides)
+
+
+@pytest.mark.parametrize("size", [1, 1000, 10**6])
+def test_blocks_of_any_size_hold_each_row_once_with_the_crosses_that_a_ranker_makes(size):
+    rows = wide_rows(rng := np.random.default_rng(0))
+    scales, found = rng.random(MOST_FIELDS**2, np.float32), {}
+    for numbers, starts, buckets, _, values in design.blocks(rows, scales, BITS, size):
+        for row, first, stop in zip(numbers, starts[:-1], starts[1:], strict=True):
+            found[row] = sorted(zip(buckets[first:stop], values[first:stop], strict=True))
+    wanted = [sorted(zip(*entries(rows, i, scales), strict=True)) for i in range(len(rows))]
+    assert found == dict(enumerate(wanted))
+    assert design.sizes(rows).tolist() == list(map(len, wanted))
+
+
+def test_taking_rows_takes_their_tokens():
+    rows, picks = wide_rows(np.random.default_rng(0)), np.array([39, 0, 7, 7, 38])
+    found, wanted = rows.take(picks).contexts, rows.contexts.take(picks)
+    assert found.items.tolist() == wanted.items.tolist()
+    assert found.starts.tolist() == wanted.starts.tolist()
+
+
+@pytest.mark.parametrize(("width", "only_crossed"), [(1, False), (32, True)])
+def test_an_embedding_table_is_a_matrix_product_trained_by_adagrad(width, only_crossed):
+    rng = np.random.default_rng(0)
+    weights, squares = rng.normal(size=(256, width)), np.zeros(256)
+    table = EmbeddingTable(weights.astype("f4"), 0.1, 0.01, torch.device("cpu"))
+    for pace in (1.0, 0.5):
+        tokens, x = random_tokens(rng, 30, 20), np.zeros((30, 256))
+        items, slopes = tokens.items, rng.normal(size=(30, width))
+        values = items["value"] * (items["crossed"] if only_crossed else 1)
+        np.add.at(x, (tokens.rows, items["key"] % 256), values)
+        sums = table(tokens, only_crossed)
+        assert sums.detach().numpy() == pytest.approx(x @ weights, abs=1e-4)
+        sums.backward(torch.tensor(slopes))
+        table.step(pace)
+        gradient, used = x.T @ slopes, x.any(axis=0)
+        squares[used] = 0.999 * squares[used] + (gradient[used] ** 2).mean(axis=1)
+        weights -= 0.1 * pace * gradient / np.sqrt(squares[:, None] + 0.01)
+        assert table.weights == pytest.approx(weights, abs=1e-5)
 
 
 def exact_slope(logit, variance, exposure, clicks):
@@ -145,6 +209,36 @@ def test_the_evidence_for_a_rate_of_drift_is_the_likelihood_under_its_process(mo
     assert softmax(found.state()["evidence"][priors.places[0]]) == pytest.approx(wanted, abs=1e-4)
 
 
+def test_the_filters_of_drift_move_and_scale_with_their_weights(rows):
+    (table, priors), found = admitted(rows), drift.Drift()
+    filter_rows(rows, table, priors, 1.0)
+    for seconds in (0.0, 1000.0):
+        found.fit(table, priors, 1.0, seconds)
+        found.remember(table)
+    before, old = found.state()["filters"], table.cells.copy()
+    table.rescale(ratios := np.linspace(0.5, 2, len(priors.groups)), priors.places)
+    found.note(table, priors, ratios)
+    buckets = found.state()["watched"].view(drift._WATCHED)["bucket"][:, None]
+    ratio, after = ratios[priors.places[old["group"][buckets]]], found.state()["filters"]
+    wanted = (before[..., 0] - old["mean"][buckets]) / ratio + table.cells["mean"][buckets]
+    assert len(buckets) > 1 and after[..., 0] == pytest.approx(wanted, abs=1e-6)
+    assert after[..., 1] == pytest.approx(before[..., 1] * ratio**2)
+
+
+def test_the_solvers_derivatives_are_those_of_the_dense_matrix():
+    rng = np.random.default_rng(0)
+    x = (rng.random((50, 12)) < 0.3) * rng.normal(size=(50, 12))
+    (logits, clicks), direction = rng.random((2, 50), "f4"), rng.random(12, "f4")
+    data = solver.Likelihood(csr_array(x, dtype="f4"), 0 * logits, np.full(50, 3, "f4"), clicks)
+    hessian = x.T @ np.diag(3 * expit(logits) * expit(-logits)) @ x
+    descent, diagonal, curvature = data.derivatives(logits)
+    assert descent == pytest.approx((clicks - 3 * expit(logits)) @ x, abs=1e-4)
+    assert diagonal == pytest.approx(hessian.diagonal(), abs=1e-4)
+    product, along = data.times_hessian(curvature, direction)
+    assert product == pytest.approx(hessian @ direction + direction, abs=1e-4)
+    assert along == pytest.approx(x @ direction, abs=1e-5)
+
+
 def test_the_solver_finds_the_mode():
     rng = np.random.default_rng(0)
     x = (rng.random((400, 12)) < 0.3) * rng.normal(size=(400, 12))
@@ -155,10 +249,13 @@ def test_the_solver_finds_the_mode():
     def objective(w):
         return exposures @ np.logaddexp(0, x @ w - 1) - clicks @ (x @ w - 1) + w @ w / 2
 
-    found = solver.find_mode(
-        solver.Likelihood(csr_array(x, dtype="f4"), *labels), np.zeros(12, "f4")
-    )
-    assert found == pytest.approx(minimize(objective, np.zeros(12)).x, abs=0.02)
+    data = solver.Likelihood(csr_array(x, dtype="f4"), *labels)
+    found = solver.find_mode(data, np.zeros(12, "f4"))
+    assert found == pytest.approx(mode := minimize(objective, np.zeros(12)).x, abs=0.02)
+    found = np.zeros(12, "f4")
+    for _ in range(2):
+        found = solver.find_mode(data, found, rough=True)
+    assert found == pytest.approx(mode, abs=0.02)
 
 
 @pytest.mark.parametrize(("rate", "wanted"), [(0, 0.19), (1e-4, 0.33)])

@@ -17,6 +17,7 @@ from adbandit.core.workers.process_group import ProcessGroup
 from adbandit.core.workers.withheld import Withheld
 from adbandit.model.features import Encoder, EncoderState
 from adbandit.model.snapshot import START_LOGIT, DeepWeights, Snapshot, WideWeights
+from adbandit.training.bayes import design
 from adbandit.training.bayes.regression import Regression
 from adbandit.training.inputs import Inputs
 from adbandit.training.model import Model, make_conversion_model, make_model, model_of
@@ -284,8 +285,11 @@ class Learner:
             if not young:
                 return self.predict(sample)
             # The model knows too little to explain anything, so a scout learns these rows first.
-            scout = Regression(self._arm.as_regression.model_copy(update={"replay_rows": 0}))
             encoded, _ = self.inputs.rows.encode(self._withheld.fetch(every), every.exposure)
+            # Clearing a table of the full size would take longer than learning so few rows.
+            bits = min(self._arm.hash_bits, max(int(design.sizes(encoded).sum()).bit_length(), 14))
+            small = {"replay_rows": 0, "hash_bits": bits}
+            scout = Regression(self._arm.as_regression.model_copy(update=small))
             scout.partial_fit(encoded.in_order())
             return sigmoid(scout.held_out(encoded.take(picks)))
 

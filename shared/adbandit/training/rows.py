@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.compiled import compiled
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored.checkpoint import State
 from adbandit.model.features import Encoder, Tokens
@@ -13,7 +14,7 @@ from adbandit.model.features.columns import PLACE
 from adbandit.model.features.encoder import CONSTANT_TOKEN, ad_row, position_token
 from adbandit.model.features.logged import LoggedSide
 from adbandit.model.features.pairs import Pairs, string_token
-from adbandit.model.features.tokens import MOST_FIELDS, OTHER, TOKEN, single_buckets
+from adbandit.model.features.tokens import MOST_FIELDS, OTHER, TOKEN, single_buckets, starts_of
 from adbandit.model.features.vocabulary import GONE
 
 _SIDES, _COLUMNS = ("contexts", "ads"), ("exposures", "clicks", "offsets", "keys", "times")
@@ -45,7 +46,7 @@ class Rows:
 
     def take(self, rows: Ints) -> "Rows":
         columns = (vars(self)[name][rows] for name in _COLUMNS)
-        return Rows(self.contexts.take(rows), self.ads.take(rows), *columns)
+        return Rows(_taken(self.contexts, rows), _taken(self.ads, rows), *columns)
 
     def between(self, start: int, stop: int) -> "Rows":
         """A view."""
@@ -135,6 +136,23 @@ def _tokens(side: LoggedSide, heads: list[bytes], features: Array) -> tuple[Toke
     if features.dtype == PLACE:
         return side.encode_places(heads, features), np.zeros(len(heads), bool)
     return side.encode_all(heads, features.tolist())
+
+
+def _taken(tokens: Tokens, rows: Ints) -> Tokens:
+    """As `Tokens.take`, but a row at a time, which is several times quicker."""
+    firsts, starts = tokens.starts[:-1][rows], starts_of(tokens.sizes[rows])
+    items = np.empty(starts[-1], TOKEN)
+    _copy_rows(tokens.arrays[0].view(np.uint32), firsts, items.view(np.uint32), starts)
+    return Tokens(items, starts)
+
+
+@compiled
+def _copy_rows(words: Array, firsts: Ints, into: Array, starts: Ints) -> None:
+    """A token has three words."""
+    for row in range(len(firsts)):
+        source, target = words[3 * firsts[row] :], into[3 * starts[row] : 3 * starts[row + 1]]
+        for i in range(len(target)):
+            target[i] = source[i]
 
 
 def _moved(tokens: Tokens, moves: Ints) -> Tokens:

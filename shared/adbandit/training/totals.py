@@ -54,7 +54,7 @@ class AdTotals:
         self.whole = state["whole"]
 
     def _used(self) -> Floats:
-        used = np.flatnonzero(self._sums[0] + self._sums[1])
+        used = np.flatnonzero((self._sums[0] != 0) | (self._sums[1] != 0))
         return np.vstack([used, self._sums[:, used]])
 
 

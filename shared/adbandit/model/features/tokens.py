@@ -56,6 +56,13 @@ class Tokens:
         """The row of each token."""
         return np.arange(len(self)).repeat(self.sizes)
 
+    @property
+    def arrays(self) -> tuple[Array, Ints]:
+        """For compiled loops. The items are always read-only, or each would be compiled twice."""
+        items = self.items.view()
+        items.flags.writeable = False
+        return items, self.starts
+
     def take(self, rows: Ints) -> "Tokens":
         sizes = self.sizes[rows]
         return Tokens(self.items.take(spans(self.starts[rows], sizes)), starts_of(sizes))
@@ -70,15 +77,11 @@ class Tokens:
         joined = np.insert(self.items.view("V12"), self.starts[rows + 1], items.view("V12"))
         return Tokens(joined.view(TOKEN), starts_of(sizes))
 
-    def crossed(self, most: int | None = None) -> "Tokens":
-        """The tokens that enter crosses and the deep part. Rows may be empty."""
-        chosen = self.crossed_places(most)
-        if len(chosen) == len(self.items):
-            return self
-        return Tokens(self.items.take(chosen), chosen.searchsorted(self.starts))
-
     def crossed_places(self, most: int | None = None) -> Ints:
-        """A row with more than `most` keeps those of the first fields."""
+        """Of the tokens that enter crosses and the deep part.
+
+        A row with more than `most` keeps those of the first fields.
+        """
         chosen: Ints = (self.items["crossed"] != 0).nonzero()[0]
         if most is not None and self.sizes.max(initial=0) > most:
             rows = self.rows[chosen]

@@ -14,6 +14,7 @@ from adbandit.core.compiled import compiled
 from adbandit.core.stored.checkpoint import State
 from adbandit.training.bayes.priors import BIAS_GROUP, ID_GROUP, Priors
 from adbandit.training.bayes.weights import DAY, WeightTable, aged
+from adbandit.training.caches import AHEAD, prefetch
 
 RATES = 2e-9 * 4.0 ** np.arange(14)  # a second: from once in 16 years to once in 7 seconds
 _PRIOR = -np.log(RATES / RATES[0]) / 2
@@ -96,10 +97,8 @@ class Drift:
 
         Each group's unit has grown by its ratio.
         """
-        cells, (means, precisions) = table.cells.take(self._watched["bucket"]), self._filters.T
-        ratio = 1.0 if ratios is None else ratios[priors.places[cells["group"]]]
-        means[:] = (means - self._watched["mean"]) / ratio + cells["mean"]
-        precisions *= ratio**2
+        ratios = np.ones(len(priors.groups)) if ratios is None else ratios
+        _move(self._watched, self._filters, table.cells, priors.places, ratios)
         self.remember(table)
 
     def keep(self, places: Ints) -> None:
@@ -123,9 +122,7 @@ class Drift:
 
     def remember(self, table: WeightTable) -> None:
         """Note where the watched weights stand."""
-        cells = table.cells.take(self._watched["bucket"])
-        for name in ("mean", "precision", "lead"):
-            self._watched[name] = cells[name]
+        _remember(self._watched, table.cells)
 
 
 def _mean_rates(evidence: Floats) -> Floats:
@@ -143,8 +140,9 @@ def _follow(
     starts: Ints,
     evidence: Floats,
 ) -> None:
-    for w in np.flatnonzero(watched["priority"]):
-        one = watched[w]
+    for w, one in enumerate(watched):
+        if not one["priority"]:
+            continue
         cell = cells[one["bucket"]]
         place, centre = places[cell["group"]], one["mean"]
         # What the rows since the last review have said of this weight, as a normal likelihood.
@@ -159,7 +157,25 @@ def _follow(
             if told or pull:
                 fit = gap * (slope + told * gap / 2) + slope * step / 2
                 evidence[place, i] += fit - math.log1p(told / (1 + precision)) / 2
-            filters[w, i] = mean + step, precision + told
+            filters[w, i, 0], filters[w, i, 1] = mean + step, precision + told
+
+
+@compiled
+def _move(watched: Array, filters: Floats, cells: Array, places: Ints, ratios: Floats) -> None:
+    for w, one in enumerate(watched):
+        if one["priority"]:
+            cell = cells[one["bucket"]]
+            ratio = ratios[places[cell["group"]]]
+            for i in range(filters.shape[1]):
+                filters[w, i, 0] = (filters[w, i, 0] - one["mean"]) / ratio + cell["mean"]
+                filters[w, i, 1] *= ratio**2
+
+
+@compiled
+def _remember(watched: Array, cells: Array) -> None:
+    for one in watched:
+        cell = cells[one["bucket"]]
+        one["mean"], one["precision"], one["lead"] = cell["mean"], cell["precision"], cell["lead"]
 
 
 @compiled
@@ -167,13 +183,14 @@ def _choose(watched: Array, filters: Floats, cells: Array, in_use: Ints, day: fl
     for old in watched:
         if old["priority"]:  # it counts double, as a change of weights loses what was followed
             old["priority"] = 2 * _priority(cells[old["bucket"]], day)
-    for bucket in in_use:
+    for i, bucket in enumerate(in_use):
+        prefetch(cells, in_use, i + AHEAD)
         cell, one = cells[bucket], watched[bucket % _PLACES]
         priority = _priority(cell, day)
         if priority > one["priority"]:
             one["bucket"], one["priority"] = bucket, priority
-            filters[bucket % _PLACES, :, 0] = cell["mean"]
-            filters[bucket % _PLACES, :, 1] = cell["precision"]
+            for own in filters[bucket % _PLACES]:
+                own[0], own[1] = cell["mean"], cell["precision"]
 
 
 @compiled

@@ -7,7 +7,7 @@ from adbandit.core.config import ArmSettings
 from adbandit.core.stored.checkpoint import State
 from adbandit.model.features.tokens import CONSTANT, ID, MOST_FIELDS, OTHER, POSITION
 from adbandit.model.features.vocabulary import GONE
-from adbandit.training.bayes.design import Design
+from adbandit.training.bayes.design import new_groups
 from adbandit.training.rows import Rows
 
 BIAS_GROUP = CONSTANT
@@ -52,7 +52,7 @@ class Priors:
 
     def admit(self, rows: Rows) -> None:
         """Give the new groups of these rows their first scale."""
-        if len(new := Design(rows).new_groups(self.scales)):
+        if len(new := new_groups(rows, self.scales)):
             self.groups = np.concatenate([self.groups, new])
             self._information = np.append(self._information, [_LEAST_INFORMATION] * len(new))
             self.scales[new] = np.sqrt(self._before_data(self.groups, rows)[-len(new) :])

@@ -18,7 +18,7 @@ from adbandit.model.features.tokens import MOST_FIELDS
 from adbandit.model.features.vocabulary import GONE
 from adbandit.model.snapshot import WideWeights
 from adbandit.training.bayes.counts import in_turns, with_history
-from adbandit.training.bayes.design import Design
+from adbandit.training.bayes.design import sizes
 from adbandit.training.bayes.drift import Drift
 from adbandit.training.bayes.filter import filter_rows, posterior
 from adbandit.training.bayes.priors import ID_GROUP, NO_GROUP, Priors, renumbered
@@ -30,6 +30,7 @@ from adbandit.training.totals import AdTotals
 
 _ENTRIES_A_ROW = 60  # a wider row counts as several, which bounds a refit's cost
 _FEWEST, _GROWTH, _MOST = 32, 0.08, 40_000  # rows of a round, and their share of all so far
+_ROUGH_FROM = 2000  # rows, beyond which a round's refit leaves its last digits to the next
 _WEIGHTS_A_ROW = 64  # a review passes over all weights, so a large table has fewer
 _USUAL, _HURRY, _AFTER = 512, 8, 900.0  # rows; it comes so many times sooner after these seconds
 _LONGEST_STEP = 2 * DAY  # a rate that was fitted to minutes says little about an idle month
@@ -163,7 +164,7 @@ class Regression:
         for turn in in_turns(counted, int(rows.exposures.max()), self.seen):
             filter_rows(turn, self.table, self.priors, self.day, new=True)
         if self._room > 0:
-            self._room -= int(np.maximum(Design(rows).sizes // _ENTRIES_A_ROW, 1).sum())
+            self._room -= int(np.maximum(sizes(rows) // _ENTRIES_A_ROW, 1).sum())
         days = self.day + np.nan_to_num(rows.times - self._time) / DAY
         self.replay.add(replace(rows, times=days))
         self.seen, self._fresh = self.seen + len(rows), self._fresh + len(rows)
@@ -177,7 +178,7 @@ class Regression:
         if not now < self._time:  # a late row does not turn time back
             self._time = now
         if self._fresh >= self._round():
-            self._end_round()
+            self._end_round(rough=self.seen > _ROUGH_FROM)
         elif not self._is_young():
             self._fit()
 
@@ -191,18 +192,18 @@ class Regression:
             self._aged = self.day
         self.drift.remember(self.table)
 
-    def _end_round(self) -> None:
+    def _end_round(self, rough: bool = False) -> None:
         fresh, self._fresh, self._unreviewed = self._fresh, 0, 0
         self.table.in_use.sort()  # so that a review reads the table in order
-        self._fit()
+        self._fit(rough)
         if self.replay:
             self.after_round(self, fresh)
 
-    def _fit(self) -> None:
+    def _fit(self, rough: bool = False) -> None:
         table, priors, young, ratios = self.table, self.priors, self._is_young(), None
         if self._adaptive:
             table.rescale(ratios := priors.fit(), priors.places)
         if young:
-            refit(table, priors, self.drift, self.replay.whole(), self.day)
+            refit(table, priors, self.drift, self.replay.whole(), self.day, rough)
             self.drift.mark(self.day)
         self.drift.note(table, priors, ratios)

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from adbandit.core.arrays import Floats, Ints
 from adbandit.model.features.tokens import ID, MOST_FIELDS
-from adbandit.training.bayes.design import Design
+from adbandit.training.bayes import design
 from adbandit.training.bayes.drift import Drift
 from adbandit.training.bayes.filter import filter_rows
 from adbandit.training.bayes.regression import Regression
@@ -35,7 +35,7 @@ def _forget(model: Regression, rows: Rows, ads: Ints) -> None:
     """Nothing is left of these ads, so their ids are as new."""
     table = model.table
     rows = rows.take(np.flatnonzero(np.isin(rows.id_buckets(table.bits), ads)))
-    buckets = Design(rows).matrix(model.priors.scales, table.bits)[0]
+    buckets = design.matrix(rows, model.priors.scales, table.bits)[0]
     buckets = buckets[table.cells["group"][buckets] // MOST_FIELDS == ID]
     table.cells["mean"][buckets] = table.cells["precision"][buckets] = 0
     model.drift.note(table, model.priors)
@@ -44,7 +44,7 @@ def _forget(model: Regression, rows: Rows, ads: Ints) -> None:
 def _step_back(model: Regression, rows: Rows) -> tuple[Ints, Floats]:
     """Equation 10. Returns the buckets, and the share of each one's evidence gone."""
     cells, rates = model.table.cells, expit(model.posterior(rows)[0])
-    buckets, matrix = Design(rows).matrix(model.priors.scales, model.table.bits)
+    buckets, matrix = design.matrix(rows, model.priors.scales, model.table.bits)
     squares, precisions = matrix.power(2), cells["precision"][buckets]
     step = (rows.clicks - rows.exposures * rates) @ matrix / (1 + precisions)
     gone = (rows.exposures * rates * (1 - rates)) @ squares
@@ -80,7 +80,7 @@ def _relearn(
         lesson = _stand_ins(rows, rows, left, table.bits, rng)
     own = np.isin(lesson.id_buckets(table.bits), ads)
     theirs = Rows.join([rows, lesson.take(np.flatnonzero(own))])
-    buckets = Design(theirs).matrix(scales, table.bits)[0]
+    buckets = design.matrix(theirs, scales, table.bits)[0]
     buckets = buckets[cells["group"][buckets] // MOST_FIELDS == ID]
     if model.totals.whole:  # or its past is known only from these weights
         cells["mean"][buckets] = cells["precision"][buckets] = 0

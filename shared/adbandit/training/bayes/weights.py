@@ -8,6 +8,7 @@ from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.compiled import compiled
 from adbandit.core.stored.checkpoint import State
 from adbandit.model.features.tokens import ID, MOST_FIELDS
+from adbandit.training.caches import AHEAD, hashed_zeros, prefetch
 
 DAY = 86400.0
 _ABSENCE, _PAUSES = 7.0, 3  # days, and an id's usual pauses, after which it is absent
@@ -36,8 +37,7 @@ def aged(mean: float, precision: float, kept: float) -> tuple[float, float]:
 
 class WeightTable:
     def __init__(self, bits: int) -> None:
-        # Zeros cost no memory until they are written.
-        self.cells, self.buckets = np.zeros(2 << bits, CELL), np.zeros(2 << bits, np.int32)
+        self.cells, self.buckets = hashed_zeros(2 << bits, CELL), np.zeros(2 << bits, np.int32)
         self.bits, self.count = bits, 0
 
     @property
@@ -68,7 +68,8 @@ class WeightTable:
 @compiled
 def _age(cells: Array, in_use: Ints, places: Ints, kept: Floats, days: tuple[float, ...]) -> bool:
     found = False
-    for bucket in in_use:
+    for i, bucket in enumerate(in_use):
+        prefetch(cells, in_use, i + AHEAD)
         cell = cells[bucket]
         own = kept[places[cell["group"]]]
         absent_from = cell["used"] + _ABSENCE + _PAUSES * cell["pause"]
@@ -82,7 +83,8 @@ def _age(cells: Array, in_use: Ints, places: Ints, kept: Floats, days: tuple[flo
 
 @compiled
 def _rescale(cells: Array, in_use: Ints, places: Ints, ratios: Floats) -> None:
-    for bucket in in_use:
+    for i, bucket in enumerate(in_use):
+        prefetch(cells, in_use, i + AHEAD)
         cell = cells[bucket]
         ratio = ratios[places[cell["group"]]]
         shift = cell["mean"] * (1 + cell["precision"]) * ratio

@@ -63,7 +63,7 @@ class DeepNetwork:
     def units(self, rows: Rows) -> Tensor:
         """(rows, units): the inputs of the output layer."""
         # Fine bins and exact values are left to the wide part: here they only fit noise.
-        sides = [self._embed(tokens.crossed()) for tokens in (rows.contexts, rows.ads)]
+        sides = [self._embed(tokens, only_crossed=True) for tokens in (rows.contexts, rows.ads)]
         active = torch.cat(sides, dim=1)
         for weights, bias in zip(self._weights[:-1], self._biases[:-1], strict=True):
             active = torch.addmm(bias, active, weights).relu_()
@@ -93,7 +93,7 @@ class DeepNetwork:
 
     def shrink(self, kept: float) -> None:
         """Weight decay on the embeddings."""
-        self._embed.weights.mul_(kept)
+        self._embed.weights *= np.float32(kept)
 
     def tensor(self, values: Floats) -> Tensor:
         return torch.as_tensor(values, dtype=torch.float32, device=self.device)
@@ -105,7 +105,7 @@ class DeepNetwork:
         )
         weights[-1] *= gain
         biases[-1] = biases[-1] * np.float32(gain) + np.float32(shift)
-        return DeepWeights(_array(self._embed.weights).copy(), weights, biases, self._dropout)
+        return DeepWeights(self._embed.weights.copy(), weights, biases, self._dropout)
 
     def adopt(self, deep: DeepWeights) -> None:
         self._embed.adopt(deep.embeddings)

@@ -2,68 +2,109 @@
 
 import numpy as np
 import torch
-from scipy.sparse import csc_array
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
-from adbandit.core.arrays import Floats, Ints
+from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.compiled import compiled_short
 from adbandit.core.stored.checkpoint import State
 from adbandit.model.features import Tokens
+from adbandit.training.caches import AHEAD, prefetch
 
 _MEMORY = 0.999  # Adagrad's sum fades, or a busy feature could never move again
 _UNTRAINED = 0.01  # at the default size, no weight starts out larger
 
 
 class EmbeddingTable:
-    """Sums rows by token, and trains them by Adagrad with one step size a row."""
+    """Sums rows by token, and trains them by Adagrad with one step size a row.
+
+    It stays on the CPU, and only the sums go to the device.
+    """
 
     def __init__(self, weights: Floats, rate: float, damping: float, device: torch.device) -> None:
-        self.weights = torch.tensor(weights, dtype=torch.float32, device=device)
-        self._squares = torch.zeros(len(weights), device=device)
-        self._rate, self._damping = rate, damping
-        self._in_use: list[tuple[Ints, Ints, Floats, Tensor]] = []
-        self._places = np.zeros(len(weights), np.int32)
+        self.weights, self._squares = weights, np.zeros(len(weights), np.float32)
+        self._rate, self._damping, self._device = rate, damping, device
+        self._in_use: list[tuple[tuple[Array, ...], Tensor]] = []
+        self._places = np.zeros(len(weights), np.uint32)
 
-    def __call__(self, tokens: Tokens) -> Tensor:
+    def __call__(self, tokens: Tokens, only_crossed: bool = False) -> Tensor:
         """(rows, width). Autograd stops at these sums, as its way into a table is slow."""
-        buckets = tokens.items["key"].astype(np.int64) & (len(self.weights) - 1)
-        values, device = tokens.items["value"].copy(), self.weights.device
-        indices, starts, factors = (
-            torch.from_numpy(array).to(device) for array in (buckets, tokens.starts[:-1], values)
-        )
-        sums = embedding_bag(indices, self.weights, starts, mode="sum", per_sample_weights=factors)
+        uses = _uses(*tokens.arrays, only_crossed, len(self.weights))
+        found = np.zeros((len(tokens), self.weights.shape[1]), np.float32)
+        _add_products(found, uses[0], self.weights, *uses[1:])
+        sums = torch.from_numpy(found).to(self._device)
         if torch.is_grad_enabled():
-            self._in_use.append((buckets, tokens.starts, values, sums.requires_grad_()))
+            self._in_use.append((uses, sums.requires_grad_()))
         return sums
 
-    @torch.no_grad()
     def step(self, pace: float = 1.0) -> None:
-        for buckets, starts, values, sums in self._in_use:
+        for (rows, buckets, values), sums in self._in_use:
             assert sums.grad is not None
-            ordered = np.sort(buckets)
-            touched = ordered[np.diff(ordered, prepend=-1) > 0]
-            self._places[touched] = np.arange(len(touched))
-            shape = len(touched), len(sums)
-            uses = csc_array((values, self._places.take(buckets), starts.astype(np.int32)), shape)
-            index, gradient = (
-                torch.from_numpy(array).to(sums.device)
-                for array in (touched, uses @ sums.grad.cpu().numpy())
-            )
-            squares = self._squares[index] * _MEMORY + gradient.square().mean(dim=1)
-            self._squares[index] = squares
-            gradient *= (squares + self._damping).rsqrt()[:, None] * (-self._rate * pace)
-            self.weights.index_add_(0, index, gradient)
+            touched, places = _distinct(buckets, self._places)
+            gradient = np.zeros((len(touched), self.weights.shape[1]), np.float32)
+            _add_products(gradient, places, sums.grad.contiguous().cpu().numpy(), rows, values)
+            rate = self._rate * pace
+            _adagrad(self.weights, self._squares, touched, gradient, rate, self._damping)
         self._in_use.clear()
 
     def adopt(self, weights: Floats) -> None:
-        self.weights.copy_(torch.tensor(weights))
+        self.weights[:] = weights
         # A snapshot has no step sizes. Rows that were trained must not jump as new ones do.
-        trained = self.weights.abs().amax(dim=1) > _UNTRAINED
-        self._squares = trained * (1000 * self._damping)
+        trained = np.abs(self.weights).max(axis=1) > _UNTRAINED
+        self._squares[:] = trained * (1000 * self._damping)
 
     def state(self) -> State:
-        return {"weights": self.weights.cpu().numpy(), "squares": self._squares.cpu().numpy()}
+        return {"weights": self.weights, "squares": self._squares}
 
     def restore(self, state: State) -> None:
-        self.weights.copy_(torch.from_numpy(state["weights"]))
-        self._squares.copy_(torch.from_numpy(state["squares"]))
+        self.weights[:], self._squares[:] = state["weights"], state["squares"]
+
+
+@compiled_short
+def _uses(items: Array, starts: Ints, only_crossed: bool, size: int) -> tuple[Array, Array, Floats]:
+    """Each token's row, bucket and value."""
+    rows, buckets = np.empty(len(items), np.uint32), np.empty(len(items), np.uint32)
+    values, count = np.empty(len(items), np.float32), 0
+    for row in range(len(starts) - 1):
+        for token in items[starts[row] : starts[row + 1]]:
+            rows[count], buckets[count] = row, token["key"] & (size - 1)
+            values[count] = token["value"]
+            count += (token["crossed"] != 0) | (not only_crossed)
+    return rows[:count], buckets[:count], values[:count]
+
+
+@compiled_short
+def _add_products(into: Floats, targets: Array, of: Floats, sources: Array, values: Floats) -> None:
+    """`np.add.at(into, targets, of[sources] * values[:, None])`"""
+    for i in range(len(values)):
+        prefetch(of, sources, i + AHEAD)
+        target, source, value = targets[i], sources[i], values[i]
+        for k in range(into.shape[1]):
+            into[target, k] += of[source, k] * value
+
+
+@compiled_short
+def _distinct(buckets: Array, known: Array) -> tuple[Array, Array]:
+    """As `np.unique` with its inverse, but unsorted. `known` is all zeros, before and after."""
+    touched, places, count = np.empty_like(buckets), np.empty_like(buckets), 0
+    for i, bucket in enumerate(buckets):
+        if not known[bucket]:
+            touched[count], known[bucket], count = bucket, count + 1, count + 1
+        places[i] = known[bucket] - 1
+    for bucket in touched[:count]:
+        known[bucket] = 0
+    return touched[:count], places
+
+
+@compiled_short
+def _adagrad(
+    weights: Floats, squares: Floats, touched: Array, gradient: Floats, rate: float, damping: float
+) -> None:
+    for i, bucket in enumerate(touched):
+        prefetch(weights, touched, i + AHEAD)
+        square = np.float32(0)
+        for k in range(gradient.shape[1]):
+            square += gradient[i, k] * gradient[i, k]
+        squares[bucket] = squares[bucket] * _MEMORY + square / gradient.shape[1]
+        size = np.float32(rate / np.sqrt(squares[bucket] + damping))
+        for k in range(gradient.shape[1]):
+            weights[bucket, k] -= size * gradient[i, k]

@@ -45,7 +45,7 @@ class WideDeepModel:
         now = np.bincount(places, logit(self.predict(rows))) / np.bincount(places)
         honest = logit(((clicks + 1) / (shown + usual)).clip(max=0.99))
         shifts = np.where(is_large(excess, clicks), honest - now, -excess / (clicks + 1))
-        self._wide.weights[torch.from_numpy(ads), 0] += self._deep.tensor(shifts)
+        self._wide.weights[ads, 0] += shifts
 
     def learn_final(self, rows: Rows, epoch: int, total: int) -> None:
         if not epoch:
@@ -73,7 +73,7 @@ class WideDeepModel:
         return mean_rate(logits, self._deep.dropout_variance(rows))
 
     def export(self) -> tuple[WideWeights, DeepWeights]:
-        weights = self._wide.weights[:, 0].cpu().numpy()
+        weights = self._wide.weights[:, 0]
         buckets = np.flatnonzero(weights != 0).astype(np.int32)
         scales = np.broadcast_to(np.float32(1), (MOST_FIELDS, MOST_FIELDS))
         means = weights[buckets]
