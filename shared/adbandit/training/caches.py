@@ -25,11 +25,13 @@ def hashed_zeros(size: int, kind: np.dtype[Any]) -> Array:
 
 def _prefetch(_: Any, table: Any, places: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        items = context.make_array(table)(context, builder, arguments[0])
-        own = context.make_array(places)(context, builder, arguments[1])
+        items, own = (
+            context.make_array(kind)(context, builder, value)
+            for kind, value in ((table, arguments[0]), (places, arguments[1]))
+        )
         with builder.if_then(builder.icmp_unsigned("<", arguments[2], own.nitems), likely=True):
-            place = builder.load(builder.gep(own.data, [arguments[2]]))
-            place = context.cast(builder, place, places.dtype, types.intp)
+            where = cgutils.get_item_pointer(context, builder, places, own, [arguments[2]])
+            place = context.cast(builder, builder.load(where), places.dtype, types.intp)
             offset = builder.mul(place, builder.extract_value(items.strides, 0))
             address = cgutils.pointer_add(builder, items.data, offset, cgutils.voidptr_t)
             kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])

@@ -143,6 +143,7 @@ def _follow(
     for w, one in enumerate(watched):
         if not one["priority"]:
             continue
+        prefetch(cells, watched["bucket"], w + AHEAD)
         cell = cells[one["bucket"]]
         place, centre = places[cell["group"]], one["mean"]
         # What the rows since the last review have said of this weight, as a normal likelihood.
@@ -164,6 +165,7 @@ def _follow(
 def _move(watched: Array, filters: Floats, cells: Array, places: Ints, ratios: Floats) -> None:
     for w, one in enumerate(watched):
         if one["priority"]:
+            prefetch(cells, watched["bucket"], w + AHEAD)
             cell = cells[one["bucket"]]
             ratio = ratios[places[cell["group"]]]
             for i in range(filters.shape[1]):

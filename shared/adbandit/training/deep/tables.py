@@ -8,7 +8,7 @@ from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.compiled import compiled_short
 from adbandit.core.stored.checkpoint import State
 from adbandit.model.features import Tokens
-from adbandit.training.caches import AHEAD, prefetch
+from adbandit.training.caches import AHEAD, hashed_zeros, prefetch
 
 _MEMORY = 0.999  # Adagrad's sum fades, or a busy feature could never move again
 _UNTRAINED = 0.01  # at the default size, no weight starts out larger
@@ -21,7 +21,8 @@ class EmbeddingTable:
     """
 
     def __init__(self, weights: Floats, rate: float, damping: float, device: torch.device) -> None:
-        self.weights, self._squares = weights, np.zeros(len(weights), np.float32)
+        self.weights = hashed_zeros(weights.size, weights.dtype).reshape(weights.shape)
+        self.weights[:], self._squares = weights, np.zeros(len(weights), np.float32)
         self._rate, self._damping, self._device = rate, damping, device
         self._in_use: list[tuple[tuple[Array, ...], Tensor]] = []
         self._places = np.zeros(len(weights), np.uint32)
@@ -101,6 +102,8 @@ def _adagrad(
 ) -> None:
     for i, bucket in enumerate(touched):
         prefetch(weights, touched, i + AHEAD)
+        prefetch(weights[:, -1], touched, i + AHEAD)  # a row has two cache lines
+        prefetch(squares, touched, i + AHEAD)
         square = np.float32(0)
         for k in range(gradient.shape[1]):
             square += gradient[i, k] * gradient[i, k]
