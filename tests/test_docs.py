@@ -7,13 +7,15 @@ import subprocess
 import sys
 import tomllib
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from adbandit.core.config import make_settings
 from adbandit.simulation.worlds import load_world
-from tests.support.processes import System, eventually
+from tests.support.node import node_path
+from tests.support.processes import Process, System, eventually
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
@@ -35,6 +37,8 @@ SHARING = {
     "money",
     "monitoring",
 }
+# These start services themselves, and have tests of their own.
+WALK_THROUGHS = {"marketplace", "sponsored-listings"}
 
 
 def blocks(page, language):
@@ -147,7 +151,7 @@ def script_of(page):
     [
         pytest.param(page, marks=[pytest.mark.release] * (page == "simulate"))
         for page in PAGES
-        if page != "marketplace" and (blocks(page, "python") or script_of(page))
+        if page not in WALK_THROUGHS and (blocks(page, "python") or script_of(page))
     ],
 )
 def test_examples_run(page, system, request):
@@ -179,6 +183,36 @@ def test_the_walk_through_runs_as_written_and_ends_with_a_won_test(system):
         else:
             assert block in said, "the page shows other output than the last command gave"
     eventually(lambda: "is better" in run(system, "adbandit", "report", "--config", config))
+
+
+@pytest.mark.slow
+@pytest.mark.servers
+def test_sponsored_listings_launch_as_written(system):
+    path, url = f"{Path(sys.executable).parent}{os.pathsep}{node_path()}", URL
+    (system.folder / "variables").touch()
+
+    def in_new_terminal(block):
+        env = system.env | {"PATH": path, "PORT": "0", "RANKER_URL": url}
+        log = system.folder / f"terminal-{len(system.processes)}.log"
+        system.processes.append(Process(["bash", "-ec", block], env, log, system.folder))
+        return system.processes[-1]
+
+    def prints(block, shown):
+        """The blocks share their variables, and in their output `...` stands for any text."""
+        script = f"exec 2>&1; set -a; . ./variables\n{block}export -p > variables"
+        print(said := run_script(system, script, url))
+        return re.search(".*".join(map(re.escape, shown.split("..."))), said, re.S)
+
+    page = PAGES["sponsored-listings"].read_text()
+    for block, shown in re.findall(r"^```sh\n(.*?)^```\n(?:\n```\n(.*?)^```)?", page, re.M | re.S):
+        if "adbandit serve" in block:
+            url = in_new_terminal(block).url
+        elif "npm start" in block:
+            shop = in_new_terminal(block)
+        else:  # the page tells its reader to ask again
+            eventually(partial(prints, block, shown))
+    assert "ember-kitchen" in (system.folder / "ember.csv").read_text()
+    eventually(lambda: "Sponsored" in shop.http.get("/?q=kettle").text)
 
 
 @pytest.mark.slow
