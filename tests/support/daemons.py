@@ -218,7 +218,7 @@ class Kafka(Daemon):
 
     def command(self):
         java = ["java", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
-        java += ["-XX:-BytecodeVerificationRemote", "-cp", f"{KAFKA_LIBS}/*"]
+        java += ["-cp", f"{KAFKA_LIBS}/*"]
         config = self.folder / "server.properties"
         if not config.exists():
             config.write_text("".join(f"{k}={v}\n" for k, v in self.properties.items()))
