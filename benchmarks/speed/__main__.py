@@ -6,6 +6,7 @@ from benchmarks.speed import (
     biller,
     bodies,
     files,
+    forgetting,
     offers,
     outcomes,
     requests,
@@ -19,8 +20,8 @@ parser = argparse.ArgumentParser(description="Print the speed table. Run it on a
 parser.add_argument(
     "parts",
     nargs="*",
-    help="requests, trainer, files, long-files, workers, bodies, offers, outcomes, biller or soak; "
-    "default: the first five",
+    help="requests, trainer, files, long-files, workers, bodies, offers, outcomes, forgetting, "
+    "biller or soak; default: the first five",
 )
 parser.add_argument("--kafka", help="measure the trainer and the biller on this kafka:// address")
 parser.add_argument("--redis", help="with --kafka: an empty redis:// database for the models")
@@ -39,6 +40,7 @@ with tempfile.TemporaryDirectory() as name:
         "bodies": bodies.measure(Path(name, "bodies")),
         "offers": offers.measure(),
         "outcomes": outcomes.measure(Path(name), args.hours),
+        "forgetting": forgetting.measure(Path(name)),
         "biller": biller.measure(Path(name, "biller"), args.seconds, args.kafka),
         "soak": soak.measure(Path(name, "soak"), args.minutes),
     }

@@ -15,6 +15,7 @@ from adbandit_services.cli import (
     demo,
     evaluate,
     export,
+    forget,
     inspect,
     models,
     products,
@@ -39,7 +40,7 @@ for _command in (
     *(demo.demo, serve.serve, serve.ranker, serve.trainer, biller.biller, train.train),
     *(simulate.simulate, traffic.traffic, evaluate.evaluate),
     *(report.report, inspect.inspect, export.export, retract.retract, statement.statement),
-    products.products,
+    *(products.products, forget.forget),
 ):
     app.command()(_command)
 app.add_typer(models.app, name="models")

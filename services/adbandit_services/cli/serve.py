@@ -52,8 +52,11 @@ def ranker(
         return
     own = inherited is None
     with listen(settings, settings.port) if own else socket.socket(fileno=inherited) as listener:
+        from adbandit_services.eraser import start_eraser
         from adbandit_services.ranker.app import run_worker
 
+        if own:  # or else the supervisor has one
+            start_eraser(settings)
         run_worker(settings, listener)
 
 
@@ -86,6 +89,10 @@ def trainer(
     if unknown := [name for name in arms if name not in settings.arms]:
         raise ConfigError(f"there is no arm {unknown[0]}; the arms are {', '.join(settings.arms)}")
     limit_threads(workers)
+    if listen and not meet:  # or else the process that started this one has one
+        from adbandit_services.eraser import start_eraser
+
+        start_eraser(settings)
     if not (several := process_groups.under_torchrun(workers)) and workers > 1:
         flags = {"config": config, "data-dir": data_dir, "host": host, "port": port}
         args = [f"--{name}={value}" for name, value in flags.items() if value is not None]
@@ -127,12 +134,14 @@ def begin(role: str, config: Path | None, **flags: object) -> "Settings":
 def _supervise(settings: "Settings", config: Path | None, trainer: bool) -> None:
     from adbandit.storage import open_log, open_registry
     from adbandit_services.cli.family import run_family
+    from adbandit_services.eraser import start_eraser
     from adbandit_services.process import listen
 
     for store in (open_registry, open_log):
         store(settings).close()  # refuses a bad setting once, not in each child
     flags = [f"--data-dir={settings.data_dir}", *([f"--config={config}"] if config else [])]
     with listen(settings, settings.port) as listener:
+        start_eraser(settings)
         run_family(listener, settings, trainer, flags)
 
 

@@ -22,6 +22,7 @@ from adbandit_services.ranker import (
     product_routes,
     routing,
     status,
+    user_routes,
 )
 from adbandit_services.ranker.middleware import STATIC, Middleware
 from adbandit_services.ranker.service import Service
@@ -45,6 +46,7 @@ def create_app(service: Service) -> ASGIApp:
     app.include_router(campaign_routes.router(service))
     app.include_router(product_routes.router(service))
     app.include_router(campaign_pages.router(service))
+    app.include_router(user_routes.router(service))
     app.include_router(status.router(service))
     describe = cache(lambda: openapi.document(app, service.settings))
     app.openapi = describe  # type: ignore[method-assign]

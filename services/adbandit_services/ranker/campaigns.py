@@ -10,10 +10,11 @@ import msgspec
 
 from adbandit.campaigns.plan import Plan
 from adbandit.campaigns.serving.bidder import Bidder, rehearse
-from adbandit.campaigns.serving.cap_stores import RedisCaps, SqliteCaps
+from adbandit.campaigns.serving.cap_stores import open_caps
 from adbandit.campaigns.store.location import has_database
 from adbandit.campaigns.tokens import Tokens
 from adbandit.core.config import Settings
+from adbandit.core.errors import Unavailable
 from adbandit_services.process import Trouble
 from adbandit_services.ranker import metrics
 
@@ -29,8 +30,7 @@ class Campaigns:
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._secret_file = settings, settings.data_dir / "token-secret"
-        url = settings.registry and settings.registry.get_secret_value()
-        self._caps = RedisCaps(url) if url else SqliteCaps(settings.data_dir / "caps.db")
+        self._caps = open_caps(settings)
         self.bidder = Bidder(settings, self._caps, self.exist)
         self._accounts: Accounts | None = None
         self._opening, self._polling = threading.Lock(), threading.Lock()
@@ -69,6 +69,17 @@ class Campaigns:
                 self._trouble.report(error)
             else:
                 self._trouble.clear()
+
+    def forget(self, user_id: str) -> list[bytes]:
+        """Drops the user's frequency caps. Returns the user's hash, if there is a database."""
+        if self.bidder.tokens is None:
+            self.poll()
+        if tokens := self.bidder.tokens:
+            self._caps.drop(user := tokens.user(user_id))
+            return [user]
+        if self.exist():
+            raise Unavailable("the campaigns' database has not been reached yet")
+        return []
 
     def close(self) -> None:
         self._done.set()

@@ -65,6 +65,10 @@ _CAMPAIGN_ERRORS: _Errors = {
     422: ("A field or a parameter breaks a rule.", ["body", "bid"], "", "value"),
     503: ("The database cannot be used now.", [], "", "unavailable"),
 }
+_USER_ERRORS: _Errors = {
+    422: ("The id is empty, too long, or not UTF-8.", ["path", "id"], "", "string_too_long"),
+    503: ("The erasure cannot be stored now.", [], "", "unavailable"),
+}
 _KEYS = {
     "bearer": {"type": "http", "scheme": "bearer"},
     "header": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
@@ -88,6 +92,7 @@ def document(app: FastAPI, settings: Settings) -> dict[str, Any]:
     arm = spec["components"]["schemas"]["RankRequest"]["properties"]["arm"]
     arm["anyOf"] = [{"type": "string", "enum": list(settings.arms)}, {"type": "null"}]
     _complete_campaigns(spec)
+    spec["paths"]["/users/{id}"]["delete"]["responses"] |= _errors(422, 503, known=_USER_ERRORS)
     if key_required:
         spec["components"]["securitySchemes"] = _KEYS
     for path in spec["paths"].keys() - OPEN_PATHS - {TRACK}:

@@ -13,6 +13,8 @@ from adbandit.evaluation.experiment.verdict import build_report, control_of, rea
 from adbandit.evaluation.report import Report, wording
 from adbandit.ranking import Ranker
 from adbandit.storage import open_log
+from adbandit.storage.erasures import Erasures
+from adbandit.storage.opening import OUTBOX
 from adbandit.storage.outbox import Outbox
 from adbandit_services.ranker.campaigns import Campaigns
 from adbandit_services.ranker.forwarder import Forwarder
@@ -43,6 +45,7 @@ class Service:
         self.storefront: Storefront | None = None
         with ExitStack() as stack:
             self.models = stack.enter_context(closing(Models(settings, self.ranker)))
+            self.erasures = stack.enter_context(closing(Erasures(settings)))
             if allows_campaigns(settings):
                 self.campaigns = stack.enter_context(closing(Campaigns(settings)))
                 self.ranker.bidder = self.campaigns.bidder
@@ -82,7 +85,7 @@ class Service:
             with suppress(Unavailable):
                 log.bounds()
             return Recorder(log.append, self._sums)
-        outbox = Outbox(settings.data_dir / "outbox.db", settings.storage.outbox_bytes)
+        outbox = Outbox(settings.data_dir / OUTBOX, settings.storage.outbox_bytes)
         stack.enter_context(closing(outbox))
         with suppress(Unavailable):
             outbox.waiting()

@@ -6,13 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from adbandit.core.events import Record
+from adbandit.core.forgetting import Forgotten
 from adbandit.storage.rejects import set_aside
 
 logger = logging.getLogger(__name__)
 _VALUE_BYTES = 16 * 1024
 
 
-def keep_rejects(path: Path, rejects: Sequence[tuple[Record, str]]) -> None:
+def keep_rejects(path: Path, rejects: Sequence[tuple[Record, str]], forgotten: Forgotten) -> None:
+    rejects = [one for one in rejects if not forgotten.named_in(_text(one[0]))]
+    if not rejects:
+        return
     first, reason = rejects[0]
     logger.warning(
         "%d malformed event(s) set aside in %s; the first, at offset %d of %s: %.200r",
@@ -22,5 +26,8 @@ def keep_rejects(path: Path, rejects: Sequence[tuple[Record, str]]) -> None:
 
 
 def _line(record: Record, reason: str) -> bytes:
-    value = record.value[:_VALUE_BYTES].decode(errors="backslashreplace")
-    return json.dumps(record._asdict() | {"value": value, "reason": reason[:1000]}).encode()
+    return json.dumps(record._asdict() | {"value": _text(record), "reason": reason[:1000]}).encode()
+
+
+def _text(record: Record) -> str:
+    return record.value[:_VALUE_BYTES].decode(errors="backslashreplace")

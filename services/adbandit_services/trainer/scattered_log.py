@@ -4,7 +4,7 @@ The leader has other work, so only the others read. In a backlog they keep two p
 """
 
 import pickle
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,6 +14,7 @@ from typing import NamedTuple
 from adbandit.attribution.window.shard import shard_of
 from adbandit.core.errors import ConfigError, Unavailable
 from adbandit.core.events import Offsets, Record
+from adbandit.core.forgetting import Forgotten
 from adbandit.core.workers.process_group import ProcessGroup
 from adbandit.storage import EventLog, Page, open_log
 from adbandit.storage.log import PAGE_RECORDS
@@ -38,8 +39,12 @@ class _Inbox:
         self._log = open_log(process_group.settings) if reads else None
         self._next: tuple[Page, Offsets | None, Callable[[], _Sorted]] | None = None
         self._sorted = _Sorted(Page([]), [], [b""] * process_group.size)
-        self.records: list[Record] = []
-        self.coming: list[Record] = []
+        self._forgotten = Forgotten()
+        self.records: Sequence[Record] = []
+        self.coming: Sequence[Record] = []
+
+    def forget(self, new: Forgotten) -> None:
+        self._forgotten = Forgotten(self._forgotten.erasures, new.erasures)
 
     def partitions(self) -> set[str] | None:
         return set(self._log.bounds()) if self._log else None
@@ -64,7 +69,8 @@ class _Inbox:
         self.coming = [*self._sorted.own, *starmap(Record, sent)]
 
     def turn(self) -> None:
-        self.records, self.coming = self.coming, []
+        # Only now, as a user may be forgotten after a page was read ahead.
+        self.records, self.coming = self._forgotten.screen(self.coming), []
 
     def close(self) -> None:
         if self._log:
@@ -120,6 +126,9 @@ class ScatteredLog:
             with suppress(Unavailable):  # the next read will tell
                 self._ahead = (page.offsets, until), self._fetch(page.offsets, until, limit)
         return page
+
+    def forget(self, new: Forgotten) -> None:
+        self._inboxes.each(_Inbox.forget, new)
 
     def close(self) -> None:
         self._inboxes.close()

@@ -9,10 +9,12 @@ from adbandit.attribution.watermark import Watermark
 from adbandit.core.config import Settings
 from adbandit.core.errors import Unavailable
 from adbandit.core.events import Offsets
+from adbandit.core.forgetting import Forgotten
 from adbandit.core.workers.process_group import ProcessGroup
 from adbandit.evaluation.report import wording
 from adbandit.storage import EventLog, Page, open_log, replay
 from adbandit.storage.continuity import ChainedLog, intact_until, left_behind
+from adbandit.storage.erasures import screened
 from adbandit.storage.log import PAGE_RECORDS, Readable
 from adbandit_services.trainer import metrics
 from adbandit_services.trainer.quarantine import Quarantine
@@ -41,9 +43,10 @@ class LogSource:
         self._followed: Readable = log
         # Its own, so that looking back does not move the place of the one that is followed.
         self.whole: Readable = self._opened.enter_context(closing(open_log(settings)))
+        self._forgotten, self._scattered = Forgotten(), None
         if process_group.size > 1:
-            scattered = ScatteredLog(process_group, log, self.quarantine.places)
-            self._followed = self._opened.enter_context(closing(scattered))
+            self._scattered = ScatteredLog(process_group, log, self.quarantine.places)
+            self._followed = self._opened.enter_context(closing(self._scattered))
         if old := left_behind(settings, watermark.end):
             self._opened.enter_context(closing(old))
             self._followed, self.whole = (
@@ -52,6 +55,12 @@ class LogSource:
             )
         self._partitions: set[str] | None = None
         """As they were when the log was last found to be the one that had been read."""
+
+    def forget(self, forgotten: Forgotten) -> None:
+        """All pages from now on are without these users' earlier ids and contexts."""
+        if self._scattered:
+            self._scattered.forget(forgotten.since(self._forgotten.mark))
+        self._forgotten = forgotten
 
     def next_page(self) -> Page:
         """The caller sets `offsets` to the page's, once it has learnt that."""
@@ -65,7 +74,7 @@ class LogSource:
             self.verify()
             if self.offsets != before:
                 return Page([], frozenset(page.offsets), self.offsets)
-        return page
+        return screened(page, self._forgotten)
 
     def verify(self) -> None:
         """Sets the offsets back to where a log that was restored, or made anew, goes on."""
@@ -107,4 +116,4 @@ class LogSource:
     def _pages(self, log: Readable, start: Offsets, until: Offsets) -> Iterator[Page]:
         for page in replay(log, start, until):
             self._check()
-            yield self.quarantine.screen(page)
+            yield self.quarantine.screen(screened(page, self._forgotten))

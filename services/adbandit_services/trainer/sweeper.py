@@ -15,21 +15,21 @@ _MOST_WAITING = 1_000_000
 class Sweeper:
     def __init__(self, pipeline: Pipeline, read: Read) -> None:
         self._pipeline, self._read = pipeline, read
-        self._sweep: Sweep | None = None
+        self.sweep: Sweep | None = None
         self._worked = self._not_before = 0.0
 
     @property
     def busy(self) -> bool:
-        return self._sweep is not None
+        return self.sweep is not None
 
     def step(self, behind: bool) -> bool:
         """Returns whether a sweep has ended. One that fails starts again."""
         join, began = self._pipeline.join, time.monotonic()
         # In a backlog more may follow, and one sweep can serve them all.
         due = len(join.pending) > _MOST_WAITING * behind and began >= self._not_before
-        if self._sweep is None and due:
-            self._sweep, self._worked = join.sweep(self._read), 0.0
-        if (sweep := self._sweep) is None:
+        if self.sweep is None and due:
+            self.sweep, self._worked = join.sweep(self._read), 0.0
+        if (sweep := self.sweep) is None:
             return False
         try:
             while more := sweep.read():
@@ -53,6 +53,6 @@ class Sweeper:
             raise AdbanditError(str(error)) from None
 
     def close(self) -> None:
-        sweep, self._sweep = self._sweep, None
+        sweep, self.sweep = self.sweep, None
         if sweep:
             sweep.close()

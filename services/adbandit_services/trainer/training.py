@@ -9,9 +9,14 @@ from contextlib import suppress
 from adbandit.core.config import Settings
 from adbandit.core.errors import AdbanditError, Unavailable
 from adbandit.core.events import Offsets
+from adbandit.core.forgetting import NO_MARK
 from adbandit.core.wire.schema import Trained
 from adbandit.core.workers.process_group import ProcessGroup
 from adbandit.storage import EventLog, Page, Publisher, replay
+from adbandit.storage.erasures import Erasures
+from adbandit.storage.opening import scrub_models
+from adbandit.storage.rejects import MALFORMED
+from adbandit.training.erasing import erase_ads, with_requests
 from adbandit.training.publishing import RegistryWatcher, resume
 from adbandit_services import memory
 from adbandit_services.trainer import metrics
@@ -23,6 +28,7 @@ from adbandit_services.trainer.sweeper import Sweeper
 
 logger = logging.getLogger(__name__)
 _WORK_PER_WRITE = 100  # the figures of many ads are written less often
+_ERASING_SECONDS = 10.0  # between two checkpoints for erasures, so that many share one
 
 
 class Training:
@@ -37,8 +43,8 @@ class Training:
     ) -> None:
         process_group = process_group or ProcessGroup()
         self._arm = arm = publisher.arm
-        self._publisher = publisher
-        self._rejects = settings.data_dir / "arms" / arm / "malformed.jsonl"
+        self._publisher, self._settings = publisher, settings
+        self._rejects = settings.data_dir / "arms" / arm / MALFORMED
         catalog = publisher.catalog()
         pipeline, restored = resume(
             publisher, settings, process_group, publisher.folder / "outcomes.db"
@@ -70,9 +76,11 @@ class Training:
         self._down = frozenset[str]()
         self._publishes = Schedule(self._longest, time.monotonic())
         self._checkpoints = Schedule(self._longest, time.monotonic())
+        self._erasures, self._erased, self._erasing_due = Erasures(settings), NO_MARK, 0.0
         self._follow()
         if pipeline.recover(self._watcher.served_versions()):
             self._published = None
+        self._erase()
 
     def step(self) -> bool:
         """Returns whether more is waiting."""
@@ -110,16 +118,16 @@ class Training:
             self._publisher.save(self.pipeline.checkpoint(), resumed=self._watcher.resumed)
         else:
             return
-        self.pipeline.commit()
-        self._published, self._unsaved = self.learner.trained.model_copy(), False
-        self._watcher.resumed, self._saved_offsets = None, self._source.offsets
-        memory.give_back()
+        self._saved()
+        self._published = self.learner.trained.model_copy()
 
     def report(self) -> None:
         """Obey the operator, and tell rankers the arm's figures."""
         self._follow()
         if self._watcher.resumed is not None:
             self.save()
+        if time.monotonic() >= self._erasing_due:
+            self._erase()
         self._publisher.put_figures(self._reporter.figures().model_dump())
         if (
             (offsets := self._source.offsets)
@@ -131,7 +139,7 @@ class Training:
             self._ads_due = began + _WORK_PER_WRITE * (time.monotonic() - began)
 
     def finish(self) -> None:
-        self._ads_due = 0.0
+        self._ads_due = self._erasing_due = 0.0
         self.save()
         self.report()
 
@@ -145,6 +153,31 @@ class Training:
         self.pipeline.close()
         self._sweeper.close()
         self._source.close()
+        self._erasures.close()
+
+    def _saved(self) -> None:
+        self.pipeline.commit()
+        self._watcher.resumed, self._saved_offsets = None, self._source.offsets
+        self._unsaved = False
+        memory.give_back()
+
+    def _erase(self) -> None:
+        """It costs a checkpoint. It makes no version, which would push an older one out."""
+        self._erasures.read()
+        forgotten = with_requests(self._erasures, store := self.pipeline.join.store)
+        if forgotten.mark == self._erased:
+            store.erase(forgotten)  # one that was made anew has nothing to erase, but is to know it
+            return
+        self._source.forget(forgotten)
+        self.pipeline.erase(forgotten, self._sweeper.sweep)
+        publisher = self._publisher
+        if publisher.catalog().checkpoint:
+            publisher.save(self.pipeline.checkpoint(), resumed=self._watcher.resumed)
+            self._saved()
+        erase_ads(publisher.registry, self._arm, forgotten)
+        self._erasing_due = time.monotonic() + _ERASING_SECONDS
+        scrub_models(self._settings)
+        self._erased = forgotten.mark
 
     def _take_page(self) -> bool:
         try:
@@ -221,7 +254,7 @@ class Training:
             metrics.MALFORMED.labels(self._arm).inc(len(rejects))
             others = [pair for pair in rejects if pair[0] not in self._quarantine]
             blamed = [(r, "it stopped the trainer") for r in page.records if r in self._quarantine]
-            keep_rejects(self._rejects, blamed + others)
+            keep_rejects(self._rejects, blamed + others, self._erasures.known)
 
     def _learn(self, page: Page) -> None:
         arm = self._arm

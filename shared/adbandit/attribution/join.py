@@ -30,6 +30,7 @@ from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.config import Settings
 from adbandit.core.errors import AdbanditError, Unavailable
 from adbandit.core.events import Batch, OffersEvent, Offsets, Record
+from adbandit.core.forgetting import Forgotten
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored.checkpoint import State
 from adbandit.core.workers.process_group import ProcessGroup, Remote
@@ -163,6 +164,10 @@ class Join:
                 while sweep.read():
                     pass
                 yield from self.finish(sweep)
+
+    def erase(self, forgotten: Forgotten) -> None:
+        """From the click window."""
+        self._shards.each(Shard.erase, forgotten)
 
     def stamp(self) -> float:
         """Takes note of a new version, and returns a time that is after all it has learnt."""

@@ -17,9 +17,10 @@ import numpy as np
 from adbandit.attribution.window.parsing import ITEM, PURCHASE
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.errors import FormatError
+from adbandit.core.forgetting import NO_MARK, Forgotten, groups_of
 from adbandit.core.outcomes import COUNTS, Outcomes
 
-FORMAT = 2
+FORMAT = 3
 PARTITIONS = 32
 CLICK = np.dtype(
     [
@@ -33,7 +34,11 @@ CLICK = np.dtype(
         ("impression", object),
     ]
 )
+_CLICKER = np.dtype([("group", "<u4"), ("user", "<i8"), ("clicked", "<f8"), ("request_id", object)])
+# Ids and contexts lie apart, in rows that never grow. SQLite moves a row that does, and may leave a
+# copy of it, or of its neighbours, where no erasure would find it.
 _SCHEMA = f"""
+    CREATE TABLE impressions (id INTEGER PRIMARY KEY, user_group, packed);
     CREATE TABLE clicks ({", ".join(CLICK.names or ())}, UNIQUE (key));
     CREATE INDEX turns ON clicks (part, clicked);
     CREATE INDEX sales ON clicks (sold) WHERE sold IS NOT NULL;
@@ -45,9 +50,26 @@ _SCHEMA = f"""
     CREATE INDEX purchased ON purchases (received);
     CREATE TABLE retractions (key, time, kind, applied, impression, UNIQUE (key, time, kind));
     CREATE INDEX retracted ON retractions (applied);
+    CREATE TRIGGER click_gone AFTER DELETE ON clicks BEGIN
+        DELETE FROM impressions WHERE id = old.impression; END;
+    CREATE TRIGGER retraction_gone AFTER DELETE ON retractions BEGIN
+        DELETE FROM impressions WHERE id = old.impression; END;
+    CREATE TABLE clickers (user_group, user, clicked, request_id);
+    CREATE INDEX named ON clickers (clicked);
     CREATE TABLE place (json);
+    CREATE TABLE erased (count, latest);
     PRAGMA user_version = {FORMAT};"""
-_TABLES = ("clicks", "purchases", "retractions", "items")
+_PRAGMAS = (
+    *("locking_mode = EXCLUSIVE", "cache_size = -32768"),
+    *("secure_delete = ON", "journal_size_limit = 0"),  # so that no old page outlasts a commit
+)
+_PACKED_ONE = "(SELECT packed FROM impressions WHERE id = impression)"
+_COLUMNS = {
+    "clicks": ", ".join([*(CLICK.names or ())[:-1], _PACKED_ONE]),
+    "purchases": "*",
+    "retractions": f"key, time, kind, applied, {_PACKED_ONE}",
+    "items": "*",
+}
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _LAST_CLICKS = f"""
     SELECT rowid, key, (
@@ -72,6 +94,7 @@ _PACKED |= {"key": np.int64, "request": np.int64, "time": float, "position": int
 _PACKED |= {"unit": np.int8, "learnt": bool}
 _WITH_COUNTS = _PACKED | dict.fromkeys((*COUNTS, "heard"), float)
 _WITH_COUNTS |= {"trusted": bool, "tracked": bool, "limited": np.int8}
+_USER_ID, _CONTEXT, _USER, _TIME = map(list(_PACKED).index, ("user_id", "context", "user", "time"))
 
 
 def partitions(requests: Ints) -> Ints:
@@ -101,6 +124,8 @@ class OutcomeStore:
         """It opens at first use. Without a path it is a temporary file, which goes with it."""
         self._path = path
         self._connection: sqlite3.Connection | None = None
+        self._new_clickers: list[Any] | None = None
+        """Those added since the last call of `requests_of`, if there was one."""
 
     # Clicks
 
@@ -108,9 +133,15 @@ class OutcomeStore:
         self._insert("clicks", clicks.tolist())
 
     def update_clicks(self, clicks: Array, names: Sequence[str]) -> None:
-        sql = f"UPDATE clicks SET {', '.join(f'{name} = ?' for name in names)} WHERE key = ?"
+        own = [name for name in names if name != "impression"]
+        sql = f"UPDATE clicks SET {', '.join(f'{name} = ?' for name in own)} WHERE key = ?"
         with self._using() as db:
-            db.executemany(sql, clicks[[*names, "key"]].tolist())
+            db.executemany(sql, clicks[[*own, "key"]].tolist())
+            if "impression" in names:
+                sql = """UPDATE impressions SET user_group = ?, packed = ?
+                    WHERE id = (SELECT impression FROM clicks WHERE key = ?)"""
+                packed, keys = clicks["impression"].tolist(), clicks["key"].tolist()
+                db.executemany(sql, zip(_groups(packed), packed, keys, strict=True))
 
     def knows(self, keys: Ints) -> Array:
         if not len(keys):
@@ -175,9 +206,62 @@ class OutcomeStore:
 
     def retractions(self, since: float) -> Iterator[Outcomes]:
         """Those that were applied after this time."""
-        sql = "SELECT impression FROM retractions WHERE applied > ? ORDER BY applied"
+        sql = f"SELECT {_PACKED_ONE} FROM retractions WHERE applied > ? ORDER BY applied"
         for rows in self._select(sql, [[since]]):
             yield unpack([packed for (packed,) in rows], _WITH_COUNTS)
+
+    # Forgotten users. Their indexes are made at the first erasure.
+
+    def add_clickers(self, users: Ints, clicked: Floats, request_ids: Array) -> None:
+        """Of clicks that name a user, on requests that named none."""
+        columns = groups_of(users), users.view(np.int64), clicked, request_ids
+        rows = list(zip(*(column.tolist() for column in columns), strict=True))
+        with self._using() as db:
+            db.executemany("INSERT INTO clickers VALUES (?, ?, ?, ?)", rows)
+        if self._new_clickers is not None:
+            self._new_clickers += rows
+
+    def requests_of(self, forgotten: Forgotten) -> set[str]:
+        """Those that only a click shows to be theirs. Call it before `erase`."""
+        rows, self._new_clickers = self._new_clickers or [], []
+        if new := self._yet_to_erase(forgotten):
+            with self._using() as db:
+                db.execute("CREATE INDEX IF NOT EXISTS clickers_users ON clickers (user_group)")
+                sql = f"SELECT * FROM clickers WHERE user_group {_AMONG}"
+                rows += db.execute(sql, [_json(new.groups)])
+        found = np.array(rows, _CLICKER)
+        return set(
+            found["request_id"][forgotten.covers(found["user"].view(np.uint64), found["clicked"])]
+        )
+
+    def erase(self, forgotten: Forgotten) -> None:
+        """Overwrites their ids and contexts. It lasts from the next commit on."""
+        if not (new := self._yet_to_erase(forgotten)):
+            return
+        with self._using() as db:
+            db.execute("DELETE FROM erased")
+            db.execute("INSERT INTO erased VALUES (?, ?)", forgotten.mark)
+            db.execute("CREATE INDEX IF NOT EXISTS users ON impressions (user_group)")
+            sql = f"SELECT id, packed FROM impressions WHERE user_group {_AMONG}"
+            for rows in self._select(sql, [[_json(new.groups)]]):
+                found = [msgspec.msgpack.decode(packed) for _, packed in rows]
+                users = np.array([one[_USER] for one in found], np.uint64)
+                theirs = np.flatnonzero(new.covers(users, np.array([one[_TIME] for one in found])))
+                changes = [(_blanked(found[i]), rows[i][0]) for i in theirs.tolist()]
+                db.executemany("UPDATE impressions SET packed = ? WHERE id = ?", changes)
+
+    def erase_at_rest(self, forgotten: Forgotten) -> None:
+        """From what was last committed, which then stands at the same place as before."""
+        self.reopen()
+        self.erase(forgotten)
+        with self._using() as db:
+            db.commit()
+
+    def _yet_to_erase(self, forgotten: Forgotten) -> Forgotten:
+        if not forgotten:
+            return forgotten
+        with self._using() as db:
+            return forgotten.since(db.execute("SELECT * FROM erased").fetchone() or NO_MARK)
 
     # The whole
 
@@ -186,6 +270,7 @@ class OutcomeStore:
             parts = _json(np.arange(PARTITIONS))
             db.execute(f"DELETE FROM clicks WHERE part {_AMONG} AND clicked < ?", [parts, clicked])
             db.execute("DELETE FROM purchases WHERE received < ?", [clicked])
+            db.execute("DELETE FROM clickers WHERE clicked < ?", [clicked])
             db.execute("DELETE FROM items WHERE received < ?", [clicked])
             db.execute("DELETE FROM retractions WHERE applied < ?", [applied])
 
@@ -211,11 +296,11 @@ class OutcomeStore:
     def dump(self) -> bytes:
         with self._using() as db:
             return msgspec.msgpack.encode(
-                [db.execute(f"SELECT * FROM {t}").fetchall() for t in _TABLES]
+                [db.execute(f"SELECT {own} FROM {t}").fetchall() for t, own in _COLUMNS.items()]
             )
 
     def load(self, data: bytes) -> None:
-        for table, rows in zip(_TABLES, msgspec.msgpack.decode(data), strict=True):
+        for table, rows in zip(_COLUMNS, msgspec.msgpack.decode(data), strict=True):
             self._insert(table, rows)
 
     def close(self) -> None:
@@ -223,15 +308,24 @@ class OutcomeStore:
         if connection:
             connection.close()
 
-    def _insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
-        if rows:
-            with self._using() as db:
-                marks = ", ".join("?" * len(rows[0]))
-                db.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", rows)
+    def _insert(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
+        if not rows:
+            return
+        sql = f"INSERT OR IGNORE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})"
+        with self._using() as db:
+            if _PACKED_ONE not in _COLUMNS[table]:
+                db.executemany(sql, rows)
+                return
+            (first,) = db.execute("SELECT coalesce(max(id), 0) + 1 FROM impressions").fetchone()
+            groups, new = _groups([row[-1] for row in rows]), []
+            for id, ((*columns, packed), group) in enumerate(zip(rows, groups, strict=True), first):
+                if db.execute(sql, [*columns, id]).rowcount:
+                    new.append((id, group, packed))
+            db.executemany("INSERT INTO impressions VALUES (?, ?, ?)", new)
 
     def _clicks(self, where: str, arguments: Iterable[Sequence[object]]) -> Iterator[Array]:
-        found = self._select(f"SELECT * FROM clicks WHERE {where} AND NOT retracted", arguments)
-        return (np.array(rows, CLICK) for rows in found)
+        sql = f"SELECT {_COLUMNS['clicks']} FROM clicks WHERE {where} AND NOT retracted"
+        return (np.array(rows, CLICK) for rows in self._select(sql, arguments))
 
     def _select(self, sql: str, arguments: Iterable[Sequence[object]]) -> Iterator[list[Any]]:
         """Each row ends with a packed impression."""
@@ -260,7 +354,7 @@ class OutcomeStore:
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(self._path or "", check_same_thread=False)
         weakref.finalize(self, connection.close)
-        connection.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA cache_size = -32768")
+        connection.executescript(";".join(f"PRAGMA {pragma}" for pragma in _PRAGMAS))
         (found,) = connection.execute("PRAGMA user_version").fetchone()
         if found > FORMAT:
             connection.close()
@@ -272,6 +366,19 @@ class OutcomeStore:
         if not found:
             connection.executescript(f"BEGIN; {_SCHEMA} COMMIT")
         return connection
+
+
+def _groups(packed: Sequence[bytes]) -> list[int]:
+    users = [msgspec.msgpack.decode(one)[_USER] for one in packed]
+    return list(groups_of(np.array(users, np.uint64)).tolist())
+
+
+def _blanked(impression: list[Any]) -> bytes:
+    """Packed again, to the same length."""
+    user_id, context = impression[_USER_ID], impression[_CONTEXT]
+    impression[_USER_ID] = user_id and "-" * len(user_id.encode())
+    impression[_CONTEXT] = b"{}".ljust(len(context))
+    return msgspec.msgpack.encode(impression)
 
 
 def _json(keys: Ints) -> str:

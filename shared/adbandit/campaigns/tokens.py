@@ -7,6 +7,7 @@ import os
 import msgspec
 
 from adbandit.core.events import DecisionEvent, ServedAd
+from adbandit.core.users import BILLING_BYTES, billing_hash_in
 
 
 class Win(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -45,7 +46,8 @@ class Tokens:
     def user(self, user_id: str | None) -> bytes:
         if user_id is None:
             return b""
-        return hashlib.blake2s(user_id.encode(), digest_size=12, key=self.secret[32:]).digest()
+        keyed = hashlib.blake2s(user_id.encode(), digest_size=BILLING_BYTES, key=self.secret[32:])
+        return billing_hash_in(user_id) or keyed.digest()
 
     def win(self, decision: DecisionEvent, ad: ServedAd) -> Win:
         return _win(decision, ad, self.user(decision.user_id))

@@ -7,6 +7,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.users import id_hash
 
 COUNTS: tuple[str, ...] = (
     "ranked",
@@ -156,7 +157,7 @@ def request_key(request_id: str) -> int:
 
 
 def user_hash(user_id: str | None, request_id: str) -> int:
-    return xxh3_64_intdigest((user_id or request_id).encode())
+    return id_hash(user_id or request_id)
 
 
 def groups(names: Array) -> Iterator[tuple[str, Ints]]:

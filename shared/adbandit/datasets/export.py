@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 
 from adbandit.core import events
 from adbandit.core.errors import FormatError
-from adbandit.core.events import Event, TrafficEvent
+from adbandit.core.events import DecisionEvent, Event, FeedbackEvent, TrafficEvent
+from adbandit.core.users import is_stand_in
 from adbandit.datasets.labelled import escaped
 from adbandit.storage import EventLog, replay
 
@@ -67,6 +68,8 @@ class LoggedEvents:
     def __init__(self, log: EventLog) -> None:
         self._log = log
         self.read = self.malformed = self.expired = 0
+        self._erased: set[str] = set()
+        """The requests of forgotten users."""
 
     def __iter__(self) -> Iterator[list[Event]]:
         for page in replay(self._log):
@@ -74,13 +77,23 @@ class LoggedEvents:
             for record in page.records:
                 try:
                     record.value.decode()  # raw features are not checked when they are read
-                    if isinstance(event := events.decode(record), TrafficEvent):
+                    if isinstance(event := events.decode(record), TrafficEvent) and self._wanted(
+                        event
+                    ):
                         found.append(event)
                 except (FormatError, UnicodeDecodeError):
                     self.malformed += 1
             self.read += len(found)
             self.expired += page.expired
             yield found
+
+    def _wanted(self, event: TrafficEvent) -> bool:
+        forgotten = is_stand_in(event.user_id or None)
+        if isinstance(event, DecisionEvent):
+            (self._erased.add if forgotten else self._erased.discard)(event.request_id)
+        return not forgotten and not (
+            isinstance(event, FeedbackEvent) and event.request_id in self._erased
+        )
 
 
 def write_jsonl(pages: Iterable[list[Event]], file: BinaryIO) -> None:

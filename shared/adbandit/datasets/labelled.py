@@ -18,6 +18,7 @@ from adbandit.core.config import Settings, make_settings
 from adbandit.core.config.text import fold
 from adbandit.core.events import Batch, Record
 from adbandit.core.outcomes import Outcomes
+from adbandit.core.users import STAND_IN
 from adbandit.datasets.database import DuckDB
 from adbandit.datasets.records import json_lines, parquet_batches
 from adbandit.datasets.source import SourceFile
@@ -63,7 +64,7 @@ def label(
             "arrived": np.append(1, join.arrived(join.watermark.now - ages)),
         }
     )
-    query = """
+    query = f"""
         SELECT to_timestamp(time) AS time, request_id, user_id, arm, ad_id, position, randomized,
             propensity, bid, price, (clicks > 0)::INT AS click, (dismissals > 0)::INT AS dismissed,
             revenue, held <= 0 AS trusted, pending,
@@ -81,6 +82,7 @@ def label(
                     bool_or(tracked) AS tracked
                 FROM changes GROUP BY key, time) AS sums
             ASOF JOIN delays ON sums.time >= since WHERE shown > 0) USING (key, time)
+        WHERE user_id IS NULL OR NOT regexp_full_match(user_id, '{STAND_IN.pattern}')
         ORDER BY time, request_id, position"""
     return database.open(delays=delays).sql(query).to_arrow_reader(_ROWS)
 

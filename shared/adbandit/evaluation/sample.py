@@ -7,13 +7,14 @@ import msgspec
 import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.forgetting import Forgotten
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored.checkpoint import State
 
 Predictor: TypeAlias = Callable[[Outcomes], Floats]
 _LARGEST_BYTES, _MOST_BYTES = 16_384, 6 * 2**20  # of one row's features, and of all
 _TEXTS = ("context", "ad_id", "ad")
-_ROW = np.dtype(
+ROW = np.dtype(
     [
         ("key", "<i8"),
         ("time", "<f8"),
@@ -30,19 +31,21 @@ _ROW = np.dtype(
 class ImpressionSample:
     def __init__(self, size: int) -> None:
         self._size = size
-        self.rows: Array = np.zeros(0, _ROW)
+        self.rows: Array = np.zeros(0, ROW)
         self._texts: Array = np.zeros((0, len(_TEXTS)), object)
+        self._users: Ints = np.zeros(0, np.uint64)
 
     def add(self, new: Outcomes, checks: int, predict: Predictor | None = None) -> None:
         """`predict` gives their `unseen` rates."""
         sizes = np.array([len(c) + len(a) for c, a in zip(new.context, new.ad, strict=True)], int)
         new, sizes = new.take(sizes <= _LARGEST_BYTES), sizes[sizes <= _LARGEST_BYTES]
-        rows, texts = np.zeros(len(new), _ROW), np.column_stack([vars(new)[n] for n in _TEXTS])
+        rows, texts = np.zeros(len(new), ROW), np.column_stack([vars(new)[n] for n in _TEXTS])
         rows["key"], rows["time"], rows["position"] = new.key, new.time, new.position
         rows["bytes"], rows["reference"], rows["checks"] = sizes, np.nan, checks
         rows["unseen"] = predict(new) if predict else np.nan
         self.rows = np.concatenate([self.rows, rows])
         self._texts = np.concatenate([self._texts, texts])
+        self._users = np.concatenate([self._users, new.user.astype(np.uint64)])
         fitting = self.rows["bytes"][::-1].cumsum().searchsorted(_MOST_BYTES)
         self._keep(np.s_[len(self.rows) - min(int(fitting), self._size) :])
 
@@ -56,6 +59,11 @@ class ImpressionSample:
     def drop_after(self, time: float) -> None:
         self._keep(self.rows["time"] <= time)
 
+    def erase(self, forgotten: Forgotten) -> bool:
+        """Returns whether it had any of their rows."""
+        self._keep(~(theirs := forgotten.covers(self._users, self.rows["time"])))
+        return bool(theirs.any())
+
     def outcomes(self, places: Ints) -> Outcomes:
         texts = dict(zip(_TEXTS, self._texts[places].T, strict=True))
         position = self.rows["position"][places]
@@ -63,12 +71,12 @@ class ImpressionSample:
 
     def state(self) -> State:
         texts = np.frombuffer(msgspec.msgpack.encode(self._texts.ravel().tolist()), np.uint8)
-        return {"rows": self.rows.view(np.uint8), "texts": texts}
+        return {"rows": self.rows.view(np.uint8), "texts": texts, "users": self._users}
 
     def restore(self, state: State) -> None:
-        self.rows = state["rows"].view(_ROW)
+        self.rows, self._users = state["rows"].view(ROW), state["users"]
         texts = msgspec.msgpack.decode(state["texts"].tobytes())
         self._texts = np.array(texts, object).reshape(-1, len(_TEXTS))
 
     def _keep(self, rows: Array | slice) -> None:
-        self.rows, self._texts = self.rows[rows], self._texts[rows]
+        self.rows, self._texts, self._users = self.rows[rows], self._texts[rows], self._users[rows]

@@ -1,6 +1,7 @@
 """The two topics: creating them, and which of their partitions can be used now."""
 
 import logging
+import math
 import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -80,6 +81,18 @@ class Cluster:
                 except FAULTS:
                     self.avoid(leader)
             raise
+
+    def longest_kept(self) -> float:
+        """Seconds for which the topics may hold an event. Kafka deletes only whole segments."""
+        names, longest = ["retention.ms", "segment.ms"], 0.0
+        for topic in (found["name"] for found in self._describe()):
+            wanted = [ConfigResource("TOPIC", topic, names)]
+            found = self._client().describe_configs(wanted, config_filter="all")["topic"][topic]
+            if not all(name in found for name in names):
+                raise AdbanditError(f"Kafka does not show the settings of {topic} to this user")
+            retention, segment = (int(found[name]["value"]) / 1000 for name in names)
+            longest = max(longest, math.inf if retention < 0 else retention + segment)
+        return longest
 
     def close(self) -> None:
         admin, self._admin = self._admin, None

@@ -16,7 +16,7 @@ from adbandit.storage.kafka_cluster import Cluster, Partition
 from adbandit.storage.kafka_reader import Reader
 from adbandit.storage.kafka_writer import Throttled, Writer
 from adbandit.storage.log import PAGE_RECORDS, WHOLE, Page, PartlyStored, unread
-from adbandit.storage.rejects import set_aside
+from adbandit.storage.rejects import TOO_LARGE, set_aside
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class KafkaLog:
         self._cluster = Cluster(settings, self._clients, create)
         self._writer = Writer(self._cluster, self._clients)
         self._reader: Reader | None = None
-        self._rejects = settings.data_dir / "too-large.jsonl"
+        self._rejects = settings.data_dir / TOO_LARGE
 
     def append(self, messages: Sequence[Message]) -> int:
         try:
@@ -79,6 +79,10 @@ class KafkaLog:
         down = frozenset(every.keys() - usable.keys())
         waiting = {name: offsets[name] for name in down if name in offsets}
         return Page(records, behind, reached | waiting, lag, expired, down)
+
+    def longest_kept(self) -> float:
+        with self._translating_errors():
+            return self._cluster.longest_kept()
 
     def close(self) -> None:
         self._writer.close()

@@ -2,12 +2,13 @@
 
 from adbandit.core.config import Settings
 from adbandit.core.errors import AdbanditError
+from adbandit.storage.erasures import ScreenedLog, read_forgotten
 from adbandit.storage.log import EventLog
 from adbandit.storage.registry import ModelRegistry
 from adbandit.storage.sqlite_log import SqliteLog
 from adbandit.storage.sqlite_records import SqliteRecords
 
-_EVENTS, _MODELS = "events.db", "models.db"
+_EVENTS, _MODELS, OUTBOX = "events.db", "models.db", "outbox.db"
 
 
 def open_embedded_log(settings: Settings) -> SqliteLog:
@@ -24,14 +25,18 @@ def open_log(settings: Settings) -> EventLog:
 
 
 def open_existing_log(settings: Settings) -> EventLog:
-    """For a reader, to whom a mistyped name must not look like an empty log."""
+    """For a reader, to whom a mistyped name must not look like an empty log.
+
+    It fails if it cannot learn who is forgotten.
+    """
+    forgotten = read_forgotten(settings)
     if settings.log is not None:
         from adbandit.storage.kafka_log import KafkaLog
 
-        return KafkaLog(settings, create=False)
+        return ScreenedLog(KafkaLog(settings, create=False), forgotten)
     if not (settings.data_dir / _EVENTS).exists():
         raise AdbanditError(f"there is no event log in {settings.data_dir}; check --data-dir")
-    return open_log(settings)
+    return ScreenedLog(open_log(settings), forgotten)
 
 
 def has_registry(settings: Settings) -> bool:
@@ -51,6 +56,17 @@ def open_registry(settings: Settings) -> ModelRegistry:
 def open_local_copy(settings: Settings) -> ModelRegistry | None:
     """This machine's copy of what Redis holds. The embedded registry needs none."""
     return None if settings.registry is None else _on_disk(settings)
+
+
+def open_models_on_disk(settings: Settings) -> ModelRegistry | None:
+    """The embedded registry or the copy of Redis, if this machine has either."""
+    return _on_disk(settings) if (settings.data_dir / _MODELS).exists() else None
+
+
+def scrub_models(settings: Settings) -> None:
+    """Rid this machine's file of models of the checkpoints that have been replaced."""
+    if (path := settings.data_dir / _MODELS).exists():
+        SqliteRecords(path).scrub()
 
 
 def _on_disk(settings: Settings) -> ModelRegistry:

@@ -13,7 +13,7 @@ from adbandit.core.errors import AdbanditError, FormatError, Unavailable
 from adbandit.core.wire.schema import Trained
 from adbandit.storage import mirror
 from adbandit.storage.catalog import Catalog, Version
-from adbandit.storage.locks import try_lock
+from adbandit.storage.locks import lock_folder, try_lock
 from adbandit.storage.opening import open_local_copy, open_registry
 from adbandit.storage.registry import Lease, LeaseLost, snapshot_record
 
@@ -158,10 +158,12 @@ class Publisher:
 
     def _lock_folder(self) -> BinaryIO:
         """The first folder that no live process has: a frozen trainer keeps its own."""
-        for slot in itertools.count():
-            self.folder = self._settings.data_dir / "arms" / self.arm / str(slot)
-            if lock := try_lock(self.folder / "lock"):
-                break
+        (parent := self._settings.data_dir / "arms" / self.arm).mkdir(parents=True, exist_ok=True)
+        with lock_folder(parent):  # an eraser has a folder only while it has this lock too
+            for slot in itertools.count():
+                self.folder = parent / str(slot)
+                if lock := try_lock(self.folder / "lock"):
+                    break
         assert lock is not None
         return lock
 

@@ -23,7 +23,7 @@ _LARGEST_WHOLE = 64 * 2**20
 _PART = 2**19  # half of the lowest limit that Redis can be given
 _IN_PARTS = b"\0parts "
 _STAGED_MS = 600_000
-_REPLICATED = {"catalog", "last_version"}
+_REPLICATED = {"catalog", "last_version", "erasures"}
 _REPLICA_MS = 1000
 _CONNECTION_SECONDS = 10.0  # so that a reader does not stay with a primary that was cut off
 

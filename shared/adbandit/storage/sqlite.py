@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ from adbandit.core.errors import FormatError, Unavailable
 from adbandit.storage.locks import lock_folder, wait_for_lock
 
 _BUSY_SECONDS = 20
+_BRIEFLY_MS = 50
 _PRAGMAS = ("journal_mode = WAL", f"journal_size_limit = {16 * 2**20}")
 
 
@@ -35,25 +37,54 @@ class SqliteFile:
     @contextmanager
     def transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
         """A write is on the disk when the block ends."""
-        with self._lock, ExitStack() as stack:
-            try:
-                with self._connected(write, stack) as connection:
-                    connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                    if write:
-                        # A commit may checkpoint after it has given up SQLite's own lock. Before
-                        # 3.51.3, a write beside that can lose commits (the WAL-reset bug).
-                        stack.enter_context(wait_for_lock(self._turn, _BUSY_SECONDS))
-                    yield connection
-            except (sqlite3.OperationalError, OSError) as error:
-                raise Unavailable(f"cannot use {self.path}: {error}") from None
-            except sqlite3.DatabaseError as error:
-                raise FormatError(f"{self.path} is damaged: {error}") from None
+        with (
+            self._lock,
+            ExitStack() as stack,
+            self._translating_errors(),
+            self._connected(write, stack) as connection,
+        ):
+            connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            if write:
+                # A commit may checkpoint after it has given up SQLite's own lock. Before 3.51.3,
+                # a write beside that can lose commits (the WAL-reset bug).
+                stack.enter_context(wait_for_lock(self._turn, _BUSY_SECONDS))
+            yield connection
+
+    def scrub(self, rebuild: bool) -> None:
+        """Empty the WAL of old pages. To `rebuild` also clears the file of what was deleted."""
+        with self._translating_errors(), closing(self._connect()) as connection:
+            # A writer may have SQLite's lock and wait for the turn, so this one gives way soon.
+            connection.execute(f"PRAGMA busy_timeout = {_BRIEFLY_MS}")
+            for statement in ["VACUUM"] * rebuild + ["PRAGMA wal_checkpoint(TRUNCATE)"]:
+                deadline = time.monotonic() + _BUSY_SECONDS
+                while not self._ran_alone(connection, statement):
+                    if time.monotonic() > deadline:
+                        raise TimeoutError("another process keeps it busy")
+                    time.sleep(_BRIEFLY_MS / 1000)
 
     def close(self) -> None:
         with self._lock:
             if self._connection:
                 self._connection.close()
             self._connection = None
+
+    @contextmanager
+    def _translating_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.OperationalError, OSError) as error:
+            raise Unavailable(f"cannot use {self.path}: {error}") from None
+        except sqlite3.DatabaseError as error:
+            raise FormatError(f"{self.path} is damaged: {error}") from None
+
+    def _ran_alone(self, connection: sqlite3.Connection, statement: str) -> bool:
+        with wait_for_lock(self._turn, _BUSY_SECONDS):
+            try:
+                return not any(busy for busy, *_ in connection.execute(statement))
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorname.startswith("SQLITE_BUSY"):
+                    return False
+                raise
 
     def _connected(self, write: bool, stack: ExitStack) -> sqlite3.Connection:
         try:

@@ -21,6 +21,7 @@ _SCHEMA = (
     "INSERT INTO log VALUES ('embedded@' || lower(hex(randomblob(6))), 0)",
     "CREATE TABLE chunks (stop INTEGER PRIMARY KEY, start INTEGER, time REAL, messages BLOB)",
 )
+_PRAGMAS = ("secure_delete = ON",)  # or a deleted event would stay in the file's free pages
 _CHUNK_MESSAGES = 256
 _CHUNK = msgspec.msgpack.Decoder(list[Message])
 _MOST_TRIMMED = 64  # chunks in one append, so that a long-overdue trim does not stall it
@@ -40,13 +41,13 @@ class SqliteLog:
         max_bytes: float = math.inf,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        self._file = SqliteFile(path, FORMAT, _SCHEMA)
+        self.file = SqliteFile(path, FORMAT, _SCHEMA, _PRAGMAS)
         self._retention = retention
         self._max_bytes = max_bytes
         self._clock = clock
 
     def append(self, messages: Sequence[Message]) -> int:
-        with self._file.transaction(write=True) as db:
+        with self.file.transaction(write=True) as db:
             now = self._clock()
             self._trim(db, now)
             (stop,) = db.execute("SELECT stop FROM log").fetchone()
@@ -59,7 +60,7 @@ class SqliteLog:
         return 0
 
     def bounds(self) -> dict[str, range]:
-        with self._file.transaction() as db:
+        with self.file.transaction() as db:
             return _bounds(db)
 
     def read(
@@ -70,7 +71,7 @@ class SqliteLog:
         shard: slice = WHOLE,
     ) -> Page:
         """Its one partition is in the `shard` of its one reader."""
-        with self._file.transaction() as db:
+        with self.file.transaction() as db:
             spans, expired = unread(_bounds(db), offsets, until)
             ((name, span),) = spans.items()
             records = [
@@ -81,14 +82,14 @@ class SqliteLog:
         return Page(records, behind, {name: span.start + len(records)}, lag, expired)
 
     def close(self) -> None:
-        self._file.close()
+        self.file.close()
 
     def exists(self) -> bool:
-        return self._file.path.exists()
+        return self.file.path.exists()
 
     def oldest(self, limit: int) -> tuple[list[Message], int]:
         """The first messages with their keys, and the offset after them."""
-        with self._file.transaction() as db:
+        with self.file.transaction() as db:
             (held,) = _bounds(db).values()
             query = "SELECT stop FROM chunks WHERE stop >= ? ORDER BY stop LIMIT 1"
             (stop,) = db.execute(query, (held.start + limit,)).fetchone() or (held.stop,)
@@ -96,11 +97,11 @@ class SqliteLog:
         return messages, held.start + len(messages)
 
     def discard(self, before: int) -> None:
-        with self._file.transaction(write=True) as db:
+        with self.file.transaction(write=True) as db:
             db.execute("DELETE FROM chunks WHERE stop <= ?", (before,))
 
     def used_bytes(self) -> int:
-        with self._file.transaction() as db:
+        with self.file.transaction() as db:
             return int(db.execute(_USED_BYTES).fetchone()[0])
 
     def _scan(
@@ -113,10 +114,7 @@ class SqliteLog:
             if start >= span.stop or size >= page_bytes(limit):
                 return
             size += len(data)
-            try:
-                messages = _CHUNK.decode(data)
-            except (msgspec.DecodeError, UnicodeDecodeError):
-                raise FormatError(f"{self._file.path} is damaged at offset {start}") from None
+            messages = read_chunk(data, self.file.path, start)
             yield from ((at, m, taken) for at, m in enumerate(messages, start) if at in span)
 
     def _trim(self, db: sqlite3.Connection, now: float) -> None:
@@ -132,6 +130,13 @@ class SqliteLog:
             if fresh and db.execute(_USED_BYTES).fetchone()[0] <= self._max_bytes:
                 return
             db.execute("DELETE FROM chunks WHERE stop = ?", first)
+
+
+def read_chunk(data: bytes, path: Path, start: int) -> list[Message]:
+    try:
+        return _CHUNK.decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise FormatError(f"{path} is damaged at offset {start}") from None
 
 
 def _bounds(db: sqlite3.Connection) -> dict[str, range]:

@@ -47,6 +47,10 @@ class SqliteRecords:
                     db.execute("INSERT INTO records VALUES (?, ?, ?, ?)", row)
         return True
 
+    def scrub(self) -> None:
+        """Leave nothing in the file of the records that were replaced or deleted."""
+        self._file.scrub(rebuild=True)
+
     def close(self) -> None:
         self._file.close()
 

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from adbandit.core.arrays import Floats, Ints
 from adbandit.core.config import Settings
+from adbandit.core.forgetting import Forgotten
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored.checkpoint import State
 from adbandit.core.wire.features import read_features
@@ -45,10 +46,9 @@ class Inputs:
         """One row in `each` of the stream. If fields change, returns each side's new numbers."""
         # A slate repeats its context, which must not make each value seem to recur.
         requests = dict(zip(sample.request_id, sample.context, strict=True))
-        contexts, ads = (
-            _observe(side, texts, np.ones(len(texts)), each)
-            for side, texts in ((self._contexts, requests.values()), (self._ads, sample.ad))
-        )
+        users = dict(zip(sample.context, sample.user.tolist(), strict=True))
+        contexts = _observe(self._contexts, requests.values(), np.ones(len(requests)), each, users)
+        ads = _observe(self._ads, sample.ad, np.ones(len(sample)), each)
         self.presence.learn(contexts, ads, sample.ad_id.tolist(), each)
         return self._update_fields()
 
@@ -77,6 +77,9 @@ class Inputs:
         pairs = self._pairing.update(state, weighted, lambda: predict(sample, rows, picks))
         if pairs != state.pairs:
             self._encode_by(state.model_copy(update={"pairs": pairs}))
+
+    def erase(self, forgotten: Forgotten) -> None:
+        self._contexts.erase(forgotten)
 
     def odd_vectors(self) -> dict[str, int]:
         """By name, about how many have lately had an unusual length."""
@@ -111,7 +114,11 @@ class Inputs:
 
 
 def _observe(
-    side: Vocabulary, texts: Collection[bytes], counts: Floats, each: float = 1
+    side: Vocabulary,
+    texts: Collection[bytes],
+    counts: Floats,
+    each: float = 1,
+    users: dict[bytes, int] | None = None,
 ) -> list[Features]:
     """Returns them as read; one that cannot be is empty."""
     totals: defaultdict[bytes, float] = defaultdict(float)
@@ -121,5 +128,6 @@ def _observe(
     for text in totals:
         with suppress(ValidationError):
             read[text] = read_features(text)
-    side.observe(list(read.values()), np.array([totals[text] for text in read]), each)
+    whose = np.array([users[text] for text in read], np.uint64) if users else None
+    side.observe(list(read.values()), np.array([totals[text] for text in read]), each, whose)
     return [read.get(text, {}) for text in texts]

@@ -26,6 +26,7 @@ from adbandit.core.arrays import Array
 from adbandit.core.config import Settings
 from adbandit.core.errors import FormatError
 from adbandit.core.events import Batch, OffersEvent, Offsets, Record
+from adbandit.core.forgetting import NO_MARK, Forgotten
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored import checkpoint
 from adbandit.core.stored.checkpoint import State
@@ -40,6 +41,7 @@ from adbandit.evaluation.report.figures import Figures
 from adbandit.model.snapshot import Snapshot
 from adbandit.training import migration
 from adbandit.training.alerts import Alerts
+from adbandit.training.erasing import erased_dump
 from adbandit.training.learner import Learner, predictor_of
 from adbandit.training.lineage import EVER, Lineage
 
@@ -78,6 +80,7 @@ class Pipeline:
         self._place: list[object] = []
         self._carried: Array | None = None
         """After a restore: what the outcome store should be at, or else all that it should hold."""
+        self._erased = NO_MARK
 
     @classmethod
     def restore(
@@ -141,6 +144,28 @@ class Pipeline:
     def finish(self, sweep: Sweep) -> None:
         """As `look_back`, for a caller that has had the sweep read a page at a time."""
         self._add(self.join.finish(sweep))
+
+    def erase(self, forgotten: Forgotten, sweep: Sweep | None = None) -> None:
+        """All that it holds of these users' ids and contexts. What it reads from now on has none.
+
+        The weights and the totals stay. The next checkpoint is free of them.
+        """
+        new = forgotten.since(self._erased)
+        self.learner.flush()
+        self.learner.inputs.erase(new)
+        self.ads.erase(new)
+        for sample in self.check.samples.values():
+            sample.erase(new)
+        self.join.erase(new)
+        if sweep:
+            sweep.shard.erase(new)
+        if self._carried is not None:
+            self._carried = erased_dump(self._carried, forgotten)
+        if self.join.needs_rebuilding:  # until then, `commit` does nothing
+            self.join.store.erase_at_rest(forgotten)
+        else:
+            self.join.store.erase(forgotten)
+        self._erased = forgotten.mark
 
     def snapshot(self, version: int, created: float) -> Snapshot:
         horizon = self.ads.offers.horizon() if self._settings.arms[self._arm].looks_ahead else None

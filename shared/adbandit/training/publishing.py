@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -13,12 +12,14 @@ import numpy as np
 
 from adbandit.core.config import Settings
 from adbandit.core.errors import AdbanditError, ConfigError, FormatError
+from adbandit.core.events import Offsets
 from adbandit.core.wire.schema import Trained
 from adbandit.core.workers.process_group import ProcessGroup
 from adbandit.model.snapshot import Snapshot
-from adbandit.storage import Publisher, open_log, replay
+from adbandit.storage import Page, Publisher, open_log, replay
 from adbandit.storage.catalog import Catalog, Identity, Version
 from adbandit.storage.continuity import ChainedLog, left_behind
+from adbandit.storage.erasures import read_forgotten, screened
 from adbandit.storage.log import Readable
 from adbandit.storage.registry import snapshot_record
 from adbandit.training.pipeline import Pipeline
@@ -108,6 +109,7 @@ def _teach_log(pipeline: Pipeline, settings: Settings, arm: str, learnt: int) ->
     watermark = pipeline.join.watermark
     with ExitStack() as stack:
         log: Readable = stack.enter_context(closing(open_log(settings)))
+        forgotten = read_forgotten(settings)
         if old := left_behind(settings, watermark.end):
             log = ChainedLog(stack.enter_context(closing(old)), log)
         bounds = log.bounds()
@@ -120,7 +122,11 @@ def _teach_log(pipeline: Pipeline, settings: Settings, arm: str, learnt: int) ->
                 f"arm {arm} has learnt {learnt:,} impressions, and its event log no longer has "
                 f"them all, so this model cannot learn them again. {_REPLACE}"
             )
-        pipeline.learn_again(partial(replay, log), {})
+
+        def read(start: Offsets, until: Offsets) -> Iterator[Page]:
+            return (screened(page, forgotten) for page in replay(log, start, until))
+
+        pipeline.learn_again(read, {})
 
 
 class RegistryWatcher:

@@ -19,6 +19,7 @@ from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.config.service import TrainerSettings
 from adbandit.core.outcomes import PER_CONVERSION, UNLIMITED, Outcomes
 from adbandit.core.stored.checkpoint import State
+from adbandit.core.users import SPARE_BITS
 from adbandit.core.workers.withheld import Withheld
 
 SPARE = 1 / 16  # of the window, for conversions that are on their way
@@ -55,6 +56,9 @@ class Conversions:
             clicks[name] = getattr(facts, name)
         clicks["shopper"], clicks["happened"] = _shoppers(rows, facts), facts.click_time
         self._shoppers.update(clicks["shopper"].tolist())
+        if (own := ~np.isnan(facts.clicker) & ~rows.user_id.astype(bool)).any():
+            users = facts.clicker[own].astype(np.uint64) << np.uint64(SPARE_BITS)
+            self._store.add_clickers(users, clicks["clicked"][own], rows.request_id[own])
         known = self._store.knows(rows.key)
         changing = (*_OF_THE_WINDOW, "shopper", "happened", "impression")
         self._store.update_clicks(clicks[known], changing)

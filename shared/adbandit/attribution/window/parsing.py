@@ -24,6 +24,7 @@ from adbandit.core.events import (
     SpendEvent,
 )
 from adbandit.core.outcomes import COUNTS, UNITS, Outcomes, impression_key, request_key, user_hash
+from adbandit.core.users import SPARE_BITS
 
 CONFIRMATION, CLICK, DISMISSAL, CONVERSION, RETRACTION = range(5)
 _KINDS = {"impression": CONFIRMATION, "click": CLICK, "dismiss": DISMISSAL}
@@ -177,7 +178,7 @@ def ticket(order_id: str | None, value: float) -> int:
 
 def short_user(hashed: int) -> int:
     """As much of a `user_hash` as a float holds."""
-    return hashed >> 11
+    return hashed >> SPARE_BITS
 
 
 def shopper_key(user: int, product_id: str) -> int:

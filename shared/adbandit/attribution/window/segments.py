@@ -6,8 +6,9 @@ It only copies a range of the log, so it is not saved: a restart reads that rang
 import io
 import struct
 import tempfile
+from array import array
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import IO
@@ -30,6 +31,9 @@ class Window:
         self._segments: deque[IO[bytes] | None] = deque([None])
         self._oldest, self._size = 1, 0
         self._index = Index()
+        self._groups = deque([array("I")])
+        self._addresses = deque([array("q")])
+        """For each segment, its decisions' groups of users, and their addresses."""
 
     @property
     def end(self) -> int:
@@ -65,6 +69,24 @@ class Window:
             data += file.read(missing)
         return data[_HEADER.size : _HEADER.size + size], times
 
+    def overwrite(self, address: int, payload: bytes) -> None:
+        """With one of the same length."""
+        segment, offset = divmod(address, 1 << _OFFSET_BITS)
+        file = self._segments[segment - self._oldest]
+        assert file is not None
+        file.seek(offset + _HEADER.size)
+        file.write(payload)
+
+    def note_users(self, groups: Ints, addresses: Ints) -> None:
+        """Of payloads that were just stored."""
+        self._groups[-1].frombytes(groups.tobytes())
+        self._addresses[-1].frombytes(addresses.tobytes())
+
+    def of_users(self, groups: Ints) -> Iterator[int]:
+        """The addresses that were noted with any of these groups."""
+        for own, addresses in zip(self._groups, self._addresses, strict=True):
+            yield from (addresses[i] for i in np.flatnonzero(np.isin(own, groups)).tolist())
+
     def add(self, keys: Ints, addresses: Ints) -> Array:
         """The first address of a key stays. Returns which keys were new."""
         return self._index.add(keys, addresses, self._oldest << _OFFSET_BITS)
@@ -75,11 +97,15 @@ class Window:
 
     def start_segment(self) -> None:
         self._segments.append(None)
+        self._groups.append(array("I"))
+        self._addresses.append(array("q"))
         self._size = 0
 
     def drop_segments(self, count: int) -> None:
         for _ in range(count):
             self._oldest += 1
+            self._groups.popleft()
+            self._addresses.popleft()
             if file := self._segments.popleft():
                 file.close()
 

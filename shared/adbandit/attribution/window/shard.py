@@ -35,7 +35,9 @@ from adbandit.attribution.window.parsing import (
 from adbandit.attribution.window.segments import Window
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.events import DecisionEvent, OffersEvent, Offsets, Record, request_of
-from adbandit.core.outcomes import Outcomes, request_key
+from adbandit.core.forgetting import Forgotten, groups_of, redacted
+from adbandit.core.outcomes import Outcomes, request_key, user_hash
+from adbandit.core.users import stand_in
 from adbandit.core.workers.process_group import ProcessGroup
 from adbandit.core.workers.withheld import Kept
 
@@ -122,8 +124,8 @@ class _Stored(NamedTuple):
 class Scattered(Protocol):
     """The records that a worker owns: of this batch, and of the next as far as that is known."""
 
-    records: list[Record]
-    coming: list[Record]
+    records: Sequence[Record]
+    coming: Sequence[Record]
 
 
 def shard_of(process_group: ProcessGroup) -> Callable[[Record], int]:
@@ -149,7 +151,7 @@ class Shard:
         self._answers = Answers(self._window)
         self._batch: tuple[int, _Stored, Ints] | None = None
         self._parts: Iterator[Any] = iter(())
-        self._ahead: tuple[list[Record], Callable[[], _Read]] | None = None
+        self._ahead: tuple[Sequence[Record], Callable[[], _Read]] | None = None
 
     def store(self, given: Sequence[Record], scattered: Scattered | None, read: Offsets) -> News:
         """Of the `given` records it takes its own. Those before `read` have come before."""
@@ -211,6 +213,18 @@ class Shard:
         self._waiting.exposed = exposed
         rows, buckets, *_ = self._store(self._read_own(given, scattered, {})).rows
         self._waiting.add(rows.key[rows.learnt], buckets[rows.learnt])
+
+    def erase(self, forgotten: Forgotten) -> None:
+        """Their decisions stay, without id and context, as feedback may still come."""
+        for address in self._window.of_users(forgotten.groups):
+            payload, times = self._window.read(address)
+            decision = read_decision(payload)
+            user = user_hash(decision.user_id, decision.request_id)
+            if forgotten.covers(np.array([user], np.uint64), min(filter(None, times), default=0)):
+                # Only what no ranker wrote can be too short for a stand-in.
+                left = redacted(payload, stand_in(user))
+                fits = len(left) == len(payload)
+                self._window.overwrite(address, left if fits else redacted(payload, None))
 
     def start_segment(self) -> None:
         self._window.start_segment()
@@ -316,7 +330,9 @@ class Shard:
         first = window.add(keys ^ KIND_KEYS[kinds], of_feedback)
         places, withdrawn = np.array([[*parsed.withdrawn], [*parsed.withdrawn.values()]], np.int64)
         self._answers.dispute(withdrawn, of_feedback[places])
-        requests = outcomes.request[owners.searchsorted(np.arange(len(of_decisions)))]
+        firsts = owners.searchsorted(np.arange(len(of_decisions)))
+        window.note_users(groups_of(outcomes.user[firsts]), of_decisions)
+        requests = outcomes.request[firsts]
         repeated = len(requests) - len(np.unique(requests[~self.holds(requests)]))
         new = self._answers.add(requests, of_decisions, parsed.decision_payloads)[owners]
         columns = addresses[owners], times[owners, 1], _confirming(parsed.decisions)[owners]

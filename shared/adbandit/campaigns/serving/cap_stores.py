@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from adbandit.core.config import Settings
 from adbandit.core.errors import Unavailable
 from adbandit.storage.sqlite import SqliteFile
 
@@ -25,6 +26,12 @@ _SCHEMA = (
     "CREATE INDEX expiry ON caps (expires)",
 )
 _EXPIRE = "DELETE FROM caps WHERE user IN (SELECT user FROM caps WHERE expires < ? LIMIT 4)"
+
+
+def open_caps(settings: Settings) -> "RedisCaps | SqliteCaps":
+    if settings.registry:
+        return RedisCaps(settings.registry.get_secret_value())
+    return SqliteCaps(settings.data_dir / "caps.db")
 
 
 class RedisCaps:
@@ -47,6 +54,9 @@ class RedisCaps:
         if since:
             self._check(since)
         return bool(since)
+
+    def drop(self, user: bytes) -> None:
+        self._call("delete", _key(user))
 
     def close(self) -> None:
         self._primary.close()
@@ -89,6 +99,10 @@ class SqliteCaps:
             db.execute("REPLACE INTO caps VALUES (?, ?, ?)", (user, now + seconds, new))
             db.execute(_EXPIRE, (now,))
             return True
+
+    def drop(self, user: bytes) -> None:
+        with self._database.transaction(write=True) as db:
+            db.execute("DELETE FROM caps WHERE user = ?", (user,))
 
     def close(self) -> None:
         self._database.close()

@@ -1,16 +1,18 @@
 """Ad stats: an arm's totals for each of its most active ads, and a sample of its recent rows."""
 
+import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import filterfalse
+from itertools import compress, filterfalse
 
 import msgspec
 import numpy as np
 from pydantic import ValidationError
 
-from adbandit.core.arrays import Ints
+from adbandit.core.arrays import Array, Ints
 from adbandit.core.events import DecisionEvent
+from adbandit.core.forgetting import UNKNOWN, Forgotten
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored import checkpoint
 from adbandit.core.stored.checkpoint import State
@@ -29,6 +31,7 @@ _AD = np.dtype([(name, "<f8") for name in _COLUMNS])
 _FORMAT_2 = [*_SUMS, *"123456", "prices", "bid", "unit", "offers", "7", *_COLUMNS[-3:], *"89"]
 _MOST_SAMPLED, _OVERHEAD = 5000, 50  # candidates of a batch to look at; more for each request
 _ROWS, _ROWS_A_BATCH, _LARGEST = 256, 32, 4096  # the last is in bytes of features
+_OWNER = np.dtype([("user", "<u8"), ("time", "<f8")])
 _DAY = 86400.0
 _PRIME = 1_000_003
 
@@ -44,6 +47,8 @@ class AdStats:
         """Both may have room for more ads than there are."""
         self.features: dict[str, bytes] = {}
         self.rows: deque[RawRow] = deque(maxlen=_ROWS)
+        self._owners: deque[tuple[int, float]] = deque(maxlen=_ROWS)
+        """For each row, as `_OWNER`."""
         self.offers = OfferStats()
         self.forgotten = 0
 
@@ -82,6 +87,17 @@ class AdStats:
                 self.features[ad_id] = ad if len(ad) <= _LARGEST else b""
             if n >= first and len(context) + len(ad) <= 8 * _LARGEST:
                 self.rows.append((context, ad_id, ad))
+                # A file names no users, so any erasure after its reading may be of theirs.
+                user = int(rows.user[n])
+                self._owners.append((user, time.time() if user == UNKNOWN else rows.time.item(n)))
+
+    def erase(self, forgotten: Forgotten) -> bool:
+        """Returns whether it had any of their rows."""
+        owners = np.array(list(self._owners), _OWNER)
+        kept = ~forgotten.covers(owners["user"], owners["time"])
+        self.rows = deque(compress(self.rows, kept), _ROWS)
+        self._owners = deque(compress(self._owners, kept), _ROWS)
+        return not kept.all()
 
     def read_rows(self) -> list[ParsedRow]:
         """Every other one has any known ad in place of its own, as the winners are few."""
@@ -100,13 +116,14 @@ class AdStats:
             "ads": self.ads[:count].view(np.uint8),
             "history": history.sums[:count],
             "packed": np.frombuffer(packed, np.uint8),
+            "owners": np.array(list(self._owners), _OWNER).view(np.uint8),
             "own": [history.width, history.first, self.forgotten],
             "columns": _COLUMNS,
             "offers": self.offers.state(),
         }
 
     def restore(self, state: State) -> None:
-        """Format 2 is read here, not in the migration, as rankers load these without torch."""
+        """Old formats are read here, not in the migration, as rankers load these without torch."""
         kind = tuple[list[str], dict[str, bytes], list[RawRow]]
         ids, self.features, rows = msgspec.msgpack.decode(state["packed"].data, type=kind)
         self.places = {name: i for i, name in enumerate(ids)}
@@ -114,6 +131,10 @@ class AdStats:
         self.ads, self.history.sums = stored[_COLUMNS].astype(_AD), state["history"]
         self.history.width, self.history.first, *_, self.forgotten = state["own"]
         self.rows.extend(rows)
+        owners: Array = (
+            state["owners"].view(_OWNER) if "owners" in state else np.zeros(len(rows), _OWNER)
+        )
+        self._owners.extend(owners.tolist())
         if "columns" in state:
             self.offers.restore(state["offers"])
 
@@ -127,7 +148,7 @@ class AdStats:
     def to_bytes(self) -> bytes:
         return checkpoint.dump(self.state())
 
-    def _admit(self, ids: Sequence[str], time: float) -> Ints:
+    def _admit(self, ids: Sequence[str], now: float) -> Ints:
         places, start = self.places, len(self.places)
         for name in filterfalse(places.__contains__, dict.fromkeys(ids)):
             places[name] = len(places)
@@ -135,7 +156,7 @@ class AdStats:
             self.ads = np.append(self.ads, np.zeros(room := room + start // 4, _AD))
             self.history.sums = np.pad(self.history.sums, ((0, room), (0, 0), (0, 0)))
         new = self.ads[start : len(places)]
-        new["first"] = new["last"] = time
+        new["first"] = new["last"] = now
         return np.fromiter(map(places.__getitem__, ids), int, len(ids))
 
     def _add_losers(self, rows: Outcomes, withheld: Withheld, horizon: float) -> None:
@@ -153,13 +174,13 @@ class AdStats:
             size = sum(len(one.candidates or ()) + _OVERHEAD for one in decisions)
             step = max((_MOST_SAMPLED - size) * len(decisions) // size, 1)
         for decision in sorted(decisions, key=lambda one: one.time):
-            served, time = {ad.id for ad in decision.ads}, min(decision.time, horizon)
+            served, when = {ad.id for ad in decision.ads}, min(decision.time, horizon)
             lost = [ad for ad in decision.candidates or () if ad.id not in served]
             lost = [ad for ad in lost if ad.ctr is not None]
-            places = self._admit([ad.id for ad in lost], time)
-            self.ads["last"][places] = np.maximum(self.ads["last"][places], time)
+            places = self._admit([ad.id for ad in lost], when)
+            self.ads["last"][places] = np.maximum(self.ads["last"][places], when)
             rates = np.array([(ad.ctr, ad.uncertainty) for ad in lost], float).reshape(-1, 2)
-            self.history.add(places, np.full(len(lost), time), *rates.T)
+            self.history.add(places, np.full(len(lost), when), *rates.T)
             self.features |= {
                 ad.id: bytes(ad.features) for ad in lost if len(ad.features) <= _LARGEST
             }

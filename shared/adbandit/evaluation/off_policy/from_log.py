@@ -22,6 +22,7 @@ from adbandit.core.errors import AdbanditError, FormatError
 from adbandit.core.events import Batch, DecisionEvent, FeedbackEvent
 from adbandit.core.outcomes import PER_CONVERSION, Outcomes
 from adbandit.core.second_price import group_numbers
+from adbandit.core.users import is_stand_in
 from adbandit.core.wire.features import read_features
 from adbandit.evaluation.experiment.sequential import BUCKETS
 from adbandit.evaluation.off_policy.estimators import Estimators, Evaluation, Observation
@@ -102,6 +103,8 @@ def _count(batches: Iterable[Batch], settings: Settings, now: float) -> _Census:
     for record in (record for batch in batches for record in batch.records):
         with suppress(FormatError):
             if isinstance(event := events.decode(record), DecisionEvent):
+                if is_stand_in(event.user_id):  # it has lost its context and its candidates
+                    continue
                 kinds["random" if event.randomized else "sampled" if event.candidates else ""] += 1
                 young += bool(event.candidates) and event.time > until
             elif isinstance(event, FeedbackEvent) and event.event == "retract":

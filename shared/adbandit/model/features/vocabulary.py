@@ -14,6 +14,7 @@ import numpy as np
 
 from adbandit.core.arrays import Floats, Ints
 from adbandit.core.config.text import fold
+from adbandit.core.forgetting import Forgotten
 from adbandit.core.stored.checkpoint import State
 from adbandit.core.wire.schema import Features, Value
 from adbandit.model.features import lists
@@ -22,6 +23,7 @@ from adbandit.model.features.numbers import NumberState, Scale
 from adbandit.model.features.tokens import FIRST_NAMED_FIELD, MOST_FIELDS, MOST_NAMES
 
 GONE = -1
+_SEVERAL = 0  # in place of a user's hash
 _HALF_LIFE = 10_000  # of a name's uses, in rows
 _FAR = 4  # times the range of a scale
 _FEWEST_VALUES, _SAMPLED_VALUES = 100, 1024
@@ -38,8 +40,10 @@ class _Sample:
     seen: float = 0.0
     values: Floats = field(default_factory=lambda: np.zeros(0))
     counts: Floats = field(default_factory=lambda: np.zeros(0))
+    users: Ints = field(default_factory=lambda: np.zeros(0, np.uint64))
+    """Whose each value is. One that only a forgotten user has had must go."""
 
-    def add(self, values: Floats, weights: Floats, each: float) -> None:
+    def add(self, values: Floats, weights: Floats, users: Ints, each: float) -> None:
         self.seen += each * float(weights.sum())
         distinct, places = np.unique(np.append(self.values, values), return_inverse=True)
         counts, bits = (
@@ -49,6 +53,19 @@ class _Sample:
         hashes = (bits ^ bits >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
         kept = np.sort(hashes.argsort()[:_SAMPLED_VALUES])
         self.values, self.counts = distinct[kept], counts[kept].astype(float)
+        users, whose = np.append(self.users, users), np.zeros(len(distinct), np.uint64)
+        whose[places] = users
+        whose[places[whose[places] != users]] = _SEVERAL
+        self.users = whose[kept]
+
+    def erase(self, forgotten: Forgotten) -> bool:
+        kept = (self.users == _SEVERAL) | ~forgotten.covers(self.users)
+        self.values, self.counts, self.users = (
+            self.values[kept],
+            self.counts[kept],
+            self.users[kept],
+        )
+        return not kept.all()
 
     def scale(self, known: Scale | None) -> Scale | None:
         if min(self.seen, self.counts.sum()) < _FEWEST_VALUES or len(self.values) < 2:
@@ -73,8 +90,11 @@ class Vocabulary:
         """The values that lie far outside their number's scale."""
         self._samples = {name: _Sample(-max(learnt, _EARLY_VALUES)) for name in fields.numbers}
 
-    def observe(self, rows: Sequence[Features], weights: Floats, each: float = 1) -> None:
+    def observe(
+        self, rows: Sequence[Features], weights: Floats, each: float = 1, users: Ints | None = None
+    ) -> None:
         """Each row has come as often as its weight says, in a sample of one in `each`."""
+        users = np.full(len(rows), _SEVERAL, np.uint64) if users is None else users
         kept, plain = 0.5 ** (each * float(weights.sum()) / _HALF_LIFE), (each * weights).tolist()
         uses = defaultdict(float, {name: count * kept for name, count in self._uses.items()})
         numbers, odd = [], self.odd_lengths.items()
@@ -94,7 +114,13 @@ class Vocabulary:
             if name in self._uses:
                 places = [i for i, value in enumerate(values) if type(value) in (int, float)]
                 found = np.array([values[i] for i in places], float).clip(-_LARGEST, _LARGEST)
-                self._add(name, found, weights[owners][places], each)
+                own = np.array(owners)[places]
+                self._add(name, found, weights[own], users[own], each)
+
+    def erase(self, forgotten: Forgotten) -> bool:
+        """Returns whether its samples had any value that was theirs alone."""
+        samples = [*self._samples.values(), *self._outliers.values()]
+        return sum(sample.erase(forgotten) for sample in samples) > 0
 
     def update(self) -> Ints | None:
         """If any field changes: for each old field its new number, or GONE."""
@@ -131,7 +157,7 @@ class Vocabulary:
 
     def restore(self, state: State) -> None:
         self._uses = dict(state["uses"])
-        self._vectors = dict(state.get("vectors", ()))
+        self._vectors = dict(state["vectors"])
         self._samples, self._outliers = (
             {one["name"]: _Sample(**one["sample"]) for one in state[part].values()}
             for part in ("samples", "far")
@@ -149,15 +175,15 @@ class Vocabulary:
             if odd := sum(count for length, count in lengths.items() if length != usual):
                 self.odd_lengths[name] = self.odd_lengths.get(name, 0) + odd
 
-    def _add(self, name: str, values: Floats, weights: Floats, each: float) -> None:
+    def _add(self, name: str, values: Floats, weights: Floats, users: Ints, each: float) -> None:
         sample = self._samples.setdefault(name, _Sample())
-        sample.add(values, weights, each)
+        sample.add(values, weights, users, each)
         if name not in self.fields.numbers:
             return
         low, *_, high = self.fields.numbers[name].scale.knots
         if (far := np.abs(values - (low + high) / 2) > _FAR * (high - low)).any():
             outliers = self._outliers.setdefault(name, _Sample())
-            outliers.add(values[far], weights[far], each)
+            outliers.add(values[far], weights[far], users[far], each)
             # A few new values can be most of the rows. One alone may be a code for "unknown".
             if (
                 0

@@ -8,6 +8,7 @@ from adbandit.training.migration.additions import completed
 
 
 def upgraded(state: State) -> State:
+    """It can be restored, or stored again as it is."""
     if "learner" not in state:
         state = format_1.as_format_2(state)
     return completed(state if "lineage" in state else format_2.as_format_3(state))

@@ -10,6 +10,7 @@ from adbandit.attribution.conversions.sales import ConversionFlow
 from adbandit.attribution.conversions.trials import Trials
 from adbandit.core.arrays import Floats
 from adbandit.core.config import ArmSettings
+from adbandit.core.forgetting import UNKNOWN
 from adbandit.core.stored.checkpoint import State
 from adbandit.evaluation.ads.stats import AdStats
 from adbandit.evaluation.experiment.columns import COLUMNS, REQUESTS
@@ -17,7 +18,7 @@ from adbandit.evaluation.experiment.outliers import Outliers
 from adbandit.evaluation.experiment.split_stats import NAMED, SplitStats
 from adbandit.evaluation.experiment.users import AdCounts
 from adbandit.evaluation.holdout import Holdout
-from adbandit.evaluation.sample import ImpressionSample
+from adbandit.evaluation.sample import ROW, ImpressionSample
 from adbandit.model.features.presence import Presence
 from adbandit.training.pairing import Pairing
 
@@ -32,6 +33,8 @@ def completed(state: State) -> State:
         "learner": _learner(state["learner"]),
         "join": _join(state["join"]),
         "ledger": experiment_stats(state["ledger"]),
+        "check": state["check"]
+        | {kind: _sample(state["check"][kind]) for kind in ("random", "recent")},
         "ads": state.get("ads") or AdStats().state(),
     }
 
@@ -54,7 +57,7 @@ def split_stats(old: State) -> State:
     return new | {
         "sums": _widened(new["sums"]),
         "hashed": _widened(new["hashed"]),
-        "steps": [(step, _widened(np.array(sums))) for step, sums in new["steps"]],
+        "steps": [(step, _widened(np.array(sums)).tolist()) for step, sums in new["steps"]],
         "named": new["named"] | {"sums": by_step},
     }
 
@@ -77,8 +80,30 @@ def _nothing_evaluated() -> State:
 def _learner(state: State) -> State:
     inputs = {"pairing": Pairing().state(), "presence": Presence().state()}
     state = inputs | {"files": np.zeros(0, np.int64), "conversions": None} | state
+    if sides := state["vocabulary"]:
+        state["vocabulary"] = {side: _vocabulary(own) for side, own in sides.items()}
     models = {name: state[name] for name in ("model", "conversions") if state[name]}
     return state | {name: _model(model) for name, model in models.items()}
+
+
+def _vocabulary(state: State) -> State:
+    def owned(sample: State) -> State:
+        return {"users": np.zeros(len(sample["values"]), np.uint64)} | sample
+
+    return (
+        {"vectors": []}
+        | state
+        | {
+            part: {i: one | {"sample": owned(one["sample"])} for i, one in state[part].items()}
+            for part in ("samples", "far")
+        }
+    )
+
+
+def _sample(state: State) -> State:
+    if "users" in state:
+        return state
+    return state | {"users": np.full(state["rows"].size // ROW.itemsize, UNKNOWN, np.uint64)}
 
 
 def _model(state: State) -> State:

@@ -35,6 +35,7 @@ _CLICK = np.dtype(
     ]
 )
 _WAITING = 0  # of `trial`
+_REPLACED = {"outage", "unconfirmed"}  # by "held"
 
 
 class Case(msgspec.Struct, array_like=True):
@@ -72,7 +73,7 @@ def as_format_3(old: State) -> State:
         | (_holdout_and_check(old["holdout"]) if old["holdout"] else {})
         | {
             "learner": learner(old["learner"]),
-            "join": join | new,
+            "join": {name: join[name] for name in join.keys() - _REPLACED} | new,
             "ledger": old["ledger"] and _experiment_stats(old["ledger"], join["tally"]),
             "lineage": lineage | {"undone": old.get("undone", []), "retracted": [], "versions": []},
             "owed": None,
