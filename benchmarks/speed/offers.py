@@ -11,19 +11,20 @@ from adbandit import Bandit
 from adbandit.core import events
 from adbandit.evaluation.ads.offers import OfferStats
 from adbandit.ranking import Ranker
+from adbandit.ranking.offers import OfferCounter
 from benchmarks.speed.workload import HIDDEN, HardWorkload, settings
 from benchmarks.table import Line
 
 _REQUESTS, _RATE = 10_000, 300
 
 
-class _Timed(Ranker):
-    counting = 0.0
+class _Timed(OfferCounter):
+    seconds = 0.0
 
-    def _count(self, *args: Any) -> None:  # type: ignore[override]
+    def count(self, *args: Any) -> None:  # type: ignore[override]
         began = time.thread_time()
-        super()._count(*args)
-        self.counting += time.thread_time() - began
+        super().count(*args)
+        self.seconds += time.thread_time() - began
 
 
 def measure() -> Iterator[Line]:
@@ -31,10 +32,11 @@ def measure() -> Iterator[Line]:
     workload, bandit, now = HardWorkload(), Bandit(hidden=HIDDEN), [time.time()]
     bandit._warm_start(list(workload.examples(20_000)))
     for name, unseen in (("3,000 ads", False), ("a million ads", True)):
-        ranker, stats = _Timed(settings(), lambda: now[0]), OfferStats()
+        ranker, stats = Ranker(settings(), lambda: now[0]), OfferStats()
+        ranker.offers = counter = _Timed()
         ranker.load("default", bandit._pipeline.holdout.serving)
         ranker.rank(workload.request())
-        ranking = taking = adding = ranker.counting = size = 0.0
+        ranking = taking = adding = counter.seconds = size = 0.0
         sizes = []
         for number in range(_REQUESTS):
             now[0] += 1 / _RATE
@@ -53,10 +55,10 @@ def measure() -> Iterator[Line]:
                     stats.add(one, now[0])
                 adding += time.thread_time() - taken
                 sizes.append(psutil.Process().memory_info().rss)
-        cost = ranker.counting + taking
+        cost = counter.seconds + taking
         yield Line(
             f"{name}: CPU of ranking with counts, over without",
-            1 + cost / (ranking - ranker.counting),
+            1 + cost / (ranking - counter.seconds),
             most=1.03,
         )
         yield Line(f"{name}: the ranker's CPU for them, a request", 1e6 * cost / _REQUESTS, " µs")

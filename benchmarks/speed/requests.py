@@ -80,9 +80,9 @@ def _against_baselines(servers: dict[str, Server], bodies: list[bytes]) -> Itera
     for one, other, most in (
         ("ucb", "torch-hybrid", 1 / 6),
         ("ucb", "torch-greedy", 1 / 2),
-        ("ucb", "vowpal", 0.6),
+        ("ucb", "vowpal", 0.42),
         ("ucb", "greedy", 1.1),
-        ("thompson", "greedy", 1.1),
+        ("thompson", "ucb", 1.1),
     ):
         ratio = statistics.median(r[one] / r[other] for r in rounds)
         yield Line(f"{one} over {other}", ratio, most=most)
@@ -139,7 +139,7 @@ def _tails(
     for name, values in zip(("median", "p99"), host, strict=True):
         yield Line(f"{name} of a server that does nothing", statistics.median(values), " ms")
     name = "p99 with a publish every second, over p99 without"
-    yield Line(name, statistics.median(slowdowns), most=1.5)
+    yield Line(name, statistics.median(slowdowns), most=1.2)
     yield Line("the same, worst round", max(slowdowns))
     stolen = getattr(psutil.cpu_times_percent(), "steal", 0.0)
     yield Line("CPU time that the host withheld in these rounds", stolen, "%")

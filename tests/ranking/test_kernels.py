@@ -49,7 +49,7 @@ def test_the_wide_part_sums_each_ads_crosses(rng, exploration):
     tokens = Tokens.from_rows([row(ID, count) for count in rng.integers(1, 16, 30)])
     ads = np.zeros(len(tokens), AD)
     ads["singles"][:, 1] = singles = wide.ad_singles(tokens)
-    ads["tokens"], ads["values"], ads["width"] = wide.crossed(tokens)
+    wide.set_crossed(ads, tokens)
 
     def total(terms):
         return sum(size * means[at] + size**2 * variances[at] * 1j for at, size in terms)
@@ -99,6 +99,8 @@ def test_a_bids_rate_strays_as_its_two_factors_do(rng, heads):
     wanted = np.hypot(one, other) if heads == 1 else one + other
     assert found.deviations == pytest.approx(wanted, rel=1e-4)
     assert found.ctr == pytest.approx(np.where(units == PER_IMPRESSION, 1, rate()))
+    sold = units == PER_CONVERSION
+    assert found.own_variance == pytest.approx(clicks.own_variance + sold * sales.own_variance)
     assert expit(found.logit) == pytest.approx(found.ctr, rel=1e-5)
 
 

@@ -7,12 +7,12 @@ from typing import NamedTuple, Protocol
 
 import msgspec
 import numpy as np
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_digest
 
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.model.features import Tokens
 from adbandit.model.features.tokens import MOST_CROSSED_AD
-from adbandit.ranking.index import Index
+from adbandit.ranking.index import Index, hashes
 
 CAPACITY = 200_000
 _EVICTED = 1 / 16  # at a time, so that finding the least used costs little for each
@@ -35,10 +35,10 @@ class _Described(Protocol):
     features: msgspec.Raw
 
 
-def ad_keys(ids: Sequence[str], ads: Sequence[_Described]) -> Ints:
-    """One number for an id with its features' JSON."""
-    keys = map(xxh3_64_intdigest, [ad.features for ad in ads], map(hash, ids))
-    return np.fromiter(keys, np.uint64, len(ids)).view(np.int64)
+def ad_keys(ids: Sequence[str] | Ints, ads: Sequence[_Described]) -> Ints:
+    """One number for an id, or its `hashes`, with its features' JSON."""
+    digests = b"".join(map(xxh3_64_digest, [ad.features for ad in ads]))
+    return hashes(ids) ^ np.frombuffer(digests, np.int64)
 
 
 class AdParts(NamedTuple):

@@ -22,6 +22,8 @@ from adbandit.ranking.index import hashes
 from adbandit.ranking.scores import Scores
 
 Candidate: TypeAlias = RawCandidate | LoggedCandidate
+_Factor: TypeAlias = tuple[Floats, Floats, Floats, Floats]
+"""Rates, and their own variances, deviations and reach. What is not known is empty."""
 _UNITS = {name: number for number, name in enumerate(UNITS)} | {"click": PER_CLICK}
 _FIRST_CVR = 1 / (1 + math.exp(-START_LOGIT))  # until there has been a conversion
 _CERTAIN = 40.0  # a logit
@@ -207,52 +209,41 @@ class Auction:
         )
 
     def _converted(self, units: Ints) -> Scores:
-        clicks, sales = self.clicks, self._sales
-        own, deviations, reaches = clicks.own_variance, _NO_HEADS, _NO_FACTORS
+        clicks, sales, ahead = self.clicks, self._sales, self._ahead
+        of_clicks = clicks.ctr, clicks.own_variance, clicks.deviations, self._reach
+        of_sales = conversion_rates(sales, len(units)), _NO_FACTORS, _NO_HEADS, _NO_FACTORS
         if sales:
-            own, deviations = own + sales.own_variance * (units == PER_CONVERSION), sales.deviations
-            if self._ahead is not None:
-                reaches = reach(sales, IN_TIME * self._ahead * clicks.ctr)
-        cvr = conversion_rates(sales, len(units))
-        rate, logit, deviations = _products(
-            units, clicks.ctr, clicks.deviations, self._reach, cvr, deviations, reaches
-        )
+            far = _NO_FACTORS if ahead is None else reach(sales, IN_TIME * ahead * clicks.ctr)
+            of_sales = sales.ctr, sales.own_variance, sales.deviations, far
+        rate, logit, own, deviations = _products(units, of_clicks, of_sales)
         return Scores(rate, logit, clicks.variance, own, clicks.id_keys, deviations)
 
 
 @compiled_short
-def _products(
-    units: Ints,
-    ctr: Floats,
-    of_clicks: Floats,
-    click_reach: Floats,
-    cvr: Floats,
-    of_sales: Floats,
-    sale_reach: Floats,
-) -> tuple[Floats, Floats, Floats]:
-    """The rates of what the bids buy, their logits and their deviations, from those of the two
-    factors. The reaches and the deviations `of_sales` may be empty.
-    """
+def _products(units: Ints, clicks: _Factor, sales: _Factor) -> tuple[Floats, ...]:
+    """Of what the bids buy: the rates, their logits, their own variances and their deviations."""
+    ctr, click_variances, of_clicks, click_reach = clicks
+    cvr, sale_variances, of_sales, sale_reach = sales
     rates, logits = np.empty(len(ctr)), np.empty(len(ctr), np.float32)
-    deviations = np.zeros(of_clicks.shape, np.float32)
+    own, deviations = click_variances.copy(), np.zeros(of_clicks.shape, np.float32)
     for ad, unit in enumerate(units):
         if unit == PER_IMPRESSION:
             rates[ad], logits[ad] = 1, _CERTAIN
             continue
         sold = cvr[ad] if unit == PER_CONVERSION else 1.0
+        if unit == PER_CONVERSION and len(sale_variances):
+            own[ad] += sale_variances[ad]
         rates[ad] = rate = ctr[ad] * sold
         logits[ad] = math.log(rate / (1 - rate))
         # Equation 14: how far the logit of the product moves with that of each factor.
-        click = np.float32(
-            (1 - ctr[ad]) / (1 - rate) * (click_reach[ad] if len(click_reach) else 1)
-        )
-        sale = np.float32((1 - sold) / (1 - rate) * (sale_reach[ad] if len(sale_reach) else 1))
+        click = (1 - ctr[ad]) / (1 - rate) * (click_reach[ad] if len(click_reach) else 1)
+        sale = (1 - sold) / (1 - rate) * (sale_reach[ad] if len(sale_reach) else 1)
+        spreads = deviations.shape[1] == 1
         for head in range(deviations.shape[1]):
             one = click * of_clicks[ad, head]
-            other = sale * of_sales[ad, head] if len(of_sales) else np.float32(0)
-            spreads = deviations.shape[1] == 1
+            other = sale * of_sales[ad, head] if len(of_sales) else 0.0
             deviations[ad, head] = math.sqrt(one * one + other * other) if spreads else one + other
-    return rates, logits, deviations
+    return rates, logits, own, deviations
 
 
 @compiled_short

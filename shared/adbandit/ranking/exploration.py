@@ -119,9 +119,8 @@ def lowest_first(bounds: Floats, rates: Floats, weights: Floats, k: int) -> Floa
     """
     if k == 1:
         return bounds
-    best_losers = np.zeros(len(bounds), bounds.dtype)
-    if k < len(rates):
-        best_losers = largest(bounds * weights.astype(bounds.dtype, copy=False), k + 1)[k]
+    values = bounds * weights.astype(bounds.dtype, copy=False)
+    best_losers = largest(values, k + 1)[k] if k < len(rates) else 0 * values[:, 0]
     return _ordering(np.ascontiguousarray(bounds.T), rates, weights, best_losers).T
 
 

@@ -8,8 +8,10 @@ from adbandit.core.arrays import Ints
 from adbandit.core.compiled import compiled_short
 
 
-def hashes(keys: Sequence[Hashable]) -> Ints:
-    """They hold only within this process."""
+def hashes(keys: Sequence[Hashable] | Ints) -> Ints:
+    """They hold only within this process. An array is taken to be hashed already."""
+    if isinstance(keys, np.ndarray):
+        return keys
     return np.fromiter(map(hash, keys), np.int64, len(keys))
 
 

@@ -15,7 +15,7 @@ from adbandit.core.errors import FormatError
 from adbandit.core.events import OffersEvent
 from adbandit.core.outcomes import UNITS
 from adbandit.ranking.auction import Entrants
-from adbandit.ranking.index import Index, hashes
+from adbandit.ranking.index import Index
 
 RESULTS = (
     *("won", "bid", "rate", "boost", "reserve", "group"),
@@ -61,25 +61,17 @@ class _Window:
         self.sums = np.zeros((0, _COLUMNS), np.float32)
         self._index = Index()
 
-    def add(
-        self,
-        time: float,
-        ids: Sequence[str],
-        k: int,
-        slate: Ints,
-        entrants: Entrants,
-        verdicts: Floats,
-    ) -> None:
-        rows, new = self._index.find(keys := hashes(ids))
+    def rows(self, ids: Sequence[str], hashed: Ints) -> Ints:
+        """Of `sums`. Ads that are new get one."""
+        rows, new = self._index.find(hashed)
         if len(new):
             rows[new] = added = np.arange(len(self.ids), len(self.ids) + len(new))
-            self._index.add(keys[new], added)
+            self._index.add(hashed[new], added)
             self.ids += map(ids.__getitem__, new.tolist())
             if len(self.ids) > len(self.sums):
                 before, self.sums = self.sums, np.zeros((2 * len(self.ids), _COLUMNS), np.float32)
                 self.sums[: len(before)] = before
-        self.requests, self.until = self.requests + 1, max(self.until, time)
-        _count(self.sums, rows, self.requests, time - self.since, slate, k, *entrants, verdicts)
+        return rows
 
     def is_due(self, now: float) -> bool:
         if not self.since <= now < self.since + _LATEST or len(self.ids) >= _FULL:
@@ -103,6 +95,7 @@ class OfferCounter:
         arm: str,
         time: float,
         ids: Sequence[str],
+        hashed: Ints,
         k: int,
         slate: Ints,
         entrants: Entrants,
@@ -113,7 +106,10 @@ class OfferCounter:
             window = self._windows.get(arm)
             if window is None or len(window.ids) > _OVERFULL:
                 window = self._windows[arm] = _Window(time)
-            window.add(time, ids, min(k, len(ids)), np.ascontiguousarray(slate), entrants, verdicts)
+            rows, k = window.rows(ids, hashed), min(k, len(ids))
+            window.requests, window.until = window.requests + 1, max(window.until, time)
+            when = window.requests, time - window.since
+            _count(window.sums, rows, *when, np.ascontiguousarray(slate), k, *entrants, verdicts)
             self.full |= len(window.ids) >= _FULL
 
     def take(self, now: float | None = None) -> list[OffersEvent]:

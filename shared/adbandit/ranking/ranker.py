@@ -28,6 +28,7 @@ from adbandit.ranking.bidding import Bidder, Catalogue, Entry, Estimates
 from adbandit.ranking.decision import log_candidates, response_to, served_ads
 from adbandit.ranking.draft import Draft
 from adbandit.ranking.explain import Explainer
+from adbandit.ranking.index import hashes
 from adbandit.ranking.offers import NO_VERDICTS, OfferCounter
 from adbandit.ranking.policies import Policy, Slate, make_policy
 from adbandit.ranking.scorer import Ads, Scorer
@@ -189,7 +190,8 @@ class Ranker:
         settings, raw = self._settings, request.raw
         policy, candidates = serving.policy, raw.candidates
         # Ineligible ads are scored too, since scoring is what checks their features.
-        ads = Ads(request.ids, ad_keys(request.ids, candidates), request.features, request.groups)
+        hashed = hashes(request.ids)
+        ads = Ads(request.ids, ad_keys(hashed, candidates), request.features, request.groups)
         entry = self._enter(request, decision)
         terms = entry.terms if entry else Terms.of(candidates)
         draft = serving.scorer.draft(request.context, ads, policy.samples, 0, terms.conversions)
@@ -210,7 +212,7 @@ class Ranker:
         if not raw.shadow:
             if not slate.randomized:
                 policy.shown(auction.rates, slate.ads)
-            asked = decision.arm, decision.time, request.ids, raw.k
+            asked = decision.arm, decision.time, request.ids, hashed, raw.k
             verdicts = entry.verdicts if entry else NO_VERDICTS
             self.offers.count(*asked, rows, auction.entrants(scores), verdicts)
             if entry:

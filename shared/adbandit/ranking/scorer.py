@@ -26,6 +26,7 @@ from adbandit.ranking.shortlist import rehearse
 from adbandit.ranking.wide import WideScorer
 
 _CHUNK = 256  # keeps the work in the processor's cache, and lets other requests in between
+_WARMED = 128  # ads at a step; a request may have to wait for one
 
 
 class Ads(NamedTuple):
@@ -81,8 +82,8 @@ class Scorer:
     def warm(self, before: "Scorer") -> Iterator[None]:
         """Work out the ads that the last version was asked for, a few at each step."""
         keys = before._cache.keys().tolist() if before._tokens is self._tokens else []
-        for start in range(0, len(keys), _CHUNK // 2):
-            if known := self._tokens.known(keys[start : start + _CHUNK // 2]):
+        for start in range(0, len(keys), _WARMED):
+            if known := self._tokens.known(keys[start : start + _WARMED]):
                 compute = partial(self._known_parts, list(known.values()))
                 self._cache.get(np.array(list(known)), compute, asked=False)
             yield
@@ -97,7 +98,7 @@ class Scorer:
     ) -> Draft:
         """All but the network's part. It includes `conversions` if there is a model of those."""
         items = np.frombuffer(self.encoder.context(context, position), TOKEN)
-        keys = ads.keys if isinstance(ads.keys, np.ndarray) else hashes(ads.keys)
+        keys = hashes(ads.keys)
         models, pairs = self.models[: 1 + conversions], len(self.pairs.tokens)
         compared = CONSTANT_TOKEN + self.pairs.contexts.encode(context) if pairs else b""
         count, chunks = len(keys), []
@@ -151,6 +152,6 @@ class Scorer:
         ads["ahead"] = auctions_ahead(self._horizon, id_keys)
         for column, model in enumerate(self.models):
             ads["singles"][:, column] = model.wide.ad_singles(tokens)
-        ads["tokens"], ads["values"], ads["width"] = self.models[0].wide.crossed(tokens)
+        self.models[0].wide.set_crossed(ads, tokens)
         embedded = self.deep.embed(tokens) if self.deep else np.zeros((len(tokens), 0), "f4")
         return AdParts(ads, embedded)

@@ -59,15 +59,11 @@ class WideScorer:
         means: Floats = self._table[buckets].real * sizes * np.outer(context["value"], ad["value"])
         return means
 
-    def crossed(self, ads: Tokens) -> tuple[Ints, Floats, Ints]:
-        """The `tokens`, `values` and `width` of their `AD`s."""
-        chosen = ads.crossed_places(MOST_CROSSED_AD)
-        items, widths = ads.items.take(chosen), np.bincount(ads.rows[chosen], minlength=len(ads))
-        used = np.arange(MOST_CROSSED_AD) < widths[:, None]
-        tokens, values = np.zeros(used.shape, np.int64), np.zeros(used.shape, np.float32)
-        tokens[used] = cross_halves(items, self._bits) << 16 | items["field"]
-        values[used] = items["value"]
-        return tokens, values, widths
+    def set_crossed(self, ads: Array, tokens: Tokens) -> None:
+        """Gives these `AD`s their `tokens`, `values` and `width`."""
+        chosen = tokens.crossed_places(MOST_CROSSED_AD)
+        items = tokens.items.take(chosen)
+        _append(ads, tokens.rows.take(chosen), cross_halves(items, self._bits), items)
 
     def _singles(self, items: Array, scales: Floats) -> Array:
         size = scales.take(items["field"]) * items["value"]
@@ -75,6 +71,15 @@ class WideScorer:
         found *= size
         found.imag *= size
         return found
+
+
+@compiled_short
+def _append(ads: Array, rows: Ints, halves: Ints, items: Array) -> None:
+    for i, item in enumerate(items):
+        ad = ads[rows[i]]
+        ad["tokens"][ad["width"]] = halves[i] << 16 | item["field"]
+        ad["values"][ad["width"]] = item["value"]
+        ad["width"] += 1
 
 
 @compiled_short
