@@ -226,6 +226,7 @@ def _products(units: Ints, clicks: _Factor, sales: _Factor) -> tuple[Floats, ...
     cvr, sale_variances, of_sales, sale_reach = sales
     rates, logits = np.empty(len(ctr)), np.empty(len(ctr), np.float32)
     own, deviations = click_variances.copy(), np.zeros(of_clicks.shape, np.float32)
+    heads = of_clicks.shape[1]  # a single one is their standard deviation
     for ad, unit in enumerate(units):
         if unit == PER_IMPRESSION:
             rates[ad], logits[ad] = 1, _CERTAIN
@@ -238,11 +239,10 @@ def _products(units: Ints, clicks: _Factor, sales: _Factor) -> tuple[Floats, ...
         # Equation 14: how far the logit of the product moves with that of each factor.
         click = (1 - ctr[ad]) / (1 - rate) * (click_reach[ad] if len(click_reach) else 1)
         sale = (1 - sold) / (1 - rate) * (sale_reach[ad] if len(sale_reach) else 1)
-        spreads = deviations.shape[1] == 1
-        for head in range(deviations.shape[1]):
+        for head in range(heads):
             one = click * of_clicks[ad, head]
             other = sale * of_sales[ad, head] if len(of_sales) else 0.0
-            deviations[ad, head] = math.sqrt(one * one + other * other) if spreads else one + other
+            deviations[ad, head] = math.sqrt(one**2 + other**2) if heads == 1 else one + other
     return rates, logits, own, deviations
 
 

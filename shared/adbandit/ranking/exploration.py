@@ -107,7 +107,7 @@ def _damped(
     for ad in range(len(damped)):
         gain = information[id_keys[ad] % _COUNTERS] * variances[ad]
         share = np.float32(factor * (1 / math.sqrt(gain + 1) - gain / (gain + _ENOUGH)))
-        for view in range(damped.shape[1]):
+        for view in range(bonuses.shape[1]):
             damped[ad, view] = min(max(logits[ad] + share * bonuses[ad, view], -bound), bound)
     return damped
 

@@ -108,8 +108,8 @@ class OfferCounter:
                 window = self._windows[arm] = _Window(time)
             rows, k = window.rows(ids, hashed), min(k, len(ids))
             window.requests, window.until = window.requests + 1, max(window.until, time)
-            when = window.requests, time - window.since
-            _count(window.sums, rows, *when, np.ascontiguousarray(slate), k, *entrants, verdicts)
+            seconds, slate = time - window.since, np.ascontiguousarray(slate)
+            _count(window.sums, rows, window.requests, seconds, slate, k, *entrants, verdicts)
             self.full |= len(window.ids) >= _FULL
 
     def take(self, now: float | None = None) -> list[OffersEvent]:
