@@ -59,6 +59,7 @@ def test_schemathesis_finds_no_500_and_no_mismatch(ranker, tmp_path):
         [
             *(Path(sys.executable).with_name("schemathesis"), "run", f"{ranker.url}/openapi.json"),
             *options.split(),
+            *("--exclude-tag", "storefronts"),  # they have a test with a stocked shop
             *("--suppress-health-check", "all", "--header", "Authorization: Bearer secret"),
         ],
         cwd=tmp_path,

@@ -14,7 +14,6 @@ from adbandit.core.events import FeedbackEvent, OrderEvent
 from adbandit.core.wire.orders import order_event
 from adbandit.core.wire.problems import Where, problem, validate
 from adbandit.core.wire.schema import MAX_TOKEN_LENGTH
-from adbandit.core.wire.validation import within
 
 LARGEST_BEACON = 2 * MAX_TOKEN_LENGTH
 
@@ -37,7 +36,7 @@ def shop_events(
     body: object, bidder: Bidder | None, now: float
 ) -> Iterator[FeedbackEvent | OrderEvent]:
     """A fault raises only when it is reached, so act on no event before the last has come."""
-    given = validate(topsort.EVENTS, within(body, topsort.LARGEST_BODY, ()))
+    given = topsort.parse(topsort.EVENTS, body)
     lists: dict[Literal["impression", "click"], list[topsort.Interaction] | None]
     lists = {"impression": given.impressions, "click": given.clicks}
     for kind, events in lists.items():

@@ -5,7 +5,7 @@ answer, and that adbandit cannot apply, is refused.
 """
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -19,16 +19,30 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError
 
-from adbandit.core.wire.orders import MOST_ITEMS, Quantity
-from adbandit.core.wire.schema import MAX_TOKEN_LENGTH, Id, Money, Slots, Timestamp
+from adbandit.core.errors import RequestTooLarge
+from adbandit.core.wire.orders import MOST_ITEMS, EventTime, Quantity
+from adbandit.core.wire.problems import problem, validate
+from adbandit.core.wire.schema import MAX_TOKEN_LENGTH, Id, Money, Slots
+from adbandit.core.wire.validation import within
 
-LARGEST_BODY = 2**22
+T = TypeVar("T")
+
+LARGEST_BODY, MOST_VALUES = 2**22, 250_000
 MOST_SLOTS, MOST_PRODUCTS, MOST_CATEGORIES, MOST_EVENTS = 500, 10_000, 50, 10_000
+
+
+def parse(adapter: TypeAdapter[T], body: object) -> T:
+    """pydantic builds every value, and again for each error, so they are counted first."""
+    within(body, LARGEST_BODY, ())
+    if isinstance(body, bytes) and sum(map(body.count, b",[{")) > MOST_VALUES:
+        message = f"It has more than the limit of {MOST_VALUES} values"
+        raise RequestTooLarge([problem((), message, "too_large")])
+    return validate(adapter, body)
 
 
 def _unsupported(what: str) -> Callable[[object], None]:
     def refuse(value: object) -> None:
-        if value:
+        if value not in _NOTHING:
             message = "adbandit does not support {what}"
             raise PydanticCustomError("unsupported", message, {"what": what})
 
@@ -42,6 +56,8 @@ def _is_listings(kind: object) -> object:
     return kind
 
 
+_NOTHING: list[object] = [None, {}, [], ""]
+_Nothing = Annotated[None, WithJsonSchema({"enum": _NOTHING})]
 _LIST = Field(max_length=MOST_EVENTS, fail_fast=True)
 _Text = Annotated[str, Field(strict=True, max_length=1000)]
 _Ids = Annotated[list[Id], Field(min_length=1, max_length=MOST_CATEGORIES, fail_fast=True)]
@@ -54,9 +70,9 @@ class _Object(BaseModel):
 
 class Products(_Object):
     ids: Annotated[list[Id], Field(min_length=1, max_length=MOST_PRODUCTS, fail_fast=True)]
-    quality_scores: Annotated[list[_Score], Field(fail_fast=True)] | None = Field(
-        default=None, description="One for each id. It is the product's `boost`."
-    )
+    quality_scores: (
+        Annotated[list[_Score], Field(max_length=MOST_PRODUCTS, fail_fast=True)] | None
+    ) = Field(default=None, description="One for each id. It is the product's `boost`.")
 
     @model_validator(mode="after")
     def _are_paired(self) -> Self:
@@ -112,7 +128,7 @@ class Auction(_Object):
     page: Page | None = None
     placement_id: Id | None = None
     device_type: _Text | None = None
-    filter: Annotated[None, BeforeValidator(_unsupported("filters on attributes"))] = None
+    filter: Annotated[_Nothing, BeforeValidator(_unsupported("filters on attributes"))] = None
 
     @model_validator(mode="after")
     def _has_candidates(self) -> Self:
@@ -151,7 +167,7 @@ class Results(_Object):
 
 class _Event(_Object):
     id: Id
-    occurred_at: Timestamp
+    occurred_at: EventTime
     opaque_user_id: Id
 
 
@@ -161,7 +177,7 @@ class Interaction(_Event):
     resolved_bid_id: Annotated[str, Field(strict=True, max_length=MAX_TOKEN_LENGTH)] | None = None
     entity: dict[str, Any] | None = None
     additional_attribution: Annotated[
-        None, BeforeValidator(_unsupported("attribution to other products"))
+        _Nothing, BeforeValidator(_unsupported("attribution to other products"))
     ] = None
 
     @model_validator(mode="after")

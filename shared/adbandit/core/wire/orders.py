@@ -4,15 +4,28 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic_core import PydanticCustomError
 
+from adbandit.core.errors import InvalidRequest
 from adbandit.core.events import OrderEvent, SoldItem
-from adbandit.core.wire.schema import MAX_MONEY, Id, Money, Timestamp
+from adbandit.core.wire.problems import problem
+from adbandit.core.wire.schema import MAX_MONEY, MAX_SECONDS, Id, Money, Timestamp
 from adbandit.core.wire.validation import limit, one_or_many
 
 MOST_ITEMS = 1000
 LARGEST_ORDER = 2**19  # bytes
 Quantity = Annotated[float, Field(strict=True, gt=0, le=1e9, allow_inf_nan=False)]
+
+
+def _is_possible(seconds: float) -> float:
+    """A client's unset time is often the year 1, and its event would count for nothing."""
+    if not 0 <= seconds <= MAX_SECONDS:
+        raise PydanticCustomError("timestamp", "Input should be between the years 1970 and 5000")
+    return seconds
+
+
+EventTime = Annotated[Timestamp, AfterValidator(_is_possible)]
 
 
 class Item(BaseModel):
@@ -37,7 +50,7 @@ class Order(BaseModel):
 
     order_id: Id = Field(description="An order that is sent twice counts once.")
     user_id: Id
-    timestamp: Timestamp | None = Field(
+    timestamp: EventTime | None = Field(
         default=None, description="When it was placed: seconds since 1970, or ISO 8601."
     )
     items: list[Item] = Field(min_length=1, max_length=MOST_ITEMS)
@@ -66,5 +79,8 @@ def order_event(
     values = defaultdict[str, float](float)
     for product, value in items:
         values[product] += value
-    sold = [SoldItem(product, min(value, MAX_MONEY)) for product, value in values.items()]
+        if values[product] > MAX_MONEY:
+            message = f"In the order {order_id!r}, price times quantity is over {MAX_MONEY:g}"
+            raise InvalidRequest([problem((), message, "less_than_equal")])
+    sold = [SoldItem(*item) for item in values.items()]
     return OrderEvent(time=now, order_id=order_id, user_id=user_id, timestamp=timestamp, items=sold)
