@@ -94,6 +94,7 @@ def test_flags_settle_what_is_in_doubt(tmp_path):
         ("id,title\na,x\n,y", "line 3, column 'id': the id is missing"),
         ("id,title\n4.00638E+12,x", "line 2, column 'id': a spreadsheet has rounded"),
         ('id,categories\na,"Home, garden"', "--category-separator ','"),
+        ("id,categories\na,['x'", "line 2, column 'categories': \"['x'\" is a list that is cut"),
         ("id,features\na,light", "line 2, column 'features': should be a JSON object"),
         ('{"id": "a", "features": {"x": {}}}', "line 1, column 'features': features.x: "),
         (f'{{"id": "a", "title": {"[" * 20_000}{"]" * 20_000}}}', "'title': it is nested"),

@@ -102,6 +102,9 @@ class Categories:
         for text, shape, listed in zip(texts, cells.shapes[cells.codes], tidied, strict=True):
             if shape == Shape.LIST:
                 names[text] = msgspec.json.decode(listed)
+            elif text.startswith(('["', "['")):
+                place = block.at(found.index(text), self._column)
+                raise FileError(f"{place}: {text!r} is a list that is cut short or damaged")
             elif mark := next((mark for mark in self._doubtful if mark in text), None):
                 raise FileError(
                     f"{block.at(found.index(text), self._column)}: {text!r} could be one category "
