@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks.campaigns import cases, cpu, pacing
+from benchmarks.campaigns import cases, cpu, pacing, storefront
 from benchmarks.table import Line, print_parts
 
 _SEEDS, _RUNS = range(3), range(20)

@@ -15,8 +15,9 @@ from adbandit.campaigns.schema import CampaignFields
 from adbandit.campaigns.store.changes import write_campaign
 from adbandit.campaigns.store.database import Database
 from adbandit.campaigns.storefront.products import Product, stored
+from adbandit.core.config import make_settings
 from adbandit.model.features import Example
-from benchmarks.speed.workload import Workload, settings
+from benchmarks.speed.workload import Workload
 
 _WORDS, _LEAVES, _DEPARTMENTS, _PRODUCTS_A_CAMPAIGN = 50_000, 2000, 30, 10
 _FEATURE_VALUES = [3, 6, 20, 600]
@@ -67,7 +68,7 @@ class Catalogue:
         return context | {"query": auction["searchQuery"].lower().split()}
 
     def write(self, folder: Path) -> None:
-        config, calendar, rng = settings(data_dir=folder), Calendar("UTC"), self.rng
+        config, calendar, rng = make_settings({"data_dir": folder}), Calendar("UTC"), self.rng
         with closing(Database.open(config)) as database:
             products = (stored(Product(**self.product(i)), _LIMITS) for i in range(self.size))
             Accounts(database, config).store_products(products)
@@ -97,7 +98,7 @@ class Shoppers(Workload):
             yield Example(catalogue.context(), ad["id"], ad["features"], clicked)
 
 
-_LIMITS = settings().limits
+_LIMITS = make_settings({}).limits
 
 
 def _zipf(rng: np.random.Generator, count: int, shape: Any) -> Any:

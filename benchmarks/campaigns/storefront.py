@@ -12,11 +12,11 @@ from typing import Any
 
 from adbandit.campaigns.accounts import Accounts
 from adbandit.campaigns.store.database import Database
+from adbandit.core.config import ArmSettings, make_settings
 from benchmarks.campaigns.catalogue import Catalogue, Shoppers
 from benchmarks.speed import models
 from benchmarks.speed.load import Sender
 from benchmarks.speed.servers import Server, environment, peak_megabytes, running, serving
-from benchmarks.speed.workload import settings
 from benchmarks.table import Line
 
 _PRODUCTS, _TURNS, _REQUESTS, _CHANGES = 1_000_000, 25, 400, 10
@@ -24,11 +24,11 @@ _KINDS, _AUCTIONS = ("category", "search"), b"/v2/auctions"
 
 
 def measure() -> Iterator[Line]:
-    catalogue, snapshot = Catalogue(_PRODUCTS), models.train(Shoppers)
+    catalogue, snapshot = Catalogue(_PRODUCTS), models.train(Shoppers, config=make_settings({}))
     with tempfile.TemporaryDirectory() as name:
         folders = Path(name, "plain"), Path(name, "shop")
         for folder in folders:
-            models.publish(snapshot, settings(data_dir=folder))
+            models.publish(snapshot, make_settings({"data_dir": folder}))
         catalogue.write(folders[1])
         yield from _served(catalogue, *folders)
 
@@ -45,9 +45,9 @@ def _served(catalogue: Catalogue, plain: Path, shop: Path) -> Iterator[Line]:
         for i in range(_REQUESTS)
     ]
     with (
-        serving(command, environment(plain)) as without,
-        serving(command, environment(shop)) as ours,
-        running(["adbandit_services", "biller", "--no-listen"], environment(shop)),
+        serving(command, _environment(plain)) as without,
+        serving(command, _environment(shop)) as ours,
+        running(["adbandit_services", "biller", "--no-listen"], _environment(shop)),
     ):
         yield Line("A ranker's start, with a million products", ours.ready_seconds, " s")
         while not asyncio.run(_winners(ours, catalogue.auction("category"))):
@@ -68,6 +68,10 @@ def _served(catalogue: Catalogue, plain: Path, shop: Path) -> Iterator[Line]:
         yield Line("The ranker's peak memory", peak_megabytes(ours.process.pid), " MB", most=1000)
 
 
+def _environment(folder: Path) -> dict[str, str]:
+    return environment(folder, arms__default__hidden=ArmSettings().hidden)
+
+
 def _cpu(server: Server, path: bytes, bodies: list[dict[str, Any]]) -> float:
     async def send(texts: list[bytes]) -> None:
         with closing(Sender(server.port)) as sender:
@@ -82,7 +86,10 @@ def _cpu(server: Server, path: bytes, bodies: list[dict[str, Any]]) -> float:
 def _change(catalogue: Catalogue, server: Server, folder: Path) -> tuple[float, float]:
     """Another process moves a winner to a new category. Returns the delay, and the longest wait."""
     (winner, *_) = asyncio.run(_winners(server, catalogue.auction("category")))
-    product, config = catalogue.product(int(winner.partition("-")[2])), settings(data_dir=folder)
+    product, config = (
+        catalogue.product(int(winner.partition("-")[2])),
+        make_settings({"data_dir": folder}),
+    )
     asked = {"type": "listings", "slots": 1, "category": {"id": winner}}
     with closing(Database.open(config)) as database:
         Accounts(database, config).put_products([product | {"categories": [winner]}])

@@ -12,11 +12,13 @@ from adbandit.storage import Publisher
 from benchmarks.speed.workload import Workload, settings
 
 
-def train(workload: type[Workload] = Workload, count: int = 20_000) -> Snapshot:
+def train(
+    workload: type[Workload] = Workload, count: int = 20_000, config: Settings | None = None
+) -> Snapshot:
     from adbandit.model.features import outcomes_of
     from adbandit.training.learner import Learner
 
-    learner, rows = Learner("default", settings()), list(workload(1).examples(count))
+    learner, rows = Learner("default", config or settings()), list(workload(1).examples(count))
     learner.survey(outcomes := outcomes_of(rows))
     learner.warm_start(lambda: [outcomes], len(rows))
     snapshot = learner.snapshot(1, time.time())

@@ -21,7 +21,9 @@ class Storefront:
     def __init__(self, settings: Settings, ranker: Ranker, campaigns: Campaigns) -> None:
         rehearse()
         self._settings, self._ranker, self._campaigns = settings, ranker, campaigns
-        self._auctioneer = Auctioneer(settings, ranker, campaigns.bidder, Catalogue())
+        self._auctioneer = Auctioneer(
+            settings, ranker, campaigns.bidder, Catalogue(settings.data_dir)
+        )
         self._unread = campaigns.exist()
         self._trouble = Trouble("reading the catalogue")
         self._polling = threading.Lock()
@@ -62,7 +64,7 @@ class Storefront:
 
         known = self._auctioneer.catalogue
         with self._campaigns.accounts().database.transaction() as db:
-            if not known.rows.count and not has_products(db):
+            if known.empty and not has_products(db):
                 self._unread = False
                 return
             catalogue = follow_catalogue(db, known)

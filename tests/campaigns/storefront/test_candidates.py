@@ -137,7 +137,7 @@ def test_among_thousands_the_highest_bid_wins_at_once_and_changes_are_soon_live(
     assert shop.found(**everything) != {"1234"}
     shop.stock({"id": "new", "categories": ["all"]})
     shop.promote("newer", ["new"], 1)
-    shop.clock.now += 2
+    shop.clock.now += 2  # all 5,000 are recent changes, too many to follow one by one
     assert shop.found(**everything) == {"new"}
 
 
@@ -214,4 +214,4 @@ def test_the_features_of_a_request_are_added_to_the_product_s():
 def test_a_bad_product_is_named_and_none_is_loaded(shop, bad, named):
     with pytest.raises(InvalidRequest, match=named):
         shop.stock({"id": "a"}, bad)
-    assert shop.catalogue.rows.find(["a"]) == -1
+    assert shop.catalogue.find(["a"]) == -1

@@ -55,7 +55,7 @@ def follow_catalogue(db: Connection, catalogue: Catalogue) -> Catalogue:
     counted = product_revisions, tables.revisions
     found = [newest_revision(db, *pair) for pair in zip(counted, catalogue.revisions, strict=True)]
     if any(restored for _, restored in found):
-        catalogue = Catalogue()
+        catalogue = Catalogue(catalogue.folder)
     newest, known = [revision for revision, _ in found], catalogue.revisions
     streamed = {"yield_per": _READ_AT_ONCE}
     if newest[0] != known[0]:

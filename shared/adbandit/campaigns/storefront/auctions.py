@@ -15,8 +15,9 @@ from adbandit.campaigns.serving.bidder import Bidder
 from adbandit.campaigns.serving.cap_stores import MemoryCaps
 from adbandit.campaigns.storefront import topsort
 from adbandit.campaigns.storefront.catalogue import Catalogue, Promotion
+from adbandit.campaigns.storefront.matching import Market
 from adbandit.campaigns.storefront.products import Product, stored
-from adbandit.campaigns.storefront.retrieval import Listings, Market, Query, Retrieval
+from adbandit.campaigns.storefront.retrieval import Listings, Query, Retrieval
 from adbandit.campaigns.storefront.words import category_term, word_term, words
 from adbandit.core.config import Settings, make_settings
 from adbandit.core.wire.problems import validate
@@ -68,17 +69,17 @@ class Auctioneer:
         elif len(self._settings.arms) > 1:  # its arm's budgets decide who can compete
             request["request_id"] = os.urandom(16).hex()
         arm = self._split.arm_of(request.get("user_id") or request.get("request_id", ""))
-        found = self._listings(auction, searched, arm)
-        if found is None or not len(found.rows):
+        if (found := self._listings(auction, searched, arm)) is None:
             return []
         with self.catalogue.lock:
-            ads = self.catalogue.ads[found.rows].tolist()
+            found = found.take(self.catalogue.ads.has(found.rows))  # one may just have been deleted
+            ads = self.catalogue.ads.read(found.rows)
             endings = list(map(self.catalogue.endings.__getitem__, found.campaigns.tolist()))
         if auction.products and auction.products.quality_scores:
             boosts = map(auction.products.quality_scores.__getitem__, found.places.tolist())
             endings = [b',"boost":%r%b' % pair for pair in zip(boosts, endings, strict=True)]
-        if b"" in ads:  # it was deleted just now
-            return self._winners(auction, log)
+        if not ads:
+            return []
         request["candidates"] = msgspec.Raw(b"[%b]" % b",".join(map(add, ads, endings)))
         ranked, estimates = self._ranker.rank_listings(msgspec.json.encode(request))
         log(ranked)
@@ -106,7 +107,7 @@ class Auctioneer:
                 if auction.products:
                     found = self._retrieval.named(auction.products.ids, query, market)
                 else:
-                    found = self._retrieval.matching(query, market, auction.slots)
+                    found = self._retrieval.searched(query, market, auction.slots)
             capped = found.campaigns[(table[found.campaigns, CAPPED] > 0) & (found.values >= 0)]
             if not len(capped) or not bidder.tokens:
                 break

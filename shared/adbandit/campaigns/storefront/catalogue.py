@@ -1,23 +1,28 @@
 """A ranker's copy of the products, indexed by term, and of which campaigns promote each."""
 
 import threading
+import time
 from collections.abc import Sequence
 from itertools import chain
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from adbandit.campaigns.storefront.lists import Lists, Rows, grown
+from adbandit.campaigns.storefront.ad_file import AdFile
+from adbandit.campaigns.storefront.lists import Lists, grown
 from adbandit.campaigns.storefront.words import word_term, words
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.events import NO_FEATURES
 from adbandit.core.wire.request import RawCandidate, Request
+from adbandit.ranking.index import Index, hashes
 
 BUCKETS = 2**18
 """Terms share so many lists, so whoever reads one checks its members' own terms."""
 STOCKED, PRICE, CLICKS, SALES = range(4)
 """The columns of `facts`. The last two are the rates that it was last scored with, or 0."""
+_MOST_NOTED = 8192
 _CANDIDATES = msgspec.json.Decoder(list[RawCandidate])
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
@@ -37,44 +42,61 @@ class Catalogue:
     A product that is deleted, or only named by a campaign, has a row with no ad.
     """
 
-    def __init__(self) -> None:
-        self.lock, self.rows = threading.Lock(), Rows()
+    def __init__(self, folder: Path | None = None) -> None:
+        """`folder` is for a temporary file."""
+        self.lock, self._rows, self.folder = threading.Lock(), Index(), folder
         self.revisions: list[tuple[int, float]] = [(0, 0.0), (0, 0.0)]
         """Of the products and of the campaigns, as `Directory.revision`."""
-        self.ads: Array = np.zeros(0, object)
+        self.ads = AdFile(folder)
         self.facts: Floats = np.zeros((0, 4), np.float32)
         self.scored: Ints = np.zeros(0, np.int64)
         """When each was last a candidate, by the clock of `Retrieval`; 0 for never."""
-        self.terms, self.campaigns = Lists(np.int64), Lists(np.int32)
-        """Each product's."""
+        self.signatures: Ints = np.zeros(0, np.int64)
+        """The `signature` of all its terms, which rules out most products at a glance."""
+        self.terms, self.campaigns = Lists(np.int32), Lists(np.int32)
+        """Each product's. Of a term it keeps the lower half; the signature has some of the rest."""
         self.promoted, self.keywords = Lists(np.int32), Lists(np.int64)
         """Each campaign's. A keyword is its words' terms, and then 0."""
         self.endings: list[bytes] = []
         """For each campaign, what makes a product's ad its candidate."""
         self.with_term, self.with_keyword = Lists(np.int32, BUCKETS), Lists(np.int32, BUCKETS)
         """The products, and the campaigns, in each bucket."""
+        self._changed: Ints = np.zeros(0, np.int64)
+        self._changed_at: Floats = np.zeros(0)
+
+    @property
+    def empty(self) -> bool:
+        return not len(self._rows)
+
+    def find(self, ids: Sequence[str]) -> Ints:
+        """Their rows, or -1."""
+        return self._rows.find(hashes(ids))[0]
 
     def put_products(self, changed: Sequence[Sequence[Any]]) -> None:
         """Each is as a `StoredProduct` without its `fields`. Requests wait for it, so give few."""
         ids, ads, packed, prices, stocked = zip(*changed, strict=True)
         rows = self._rows_of(list(ids))
         terms = np.frombuffer(b"".join(packed), np.int64)
-        owners = rows.repeat([len(one) // 8 for one in packed])
-        before, sizes = self.terms.joined(rows), self.terms.sizes(rows)
+        owners = rows.repeat(counts := np.array([len(one) // 8 for one in packed]))
+        signatures = np.zeros(len(rows), np.int64)
+        np.bitwise_or.at(signatures, np.arange(len(rows)).repeat(counts), signature(terms))
+        terms = terms.astype(np.int32)
         # Most changes are of the price or the stock, and a common term's list is long.
-        old = np.split(before, sizes.cumsum()) if len(before) else ()
-        same = [row for row, a, b in zip(rows, old, packed, strict=False) if a.tobytes() == b]
-        moved, new = np.setdiff1d(rows, same), ~np.isin(owners, same)
+        moved = rows[self.terms.differ(rows, counts, terms)]
+        new = np.isin(owners, moved)
         owners, terms = owners[new], terms[new]
         self.terms.make_room(owners)
         self.with_term.make_room(terms % BUCKETS)
         with self.lock:
-            self.with_term.remove(self.terms.joined(moved) % BUCKETS, _mask(moved, len(self.ads)))
+            self.ads.write(rows, ads)
+            if len(old := self.terms.joined(moved)):
+                self.with_term.remove(old % BUCKETS, _mask(moved, len(self.facts)))
             self.terms.clear(moved)
             self.terms.add(owners, terms)
             self.with_term.add(terms % BUCKETS, owners)
-            self.ads[rows] = np.array(ads, object)
             self.facts[rows, STOCKED], self.facts[rows, PRICE] = stocked, prices
+            self.signatures[rows] = signatures
+            self._note(rows)
 
     def put_promotions(self, changed: Sequence[Promotion]) -> None:
         numbers = np.array([one.number for one in changed])
@@ -105,15 +127,21 @@ class Catalogue:
                 lists.add(keys, values)
             for one in changed:
                 self.endings[one.number] = b',"campaign":%b}' % msgspec.json.encode(one.id)
+            self._note(rows)
+
+    def changed_in(self, seconds: float) -> Ints | None:
+        """The products that were changed or promoted in the last seconds; None if very many."""
+        first = self._changed_at.searchsorted(time.monotonic() - seconds)
+        return self._changed[first:] if first or len(self._changed) < _MOST_NOTED else None
 
     def complete(self, request: Request) -> None:
         """For `/rank`. What the request itself says of a product has the last word."""
-        if not self.rows.count:
+        if self.empty:
             return
         with self.lock:
-            rows = self.rows.find(request.ids)
-            places = [i for i in np.flatnonzero(rows >= 0).tolist() if self.ads[rows[i]]]
-            ads, stocked = self.ads[rows[places]], self.facts[rows[places], STOCKED]
+            rows = self.find(request.ids)
+            places = self.ads.has(rows).tolist()
+            ads, stocked = self.ads.read(rows[places]), self.facts[rows[places], STOCKED]
         if not places:
             return
         candidates = request.raw.candidates
@@ -127,15 +155,30 @@ class Catalogue:
             candidates[:] = [one for i, one in enumerate(candidates) if i not in sold_out]
             request.ids = [str(one.id) for one in candidates]
 
+    def _note(self, rows: Ints) -> None:
+        times = np.full(len(rows), time.monotonic())
+        self._changed = np.append(self._changed, rows)[-_MOST_NOTED:]
+        self._changed_at = np.append(self._changed_at, times)[-_MOST_NOTED:]
+
     def _rows_of(self, ids: list[str]) -> Ints:
-        self.rows.make_room(len(ids))
-        count = self.rows.count + len(ids)
-        self.ads, self.facts = grown(self.ads, count), grown(self.facts, count)
-        self.scored = grown(self.scored, count)
+        """It adds those that are new."""
+        keys, first = hashes(ids), len(self._rows)
+        new = keys[self._rows.find(keys)[1]]
+        new = new[np.sort(np.unique(new, return_index=True)[1])]  # a later row is a newer product
+        count = first + len(new)
+        self.ads.make_room(count)
+        self.facts, self.scored = grown(self.facts, count), grown(self.scored, count)
+        self.signatures = grown(self.signatures, count)
         for lists in (self.terms, self.campaigns):
             lists.make_room(np.zeros(0, np.int64), count)
         with self.lock:
-            return self.rows.add(ids)
+            self._rows.add(new, np.arange(first, count))
+        return self._rows.find(keys)[0]
+
+
+def signature(terms: Ints) -> Ints:
+    """Two bits for each term, as in a Bloom filter."""
+    return np.asarray(1 << (terms >> 32 & 63) | 1 << (terms >> 40 & 63))
 
 
 def _terms_of(keyword: str) -> list[int]:

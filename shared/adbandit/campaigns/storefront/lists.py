@@ -1,4 +1,4 @@
-"""The two containers of the catalogue's index. Python's own would take ten times the memory.
+"""The container of the catalogue's index. Python's own lists would take ten times the memory.
 
 One thread writes. It calls `make_room` first, which may be slow but needs no lock.
 """
@@ -19,7 +19,7 @@ class Lists:
 
     def __init__(self, dtype: type, keys: int = 0) -> None:
         self.view: View = np.zeros((keys, 3), np.int32), np.zeros(0, dtype)
-        """What `members` reads."""
+        """The spans and the pool, for compiled readers: see `places`."""
         self._end = 0
 
     def make_room(self, keys: Ints, count: int = 0) -> None:
@@ -46,34 +46,20 @@ class Lists:
         """From these keys' lists, the members whose entry in `unwanted` is true."""
         _remove(*self.view, np.unique(keys).astype(np.int64), unwanted)
 
+    def differ(self, keys: Ints, sizes: Ints, values: Array) -> Array:
+        """Whether each key's list is another than its run of `values`."""
+        unequal = self.sizes(keys) != sizes
+        owners = np.arange(len(keys)).repeat(sizes)
+        compared = ~unequal[owners]
+        unequal[owners[compared][self.joined(keys[~unequal]) != values[compared]]] = True
+        return np.asarray(unequal)
+
     def sizes(self, keys: Ints) -> Ints:
         return np.asarray(self.view[0][keys, _SIZE])
 
     def joined(self, keys: Ints) -> Array:
         """These keys' lists, one after the other."""
         return _joined(self.view, keys.astype(np.int64, copy=False))
-
-
-class Rows:
-    """Numbers ids from 0, in the order in which they first come. It keeps only their hashes."""
-
-    def __init__(self) -> None:
-        self._table: Ints = np.zeros((16, 2), np.int64)
-        """An open hash table of each id's `hash` and row + 1."""
-        self.count = 0
-
-    def find(self, ids: list[str]) -> Ints:
-        """-1 for one that is unknown."""
-        return _look_up(self._table, _hashes(ids), -1)[0]
-
-    def make_room(self, more: int) -> None:
-        if 3 * (needed := self.count + more) > 2 * len(self._table):
-            larger = np.zeros((1 << (3 * needed // 2).bit_length(), 2), np.int64)
-            self._table = _copied(self._table, larger)
-
-    def add(self, ids: list[str]) -> Ints:
-        rows, self.count = _look_up(self._table, _hashes(ids), self.count)
-        return rows
 
 
 def grown(array: Array, length: int) -> Array:
@@ -86,10 +72,9 @@ def grown(array: Array, length: int) -> Array:
 
 
 @compiled_short
-def members(view: View, key: int) -> Array:
-    spans, pool = view
-    start, size = spans[key, _START], spans[key, _SIZE]
-    return pool[start : start + size]
+def places(spans: Ints, key: int) -> range:
+    """Of the key's members in the pool. A slice would cost more than reading them."""
+    return range(spans[key, _START], spans[key, _START] + spans[key, _SIZE])
 
 
 @compiled_short
@@ -99,8 +84,8 @@ def _joined(view: View, keys: Ints) -> Array:
         size += view[0][key, _SIZE]
     found, end = np.empty(size, view[1].dtype), 0
     for key in keys:
-        for member in members(view, key):
-            found[end] = member
+        for place in places(view[0], key):
+            found[end] = view[1][place]
             end += 1
     return found
 
@@ -144,37 +129,3 @@ def _compact(spans: Ints, pool: Array, into: Array) -> int:
         spans[key, _START] = end
         end += spans[key, _ROOM]
     return end
-
-
-def _hashes(ids: list[str]) -> Ints:
-    return np.fromiter(map(hash, ids), np.int64, len(ids))
-
-
-@compiled_short
-def _place(table: Ints, key: int) -> int:
-    place = key & (len(table) - 1)
-    while table[place, 1] and table[place, 0] != key:
-        place = (place + 1) & (len(table) - 1)
-    return place
-
-
-@compiled_short
-def _look_up(table: Ints, hashes: Ints, count: int) -> tuple[Ints, int]:
-    """Unless `count` is negative, unknown ones get the next rows."""
-    rows = np.empty(len(hashes), np.int64)
-    for i, key in enumerate(hashes):
-        place = _place(table, key)
-        if count >= 0 and not table[place, 1]:
-            count += 1
-            table[place, 0], table[place, 1] = key, count
-        rows[i] = table[place, 1] - 1
-    return rows, count
-
-
-@compiled
-def _copied(table: Ints, into: Ints) -> Ints:
-    for old in range(len(table)):
-        if table[old, 1]:
-            place = _place(into, table[old, 0])
-            into[place, 0], into[place, 1] = table[old, 0], table[old, 1]
-    return into
