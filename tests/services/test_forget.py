@@ -3,6 +3,7 @@
 import json
 import random
 import signal
+import time
 from contextlib import ExitStack, closing
 from urllib.parse import quote
 
@@ -150,6 +151,50 @@ def test_a_running_service_forgets_a_user_and_keeps_all_else(tmp_path):
         others = [one for one in events if one.get("user_id") != USER]
         assert len(others) == 180 + 20 and not has_trace(json.dumps(others).encode())
         assert sum(one.get("context", {}).get("town") == "Oslo" for one in others) == 180
+
+
+@pytest.mark.release
+def test_a_shopper_s_searches_and_orders_go_while_serving_goes_on_and_the_sale_stays(tmp_path):
+    with open_system(tmp_path) as system:
+        site = Site(system, system.start("serve"))
+        http, capped = site.ranker.http, {"impressions": 1, "per": "1d"}
+        http.put("/products", json=[{"id": "boot", "title": "Boot"}]).raise_for_status()
+        for id, fields in {"boots": {"products": ["boot"]}, "capped": {"cap": capped}}.items():
+            http.put(f"/campaigns/{id}", json={"advertiser": "acme", "bid": 1} | fields)
+
+        def wins_capped():
+            body = {"user_id": USER, "candidates": [{"id": "hat", "campaign": "capped"}]}
+            return bool(http.post("/rank", json=body).raise_for_status().json()["ads"])
+
+        def winners():
+            auction = {"type": "listings", "slots": 1, "searchQuery": "boot"}
+            auction["geoTargeting"] = {"location": CONTEXT["town"]}  # and it names no user
+            answer = http.post("/v2/auctions", json={"auctions": [auction]}).raise_for_status()
+            return answer.json()["results"][0]["winners"]
+
+        def sales():
+            return http.get("/campaigns/boots").json()["sales"]
+
+        def buy(order_id):
+            items = [{"product_id": "boot", "price": 30}]
+            body = {"order_id": order_id, "user_id": USER, "items": items}
+            http.post("/orders", json=body).raise_for_status()
+
+        assert eventually(wins_capped) and not wins_capped()
+        (winner,) = eventually(winners)
+        click = {"id": "1", "occurredAt": time.time(), "opaqueUserId": USER}
+        click["resolvedBidId"] = winner["resolvedBidId"]
+        http.post("/v2/events", json={"clicks": [click]}).raise_for_status()
+        buy("first")
+        eventually(lambda: sales() == 30 and site.traces())
+
+        site.forget()
+        eventually(lambda: site.show(f"other-{site.shown}", {}) and not site.traces())
+        assert sales() == 30 and not has_trace(site.exported())
+        assert wins_capped()
+        buy("second")
+        eventually(lambda: sales() == 60)
+        assert site.ranker.metric("adbandit_events_dropped_total") == 0
 
 
 @pytest.mark.release

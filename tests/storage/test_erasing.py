@@ -64,6 +64,7 @@ def test_a_store_that_has_missed_an_erasure_out_of_order_is_given_all():
     assert len(Forgotten(first, late, last).since(Forgotten(first, last).mark)) == 3
 
 
+@pytest.mark.slow
 def test_erasures_one_after_another_leave_no_byte_in_a_log_that_grows_and_is_trimmed(tmp_path):
     rng, clock, parts, written = random.Random(0), Clock(), [], []
     template = decision("<who>", {"of": "<who>"}, time=7.25).value

@@ -137,10 +137,10 @@ def owners(records: Sequence[Record], until: float = math.inf) -> tuple[Ints, In
     """
     found = []
     for place, (_, _, value, logged) in enumerate(records):
-        if b'"user_id"' not in value:
+        if (named := value.find(b'"user_id"')) < 0:
             continue
         try:
-            owned = _OWNED.decode(value)
+            owned = _owned(value, named)
         except UNREADABLE:
             found.append((place, UNKNOWN, -math.inf))
             continue
@@ -172,6 +172,16 @@ def redacted(event: bytes, user_id: str | None) -> bytes:
         del fields["format"]
     kept = {name: value for name, value in fields.items() if value != _NULL}
     return msgspec.json.encode(kept).ljust(len(event))
+
+
+def _owned(event: bytes, named: int) -> _Owned:
+    """A ranker writes these fields first, so most of a decision need not be read."""
+    if event.startswith(b'{"type":"decision"') and (end := event.find(b',"arm":', named)) > 0:
+        try:
+            return _OWNED.decode(event[:end] + b"}")
+        except UNREADABLE:
+            pass
+    return _OWNED.decode(event)
 
 
 def _digest(user: int, key: bytes) -> int:

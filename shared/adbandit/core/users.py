@@ -35,4 +35,4 @@ def stand_in(user: int, billing: bytes = b"") -> str:
 
 
 def is_stand_in(user_id: str | None) -> bool:
-    return user_id is not None and STAND_IN.fullmatch(user_id) is not None
+    return bool(user_id and user_id.startswith(_PREFIX) and STAND_IN.fullmatch(user_id))
