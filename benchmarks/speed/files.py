@@ -42,7 +42,7 @@ def measure(folder: Path) -> Iterator[Line]:
     yield Line("Vowpal Wabbit, on a file", _ROWS / median(peer for peer, _ in turns), unit)
     yield Line("train", _ROWS / median(run.seconds for _, run in turns), unit)
     ratio, own = median(peer / run.seconds for peer, run in turns), turns[0][1]
-    yield Line("that over Vowpal Wabbit's", ratio, least=0.3)
+    yield Line("that over Vowpal Wabbit's", ratio, least=0.6)
     ratio = own.log_loss / _vowpal_loss(folder, env, labels)
     yield Line("log loss over Vowpal Wabbit's", ratio, most=1)
 
