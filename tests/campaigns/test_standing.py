@@ -73,6 +73,13 @@ def test_the_line_follows_todays_charges_and_credits_through_a_change_of_adverti
     assert [one.id for one in books.accounts.page(1, before="z")] == ["other"]
 
 
+def test_products_that_are_not_in_the_catalogue_are_named(books):
+    books.put(products=["a", "typo"])
+    books.accounts.put_products([{"id": "a"}])
+    (warning,) = wording.warnings(standing(books.accounts, "c", books.clock.now))
+    assert warning.endswith("cannot win: typo.")
+
+
 def test_a_loss_is_told_with_what_would_help():
     said = wording.why(report(lost={"bid": 3, "cap": 1}, suggested_bid=1.25))
     assert "4 auctions today. In 75% of them, its bid was lower" in said and "1.25 per" in said

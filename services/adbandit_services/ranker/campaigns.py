@@ -29,6 +29,7 @@ class Campaigns:
     """While the database is down, the campaigns that it last read go on within their allowances."""
 
     def __init__(self, settings: Settings) -> None:
+        rehearse()
         self._settings, self._secret_file = settings, settings.data_dir / "token-secret"
         self._caps = open_caps(settings)
         self.bidder = Bidder(settings, self._caps, self.exist)
@@ -110,7 +111,6 @@ class Campaigns:
         with self.accounts().database.transaction() as db:
             if not len(bidder.directory):
                 self._take_secret(get_state(db, SECRET)[1])
-                rehearse()
             # The plan first, or it might be of campaigns that are not known yet.
             stamp, stored = get_newer_state(db, PLAN, self._plan_stamp)
             if (directory := follow(db, bidder.directory)) is not bidder.directory:

@@ -29,7 +29,7 @@ from adbandit.campaigns.schema import (
 from adbandit.campaigns.statement import ExactRow
 from adbandit.campaigns.store.changes import decode_campaign, schedule, write_campaign
 from adbandit.campaigns.store.database import CHANGES, POSTING, Database, lock_state, set_state
-from adbandit.campaigns.store.products import has_product, write_products
+from adbandit.campaigns.store.products import loaded_among, write_products
 from adbandit.campaigns.store.tables import campaigns, daily_spend, lines, losses, totals
 from adbandit.campaigns.storefront.products import StoredProduct, parse_products
 from adbandit.core.config import Settings
@@ -116,7 +116,7 @@ class Accounts:
         id = _name(id, "path", "id")
         if self.database.exists():
             with self.database.transaction(write=True) as db:
-                if has_product(db, id):
+                if loaded_among(db, [id]):
                     write_products(db, [StoredProduct.deleted(id)], self._clock())
                     return
         raise NotFound(f"there is no product {id!r}")

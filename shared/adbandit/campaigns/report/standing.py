@@ -15,6 +15,7 @@ from adbandit.campaigns.plan import MULTIPLIER, Plan
 from adbandit.campaigns.schema import MILLION, CampaignReport
 from adbandit.campaigns.store.changes import decode_campaign, schedule
 from adbandit.campaigns.store.database import PLAN, get_state
+from adbandit.campaigns.store.products import loaded_among
 from adbandit.campaigns.store.tables import campaigns, lines, totals
 from adbandit.evaluation.report.chart import Points
 
@@ -34,6 +35,8 @@ class Standing:
     multipliers: dict[str, float]
     """By arm; empty until a plan knows of the campaign."""
     plan_time: float | None
+    unknown: list[str]
+    """Those of its products that are not in the catalogue."""
 
 
 def standing(accounts: Accounts, id: str, now: float) -> Standing:
@@ -42,6 +45,7 @@ def standing(accounts: Accounts, id: str, now: float) -> Standing:
         terms = db.execute(select(campaigns.c.terms).where(campaigns.c.id == id)).scalar_one()
         given_away = db.scalar(select(totals.c.given_away).where(totals.c.campaign == id))
         spent, stored = _spent(db, campaign := decode_campaign(terms), day), get_state(db, PLAN)[1]
+        loaded = loaded_among(db, report.products or [])
     plan = msgspec.msgpack.decode(stored, type=Plan) if stored else None
     traffic = plan.traffic if plan else []
     if not traffic or traffic[0][0] != day.start:
@@ -60,6 +64,7 @@ def standing(accounts: Accounts, id: str, now: float) -> Standing:
             if campaign.number < len(table)
         },
         plan_time=plan.time if plan else None,
+        unknown=[id for id in report.products or () if id not in loaded],
     )
 
 

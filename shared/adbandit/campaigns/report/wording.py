@@ -108,12 +108,17 @@ def results(standing: Standing) -> dict[str, str]:
 
 
 def warnings(standing: Standing) -> list[str]:
-    if standing.plan_time is None or standing.now - standing.plan_time < _STALE_SECONDS:
-        return []
-    return [
-        f"The biller last made a plan at {moment(standing.plan_time)}, so these figures are old. "
-        "Campaigns with a budget stop bidding until it is back."
-    ]
+    found = []
+    if standing.plan_time is not None and standing.now - standing.plan_time >= _STALE_SECONDS:
+        found.append(
+            f"The biller last made a plan at {moment(standing.plan_time)}, so these figures are "
+            "old. Campaigns with a budget stop bidding until it is back."
+        )
+    if unknown := standing.unknown:
+        more = f" and {len(unknown) - 3:,} more" if len(unknown) > 3 else ""
+        named = ", ".join(unknown[:3]) + more
+        found.append(f"Some of its products are not in the catalogue, and cannot win: {named}.")
+    return found
 
 
 def _about(amount: float) -> float:

@@ -42,8 +42,9 @@ def write_products(db: Connection, given: Iterable[StoredProduct], now: float) -
     return count
 
 
-def has_product(db: Connection, id: str) -> bool:
-    return bool(db.scalar(select(products.c.fields).where(products.c.id == id)))
+def loaded_among(db: Connection, ids: Sequence[str]) -> set[str]:
+    query = select(products.c.id).where(products.c.id.in_(ids), products.c.fields != "")
+    return set(db.scalars(query))
 
 
 def has_products(db: Connection) -> bool:
