@@ -8,12 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from adbandit.campaigns.storefront.lists import grown
+from adbandit.campaigns.storefront.lists import ROOM, SIZE, START, grown
 from adbandit.core.arrays import Ints
 
 _MOST_BYTES = 32 * 2**20  # in memory; then it starts afresh
 _SPARE = 16  # bytes after each, so that a new price fits in the old place
-_START, _SIZE, _ROOM = range(3)
 
 
 class AdFile:
@@ -35,21 +34,21 @@ class AdFile:
             weakref.finalize(self, os.close, self._descriptor)
         places, appended = self._places[rows], bytearray()
         for place, ad in zip(places, ads, strict=True):
-            if len(ad) > place[_ROOM]:
-                place[_START], place[_ROOM] = self._end + len(appended), len(ad) + _SPARE
+            if len(ad) > place[ROOM]:
+                place[START], place[ROOM] = self._end + len(appended), len(ad) + _SPARE
                 appended += ad + bytes(_SPARE)
             elif ad:
-                os.pwrite(self._descriptor, ad, place[_START])
+                os.pwrite(self._descriptor, ad, place[START])
         if os.pwrite(self._descriptor, appended, self._end) < len(appended):
             raise OSError(f"the disk of {self._folder or tempfile.gettempdir()} is full")
-        places[:, _SIZE] = list(map(len, ads))
+        places[:, SIZE] = list(map(len, ads))
         self._places[rows], self._end = places, self._end + len(appended)
         for row in rows.tolist():
             self._recent.pop(row, None)
 
     def has(self, rows: Ints) -> Ints:
         """Those of these rows that have an ad, by their places in `rows`. -1 is no row."""
-        return np.flatnonzero((rows >= 0) & (self._places[rows, _SIZE] > 0))
+        return np.flatnonzero((rows >= 0) & (self._places[rows, SIZE] > 0))
 
     def read(self, rows: Ints) -> list[bytes]:
         if self._size > _MOST_BYTES:
@@ -57,7 +56,7 @@ class AdFile:
         return [self._recent.get(row) or self._load(row) for row in rows.tolist()]
 
     def _load(self, row: int) -> bytes:
-        size = self._places.item(row, _SIZE)
-        ad = self._recent[row] = os.pread(self._descriptor, size, self._places.item(row, _START))
+        size = self._places.item(row, SIZE)
+        ad = self._recent[row] = os.pread(self._descriptor, size, self._places.item(row, START))
         self._size += size + 128  # as Python keeps it
         return ad

@@ -20,9 +20,8 @@ from adbandit.campaigns.storefront.products import Product, stored
 from adbandit.campaigns.storefront.retrieval import Listings, Query, Retrieval
 from adbandit.campaigns.storefront.words import category_term, word_term, words
 from adbandit.core.config import Settings, make_settings
-from adbandit.core.wire.problems import validate
 from adbandit.core.wire.schema import MAX_LIST_LENGTH
-from adbandit.core.wire.validation import limit, within
+from adbandit.core.wire.validation import limit
 from adbandit.ranking import Ranker
 from adbandit.ranking.ranker import Ranked
 from adbandit.ranking.split import Split
@@ -41,15 +40,12 @@ class Auctioneer:
         clock: Callable[[], float] = time.time,
     ) -> None:
         self._settings, self._ranker, self._bidder, self._clock = settings, ranker, bidder, clock
-        self.catalogue, self._retrieval, self._split = (
-            catalogue,
-            Retrieval(catalogue),
-            Split(settings),
-        )
+        self.catalogue, self._retrieval = catalogue, Retrieval(catalogue)
+        self._split = Split(settings)
 
     def run(self, body: object, log: Callable[[Ranked], None]) -> bytes:
         """None is held unless all are valid. `log` is given each decision as it is made."""
-        auctions = validate(topsort.AUCTIONS, within(body, topsort.LARGEST_BODY, ())).auctions
+        auctions = topsort.parse(topsort.AUCTIONS, body).auctions
         for i, auction in enumerate(auctions):
             named, most = auction.products, self._settings.limits.candidates
             limit(len(named.ids) if named else 0, most, "candidates", ["auctions", i, "products"])

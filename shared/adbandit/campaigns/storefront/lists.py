@@ -10,7 +10,7 @@ import numpy as np
 from adbandit.core.arrays import Array, Ints
 from adbandit.core.compiled import compiled, compiled_short
 
-_START, _SIZE, _ROOM = range(3)
+START, SIZE, ROOM = range(3)
 View: TypeAlias = tuple[Ints, Array]
 
 
@@ -27,10 +27,10 @@ class Lists:
         spans, pool = self.view
         spans = grown(spans, max(count, keys.max(initial=-1) + 1))
         distinct, more = np.unique(keys, return_counts=True)
-        sizes = spans[distinct, _SIZE] + more
-        needed = 2 * int(sizes[sizes > spans[distinct, _ROOM]].sum())
+        sizes = spans[distinct, SIZE] + more
+        needed = 2 * int(sizes[sizes > spans[distinct, ROOM]].sum())
         if self._end + needed > len(pool):
-            spans, live = spans.copy(), int(spans[:, _ROOM].sum())
+            spans, live = spans.copy(), int(spans[:, ROOM].sum())
             larger = np.empty(3 * live // 2 + 2 * needed, pool.dtype)
             self._end, pool = _compact(spans, pool, larger), larger
         self.view = spans, pool
@@ -40,7 +40,7 @@ class Lists:
         self._end = _add(*self.view, self._end, keys[order].astype(np.int64), values[order])
 
     def clear(self, keys: Ints) -> None:
-        self.view[0][keys, _SIZE] = 0
+        self.view[0][keys, SIZE] = 0
 
     def remove(self, keys: Ints, unwanted: Array) -> None:
         """From these keys' lists, the members whose entry in `unwanted` is true."""
@@ -55,7 +55,7 @@ class Lists:
         return np.asarray(unequal)
 
     def sizes(self, keys: Ints) -> Ints:
-        return np.asarray(self.view[0][keys, _SIZE])
+        return np.asarray(self.view[0][keys, SIZE])
 
     def joined(self, keys: Ints) -> Array:
         """These keys' lists, one after the other."""
@@ -74,14 +74,14 @@ def grown(array: Array, length: int) -> Array:
 @compiled_short
 def places(spans: Ints, key: int) -> range:
     """Of the key's members in the pool. A slice would cost more than reading them."""
-    return range(spans[key, _START], spans[key, _START] + spans[key, _SIZE])
+    return range(spans[key, START], spans[key, START] + spans[key, SIZE])
 
 
 @compiled_short
 def _joined(view: View, keys: Ints) -> Array:
     size = 0
     for key in keys:
-        size += view[0][key, _SIZE]
+        size += view[0][key, SIZE]
     found, end = np.empty(size, view[1].dtype), 0
     for key in keys:
         for place in places(view[0], key):
@@ -98,34 +98,34 @@ def _add(spans: Ints, pool: Array, end: int, keys: Ints, values: Array) -> int:
         key, last = keys[first], first
         while last < len(keys) and keys[last] == key:
             last += 1
-        start, size = spans[key, _START], spans[key, _SIZE]
-        if size + last - first > spans[key, _ROOM]:
+        start, size = spans[key, START], spans[key, SIZE]
+        if size + last - first > spans[key, ROOM]:
             for i in range(size):
                 pool[end + i] = pool[start + i]
-            spans[key, _START], spans[key, _ROOM] = end, size + size // 2 + last - first
-            end += spans[key, _ROOM]
+            spans[key, START], spans[key, ROOM] = end, size + size // 2 + last - first
+            end += spans[key, ROOM]
         for i in range(first, last):
-            pool[spans[key, _START] + size + i - first] = values[i]
-        spans[key, _SIZE], first = size + last - first, last
+            pool[spans[key, START] + size + i - first] = values[i]
+        spans[key, SIZE], first = size + last - first, last
     return end
 
 
 @compiled_short
 def _remove(spans: Ints, pool: Array, keys: Ints, unwanted: Array) -> None:
     for key in keys:
-        start, kept = spans[key, _START], 0
-        for place in range(start, start + spans[key, _SIZE]):
+        start, kept = spans[key, START], 0
+        for place in range(start, start + spans[key, SIZE]):
             pool[start + kept] = pool[place]
             kept += not unwanted[pool[place]]
-        spans[key, _SIZE] = kept
+        spans[key, SIZE] = kept
 
 
 @compiled
 def _compact(spans: Ints, pool: Array, into: Array) -> int:
     end = 0
     for key in range(len(spans)):
-        for i in range(spans[key, _SIZE]):
-            into[end + i] = pool[spans[key, _START] + i]
-        spans[key, _START] = end
-        end += spans[key, _ROOM]
+        for i in range(spans[key, SIZE]):
+            into[end + i] = pool[spans[key, START] + i]
+        spans[key, START] = end
+        end += spans[key, ROOM]
     return end

@@ -8,10 +8,13 @@ from adbandit.campaigns.campaign import CAPPED, UNIT
 from adbandit.campaigns.serving.entry import terms_of
 from adbandit.campaigns.serving.losses import NOT_RUNNING
 from adbandit.campaigns.storefront.catalogue import BUCKETS, CLICKS, PRICE, SALES, STOCKED
-from adbandit.campaigns.storefront.lists import View, places
+from adbandit.campaigns.storefront.lists import SIZE, START, View, places
 from adbandit.core.arrays import Floats, Ints
+from adbandit.core.caches import prefetch
 from adbandit.core.compiled import compiled_short
 from adbandit.core.outcomes import PER_CLICK, PER_IMPRESSION
+
+_AHEAD = 8  # products
 
 
 class Market(NamedTuple):
@@ -48,6 +51,7 @@ def with_keyword(index: View, keywords: View, words: Ints) -> Ints:
     found, size = np.empty(size, np.int64), 0
     for word in words:
         for place in places(buckets, word % BUCKETS):
+            prefetch(spans, campaigns, place + _AHEAD)
             found[size] = campaign = campaigns[place]
             size += _some_keyword_in(terms, places(spans, campaign), words)
     return found[:size]
@@ -67,8 +71,19 @@ def listings(
     categories, words, by_title = asked
     table, plan, allowed, now, reserve, anonymous, capped = market
     found, values, size = np.empty((3, len(rows)), np.int64), np.empty(len(rows)), 0
+    # Products and campaigns lie all over memory, so it asks ahead for those of later rows.
+    starts, firsts = np.empty(len(rows), np.int64), np.zeros(len(rows), np.int64)
     for index, row in enumerate(rows):
-        if row < 0 or not facts[row, STOCKED]:
+        starts[index] = of_terms[row, START]
+        if of_campaigns[row, SIZE]:
+            firsts[index] = campaigns[of_campaigns[row, START]]
+    for index, row in enumerate(rows):
+        prefetch(facts, rows, ahead := index + _AHEAD)
+        prefetch(terms, starts, ahead)
+        prefetch(table, firsts, ahead)
+        prefetch(plan, firsts, ahead)
+        prefetch(of_keywords, firsts, ahead)
+        if not facts[row, STOCKED]:
             continue
         own = places(of_terms, row)
         if not _in_categories(terms, own, categories):

@@ -24,7 +24,8 @@ from adbandit.ranking.ad_cache import CAPACITY
 from adbandit.ranking.bidding import Estimates
 
 SCORED = 100
-_NEWCOMERS = 16  # at most so many of those are new to the scorer's cache, where each costs more
+_GUESTS = 4  # of those are there only because it is their turn
+_NEWCOMERS = 12  # at most so many others are new to the scorer's cache, and so cost ten times more
 _POOL, _MOST_POOLS = 120, 10_000
 _MANY = 400  # products: so many may be looked at for each auction, on average
 _LEAST_AUCTIONS, _LEAST_SECONDS, _MOST_SECONDS = 12, 2.0, 300.0  # of a pool
@@ -74,8 +75,10 @@ class Retrieval:
 
     def named(self, ids: list[str], query: Query, market: Market) -> Listings:
         """The caller has chosen them, so the search's words concern only campaigns' keywords."""
-        found = self._listings(self.catalogue.find(ids), query, market, by_title=False)
-        return found.take(np.sort(np.unique(found.rows, return_index=True)[1]))
+        distinct, places = np.unique(rows := self.catalogue.find(ids), return_index=True)
+        places = np.sort(places[distinct >= 0])  # `passthrough` keeps the caller's order
+        found = self._listings(rows[places], query, market, by_title=False)
+        return found._replace(places=places[found.places])
 
     def searched(self, query: Query, market: Market, slots: int) -> Listings:
         """Of many, it looks at all only now and then, and in between at a pool of them."""
@@ -87,7 +90,8 @@ class Retrieval:
             self._pools.pop(query, None)
             if len(self._pools) >= _MOST_POOLS:
                 del self._pools[next(iter(self._pools))]
-            kept = np.union1d(_top(found.values, _POOL), self._waiting(found, _POOL))
+            guests = _GUESTS * _LEAST_AUCTIONS
+            kept = np.union1d(_top(found.values, _POOL), self._waiting(found, guests))
             auctions = max(len(rows) / _MANY, _LEAST_AUCTIONS)
             self._pools[query] = _Pool(found.rows[kept].astype(np.int32), market.now, auctions)
         return self._best(found, size, slots)
@@ -156,14 +160,14 @@ class Retrieval:
     def _best(self, found: Listings, size: int, slots: int) -> Listings:
         if len(found.rows) <= size:
             return found
-        cached, guests = self._are_cached(found.rows), _NEWCOMERS // 2
+        cached = self._are_cached(found.rows)
         known, new = np.flatnonzero(cached), np.flatnonzero(~cached)
-        new = new[_top(found.values[new], max(_NEWCOMERS - guests, 2 * slots))]
+        new = new[_top(found.values[new], max(_NEWCOMERS, 2 * slots))]
         ready = np.concatenate([known, new])
         chosen = np.zeros(len(cached), bool)
-        chosen[ready[_top(found.values[ready], size - guests)]] = True
+        chosen[ready[_top(found.values[ready], size - _GUESTS)]] = True
         others = np.flatnonzero(~chosen)
-        chosen[others[self._waiting(found.take(others), guests)]] = True
+        chosen[others[self._waiting(found.take(others), _GUESTS)]] = True
         return found.take(np.flatnonzero(chosen))
 
     def _waiting(self, found: Listings, count: int) -> Ints:

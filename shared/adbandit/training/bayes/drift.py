@@ -10,11 +10,11 @@ import numpy as np
 from scipy.special import softmax
 
 from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.caches import AHEAD, prefetch
 from adbandit.core.compiled import compiled
 from adbandit.core.stored.checkpoint import State
 from adbandit.training.bayes.priors import BIAS_GROUP, ID_GROUP, Priors
 from adbandit.training.bayes.weights import DAY, WeightTable, aged
-from adbandit.training.caches import AHEAD, prefetch
 
 RATES = 2e-9 * 4.0 ** np.arange(14)  # a second: from once in 16 years to once in 7 seconds
 _PRIOR = -np.log(RATES / RATES[0]) / 2

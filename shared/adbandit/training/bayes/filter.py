@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from adbandit.core.arrays import Array, Floats
+from adbandit.core.caches import AHEAD, prefetch
 from adbandit.core.compiled import compiled
 from adbandit.model.snapshot import START_LOGIT
 from adbandit.training.bayes.design import blocks
 from adbandit.training.bayes.priors import Priors
 from adbandit.training.bayes.weights import Arrays, WeightTable
-from adbandit.training.caches import AHEAD, prefetch
 from adbandit.training.rows import Rows
 
 _PAUSE_KEPT = 0.99  # for each row, so that a weight in steady use has no long pause on record

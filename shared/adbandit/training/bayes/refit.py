@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from adbandit.core.arrays import Array, Ints
+from adbandit.core.caches import AHEAD, hashed_zeros, prefetch
 from adbandit.core.compiled import compiled
 from adbandit.model.snapshot import START_LOGIT
 from adbandit.training.bayes.design import blocks, sizes
@@ -16,7 +17,6 @@ from adbandit.training.bayes.drift import Drift
 from adbandit.training.bayes.priors import Priors
 from adbandit.training.bayes.solver import Likelihood, find_mode
 from adbandit.training.bayes.weights import Arrays, WeightTable
-from adbandit.training.caches import AHEAD, hashed_zeros, prefetch
 from adbandit.training.rows import Rows
 
 _NEWEST = 128  # rows of the last epoch; each earlier one is twice as long as the next

@@ -5,10 +5,10 @@ from typing import TypeAlias
 import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.caches import AHEAD, hashed_zeros, prefetch
 from adbandit.core.compiled import compiled
 from adbandit.core.stored.checkpoint import State
 from adbandit.model.features.tokens import ID, MOST_FIELDS
-from adbandit.training.caches import AHEAD, hashed_zeros, prefetch
 
 DAY = 86400.0
 _ABSENCE, _PAUSES = 7.0, 3  # days, and an id's usual pauses, after which it is absent

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 
 from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.caches import AHEAD, hashed_zeros, prefetch
 from adbandit.core.compiled import compiled_short
 from adbandit.core.stored.checkpoint import State
 from adbandit.model.features import Tokens
-from adbandit.training.caches import AHEAD, hashed_zeros, prefetch
 
 _MEMORY = 0.999  # Adagrad's sum fades, or a busy feature could never move again
 _UNTRAINED = 0.01  # at the default size, no weight starts out larger
