@@ -78,7 +78,8 @@ def listings(
         if of_campaigns[row, SIZE]:
             firsts[index] = campaigns[of_campaigns[row, START]]
     for index, row in enumerate(rows):
-        prefetch(facts, rows, ahead := index + _AHEAD)
+        ahead = index + _AHEAD
+        prefetch(facts, rows, ahead)
         prefetch(terms, starts, ahead)
         prefetch(table, firsts, ahead)
         prefetch(plan, firsts, ahead)
