@@ -36,6 +36,7 @@ SHARING = {
     "integrate",
     "money",
     "monitoring",
+    "privacy",
 }
 # These start services themselves, and have tests of their own.
 WALK_THROUGHS = {"marketplace", "sponsored-listings"}
