@@ -51,6 +51,8 @@ class Catalogue:
         self.facts: Floats = np.zeros((0, 4), np.float32)
         self.scored: Ints = np.zeros(0, np.int64)
         """When each was last a candidate, by the clock of `Retrieval`; 0 for never."""
+        self.values: Floats = np.zeros(0, np.float32)
+        """The rough value that `Retrieval` last gave each; 0 if none since it changed."""
         self.signatures: Ints = np.zeros(0, np.int64)
         """The `signature` of all its terms, which rules out most products at a glance."""
         self.terms, self.campaigns = Lists(np.int32), Lists(np.int32)
@@ -156,7 +158,7 @@ class Catalogue:
             request.ids = [str(one.id) for one in candidates]
 
     def _note(self, rows: Ints) -> None:
-        times = np.full(len(rows), time.monotonic())
+        times, self.values[rows] = np.full(len(rows), time.monotonic()), 0
         self._changed = np.append(self._changed, rows)[-_MOST_NOTED:]
         self._changed_at = np.append(self._changed_at, times)[-_MOST_NOTED:]
 
@@ -168,7 +170,7 @@ class Catalogue:
         count = first + len(new)
         self.ads.make_room(count)
         self.facts, self.scored = grown(self.facts, count), grown(self.scored, count)
-        self.signatures = grown(self.signatures, count)
+        self.signatures, self.values = grown(self.signatures, count), grown(self.values, count)
         for lists in (self.terms, self.campaigns):
             lists.make_room(np.zeros(0, np.int64), count)
         with self.lock:

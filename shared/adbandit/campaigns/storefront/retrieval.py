@@ -82,19 +82,11 @@ class Retrieval:
 
     def searched(self, query: Query, market: Market, slots: int) -> Listings:
         """Of many, it looks at all only now and then, and in between at a pool of them."""
-        size, pooled = max(SCORED, 2 * slots), 2 * slots <= SCORED
-        if pooled and (found := self._from_pool(query, market, slots)):
-            return self._best(found, size, slots)
-        found = self._listings(rows := self._possible(query), query, market)
-        if pooled and len(rows) > _MANY:
-            self._pools.pop(query, None)
-            if len(self._pools) >= _MOST_POOLS:
-                del self._pools[next(iter(self._pools))]
-            guests = _GUESTS * _LEAST_AUCTIONS
-            kept = np.union1d(_top(found.values, _POOL), self._waiting(found, guests))
-            auctions = max(len(rows) / _MANY, _LEAST_AUCTIONS)
-            self._pools[query] = _Pool(found.rows[kept].astype(np.int32), market.now, auctions)
-        return self._best(found, size, slots)
+        if 2 * slots > SCORED:
+            found = self._listings(self._possible(query), query, market)
+            return self._best(found, 2 * slots, slots)
+        found = self._from_pool(query, market, slots) or self._pooled(query, market)
+        return self._best(found, SCORED, slots)
 
     def learn(self, rows: Ints, estimates: Estimates) -> None:
         """From the auction of these products."""
@@ -121,6 +113,27 @@ class Retrieval:
         pool.auctions -= max(len(sifted) / _MANY, 1)
         doubtful = changed is None or np.count_nonzero(found.values >= 0) <= slots
         return None if doubtful and age >= _LEAST_SECONDS else found
+
+    def _pooled(self, query: Query, market: Market) -> Listings:
+        """Looks at all that may match, and makes a new pool if those are many."""
+        rows, values, found = self._possible(query), self.catalogue.values, None
+        auctions = max(len(rows) / _MANY, _LEAST_AUCTIONS)
+        if not self._pools.pop(query, None) and len(rows) > 2 * _MANY:
+            # Most searches never come again, so at first it trusts the values that others found.
+            likely = (known := values[rows]) == 0
+            likely[_top(known, _MANY)] = True
+            found = self._listings(rows[likely], query, market)
+            auctions = auctions if likely.all() else _LEAST_AUCTIONS
+        if not found or np.count_nonzero(found.values >= 0) < SCORED:
+            found = self._listings(rows, query, market)
+        values[found.rows] = found.values
+        if len(rows) > _MANY:
+            if len(self._pools) >= _MOST_POOLS:
+                del self._pools[next(iter(self._pools))]
+            waiting = self._waiting(found, _GUESTS * _LEAST_AUCTIONS)
+            found = found.take(np.union1d(_top(found.values, _POOL), waiting))
+            self._pools[query] = _Pool(found.rows.astype(np.int32), market.now, auctions)
+        return found
 
     def _possible(self, query: Query) -> Ints:
         """Each product that may match, once."""
