@@ -54,18 +54,28 @@ def _served(catalogue: Catalogue, plain: Path, shop: Path) -> Iterator[Line]:
             time.sleep(0.5)  # until the first plan
         _cpu(without, b"/rank", requests)
         ratios: dict[str, list[float]] = {kind: [] for kind in _KINDS}
+        billed, of_campaigns = [], [_with_campaigns(one) for one in requests]
         for _ in range(_TURNS):
             usual = _cpu(without, b"/rank", requests)
+            billed.append(_cpu(ours, b"/rank", of_campaigns) / usual)
             for kind in _KINDS:
                 bodies = [{"auctions": [catalogue.auction(kind)]} for _ in range(_REQUESTS)]
                 ratios[kind].append(_cpu(ours, _AUCTIONS, bodies) / usual)
         for kind, own in ratios.items():
             yield Line(f"CPU of an auction by {kind}, over a /rank of 100", median(own), most=2)
             yield Line("the same in a ranker's first 400", own[0])
+        yield Line("That /rank with campaigns, on the shop's ranker", median(billed))
         delays, waits = zip(*(_change(catalogue, ours, shop) for _ in range(_CHANGES)), strict=True)
         yield Line("A changed product is live after, at most", max(delays), " s", most=5)
         yield Line("The slowest auction meanwhile", 1000 * max(waits), " ms")
         yield Line("The ranker's peak memory", peak_megabytes(ours.process.pid), " MB", most=1000)
+
+
+def _with_campaigns(request: dict[str, Any]) -> dict[str, Any]:
+    """It leaves the features to the catalogue."""
+    ids = [ad["id"] for ad in request["candidates"]]
+    candidates = [{"id": id, "campaign": f"c-{id.partition('-')[2]}"} for id in ids]
+    return request | {"candidates": candidates}
 
 
 def _environment(folder: Path) -> dict[str, str]:

@@ -19,7 +19,7 @@ class Storefront(Log):
         super().__init__(settings)
         self.bidder = self.ranker.bidder = Bidder(settings, MemoryCaps())
         self.campaigns = InProcess(settings, [self.bidder], self.clock)
-        self.catalogue = self.ranker.catalogue = Catalogue()
+        self.catalogue = self.ranker.catalogue = Catalogue(clock=self.clock)
         self.auctioneer = Auctioneer(settings, self.ranker, self.bidder, self.catalogue, self.clock)
         self.pipeline, self.versions = Pipeline("default", settings, clock=self.clock), 0
 

@@ -6,9 +6,11 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel
 
+from adbandit.core.errors import Unavailable
 from adbandit.core.wire.schema import ArmStatus
 from adbandit.evaluation.report import Report
 from adbandit_services.metrics import CONTENT_TYPE, exposition
+from adbandit_services.ranker import answers
 from adbandit_services.ranker.arm_metrics import ArmMetrics
 from adbandit_services.ranker.service import Service
 
@@ -37,9 +39,14 @@ def router(service: Service) -> APIRouter:
         """The process answers."""
         return Health()
 
-    @routes.get("/readyz", operation_id="readyz", summary="Readiness")
-    async def readyz() -> Health:
-        """The models at hand are loaded. A ranker stays ready while Kafka or Redis is down."""
+    @routes.get("/readyz", operation_id="readyz", summary="Readiness", response_model=Health)
+    async def readyz() -> Health | Response:
+        """The models at hand and any catalogue are loaded. It stays ready while a store is down."""
+        try:
+            if service.storefront:
+                service.storefront.check_ready()
+        except Unavailable as error:
+            return answers.unavailable(error).response()
         return Health()
 
     @routes.get("/metrics", operation_id="metrics", response_class=PlainTextResponse)

@@ -1,11 +1,13 @@
 """Keeping a worker's catalogue in step with the database, off the request path."""
 
 import threading
+from contextlib import suppress
 
 from adbandit.campaigns.storefront.auctions import Auctioneer, rehearse
 from adbandit.campaigns.storefront.catalogue import Catalogue
 from adbandit.core.config import Settings
 from adbandit.core.errors import Unavailable
+from adbandit.core.wire.request import Request
 from adbandit.ranking import Ranker
 from adbandit_services.process import Trouble
 from adbandit_services.ranker import metrics
@@ -13,6 +15,12 @@ from adbandit_services.ranker.campaigns import Campaigns
 
 _POLL_SECONDS = 0.25
 _START_SECONDS = 120.0
+_UNREAD = "the catalogue has not been read from the database yet"
+
+
+class _Unread:
+    def complete(self, request: Request) -> None:
+        raise Unavailable(_UNREAD)  # or a product that is out of stock could win
 
 
 class Storefront:
@@ -25,6 +33,10 @@ class Storefront:
             settings, ranker, campaigns.bidder, Catalogue(settings.data_dir)
         )
         self._unread = campaigns.exist()
+        # With PostgreSQL down, only this says that a request's ids may be products.
+        self._marker = settings.data_dir / "has-products"
+        if self._unread and self._marker.exists():
+            ranker.catalogue = _Unread()
         self._trouble = Trouble("reading the catalogue")
         self._polling = threading.Lock()
         self._done, self._polled = threading.Event(), threading.Event()
@@ -34,8 +46,12 @@ class Storefront:
 
     def auctioneer(self) -> Auctioneer:
         if self._unread:  # it would answer that no product matches
-            raise Unavailable("the catalogue has not been read from the database yet")
+            raise Unavailable(_UNREAD)
         return self._auctioneer
+
+    def check_ready(self) -> None:
+        if isinstance(self._ranker.catalogue, _Unread):
+            raise Unavailable(_UNREAD)
 
     def poll(self) -> None:
         """It never raises. A route calls it too, so that its worker serves a change at once."""
@@ -65,10 +81,13 @@ class Storefront:
         known = self._auctioneer.catalogue
         with self._campaigns.accounts().database.transaction() as db:
             if known.empty and not has_products(db):
-                self._unread = False
+                self._ranker.catalogue, self._unread = None, False
                 return
             catalogue = follow_catalogue(db, known)
         if catalogue is not known:
             bidder = self._campaigns.bidder
             self._auctioneer = Auctioneer(self._settings, self._ranker, bidder, catalogue)
+        if self._ranker.catalogue is None and self._settings.database:
+            with suppress(OSError):  # the recorder reports a full disk
+                self._marker.touch()
         self._ranker.catalogue, self._unread = catalogue, False

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils as untyped
 from numba.extending import intrinsic
 
 from adbandit.core.arrays import Array
 
+cgutils: Any = untyped
 AHEAD = 32  # steps of a short loop, in which an item can arrive
 
 

@@ -132,13 +132,41 @@ def test_among_thousands_the_highest_bid_wins_at_once_and_changes_are_soon_live(
     shop.stock(*({"id": i, "categories": ["all"]} for i in range(5000)))
     shop.promote("many", list(range(5000)), 0.1)
     shop.promote("high", [1234], 1)
+    shop.clock.now += 60
     assert shop.found(**everything) == {"1234"}
     shop.stock({"id": 1234, "categories": ["all"], "in_stock": False})
     assert shop.found(**everything) != {"1234"}
     shop.stock({"id": "new", "categories": ["all"]})
     shop.promote("newer", ["new"], 1)
-    shop.clock.now += 2  # all 5,000 are recent changes, too many to follow one by one
     assert shop.found(**everything) == {"new"}
+
+
+def crowded(size, **fields):
+    """One advertiser with many products and the higher bid, and a rival with six."""
+    shop = Storefront()
+    shop.stock(*({"id": i, "categories": ["all"]} for i in range(size + 6)))
+    shop.promote("large", list(range(6, size + 6)), 2, **fields)
+    shop.promote("rival", list(range(6)), 1.5)
+    shop.clock.now += 60
+    return shop
+
+
+@pytest.mark.parametrize("size", [300, 3000])
+def test_a_large_advertiser_does_not_crowd_out_the_rival_that_sets_its_price(size):
+    shop = crowded(size)
+    for _ in range(30):
+        shop.winners(category={"id": "all"}, slots=1)
+        (won,) = msgspec.json.decode(shop.records[-1].value)["ads"]
+        assert (won["campaign"], won["price"]) == ("large", 1.5)
+
+
+@pytest.mark.parametrize("size", [300, 3000])
+def test_a_capped_campaign_leaves_no_slot_empty_and_one_visitor_does_not_bar_it_for_others(size):
+    shop = crowded(size, cap={"impressions": 1, "per": "1d"})
+    for user in [None, *range(30)]:
+        winners = shop.winners(category={"id": "all"}, slots=6, opaqueUserId=user)
+        first = "rival" if user is None else "large"
+        assert [one["campaignId"] for one in winners] == [first, *["rival"] * 5]
 
 
 @pytest.mark.slow

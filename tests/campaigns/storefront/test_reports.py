@@ -48,6 +48,18 @@ def test_a_second_click_of_one_user_is_free_though_the_auctions_named_no_user(sh
     assert shop.campaign("c").spend_total == 1
 
 
+def test_a_click_s_first_report_gives_its_user_to_the_bills_and_the_trainer_alike(shop):
+    winner = shop.winners(searchQuery="kettle")[0]
+    shop.report(clicks=[shop.event(winner, "u")])
+    shop.clock.now += 1
+    shop.report(clicks=[shop.event(winner, "v") | {"occurredAt": shop.clock.now - 5}])
+    for user, price in (("u", 10), ("v", 7)):
+        items = [{"productId": "p", "unitPrice": price}]
+        shop.report(purchases=[shop.event(winner, user) | {"id": user, "items": items}])
+    shop.report(impressions=[shop.event(winner)])
+    assert results(shop) == ((1, 1, 1, 10, 0.5), (1, 1, 1))
+
+
 def test_a_beacon_is_json_or_a_form_and_says_no_more_than_its_token(shop):
     token = shop.winners(searchQuery="kettle")[0]["resolvedBidId"]
 

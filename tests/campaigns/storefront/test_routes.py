@@ -11,6 +11,7 @@ import pytest
 from adbandit import AsyncClient, Client
 from adbandit.core.errors import InvalidRequest
 from tests.support.processes import System, eventually
+from tests.support.servers import new_database
 
 SHOP, OPERATOR = ({"authorization": f"Bearer {key}"} for key in ("shop", "all"))
 ELSEWHERE = {"origin": "http://shop.localhost:3000", "content-type": "text/plain;charset=UTF-8"}
@@ -139,3 +140,17 @@ def test_what_a_browser_holds_opens_nothing_else(server, client):
     assert send("OPTIONS", "/track", headers=ELSEWHERE).status_code == 204
     for method, path in (("PUT", "/products"), ("DELETE", "/products/plate")):
         assert send(method, path, json=[], headers=SHOP).status_code == 401
+
+
+@pytest.mark.slow
+@pytest.mark.servers
+def test_a_shop_s_ranker_that_cannot_read_its_catalogue_is_not_ready(tmp_path):
+    with new_database() as database, closing(System(tmp_path, database=database)) as system:
+        first, request = system.start("ranker"), {"candidates": [{"id": "p"}]}
+        first.http.put("/products", json=[{"id": "p", "in_stock": False}]).raise_for_status()
+        assert first.http.post("/rank", json=request).json()["ads"] == []
+        first.stop()
+        http = system.start("ranker", database=f"{database}_missing").http
+        auction = http.post("/v2/auctions", json={"auctions": [SEARCH]})
+        answers = http.get("/readyz"), http.post("/rank", json=request), auction
+        assert [answer.status_code for answer in answers] == [503] * 3

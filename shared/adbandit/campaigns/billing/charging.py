@@ -15,6 +15,7 @@ from adbandit.campaigns.billing.history import (
     Due,
     Heard,
     History,
+    Report,
     Windows,
     history_at,
     history_of,
@@ -112,9 +113,10 @@ class Charging:
                 self.unbilled += 1
                 return None
         purchase = event.value if event.order_id is None else event.order_id
+        report = Report(event.time, happened(event), self._tokens.user(event.user_id or None))
         heard = Heard(
             *(event.event, event.ad_id, event.attempt, purchase, win),
-            *(happened(event), event.time, event.value, self._tokens.user(event.user_id or None)),
+            *(report.happened, report.received, event.value, report),
         )
         history = history_at(own, win.time, self._windows) if win else history_of(own, heard)
         history.add_feedback(heard)

@@ -15,7 +15,7 @@ from adbandit.campaigns.tokens import Win
 from adbandit.core.config import Settings
 
 _MOST_ANSWERS, _MOST_FEEDBACK = 256, 10_000  # under one request id; more are taken for repeats
-_HAPPENED, _UNIT = attrgetter("happened"), attrgetter("bid_per")
+_RECEIVED, _UNIT = attrgetter("received"), attrgetter("bid_per")
 
 
 class Windows(NamedTuple):
@@ -55,6 +55,13 @@ class Answer(msgspec.Struct, array_like=True, gc=False):
     confirming: bool = False
 
 
+class Report(NamedTuple):
+    received: float
+    happened: float
+    user: bytes
+    """Who clicked, if the click itself says so."""
+
+
 class Heard(msgspec.Struct, array_like=True, gc=False):
     """One event of feedback, with the `win` of its token if it had one."""
 
@@ -67,8 +74,8 @@ class Heard(msgspec.Struct, array_like=True, gc=False):
     happened: float
     received: float
     value: float | None
-    user: bytes = b""
-    """Who clicked, if the click itself says so."""
+    first: Report = Report(0.0, 0.0, b"")
+    """Of its reports, the one that came first. That decides for orders, as in the trainer."""
 
     def repeats(self, other: "Heard") -> bool:
         return msgspec.structs.astuple(self)[:5] == msgspec.structs.astuple(other)[:5]
@@ -139,7 +146,9 @@ class History(msgspec.Struct, array_like=True, gc=False):
     def add_feedback(self, heard: Heard) -> None:
         for i, known in enumerate(self.heard):
             if known.event == heard.event and known.repeats(heard):
+                first = min(known.first, heard.first, key=_RECEIVED)
                 self.heard[i] = min(known, heard, key=lambda one: one.happened)
+                self.heard[i].first = first
                 return
         if len(self.heard) < _MOST_FEEDBACK:
             self.heard.append(heard)
@@ -303,8 +312,8 @@ def _prompt(feedback: list[Heard], auction: float, windows: Windows) -> list[Hea
     return [one for one in recent if one.happened <= auction + windows.click]
 
 
-def _first_click(feedback: list[Heard]) -> Heard | None:
-    return min((one for one in feedback if one.event == "click"), key=_HAPPENED, default=None)
+def _first_click(feedback: list[Heard]) -> Report | None:
+    return min((one.first for one in feedback if one.event == "click"), key=_RECEIVED, default=None)
 
 
 def _first(feedback: Sequence[Heard | Sale]) -> float | None:

@@ -32,15 +32,18 @@ class AdFile:
             with tempfile.TemporaryFile(dir=self._folder) as file:
                 self._descriptor = os.dup(file.fileno())
             weakref.finalize(self, os.close, self._descriptor)
-        places, appended = self._places[rows], bytearray()
+        places, appended, replaced = self._places[rows], bytearray(), []
         for place, ad in zip(places, ads, strict=True):
             if len(ad) > place[ROOM]:
                 place[START], place[ROOM] = self._end + len(appended), len(ad) + _SPARE
                 appended += ad + bytes(_SPARE)
             elif ad:
-                os.pwrite(self._descriptor, ad, place[START])
+                replaced.append((ad, place[START]))
+        # First, so that a full disk leaves all that is being served as it was.
         if os.pwrite(self._descriptor, appended, self._end) < len(appended):
             raise OSError(f"the disk of {self._folder or tempfile.gettempdir()} is full")
+        for ad, start in replaced:
+            os.pwrite(self._descriptor, ad, start)
         places[:, SIZE] = list(map(len, ads))
         self._places[rows], self._end = places, self._end + len(appended)
         for row in rows.tolist():

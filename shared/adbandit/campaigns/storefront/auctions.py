@@ -90,7 +90,7 @@ class Auctioneer:
     def _listings(self, auction: topsort.Auction, searched: list[str], arm: str) -> Listings | None:
         lists = auction.category.lists() if auction.category else []
         categories = tuple(tuple(map(category_term, one)) for one in lists)
-        query = Query(categories, tuple(map(word_term, searched)))
+        query = Query(categories, tuple(map(word_term, searched)), arm)
         if not (auction.products or categories or searched):
             return None
         bidder, now, user = self._bidder, self._clock(), auction.opaque_user_id

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,12 +42,14 @@ class Catalogue:
     A product that is deleted, or only named by a campaign, has a row with no ad.
     """
 
-    def __init__(self, folder: Path | None = None) -> None:
+    def __init__(
+        self, folder: Path | None = None, clock: Callable[[], float] = time.monotonic
+    ) -> None:
         """`folder` is for a temporary file."""
         self.lock, self._rows, self.folder = threading.Lock(), Index(), folder
         self.revisions: list[tuple[int, float]] = [(0, 0.0), (0, 0.0)]
         """Of the products and of the campaigns, as `Directory.revision`."""
-        self.ads = AdFile(folder)
+        self.ads, self._clock = AdFile(folder), clock
         self.facts: Floats = np.zeros((0, 4), np.float32)
         self.scored: Ints = np.zeros(0, np.int64)
         """When each was last a candidate, by the clock of `Retrieval`; 0 for never."""
@@ -133,7 +135,7 @@ class Catalogue:
 
     def changed_in(self, seconds: float) -> Ints | None:
         """The products that were changed or promoted in the last seconds; None if very many."""
-        first = self._changed_at.searchsorted(time.monotonic() - seconds)
+        first = self._changed_at.searchsorted(self._clock() - seconds)
         return self._changed[first:] if first or len(self._changed) < _MOST_NOTED else None
 
     def complete(self, request: Request) -> None:
@@ -158,7 +160,7 @@ class Catalogue:
             request.ids = [str(one.id) for one in candidates]
 
     def _note(self, rows: Ints) -> None:
-        times, self.values[rows] = np.full(len(rows), time.monotonic()), 0
+        times, self.values[rows] = np.full(len(rows), self._clock()), 0
         self._changed = np.append(self._changed, rows)[-_MOST_NOTED:]
         self._changed_at = np.append(self._changed_at, times)[-_MOST_NOTED:]
 

@@ -96,7 +96,7 @@ def listings(
         price = facts[row, PRICE] if facts[row, PRICE] >= 0 else np.nan
         best, most = -1, -np.inf
         for place in places(of_campaigns, row):
-            campaign = np.int64(campaigns[place])
+            campaign = int(campaigns[place])
             if campaign >= len(table):  # the bidder has not heard of it yet
                 continue
             if len(words):

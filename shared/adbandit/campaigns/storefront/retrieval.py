@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from adbandit.campaigns.campaign import ADVERTISER, CAPPED
 from adbandit.campaigns.storefront import matching
 from adbandit.campaigns.storefront.catalogue import (
     BUCKETS,
@@ -26,7 +27,7 @@ from adbandit.ranking.bidding import Estimates
 SCORED = 100
 _GUESTS = 4  # of those are there only because it is their turn
 _NEWCOMERS = 12  # at most so many others are new to the scorer's cache, and so cost ten times more
-_POOL, _MOST_POOLS = 120, 10_000
+_POOL, _WAITING, _MOST_POOLS = 120, 48, 10_000
 _MANY = 400  # products: so many may be looked at for each auction, on average
 _LEAST_AUCTIONS, _LEAST_SECONDS, _MOST_SECONDS = 12, 2.0, 300.0  # of a pool
 _SETTLING_SECONDS = 10.0  # after a change, until the bidder surely has its campaign and allowance
@@ -38,6 +39,8 @@ class Query(NamedTuple):
     categories: tuple[tuple[int, ...], ...]
     """A product has one from each."""
     words: tuple[int, ...]
+    arm: str
+    """Each has its own budgets, and so its own pools."""
 
 
 class Listings(NamedTuple):
@@ -50,6 +53,9 @@ class Listings(NamedTuple):
 
     def take(self, chosen: Ints) -> "Listings":
         return Listings._make(column[chosen] for column in self)
+
+    def advertisers(self, market: Market) -> Floats:
+        return market.table[self.campaigns, ADVERTISER]
 
 
 @dataclass(slots=True)
@@ -82,11 +88,13 @@ class Retrieval:
 
     def searched(self, query: Query, market: Market, slots: int) -> Listings:
         """Of many, it looks at all only now and then, and in between at a pool of them."""
-        if 2 * slots > SCORED:
-            found = self._listings(self._possible(query), query, market)
-            return self._best(found, 2 * slots, slots)
-        found = self._from_pool(query, market, slots) or self._pooled(query, market)
-        return self._best(found, SCORED, slots)
+        found = self._from_pool(query, market, slots)
+        if not found:
+            rows = self._possible(query)
+            if len(rows) > _MANY and 2 * slots <= SCORED:
+                rows = self._new_pool(query, market, rows)
+            found = self._listings(rows, query, market)
+        return self._best(found, market, slots)
 
     def learn(self, rows: Ints, estimates: Estimates) -> None:
         """From the auction of these products."""
@@ -103,7 +111,9 @@ class Retrieval:
     def _from_pool(self, query: Query, market: Market, slots: int) -> Listings | None:
         """None if it is time to look at all products again."""
         pool = self._pools.get(query)
-        if not pool or pool.auctions <= 0 or (age := abs(market.now - pool.made)) > _MOST_SECONDS:
+        if not pool or pool.auctions <= 0 or 2 * slots > SCORED:
+            return None
+        if (age := abs(market.now - pool.made)) > _MOST_SECONDS:
             return None
         changed = self.catalogue.changed_in(age + _SETTLING_SECONDS)
         rows = (
@@ -114,26 +124,32 @@ class Retrieval:
         doubtful = changed is None or np.count_nonzero(found.values >= 0) <= slots
         return None if doubtful and age >= _LEAST_SECONDS else found
 
-    def _pooled(self, query: Query, market: Market) -> Listings:
-        """Looks at all that may match, and makes a new pool if those are many."""
-        rows, values, found = self._possible(query), self.catalogue.values, None
-        auctions = max(len(rows) / _MANY, _LEAST_AUCTIONS)
+    def _new_pool(self, query: Query, market: Market, rows: Ints) -> Ints:
+        """It serves all visitors, so this one's frequency caps have no say in it."""
+        market = market._replace(anonymous=False, capped=market.capped[:0])
+        values, found, auctions = self.catalogue.values, None, len(rows) / _MANY
         if not self._pools.pop(query, None) and len(rows) > 2 * _MANY:
             # Most searches never come again, so at first it trusts the values that others found.
             likely = (known := values[rows]) == 0
             likely[_top(known, _MANY)] = True
             found = self._listings(rows[likely], query, market)
-            auctions = auctions if likely.all() else _LEAST_AUCTIONS
-        if not found or np.count_nonzero(found.values >= 0) < SCORED:
-            found = self._listings(rows, query, market)
+            live = found.take(np.flatnonzero(found.values >= 0))
+            if len(live.rows) < SCORED or _dominant(live.advertisers(market)) is not None:
+                found = None
+            elif not likely.all():
+                auctions = 0
+        found = found or self._listings(rows, query, market)
         values[found.rows] = found.values
-        if len(rows) > _MANY:
-            if len(self._pools) >= _MOST_POOLS:
-                del self._pools[next(iter(self._pools))]
-            waiting = self._waiting(found, _GUESTS * _LEAST_AUCTIONS)
-            found = found.take(np.union1d(_top(found.values, _POOL), waiting))
-            self._pools[query] = _Pool(found.rows.astype(np.int32), market.now, auctions)
-        return found
+        advertisers = found.advertisers(market)
+        kept = [_spread(found.values, advertisers, _POOL), self._waiting(found, _WAITING)]
+        if (capped := market.table[found.campaigns, CAPPED] > 0)[kept[0]].any():
+            kept.append(_spread(np.where(capped, -1, found.values), advertisers, _POOL))
+        if len(self._pools) >= _MOST_POOLS:
+            del self._pools[next(iter(self._pools))]
+        rows = found.rows[np.unique(np.concatenate(kept))]
+        auctions = max(auctions, _LEAST_AUCTIONS)
+        self._pools[query] = _Pool(rows.astype(np.int32), market.now, auctions)
+        return rows
 
     def _possible(self, query: Query) -> Ints:
         """Each product that may match, once."""
@@ -170,15 +186,17 @@ class Retrieval:
             *matching.listings(rows, catalogue.facts, lists, asked, self._usual, market)
         )
 
-    def _best(self, found: Listings, size: int, slots: int) -> Listings:
-        if len(found.rows) <= size:
+    def _best(self, found: Listings, market: Market, slots: int) -> Listings:
+        if len(found.rows) <= (size := max(SCORED, 2 * slots)):
             return found
-        cached = self._are_cached(found.rows)
-        known, new = np.flatnonzero(cached), np.flatnonzero(~cached)
-        new = new[_top(found.values[new], max(_NEWCOMERS, 2 * slots))]
-        ready = np.concatenate([known, new])
+        cached, advertisers = self._are_cached(found.rows), found.advertisers(market)
+
+        def best_of(places: Ints, count: int) -> Ints:
+            return np.asarray(places[_spread(found.values[places], advertisers[places], count)])
+
+        new = best_of(np.flatnonzero(~cached), max(_NEWCOMERS, 2 * slots))
         chosen = np.zeros(len(cached), bool)
-        chosen[ready[_top(found.values[ready], size - _GUESTS)]] = True
+        chosen[best_of(np.append(np.flatnonzero(cached), new), size - _GUESTS)] = True
         others = np.flatnonzero(~chosen)
         chosen[others[self._waiting(found.take(others), _GUESTS)]] = True
         return found.take(np.flatnonzero(chosen))
@@ -198,3 +216,24 @@ def _top(values: Floats | Ints, count: int) -> Ints:
     if len(values) <= count:
         return np.arange(len(values))
     return values.argpartition(-count)[-count:]
+
+
+def _spread(values: Floats, advertisers: Floats, count: int) -> Ints:
+    """As `_top`, but no advertiser gets over half of the places that others could take.
+
+    Its own products set no price for it, and a frequency cap may let only one of them be shown.
+    """
+    best = _top(values, count)
+    if count < 2 or len(values) <= count or (large := _dominant(advertisers[best])) is None:
+        return best
+    others = np.flatnonzero((advertisers != large) & (values >= 0))
+    own = best[advertisers[best] == large]
+    own = own[_top(values[own], max(count // 2, count - len(others)))]
+    return np.append(own, others[_spread(values[others], advertisers[others], count - len(own))])
+
+
+def _dominant(advertisers: Floats) -> float | None:
+    """The one that has over a quarter of these, if any has."""
+    ordered, quarter = np.sort(advertisers), len(advertisers) // 4
+    found = ordered[quarter:][ordered[quarter:] == ordered[: len(ordered) - quarter]]
+    return found.item(0) if len(found) else None

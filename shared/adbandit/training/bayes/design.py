@@ -49,7 +49,7 @@ def new_groups(rows: Rows, scales: Floats) -> Ints:
     for *_, groups, values in blocks(rows, scales, 0):
         idle[groups[values == 0]] = True
     found = np.flatnonzero(idle).astype(np.int32)
-    return found[scales[found] == 0]
+    return np.asarray(found[scales[found] == 0])
 
 
 def matrix(rows: Rows, scales: Floats, bits: int) -> tuple[Ints, csr_array]:

@@ -29,9 +29,9 @@ class EmbeddingTable:
 
     def __call__(self, tokens: Tokens, only_crossed: bool = False) -> Tensor:
         """(rows, width). Autograd stops at these sums, as its way into a table is slow."""
-        uses = _uses(*tokens.arrays, only_crossed, len(self.weights))
+        rows, buckets, values = uses = _uses(*tokens.arrays, only_crossed, len(self.weights))
         found = np.zeros((len(tokens), self.weights.shape[1]), np.float32)
-        _add_products(found, uses[0], self.weights, *uses[1:])
+        _add_products(found, rows, self.weights, buckets, values)
         sums = torch.from_numpy(found).to(self._device)
         if torch.is_grad_enabled():
             self._in_use.append((uses, sums.requires_grad_()))
