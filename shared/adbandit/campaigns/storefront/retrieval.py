@@ -55,7 +55,7 @@ class Listings(NamedTuple):
         return Listings._make(column[chosen] for column in self)
 
     def advertisers(self, market: Market) -> Floats:
-        return market.table[self.campaigns, ADVERTISER]
+        return np.asarray(market.table[self.campaigns, ADVERTISER])
 
 
 @dataclass(slots=True)
@@ -146,7 +146,7 @@ class Retrieval:
             kept.append(_spread(np.where(capped, -1, found.values), advertisers, _POOL))
         if len(self._pools) >= _MOST_POOLS:
             del self._pools[next(iter(self._pools))]
-        rows = found.rows[np.unique(np.concatenate(kept))]
+        rows = found.rows.take(np.unique(np.concatenate(kept)))
         auctions = max(auctions, _LEAST_AUCTIONS)
         self._pools[query] = _Pool(rows.astype(np.int32), market.now, auctions)
         return rows

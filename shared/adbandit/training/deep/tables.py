@@ -25,12 +25,12 @@ class EmbeddingTable:
         self.weights[:], self._squares = weights, np.zeros(len(weights), np.float32)
         self._rate, self._damping, self._device = rate, damping, device
         self._in_use: list[tuple[tuple[Array, ...], Tensor]] = []
-        self._places = np.zeros(len(weights), np.uint32)
+        self._places, self._width = np.zeros(len(weights), np.uint32), weights.shape[-1]
 
     def __call__(self, tokens: Tokens, only_crossed: bool = False) -> Tensor:
         """(rows, width). Autograd stops at these sums, as its way into a table is slow."""
         rows, buckets, values = uses = _uses(*tokens.arrays, only_crossed, len(self.weights))
-        found = np.zeros((len(tokens), self.weights.shape[1]), np.float32)
+        found = np.zeros((len(tokens), self._width), np.float32)
         _add_products(found, rows, self.weights, buckets, values)
         sums = torch.from_numpy(found).to(self._device)
         if torch.is_grad_enabled():
@@ -41,7 +41,7 @@ class EmbeddingTable:
         for (rows, buckets, values), sums in self._in_use:
             assert sums.grad is not None
             touched, places = _distinct(buckets, self._places)
-            gradient = np.zeros((len(touched), self.weights.shape[1]), np.float32)
+            gradient = np.zeros((len(touched), self._width), np.float32)
             _add_products(gradient, places, sums.grad.contiguous().cpu().numpy(), rows, values)
             rate = self._rate * pace
             _adagrad(self.weights, self._squares, touched, gradient, rate, self._damping)
