@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from adbandit.attribution.store import CLICK, PARTITIONS, OutcomeStore, pack, partitions
+from adbandit.attribution.packing import pack
+from adbandit.attribution.store import CLICK, PARTITIONS, OutcomeStore, partitions
 from adbandit.attribution.window.parsing import Parsed, impressions
 from adbandit.core.events import Record
 from adbandit.core.outcomes import Outcomes

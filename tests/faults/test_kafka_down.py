@@ -37,7 +37,10 @@ def test_past_the_outbox_bound_drops_are_counted_and_feedback_is_refused(embedde
     assert ranker.stop() == 0
     own_kafka.start()
     ranker = system.start("ranker")
-    eventually(lambda: ranker.metric("adbandit_events_forwarded_total") == kept)
+    eventually(lambda: ranker.metric("adbandit_events_forwarded_total") >= kept)
+    with system.log() as log:  # a slow run has also logged sums of offers
+        stored = sum(map(len, log.bounds().values()))
+    assert ranker.metric("adbandit_events_forwarded_total") == stored
     assert len(system.logged()[0]) == kept
     assert ranker.click(ranker.rank("after")).status_code == 202
 

@@ -59,8 +59,8 @@ class CampaignCalls:
         def written(accounts: "Accounts") -> str:
             report = work(accounts, body)
             assert self._campaigns and self._storefront
-            self._campaigns.poll()
-            self._storefront.poll()
+            self._campaigns.poller.poll()
+            self._storefront.poller.poll()
             return report.model_dump_json()
 
         try:

@@ -17,11 +17,11 @@ from adbandit.core.config import Settings
 from adbandit.core.errors import Unavailable
 from adbandit_services.process import Trouble
 from adbandit_services.ranker import metrics
+from adbandit_services.ranker.poller import Poller
 
 if TYPE_CHECKING:
     from adbandit.campaigns.accounts import Accounts
 
-_POLL_SECONDS = 0.25
 _START_SECONDS = 10.0
 
 
@@ -34,17 +34,15 @@ class Campaigns:
         self._caps = open_caps(settings)
         self.bidder = Bidder(settings, self._caps, self.exist)
         self._accounts: Accounts | None = None
-        self._opening, self._polling = threading.Lock(), threading.Lock()
+        self._opening = threading.Lock()
         if settings.database:
             self.accounts()  # refuses a bad address now
             with suppress(OSError, ValueError):
                 self.bidder.tokens = Tokens(self._secret_file.read_bytes())
         self._plan_stamp, self._plan_time, self._counted = 0.0, 0.0, (0, 0)
-        self._trouble = Trouble("reading the campaigns (budgets allow no more than they last did)")
-        self._done, self._polled = threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=self._run, name="campaigns", daemon=True)
-        self._thread.start()
-        self._polled.wait(_START_SECONDS)
+        trouble = Trouble("reading the campaigns (budgets allow no more than they last did)")
+        self.poller = Poller("campaigns", self._follow, trouble)
+        self.poller.start(_START_SECONDS)
 
     def exist(self) -> bool:
         return has_database(self._settings)
@@ -59,22 +57,10 @@ class Campaigns:
                 self._accounts = Accounts(Database.open(self._settings), self._settings)
             return self._accounts
 
-    def poll(self) -> None:
-        """It never raises. A route calls it too, so that its worker serves a change at once."""
-        with self._polling:
-            try:
-                if self.exist():
-                    self._follow()
-            except Exception as error:  # whatever it is, the polling thread must outlive it
-                metrics.STORE_ERRORS.labels("database").inc()
-                self._trouble.report(error)
-            else:
-                self._trouble.clear()
-
     def forget(self, user_id: str) -> list[bytes]:
         """Drops the user's frequency caps. Returns the user's hash, if there is a database."""
         if self.bidder.tokens is None:
-            self.poll()
+            self.poller.poll()
         if tokens := self.bidder.tokens:
             self._caps.drop(user := tokens.user(user_id))
             return [user]
@@ -83,17 +69,10 @@ class Campaigns:
         return []
 
     def close(self) -> None:
-        self._done.set()
-        self._thread.join(2)
+        self.poller.close()
         self._caps.close()
         if self._accounts:
             self._accounts.database.close()
-
-    def _run(self) -> None:
-        while not self._done.is_set():
-            self.poll()
-            self._polled.set()
-            self._done.wait(_POLL_SECONDS)
 
     def watch_caps(self) -> None:
         """For another thread than the one that a frozen database can hold up."""
@@ -104,6 +83,8 @@ class Campaigns:
         metrics.CAPS_LOST.inc(self._counted[1] - before[1])
 
     def _follow(self) -> None:
+        if not self.exist():
+            return
         from adbandit.campaigns.store.changes import follow
         from adbandit.campaigns.store.database import PLAN, SECRET, get_newer_state, get_state
 

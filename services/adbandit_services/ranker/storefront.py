@@ -1,6 +1,5 @@
 """Keeping a worker's catalogue in step with the database, off the request path."""
 
-import threading
 from contextlib import suppress
 
 from adbandit.campaigns.storefront.auctions import Auctioneer, rehearse
@@ -10,10 +9,9 @@ from adbandit.core.errors import Unavailable
 from adbandit.core.wire.request import Request
 from adbandit.ranking import Ranker
 from adbandit_services.process import Trouble
-from adbandit_services.ranker import metrics
 from adbandit_services.ranker.campaigns import Campaigns
+from adbandit_services.ranker.poller import Poller
 
-_POLL_SECONDS = 0.25
 _START_SECONDS = 120.0
 _UNREAD = "the catalogue has not been read from the database yet"
 
@@ -37,12 +35,8 @@ class Storefront:
         self._marker = settings.data_dir / "has-products"
         if self._unread and self._marker.exists():
             ranker.catalogue = _Unread()
-        self._trouble = Trouble("reading the catalogue")
-        self._polling = threading.Lock()
-        self._done, self._polled = threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=self._run, name="catalogue", daemon=True)
-        self._thread.start()
-        self._polled.wait(_START_SECONDS)
+        self.poller = Poller("catalogue", self._follow, Trouble("reading the catalogue"))
+        self.poller.start(_START_SECONDS)
 
     def auctioneer(self) -> Auctioneer:
         if self._unread:  # it would answer that no product matches
@@ -53,29 +47,12 @@ class Storefront:
         if isinstance(self._ranker.catalogue, _Unread):
             raise Unavailable(_UNREAD)
 
-    def poll(self) -> None:
-        """It never raises. A route calls it too, so that its worker serves a change at once."""
-        with self._polling:
-            try:
-                if self._campaigns.exist():
-                    self._follow()
-            except Exception as error:  # whatever it is, the polling thread must outlive it
-                metrics.STORE_ERRORS.labels("database").inc()
-                self._trouble.report(error)
-            else:
-                self._trouble.clear()
-
     def close(self) -> None:
-        self._done.set()
-        self._thread.join(2)
-
-    def _run(self) -> None:
-        while not self._done.is_set():
-            self.poll()
-            self._polled.set()
-            self._done.wait(_POLL_SECONDS)
+        self.poller.close()
 
     def _follow(self) -> None:
+        if not self._campaigns.exist():
+            return
         from adbandit.campaigns.store.products import follow_catalogue, has_products
 
         known = self._auctioneer.catalogue

@@ -14,11 +14,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from adbandit.attribution import packing
 from adbandit.attribution.window.parsing import ITEM, PURCHASE
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.errors import FormatError
 from adbandit.core.forgetting import NO_MARK, Forgotten, groups_of
-from adbandit.core.outcomes import COUNTS, Outcomes
+from adbandit.core.outcomes import Outcomes
 
 FORMAT = 3
 PARTITIONS = 32
@@ -87,36 +88,10 @@ _PURCHASES = f"""
     ORDER BY received, ticket"""
 _READ_BYTES, _READ_ROWS = 16 * 2**20, 10_000  # at a time
 
-_PACKED: dict[str, type] = dict.fromkeys(("request_id", "ad_id", "user_id", "arm", "split"), object)
-_PACKED |= {"context": object, "ad": object, "user": np.uint64, "slot": int}
-_PACKED |= {"named": bool, "randomized": bool, "propensity": float, "bid": float, "price": float}
-_PACKED |= {"key": np.int64, "request": np.int64, "time": float, "position": int}
-_PACKED |= {"unit": np.int8, "learnt": bool}
-_WITH_COUNTS = _PACKED | dict.fromkeys((*COUNTS, "heard"), float)
-_WITH_COUNTS |= {"trusted": bool, "tracked": bool, "limited": np.int8}
-_USER_ID, _CONTEXT, _USER, _TIME = map(list(_PACKED).index, ("user_id", "context", "user", "time"))
-
 
 def partitions(requests: Ints) -> Ints:
     """By the bits that scatter requests to workers."""
     return requests % 2**32 * PARTITIONS >> 32
-
-
-def pack(rows: Outcomes, columns: Iterable[str] = _PACKED) -> list[bytes]:
-    values = zip(*(getattr(rows, name).tolist() for name in columns), strict=True)
-    return list(map(msgspec.msgpack.encode, values))
-
-
-def unpack(packed: Sequence[bytes], columns: dict[str, type] = _PACKED) -> Outcomes:
-    values = zip(*map(msgspec.msgpack.decode, packed), strict=True)
-    known: dict[str, Array] = {
-        name: np.array(own, kind) for (name, kind), own in zip(columns.items(), values, strict=True)
-    }
-    zeros = np.zeros(len(packed))
-    usual: dict[str, Array] = dict.fromkeys((*COUNTS, "ctr", "uncertainty", "heard"), zeros)
-    usual |= {"place": zeros.astype(np.int64), "offers": np.full(len(packed), None)}
-    usual |= {"trusted": zeros == 0, "tracked": zeros != 0, "limited": zeros.astype(np.int8)}
-    return Outcomes(**usual | known)
 
 
 class OutcomeStore:
@@ -141,7 +116,7 @@ class OutcomeStore:
                 sql = """UPDATE impressions SET user_group = ?, packed = ?
                     WHERE id = (SELECT impression FROM clicks WHERE key = ?)"""
                 packed, keys = clicks["impression"].tolist(), clicks["key"].tolist()
-                db.executemany(sql, zip(_groups(packed), packed, keys, strict=True))
+                db.executemany(sql, zip(packing.groups(packed), packed, keys, strict=True))
 
     def knows(self, keys: Ints) -> Array:
         if not len(keys):
@@ -202,13 +177,15 @@ class OutcomeStore:
         """Their counts are negative. An impression has a row for each kind of count."""
         kinds = ((rows.shown < 0) + 2 * rows.tracked).tolist()
         about = rows.key.tolist(), rows.time.tolist(), kinds, [applied] * len(rows)
-        self._insert("retractions", list(zip(*about, pack(rows, _WITH_COUNTS), strict=True)))
+        self._insert(
+            "retractions", list(zip(*about, packing.pack(rows, packing.WITH_COUNTS), strict=True))
+        )
 
     def retractions(self, since: float) -> Iterator[Outcomes]:
         """Those that were applied after this time."""
         sql = f"SELECT {_PACKED_ONE} FROM retractions WHERE applied > ? ORDER BY applied"
         for rows in self._select(sql, [[since]]):
-            yield unpack([packed for (packed,) in rows], _WITH_COUNTS)
+            yield packing.unpack([packed for (packed,) in rows], packing.WITH_COUNTS)
 
     # Forgotten users. Their indexes are made at the first erasure.
 
@@ -244,10 +221,8 @@ class OutcomeStore:
             db.execute("CREATE INDEX IF NOT EXISTS users ON impressions (user_group)")
             sql = f"SELECT id, packed FROM impressions WHERE user_group {_AMONG}"
             for rows in self._select(sql, [[_json(new.groups)]]):
-                found = [msgspec.msgpack.decode(packed) for _, packed in rows]
-                users = np.array([one[_USER] for one in found], np.uint64)
-                theirs = np.flatnonzero(new.covers(users, np.array([one[_TIME] for one in found])))
-                changes = [(_blanked(found[i]), rows[i][0]) for i in theirs.tolist()]
+                erased = packing.erased([packed for _, packed in rows], new)
+                changes = [(packed, rows[i][0]) for i, packed in erased.items()]
                 db.executemany("UPDATE impressions SET packed = ? WHERE id = ?", changes)
 
     def erase_at_rest(self, forgotten: Forgotten) -> None:
@@ -317,7 +292,7 @@ class OutcomeStore:
                 db.executemany(sql, rows)
                 return
             (first,) = db.execute("SELECT coalesce(max(id), 0) + 1 FROM impressions").fetchone()
-            groups, new = _groups([row[-1] for row in rows]), []
+            groups, new = packing.groups([row[-1] for row in rows]), []
             for id, ((*columns, packed), group) in enumerate(zip(rows, groups, strict=True), first):
                 if db.execute(sql, [*columns, id]).rowcount:
                     new.append((id, group, packed))
@@ -366,19 +341,6 @@ class OutcomeStore:
         if not found:
             connection.executescript(f"BEGIN; {_SCHEMA} COMMIT")
         return connection
-
-
-def _groups(packed: Sequence[bytes]) -> list[int]:
-    users = [msgspec.msgpack.decode(one)[_USER] for one in packed]
-    return list(groups_of(np.array(users, np.uint64)).tolist())
-
-
-def _blanked(impression: list[Any]) -> bytes:
-    """Packed again, to the same length."""
-    user_id, context = impression[_USER_ID], impression[_CONTEXT]
-    impression[_USER_ID] = user_id and "-" * len(user_id.encode())
-    impression[_CONTEXT] = b"{}".ljust(len(context))
-    return msgspec.msgpack.encode(impression)
 
 
 def _json(keys: Ints) -> str:

@@ -11,7 +11,8 @@ from adbandit.attribution.conversions.delay import SAMPLED
 from adbandit.attribution.conversions.sales import ConversionFlow, sample_of
 from adbandit.attribution.conversions.trials import Gap, Trials
 from adbandit.attribution.outages.guard import NEVER
-from adbandit.attribution.store import CLICK, OutcomeStore, pack, partitions, unpack
+from adbandit.attribution.packing import pack, unpack
+from adbandit.attribution.store import CLICK, OutcomeStore, partitions
 from adbandit.attribution.watermark import Watermark
 from adbandit.attribution.window.facts import FeedbackSummary
 from adbandit.attribution.window.parsing import LEAST_SKEW, shopper_key, short_user
