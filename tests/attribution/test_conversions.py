@@ -140,6 +140,7 @@ def test_purchases_add_up_in_any_order_and_are_one_conversion():
 
 
 @pytest.mark.parametrize("stamped", [True, False])
+@pytest.mark.slow
 def test_conversions_that_come_once_a_day_from_the_first_are_all_learnt(stamped):
     test = Sales()
     for day in range(4):
@@ -158,6 +159,7 @@ def test_a_partial_loss_of_conversions_is_not_learnt():
     assert test.cvr() == pytest.approx(0.25, rel=0.1) and not test.report().warnings
 
 
+@pytest.mark.slow
 def test_a_bid_per_conversion_that_never_converts_stops_winning():
     market = Market(model="blr", hash_bits=12)
     body = {"candidates": [{"id": "free", "bid": 50} | SALE, {"id": "pays", "bid": 0.5}]}

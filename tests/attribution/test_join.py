@@ -152,6 +152,7 @@ def test_random_traffic_is_reported_but_not_learnt():
     assert (case.rows.shown.tolist(), case.rows.clicks.tolist()) == ([1], [1])
 
 
+@pytest.mark.slow
 def test_impressions_are_released_as_their_clicks_arrive_and_each_once():
     case, rng, due = Case(), np.random.default_rng(0), {}
     for second in range(0, 12_000, 2):

@@ -27,6 +27,7 @@ def run(test, count, rate=0.2, **options):
 
 @pytest.mark.parametrize("model", ["blr", pytest.param("hybrid", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("late", [0, pytest.param(0.5, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_an_outage_is_set_aside_and_the_model_keeps_its_rate(model, late):
     test = Experiment({"default": {"model": model, "hidden": [8]}}, trainer=WINDOW)
 
@@ -193,6 +194,7 @@ def test_half_of_all_clicks_lost_for_an_hour_is_said_and_not_learnt(late, caplog
     assert play(1500, 0.05) == pytest.approx(0.05, rel=0.15) and "as expected" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_fall_in_all_ads_that_lasts_is_real():
     test = Experiment(trainer=WINDOW)
     run(test, 2000)
@@ -204,6 +206,7 @@ def test_a_fall_in_all_ads_that_lasts_is_real():
     assert test.ctr("ad") == pytest.approx(0.1, rel=0.25)
 
 
+@pytest.mark.slow
 def test_a_fall_that_spares_other_ads_or_was_predicted_is_learnt_at_once():
     test, rates = Experiment(), {"busy": 0.2, "other": 0.2, "dull": 0.03}
 

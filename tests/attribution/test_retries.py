@@ -29,6 +29,7 @@ def shown(test):
     return "".join(sorted(name * int(count) for name, count in counts.items()))
 
 
+@pytest.mark.slow
 def test_retrying_every_request_does_not_halve_the_rate():
     market, names = Market(model="blr", hash_bits=12, policy="random"), [*"abcdefgh"]
     for number in range(2500):

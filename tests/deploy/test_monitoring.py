@@ -30,6 +30,7 @@ def promtool(*args, text=None):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_every_alert_has_a_runbook_and_fires_only_on_its_fault():
     tests = yaml.safe_load((RULES / "alerts.test.yml").read_text())["tests"]
     assert [test["name"] for test in tests] == [alert["alert"] for alert in ALERTS]

@@ -74,6 +74,7 @@ def test_arms_that_the_caller_names_at_random_are_compared_without_a_ratio_alarm
     assert "named the arm in 3,200 requests" in report.warnings[0]
 
 
+@pytest.mark.slow
 def test_the_manual_s_rollout_names_no_winner_while_rates_rise_for_all():
     test = Experiment({"control": OLD, "new": OLD})
     test.play(3000, rates={"poor": 0.05}, arm="control")

@@ -95,6 +95,7 @@ def play_with(test, count, **changes):
     test.publish()
 
 
+@pytest.mark.slow
 def test_the_features_that_matter_and_those_that_go_missing():
     test = Experiment()
     play_with(test, 1500, rare="")

@@ -50,6 +50,7 @@ def test_the_command_writes_results_and_a_page_that_needs_nothing_else(tmp_path)
 
 
 @pytest.mark.parametrize("jobs", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_seed_gives_the_same_result_again_also_in_other_processes(jobs):
     agents = {name: agent_factory(name) for name in ("hybrid-bayes:thompson", "dropout:ucb")}
     spec = load_world("slots", **SMALL | {"requests": 150})

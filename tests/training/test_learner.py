@@ -54,6 +54,7 @@ def test_a_restart_changes_no_weight(model, tmp_path):
     assert heir.learner.trained.impressions == 2400
 
 
+@pytest.mark.slow
 def test_a_restart_between_refits_changes_no_weight():
     settings = arm_settings(model="blr", replay_rows=500, hash_bits=12)
     unbroken, broken = Pipeline("default", settings), Pipeline("default", settings)

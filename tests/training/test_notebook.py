@@ -141,6 +141,7 @@ def test_numpy_s_clock_and_missing_values_work_in_process():
 
 
 @pytest.mark.parametrize("timed", [False, True])
+@pytest.mark.slow
 def test_rows_that_were_learnt_are_skipped_and_no_others(timed, tmp_path, caplog):
     data = table(count=12_000)
     if timed:
@@ -161,6 +162,7 @@ def test_rows_that_were_learnt_are_skipped_and_no_others(timed, tmp_path, caplog
     assert bandit.train(data, ad_id="creative", fresh=True)["skipped"] == 0
 
 
+@pytest.mark.slow
 def test_logs_of_few_different_rows_are_not_taken_for_each_other():
     bandit, rng = Bandit(**SMALL), np.random.default_rng(0)
     for rate in (0.002, 0.002, 0.5, 0.5):

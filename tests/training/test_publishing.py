@@ -125,6 +125,7 @@ def test_clicks_still_on_their_way_hold_back_nothing():
         assert test.publish() is None
 
 
+@pytest.mark.slow
 def test_a_rollback_restores_the_weights_keeps_the_offsets_and_counts_the_gap():
     test = healthy(random_share=0)
     good, pipeline = test.snapshot(), test.pipelines["default"]

@@ -80,6 +80,7 @@ def test_requests_get_the_rates_that_the_file_taught(tmp_path, settings, train):
     assert ctr(settings, 7, site_id="2", age=40.0) == ctr(settings, 7, site_id=2, age=40)
 
 
+@pytest.mark.slow
 def test_subsampled_non_clicks_come_out_calibrated(tmp_path, settings, train):
     rng = random.Random(0)
     clicks = [rng.random() < 0.02 for _ in range(150_000)]
@@ -247,6 +248,7 @@ def test_open_bandit_needs_only_its_item_file(settings, train):
     assert 0.001 < ctr(settings, 79) < 0.02
 
 
+@pytest.mark.slow
 def test_training_after_a_rollback_goes_on_from_that_version(tmp_path, settings, train):
     good = write(tmp_path, impressions(600))
     train(good)

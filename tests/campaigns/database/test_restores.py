@@ -56,12 +56,12 @@ def test_a_restored_database_ends_with_the_same_statements(books):
 
 def test_a_ranker_notices_a_restore(books):
     def allowed():
-        ranker.poll()
+        ranker.poller.poll()
         return bool(ranker.bidder.allowances.enter("default", books.clock.now, False)[0].size)
 
     books.put(daily_budget=10)
     with closing(Campaigns(books.settings)) as ranker:
-        ranker.poll()
+        ranker.poller.poll()
         books.bill(ranker.bidder.report(books.clock.now))
         books.biller.plan()
         restores = [back_up(books.settings) for _ in range(2)]
@@ -76,9 +76,9 @@ def test_a_ranker_notices_a_restore(books):
         assert allowed()
 
         books.put("lost")
-        ranker.poll()
+        ranker.poller.poll()
         restores.pop()()
         books.clock.now += 1
         books.put("new")  # with the number and the revision that "lost" had
-        ranker.poll()
+        ranker.poller.poll()
         assert list(ranker.bidder.directory.numbers) == ["c", "new"]

@@ -13,6 +13,7 @@ from adbandit.core.errors import InvalidRequest
 from tests.support.processes import System, eventually
 from tests.support.servers import new_database
 
+pytestmark = pytest.mark.slow
 SHOP, OPERATOR = ({"authorization": f"Bearer {key}"} for key in ("shop", "all"))
 ELSEWHERE = {"origin": "http://shop.localhost:3000", "content-type": "text/plain;charset=UTF-8"}
 SEARCH = {"type": "listings", "slots": 1, "searchQuery": "kettle"}
@@ -142,7 +143,6 @@ def test_what_a_browser_holds_opens_nothing_else(server, client):
         assert send(method, path, json=[], headers=SHOP).status_code == 401
 
 
-@pytest.mark.slow
 @pytest.mark.servers
 def test_a_shop_s_ranker_that_cannot_read_its_catalogue_is_not_ready(tmp_path):
     with new_database() as database, closing(System(tmp_path, database=database)) as system:

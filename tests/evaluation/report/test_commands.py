@@ -103,6 +103,7 @@ def test_an_interval_of_ctr_ends_at_one(tmp_path):
 
 
 @pytest.mark.skipif(not OPEN_BANDIT.exists(), reason="the Open Bandit files are absent")
+@pytest.mark.slow
 def test_open_bandits_thompson_log_predicts_what_its_random_policy_got(tmp_path):
     thompson, random = (
         json.loads(run("evaluate", file, "--json", f"--data-dir={tmp_path}").stdout)
