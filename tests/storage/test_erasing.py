@@ -15,6 +15,7 @@ from adbandit.core.events import DecisionEvent, Message, OrderEvent, Record
 from adbandit.core.forgetting import Forgotten, erasures_of
 from adbandit.core.users import id_hash, is_stand_in
 from adbandit.ranking import Ranker
+from adbandit.storage import sqlite_records
 from adbandit.storage.erasures import Erasures, read_forgotten
 from adbandit.storage.log_erasing import erase_log
 from adbandit.storage.opening import open_existing_log
@@ -137,3 +138,33 @@ def test_a_reader_that_cannot_learn_who_is_forgotten_reads_nothing(tmp_path):
         registry = f"redis://127.0.0.1:{unused.getsockname()[1]}/0"
         with pytest.raises(Unavailable):
             open_existing_log(make_settings({"data_dir": tmp_path, "registry": registry}))
+
+
+def test_a_short_id_hides_no_other_user_s_malformed_event():
+    forgotten = Forgotten(erasures_of(["1"], 0.0))
+    assert not forgotten.named_in('{"format":1,"user_id":"bob","ads":')
+    assert forgotten.named_in('{"user_id": 1, "ads":') and forgotten.named_in('{"user_id":"1')
+
+
+def test_a_large_registry_is_rebuilt_once_and_then_overwrites_what_it_replaces(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(sqlite_records, "_MOST_REBUILT", 0)
+    with closing(sqlite_records.SqliteRecords(tmp_path / "models.db")) as records:
+        for secret in (b"first secret", b"second secret"):
+            for value in (secret * 100_000, b"erased"):
+                records.swap("arm", {}, {"checkpoint": value})
+            records.scrub()
+            assert not any(secret in path.read_bytes() for path in tmp_path.iterdir())
+
+
+@pytest.mark.servers
+def test_a_damaged_list_is_made_anew_from_redis(tmp_path):
+    with back_end("kafka+redis") as values:
+        settings = make_settings(values | {"data_dir": tmp_path})
+        (tmp_path / "forgotten.db").write_bytes(b"not a database" * 1000)
+        with closing(Erasures(settings)) as erasures:
+            erasures.add(["u"], 1.0)
+            assert len(erasures.read()) == 1
+            erasures.mirror()
+    assert len(read_forgotten(make_settings({"data_dir": tmp_path}))) == 1

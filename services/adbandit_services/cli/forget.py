@@ -60,6 +60,8 @@ def _forget_in_campaigns(settings: "Settings", users: list[str]) -> list[bytes]:
     from adbandit.campaigns.store.location import has_database
 
     if not has_database(settings):
+        if (settings.data_dir / "token-secret").exists():  # without its hashes, bills would change
+            raise ConfigError(f"the rankers of {settings.data_dir} use `database`, so set that too")
         return []
     from adbandit.campaigns.serving.cap_stores import open_caps
     from adbandit.campaigns.store.database import SECRET, Database, get_state

@@ -14,7 +14,11 @@ _VALUE_BYTES = 16 * 1024
 
 
 def keep_rejects(path: Path, rejects: Sequence[tuple[Record, str]], forgotten: Forgotten) -> None:
-    rejects = [one for one in rejects if not forgotten.named_in(_text(one[0]))]
+    rejects = [
+        (record, reason)
+        for record, reason in rejects
+        if record.time > forgotten.latest or not forgotten.named_in(_text(record))
+    ]
     if not rejects:
         return
     first, reason = rejects[0]

@@ -176,8 +176,9 @@ class Training:
             self._saved()
         erase_ads(publisher.registry, self._arm, forgotten)
         self._erasing_due = time.monotonic() + _ERASING_SECONDS
-        scrub_models(self._settings)
         self._erased = forgotten.mark
+        with suppress(Unavailable):  # the eraser does it too, reports the fault and tries again
+            scrub_models(self._settings)
 
     def _take_page(self) -> bool:
         try:

@@ -35,7 +35,8 @@ UNKNOWN = 0
 
 _GROUP_SHIFT = np.uint64(44)
 _NULL = msgspec.Raw(b"null")
-_WORDS = re.compile(r'"(?:[^"\\]|\\.)*"|[^\s",:\[\]{}]+')
+_WORD = r'"(?:[^"\\]|\\.)*+"?|[^\s",:\[\]{}]+'  # a string may be cut off
+_WORDS, _USER_IDS = re.compile(_WORD), re.compile(rf'"user_id"\s*:\s*({_WORD})')
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -94,11 +95,14 @@ class Forgotten:
         return covered
 
     def named_in(self, text: str) -> bool:
-        """Whether a forgotten id stands anywhere in what may be broken JSON."""
+        """Whether what may be broken JSON is a forgotten user's; if it names none, has the id."""
+        if not self:
+            return False
         words = set[str]()
-        for word in set(_WORDS.findall(text)) if self else ():
+        for word in set(_USER_IDS.findall(text) or _WORDS.findall(text)):
+            words.add(word.strip('"'))
             with suppress(*UNREADABLE):
-                words.add(msgspec.json.decode(word) if word[0] == '"' else word)
+                words.add(str(msgspec.json.decode(word)))
         return bool(self.covers(np.fromiter(map(id_hash, words), np.uint64)).any())
 
     def screen(self, records: Sequence[Record]) -> Sequence[Record]:
@@ -165,8 +169,9 @@ def redacted(event: bytes, user_id: str | None) -> bytes:
         return b" " * len(event)
     fields.pop("context", None)
     if fields.get("user_id", _NULL) != _NULL:
-        # Off-policy estimates need the context, and pass over a decision with no candidates.
-        fields |= {"user_id": user_id or _NULL, "candidates": _NULL, "under_reserve": _NULL}
+        fields["user_id"] = user_id or _NULL
+    # Off-policy estimates need the context, and pass over a decision with no candidates.
+    fields |= {"candidates": _NULL, "under_reserve": _NULL}
     # Leaving out the defaults makes room for a stand-in that is longer than the id.
     if fields.get("format") == msgspec.Raw(b"1"):
         del fields["format"]

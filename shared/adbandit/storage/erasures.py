@@ -1,20 +1,24 @@
 """Where the list of forgotten users is kept, and the event log as its readers are to see it."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from adbandit.core.arrays import Array
 from adbandit.core.config import Settings
+from adbandit.core.errors import FormatError
 from adbandit.core.events import Message, Offsets
 from adbandit.core.forgetting import ERASURE, Forgotten, erasures_of
 from adbandit.storage.log import PAGE_RECORDS, WHOLE, EventLog, Page
 from adbandit.storage.record_store import RecordStore
 from adbandit.storage.sqlite_records import SqliteRecords
 
+logger = logging.getLogger(__name__)
 _PLACE, _HEAD = "users", "erasures"
 _PAGE = 1024  # erasures
 
@@ -85,10 +89,22 @@ class Erasures:
 
     def read(self) -> Forgotten:
         """It gives the same object until the list changes."""
-        for copy in filter(None, (self._disk if self._path.exists() else None, self._shared)):
-            if pages := copy.news():
-                self.known = Forgotten(self.known.erasures, *pages)
+        try:
+            self._take(self._disk.news() if self._path.exists() else [])
+        except FormatError:
+            if not self._shared:
+                raise
+            logger.warning("%s is damaged, and is made anew from Redis", self._path)
+            self._disk.store.close()
+            for suffix in ("", "-wal", "-shm"):
+                Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+            self._disk = _Copy(SqliteRecords(self._path))
+        self._take(self._shared.news() if self._shared else [])
         return self.known
+
+    def _take(self, pages: list[Array]) -> None:
+        if pages:
+            self.known = Forgotten(self.known.erasures, *pages)
 
     def mirror(self) -> None:
         """After `read`: give each copy what it lacks, as Redis does after it has lost its data."""

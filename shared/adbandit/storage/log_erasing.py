@@ -44,11 +44,11 @@ def erase_log(log: SqliteLog, forgotten: Forgotten) -> None:
             )
     for page in replay(log, {name: spans[-1][1]} if spans else {}):
         _index(log, page.records, forgotten, full=bool(page.behind))
+    # An earlier release may have left what it deleted in free pages. A large log soon reuses them.
+    log.file.scrub(rebuild=mark == NO_MARK and log.used_bytes() <= _MOST_REBUILT)
     with log.file.transaction(write=True) as db:
         db.execute("DELETE FROM erased")
         db.execute("INSERT INTO erased VALUES (?, ?)", forgotten.mark)
-    # An earlier release may have left what it deleted in free pages. A large log soon reuses them.
-    log.file.scrub(rebuild=mark == NO_MARK and log.used_bytes() <= _MOST_REBUILT)
 
 
 def _index(log: SqliteLog, records: Sequence[Record], forgotten: Forgotten, full: bool) -> None:

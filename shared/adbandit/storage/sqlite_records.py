@@ -15,7 +15,8 @@ _SCHEMA = (
 )
 # Each page is a system call, and some builds overwrite what is deleted. A file keeps its page size.
 _FOR_LARGE_VALUES = ("page_size = 32768", "secure_delete = FAST")
-_LARGE = 2**20
+_LARGE, _MOST_REBUILT = 2**20, 64 * 2**20
+_SCRUBBED = "", "scrubbed"  # a record of no arm
 _PART = 900 * 2**20  # SQLite refuses a row of 10^9 bytes; the rest follows as NAME#1, NAME#2...
 
 
@@ -34,6 +35,8 @@ class SqliteRecords:
         with self._file.transaction(write=True) as db:
             if any(_get(db, arm, name) != value for name, value in expected.items()):
                 return False
+            if _get(db, *_SCRUBBED) is not None:
+                db.execute("PRAGMA secure_delete = ON")
             expires = None if ttl is None else time.time() + ttl
             for name, value in changes.items():
                 # "$" is the character after "#".
@@ -48,8 +51,17 @@ class SqliteRecords:
         return True
 
     def scrub(self) -> None:
-        """Leave nothing in the file of the records that were replaced or deleted."""
-        self._file.scrub(rebuild=True)
+        """Leave nothing in the file of the records that were replaced or deleted.
+
+        Rebuilding a large file could outlast the leases in it. So that is done only once, and from
+        then on each write overwrites what it replaces.
+        """
+        if self.get(*_SCRUBBED) is None:
+            self.swap(_SCRUBBED[0], {_SCRUBBED[1]: None}, {_SCRUBBED[1]: b"begun"})
+        first = self.get(*_SCRUBBED) == b"begun"
+        self._file.scrub(rebuild=first or self._file.path.stat().st_size <= _MOST_REBUILT)
+        if first:
+            self.swap(_SCRUBBED[0], {}, {_SCRUBBED[1]: b"done"})
 
     def close(self) -> None:
         self._file.close()
