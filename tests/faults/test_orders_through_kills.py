@@ -52,6 +52,11 @@ def report(ranker, kind, click):
     ranker.http.post("/v2/events", json={kind: [event]}).raise_for_status()
 
 
+def versions_of(trainer):
+    """Each comes with a checkpoint, also one that is held back after such a flood of clicks."""
+    return trainer.output.count(" version ")
+
+
 def test_sales_equal_a_sql_join(system):
     rng, ranker = np.random.default_rng(0), system.start("ranker")
     with Client(ranker.url, timeout=60) as client:
@@ -66,11 +71,11 @@ def test_sales_equal_a_sql_join(system):
         order = rng.permutation([*range(len(events)), *range(0, len(events), 3)])
         ranker.wait_trained(len(clicks), 0)
         for part, victim in zip(np.array_split(order, 4), cycle(running), strict=False):
-            version, billed = ranker.arm()["model_version"], client.statement()
+            versions, billed = versions_of(running["trainer"]), client.statement()
             for i, event in enumerate(events[place] for place in part):
                 client.order(event) if isinstance(event, dict) else report(ranker, "clicks", event)
                 if i == len(part) // 2:  # so that each kill comes between two of its commits
-                    eventually(lambda old=version: ranker.arm()["model_version"] > old)
+                    eventually(lambda old=versions: versions_of(running["trainer"]) > old)
                     eventually(lambda old=billed: client.statement() != old)
             running[victim].kill()
             running[victim] = system.start(victim, "--no-listen")
