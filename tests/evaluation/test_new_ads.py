@@ -135,18 +135,26 @@ class TwoArms(Experiment):
             self.publish(arm)
 
 
-@pytest.mark.release
-@pytest.mark.slow
-def test_the_report_is_near_the_simulator_s_truth():
-    world = load_world("turnover", ctr=0.05, update_every=500).build(0)
+def reported_and_found(seed):
+    """For each arm: the share of good new ads that the report gives, and the true one."""
+    world = load_world("turnover", ctr=0.05, update_every=500).build(seed)
     test = TwoArms({"ucb": {"policy": "ucb"}, "greedy": {"policy": "greedy"}})
     truth = {arm: Discovery(world.rate) for arm in test.pipelines}
     for visit, response, shown in islice(Game(world, test).turns(), 80_000):
         test.clock.now = visit.time
         truth[response.arm].add(visit, [impression.ad for impression in shown])
     test.read()
-    for name, arm in test.report().arms.items():
-        ads = truth[name].good_ads().values()
-        found = np.mean([ad.found for ad in ads])
-        print(f"{name}: {arm.found:.0%} in the report; in truth {found:.0%} of {len(ads)}")
-        assert found - 0.1 < arm.found < found + 0.35
+    return [
+        (arm.found, np.mean([ad.found for ad in truth[name].good_ads().values()]))
+        for name, arm in test.report().arms.items()
+    ]
+
+
+@pytest.mark.release
+@pytest.mark.slow
+def test_the_report_is_near_the_simulator_s_truth():
+    """On average: one run has about 17 good new ads, so a few of them move its shares far."""
+    runs = [reported_and_found(seed) for seed in range(3)]
+    print(runs)
+    for reported, found in np.mean(runs, axis=0):
+        assert found - 0.1 < reported < found + 0.35

@@ -11,9 +11,18 @@ from adbandit_services.trainer.arm import Arm
 from tests.support.processes import CANDIDATES
 
 
+@pytest.fixture
+def frozen():
+    """As in a service. Otherwise each publish would walk the objects of every other test."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 @pytest.mark.release
-def test_memory_levels_off_over_a_thousand_publishes(system):
+def test_memory_levels_off_over_a_thousand_publishes(system, frozen, monkeypatch):
     """A trainer's arm and a ranker's poller in this process, so that every version is loaded."""
+    monkeypatch.setattr("adbandit.training.lineage._MOST_VERSIONS", 100)  # full by the first look
     system.configure(
         trainer={"publish_every": "0.001ms", "lease": "1m"},
         arms={"default": {"model": "blr", "replay_rows": 50}},
@@ -26,13 +35,13 @@ def test_memory_levels_off_over_a_thousand_publishes(system):
         closing(Models(settings, ranker)) as models,
     ):
         arm.step()
-        for version in range(1, 1801):
+        for version in range(1, 1001):
             log.append([ranker.rank({"candidates": CANDIDATES}).message])
             arm.step()
             models.poll()
             assert ranker.status()["default"].model_version == version
-            if version in (1100, 1800):  # a trainer remembers its last thousand versions
+            if version in (300, 1000):
                 gc.collect()
                 used[version] = len(gc.get_objects()), psutil.Process().memory_info().rss
-    assert used[1800][0] - used[1100][0] < 700
-    assert used[1800][1] - used[1100][1] < 10 * 2**20
+    assert used[1000][0] - used[300][0] < 700
+    assert used[1000][1] - used[300][1] < 10 * 2**20

@@ -56,7 +56,9 @@ class _Copy:
     def complete(self, forgotten: Forgotten) -> None:
         if (now := (self._head, len(forgotten))) != self._completed:
             own = Forgotten(*self._pages.values()).erasures["digest"]
-            if len(lacking := forgotten.erasures[~np.isin(forgotten.erasures["digest"], own)]):
+            # NumPy 2.0's other method overflows on unsigned 64-bit numbers.
+            known = np.isin(forgotten.erasures["digest"], own, kind="sort")
+            if len(lacking := forgotten.erasures[~known]):
                 self.add(lacking)
             self._completed = now
 
