@@ -1,0 +1,145 @@
+"""The ranks of one training job. All run the same program, and meet in collectives.
+
+Every rank must make the same calls in the same order. In a group of one they are plain calls, so a
+single trainer runs the same code, and needs no network.
+"""
+
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from adbandit.core import messages
+from adbandit.core.errors import AdbanditError
+
+T = TypeVar("T")
+_DATA, _FAILURE = b"d", b"f"
+
+
+class WorkerLost(BaseException):
+    """A worker died, or did not answer in time. No worker can go on, so nothing may catch this."""
+
+
+class Transport(Protocol):
+    rank: int
+    size: int
+
+    def all_to_all(self, parts: Sequence[bytes]) -> Sequence[memoryview]:
+        """Sends `parts[i]` to rank i, and returns what each has sent here. Raises `WorkerLost`."""
+
+
+class _Failure(NamedTuple):
+    depth: int
+    """Of the `together` block that it has ended."""
+    rank: int
+    kind: str
+    message: str
+
+
+class _Interrupted(BaseException):
+    """Carries a failure past all handlers, to the block in which it happened on its own rank."""
+
+    def __init__(self, failure: _Failure, error: Exception | None = None) -> None:
+        self.failure, self.error = failure, error
+
+
+class ProcessGroup:
+    """Values are plain data and arrays, as in `core.messages`. A rank's own is not copied."""
+
+    def __init__(self, transport: Transport | None = None) -> None:
+        self._transport = transport
+        self.rank, self.size = (transport.rank, transport.size) if transport else (0, 1)
+        self._depth = 0
+
+    def all_to_all(self, values: Sequence[T]) -> list[T]:
+        """Sends `values[i]` to rank i, and returns what each rank has sent here."""
+        if self.size == 1:
+            return list(values)
+        others = {id(value): value for rank, value in enumerate(values) if rank != self.rank}
+        packed = {key: _DATA + messages.dump(value) for key, value in others.items()}
+        parts = self._exchange([packed.get(id(value), _DATA) for value in values])
+        return [
+            values[rank] if rank == self.rank else messages.load(part[1:])
+            for rank, part in enumerate(parts)
+        ]
+
+    def all_gather(self, value: T) -> list[T]:
+        return self.all_to_all([value] * self.size)
+
+    def gather(self, value: T) -> list[T]:
+        """Rank 0 gets every rank's value, and the others an empty list."""
+        values: list[Any] = self.all_to_all([value, *[None] * (self.size - 1)])
+        return [] if self.rank else values
+
+    def scatter(self, values: Sequence[T]) -> T:
+        """Rank i gets rank 0's `values[i]`."""
+        nothing: list[Any] = [None] * self.size
+        return self.all_to_all(nothing if self.rank else values)[0]
+
+    def broadcast(self, value: T) -> T:
+        """Rank 0's."""
+        return self.scatter([value] * self.size)
+
+    def on_first(self, action: Callable[[], T]) -> T:
+        """Rank 0 alone does it, and all get its result or its error."""
+        with self._sharing_errors():
+            result: Any = None if self.rank else action()
+            shared: T = self.broadcast(result)
+            return shared
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """An error in this block on any rank is raised from it on all, so they stay in step."""
+        with self._sharing_errors():
+            yield
+            self.all_gather(None)
+
+    @contextmanager
+    def _sharing_errors(self) -> Iterator[None]:
+        """The block must end with a collective."""
+        if self.size == 1:
+            yield
+            return
+        self._depth += 1
+        try:
+            try:
+                yield
+            except Exception as error:
+                # The others are at some collective, or will be. This takes its place.
+                own = _Failure(self._depth, self.rank, *_describe(error))
+                self._exchange([_FAILURE + messages.dump(tuple(own))] * self.size, error)
+        except _Interrupted as stop:
+            if stop.failure.depth < self._depth:
+                raise
+            raise stop.error or _error_of(stop.failure) from None
+        finally:
+            self._depth -= 1
+
+    def _exchange(self, parts: list[bytes], error: Exception | None = None) -> Sequence[memoryview]:
+        assert self._transport is not None
+        own, parts[self.rank] = parts[self.rank], _DATA
+        found = self._transport.all_to_all(parts)
+        told = [*found, memoryview(own)] if error else found
+        if failures := [_Failure(*messages.load(one[1:])) for one in told if one[:1] == _FAILURE]:
+            first = min(failures)
+            raise _Interrupted(first, error if first.rank == self.rank else None)
+        return found
+
+
+def _describe(error: Exception) -> tuple[str, str]:
+    if isinstance(error, AdbanditError):
+        return type(error).__name__, str(error)
+    if isinstance(error, OSError):
+        return AdbanditError.__name__, str(error)
+    return "", "".join(traceback.format_exception(error))
+
+
+def _error_of(failure: _Failure) -> Exception:
+    """Of the same class, so that every rank handles it alike."""
+    message = f"worker {failure.rank}: {failure.message}" if failure.rank else failure.message
+    kinds: list[type[Exception]] = [AdbanditError]
+    for kind in kinds:
+        if kind.__name__ == failure.kind:
+            return kind.__new__(kind, message)
+        kinds += kind.__subclasses__()
+    return AdbanditError(message) if failure.kind else RuntimeError(message)
