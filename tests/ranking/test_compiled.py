@@ -16,19 +16,19 @@ from adbandit.ranking import Ranker
 from adbandit.model.snapshot import Snapshot
 from adbandit_services.ranker.service import rehearse
 
-def ranker(policy, model):
-    made = Ranker(make_settings({"arms": {"default": {"policy": policy}}, "random_share": 0.3}))
-    made.load("default", model and Snapshot.from_bytes(model))
-    return made
-
 models, bodies = pickle.load(sys.stdin.buffer)
-rehearse()
-rankers = [ranker(name, model) for name in ("ucb", "thompson", "greedy") for model in models]
-with event.install_recorder("numba:compiler_lock") as recorder:  # loading from disk takes it too
-    for serving in rankers:
-        for body in bodies * 3:
-            assert serving.rank(body).response.ads
-print(len(recorder.buffer))
+compiles = 0
+for policy in sys.argv[1:]:
+    settings = make_settings({"arms": {"default": {"policy": policy}}, "random_share": 0.3})
+    rehearse(settings)
+    for model in models:
+        ranker = Ranker(settings)
+        ranker.load("default", model and Snapshot.from_bytes(model))
+        with event.install_recorder("numba:compiler_lock") as recorder:  # loading takes it too
+            for body in bodies * 3:
+                assert ranker.rank(body).response.ads
+        compiles += len(recorder.buffer)
+print(compiles)
 """
 
 
@@ -41,5 +41,6 @@ def test_no_kind_of_request_compiles_anything():
         bodies += [{"candidates": ads, "k": 2}, {"candidates": ads, "reserve_price": 1e-9}]
     models = [None, snapshot().to_bytes(), replace(snapshot(), conversion=None).to_bytes()]
     given = pickle.dumps((models, bodies))
-    done = subprocess.run([sys.executable, "-c", SCRIPT], input=given, capture_output=True)
+    command = [sys.executable, "-c", SCRIPT, "passthrough", "greedy", "ucb", "thompson"]
+    done = subprocess.run(command, input=given, capture_output=True)
     assert done.stdout == b"0\n", done.stderr.decode()

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from contextlib import ExitStack, closing, suppress
+from itertools import product
 
 from adbandit.campaigns.store.location import allows_campaigns
 from adbandit.core.config import Settings, make_settings
@@ -26,19 +27,20 @@ logger = logging.getLogger(__name__)
 POLL_SECONDS = 0.25
 
 
-def rehearse() -> None:
-    """Have the ranker's loops compiled now, so that no request waits for that."""
-    for policy in ("ucb", "thompson"):
-        ranker = Ranker(make_settings({"arms": {"default": {"policy": policy}}}))
-        ads = [{"id": name, "group": name, "bid_per": "conversion"} for name in "abc"]
-        ranker.rank({"k": 2, "max_per_group": 1, "candidates": ads})
+def rehearse(settings: Settings) -> None:
+    """Have the loops compiled that these arms need, so that no request waits for that."""
+    ranker = Ranker(make_settings({"random_share": 0}).model_copy(update={"arms": settings.arms}))
+    ads = [{"id": name, "group": name, "bid_per": "conversion"} for name in "abc"]
+    for arm, random_share in product(settings.arms, (0.0, 1.0)):
+        ranker.least_random_share = random_share
+        ranker.rank({"arm": arm, "k": 2, "max_per_group": 1, "candidates": ads})
 
 
 class Service:
     def __init__(self, settings: Settings) -> None:
         control_of(settings)  # a wrong name stops the start, not the first report
         self.settings = settings
-        rehearse()
+        rehearse(settings)
         self.ranker = Ranker(settings)
         self._forwarder: Forwarder | None = None
         self.campaigns: Campaigns | None = None

@@ -4,8 +4,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from numba import njit
+from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
+# Nothing here calls through a C pointer, and that wrapper would have each loop optimised again.
+_ALWAYS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_REORDERING = {"reassoc", "contract"}
 
 
 def compiled(function: F) -> F:
@@ -18,11 +22,16 @@ def compiled_short(function: F) -> F:
 
     It holds the GIL: getting that back from a busy thread takes far longer.
     """
-    return _compiled(function, fastmath={"reassoc", "contract"})
+    return _compiled(function, fastmath=_REORDERING)
+
+
+def compiled_part(function: F) -> F:
+    """For a part of `compiled_short` loops. With no entry from Python, it compiles sooner."""
+    return register_jitable(fastmath=_REORDERING, **_ALWAYS)(function)
 
 
 def _compiled(function: F, **options: Any) -> F:
     try:
-        return cast(F, njit(cache=True, error_model="numpy", **options)(function))
+        return cast(F, njit(cache=True, **_ALWAYS, **options)(function))
     except RuntimeError:  # neither the package's folder nor the user's cache can be written
-        return cast(F, njit(error_model="numpy", **options)(function))
+        return cast(F, njit(**_ALWAYS, **options)(function))

@@ -5,7 +5,7 @@ all of them, and are skipped. BLAS would spend longer on packing the weights for
 import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
-from adbandit.core.compiled import compiled_short
+from adbandit.core.compiled import compiled_part, compiled_short
 from adbandit.ranking.scores import HEADS, HEADS_VARIANCE, LOGIT, VARIANCE
 
 Layers = tuple[Floats, ...]
@@ -101,7 +101,7 @@ def tangent(
     return logits
 
 
-@compiled_short
+@compiled_part
 def _layer(inputs: Floats, weights: Floats, bias: Floats) -> Floats:
     """Four inputs of two ads at a time, which keeps the multipliers busy."""
     (count, width), zero = inputs.shape, np.float32(0)
@@ -140,7 +140,7 @@ def _layer(inputs: Floats, weights: Floats, bias: Floats) -> Floats:
     return units
 
 
-@compiled_short
+@compiled_part
 def _dot(one: Floats, other: Floats) -> np.float32:
     total = np.float32(0)
     for i in range(len(one)):

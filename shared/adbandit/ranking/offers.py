@@ -10,7 +10,7 @@ from itertools import count
 import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
-from adbandit.core.compiled import compiled_short
+from adbandit.core.compiled import compiled_part, compiled_short
 from adbandit.core.errors import FormatError
 from adbandit.core.events import OffersEvent
 from adbandit.core.outcomes import UNITS
@@ -234,7 +234,7 @@ def _count(
         sums[row, _UNIT], sums[row, _FLOOR] = units[ad] if len(units) else 0, floor
 
 
-@compiled_short
+@compiled_part
 def _shortest(bid: float, rate: float, boost: float) -> int:
     """Of a loser's ratios to its rival. If they are no reason, the scores' bonuses were."""
     if bid * rate * boost >= 1:

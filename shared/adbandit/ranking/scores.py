@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from adbandit.core.arrays import LARGEST_LOGIT, Floats, Ints, sigmoid
-from adbandit.core.compiled import compiled_short
+from adbandit.core.compiled import compiled_part, compiled_short
 
 _HERMITE = np.polynomial.hermite_e.hermegauss(7)  # quadrature for a standard normal
 _NODES, _WEIGHTS = _HERMITE[0], _HERMITE[1] / _HERMITE[1].sum()
@@ -61,7 +61,7 @@ def summed(wide: Floats, deep: Floats) -> tuple[Floats, Floats, Floats, Floats, 
     return ctr, moments[LOGIT], moments[VARIANCE], moments[OWN_VARIANCE], deviations
 
 
-@compiled_short
+@compiled_part
 def rate_of(logit: float) -> float:
     """As `sigmoid`, for compiled callers."""
     return 1 / (1 + math.exp(-min(max(logit, -LARGEST_LOGIT), LARGEST_LOGIT)))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
-from adbandit.core.compiled import compiled_short
+from adbandit.core.compiled import compiled_part, compiled_short
 from adbandit.core.config import ArmSettings
 from adbandit.model.features import Tokens
 from adbandit.model.features.tokens import (
@@ -147,7 +147,7 @@ def _score(
     return part
 
 
-@compiled_short
+@compiled_part
 def _distinct(ads: Array) -> tuple[Ints, Ints]:
     """Ads share most of their tokens. Returns those, and where among them each ad's are."""
     tokens, count = np.empty(len(ads) * MOST_CROSSED_AD, np.int64), 0
@@ -163,7 +163,7 @@ def _distinct(ads: Array) -> tuple[Ints, Ints]:
     return tokens[:count], places
 
 
-@compiled_short
+@compiled_part
 def _cross(table: Array, mask: int, scales: Floats, context: Array, tokens: Ints) -> Floats:
     """(tokens, 2): the mean and variance of each one's crosses with the context."""
     buckets, count = np.empty(len(context), np.uint32), 0

@@ -14,7 +14,7 @@ from adbandit.campaigns.schema import MILLION
 from adbandit.campaigns.serving.caps import UserCaps
 from adbandit.campaigns.serving.losses import CAP_REACHED, NO_BUDGET, NOT_RUNNING
 from adbandit.core.arrays import Floats, Ints
-from adbandit.core.compiled import compiled_short
+from adbandit.core.compiled import compiled_part, compiled_short
 from adbandit.core.events import DecisionEvent
 from adbandit.core.outcomes import PER_CLICK, PER_CONVERSION
 from adbandit.core.wire.request import NO_BID, RawCandidate
@@ -228,7 +228,7 @@ def _terms(
     return bids, whole, found
 
 
-@compiled_short
+@compiled_part
 def terms_of(
     table: Floats,
     plan: Floats,

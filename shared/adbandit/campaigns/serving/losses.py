@@ -8,7 +8,7 @@ import numpy as np
 from adbandit.campaigns.plan import LOST
 from adbandit.campaigns.schema import LOSSES
 from adbandit.core.arrays import Array, Floats, Ints
-from adbandit.core.compiled import compiled_short
+from adbandit.core.compiled import compiled_part, compiled_short
 from adbandit.ranking.offers import RESULTS
 
 NOT_RUNNING, NO_BUDGET, CAP_REACHED = 1, 2, 3
@@ -84,7 +84,7 @@ def _count(
                 _follow_median(sums[row], math.log(needed))
 
 
-@compiled_short
+@compiled_part
 def _follow_median(sums: Floats, value: float) -> None:
     """Robbins and Monro's steps towards the value, each in proportion to the mean deviation."""
     count = sums[_PRICED] = min(sums[_PRICED] + 1, _REMEMBERED)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from adbandit.core.arrays import Array, Ints
-from adbandit.core.compiled import compiled, compiled_short
+from adbandit.core.compiled import compiled, compiled_part, compiled_short
 
 START, SIZE, ROOM = range(3)
 View: TypeAlias = tuple[Ints, Array]
@@ -71,7 +71,7 @@ def grown(array: Array, length: int) -> Array:
     return larger
 
 
-@compiled_short
+@compiled_part
 def places(spans: Ints, key: int) -> range:
     """Of the key's members in the pool. A slice would cost more than reading them."""
     return range(spans[key, START], spans[key, START] + spans[key, SIZE])

@@ -11,7 +11,7 @@ from adbandit.campaigns.storefront.catalogue import BUCKETS, CLICKS, PRICE, SALE
 from adbandit.campaigns.storefront.lists import SIZE, START, View, places
 from adbandit.core.arrays import Floats, Ints
 from adbandit.core.caches import prefetch
-from adbandit.core.compiled import compiled_short
+from adbandit.core.compiled import compiled_part, compiled_short
 from adbandit.core.outcomes import PER_CLICK, PER_IMPRESSION
 
 _AHEAD = 8  # products
@@ -120,7 +120,7 @@ def listings(
     return found[0, :size], found[1, :size], values[:size], found[2, :size]
 
 
-@compiled_short
+@compiled_part
 def _has(pool: Ints, own: range, wanted: int | np.int32) -> bool:
     found = False
     for place in own:
@@ -128,7 +128,7 @@ def _has(pool: Ints, own: range, wanted: int | np.int32) -> bool:
     return found
 
 
-@compiled_short
+@compiled_part
 def _in_categories(terms: Ints, own: range, categories: Ints) -> bool:
     """Whether it has one of each run of `categories`, which 0 ends."""
     met, whole = False, True
@@ -138,7 +138,7 @@ def _in_categories(terms: Ints, own: range, categories: Ints) -> bool:
     return whole
 
 
-@compiled_short
+@compiled_part
 def _some_keyword_in(keywords: Ints, own: range, words: Ints) -> bool:
     whole, found = True, False
     for place in own:
