@@ -33,7 +33,7 @@ x-check: &check
   interval: 10s
   timeout: 10s
   retries: 5
-  start_period: 60s
+  start_period: 180s  # a first start compiles, in all services at once
 
 services:
   kafka:

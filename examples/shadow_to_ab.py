@@ -10,7 +10,7 @@ import sys
 import time
 from collections import Counter
 
-from adbandit import Client
+from adbandit import AdbanditError, Client
 
 TOPICS = ["cars", "golf", "travel", "food"]
 ADS = [{"id": f"ad-{i}", "features": {"topic": TOPICS[i % 4]}} for i in range(12)]
@@ -41,8 +41,20 @@ def serve(client: Client, request: dict) -> tuple[str, bool]:
     return slate.arm, clicked
 
 
+def wait_for(client: Client) -> None:
+    """The service's first start after an install takes up to a minute."""
+    while True:
+        try:
+            client.status()
+            return
+        except AdbanditError as error:
+            print(f"Waiting for `adbandit serve`: {error}")
+            time.sleep(2)
+
+
 def main(url: str = "http://127.0.0.1:8000") -> None:
     with Client(url, timeout=5, fallback=False) as client:
+        wait_for(client)
         print("1. Everyone gets the present ranker's order, and adbandit learns from it.")
         for _ in range(1500):
             serve(client, next_request() | {"arm": "control"})

@@ -6,7 +6,7 @@ from contextlib import closing
 import httpx
 import pytest
 
-from tests.support.processes import System, alive, eventually
+from tests.support.processes import START_SECONDS, System, alive, eventually
 
 
 @pytest.fixture
@@ -35,8 +35,8 @@ def test_ctrl_c_gives_the_result_so_far_and_leaves_nothing_behind(system):
     demo, url, children = start(system, "10m")
 
     def published():
-        arms = httpx.get(f"{url}/status", timeout=60, trust_env=False).json()["arms"].values()
-        return all(arm["model_version"] for arm in arms)
+        arms = httpx.get(f"{url}/status", timeout=START_SECONDS, trust_env=False).json()["arms"]
+        return all(arm["model_version"] for arm in arms.values())
 
     eventually(published)
     assert demo.stop(signal.SIGINT) == 0
@@ -50,7 +50,7 @@ def test_ctrl_c_gives_the_result_so_far_and_leaves_nothing_behind(system):
 @pytest.mark.slow
 def test_it_ends_by_itself_with_the_default_arm_between_random_and_oracle(system):
     demo, _, children = start(system, 45)
-    assert demo.popen.wait(180) == 0
+    assert demo.popen.wait(START_SECONDS + 60) == 0
     _, expected, random, oracle, version = rows(demo.output)["default"]
     assert version > 0
     assert random < expected < oracle
@@ -71,7 +71,7 @@ def test_a_service_that_dies_ends_the_demo_with_a_reason(system):
 @pytest.mark.slow
 def test_with_campaigns_it_ends_with_bills_that_are_within_the_budgets(system):
     demo = system.start("demo", "--campaigns", "--duration", 20)
-    assert demo.popen.wait(180) == 0
+    assert demo.popen.wait(START_SECONDS + 60) == 0
     rows = re.findall(r"(simulated-\d+|all 40) +([\d,.]+) +([\d,.]+) +\d+%", demo.output)
     amounts = [[float(cell.replace(",", "")) for cell in cells] for _, *cells in rows]
     assert len(rows) == 11 and amounts[-1][1] > 0

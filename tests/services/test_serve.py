@@ -21,6 +21,7 @@ def test_serve_learns_from_its_traffic_and_then_publishes_nothing(system):
     eventually(lambda: serve.metric("adbandit_http_requests_total", path="/rank") == 81)
     assert serve.metric("adbandit_trainer_events_total") == 60
     assert serve.stop() == 0
+    assert "ranker: ready to answer" in serve.output
 
 
 @pytest.mark.slow

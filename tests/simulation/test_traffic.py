@@ -1,15 +1,18 @@
 import re
 import signal
+import socket
 import time
 from contextlib import closing
 
 import numpy as np
 import pytest
 
+from adbandit import Client
 from adbandit.core import events
-from adbandit.core.errors import AdbanditError
+from adbandit.core.errors import AdbanditError, Unavailable
 from adbandit.simulation.worlds import load_world
 from adbandit.storage import replay
+from adbandit_services.simulator.live import wait_until_ready
 from adbandit_services.simulator.traffic import Plan, run_traffic
 from tests.support.daemons import free_port
 from tests.support.processes import System, eventually
@@ -21,9 +24,7 @@ KEY = "a-key-for-this-test"
 def system(tmp_path_factory):
     arms = {"a": {"model": "blr"}, "b": {"model": "blr"}}
     with closing(System(tmp_path_factory.mktemp("traffic"), api_key=KEY, arms=arms)) as system:
-        ranker = system.start("ranker")
-        ranker.http.get("/readyz").raise_for_status()
-        system.url = ranker.url
+        system.url = system.start("ranker").url
         yield system
 
 
@@ -71,6 +72,22 @@ def test_a_wrong_key_is_an_error_at_once(system):
         run_traffic(system.url, "wrong", Plan(load_world("demo", users=9)))
 
 
+def test_patience_runs_out_only_for_a_ranker_that_cannot_be_reached(monkeypatch, caplog):
+    monkeypatch.setattr("adbandit.client.clients._SECONDS_TO_WAIT", 0.1)
+    checks = []
+    with socket.create_server(("127.0.0.1", 0)) as listener:  # a ranker that is still starting
+
+        def check():
+            checks.append(None)
+            if len(checks) == 3:
+                listener.close()
+
+        client = Client(f"http://127.0.0.1:{listener.getsockname()[1]}")
+        with client, pytest.raises(Unavailable, match=r"gave up .* cannot reach"):
+            wait_until_ready(client, 0, check)
+    assert caplog.text.count("its first start after an install compiles") == 1
+
+
 @pytest.mark.slow
 def test_the_command_waits_for_a_ranker_and_outlives_it(tmp_path):
     port = free_port()
@@ -82,7 +99,7 @@ def test_the_command_waits_for_a_ranker_and_outlives_it(tmp_path):
         traffic.says("requests; CTR: default")
         ranker.stop()
         traffic.says("ranking by bid")
-        system.start("ranker").says("listening")
+        system.start("ranker").says("ready to answer")
         traffic.says("fallback")
         assert traffic.stop(signal.SIGTERM) == 0
         assert re.search(r"Oracle[\s\S]*default .*%[\s\S]*fallback .*%", traffic.output)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing, suppress
+from functools import cached_property
 from pathlib import Path
 
 import httpx
@@ -21,9 +22,10 @@ from adbandit.storage import open_log, open_registry, replay
 
 CANDIDATES = [{"id": f"ad-{i}", "features": {"topic": f"topic-{i % 2}"}} for i in range(4)]
 SMALL_ARMS = {"default": {"hash_bits": 12, "hidden": [8], "replay_rows": 500}}
+START_SECONDS = 300  # a first start compiles, and shares the cores with other tests' processes
 
 
-def eventually(check, timeout=90):
+def eventually(check, timeout=180):
     """The first true result of `check`. The timeout is far beyond need: it tests no speed."""
     began = time.monotonic()
     while not (result := check()):
@@ -74,9 +76,14 @@ class Process:
 
         return eventually(found)
 
-    @property
+    @cached_property
     def url(self):
-        return self.says(r"listening on (\S+:\d+)\n")[1]
+        """A ranker's comes once it answers, so that no test's own timeout meets its start."""
+        ranker, url = self.says(r"(serve: |ranker: )?listening on (\S+:\d+)\n").groups()
+        if ranker:
+            with suppress(httpx.NetworkError):  # it has ended, as the test will find
+                httpx.get(f"{url}/healthz", timeout=START_SECONDS, verify=False, trust_env=False)
+        return url
 
     @property
     def http(self):

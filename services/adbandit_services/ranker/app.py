@@ -1,5 +1,6 @@
 """The ranker's web application, and one worker that serves it."""
 
+import logging
 import socket
 import sys
 from contextlib import closing
@@ -8,6 +9,7 @@ from importlib.metadata import version
 
 from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
+from numba.core.event import Listener, install_listener
 from starlette.types import ASGIApp
 from threadpoolctl import threadpool_limits
 
@@ -27,9 +29,24 @@ from adbandit_services.ranker import (
 from adbandit_services.ranker.middleware import STATIC, Middleware
 from adbandit_services.ranker.service import Service
 
+logger = logging.getLogger(__name__)
 # uvloop accepts one connection for each listening socket in each turn of the loop. With one
 # socket, an overload of new connections would queue in the kernel, unseen and never refused.
 _ACCEPTORS = 8
+
+
+class _CompileNotice(Listener):
+    """Says why this start is slow. Loops that come from Numba's cache do not set it off."""
+
+    _said = False
+
+    def on_start(self, _: object) -> None:
+        if not self._said:
+            self._said = True
+            logger.info("compiling, once after an install; calls wait for up to a minute")
+
+    def on_end(self, _: object) -> None:
+        pass
 
 
 def create_app(service: Service) -> ASGIApp:
@@ -58,8 +75,11 @@ def run_worker(settings: Settings, listener: socket.socket) -> None:
     stop = stop_on_signals()
     threadpool_limits(1)  # more cores are used by more workers
     sys.setswitchinterval(0.001)  # how long a background thread can keep a request waiting
-    with closing(Service(settings)) as service:
+    with install_listener("numba:compile", _CompileNotice()):
+        service = Service(settings)
+    with closing(service):
         server = make_server(create_app(service))
         calm_collector()
         if not stop.is_set():
+            logger.info("ready to answer")
             server.run(acceptors(listener, _ACCEPTORS))

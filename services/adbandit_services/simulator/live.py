@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import httpx
+
 from adbandit.client.clients import FALLBACK_ARM, Client
 from adbandit.core.errors import Unavailable
 from adbandit.core.wire.schema import RankResponse
@@ -15,21 +17,26 @@ from adbandit_services.simulator.budgets import LiveCampaigns
 
 logger = logging.getLogger(__name__)
 _CATCH_UP = 0.5  # seconds of lag that are made up for; more would come as a burst
+_STARTING = "it listens, but does not answer yet; its first start after an install compiles"
 
 
 def wait_until_ready(client: Client, patience: float, check: Callable[[], None]) -> None:
-    deadline, said = time.monotonic() + patience, False
+    """`patience` is for a ranker that cannot be reached. One that holds its port is starting."""
+    deadline, said = time.monotonic() + patience, set()
     while True:
         check()
         try:
             client.status()
             return
         except Unavailable as error:
-            if time.monotonic() > deadline:
+            reason = str(error)
+            if isinstance(error.__cause__, httpx.ReadTimeout):
+                deadline, reason = time.monotonic() + patience, _STARTING
+            elif time.monotonic() > deadline:
                 raise Unavailable(f"gave up after {patience:.0f} seconds: {error}") from None
-            if not said:
-                logger.warning("waiting for the ranker (%s)", error)
-                said = True
+            if reason not in said:
+                logger.warning("waiting for the ranker (%s)", reason)
+                said.add(reason)
         time.sleep(0.25)
 
 
