@@ -2,20 +2,26 @@
 all of them, and are skipped. BLAS would spend longer on packing the weights for so few ads.
 """
 
+import math
+
 import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.compiled import compiled_part, compiled_short
+from adbandit.core.lanes import LANES, add_product, load, store
 from adbandit.ranking.scores import HEADS, HEADS_VARIANCE, LOGIT, VARIANCE
 
 Layers = tuple[Floats, ...]
-_LANES = 32  # numbers that a loop takes at once; a remainder would go one by one
 
 
 def padded(values: Floats, axes: int) -> Floats:
     """With more units, which are never on, along the last so many axes."""
-    more = [-size % _LANES * (i >= values.ndim - axes) for i, size in enumerate(values.shape)]
-    return np.pad(np.ascontiguousarray(values, np.float32), [(0, count) for count in more])
+    shape = [n + -n % LANES * (i >= values.ndim - axes) for i, n in enumerate(values.shape)]
+    room = np.zeros(math.prod(shape) + LANES, np.float32)
+    start = -room.ctypes.data // room.itemsize % LANES  # so that no lanes span two cache lines
+    larger = room[start : start - LANES].reshape(shape)
+    larger[tuple(map(slice, values.shape))] = values
+    return larger
 
 
 @compiled_short
@@ -85,7 +91,7 @@ def tangent(
             centre[0, j] += ad[j] / np.float32(len(ads))
     active = [centre]
     for depth in range(len(weights)):
-        active.append(_layer(active[-1], weights[depth], biases[depth] if depth else first))
+        active.append(_single_layer(active[-1], weights[depth], biases[depth] if depth else first))
     slope = output.copy()
     for j in range(len(slope)):
         slope[j] *= active[-1][0, j] > 0
@@ -103,40 +109,71 @@ def tangent(
 
 @compiled_part
 def _layer(inputs: Floats, weights: Floats, bias: Floats) -> Floats:
-    """Four inputs of two ads at a time, which keeps the multipliers busy."""
-    (count, width), zero = inputs.shape, np.float32(0)
-    sizes, units = np.zeros(width, np.float32), np.empty((count, len(bias)), np.float32)
-    for ad in range(count):
-        for i in range(width):
-            sizes[i] += abs(inputs[ad, i])
-        for j in range(len(bias)):
-            units[ad, j] = bias[j]
-    on, used = np.zeros(width + 1, np.uint32), 0
-    for i in range(width):
-        on[used] = i
-        used += sizes[i] != 0
-    for first in range(0, used - 3, 4):
-        p, q, r, s = on[first], on[first + 1], on[first + 2], on[first + 3]
-        for ad in range(0, count - 1, 2):
-            other = ad + 1
-            a, b, c, d = inputs[ad, p], inputs[ad, q], inputs[ad, r], inputs[ad, s]
-            e, f, g, h = inputs[other, p], inputs[other, q], inputs[other, r], inputs[other, s]
-            for j in range(len(bias)):
-                u, v, w, x = weights[p, j], weights[q, j], weights[r, j], weights[s, j]
-                units[ad, j] += a * u + b * v + c * w + d * x
-                units[other, j] += e * u + f * v + g * w + h * x
-        for ad in range(count - count % 2, count):
-            a, b, c, d = inputs[ad, p], inputs[ad, q], inputs[ad, r], inputs[ad, s]
-            for j in range(len(bias)):
-                u, v, w, x = weights[p, j], weights[q, j], weights[r, j], weights[s, j]
-                units[ad, j] += a * u + b * v + c * w + d * x
-    for ad in range(count):
-        for p in on[used - used % 4 : used]:
-            a = inputs[ad, p]
-            for j in range(len(bias)):
-                units[ad, j] += a * weights[p, j]
-        for j in range(len(bias)):
-            units[ad, j] = max(units[ad, j], zero)
+    """`LANES` units of four ads at a time, whose sums then stay in registers."""
+    count, biases = len(inputs), bias[None]
+    on, used = _inputs_in_use(inputs)
+    units = np.empty((count, len(bias)), np.float32)
+    for unit in range(0, len(bias), LANES):
+        for first in range(0, count, 4):
+            p, q, r, s = _four_from(first, count)
+            a = b = c = d = load(biases, 0, unit)
+            for place in range(used):
+                i = on[place]
+                lanes = load(weights, i, unit)
+                a, b = add_product(a, inputs[p, i], lanes), add_product(b, inputs[q, i], lanes)
+                c, d = add_product(c, inputs[r, i], lanes), add_product(d, inputs[s, i], lanes)
+            store(units, p, unit, a)
+            store(units, q, unit, b)
+            store(units, r, unit, c)
+            store(units, s, unit, d)
+    return _rectified(units)
+
+
+@compiled_part
+def _single_layer(inputs: Floats, weights: Floats, bias: Floats) -> Floats:
+    """For one ad, whose time goes on fetching the weights: four whole rows at a time."""
+    (on, used), units = _inputs_in_use(inputs), np.empty((1, len(bias)), np.float32)
+    for unit in range(len(bias)):
+        units[0, unit] = bias[unit]
+    for first in range(0, used, 4):
+        p, q, r, s = _four_from(first, used)
+        p, q, r, s = on[p], on[q], on[r], on[s]
+        a, b = inputs[0, p], inputs[0, q] * (q != p)
+        c, d = inputs[0, r] * (r != q), inputs[0, s] * (s != r)
+        for unit in range(0, len(bias), LANES):
+            sums = add_product(load(units, 0, unit), a, load(weights, p, unit))
+            sums = add_product(sums, b, load(weights, q, unit))
+            sums = add_product(sums, c, load(weights, r, unit))
+            store(units, 0, unit, add_product(sums, d, load(weights, s, unit)))
+    return _rectified(units)
+
+
+@compiled_part
+def _four_from(first: int, count: int) -> tuple[np.uint32, ...]:
+    """The last of `count` stands in for any beyond it. Unsigned indices need no check of sign."""
+    last = count - 1
+    second, third, fourth = min(first + 1, last), min(first + 2, last), min(first + 3, last)
+    return np.uint32(first), np.uint32(second), np.uint32(third), np.uint32(fourth)
+
+
+@compiled_part
+def _inputs_in_use(inputs: Floats) -> tuple[Ints, int]:
+    """Those that are on for some ad, and how many they are."""
+    on, used = np.zeros(inputs.shape[1], np.uint32), 0
+    for ad in range(len(inputs)):
+        for i in range(len(on)):
+            on[i] |= inputs[ad, i] != 0
+    for i in range(len(on)):
+        is_on, on[used] = on[i], i
+        used += is_on
+    return on, used
+
+
+@compiled_part
+def _rectified(units: Floats) -> Floats:
+    for ad in range(len(units)):
+        for unit in range(units.shape[1]):
+            units[ad, unit] = max(units[ad, unit], np.float32(0))
     return units
 
 
