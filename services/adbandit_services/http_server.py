@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from collections.abc import Iterable
 from typing import Any, cast
 
 import uvicorn
@@ -19,10 +20,10 @@ _TOO_LARGE = (
 )
 
 
-def make_server(app: ASGIApp) -> uvicorn.Server:
+def make_server(app: ASGIApp, protocol: type["Connection"] | None = None) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
-        http=_Protocol,
+        http=protocol or Connection,
         lifespan="off",
         ws="none",
         log_config=None,
@@ -56,6 +57,7 @@ class _Gathering:
     def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
         self._transport, self._loop = transport, loop
         self._waiting: list[bytes] = []
+        self.is_closing = transport.is_closing
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
@@ -67,6 +69,11 @@ class _Gathering:
         else:
             self._loop.call_soon(self._flush)
 
+    def writelines(self, parts: Iterable[bytes]) -> None:
+        """For a whole answer, which has nothing to wait for."""
+        self._waiting += parts
+        self._flush()
+
     def close(self) -> None:
         self._flush()
         self._transport.close()
@@ -77,7 +84,7 @@ class _Gathering:
         self._waiting.clear()
 
 
-class _Protocol(HttpToolsProtocol):
+class Connection(HttpToolsProtocol):
     """uvicorn has no setting for the time or the size of headers, and an app never sees them come.
 
     Its own timer starts only after an answer, and any byte stops it.
@@ -109,12 +116,15 @@ class _Protocol(HttpToolsProtocol):
             self._start_deadline()  # also for the rest of a body that was refused
 
     def on_headers_complete(self) -> None:
-        self._room = HEADER_BYTES
+        self.renew_room()
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
-        self._room = HEADER_BYTES
+        self.renew_room()
         super().on_body(body)
+
+    def renew_room(self) -> None:
+        self._room = HEADER_BYTES
 
     def _start_deadline(self) -> None:
         if self._deadline is None:

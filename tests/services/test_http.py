@@ -1,10 +1,12 @@
 import json
 import re
 import socket
+import time
 from pathlib import Path
 
 import pytest
 
+from adbandit_services.ranker.shortcut import BODY_SECONDS
 from tests.support.processes import CANDIDATES
 
 LIMIT = 1_000_000
@@ -116,6 +118,49 @@ def test_callers_that_hang_up_give_their_memory_back(ranker):
     body = json.dumps({"candidates": CANDIDATES}).ljust(LIMIT)
     assert ranker.http.post("/rank", content=body).status_code == 200
     assert "Traceback" not in ranker.output
+
+
+def call(name, *headers):
+    body = json.dumps({"request_id": name, "candidates": CANDIDATES}).encode()
+    length = b"content-length: %d" % len(body)
+    return b"\r\n".join([b"POST /rank HTTP/1.1", b"host: localhost", length, *headers, b"", body])
+
+
+def answered(connection):
+    """The request ids of all answers, once the ranker has closed the connection."""
+    with connection.makefile("rb") as stream:
+        return re.findall(
+            rb'HTTP/1.1 200 OK\r\n.*?\r\n\r\n{"request_id":"(\w+)"', stream.read(), re.S
+        )
+
+
+def test_pipelined_calls_are_answered_in_order(ranker):
+    with connect(ranker) as connection:
+        connection.sendall(call("a") + call("b") + call("c", b"connection: close"))
+        assert answered(connection) == [b"a", b"b", b"c"]
+
+
+@pytest.mark.parametrize("pause", [0, 0.005, 4 * BODY_SECONDS])
+@pytest.mark.parametrize("expect", [[], [b"expect: 100-continue"]])
+def test_a_body_may_come_in_parts(ranker, pause, expect):
+    whole = call("parts", b"connection: close", *expect)
+    before = ranker.metric("adbandit_http_requests_total", path="/rank", status="200")
+    with connect(ranker) as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for part in (whole[:30], whole[30:-40], whole[-40:]):
+            connection.sendall(part)
+            time.sleep(pause)
+        assert answered(connection) == [b"parts"]
+    assert ranker.metric("adbandit_http_requests_total", path="/rank", status="200") == before + 1
+
+
+@pytest.mark.parametrize("bid", [1, -1])
+def test_a_plain_call_is_answered_as_a_chunked_one_is(ranker, bid):
+    request = {"request_id": "same", "shadow": True, "candidates": [{"id": "a", "bid": bid}]}
+    body = json.dumps(request).encode()
+    plain, chunked = (ranker.http.post("/rank", content=one) for one in (body, iter([body])))
+    assert (plain.status_code, plain.content) == (chunked.status_code, chunked.content)
+    assert list(plain.headers) == list(chunked.headers)
 
 
 def test_another_method_is_told_to_post(ranker):

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import time
 
 import pytest
 
@@ -33,3 +34,25 @@ def test_a_stalled_lane_refuses_newcomers_at_once_and_then_recovers():
         return await enter(lane)
 
     assert asyncio.run(stall()) == "served"
+
+
+def test_small_bodies_take_turns_and_those_behind_a_stall_are_refused():
+    async def stall():
+        shedder = LoadShedder(0.05)
+        calls = [shedder.run(lambda _: time.sleep(0.1), b""), shedder.run(len, b"late")]
+        first, late = await asyncio.gather(*calls, return_exceptions=True)
+        assert first is None and isinstance(late, Overloaded)
+        return await shedder.run(len, b"again")
+
+    async def in_turn():
+        shedder, done = LoadShedder(60), []
+        calls = [
+            shedder.run(done.append, b"a"),
+            shedder.run(int, b"b"),
+            shedder.run(done.append, b"c"),
+        ]
+        found = await asyncio.gather(*calls, return_exceptions=True)
+        return done, type(found[1])
+
+    assert asyncio.run(stall()) == 5
+    assert asyncio.run(in_turn()) == ([b"a", b"c"], ValueError)

@@ -25,9 +25,12 @@ class Answer(NamedTuple):
     body: bytes
     headers: tuple[tuple[bytes, bytes], ...] = ()
 
-    async def send(self, send: Send) -> None:
+    def all_headers(self) -> list[tuple[bytes, bytes]]:
         length = b"content-length", b"%d" % len(self.body)
-        headers = [_JSON, length, *self.headers] if self.body else self.headers
+        return [_JSON, length, *self.headers] if self.body else [*self.headers]
+
+    async def send(self, send: Send) -> None:
+        headers = self.all_headers()
         await send({"type": "http.response.start", "status": self.status, "headers": headers})
         await send({"type": "http.response.body", "body": self.body})
 

@@ -28,6 +28,7 @@ from adbandit_services.ranker import (
 )
 from adbandit_services.ranker.middleware import STATIC, Middleware
 from adbandit_services.ranker.service import Service
+from adbandit_services.ranker.shortcut import Shortcut
 
 logger = logging.getLogger(__name__)
 # uvloop accepts one connection for each listening socket in each turn of the loop. With one
@@ -78,7 +79,7 @@ def run_worker(settings: Settings, listener: socket.socket) -> None:
     with install_listener("numba:compile", _CompileNotice()):
         service = Service(settings)
     with closing(service):
-        server = make_server(create_app(service))
+        server = make_server(create_app(service), Shortcut)
         calm_collector()
         if not stop.is_set():
             logger.info("ready to answer")

@@ -42,6 +42,11 @@ class Bodies:
             raise
         return b"".join(chunks)
 
+    def hold(self, body: bytes) -> None:
+        """For one that was read elsewhere. It must be released even if this refuses it."""
+        self._held += len(body)
+        self._check(len(body))
+
     def release(self, body: bytes) -> None:
         self._held -= len(body)
 

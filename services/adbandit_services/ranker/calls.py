@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from adbandit.campaigns.storefront.reports import beacon_event, shop_events
@@ -31,6 +31,10 @@ class Calls:
     async def rank(self, body: bytes) -> Answer:
         return Answer(200, await self._shedder.run(self._rank, body))
 
+    def rank_soon(self, body: bytes, finish: Callable[[bytes | Exception], None]) -> None:
+        """For a small body."""
+        self._shedder.small.put(self._rank, body, finish)
+
     async def feedback(self, body: bytes) -> Answer:
         return await self._store(await self._shedder.run(self._service.ranker.feedback, body))
 
@@ -40,7 +44,7 @@ class Calls:
     async def auctions(self, body: bytes) -> Answer:
         if self._service.storefront is None:
             raise ConfigError(NO_DATABASE)
-        run = partial(self._service.storefront.auctioneer().run, log=self._log)
+        run = partial(self._service.storefront.auctioneer().run, log=self._log_listings)
         return Answer(201, await self._shedder.run(run, body))
 
     async def shop_events(self, body: bytes) -> Answer:
@@ -72,13 +76,15 @@ class Calls:
         window = self._service.settings.trainer.click_window
         return beacon_event(body, self._bidder, time.time(), window)
 
-    def _log(self, ranked: Ranked) -> None:
-        if ranked.message:
-            self._service.recorder.decision(ranked.message)
-            self._slates[ranked.response.arm].inc()
+    def _log(self, arm: str, message: Message | None) -> None:
+        if message:
+            self._service.recorder.decision(message)
+            self._slates[arm].inc()
+
+    def _log_listings(self, ranked: Ranked) -> None:
+        self._log(ranked.response.arm, ranked.message)
 
     def _rank(self, body: bytes) -> bytes:
-        self._log(ranked := self._service.ranker.rank(body))
-        # In a string the quotes would be escaped, so these match nothing but the fields.
-        answer = ranked.response.model_dump_json().encode().replace(b',"explanation":null', b"")
-        return answer.replace(b',"campaign":null,"token":null', b"")
+        decided = self._service.ranker.decide(body)
+        self._log(decided.event.arm, decided.message)
+        return decided.response_json()

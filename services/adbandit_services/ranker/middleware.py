@@ -21,6 +21,7 @@ from adbandit_services.ranker import answers, metrics
 from adbandit_services.ranker.answers import Answer
 from adbandit_services.ranker.bodies import Bodies
 from adbandit_services.ranker.calls import Calls
+from adbandit_services.ranker.load_shedding import LARGE_BODY_BYTES
 from adbandit_services.ranker.service import Service
 
 logger = logging.getLogger(__name__)
@@ -31,6 +32,8 @@ _PROBES = frozenset({"/healthz", "/readyz"})
 _PAGES = {"/", "/ads", "/ad", "/campaign-list", "/campaign", "/campaign-new", "/bills"}
 OPEN_PATHS = _PROBES | _PAGES | {"/docs", "/openapi.json"}
 STATIC, TRACK, _TOPSORT = "/static", "/track", "/v2/"
+BEGAN = "began"
+"""In a scope's state: when the headers came, if that was some time ago."""
 _Call: TypeAlias = Callable[[bytes], Awaitable[Answer]]
 
 
@@ -47,11 +50,13 @@ class Middleware:
             TRACK: (calls.track, Bodies(LARGEST_BEACON, "the limit for /track")),
         }
         self._latency = {path: metrics.LATENCY.labels(path) for path in self._calls}
-        self._rest = rest
+        self._rest, self._rank_soon, self._bodies = rest, calls.rank_soon, usual
+        self._small = min(largest, LARGE_BODY_BYTES)
         self._access = Access(service.settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path, headers, start = scope["path"], dict(scope["headers"]), time.perf_counter()
+        path, headers = scope["path"], dict(scope["headers"])
+        began = scope["state"].get(BEGAN) or time.perf_counter()
         if (answer := self._refusal(path, scope["method"], headers)) is None:
             if path not in self._calls:
                 return await self._rest(scope, receive, send)
@@ -66,9 +71,33 @@ class Middleware:
             answer = answers.for_topsort(answer)
         await answer.send(send)
         if path in self._calls:
-            _requests(path, answer.status).inc()
-            self._latency[path].observe(time.perf_counter() - start)
+            self._count(path, answer, began)
         return None
+
+    def ranks_directly(self, headers: Headers) -> bool:
+        """Whether the body of this `POST /rank` may be given to `rank`."""
+        length = headers.get(b"content-length")
+        small = length is not None and int(length) <= self._small
+        return small and self._refusal("/rank", "POST", headers) is None
+
+    def rank(self, body: bytes, began: float, reply: Callable[[Answer], None]) -> None:
+        """The same as a call through ASGI, with no task."""
+
+        def finish(outcome: bytes | Exception) -> None:
+            self._bodies.release(body)
+            answer = Answer(200, outcome) if isinstance(outcome, bytes) else _failure(outcome)
+            reply(answer)
+            self._count("/rank", answer, began)
+
+        try:
+            self._bodies.hold(body)
+            self._rank_soon(body, finish)
+        except Unavailable as error:
+            finish(error)
+
+    def _count(self, path: str, answer: Answer, began: float) -> None:
+        _requests(path, answer.status).inc()
+        self._latency[path].observe(time.perf_counter() - began)
 
     def _refusal(self, path: str, method: str, headers: Headers) -> Answer | None:
         """Or any other answer that needs no body."""
@@ -96,21 +125,27 @@ class Middleware:
         try:
             body = await bodies.read(receive, length)
             return await call(body)
-        except InvalidRequest as error:
-            return answers.invalid(error)
-        except ConfigError as error:
-            return answers.no_database(error)
-        except Unavailable as error:
-            return answers.unavailable(error)
-        except TimeoutError:
-            return answers.TOO_SLOW
         except ClientDisconnect:
             raise
-        except Exception:  # a bug, which must show in the metrics as well as in the log
-            logger.exception("a request failed")
-            return answers.FAILED
+        except Exception as error:
+            return _failure(error)
         finally:
             bodies.release(body)
+
+
+def _failure(error: Exception) -> Answer:
+    match error:
+        case InvalidRequest():
+            return answers.invalid(error)
+        case ConfigError():
+            return answers.no_database(error)
+        case Unavailable():
+            return answers.unavailable(error)
+        case TimeoutError():
+            return answers.TOO_SLOW
+    # A bug, which must show in the metrics as well as in the log.
+    logger.error("a request failed", exc_info=error)
+    return answers.FAILED
 
 
 @cache

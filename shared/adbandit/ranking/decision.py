@@ -1,14 +1,10 @@
-"""From an auction and its slate to what is logged, and to the response."""
-
-from collections.abc import Sequence
+"""From an auction and its slate to what is logged."""
 
 import numpy as np
-from msgspec.structs import asdict
 
 from adbandit.core.arrays import Floats
 from adbandit.core.events import DecisionEvent, LoggedCandidate, ServedAd
 from adbandit.core.wire.request import RawCandidate
-from adbandit.core.wire.schema import RankResponse
 from adbandit.ranking.auction import Auction
 from adbandit.ranking.policies import Slate
 
@@ -36,16 +32,6 @@ def served_ads(
         )
         served.append(one)
     return served
-
-
-def response_to(decision: DecisionEvent, tokens: Sequence[str | None]) -> RankResponse:
-    """From dicts, which pydantic reads in a third of the time of attributes."""
-    ads = list(map(asdict, decision.ads))
-    for ad, token in zip(ads, tokens, strict=False):
-        ad["token"] = token
-    fields = asdict(decision) | {"ads": ads}
-    response: RankResponse = RankResponse.__pydantic_validator__.validate_python(fields)
-    return response
 
 
 def log_candidates(

@@ -25,12 +25,13 @@ from adbandit.model.snapshot import Snapshot
 from adbandit.ranking.ad_cache import ad_keys
 from adbandit.ranking.auction import Auction, Terms, conversion_rates
 from adbandit.ranking.bidding import Bidder, Catalogue, Entry, Estimates
-from adbandit.ranking.decision import log_candidates, response_to, served_ads
+from adbandit.ranking.decision import log_candidates, served_ads
 from adbandit.ranking.draft import Draft
 from adbandit.ranking.explain import Explainer
 from adbandit.ranking.index import hashes
 from adbandit.ranking.offers import NO_VERDICTS, OfferCounter
 from adbandit.ranking.policies import Policy, Slate, make_policy
+from adbandit.ranking.response import Decided
 from adbandit.ranking.scorer import Ads, Scorer
 from adbandit.ranking.shortlist import Shortlist, first_size
 from adbandit.ranking.split import Split
@@ -117,14 +118,17 @@ class Ranker:
 
     def rank(self, body: object) -> Ranked:
         """`body` is JSON bytes, a dict or a `RankRequest`."""
-        return self._rank(Request(body, self._settings.limits))
+        decided = self.decide(body)
+        return Ranked(decided.response(), decided.message)
 
     def rank_listings(self, body: bytes) -> tuple[Ranked, Estimates]:
         """For a body made from the catalogue. Its winners count as shown once that is reported."""
-        estimates = Estimates()
-        return self._rank(Request(body, self._settings.limits), estimates), estimates
+        decided = self.decide(body, estimates := Estimates())
+        return Ranked(decided.response(), decided.message), estimates
 
-    def _rank(self, request: Request, estimates: Estimates | None = None) -> Ranked:
+    def decide(self, body: object, estimates: Estimates | None = None) -> Decided:
+        """As `rank`, but leaves the response's form to the caller."""
+        request = Request(body, self._settings.limits)
         raw = request.raw
         request_id = os.urandom(16).hex() if raw.request_id is None else str(raw.request_id)
         user_id = None if raw.user_id is None else str(raw.user_id)
@@ -147,19 +151,18 @@ class Ranker:
             decision.confirming = True
         elif self.catalogue:
             self.catalogue.complete(request)
-        tokens = self._decide(request, serving, decision, estimates) if request.ids else ()
-        response = response_to(decision, tokens)
+        tokens = self._fill(request, serving, decision, estimates) if request.ids else ()
+        explanations = []
         if raw.explain:
             explainer = Explainer(serving.scorer, request.context)
-            for ad, served in zip(response.ads, decision.ads, strict=True):
-                ad.explanation = explainer.parts(ad.id, read_features(served.features), ad.ctr)
+            for ad in decision.ads:
+                explanations.append(explainer.parts(ad.id, read_features(ad.features), ad.ctr))
         if raw.shadow and request.ids:  # the trainer looks at all others
             features = read_features(raw.candidates[hash(request_id) % len(request.ids)].features)
             self._shadow_names[arm].observe(request.context, features)
             self._last_shadow[arm] = decision.time
-        return Ranked(
-            response, events.encode(decision) if decision.ads and not raw.shadow else None
-        )
+        message = events.encode(decision) if decision.ads and not raw.shadow else None
+        return Decided(decision, message, tokens, explanations)
 
     def _arm(self, named: str | None, unit: str) -> str:
         if named is None:
@@ -179,7 +182,7 @@ class Ranker:
             raise InvalidRequest([problem(["candidates"], NO_DATABASE, "no_database")])
         return self.bidder.enter(request.raw.candidates, decision, request.raw.shadow)
 
-    def _decide(
+    def _fill(
         self,
         request: Request,
         serving: _Serving,
