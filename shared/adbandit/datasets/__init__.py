@@ -3,9 +3,11 @@
 Reading goes through these steps:
 
 1. `discovery` and `formats` find the files, and what kind each is.
-2. `header` and `delimited` (CSV), or `records` (JSON Lines, Parquet), cut them into cells.
-3. `table` keeps the cells on disk. `cells` and `profile` infer each column's type.
+2. `pieces` deals them out to the workers. `header`, `delimited` and `splitting` (CSV), or `records`
+   (JSON Lines, Parquet), cut them into cells.
+3. `table` keeps the cells on disk. `cells` and `profile` infer each column's type, and `sharing`
+   merges what the workers find.
 4. `roles` picks the label, the ad id and the features. `labels`, `reports` and `leaks` help it.
-5. `impressions` and `joins` match clicks to impressions, and `times` orders them.
+5. `impressions` and `joins` match clicks to impressions, and `times` and `sorting` order them.
 6. `objects` gives each row's features as a request would have them.
 """

@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from adbandit.core.arrays import Ints
-from adbandit.datasets.database import DuckDB
 from adbandit.datasets.objects import FeatureColumn, feature_columns, objects
 from adbandit.datasets.options import FileOptions
 from adbandit.datasets.profile import Profile
@@ -19,9 +18,11 @@ from adbandit.datasets.table import FileTable
 class AdFile:
     """Held in memory: it grows with the ads, not with the log."""
 
-    def __init__(self, path: Path, id_name: str, options: FileOptions, database: DuckDB) -> None:
+    def __init__(self, path: Path, id_name: str, options: FileOptions, log: FileTable) -> None:
         options = options.for_another_file()
-        self.table = table = FileTable([path], options, database)
+        self.table = table = FileTable(
+            [path], options, log.database, process_group=log.process_group
+        )
         ids = table.get(id_name) or named(
             list(table.columns.values()), [*AD_NAMES[:5], "id", "c0", *AD_NAMES[5:]]
         )

@@ -46,27 +46,36 @@ class Block(NamedTuple):
         columns = {key: cells.take(rows) for key, cells in self.columns.items()}
         return self._replace(lines=self.lines[rows], columns=columns)
 
-    def store(self, path: Path) -> "StoredBlock":
+    def packed(self) -> pa.Table:
         """As one row of lists, which Arrow maps back without copying."""
         parts = [self.lines]
         for texts, shapes, codes in self.columns.values():
             parts += [texts, shapes, codes.astype(np.min_scalar_type(len(texts)))]
         lists = [pa.ListArray.from_arrays([0, len(part)], pa.array(part)) for part in parts]
-        batch = pa.record_batch(lists, list(map(str, range(len(lists)))))
-        with pa.ipc.new_file(str(path), batch.schema) as file:
-            file.write(batch)
-        return StoredBlock(self.source, self.first, list(self.columns), path)
+        return pa.table(lists, list(map(str, range(len(lists)))))
+
+    def store(self, path: Path) -> None:
+        table = self.packed()
+        with pa.ipc.new_file(str(path), table.schema) as file:
+            file.write(table)
 
 
 class StoredBlock(NamedTuple):
+    """Every worker knows of it, and the one that parsed it has it on disk."""
+
     source: SourceFile
     first: int
+    rows: int
     keys: list[str]
-    path: Path
+    path: Path | None
+    """None where it is another worker's."""
 
     def load(self) -> Block:
         with pa.memory_map(str(self.path)) as file:
-            lines, *parts = (one.values for one in pa.ipc.open_file(file).get_batch(0).columns)
+            return self.unpacked(pa.ipc.open_file(file).read_all())
+
+    def unpacked(self, table: pa.Table) -> Block:
+        lines, *parts = (column.chunk(0).values for column in table.columns)
         columns = {
             key: Cells(parts[3 * n], parts[3 * n + 1].to_numpy(), parts[3 * n + 2].to_numpy())
             for n, key in enumerate(self.keys)

@@ -1,6 +1,6 @@
 """Classifying cells (a number, a date, a list...), and converting them to a request's values.
 
-DuckDB examines each distinct cell of a block once, for all its columns in one query.
+Each distinct cell of a block is examined once, and all its columns in one go.
 """
 
 import ast
@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.datasets.database import DuckDB
+from adbandit.datasets.strings import are_plain_integers, plain_json
 
 
 class Shape(IntEnum):
@@ -67,6 +68,7 @@ _PATTERNS = {
 }
 _SHAPE = re.compile("(?ia)" + "|".join(f"(?P<{s.name}>{one})" for s, one in _PATTERNS.items()))
 _LONGEST_NUMBER = 100
+_NOT_WORDS = np.isin(list(Shape), [Shape.LIST, Shape.BOOLEAN])
 _NOT_FINITE = "[NaN]"
 _NO_LISTS = {None: Shape.TEXT, _NOT_FINITE: Shape.INFINITE}
 _ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+"""
@@ -77,23 +79,9 @@ def _among(*shapes: Shape) -> str:
     return f"shape IN ({', '.join(map(str, shapes))})"
 
 
-def _matches(pattern: str) -> str:
-    return f"regexp_full_match(text, $$(?i){pattern}$$)"
-
-
-_SPELT = f"""CASE WHEN NOT {_matches("|".join(_PATTERNS.values()))}
-    OR strlen(text) >= {_LONGEST_NUMBER} AND text[1] <> '[' THEN {Shape.TEXT}
-    {" ".join(f"WHEN {_matches(pattern)} THEN {shape}" for shape, pattern in _PATTERNS.items())}
-    END"""
-_OF_TEXT = f"SELECT text, {_SPELT} AS shape FROM cells"
-_OF_JSON = f"""
-    SELECT CASE WHEN quoted THEN whole ELSE text END AS text, CASE
-        WHEN quoted AND ({_among(*NUMBERS, Shape.CODE)}) THEN {Shape.QUOTED}
-        WHEN quoted AND shape <> {Shape.TIME} AND whole NOT IN ('true', 'false') THEN {Shape.TEXT}
-        WHEN shape = {Shape.EITHER} THEN {Shape.POINT} ELSE shape END AS shape
-    FROM (SELECT *, {_SPELT} AS shape FROM (
-        SELECT text[1] = '"' AS quoted, CASE WHEN quoted THEN cells.text ->> '$' END AS whole,
-            coalesce(trim(whole), regexp_replace(cells.text, '\\.0+$', '')) AS text FROM cells))"""
+_UNQUOTED = """SELECT quoted, CASE WHEN quoted THEN whole ELSE bare END AS text, bare FROM (
+    SELECT text[1] = '"' AS quoted, CASE WHEN quoted THEN text ->> '$' END AS whole,
+        coalesce(trim(whole), regexp_replace(text, '\\.0+$', '')) AS bare FROM cells)"""
 _NUMBER = f"""try_cast(translate(text, '\u2212' || CASE WHEN shape = {Shape.EITHER} AND mark = ','
     OR shape <> {Shape.EITHER} AND (shape = {Shape.COMMA} OR shape <> {Shape.POINT} AND ',' IN text)
     THEN ',.' ELSE '.,' END || $${_SPACES}$$, '-.') AS DOUBLE)"""
@@ -101,21 +89,25 @@ _NUMBER = f"""try_cast(translate(text, '\u2212' || CASE WHEN shape = {Shape.EITH
 _ID = f"CASE WHEN shape = {Shape.WHOLE} THEN regexp_replace(text, '[.,]0*$', '') ELSE text END"
 _MEMBERS = """list_filter(list_transform(string_split(trim(text, '{}[]'), mark),
     lambda one: trim(one, ' "''')), lambda one: one <> '')"""
-_VALUE = f"""CASE
-    WHEN shape = {Shape.TEXT} AND way <> 'split' THEN to_json(text)::VARCHAR
-    WHEN shape = {Shape.MISSING} THEN NULL
-    WHEN {_among(Shape.BLANK, Shape.INFINITE)} AND way <> 'text' THEN NULL
-    WHEN shape = {Shape.LIST} THEN text
-    WHEN way = 'split' THEN to_json({_MEMBERS})::VARCHAR
-    WHEN shape = {Shape.BOOLEAN} THEN lower(text)
-    WHEN way = 'number' AND shape = {Shape.WHOLE} AND abs({_NUMBER}) < 1e18
-        THEN {_NUMBER}::BIGINT::VARCHAR
-    WHEN way = 'number' AND {_among(*NUMBERS, Shape.CODE)}
-        THEN CASE WHEN isfinite({_NUMBER}) THEN {_NUMBER}::VARCHAR END
-    WHEN way = 'id' THEN to_json({_ID})::VARCHAR
-    WHEN mark = ',' AND {_among(Shape.WHOLE, Shape.COMMA, Shape.EITHER)}
-        THEN to_json(replace(text, ',', '.'))::VARCHAR
-    ELSE to_json(text)::VARCHAR END"""
+_JSON = "to_json(text)::VARCHAR"
+_GAP = f"{_among(Shape.MISSING, Shape.BLANK, Shape.INFINITE)} THEN NULL"
+_USUAL = f"""WHEN shape = {Shape.LIST} THEN text WHEN shape = {Shape.BOOLEAN} THEN lower(text)
+    ELSE {_JSON} END"""
+# Binding a query takes longer than running it on a block, so each way has only its own cases.
+_VALUES = {
+    "text": f"CASE WHEN shape = {Shape.MISSING} THEN NULL {_USUAL}",
+    "plain": f"CASE WHEN {_GAP} {_USUAL}",
+    "id": f"CASE WHEN {_GAP} WHEN shape = {Shape.WHOLE} THEN to_json({_ID})::VARCHAR {_USUAL}",
+    "digits": f"""CASE WHEN {_GAP}
+        WHEN mark = ',' AND {_among(Shape.WHOLE, Shape.COMMA, Shape.EITHER)}
+            THEN to_json(replace(text, ',', '.'))::VARCHAR {_USUAL}""",
+    "split": f"""CASE WHEN {_GAP} WHEN shape = {Shape.LIST} THEN text
+        ELSE to_json({_MEMBERS})::VARCHAR END""",
+    "number": f"""CASE WHEN {_GAP}
+        WHEN shape = {Shape.WHOLE} AND abs(number) < 1e18 THEN number::BIGINT::VARCHAR
+        WHEN {_among(*NUMBERS, Shape.CODE)} THEN CASE WHEN isfinite(number) THEN number::VARCHAR END
+        {_USUAL}""",
+}
 
 
 class Cells(NamedTuple):
@@ -130,6 +122,15 @@ class Cells(NamedTuple):
             return self._replace(codes=codes)
         used, codes = np.unique(codes, return_inverse=True)
         return Cells(self.texts.take(used), self.shapes[used], codes)
+
+    @classmethod
+    def join(cls, parts: Sequence["Cells"]) -> "Cells":
+        firsts = np.cumsum([0, *(len(part.texts) for part in parts)])
+        return cls(
+            pa.concat_arrays([part.texts for part in parts]),
+            np.concatenate([part.shapes for part in parts]),
+            np.concatenate([p.codes.astype(int) + n for p, n in zip(parts, firsts, strict=False)]),
+        )
 
     def table(self) -> pa.Table:
         return pa.table({"text": self.texts, "shape": self.shapes})
@@ -179,11 +180,10 @@ def shape_of(text: str) -> Shape:
 def examine(database: DuckDB, columns: Sequence[pa.Array], typed: bool) -> list[Cells]:
     if not columns:
         return []
-    coded = [column.dictionary_encode(null_encoding="encode") for column in columns]
+    coded = list(map(_encoded, columns))
     texts = pc.utf8_trim_whitespace(pa.concat_arrays([one.dictionary for one in coded]))
-    cells = pa.table({"text": texts.fill_null("")})
-    found = database.run(_OF_JSON if typed else _OF_TEXT, cells=cells)
-    texts, shapes = found["text"].combine_chunks(), found["shape"].to_numpy().astype(np.int8)
+    texts = texts.fill_null("")
+    texts, shapes = _of_json(database, texts) if typed else (texts, _shapes(texts))
     if (listed := shapes == Shape.LIST).any():
         spelt = texts.filter(listed).to_pylist()
         lists = list(map(_as_list, spelt))
@@ -199,7 +199,7 @@ def examine(database: DuckDB, columns: Sequence[pa.Array], typed: bool) -> list[
 
 def verbatim(database: DuckDB, column: pa.Array, typed: bool) -> Cells:
     """Each cell as JSON, so that no text is taken for a number, a list or a gap."""
-    coded = column.dictionary_encode(null_encoding="encode")
+    coded = _encoded(column)
     value = "text" if typed else r"to_json(nullif(nullif(text, ''), '\N'))::VARCHAR"
     cells = pa.table({"text": pc.utf8_trim_whitespace(coded.dictionary)})
     texts = database.run(f"SELECT {value} FROM cells", cells=cells)[0].combine_chunks()
@@ -210,16 +210,64 @@ def verbatim(database: DuckDB, column: pa.Array, typed: bool) -> Cells:
 
 def values(database: DuckDB, columns: Sequence[tuple[Cells, CellFormat]]) -> list[pa.Array]:
     """For each column, the JSON of its distinct cells; null where one is missing."""
-    if not columns:
-        return []
-    cells, formats = zip(*columns, strict=True)
-    sizes = [len(one.texts) for one in cells]
-    owners = np.arange(len(sizes), dtype=np.int32).repeat(sizes)
-    table = pa.concat_tables([one.table() for one in cells]).combine_chunks()
-    for name, each in zip(CellFormat._fields, zip(*formats, strict=True), strict=True):
-        table = table.append_column(name, pa.DictionaryArray.from_arrays(owners, each))
-    found = database.run(f"SELECT {_VALUE} FROM cells", cells=table)[0].combine_chunks()
-    return [found[end - size : end] for size, end in zip(sizes, np.cumsum(sizes), strict=True)]
+    found = [_as_they_stand(cells, one) for cells, one in columns]
+    rest = [(n, *column) for n, column in enumerate(columns) if found[n] is None]
+    for way, mark in {one for *_, one in rest}:
+        own = {n: cells for n, cells, one in rest if one == (way, mark)}
+        table = pa.concat_tables([cells.table() for cells in own.values()]).combine_chunks()
+        number = _NUMBER if way == "number" else "NULL"
+        query = f"""SELECT {_VALUES[way]}
+            FROM (SELECT *, {number} AS number FROM (SELECT *, ?::VARCHAR AS mark FROM cells))"""
+        texts = database.run(query, mark, cells=table)[0].combine_chunks()
+        for n, cells in own.items():
+            found[n], texts = texts[: len(cells.texts)], texts[len(cells.texts) :]
+    return found
+
+
+def _as_they_stand(cells: Cells, cell_format: CellFormat) -> pa.Array | None:
+    """The fast path of `values`, for columns of plain whole numbers or of plain words."""
+    texts, shapes, _ = cells
+    missing = shapes == int(Shape.MISSING)
+    if cell_format.way in ("number", "id"):
+        plain = are_plain_integers(texts, missing)
+    else:
+        plain = cell_format.way == "text" and not _NOT_WORDS[shapes].any()
+    return plain_json(texts, missing, cell_format.way != "number") if plain else None
+
+
+def _encoded(column: pa.Array) -> pa.DictionaryArray:
+    if isinstance(column, pa.DictionaryArray):
+        return column
+    return column.dictionary_encode(null_encoding="encode")
+
+
+def _shapes(texts: pa.Array) -> Ints:
+    def matching(rows: Ints | None, pattern: str) -> Array:
+        cells = texts if rows is None else texts.take(rows)
+        return np.asarray(pc.match_substring_regex(cells, f"(?i)^(?:{pattern})$"))
+
+    shapes = np.full(len(texts), Shape.TEXT, np.int8)
+    short = np.asarray(pc.binary_length(texts)) < _LONGEST_NUMBER
+    short |= np.asarray(pc.starts_with(texts, "["))
+    rows = np.flatnonzero(short & matching(None, "|".join(_PATTERNS.values())))
+    for shape, pattern in _PATTERNS.items():
+        if len(rows):
+            found = matching(rows, pattern)
+            shapes[rows[found]], rows = shape, rows[~found]
+    return shapes
+
+
+def _of_json(database: DuckDB, texts: pa.Array) -> tuple[pa.Array, Ints]:
+    """Strings lose their quotes, and stay strings unless they are times or booleans."""
+    found = database.run(_UNQUOTED, cells=pa.table({"text": texts}))
+    quoted, texts = np.asarray(found["quoted"]), found["text"].combine_chunks()
+    shapes = _shapes(found["bare"].combine_chunks())
+    boolean = np.asarray(pc.is_in(texts, pa.array(["true", "false"])))
+    number = np.isin(shapes, [*NUMBERS, Shape.CODE])
+    shapes[shapes == Shape.EITHER] = Shape.POINT
+    shapes[quoted & (shapes != Shape.TIME) & ~boolean] = Shape.TEXT
+    shapes[quoted & number] = Shape.QUOTED
+    return texts, shapes
 
 
 def _as_list(text: str) -> str | None:

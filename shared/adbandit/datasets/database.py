@@ -13,6 +13,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+_BATCH_ROWS = 2**18
 _SETTINGS: dict[str, Any] = {
     "memory_limit": "600MB",
     "threads": 1,  # more would cost more CPU time in all, and learning takes one anyway
@@ -46,6 +47,15 @@ class DuckDB:
     def one(self, sql: str) -> tuple[Any, ...]:
         """The first row."""
         return next(iter(self._shared.sql(sql).limit(1).fetchall()), ())
+
+    def mapped(self, sql: str) -> pa.Table:
+        """As `run`, but kept on disk."""
+        batches, path = self._shared.sql(sql).to_arrow_reader(_BATCH_ROWS), str(self.scratch())
+        with pa.ipc.new_file(path, batches.schema) as file:
+            for batch in batches:
+                file.write(batch)
+        with pa.memory_map(path) as file:
+            return pa.ipc.open_file(file).read_all()
 
     def open(self, **tables: object) -> duckdb.DuckDBPyConnection:
         """For a result that is read bit by bit, beside other queries."""

@@ -1,7 +1,7 @@
-"""CSV, TSV and Criteo files, parsed by DuckDB. Each row keeps its line, for messages."""
+"""Parsing CSV, TSV and Criteo files. Each row keeps its line, for messages."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from adbandit.core.arrays import Array, Ints
 from adbandit.core.config.text import fold
 from adbandit.datasets.database import DuckDB
 from adbandit.datasets.source import FileError, RawBlock, SourceFile
+from adbandit.datasets.splitting import split
 
 ALIGNED = "  "  # as a separator, any number of spaces
 _MOST_CELLS = 3_000_000
@@ -34,57 +35,87 @@ class Layout(NamedTuple):
     room: int
     """More cells than any row should have, titles included."""
 
+    @property
+    def most_rows(self) -> int:
+        """Of a block."""
+        return min(_MOST_CELLS // self.room, 2**16)
+
 
 def tidied(text: str, separator: str) -> str:
     """Without spaces that only align columns, and with TSV quoted as DuckDB expects."""
     if separator == ALIGNED:
         return re.sub(r'(?m)("[^"]*")|^ +| +$|( ) +', r"\1\2", text)
+    if '"' not in text:
+        return text
     if ' "' in text and separator != " ":
         text = re.sub(rf'(?m)(^|{re.escape(separator)}) +"(?!")', r'\1"', text)
-    if separator == "\t" and '"' in text:  # databases quote nothing, so `"Best" deal` is just text
+    if separator == "\t":  # databases quote nothing, so `"Best" deal` is just text
         text = re.sub(
             _TSV_CELL, lambda m: '"' + m[1].replace('"', '""') + '"' if m[1] else m[0], text
         )
     return text
 
 
-def read_delimited(source: SourceFile, layout: Layout, database: DuckDB) -> Iterator[RawBlock]:
-    path, line, types = database.scratch(), 1, {f"c{n}": "VARCHAR" for n in range(layout.room)}
-    total, connection = _copy(source, layout, path), database.open()
-    # Files that were joined with `cat` repeat their header, perhaps spelt otherwise.
-    words = [r"[-_\s]*".join(map(re.escape, fold(name).split("_"))) for name in layout.header]
+def read_lines(
+    source: SourceFile, layout: Layout, database: DuckDB, text: bytes, line: int
+) -> RawBlock:
+    """Text that is `tidied`, has a row on each line, and begins at `line`."""
+    if columns := split(text, layout.separator[0], len(layout.names)):
+        columns, lines = _data_rows(columns, line + np.arange(len(columns[0])), layout)
+    else:
+        parts = read_delimited(source, layout, database, [text.decode()], line)
+        table = pa.concat_tables(part for part, _ in parts)
+        *columns, numbers = (column.combine_chunks() for column in table.columns)
+        lines = numbers.to_numpy()
+    return RawBlock(lines, dict(zip(layout.names, columns, strict=True)), {})
+
+
+def read_delimited(
+    source: SourceFile, layout: Layout, database: DuckDB, texts: Iterable[str], line: int
+) -> Iterator[tuple[pa.Table, float]]:
+    """Any text that is `tidied`: its columns and then its lines, with the share that is read."""
+    path, first, types = database.scratch(), line, {f"c{n}": "VARCHAR" for n in range(layout.room)}
+    total, connection = _copy(texts, path), database.open()
     try:
         rows = connection.read_csv(str(path), columns=types, sep=layout.separator[0], **_DIALECT)
-        for batch in rows.to_arrow_reader(min(_MOST_CELLS // layout.room, 2**16)):
+        for batch in rows.to_arrow_reader(layout.most_rows):
             columns, lines, line = _numbered(batch.columns, line, source, layout)
-            kept = (lines >= layout.start) & ~_rows_of(columns, []) & ~_rows_of(columns, words)
-            if not kept.all():
-                columns, lines = [column.filter(kept) for column in columns], lines[kept]
+            columns, lines = _data_rows(columns, lines, layout)
             if (wrong := lines[_misfits(columns, source, layout)]).size:
-                raise _fault(source, layout, path, wrong[0])
-            named = dict(zip(layout.names, columns, strict=False))
-            yield RawBlock(lines, named, {}, (line - 1) / total)
+                raise _fault(source, layout, path, first, wrong[0])
+            kept = [*columns[: len(layout.names)], lines]
+            yield pa.table(kept, list(map(str, range(len(kept))))), (line - first) / total
     except (duckdb.InvalidInputException, OSError) as error:
         if not (
             at := re.search(r"CSV Error on Line: (\d+)(?:\nOriginal Line: (.{,40}))?", str(error))
         ):
             raise
-        raise _fault(source, layout, path, int(at[1]), at[2] or "") from None
-    if line <= total:  # DuckDB ends quietly at a quotation that is still open
+        raise _fault(source, layout, path, first, first + int(at[1]) - 1, at[2] or "") from None
+    if line < first + total:  # DuckDB ends quietly at a quotation that is still open
         raise FileError(f"{source.at(max(line - 1, 1))}: {_QUOTE_FAULT}")
     path.unlink()
 
 
-def _copy(source: SourceFile, layout: Layout, path: Path) -> int:
+def _copy(texts: Iterable[str], path: Path) -> int:
     """In UTF-8 with one kind of line end, which is all that DuckDB reads. Returns the lines."""
     count = 0
     with path.open("w", encoding="utf-8") as file:
-        for text in (tidied(text, layout.separator) for text in source.texts()):
+        for text in texts:
             if "\n\n" in text or text[0] == "\n":
                 text = re.sub(r"(?m)^\n", f"{_EMPTY_LINE}\n", text)
             count += text.count("\n")
             file.write(text)
     return count
+
+
+def _data_rows(columns: list[pa.Array], lines: Ints, layout: Layout) -> tuple[list[pa.Array], Ints]:
+    """Without titles, blank rows and headers."""
+    # Files that were joined with `cat` repeat their header, perhaps spelt otherwise.
+    words = [r"[-_\s]*".join(map(re.escape, fold(name).split("_"))) for name in layout.header]
+    kept = (lines >= layout.start) & ~_rows_of(columns, []) & ~_rows_of(columns, words)
+    if kept.all():
+        return columns, lines
+    return [column.filter(kept).cast(pa.string()) for column in columns], lines[kept]
 
 
 def _numbered(
@@ -111,8 +142,11 @@ def _rows_of(columns: Sequence[pa.Array], patterns: Sequence[str]) -> Array:
     found = np.ones(len(columns[0]), bool)
     for n, column in enumerate(columns):
         whole = rf"(?i)^[\s\pZ{_EMPTY_LINE}]*{''.join(patterns[n : n + 1])}\s*$"
-        if found.any():
-            found[found] = pc.match_substring_regex(column.filter(found).fill_null(""), whole)
+        if found.all() and isinstance(column, pa.DictionaryArray):
+            found[:] = pc.match_substring_regex(column.dictionary, whole).take(column.indices)
+        elif found.any():
+            cells = column.filter(found).cast(pa.string())
+            found[found] = pc.match_substring_regex(cells.fill_null(""), whole)
     return found
 
 
@@ -123,10 +157,14 @@ def _misfits(columns: Sequence[pa.Array], source: SourceFile, layout: Layout) ->
     return np.asarray(np.asarray(needed.is_null()) | ~_rows_of(columns[len(layout.names) :], []))
 
 
-def _fault(source: SourceFile, layout: Layout, path: Path, row: int, start: str = "") -> FileError:
+def _fault(
+    source: SourceFile, layout: Layout, path: Path, first: int, row: int, start: str = ""
+) -> FileError:
     """DuckDB counts a cell with line breaks as one line, so the row's `start` may lie lower."""
     with path.open(encoding="utf-8") as file:
-        lines = (one for one in enumerate(file, 1) if one[0] >= row and one[1].startswith(start))
+        lines = (
+            one for one in enumerate(file, first) if one[0] >= row and one[1].startswith(start)
+        )
         line, text = next(lines, (row, '"'))
     names, found = layout.names, re.sub('"[^"]*"', "", text).count(layout.separator[0]) + 1
     cause = f"expected {len(names)} cells, found {found}; "

@@ -55,7 +55,7 @@ def find_layout(source: SourceFile, options: FileOptions, warnings: list[str]) -
 
 def _head(source: SourceFile, options: FileOptions) -> tuple[str, list[_Row]]:
     """The separator that gives the most rows of one width, and the first rows with any text."""
-    text = "\n".join(next(source.texts(), "").split("\n", _HEAD_LINES)[:_HEAD_LINES]) + "\n"
+    text = "\n".join(source.head().split("\n", _HEAD_LINES)[:_HEAD_LINES]) + "\n"
     single = options.ids_only or source.is_verbatim(text.partition("\n")[0].strip('"'))
     spaces = [] if single else [ALIGNED, " "]
     marks = ["\t"] if source.format == "criteo" else ["\t", ";", ",", "|", *spaces]

@@ -54,7 +54,13 @@ class Impressions:
         clicks = None
         if options.clicks:
             others = options.for_another_file(ids_only=True)
-            clicks = FileTable([options.clicks], others, self._database, settings)
+            clicks = FileTable(
+                [options.clicks],
+                others,
+                self._database,
+                settings,
+                process_group=table.process_group,
+            )
         joins = Joins(table, self._special, self.warnings)
         ours, theirs = joins.keys(clicks)
         if clicks and options.conversion and "conversion" not in self._special:
@@ -99,8 +105,8 @@ class Impressions:
             values = _Values(read_labels(special["label"], yes, self.warnings), [])
         elif events := special.get("event"):
             values = self._read_events(events, yes, own)
-        self._database.run(f"CREATE TABLE {name} ({_ROW}, {_COUNTS})")
-        for block in table.blocks():
+
+        def rows_of(block: Block) -> pa.Table:
             size = len(block.lines)
             shown, clicks = self._counts(block, special, values, own)
             exposure, conversions, tried = shown, 0 * shown, np.full(size, 1.0 * self._converts)
@@ -112,19 +118,22 @@ class Impressions:
             if table.is_export:
                 shown = shown * block.cells("trusted").matching(YES)
                 exposure = shown * ~block.cells("pending").matching(YES)
+            positions = np.ones(size)
             if own and (column := special.get("position")) and shown.any():
-                first = slots(table, block.take(np.flatnonzero(shown)), column).min()
-                self.first_position = min(self.first_position, int(first))
+                positions[shown != 0] = slots(table, block.take(np.flatnonzero(shown)), column)
             rows = [
                 block.first + np.arange(size),
                 *(self._hashes(block, special.get(role)) for role in ("request id", "ad id")),
                 self._fingerprints(block, table) if "request id" in special else pa.nulls(size),
                 *(self.times.of(block) if own else [pa.nulls(size)] * 2),
-                *(shown, exposure, clicks, tried, conversions),
+                *(shown, exposure, clicks, tried, conversions, positions),
             ]
-            self._database.run(
-                f"INSERT INTO {name} FROM new", new=pa.table(rows, list("abcdefghijk"))
-            )
+            return pa.table(rows, [*"abcdefghijk", "position"])
+
+        self._database.run(f"CREATE TABLE {name} ({_ROW}, {_COUNTS})")
+        for rows in table.map(rows_of):
+            self.first_position = min(self.first_position, int(rows["position"].to_numpy().min()))
+            self._database.run(f"INSERT INTO {name} FROM new", new=rows.drop_columns("position"))
 
     def _read_events(self, column: Profile, yes: str | None, with_impressions: bool) -> _Values:
         clicked = [c for c in column.values if re.fullmatch(CLICK_EVENTS, fold(c)) or c == yes]

@@ -20,7 +20,7 @@ from adbandit.core.events import Batch, Record
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.users import STAND_IN
 from adbandit.datasets.database import DuckDB
-from adbandit.datasets.records import json_lines, parquet_batches
+from adbandit.datasets.records import json_objects, parquet_batches
 from adbandit.datasets.source import SourceFile
 
 _ROWS = 4096
@@ -95,7 +95,7 @@ def is_raw_export(source: SourceFile) -> bool:
         )
     if source.format != "jsonl":
         return False
-    start = next(source.texts(), "").lstrip().partition("\n")[0]
+    start = source.head().lstrip().partition("\n")[0]
     marks = r'"type":\s*"(decision|feedback|order)"', r'"format":\s*\d', '"(request|order)_id"'
     return all(re.search(mark, start) for mark in marks)
 
@@ -112,7 +112,9 @@ def from_exports(
                     f"INSERT INTO logged SELECT {_EVENT} FROM events", events=pa.table(batch)
                 )
         else:
-            for _, rows, _ in json_lines(source, database):
+            line = 1
+            for text, _ in source.texts():
+                rows, line = json_objects(source, database, text, line)[1], line + text.count("\n")
                 database.run("INSERT INTO logged FROM events", events=pa.table({"event": rows}))
 
     def batches() -> Iterator[Batch]:

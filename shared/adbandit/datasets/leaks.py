@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
-import pyarrow as pa
 
 from adbandit.core.arrays import Array, Floats
 from adbandit.datasets.blocks import Block
+from adbandit.datasets.cells import Cells
 from adbandit.datasets.database import DuckDB
 from adbandit.datasets.profile import Profile
 from adbandit.datasets.source import FileError
@@ -50,14 +50,13 @@ def find_leaks(
     """A warning for each feature that alone predicts the label almost perfectly."""
     clicked = np.concatenate([[], *(clicks for _, clicks in sample)]) > 0
     for column in columns if _LEAST <= clicked.sum() <= len(clicked) - _LEAST else ():
-        parts = [block.cells(column.name) for block, _ in sample]
+        cells = Cells.join([block.cells(column.name) for block, _ in sample])
         if column.kind == "number":  # by quantile
-            numbers = np.nan_to_num(np.hstack([c.numbers(database) for c in parts]), nan=-1e300)
+            numbers = np.nan_to_num(cells.numbers(database), nan=-1e300)
             edges = np.unique([np.quantile(numbers[clicked == y], _QUANTILES) for y in (0, 1)])
             groups = np.searchsorted(edges, numbers) + np.searchsorted(edges, numbers, "right")
         else:  # those seen once or twice are one group
-            texts = pa.concat_arrays([cells.texts.take(cells.codes) for cells in parts])
-            groups = texts.dictionary_encode().indices.to_numpy() + 1
+            groups = cells.texts.dictionary_encode().indices.to_numpy()[cells.codes] + 1
             groups = groups * (np.bincount(groups)[groups] > 2)
         if (auc := _held_out_auc(groups[clicked], groups[~clicked])) >= _SUSPECT_AUC:
             yield (

@@ -2,27 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import pairwise, starmap
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from adbandit.core.arrays import Array, Floats
+from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.config import Settings
 from adbandit.core.outcomes import Outcomes
+from adbandit.core.process_group import ProcessGroup
 from adbandit.datasets.ads import AdFile
 from adbandit.datasets.blocks import Block
 from adbandit.datasets.database import DuckDB
 from adbandit.datasets.impressions import Impressions, slots
 from adbandit.datasets.joins import refuse_rounded
 from adbandit.datasets.leaks import WEIGHT_NAMES, after_the_click, find_leaks, is_weight
-from adbandit.datasets.objects import FeatureColumn, feature_columns, objects, places
+from adbandit.datasets.objects import FeatureColumn, feature_columns, hashes, objects, places
 from adbandit.datasets.options import FileOptions
-from adbandit.datasets.prefetch import prefetch
 from adbandit.datasets.reports import results_among
 from adbandit.datasets.roles import assign_features, assign_roles, named, unused_counts
+from adbandit.datasets.sorting import SortedRows
 from adbandit.datasets.source import FileError
 from adbandit.datasets.table import FileTable, Progress
 from adbandit.datasets.warnings import warnings_of
@@ -45,6 +46,16 @@ class Chunk(NamedTuple):
     """The column `FileOptions.extra`, or NaN."""
 
 
+class _Steps(NamedTuple):
+    """A sample has one row in so many."""
+
+    clicks: int
+    others: int
+
+
+_ALL = _Steps(1, 1)
+
+
 class ClickLog:
     """Opening reads, types, checks, joins and orders all rows; `outcomes` then streams them.
 
@@ -52,6 +63,9 @@ class ClickLog:
     is less in a file of counts. `files`, `roles`, `order` and `warnings` are for the user.
     `categorical` names the features that a model must take as categories even if they come as
     numbers.
+
+    Several workers open it together, and only the first needs the files. `outcomes`, `places` and
+    `chunks` then give a worker's own part of the rows. All must make each other call together.
     """
 
     def __init__(
@@ -60,11 +74,15 @@ class ClickLog:
         options: FileOptions | None = None,
         progress: Progress | None = None,
         settings: Settings | None = None,
+        process_group: ProcessGroup | None = None,
     ) -> None:
         options, self._database = options or FileOptions(), DuckDB()
         if options.decimal not in (None, ".", ","):
             raise FileError(f"--decimal is . or , and not {options.decimal!r}")
-        self._table = table = FileTable(paths, options, self._database, settings, progress)
+        self._table = table = FileTable(
+            paths, options, self._database, settings, progress, process_group
+        )
+        self.process_group = table.process_group
         self._roles = roles = assign_roles(table, options)
         self._ads = self._open_ads(options)
         self._check_names(options)
@@ -76,6 +94,12 @@ class ClickLog:
             raise FileError(f"{table.path} has no impressions")
         if options.conversion and not self.conversions:
             raise FileError(f"--conversion: no click has a conversion in {options.conversion!r}")
+        self._counts = self._database.mapped("SELECT *, hash(n) AS lot FROM impressions")
+        """In the order of the files. A row's `lot` decides which samples it is in."""
+        firsts = [stored.first for stored in table.stored()]
+        borders = self._counts["n"].to_numpy().searchsorted([*firsts, table.rows]).tolist()
+        self._spans = dict(zip(firsts, starmap(range, pairwise(borders)), strict=True))
+        """By a block's first row, the places of its impressions in `_counts`."""
         self.files = len(table.sources)
         assign_features(roles, table, options, impressions.of_events)
         self._leave_out_weights(options)
@@ -114,21 +138,40 @@ class ClickLog:
         if waiting:
             yield Outcomes.join(waiting)
 
-    def blocks(self, start: int, stop: int) -> Iterator[Outcomes]:
-        """As `outcomes` by column, but cut where the files are, so that workers share no cells."""
-        return prefetch(rows for rows, _ in self._between(start, stop, by_column=True))
+    def places(self, start: int, stop: int) -> Ints:
+        """Among all rows, of those that `outcomes` gives."""
+        if self._sorted:
+            return self._sorted.places(start, stop)
+        spans = (self._spans[one.first] for one in self._table.stored() if one.path)
+        parts = (np.arange(max(span.start, start), min(span.stop, stop)) for span in spans)
+        return np.concatenate([np.zeros(0, int), *parts])
+
+    def column(self, name: Literal["time", "shown", "exposure", "clicks"]) -> Floats:
+        """Of all rows."""
+        return self._in_order(self._counts[name].to_numpy())
+
+    def hashes(self) -> Array:
+        """Of each row's ad, features and position, whatever the files' format."""
+
+        def of(block: Block) -> Array:
+            block, _ = self._counted(block)
+            sides = self._features(block).items()
+            named = {f"{side} {name}": one for side, own in sides for name, one in own.items()}
+            found = hashes(named | {"id": self._ids(block)}, len(block.lines))
+            return found + self._positions(block).astype(np.uint64)
+
+        return self._in_order(np.concatenate(list(self._table.map(of))))
 
     def leaks(self) -> Iterator[str]:
         """Warnings of features that alone predict the label almost perfectly."""
         clicks, others = self.clicks // _CLICKS + 1, (self.rows - self.clicks) // _OTHERS + 1
-        where = f"hash(n) % CASE WHEN clicks > 0 THEN {clicks} ELSE {others} END = 0"
-        sample = list(self._clicks(where)) if self.rows == self.length else []
+        sample = list(self._clicks(_Steps(clicks, others))) if self.rows == self.length else []
         return find_leaks([*self._roles.context, *self._roles.ad], sample, self._database)
 
     def sample(self) -> Outcomes:
         """Rows from all over the files; all of them, if they are few."""
         step = self.length * len(self._table.columns) // _SAMPLED_CELLS + 1
-        parts = (self._rows(*part) for part in self._blocks(f"hash(n) % {step} = 0"))
+        parts = self._table.map(lambda one: self._rows(*self._counted(one, _Steps(step, step))))
         return _outcomes(pa.concat_tables(parts))
 
     def chunks(
@@ -159,7 +202,7 @@ class ClickLog:
             return None
         if (column := self._roles.special.get("ad id")) is None:
             raise FileError("--ads joins by the ad's id: say which column holds it with --ad-id")
-        return AdFile(options.ads, column.name, options, self._database)
+        return AdFile(options.ads, column.name, options, self._table)
 
     def _check_names(self, options: FileOptions) -> None:
         for key in ("ad_features", "categorical", "sets", "ignore"):
@@ -230,19 +273,31 @@ class ClickLog:
             what = "propensity, which is above 0 and at most 1"
             block.refuse(~((chances > 0) & (chances <= 1)), column.name, what)
 
-    def _blocks(self, where: str = "true") -> Iterator[tuple[Block, pa.Table]]:
-        """The rows that are impressions, with their counts."""
-        for block in self._table.blocks():
-            span = f"n >= {block.first} AND n < {block.first + len(block.lines)}"
-            counts = self._database.run(f"FROM impressions WHERE {span} AND {where}")
-            if len(counts):
-                yield block.take(counts["n"].to_numpy() - block.first), counts
+    def _counted(self, block: Block, steps: _Steps = _ALL) -> tuple[Block, pa.Table]:
+        """The rows of a whole block that are impressions, with their counts."""
+        counts = self._counts_of(block.first, steps)
+        return block.take(counts["n"].to_numpy() - block.first), counts
 
-    def _clicks(self, where: str = "true") -> Iterator[tuple[Block, Floats]]:
-        return ((block, counts["clicks"].to_numpy()) for block, counts in self._blocks(where))
+    def _counts_of(self, first: int, steps: _Steps) -> pa.Table:
+        counts = self._counts.slice(self._spans[first].start, len(self._spans[first]))
+        if steps != _ALL:
+            each = np.where(counts["clicks"].to_numpy() > 0, *steps).astype(np.uint64)
+            counts = counts.filter(counts["lot"].to_numpy() % each == 0)
+        return counts.drop_columns("lot")
+
+    def _blocks(self, steps: _Steps = _ALL) -> Iterator[tuple[Block, pa.Table]]:
+        """As `_counted`, for all blocks and on every worker."""
+        for block in self._table.blocks(lambda whole: self._counted(whole, steps)[0]):
+            if len(block.lines):
+                yield block, self._counts_of(block.first, steps)
+
+    def _clicks(self, steps: _Steps = _ALL) -> Iterator[tuple[Block, Floats]]:
+        return ((block, counts["clicks"].to_numpy()) for block, counts in self._blocks(steps))
 
     def _ids(self, block: Block) -> FeatureColumn:
-        cells = block.cells(column.name if (column := self._roles.special.get("ad id")) else "")
+        if (column := self._roles.special.get("ad id")) is None:
+            return FeatureColumn(pa.nulls(1, pa.string()), np.zeros(len(block.lines), int))
+        cells = block.cells(column.name)
         return FeatureColumn(cells.ids(self._database), cells.codes)
 
     def _numbers(self, block: Block, role: str) -> Array:
@@ -258,32 +313,36 @@ class ClickLog:
         ad = self._ads.merged_with(ad, self._ids(block)) if self._ads else ad
         return {"context": context, "ad": ad}
 
-    def _rows(self, block: Block, counts: pa.Table, features: bool = True) -> pa.Table:
-        roles, ids, size = self._roles, self._ids(block), len(counts)
-        sides = self._features(block) if features else {}
-        positions = np.zeros(size, int)
-        if column := roles.special.get("position"):
-            positions = (
-                slots(self._table, block, column).astype(int) - self._impressions.first_position
+    def _positions(self, block: Block) -> Ints:
+        if column := self._roles.special.get("position"):
+            return (slots(self._table, block, column) - self._impressions.first_position).astype(
+                int
             )
+        return np.zeros(len(block.lines), int)
+
+    def _rows(self, block: Block, counts: pa.Table, features: bool = True) -> pa.Table:
+        ids, size = self._ids(block), len(counts)
+        sides = self._features(block) if features else {}
         columns = {
             "ad_id": ids.texts.take(ids.codes),
             **{side: objects(members, size) for side, members in sides.items()},
-            "position": positions,
+            "position": self._positions(block),
             **{role: self._numbers(block, role) for role in ("propensity", "extra")},
         }
         return pa.table(dict(zip(counts.column_names, counts.columns, strict=True)) | columns)
 
-    def _sort(self) -> Path:
+    def _sort(self) -> SortedRows:
         """By time, and at random within one time."""
+        query = "SELECT rowid FROM impressions ORDER BY time NULLS FIRST, hash(n)"
+        order = self._database.run(query)[0].to_numpy()
         parts = (
-            batch for part in self._blocks() for batch in self._rows(*part).to_batches(CHUNK_ROWS)
+            block and (self._spans[block.first], self._rows(*self._counted(block)))
+            for block in self._table.rounds()
         )
-        first, path = next(parts), self._database.scratch()
-        rows = pa.RecordBatchReader.from_batches(first.schema, chain([first], parts))
-        ordered = self._database.open(rows=rows).sql("FROM rows ORDER BY time NULLS FIRST, hash(n)")
-        ordered.write_parquet(str(path), row_group_size=CHUNK_ROWS)
-        return path
+        return SortedRows(parts, order, CHUNK_ROWS, self._database, self.process_group)
+
+    def _in_order(self, column: Array) -> Array:
+        return column[self._sorted.order] if self._sorted else column
 
     def _between(
         self, start: int, stop: int, by_column: bool = False, most: int = 2**62
@@ -291,9 +350,7 @@ class ClickLog:
         """At `most` so many rows at a time, with their column `extra`."""
         parts = self._as_read(start, stop, by_column)
         if self._sorted:
-            file = self._database.open().read_parquet(str(self._sorted), file_row_number=True)
-            wanted = file.filter(f"file_row_number >= {start} AND file_row_number < {stop}")
-            parts = ((pa.table(batch), {}) for batch in wanted.to_arrow_reader(CHUNK_ROWS))
+            parts = ((table, {}) for table in self._sorted.between(start, stop))
         for table, sides in parts:
             rows, extra = _outcomes(table, **sides), table["extra"].to_numpy()
             for first in range(0, len(rows), most):
@@ -302,17 +359,17 @@ class ClickLog:
     def _as_read(
         self, start: int, stop: int, by_column: bool
     ) -> Iterator[tuple[pa.Table, dict[str, Array]]]:
-        for whole, counts in self._blocks():
-            if len(wanted := np.arange(max(start, 0), min(stop, len(counts)))):
+        for stored in self._table.stored():
+            span = self._spans[stored.first]
+            wanted = np.arange(max(span.start, start), min(span.stop, stop)) - span.start
+            if stored.path and len(wanted):
+                whole, counts = self._counted(stored.load())
                 block = whole.take(wanted)
                 sides = self._features(block) if by_column else {}
                 table = self._rows(block, counts.take(wanted), features=not by_column)
                 yield table, {side: places(one, len(wanted)) for side, one in sides.items()}
-            start, stop = start - len(counts), stop - len(counts)
-            if stop <= 0:
-                return
 
 
 def _outcomes(batch: pa.Table, **more: Array) -> Outcomes:
-    names = set(batch.column_names) - {"n", "extra", "file_row_number"}
+    names = set(batch.column_names) - {"n", "extra"}
     return Outcomes.final(**{name: batch[name].to_numpy() for name in names}, **more)

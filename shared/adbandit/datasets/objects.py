@@ -1,17 +1,20 @@
-"""Each row's features as a request would have them: as JSON objects, or by column."""
+"""Each row's features as a request would have them: as JSON objects, by column, or as a hash."""
 
 import json
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from xxhash import xxh3_64_intdigest
 
 from adbandit.core.arrays import Array, Ints
 from adbandit.datasets.blocks import Block
 from adbandit.datasets.cells import values
 from adbandit.datasets.database import DuckDB
 from adbandit.datasets.profile import Profile
+from adbandit.datasets.strings import digests
 from adbandit.model.features.columns import Columns
 
 
@@ -51,3 +54,11 @@ def objects(features: Mapping[str, FeatureColumn], rows: int) -> pa.Array:
         members.append(named.cast(nothing.type).take(codes))
     opened = pc.binary_replace_slice(pc.binary_join_element_wise(*members, nothing), 0, 1, b"{")
     return pc.binary_join_element_wise(opened, close, nothing)
+
+
+def hashes(features: Mapping[str, FeatureColumn], rows: int) -> Array:
+    """For each row, a hash of its names and values, in any order. Models store what they give."""
+    sums = np.zeros(rows, np.uint64)
+    for name, (texts, codes) in features.items():
+        sums += digests(texts, xxh3_64_intdigest(name.encode())).take(codes)
+    return sums

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from adbandit.datasets.blocks import Block
-from adbandit.datasets.cells import FRACTIONS, NUMBERS, CellFormat, Shape
+from adbandit.core.arrays import Ints
+from adbandit.datasets.cells import FRACTIONS, NUMBERS, CellFormat, Cells, Shape
 from adbandit.datasets.source import SourceFile
 
 Kind: TypeAlias = Literal["number", "code", "category", "boolean", "set", "time", "empty"]
@@ -20,6 +20,44 @@ CODE_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|code|zip|zipcode|postcode))$|[a-z]
 class Sighting(NamedTuple):
     place: str
     cell: str
+
+
+class Summary(NamedTuple):
+    """What a `Profile` needs of one block's cells. It is plain data, which workers can exchange."""
+
+    shapes: list[tuple[int, int, int, str]]
+    """Each shape with its count, and the line and text of its first cell."""
+    words: list[str]
+    values: list[tuple[str, int, int]]
+    """The first distinct cells, each with its count and its first line."""
+
+    @classmethod
+    def of(cls, cells: Cells, lines: Ints, many: bool) -> "Summary":
+        """`many`: the profile is known to want no more values."""
+        texts, shapes, codes = cells
+        counts = np.bincount(codes, minlength=len(shapes))
+
+        def line(code: int) -> int:
+            return int(lines[(codes == code).argmax()])
+
+        totals = np.bincount(shapes, counts)
+        firsts = sorted(int((shapes == shape).argmax()) for shape in totals.nonzero()[0])
+        values, distinct = [], set[str]()
+        for code, cell in enumerate(() if many else texts[: 9 * _FEW].to_pylist()):
+            if len(distinct) > _FEW:
+                break
+            distinct.add(cell)
+            values.append((cell, int(counts[code]), line(code)))
+        return cls(
+            [(int(shapes[n]), int(totals[shapes[n]]), line(n), str(texts[n])) for n in firsts],
+            texts.take(np.flatnonzero(shapes == int(Shape.TEXT))[:_FEW]).to_pylist(),
+            values,
+        )
+
+    @classmethod
+    def of_gaps(cls, rows: int, line: int) -> "Summary":
+        """For rows that lack the column."""
+        return cls([(Shape.MISSING, rows, line, "")], [], [("", rows, line)])
 
 
 class Profile:
@@ -41,35 +79,20 @@ class Profile:
         """`coded`: a request might send as a number what is a category here."""
         self.decimal: dict[SourceFile, str] = {}
 
-    def lacked_by(self, rows: int, source: SourceFile) -> None:
-        """Count as missing the `rows` that came before this column first appeared."""
-        if rows:
-            self.shapes[Shape.MISSING], self.values[""] = rows, rows
-            self.places[""] = place = source.at(1, self.name)
-            self.first[source, Shape.MISSING] = Sighting(place, "")
-
-    def add(self, block: Block) -> None:
-        texts, shapes, codes = block.cells(self.name)
-        counts = np.bincount(codes, minlength=len(shapes))
-
-        def sighting(code: int) -> Sighting:
-            return Sighting(block.at(int((codes == code).argmax()), self.name), str(texts[code]))
-
-        totals = np.bincount(shapes, counts)
-        for code in sorted((shapes == shape).argmax() for shape in totals.nonzero()[0]):
-            shape = Shape(shapes[code])
-            self.shapes[shape] += int(totals[shape])
-            if (block.source, shape) not in self.first:
-                self.first[block.source, shape] = sighting(int(code))
+    def add(self, summary: Summary, source: SourceFile) -> None:
+        for number, count, line, cell in summary.shapes:
+            self.shapes[shape := Shape(number)] += count
+            if (source, shape) not in self.first:
+                self.first[source, shape] = Sighting(source.at(line, self.name), cell)
         if len(self._words) <= _PLACEHOLDERS:
-            self._words.update(texts.filter(shapes == Shape.TEXT)[:_FEW].to_pylist())
-        for code, cell in enumerate(() if self.many else texts[: 9 * _FEW].to_pylist()):
+            self._words.update(summary.words)
+        for cell, count, line in () if self.many else summary.values:
             if cell not in self.places:
                 if len(self.places) == _FEW:
                     self.many = True
                     break
-                self.places[cell] = sighting(code).place
-            self.values[cell] += int(counts[code])
+                self.places[cell] = source.at(line, self.name)
+            self.values[cell] += count
 
     def count(self, *shapes: Shape) -> int:
         return sum(self.shapes[shape] for shape in shapes)

@@ -15,32 +15,26 @@ import pyarrow.parquet as pq
 from adbandit.core.arrays import Array
 from adbandit.core.config.text import fold
 from adbandit.datasets.database import DuckDB
-from adbandit.datasets.source import FileError, RawBlock, SourceFile
+from adbandit.datasets.source import FileError, SourceFile
 
 _MOST_KEYS, _MOST_CELLS = 2_000, 2_000_000
 _AS_TEXT = ("context", "features")  # warehouses keep an object that has no schema as JSON text
 
 
-def json_lines(source: SourceFile, database: DuckDB) -> Iterator[tuple[Array, pa.Array, float]]:
-    """Lines' numbers, their objects, and the share of the file that has been read."""
-    total, first = sum(text.count("\n") for text in source.texts()), 1
-    for text in source.texts():
-        rows = pc.utf8_trim_whitespace(pc.split_pattern([text[:-1]], "\n").flatten())
-        lines, first = np.arange(len(rows)) + first, first + len(rows)
-        filled = np.asarray(pc.not_equal(rows, ""))
-        rows, lines = rows.filter(filled), lines[filled]
-        valid = _each(database, "json_valid(text)", rows).to_numpy(False)
-        if (wrong := ~valid | ~np.asarray(pc.starts_with(rows, "{"))).any():
-            cause = "not one JSON object on one line"
-            if valid[wrong.argmax()]:
-                cause = 'should be a JSON object, as in {"click": 1}'
-            raise FileError(f"{source.at(lines[wrong.argmax()])}: {cause}")
-        yield lines, rows, (first - 1) / total
-
-
-def read_json_lines(source: SourceFile, database: DuckDB) -> Iterator[RawBlock]:
-    for lines, rows, done in json_lines(source, database):
-        yield RawBlock(lines, {}, dict(spread("", rows, source, database)), done)
+def json_objects(
+    source: SourceFile, database: DuckDB, text: str, line: int
+) -> tuple[Array, pa.Array]:
+    """The numbers and the objects of some whole lines, the first of which is `line`."""
+    rows = pc.utf8_trim_whitespace(pc.split_pattern([text[:-1]], "\n").flatten())
+    filled = np.asarray(pc.not_equal(rows, ""))
+    rows, lines = rows.filter(filled), line + np.flatnonzero(filled)
+    valid = _each(database, "json_valid(text)", rows).to_numpy(False)
+    if (wrong := ~valid | ~np.asarray(pc.starts_with(rows, "{"))).any():
+        cause = "not one JSON object on one line"
+        if valid[wrong.argmax()]:
+            cause = 'should be a JSON object, as in {"click": 1}'
+        raise FileError(f"{source.at(lines[wrong.argmax()])}: {cause}")
+    return lines, rows
 
 
 def parquet_batches(source: SourceFile) -> Iterator[tuple[pa.RecordBatch, float]]:
@@ -60,19 +54,10 @@ def parquet_batches(source: SourceFile) -> Iterator[tuple[pa.RecordBatch, float]
         raise FileError(f"{source.path} is no Parquet file, or is damaged: {error}") from None
 
 
-def read_parquet(
-    source: SourceFile, database: DuckDB, ignored: Sequence[str]
-) -> Iterator[RawBlock]:
-    first = 1
-    for batch, done in parquet_batches(source):
-        lines, first = np.arange(len(batch)) + first, first + len(batch)
-        yield RawBlock(lines, {}, typed_columns(batch, source, database, ignored), done)
-
-
 def typed_columns(
-    batch: pa.RecordBatch, source: SourceFile, database: DuckDB, ignored: Sequence[str] = ()
+    table: pa.Table, source: SourceFile, database: DuckDB, ignored: Sequence[str] = ()
 ) -> dict[str, pa.Array]:
-    table, found = pa.table(batch), dict[str, pa.Array]()
+    found: dict[str, pa.Array] = {}
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()
     for name, column in zip(table.column_names, table.columns, strict=True):

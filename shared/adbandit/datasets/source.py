@@ -60,26 +60,40 @@ class SourceFile:
     @contextmanager
     def data(self) -> Iterator[IO[bytes]]:
         """Decompressed."""
+        with self._opened() as (data, _):
+            yield data
+
+    def texts(self) -> Iterator[tuple[str, float]]:
+        """Pieces of whole lines, with the share of the file that has been read."""
+        at = self.file
+        size = at.stat().st_size if isinstance(at, Path) else at.root.getinfo(at.at).file_size
+        with self._opened() as (data, file), io.TextIOWrapper(data, self.encoding) as text:
+            try:
+                while piece := text.read(READ_BYTES) + text.readline():
+                    # Files that were joined with `cat` keep their byte-order marks.
+                    whole = piece.replace("\ufeff", "") + "\n" * (piece[-1] != "\n")
+                    yield whole, min(file.tell() / size, 1)
+            except UnicodeError as error:
+                cause = f"is not {self.encoding} throughout ({error}); give its --encoding"
+                raise FileError(f"{self.path} {cause}, or save it as UTF-8") from None
+
+    def head(self) -> str:
+        """Its first lines."""
+        return next((text for text, _ in self.texts()), "")
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+        """Decompressed, and as it is stored."""
         with self.file.open("rb") as file, self.file.open("rb") as again:
             head = again.read(10)
             unpack = next((f for magic, f in _COMPRESSIONS.items() if re.match(magic, head)), None)
             try:
-                yield unpack(file) if unpack else file
+                yield unpack(file) if unpack else file, file
             except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
                 if getattr(error, "errno", None):  # of the disk, not of the data
                     raise
                 cause = f"the compressed data is damaged or cut short ({error})"
                 raise FileError(f"{self.path}: {cause}") from None
-
-    def texts(self) -> Iterator[str]:
-        """Pieces of whole lines. Files joined with `cat` keep their byte-order marks."""
-        with self.data() as data, io.TextIOWrapper(data, self.encoding) as text:
-            try:
-                while piece := text.read(READ_BYTES) + text.readline():
-                    yield piece.replace("\ufeff", "") + "\n" * (piece[-1] != "\n")
-            except UnicodeError as error:
-                cause = f"is not {self.encoding} throughout ({error}); give its --encoding"
-                raise FileError(f"{self.path} {cause}, or save it as UTF-8") from None
 
 
 class RawBlock(NamedTuple):
@@ -87,8 +101,6 @@ class RawBlock(NamedTuple):
 
     lines: Ints
     texts: dict[str, pa.Array]
-    """Columns as a text file has them."""
+    """Columns as a text file has them. They may be dictionary-encoded."""
     typed: dict[str, pa.Array]
     """Columns of JSON values, which tell 7 from "7"."""
-    done: float
-    """The share of the file that has been read."""

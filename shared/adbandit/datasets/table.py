@@ -1,32 +1,48 @@
-"""One or more files of any format as one table. They are read once, and kept on disk in blocks."""
+"""One or more files of any format as one table. They are read once, and kept on disk in blocks.
+
+Several workers each keep some of the blocks, and all have the same profiles of the columns. They
+must all make the same calls.
+"""
 
 import difflib
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from adbandit.core.config import Settings
 from adbandit.core.config.text import fold
+from adbandit.core.process_group import ProcessGroup
 from adbandit.datasets import labelled
 from adbandit.datasets.blocks import Block, StoredBlock
-from adbandit.datasets.cells import Shape, examine, verbatim
+from adbandit.datasets.cells import Cells, Shape, examine, verbatim
 from adbandit.datasets.database import DuckDB
-from adbandit.datasets.delimited import Layout, read_delimited
-from adbandit.datasets.discovery import find_sources
-from adbandit.datasets.header import CRITEO, find_layout
+from adbandit.datasets.header import CRITEO
 from adbandit.datasets.options import FileOptions
-from adbandit.datasets.prefetch import prefetch
-from adbandit.datasets.profile import Profile
-from adbandit.datasets.records import read_json_lines, read_parquet, spread, typed_columns
+from adbandit.datasets.pieces import Dealer, Piece
+from adbandit.datasets.profile import Profile, Summary
+from adbandit.datasets.records import spread
+from adbandit.datasets.sharing import findings
 from adbandit.datasets.source import FileError, RawBlock, SourceFile
 
 Progress: TypeAlias = Callable[[float], None]
 """Called with the fraction of a pass that is done, from 0 to 1."""
+
+
+class _Examined(NamedTuple):
+    """What a worker tells the others of a block."""
+
+    rank: int
+    file: int
+    rows: int
+    line: int
+    is_export: bool
+    columns: dict[str, tuple[str, Summary]]
+    """Names and summaries, by folded name."""
 
 
 class FileTable:
@@ -37,31 +53,50 @@ class FileTable:
         database: DuckDB,
         settings: Settings | None = None,
         progress: Progress | None = None,
+        process_group: ProcessGroup | None = None,
     ) -> None:
         """`settings` say how the events of an export are joined."""
         self.database, self._options, self.path = database, options, paths[0]
-        self.warnings: list[str] = []
-        self.sources = find_sources(paths, options, database, self.warnings)
+        self.process_group = process_group or ProcessGroup()
+        self._dealer = Dealer(paths, options, database, settings, self.process_group)
+        self.sources = self._dealer.sources
         self.columns: dict[str, Profile] = {}
         """By folded name, in the order of the file."""
         self.rows, self.is_export = 0, False
         """`is_export`: it was written by `adbandit export`."""
         self.lacking: dict[SourceFile, list[Profile]] = {}
         """The columns that only other files have."""
-        self._blocks: list[StoredBlock] = []
-        self._first_layout: Layout | None = None
-        self._separators: dict[SourceFile, str] = {}
-        self._read_all(settings, progress or (lambda _: None))
+        self._rounds: list[list[StoredBlock]] = []
+        """A worker has at most one block in each."""
+        self.warnings = self._read_all(progress or (lambda _: None))
         if not self.rows or not self.columns:
             raise FileError(f"{', '.join(map(str, paths))}: no rows of data")
         self._choose_kinds()
 
-    def blocks(self) -> Iterator[Block]:
-        return (stored.load() for stored in self._blocks)
+    def stored(self) -> list[StoredBlock]:
+        return [stored for blocks in self._rounds for stored in blocks]
+
+    def rounds(self) -> Iterator[Block | None]:
+        """This worker's block in each round of the deal."""
+        for blocks in self._rounds:
+            yield next((stored.load() for stored in blocks if stored.path), None)
+
+    def map(self, work: Callable[[Block], Any]) -> Iterator[Any]:
+        """Each block's worker does the `work`, and all get its plain data or table, in order."""
+        for block in self.rounds():
+            yield from findings(self.process_group, partial(work, block) if block else lambda: None)
+
+    def blocks(self, part: Callable[[Block], Block] = lambda block: block) -> Iterator[Block]:
+        """Every block, on every worker; or a `part` of each. `map` has less to send."""
+        if self.process_group.size == 1:
+            return self.map(part)
+        tables = self.map(lambda block: part(block).packed())
+        return map(StoredBlock.unpacked, self.stored(), tables)
 
     def at(self, row: int, column: str | None = None) -> str:
-        block = next(one for one in reversed(self._blocks) if one.first <= row).load()
-        return block.at(row - block.first, column)
+        stored = next(one for one in reversed(self.stored()) if one.first <= row)
+        own = stored.path and stored.load().at(row - stored.first, column)
+        return str(next(filter(None, self.process_group.all_gather(own))))
 
     def get(self, name: str) -> Profile | None:
         """A column by its name, by its name within a request, or by its number."""
@@ -93,7 +128,7 @@ class FileTable:
                 continue
             given, usual = (
                 self._options.decimal,
-                "," if self._separators.get(source) == ";" else ".",
+                "," if self._dealer.separators.get(source) == ";" else ".",
             )
             marks = {given} if given else _marks([column], source) or _marks(numbers, source)
             if not marks and usual in seen.cell:
@@ -108,16 +143,17 @@ class FileTable:
                 )
             column.decimal[source] = marks.pop()
 
-    def _read_all(self, settings: Settings | None, progress: Progress) -> None:
-        raw = [one for one in self.sources if labelled.is_raw_export(one)]
-        files = [one for one in self.sources if one not in raw[1:]]
+    def _read_all(self, progress: Progress) -> list[str]:
+        """Returns the warnings."""
         had: dict[SourceFile, set[str]] = {}
-        for n, source in enumerate(files):
-            pieces = self._joined(raw, settings) if source in raw else self._pieces(source)
-            for piece in pieces:
-                if len(piece.lines):
-                    had.setdefault(source, set()).update(self._add(piece, source))
-                progress((n + piece.done) / len(files))
+        for piece, done in self._dealer.rounds():
+            path = self.database.scratch()
+            self._rounds.append([])
+            for found in findings(self.process_group, partial(self._examine, piece, path)):
+                stored = self._add(_Examined(*found), path)
+                self._rounds[-1].append(stored)
+                had.setdefault(stored.source, set()).update(stored.keys)
+            progress(done)
         lacking = []
         for source, keys in had.items():
             self.lacking[source] = [one for key, one in self.columns.items() if key not in keys]
@@ -125,67 +161,37 @@ class FileTable:
                 c.name for c in self.lacking[source] if not c.name.startswith("Unnamed: ")
             ]:
                 lacking.append(f"{source.path} lacks {', '.join(absent)}: read as missing")
-        self.warnings += [] if self.is_export else lacking[:5]
+        return self._dealer.warnings + ([] if self.is_export else lacking[:5])
 
-    def _joined(self, exports: list[SourceFile], settings: Settings | None) -> Iterator[RawBlock]:
-        first = 1
-        for batch in labelled.from_exports(exports, self.database, settings, self.warnings):
-            lines, first = np.arange(len(batch)) + first, first + len(batch)
-            yield RawBlock(lines, {}, typed_columns(batch, exports[0], self.database), 1)
-
-    def _pieces(self, source: SourceFile) -> Iterator[RawBlock]:
-        if source.format == "parquet":
-            return read_parquet(source, self.database, self._options.ignore)
-        if source.format == "jsonl":
-            return read_json_lines(source, self.database)
-        layout = find_layout(source, self._options, self.warnings)
-        self._separators[source] = layout.separator
-        first = self._first_layout = self._first_layout or layout
-        if not layout.header and len(layout.names) == len(first.names):
-            layout = layout._replace(names=first.names)  # a later part of a file that was split
-        return prefetch(read_delimited(source, layout, self.database))
-
-    def _add(self, piece: RawBlock, source: SourceFile) -> Sequence[str]:
-        """Returns the keys of its columns."""
-        database, size, texts, typed = self.database, len(piece.lines), piece.texts, piece.typed
-        names = [*texts, *typed]
-        if labelled.is_labelled(names):
-            self.is_export = True
-            if "ad_id" in texts:
-                typed["ad_id"] = labelled.unescaped(texts.pop("ad_id"), database)
-        for name in ("context", "features"):
-            if name in texts and not source.verbatim and _holds_objects(texts[name], database):
-                typed |= spread(name, texts.pop(name), source, database)
-        for name, value in source.partitions.items():
-            if fold(name) not in map(fold, names):
-                texts[name] = pa.repeat(value, size)
-        merged: dict[str, tuple[str, pa.Array, bool]] = {}
-        for name, array in (*texts.items(), *typed.items()):
-            if (key := fold(name)) in merged:  # JSON keys that are spelt in two ways
-                name, array = merged[key][0], pc.coalesce(array, merged[key][1])
-            merged[key] = name, array, name in typed
-        found = {
-            key: verbatim(database, array, is_typed)
-            for key, (name, array, is_typed) in merged.items()
-            if source.is_verbatim(name)
+    def _examine(self, piece: Piece | None, path: Path) -> _Examined | None:
+        """It stores the block."""
+        if piece is None or not len((raw := self._dealer.parse(piece)).lines):
+            return None
+        source, lines = self.sources[piece.file], raw.lines
+        is_export = labelled.is_labelled([*raw.texts, *raw.typed])
+        columns = _columns(raw, source, self.database, is_export)
+        Block(source, 0, lines, {key: cells for key, (_, cells) in columns.items()}).store(path)
+        many = {key for key, column in self.columns.items() if column.many}
+        summaries = {
+            key: (name, Summary.of(cells, lines, key in many))
+            for key, (name, cells) in columns.items()
         }
-        for is_typed in (False, True):
-            keys = [
-                key for key, (*_, one) in merged.items() if one == is_typed and key not in found
-            ]
-            found |= zip(
-                keys, examine(database, [merged[key][1] for key in keys], is_typed), strict=True
-            )
-        block = Block(source, self.rows, piece.lines, found)
-        for key in [*(key for key in map(fold, names) if key in merged), *merged]:
+        rank = self.process_group.rank
+        return _Examined(rank, piece.file, len(lines), int(lines[0]), is_export, summaries)
+
+    def _add(self, found: _Examined, path: Path) -> StoredBlock:
+        source, first = self.sources[found.file], self.rows
+        for key, (name, _) in found.columns.items():
             if key not in self.columns:
-                self.columns[key] = column = Profile(merged[key][0])
-                column.lacked_by(self.rows, self.sources[0])
-        for column in self.columns.values():
-            column.add(block)
-        self._blocks.append(block.store(database.scratch()))
-        self.rows += size
-        return list(merged)
+                self.columns[key] = Profile(name)
+                if first:
+                    self.columns[key].add(Summary.of_gaps(first, 1), self.sources[0])
+        absent = "", Summary.of_gaps(found.rows, found.line)
+        for key, column in self.columns.items():
+            column.add(Summary(*found.columns.get(key, absent)[1]), source)
+        self.rows, self.is_export = first + found.rows, self.is_export or found.is_export
+        own = path if found.rank == self.process_group.rank else None
+        return StoredBlock(source, first, found.rows, list(found.columns), own)
 
     def _choose_kinds(self) -> None:
         options, criteo = self._options, CRITEO[14:] * (self.sources[0].format == "criteo")
@@ -206,6 +212,39 @@ class FileTable:
             if any(pc.any(pc.match_substring(texts, mark)).as_py() for texts in cells):
                 return mark
         return ","
+
+
+def _columns(
+    raw: RawBlock, source: SourceFile, database: DuckDB, is_export: bool
+) -> dict[str, tuple[str, Cells]]:
+    """Names and cells by folded name, in the order of the file."""
+    lines, texts, typed = raw
+    keys = [fold(name) for name in (*texts, *typed)]
+    if is_export and "ad_id" in texts:
+        typed["ad_id"] = labelled.unescaped(texts.pop("ad_id").cast(pa.string()), database)
+    for name in ("context", "features"):
+        if name in texts and not source.verbatim:
+            texts[name] = texts[name].cast(pa.string())
+            if _holds_objects(texts[name], database):
+                typed |= spread(name, texts.pop(name), source, database)
+    for name, value in source.partitions.items():
+        if fold(name) not in keys:
+            texts[name] = pa.repeat(value, len(lines))
+    merged: dict[str, tuple[str, pa.Array, bool]] = {}
+    for name, array in (*texts.items(), *typed.items()):
+        if (key := fold(name)) in merged:  # JSON keys that are spelt in two ways
+            name, both = merged[key][0], (array, merged[key][1])
+            array = pc.coalesce(*(one.cast(pa.string()) for one in both))
+        merged[key] = name, array, name in typed
+    found = {
+        key: verbatim(database, array, is_typed)
+        for key, (name, array, is_typed) in merged.items()
+        if source.is_verbatim(name)
+    }
+    for is_typed in (False, True):
+        own = [key for key, (*_, one) in merged.items() if one == is_typed and key not in found]
+        found |= zip(own, examine(database, [merged[key][1] for key in own], is_typed), strict=True)
+    return {key: (merged[key][0], found[key]) for key in (*keys, *merged) if key in merged}
 
 
 def _holds_objects(texts: pa.Array, database: DuckDB) -> bool:

@@ -25,7 +25,7 @@ class Columns:
         return found
 
     def encoded(self, encode: Encode) -> tuple[Tokens, Ints]:
-        """The tokens of all distinct cells, and (rows, names): each row's cells among those."""
+        """The tokens of all distinct cells, and (names, rows): each row's cells among those."""
         if encode not in self._encoded:
             parts, first = [Tokens.from_rows([b""])], 1
             cells = np.empty((len(self._features), self._rows), np.int32)
@@ -33,7 +33,7 @@ class Columns:
                 parts.append(encode(name, values))
                 np.add(codes, first, out=own, dtype=np.int32, casting="unsafe")
                 first += len(parts[-1])
-            self._encoded[encode] = Tokens.join(parts), cells.T
+            self._encoded[encode] = Tokens.join(parts), cells
         return self._encoded[encode]
 
 

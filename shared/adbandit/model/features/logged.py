@@ -21,6 +21,7 @@ from adbandit.model.features.pairs import Comparable
 from adbandit.model.features.tokens import TOKEN, Tokens, starts_of
 
 _SMALLEST_INDEX, _LARGEST_INDEX, _MOST_TOKENS = 2**12, 2**21, 2**22
+_TILE = 128
 _QUOTE, _ESCAPE, _COMMA, _COLON, _OPEN = b'"\\,:{'
 _RAW_ITEMS = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _DEPTH = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
@@ -57,11 +58,12 @@ class LoggedSide:
         parts = []
         for columns, rows in runs(places):
             tokens, cells = columns.encoded(self._encode_column)
-            own, picks = Tokens.from_rows(heads[rows]), cells[places["row"][rows]]
-            known = tokens.items.view(np.uint32), tokens.starts, np.zeros(len(tokens), bool)
-            starts = np.arange(len(picks) + 1) * picks.shape[1]
-            words, ends, _ = _gather(
-                (own.items.view(np.uint32), own.starts), known, starts, picks.ravel()
+            own = Tokens.from_rows(heads[rows])
+            words, ends = _gather_cells(
+                (own.items.view(np.uint32), own.starts),
+                (tokens.items.view(np.uint32), tokens.starts),
+                cells,
+                places["row"][rows].copy(),
             )
             parts.append(Tokens(words.view(TOKEN), ends))
         return parts[0] if len(parts) == 1 else Tokens.join(parts)
@@ -186,3 +188,36 @@ def _gather(
                 found[np.uint64(size)], size = words[j], size + 1
         ends[row + 1] = size // 3
     return found, ends, bad
+
+
+@compiled
+def _gather_cells(
+    heads: tuple[Array, ...], known: tuple[Array, ...], cells: Ints, rows: Ints
+) -> tuple[Array, Ints]:
+    """Each row's head, then the tokens of its cells."""
+    (head_words, head_starts), (words, places) = heads, known
+    sizes, ends = np.diff(head_starts), np.zeros(len(rows) + 1, np.int64)
+    lengths = np.diff(places).astype(np.int32)
+    for column in cells:
+        for n, row in enumerate(rows):
+            sizes[n] += lengths[np.uint64(column[np.uint64(row)])]
+    ends[1:] = sizes.cumsum()
+    found = np.empty(3 * ends[-1], np.uint32)
+    # A column at a time for a few rows, so that both what is read and what is written stay cached.
+    for first in range(0, len(rows), _TILE):
+        tile = rows[first : first + _TILE]
+        free = 3 * ends[first : first + len(tile)]
+        for n in range(len(tile)):
+            for word in range(3 * head_starts[first + n], 3 * head_starts[first + n + 1]):
+                found[free[n]] = head_words[word]
+                free[n] += 1
+        for column in cells:
+            for n, row in enumerate(tile):
+                cell, at = column[np.uint64(row)], free[n]
+                source, stop = 3 * places[np.uint64(cell)], 3 * places[np.uint64(cell + 1)]
+                while source < stop:
+                    for word in range(3):
+                        found[np.uint64(at + word)] = words[np.uint64(source + word)]
+                    source, at = source + 3, at + 3
+                free[n] = at
+    return found, ends

@@ -181,10 +181,9 @@ class Presence:
 
 
 def _names(rows: Sequence[Features]) -> list[frozenset[str]]:
-    spelt = [tuple(name for name in row if row[name] is not None) for row in rows]
-    known = {
-        one: frozenset(folded(n) for n in one if len(n) <= _LONGEST_NAME) for one in set(spelt)
-    }
+    spelt = [tuple([name for name, value in row.items() if value is not None]) for row in rows]
+    folds = {name: folded(name) for name in set().union(*set(spelt)) if len(name) <= _LONGEST_NAME}
+    known = {one: frozenset([folds[name] for name in one if name in folds]) for one in set(spelt)}
     return [known[one] for one in spelt]
 
 

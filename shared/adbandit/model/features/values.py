@@ -83,9 +83,11 @@ class Feature:
         if NoneType in kinds:
             sizes[:] = np.not_equal(np.array(values, object), None)  # type: ignore[call-overload]
             values = list(compress(values, sizes.tolist()))
-        texts = map(str.encode, map(self._stem.__add__, values))
+        texts = (self._stem + f"\n{self._stem}".join(values)).encode().split(b"\n")
+        if len(texts) != len(values):  # one has a line break
+            texts = [(self._stem + value).encode() for value in values]
         items = np.empty(len(values), TOKEN)
-        items["key"] = np.fromiter(map(xxh3_64_intdigest, texts), np.uint64) & KEY_MASK
+        items["key"] = np.fromiter(map(xxh3_64_intdigest, texts), np.uint64, len(texts)) & KEY_MASK
         items["field"], items["crossed"], items["value"] = self._field, self._field != OTHER, 1
         return Tokens(items, starts_of(sizes))
 

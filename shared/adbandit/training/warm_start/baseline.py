@@ -1,11 +1,8 @@
 """Whether a model is clearly worse than a constant on a file's rows, which may be counts."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from adbandit.core.arrays import Floats
-from adbandit.core.outcomes import Outcomes
 
 _SURE = 3.5  # standard errors
 _WORSE, _FAR_WORSE = 0.01, 0.25  # of the constant's log loss
@@ -20,9 +17,9 @@ class Baseline:
         self._rate = (clicks + 0.5) / (clicks + 1 + (rows - clicks) / negative_rate)
         self._weight, self._sums = 1 / negative_rate, np.zeros(7)
 
-    def add(self, rows: Outcomes, predicted: Floats) -> None:
+    def add(self, clicks: Floats, exposure: Floats, predicted: Floats) -> None:
         rate, rates = self._rate, np.clip(predicted, _TINY, 1 - _TINY)
-        clicks, others = rows.clicks, (rows.exposure - rows.clicks) * self._weight
+        others = (exposure - clicks) * self._weight
         hit, miss = np.log(rate / rates), np.log((1 - rate) / (1 - rates))
         self._sums += [
             clicks @ hit + others @ miss,
@@ -47,11 +44,6 @@ class Baseline:
         )
 
 
-def lacks_unclicked_rows(batches: Iterable[Outcomes], rate: float) -> bool:
-    """Every row has a click, though at this rate many would have none."""
-    expected = 0.0
-    for rows in batches:
-        if not rows.clicks.all():
-            return False
-        expected += float(((1 - rate) ** rows.shown).sum())
-    return expected > _BY_CHANCE
+def lacks_unclicked_rows(shown: Floats, clicks: Floats) -> bool:
+    """Every row has a click, though at their rate many would have none."""
+    return bool(clicks.all() and ((1 - clicks.sum() / shown.sum()) ** shown).sum() > _BY_CHANCE)

@@ -4,14 +4,13 @@ The rows are cut into stretches at places that their own content decides, as in 
 what it has. A model keeps a hash of each stretch.
 """
 
-from collections.abc import Iterable
 from itertools import pairwise
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from adbandit.core.arrays import Array, Ints
-from adbandit.core.outcomes import Outcomes
+from adbandit.datasets.log import ClickLog
 
 _STRETCH, _CONTEXT = 32, 16  # changes of row: in a stretch on average, and that decide a cut
 _FEWEST = 8  # known stretches in a row; fewer can be chance, where rows take few values
@@ -20,9 +19,10 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Fingerprints:
-    def __init__(self, batches: Iterable[Outcomes]) -> None:
-        parts = [(_hashes(rows), rows.time) for rows in batches]
-        hashes, times = (np.concatenate(column) for column in zip(*parts, strict=True))
+    def __init__(self, log: ClickLog) -> None:
+        hashes, times = _mixed(log.hashes()), log.column("time")
+        for column in (times, log.column("shown"), log.column("clicks")):
+            hashes = _mixed(hashes + np.nan_to_num(column).view(np.uint64))
         # Rows of one time come in no order that another file would repeat.
         self._order = np.lexsort([hashes, times]) if np.ptp(times) > 0 else np.arange(len(times))
         hashes = hashes[self._order]
@@ -47,15 +47,6 @@ class Fingerprints:
 
     def added_to(self, learnt: Ints) -> Ints:
         return np.concatenate([learnt[~np.isin(learnt, self._prints)], self._prints])[-_MOST:]
-
-
-def _hashes(rows: Outcomes) -> Array:
-    ids = ((name or "").encode() for name in rows.ad_id.tolist())
-    texts = map(b"\0".join, zip(ids, rows.context.tolist(), rows.ad.tolist(), strict=True))
-    hashes = np.fromiter(map(xxh3_64_intdigest, texts), np.uint64, len(rows))
-    for column in (rows.time, rows.position, rows.shown, rows.clicks):
-        hashes = _mixed(hashes + np.nan_to_num(column.astype(float)).view(np.uint64))
-    return hashes
 
 
 def _mixed(values: Array) -> Array:

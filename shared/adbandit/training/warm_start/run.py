@@ -1,13 +1,13 @@
 """Training on click files: learn all but the holdout, score the holdout, then learn that too."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adbandit.core.arrays import Array
+from adbandit.core.arrays import Array, Floats
 from adbandit.core.config import Settings
 from adbandit.core.config.text import fold
 from adbandit.core.errors import ConfigError
@@ -24,7 +24,6 @@ if TYPE_CHECKING:  # torch takes seconds, which a bad file need not wait for
     from adbandit.training.pipeline import Pipeline
 
 _CLICKS_TO_JUDGE, _LAST_ROWS = 100, 50_000
-_LEAST_TO_SCATTER = 300_000  # rows; a shorter file gives the same model with any number of workers
 _ONLY_CLICKED = (
     "every row has a click, as in a report of search terms. It leaves out what nobody clicked, so "
     "its rates are too high; use a report by ad or keyword, which has all impressions"
@@ -73,7 +72,9 @@ def check_log(log: ClickLog, settings: Settings, warn: Callable[[str], None]) ->
 
 
 def _only_clicked(log: ClickLog) -> bool:
-    return log.clicks >= log.length and lacks_unclicked_rows(log.outcomes(), log.clicks / log.rows)
+    return log.clicks >= log.length and lacks_unclicked_rows(
+        log.column("shown"), log.column("clicks")
+    )
 
 
 def learn_log(
@@ -86,9 +87,10 @@ def learn_log(
 ) -> dict[str, Any]:
     """Returns the counts, and the holdout's figures.
 
-    `on_fault`, or else `warn`, is told of a model that is clearly worse than a constant.
+    `on_fault`, or else `warn`, is told of a model that is clearly worse than a constant. All the
+    workers that have opened the log call this together, and get the same answer.
     """
-    learner, prints = pipeline.learner, Fingerprints(log.outcomes())
+    learner, prints = pipeline.learner, Fingerprints(log)
     new = prints.new_rows(learner.files)
     work, skipped = _Work(pipeline, log, new, plan, progress), log.length - int(new.sum())
     if skipped:
@@ -137,15 +139,11 @@ class _Work:
     ) -> None:
         """It passes over the rows that are not `new`."""
         self._learner, self._log, self._plan, self._progress = pipeline.learner, log, plan, progress
-        several = pipeline.withheld.process_group.size > 1 and log.length > _LEAST_TO_SCATTER
-        self._batches = log.blocks if several else partial(log.outcomes, by_column=True)
         self._new, places = new, np.append(np.flatnonzero(new), log.length)
         count = len(places) - 1
         self.split = int(places[min(max(count - round(count * plan.holdout), 1), count)])
         learnt = (log.length if plan.whole else self.split) * (plan.epochs or 1)
-        self._counts = np.zeros(2)
-        """The clicks and impressions that have been read, in all passes."""
-        self._done, self._total = 0, learnt + log.length - self.split
+        self._done, self._total = 0.0, learnt + log.length - self.split
 
     def learn(self, start: int, stop: int) -> None:
         if self._new[start:stop].any():
@@ -154,38 +152,59 @@ class _Work:
 
     def score(self) -> tuple[Quality, int, int, str | None]:
         """With the impressions and the clicks that the figures rest on, and the model's fault."""
-        tally, shown, clicks, baseline = Tally(), 0, 0, self._baseline()
-        for rows in self._read(self.split, self._log.length):
-            baseline.add(rows, predicted := self._learner.predict(rows))
-            tally.add(1, predicted, rows.clicks)
-            # A non-click that was kept stands for those that were not.
-            tally.add(0, predicted, (rows.exposure - rows.clicks) / self._plan.negative_rate)
-            shown, clicks = shown + int(rows.shown.sum()), clicks + int(rows.clicks.sum())
+        held, tally, baseline = (
+            self._read(self.split, self._log.length),
+            Tally(),
+            self._baseline(self.split),
+        )
+        clicks, exposure, shown, predicted = self._scored(held)
+        baseline.add(clicks, exposure, predicted)
+        tally.add(1, predicted, clicks)
+        # A non-click that was kept stands for those that were not.
+        tally.add(0, predicted, (exposure - clicks) / self._plan.negative_rate)
         fault = baseline.fault()
-        return tally.quality(), shown, clicks, fault and f"on the holdout {fault}"
+        return (
+            tally.quality(),
+            int(shown.sum()),
+            int(clicks.sum()),
+            fault and f"on the holdout {fault}",
+        )
 
     def last_fault(self, held: bool) -> str | None:
         """Of the finished model, where a holdout is absent or could pass by luck."""
-        log, baseline = self._log, self._baseline()
+        log, baseline = self._log, self._baseline(self._log.length)
         if _only_clicked(log):  # it has the rows' own terms by heart, and a request brings others
             rows, where = log.sample(), "for a new context"
-            batches = [replace(rows, context=np.full(len(rows), b"{}", object))]
+            rows = replace(rows, context=np.full(len(rows), b"{}", object))
+            baseline.add(rows.clicks, rows.exposure, self._learner.predict(rows))
         else:
             start = log.length if held else max(log.length * 4 // 5, log.length - _LAST_ROWS)
-            batches, where = list(log.outcomes(start)), "on the last rows"
-        for rows in batches:
-            baseline.add(rows, self._learner.predict(rows))
+            clicks, exposure, _, predicted = self._scored(log.outcomes(start, by_column=True))
+            baseline.add(clicks, exposure, predicted)
+            where = "on the last rows"
         return (fault := baseline.fault()) and f"{where} {fault}"
 
-    def _baseline(self) -> Baseline:
-        """Its rate is that of the rows which the model has learnt so far."""
-        return Baseline(self._counts[0], self._counts[1], self._plan.negative_rate)
+    def _scored(self, batches: Iterable[Outcomes]) -> Floats:
+        """The clicks, exposures, impressions and predicted rates of all workers' batches."""
+        own = [
+            np.array([rows.clicks, rows.exposure, rows.shown, self._learner.predict(rows)])
+            for rows in batches
+        ]
+        return np.hstack(self._log.process_group.all_gather(np.hstack([np.zeros((4, 0)), *own])))
+
+    def _baseline(self, stop: int) -> Baseline:
+        """Its rate is that of the new rows before `stop`."""
+        clicks, exposure = self._log.column("clicks")[:stop], self._log.column("exposure")[:stop]
+        new = self._new[:stop]
+        return Baseline(clicks[new].sum(), exposure[new].sum(), self._plan.negative_rate)
 
     def _read(self, start: int, stop: int) -> Iterator[Outcomes]:
-        for rows in self._batches(start, stop):
-            new, start = self._new[start : start + len(rows)], start + len(rows)
-            self._counts += [rows.clicks @ new, rows.exposure @ new]
+        """This worker's part of the new rows."""
+        own = self._new[self._log.places(start, stop)]
+        each = (stop - start) / max(len(own), 1)
+        for rows in self._log.outcomes(start, stop, by_column=True):
+            new, own = own[: len(rows)], own[len(rows) :]
             if new.any():
                 yield replace(rows, time=as_seconds(rows.time)).take(new)
-            self._done += len(rows)
+            self._done += each * len(rows)
             self._progress(self._done / self._total)

@@ -1,0 +1,79 @@
+"""Compiled loops over Arrow's strings, for the steps that every distinct cell goes through."""
+
+import numpy as np
+import pyarrow as pa
+
+from adbandit.core.arrays import Array, Ints
+from adbandit.core.compiled import compiled
+
+_QUOTE, _BACKSLASH, _SPACE, _MINUS, _ZERO, _NINE = b'"\\ -09'
+_MOST_DIGITS = 15  # that a float keeps
+
+
+def are_plain_integers(texts: pa.Array, skipped: Array) -> bool:
+    """Whether each is written just as JSON would write it."""
+    return _are_integers(*_buffers(texts), skipped)
+
+
+def plain_json(texts: pa.Array, missing: Array, quoted: bool) -> pa.Array | None:
+    """As they are or in quotes, and null where `missing`. None if JSON would escape any."""
+    starts, data = _copy(*_buffers(texts), missing, quoted)
+    if not len(starts):
+        return None
+    valid = np.packbits(~missing, bitorder="little")
+    return pa.StringArray.from_buffers(len(texts), *map(pa.py_buffer, (starts, data, valid)))
+
+
+def digests(texts: pa.Array, seed: int) -> Array:
+    """A hash of each, or 0 for a null."""
+    return np.asarray(_hash(*_buffers(texts), np.uint64(seed)) * np.asarray(texts.is_valid()))
+
+
+def _buffers(texts: pa.StringArray) -> tuple[Ints, Array]:
+    """Always read-only, or each loop would be compiled twice."""
+    _, starts, data = (memoryview(one or b"").toreadonly() for one in texts.buffers())
+    own = slice(texts.offset, texts.offset + len(texts) + 1)
+    return np.frombuffer(starts, np.int32)[own], np.frombuffer(data, np.uint8)
+
+
+@compiled
+def _are_integers(starts: Ints, data: Array, skipped: Array) -> bool:
+    for n in np.flatnonzero(~skipped):
+        first, stop = starts[n], starts[n + 1]
+        if first < stop and data[first] == _MINUS:
+            first += 1
+        if not 0 < stop - first <= _MOST_DIGITS or (data[first] == _ZERO and stop - starts[n] > 1):
+            return False
+        for at in range(first, stop):
+            if not _ZERO <= data[at] <= _NINE:
+                return False
+    return True
+
+
+@compiled
+def _copy(starts: Ints, data: Array, missing: Array, quoted: bool) -> tuple[Ints, Array]:
+    found = np.empty(starts[-1] - starts[0] + 2 * len(missing), np.uint8)
+    ends, size, escapes = np.zeros(len(starts), np.int32), 0, False
+    for n in range(len(missing)):
+        if not missing[n]:
+            found[size] = _QUOTE
+            size += quoted
+            for at in range(starts[n], starts[n + 1]):
+                found[np.uint64(size)] = byte = data[np.uint64(at)]
+                escapes |= (byte < _SPACE) | (byte == _QUOTE) | (byte == _BACKSLASH)
+                size += 1
+            found[size] = _QUOTE
+            size += quoted
+        ends[n + 1] = size
+    return ends[: 0 if escapes else len(ends)], found[:size]
+
+
+@compiled
+def _hash(starts: Ints, data: Array, seed: np.uint64) -> Array:
+    found, mixer = np.empty(len(starts) - 1, np.uint64), np.uint64(0x9E3779B97F4A7C15)
+    for n in range(len(found)):
+        digest = seed
+        for at in range(starts[n], starts[n + 1]):
+            digest = (digest ^ data[np.uint64(at)]) * mixer
+        found[n] = (digest ^ digest >> np.uint64(32)) * mixer
+    return found

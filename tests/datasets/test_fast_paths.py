@@ -1,0 +1,76 @@
+"""The compiled and the vectorised paths, against slow and plain references."""
+
+import csv
+import io
+import json
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from adbandit.datasets.cells import CellFormat, examine, shape_of, values
+from adbandit.datasets.database import DuckDB
+from adbandit.datasets.objects import FeatureColumn, hashes
+from adbandit.datasets.splitting import is_line_by_line, split
+from tests.support.click_files import CLEAN, RECORDS, json_lines, opened
+
+
+@pytest.mark.parametrize("separator", [",", "\t", "|", " "])
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_text_is_split_as_the_csv_module_does(separator, quoting):
+    rng, signs = np.random.default_rng(0), list('ab1é",\t| \\')
+    rows = [["".join(rng.choice(signs, rng.integers(4))) for _ in range(3)] for _ in range(500)]
+    dialect = {"delimiter": separator, "quoting": quoting, "lineterminator": "\n"}
+    csv.writer(text := io.StringIO(), **dialect).writerows(rows)
+    data = text.getvalue().encode()
+    assert is_line_by_line(data, separator)
+    for found, wanted in zip(split(data, separator, 3), zip(*rows, strict=True), strict=True):
+        assert found.to_pylist() == list(wanted)
+        assert found.dictionary.to_pylist() == list(dict.fromkeys(wanted))
+
+
+def test_other_text_is_left_to_the_full_parser():
+    for text in (b'a,"b\nc"\n', b'5" disk,a\n', b'"a"b,c\n', b'a,"b\n'):
+        assert not is_line_by_line(text, ",")
+    for text in (b"a,b\nc\n", b"a,b,c\nd\n", b"a,b\n\n", b"a,b\nc,d,e\n"):
+        assert split(text, ",", 2) is None
+
+
+def test_a_column_has_the_shapes_of_its_cells():
+    rng, signs = np.random.default_rng(0), list("0123456789-.,e/ na")
+    cells = ["".join(rng.choice(signs, rng.integers(7))) for _ in range(5000)]
+    (found,) = examine(DuckDB(), [pa.array([*cells, "TRUE", "2026-01-02", "1" * 100])], False)
+    assert found.shapes.tolist() == list(map(shape_of, found.texts.to_pylist()))
+
+
+@pytest.mark.parametrize(
+    ("way", "plain", "odd"),
+    [
+        ("text", ["a", "é/<", "007", "NA", "1.50", "", "null"], 'q"\\\x07t'),
+        ("number", ["0", "-17", "999999999999999", ""], "1.5"),
+        ("id", ["0", "-17", "999999999999999", ""], "7.0"),
+    ],
+)
+def test_plain_cells_have_the_same_values_beside_an_odd_one(way, plain, odd):
+    database = DuckDB()
+    columns = examine(database, [pa.array(plain), pa.array([*plain, odd])], False)
+    quick, slow = values(database, [(cells, CellFormat(way)) for cells in columns])
+    assert quick == slow[:-1]
+    assert json.loads(slow[-1].as_py()) == {"text": odd, "number": 1.5, "id": "7"}[way]
+
+
+def test_rows_have_equal_hashes_just_where_their_features_are_equal():
+    rng, texts = np.random.default_rng(0), pa.array(["x", None, "1", "12", "21", '"1"', None])[1:]
+    codes = {name: rng.integers(len(texts), size=2000) for name in "abc"}
+    found = hashes({name: FeatureColumn(texts, own) for name, own in codes.items()}, 2000).tolist()
+    rows = list(zip(*(texts.take(own).to_pylist() for own in codes.values()), strict=True))
+    assert len(set(found)) == len(set(rows)) == len(set(zip(found, rows, strict=True))) == 125
+
+
+def test_the_hashes_that_models_store_stay_the_same_in_any_format(tmp_path):
+    for log in (opened(tmp_path, CLEAN), opened(tmp_path, json_lines(RECORDS), "log.jsonl")):
+        assert log.hashes().tolist() == [
+            12747051415964841155,
+            12973781767844455941,
+            2266194495844373199,
+        ]
