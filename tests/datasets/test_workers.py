@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from adbandit.datasets import delimited, records, source
-from adbandit.datasets import log as log_module
+from adbandit.datasets import delimited, records, sorting, source
 from adbandit.datasets.log import ClickLog
 from adbandit.datasets.options import FileOptions
 from adbandit.datasets.source import FileError
@@ -45,7 +44,7 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(source, "READ_BYTES", 700)
     monkeypatch.setattr(delimited, "_MOST_CELLS", 200)
     monkeypatch.setattr(records, "_MOST_CELLS", 200)
-    monkeypatch.setattr(log_module, "CHUNK_ROWS", 16)
+    monkeypatch.setattr(sorting, "BATCH_ROWS", 16)
 
 
 def opened_by(group, path, others):
@@ -69,14 +68,17 @@ def test_three_workers_find_what_one_does(tmp_path, small_pieces, form):
         log = opened_by(group, path, others)
         told = log.rows, log.clicks, log.roles, log.order, log.warnings, list(log.leaks())
         shared = told, log.hashes().tolist(), rows_of([log.sample()])
-        return shared, log.places(5, 110), rows_of(log.outcomes(5, 110))
+        held = log.places(5, 110), rows_of(log.outcomes(5, 110))
+        log.deal(np.arange(log.length) >= 45, range(group.size)[-2:])
+        return shared, *held, [rows.ad_id.tolist() for rows in log.parts(45, 110)]
 
-    ((wanted, _, rows),) = on_ranks(1, read)
+    ((wanted, _, rows, parts),) = on_ranks(1, read)
     found = on_ranks(3, read)
-    assert sorted(np.concatenate([places for _, places, _ in found])) == list(range(5, 110))
-    for shared, places, own in found:
+    assert sorted(np.concatenate([places for _, places, *_ in found])) == list(range(5, 110))
+    for shared, places, own, _ in found:
         assert shared == wanted
         assert len(own) > 10 and own == [rows[place - 5] for place in places]
+    assert [dealt for *_, dealt in found] == [[], parts[::2], parts[1::2]]
 
 
 @pytest.mark.parametrize(

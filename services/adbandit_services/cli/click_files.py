@@ -14,6 +14,7 @@ from adbandit_services.cli.threads import limit_threads
 
 if TYPE_CHECKING:
     from adbandit.core.config import Settings
+    from adbandit.core.process_group import ProcessGroup
     from adbandit.datasets.log import ClickLog
     from adbandit.datasets.options import FileOptions
     from adbandit.datasets.roles import Role
@@ -92,6 +93,7 @@ def open_and_tell(
     options: "FileOptions",
     reword: Callable[[str], str] = str,
     settings: "Settings | None" = None,
+    process_group: "ProcessGroup | None" = None,
 ) -> "ClickLog":
     """Check the files, and tell the user on stderr how they are read and what looks wrong."""
     from adbandit.datasets.log import ClickLog
@@ -99,7 +101,7 @@ def open_and_tell(
 
     try:
         with progress_bar("Reading") as progress:
-            log = ClickLog(paths, options, progress, settings)
+            log = ClickLog(paths, options, progress, settings, process_group)
             leaks = list(log.leaks())
     except FileError as error:
         raise FileError(reword(str(error))) from None

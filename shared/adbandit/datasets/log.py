@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise, starmap
+from itertools import cycle, pairwise, starmap
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.config import Settings
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.process_group import ProcessGroup
 from adbandit.datasets.ads import AdFile
-from adbandit.datasets.blocks import Block
+from adbandit.datasets.blocks import Block, StoredBlock
 from adbandit.datasets.database import DuckDB
 from adbandit.datasets.impressions import Impressions, slots
 from adbandit.datasets.joins import refuse_rounded
@@ -23,7 +24,8 @@ from adbandit.datasets.objects import FeatureColumn, feature_columns, hashes, ob
 from adbandit.datasets.options import FileOptions
 from adbandit.datasets.reports import results_among
 from adbandit.datasets.roles import assign_features, assign_roles, named, unused_counts
-from adbandit.datasets.sorting import SortedRows
+from adbandit.datasets.sharing import handed
+from adbandit.datasets.sorting import sort_rows
 from adbandit.datasets.source import FileError
 from adbandit.datasets.table import FileTable, Progress
 from adbandit.datasets.warnings import warnings_of
@@ -46,6 +48,16 @@ class Chunk(NamedTuple):
     """The column `FileOptions.extra`, or NaN."""
 
 
+class _Part(NamedTuple):
+    """Rows that are learnt one after another, and that one worker holds."""
+
+    span: range
+    path: Path | None
+    """None where it is another worker's."""
+    block: StoredBlock | None = None
+    """None for sorted rows, which are in Parquet."""
+
+
 class _Steps(NamedTuple):
     """A sample has one row in so many."""
 
@@ -64,8 +76,9 @@ class ClickLog:
     `categorical` names the features that a model must take as categories even if they come as
     numbers.
 
-    Several workers open it together, and only the first needs the files. `outcomes`, `places` and
-    `chunks` then give a worker's own part of the rows. All must make each other call together.
+    Several workers open it together, and only the first needs the files. Each then holds some of
+    the rows, which `outcomes`, `parts`, `places` and `chunks` give. All must call `deal`, `hashes`,
+    `leaks` and `sample` together.
     """
 
     def __init__(
@@ -120,7 +133,10 @@ class ClickLog:
             self.roles += ads.described
             self.warnings += [*ads.table.warnings, *self._unlisted(ads)]
         unsorted, self.order = impressions.times.order("impressions" in roles.special)
-        self._sorted = self._sort() if unsorted else None
+        self._order: Ints | slice = slice(None)
+        self._parts = [_Part(self._spans[one.first], one.path, one) for one in table.stored()]
+        if unsorted:
+            self._sort()
 
     def outcomes(
         self, start: int = 0, stop: int | None = None, by_column: bool = False
@@ -138,17 +154,26 @@ class ClickLog:
         if waiting:
             yield Outcomes.join(waiting)
 
+    def parts(self, start: int, stop: int) -> Iterator[Outcomes]:
+        """As `outcomes` by column, but with one batch for each part that was dealt."""
+        return (rows for rows, _ in self._between(start, stop, by_column=True))
+
     def places(self, start: int, stop: int) -> Ints:
         """Among all rows, of those that `outcomes` gives."""
-        if self._sorted:
-            return self._sorted.places(start, stop)
-        spans = (self._spans[one.first] for one in self._table.stored() if one.path)
-        parts = (np.arange(max(span.start, start), min(span.stop, stop)) for span in spans)
-        return np.concatenate([np.zeros(0, int), *parts])
+        spans = (np.arange(span.start, span.stop) for _, span in self._held(start, stop))
+        return np.concatenate([np.zeros(0, int), *spans])
+
+    def deal(self, wanted: Array, ranks: Sequence[int]) -> None:
+        """Hand the parts that have any `wanted` row to these workers, one to each in turn."""
+        turns = cycle(ranks)
+        for n, part in enumerate(self._parts):
+            if wanted[part.span.start : part.span.stop].any():
+                path = handed(self.process_group, part.path, next(turns), self._database.scratch())
+                self._parts[n] = part._replace(path=path)
 
     def column(self, name: Literal["time", "shown", "exposure", "clicks"]) -> Floats:
         """Of all rows."""
-        return self._in_order(self._counts[name].to_numpy())
+        return np.asarray(self._counts[name])[self._order]
 
     def hashes(self) -> Array:
         """Of each row's ad, features and position, whatever the files' format."""
@@ -160,7 +185,7 @@ class ClickLog:
             found = hashes(named | {"id": self._ids(block)}, len(block.lines))
             return found + self._positions(block).astype(np.uint64)
 
-        return self._in_order(np.concatenate(list(self._table.map(of))))
+        return np.concatenate(list(self._table.map(of)))[self._order]
 
     def leaks(self) -> Iterator[str]:
         """Warnings of features that alone predict the label almost perfectly."""
@@ -331,43 +356,46 @@ class ClickLog:
         }
         return pa.table(dict(zip(counts.column_names, counts.columns, strict=True)) | columns)
 
-    def _sort(self) -> SortedRows:
+    def _sort(self) -> None:
         """By time, and at random within one time."""
         query = "SELECT rowid FROM impressions ORDER BY time NULLS FIRST, hash(n)"
-        order = self._database.run(query)[0].to_numpy()
-        parts = (
-            block and (self._spans[block.first], self._rows(*self._counted(block)))
-            for block in self._table.rounds()
-        )
-        return SortedRows(parts, order, CHUNK_ROWS, self._database, self.process_group)
+        self._order, places = self._database.run(query)[0].to_numpy(), np.empty(self.length, int)
+        places[self._order] = np.arange(self.length)
 
-    def _in_order(self, column: Array) -> Array:
-        return column[self._sorted.order] if self._sorted else column
+        def placed(block: Block) -> pa.Table:
+            span = self._spans[block.first]
+            own = pa.array(places[span.start : span.stop])
+            return self._rows(*self._counted(block)).append_column("place", own)
+
+        tables = (block and placed(block) for block in self._table.rounds())
+        self._parts = list(starmap(_Part, sort_rows(tables, self._database, self.process_group)))
+
+    def _held(self, start: int, stop: int) -> Iterator[tuple[_Part, range]]:
+        """This worker's parts, with the places that each has between these."""
+        for part in self._parts:
+            span = range(max(part.span.start, start), min(part.span.stop, stop))
+            if part.path and span:
+                yield part, span
 
     def _between(
         self, start: int, stop: int, by_column: bool = False, most: int = 2**62
     ) -> Iterator[tuple[Outcomes, Array]]:
         """At `most` so many rows at a time, with their column `extra`."""
-        parts = self._as_read(start, stop, by_column)
-        if self._sorted:
-            parts = ((table, {}) for table in self._sorted.between(start, stop))
-        for table, sides in parts:
+        for part, span in self._held(start, stop):
+            table, sides = self._read(part, span, by_column)
             rows, extra = _outcomes(table, **sides), table["extra"].to_numpy()
             for first in range(0, len(rows), most):
                 yield rows.between(first, first + most), extra[first : first + most]
 
-    def _as_read(
-        self, start: int, stop: int, by_column: bool
-    ) -> Iterator[tuple[pa.Table, dict[str, Array]]]:
-        for stored in self._table.stored():
-            span = self._spans[stored.first]
-            wanted = np.arange(max(span.start, start), min(span.stop, stop)) - span.start
-            if stored.path and len(wanted):
-                whole, counts = self._counted(stored.load())
-                block = whole.take(wanted)
-                sides = self._features(block) if by_column else {}
-                table = self._rows(block, counts.take(wanted), features=not by_column)
-                yield table, {side: places(one, len(wanted)) for side, one in sides.items()}
+    def _read(self, part: _Part, span: range, by_column: bool) -> tuple[pa.Table, dict[str, Array]]:
+        skipped = span.start - part.span.start
+        if part.block is None:
+            return pq.ParquetFile(part.path).read(use_threads=False).slice(skipped, len(span)), {}
+        whole, counts = self._counted(part.block._replace(path=part.path).load())
+        block = whole.take(skipped + np.arange(len(span)))
+        sides = self._features(block) if by_column else {}
+        table = self._rows(block, counts.slice(skipped, len(span)), features=not by_column)
+        return table, {side: places(one, len(span)) for side, one in sides.items()}
 
 
 def _outcomes(batch: pa.Table, **more: Array) -> Outcomes:

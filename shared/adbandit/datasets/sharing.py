@@ -1,6 +1,7 @@
 """Passing rows and findings between the workers that read one log together."""
 
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -36,6 +37,18 @@ def exchanged(process_group: ProcessGroup, values: Sequence[Any]) -> list[Any]:
     sent = [None if rank == own else _packed(value) for rank, value in enumerate(values)]
     found = enumerate(process_group.all_to_all(sent))
     return [values[own] if rank == own else _unpacked(value) for rank, value in found]
+
+
+def handed(process_group: ProcessGroup, path: Path | None, rank: int, copy: Path) -> Path | None:
+    """One worker has a file at `path`. Returns where the worker of this `rank` now has it."""
+    wanted = process_group.rank == rank
+    data = path.read_bytes() if path and not wanted else None
+    sent = process_group.all_to_all(
+        [data if to == rank else None for to in range(process_group.size)]
+    )
+    for found in filter(None, sent):
+        copy.write_bytes(found)
+    return (path or copy) if wanted else None
 
 
 def _packed(value: Any) -> tuple[bool, Any]:

@@ -1,65 +1,65 @@
-"""Putting a log's rows in another order, on disk. Several workers each get every n-th batch."""
+"""Putting a log's rows in another order, on disk. Several workers each sort every n-th batch."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from adbandit.core.arrays import Ints
 from adbandit.core.process_group import ProcessGroup
 from adbandit.datasets.database import DuckDB
 from adbandit.datasets.sharing import exchanged
 
+BATCH_ROWS = 10_000
 
-class SortedRows:
-    def __init__(
-        self,
-        parts: Iterable[tuple[range, pa.Table] | None],
-        order: Ints,
-        batch_rows: int,
-        database: DuckDB,
-        process_group: ProcessGroup,
-    ) -> None:
-        """Each worker gives as many `parts`: rows with their old places, which `order` lists."""
-        self.order, self._batch_rows = order, batch_rows
-        self._database, self._process_group = database, process_group
-        self._path, spool = database.scratch(), database.scratch()
-        with ExitStack() as stack:
-            file = None
-            for rows in self._own(parts):
-                file = file or stack.enter_context(pa.ipc.new_stream(str(spool), rows.schema))
-                file.write_table(rows, batch_rows)
-        if file:
-            with pa.OSFile(str(spool)) as data:
-                rows = database.open(rows=pa.ipc.open_stream(data)).sql("FROM rows ORDER BY place")
-                rows.write_parquet(str(self._path), row_group_size=batch_rows)
-            spool.unlink()
 
-    def places(self, start: int, stop: int) -> Ints:
-        """Of this worker's rows."""
-        places = np.arange(start, min(stop, len(self.order)))
-        return places.compress(self._owners(places) == self._process_group.rank)
+def sort_rows(
+    tables: Iterable[pa.Table | None], database: DuckDB, process_group: ProcessGroup
+) -> list[tuple[range, Path | None]]:
+    """By their column `place`. Every worker gives as many `tables`.
 
-    def between(self, start: int, stop: int) -> Iterator[pa.Table]:
-        """This worker's rows."""
-        if self._path.exists():
-            file = self._database.open().read_parquet(str(self._path))
-            wanted = file.filter(f"place >= {start} AND place < {stop}")
-            for batch in wanted.to_arrow_reader(self._batch_rows):
-                yield pa.table(batch).drop_columns("place")
+    Returns each batch's places, with its Parquet file if this worker has it.
+    """
+    spool, own = database.scratch(), dict[int, Path]()
+    with ExitStack() as stack:
+        file = None
+        for rows in _received(tables, process_group):
+            file = file or stack.enter_context(pa.ipc.new_stream(str(spool), rows.schema))
+            file.write_table(rows, BATCH_ROWS)
+    spans = []
+    for span, rows in _batches(spool, database) if file else ():
+        own[span.start] = path = database.scratch()
+        pq.write_table(rows, path, use_dictionary=False, write_statistics=False)
+        spans.append((span.start, span.stop))
+    spans = sorted((a, b) for theirs in process_group.all_gather(spans) for a, b in theirs)
+    return [(range(start, stop), own.get(start)) for start, stop in spans]
 
-    def _own(self, parts: Iterable[tuple[range, pa.Table] | None]) -> Iterator[pa.Table]:
-        """The rows that this worker is sent, with their new places."""
-        size, places = self._process_group.size, np.empty_like(self.order)
-        places[self.order] = np.arange(len(places))
-        for part in parts:
-            shares = [None] * size
-            if part:
-                own = places[part[0].start : part[0].stop]
-                rows, owners = part[1].append_column("place", pa.array(own)), self._owners(own)
-                shares = [rows.filter(owners == rank) for rank in range(size)]
-            yield from filter(None, exchanged(self._process_group, shares))
 
-    def _owners(self, places: Ints) -> Ints:
-        return places // self._batch_rows % self._process_group.size
+def _received(tables: Iterable[pa.Table | None], process_group: ProcessGroup) -> Iterator[pa.Table]:
+    """The rows of this worker's batches, from all workers."""
+    size = process_group.size
+    for rows in tables:
+        shares = [None] * size
+        if rows:
+            owners = _batch_numbers(rows) % size
+            shares = [rows.filter(owners == rank) for rank in range(size)]
+        yield from filter(None, exchanged(process_group, shares))
+
+
+def _batches(spool: Path, database: DuckDB) -> Iterator[tuple[range, pa.Table]]:
+    with pa.OSFile(str(spool)) as file:
+        ordered = database.open(rows=pa.ipc.open_stream(file)).sql("FROM rows ORDER BY place")
+        for rows in map(pa.table, ordered.to_arrow_reader(BATCH_ROWS)):
+            cuts = np.flatnonzero(np.diff(_batch_numbers(rows), prepend=-1, append=-1))
+            for start, stop in pairwise(cuts.tolist()):
+                first = rows["place"][start].as_py()
+                yield range(first, first + stop - start), rows[start:stop].drop_columns("place")
+    spool.unlink()
+
+
+def _batch_numbers(rows: pa.Table) -> Ints:
+    return np.asarray(rows["place"].to_numpy() // BATCH_ROWS)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:  # torch takes seconds, which a bad file need not wait for
     from adbandit.training.pipeline import Pipeline
 
 _CLICKS_TO_JUDGE, _LAST_ROWS = 100, 50_000
+_LEAST_TO_DEAL = 300_000  # rows; the first worker alone is as quick with fewer
 _ONLY_CLICKED = (
     "every row has a click, as in a report of search terms. It leaves out what nobody clicked, so "
     "its rates are too high; use a report by ad or keyword, which has all impressions"
@@ -91,7 +92,7 @@ def learn_log(
     workers that have opened the log call this together, and get the same answer.
     """
     learner, prints = pipeline.learner, Fingerprints(log)
-    new = prints.new_rows(learner.files)
+    new = prints.new_rows(log.process_group.broadcast(learner.files))
     work, skipped = _Work(pipeline, log, new, plan, progress), log.length - int(new.sum())
     if skipped:
         warn(
@@ -146,29 +147,27 @@ class _Work:
         self._done, self._total = 0.0, learnt + log.length - self.split
 
     def learn(self, start: int, stop: int) -> None:
-        if self._new[start:stop].any():
-            rows, plan = partial(self._read, start, stop), self._plan
-            self._learner.warm_start(rows, self._log.length, plan.epochs, plan.negative_rate)
+        log, plan, wanted = self._log, self._plan, np.zeros_like(self._new)
+        wanted[start:stop] = self._new[start:stop]
+        if not wanted.any():
+            return
+        # The first worker learns what the others encode. It takes a batch from each in turn, so
+        # with a whole part in each batch, the rows reach it in their order.
+        others = range(1, log.process_group.size) if log.length > _LEAST_TO_DEAL else ()
+        log.deal(wanted, others or [0])
+        batches = partial(self._read, start, stop, in_parts=len(others) > 1)
+        self._learner.warm_start(batches, log.length, plan.epochs, plan.negative_rate)
 
     def score(self) -> tuple[Quality, int, int, str | None]:
         """With the impressions and the clicks that the figures rest on, and the model's fault."""
-        held, tally, baseline = (
-            self._read(self.split, self._log.length),
-            Tally(),
-            self._baseline(self.split),
-        )
-        clicks, exposure, shown, predicted = self._scored(held)
+        tally, baseline = Tally(), self._baseline(self.split)
+        clicks, exposure, shown, predicted = self._scored(self._read(self.split, self._log.length))
         baseline.add(clicks, exposure, predicted)
         tally.add(1, predicted, clicks)
         # A non-click that was kept stands for those that were not.
         tally.add(0, predicted, (exposure - clicks) / self._plan.negative_rate)
-        fault = baseline.fault()
-        return (
-            tally.quality(),
-            int(shown.sum()),
-            int(clicks.sum()),
-            fault and f"on the holdout {fault}",
-        )
+        fault = (fault := baseline.fault()) and f"on the holdout {fault}"
+        return tally.quality(), int(shown.sum()), int(clicks.sum()), fault
 
     def last_fault(self, held: bool) -> str | None:
         """Of the finished model, where a holdout is absent or could pass by luck."""
@@ -198,11 +197,12 @@ class _Work:
         new = self._new[:stop]
         return Baseline(clicks[new].sum(), exposure[new].sum(), self._plan.negative_rate)
 
-    def _read(self, start: int, stop: int) -> Iterator[Outcomes]:
+    def _read(self, start: int, stop: int, in_parts: bool = False) -> Iterator[Outcomes]:
         """This worker's part of the new rows."""
         own = self._new[self._log.places(start, stop)]
         each = (stop - start) / max(len(own), 1)
-        for rows in self._log.outcomes(start, stop, by_column=True):
+        batches = self._log.parts if in_parts else partial(self._log.outcomes, by_column=True)
+        for rows in batches(start, stop):
             new, own = own[: len(rows)], own[len(rows) :]
             if new.any():
                 yield replace(rows, time=as_seconds(rows.time)).take(new)
