@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from adbandit.core.config.text import fold
 from adbandit.model.features import Encoder, EncoderState, Tokens
+from adbandit.model.features.encoder import ad_row, id_tokens
 from adbandit.model.features.numbers import Scale
 from adbandit.model.features.tokens import MOST_FIELDS, OTHER, key_of, pack
 from adbandit.model.features.values import Feature
@@ -123,3 +124,12 @@ def test_many_or_long_names_and_values_hash_as_the_format_says(name, kind):
         texts = kind(i) if isinstance(kind(i), list) else [i]
         keys = [key_of(f"a{fold(name.format(i=i))}\0={text}") for text in texts]
         assert row == b"".join(pack(key, OTHER, False, 1.0) for key in keys)
+
+
+@given(st.lists(st.text("a\né ") | st.none()))
+def test_a_column_has_the_tokens_of_its_values(values):
+    side, ids = Encoder(EncoderState()).contexts, [ad_row(one, b"") for one in values]
+    wanted = [side.encode({"os": value}) for value in values]
+    found = side.encode_column("os", values)
+    assert [found.between(n, n + 1).items.tobytes() for n in range(len(found))] == wanted
+    assert id_tokens(values).items.tobytes() == b"".join(ids)

@@ -11,7 +11,7 @@ from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored.checkpoint import State
 from adbandit.model.features import Encoder, Tokens
 from adbandit.model.features.columns import PLACE
-from adbandit.model.features.encoder import CONSTANT_TOKEN, ad_row, position_token
+from adbandit.model.features.encoder import CONSTANT_TOKEN, id_tokens, position_token
 from adbandit.model.features.logged import LoggedSide
 from adbandit.model.features.pairs import Pairs, string_token
 from adbandit.model.features.tokens import MOST_FIELDS, OTHER, TOKEN, single_buckets, starts_of
@@ -109,11 +109,12 @@ class RowEncoder:
 
     def encode(self, rows: Outcomes, exposures: Floats, offset: float = 0.0) -> tuple[Rows, Array]:
         """Also which rows' features cannot be read."""
-        ids, positions = rows.ad_id.tolist(), rows.position.tolist()
-        named = {ad_id: ad_row(ad_id, b"") for ad_id in set(ids)}
-        placed = {one: CONSTANT_TOKEN + position_token(one) for one in set(positions)}
-        contexts, bad = _tokens(self._contexts, [placed[p] for p in positions], rows.context)
-        ads, bad_ads = _tokens(self._ads, [named[ad_id] for ad_id in ids], rows.ad)
+        positions, picks = np.unique(rows.position, return_inverse=True)
+        placed = [CONSTANT_TOKEN + position_token(one) for one in positions.tolist()]
+        contexts, bad = _tokens(
+            self._contexts, _taken(Tokens.from_rows(placed), picks), rows.context
+        )
+        ads, bad_ads = _tokens(self._ads, id_tokens(rows.ad_id.tolist()), rows.ad)
         if self._pairs:
             contexts = contexts.extended(*self._pair_tokens(self._pairs, rows))
         counts = np.array([exposures, rows.clicks, np.full(len(rows), offset)], np.float32)
@@ -123,8 +124,9 @@ class RowEncoder:
     def _pair_tokens(self, pairs: Pairs, rows: Outcomes) -> tuple[Ints, Array]:
         ids = rows.ad_id.tolist()
         named = {ad_id: string_token(ad_id or "") for ad_id in set(ids)}
-        contexts, _ = _tokens(self._compared[0], [CONSTANT_TOKEN] * len(ids), rows.context)
-        ads, _ = _tokens(self._compared[1], [named[ad_id] for ad_id in ids], rows.ad)
+        constants = Tokens.from_rows([CONSTANT_TOKEN] * len(ids))
+        contexts, _ = _tokens(self._compared[0], constants, rows.context)
+        ads, _ = _tokens(self._compared[1], Tokens.from_rows([named[one] for one in ids]), rows.ad)
         values = pairs.values(contexts, ads)
         owners, places = values.nonzero()
         tokens = pairs.tokens.take(places)
@@ -132,7 +134,7 @@ class RowEncoder:
         return owners, tokens
 
 
-def _tokens(side: LoggedSide, heads: list[bytes], features: Array) -> tuple[Tokens, Array]:
+def _tokens(side: LoggedSide, heads: Tokens, features: Array) -> tuple[Tokens, Array]:
     if features.dtype == PLACE:
         return side.encode_places(heads, features), np.zeros(len(heads), bool)
     return side.encode_all(heads, features.tolist())

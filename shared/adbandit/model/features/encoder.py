@@ -7,7 +7,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel
+from xxhash import xxh3_64_intdigest
 
 from adbandit.core.config.text import fold
 from adbandit.core.wire.schema import Features, Value
@@ -16,9 +18,11 @@ from adbandit.model.features.tokens import (
     CONSTANT,
     FIRST_NAMED_FIELD,
     ID,
+    KEY_MASK,
     MOST_NAMES,
     OTHER,
     POSITION,
+    TOKEN,
     Tokens,
     key_of,
     pack,
@@ -169,3 +173,12 @@ def ad_row(ad_id: str | None, tokens: bytes) -> bytes:
     """A file row may name no ad; its id token then has no effect."""
     named = ad_id is not None
     return pack(key_of(f"i{ad_id}"), ID, named, named) + tokens
+
+
+def id_tokens(ad_ids: Sequence[str | None]) -> Tokens:
+    """As `ad_row` begins each, without a call for each."""
+    items = np.empty(len(ad_ids), TOKEN)
+    digests = map(xxh3_64_intdigest, [f"i{ad_id}".encode() for ad_id in ad_ids])
+    items["key"], items["field"] = np.fromiter(digests, np.uint64, len(ad_ids)) & KEY_MASK, ID
+    items["crossed"] = items["value"] = np.array([ad_id is not None for ad_id in ad_ids], bool)
+    return Tokens(items, np.arange(len(items) + 1))

@@ -32,7 +32,7 @@ class LoggedSide:
         self._side = side
         self._forget(_SMALLEST_INDEX)
 
-    def encode_all(self, heads: Sequence[bytes], texts: Sequence[bytes]) -> tuple[Tokens, Array]:
+    def encode_all(self, heads: Tokens, texts: Sequence[bytes]) -> tuple[Tokens, Array]:
         """Each row's `heads`, then the tokens of its text; and which texts hold no features."""
         if self._starts[self._count] > _MOST_TOKENS or len(self._index) > _LARGEST_INDEX:
             self._forget(min(len(self._index), _LARGEST_INDEX))
@@ -49,22 +49,17 @@ class LoggedSide:
             rows = order[first:stop]
             encoded[rows] = self._encode(data, *new[rows, 1:].T.tolist())
         self._remember(encoded.tolist())
-        own, known = Tokens.from_rows(heads), (self._words, self._starts, self._invalid)
-        words, ends, bad = _gather((own.items.view(np.uint32), own.starts), known, starts, members)
+        known = self._words, self._starts, self._invalid
+        words, ends, bad = _gather(_words(heads), known, starts, members)
         return Tokens(words.view(TOKEN), ends), bad
 
-    def encode_places(self, heads: Sequence[bytes], places: Array) -> Tokens:
+    def encode_places(self, heads: Tokens, places: Array) -> Tokens:
         """As `encode_all`, for rows of `Columns`."""
         parts = []
         for columns, rows in runs(places):
             tokens, cells = columns.encoded(self._encode_column)
-            own = Tokens.from_rows(heads[rows])
-            words, ends = _gather_cells(
-                (own.items.view(np.uint32), own.starts),
-                (tokens.items.view(np.uint32), tokens.starts),
-                cells,
-                places["row"][rows].copy(),
-            )
+            own, picks = heads.between(rows.start, rows.stop), places["row"][rows].copy()
+            words, ends = _gather_cells(_words(own), _words(tokens), cells, picks)
             parts.append(Tokens(words.view(TOKEN), ends))
         return parts[0] if len(parts) == 1 else Tokens.join(parts)
 
@@ -108,6 +103,11 @@ class LoggedSide:
         if (size := 3 * self._starts[new.stop]) > len(self._words):
             self._words = np.pad(self._words, (0, size))
         self._words[3 * used : size] = added.items.view(np.uint32)
+
+
+def _words(tokens: Tokens) -> tuple[Array, Ints]:
+    items, starts = tokens.arrays
+    return items.view(np.uint32), starts
 
 
 @compiled
