@@ -59,6 +59,11 @@ def test_plain_cells_have_the_same_values_beside_an_odd_one(way, plain, odd):
     assert json.loads(slow[-1].as_py()) == {"text": odd, "number": 1.5, "id": "7"}[way]
 
 
+def test_a_string_of_digits_among_numbers_stays_a_string():
+    (cells,) = examine(database := DuckDB(), [pa.array(["7", '"7"', "null"])], True)
+    assert values(database, [(cells, CellFormat("number"))])[0].to_pylist() == ["7", '"7"', None]
+
+
 def test_rows_have_equal_hashes_just_where_their_features_are_equal():
     rng, texts = np.random.default_rng(0), pa.array(["x", None, "1", "12", "21", '"1"', None])[1:]
     codes = {name: rng.integers(len(texts), size=2000) for name in "abc"}

@@ -229,7 +229,8 @@ def _as_they_stand(cells: Cells, cell_format: CellFormat) -> pa.Array | None:
     texts, shapes, _ = cells
     missing = shapes == int(Shape.MISSING)
     if cell_format.way in ("number", "id"):
-        plain = are_plain_integers(texts, missing)
+        whole = missing | (shapes == int(Shape.WHOLE))
+        plain = bool(whole.all()) and are_plain_integers(texts, missing)
     else:
         plain = cell_format.way == "text" and not _NOT_WORDS[shapes].any()
     return plain_json(texts, missing, cell_format.way != "number") if plain else None
