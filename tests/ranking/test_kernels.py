@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, logit
 
+from adbandit.core.arrays import LARGEST_LOGIT
 from adbandit.core.config import ArmSettings
 from adbandit.core.outcomes import PER_CONVERSION, PER_IMPRESSION
 from adbandit.model.features import Tokens
@@ -12,9 +13,10 @@ from adbandit.model.snapshot import START_LOGIT, WideWeights
 from adbandit.ranking.ad_cache import AD
 from adbandit.ranking.auction import Auction, Terms
 from adbandit.ranking.exploration import CROSS_SHARE, IN_TIME, Damping, lowest_first, reach
-from adbandit.ranking.groups import tally
+from adbandit.ranking.groups import first_within, tally
 from adbandit.ranking.index import Index
 from adbandit.ranking.scores import HEADS, Scores, summed
+from adbandit.ranking.shortlist import hopes_of
 from adbandit.ranking.views import chances, largest
 from adbandit.ranking.wide import WideScorer
 
@@ -75,12 +77,22 @@ def test_the_wide_part_sums_each_ads_crosses(rng, exploration):
 
 @pytest.mark.parametrize("heads", [0, 11])
 def test_scores_are_the_sum_of_their_parts(rng, heads):
-    wide, deep = rng.uniform(0, 1, (2, 7, HEADS + heads)).astype(np.float32)
-    for other, whole in ((deep, wide + deep), (deep[:0], wide)):
-        ctr, *moments, deviations = summed(wide, other)
+    deep = rng.uniform(0, 1, (7, HEADS + heads)).astype(np.float32)
+    wide = rng.uniform(0, 1, (7, HEADS)).astype(np.float32)
+    for other, whole in ((deep, wide + deep[:, :HEADS]), (deep[:0], wide)):
+        ctr, *moments, spreads = summed(wide, other)
         assert ctr == pytest.approx(expit(whole[:, 0]))
         assert np.array(moments) == pytest.approx(whole.T[:3])
-        assert deviations == pytest.approx(whole[:, HEADS:] if heads else whole[:, 3:] ** 0.5)
+        assert spreads == pytest.approx(whole[:, 3:] ** 0.5)
+
+
+@pytest.mark.parametrize("heads", [1, 11, 16, 100])
+def test_a_hope_is_the_value_under_the_highest_head(rng, heads):
+    scores, weights = some_scores(rng, 200, heads), rng.uniform(0.2, 2, 200)
+    far = rng.uniform(0, 2, 200).astype(np.float32)
+    upper = (scores.deviations - 0.9).max(axis=1) * far * (1.7 if heads == 1 else 1)
+    found = hopes_of(weights, scores.logit, scores.deviations - np.float32(0.9), far)
+    assert found == pytest.approx(weights * expit(scores.logit + upper), rel=1e-5)
 
 
 @pytest.mark.parametrize("heads", [1, 11])
@@ -109,14 +121,28 @@ def test_damping_shrinks_a_bonus_by_what_was_shown(rng):
     damping.spend(scores, np.arange(6).repeat(shown))
     gain = shown * (scores.ctr * (1 - scores.ctr)).clip(0.02) * scores.own_variance
     share = (gain + 1) ** -0.5 - gain / (gain + 10)
-    wanted = np.exp(scores.logit[:, None] + 2 * share[:, None] * scores.deviations)
-    assert damping.odds(scores, scores.deviations, 2.0) == pytest.approx(wanted, rel=1e-4)
+    for far in (scores.reach, rng.uniform(0, 2, 6).astype(np.float32)):
+        kept = share * far if len(far) else share
+        wanted = expit(scores.logit[:, None] + 2 * kept[:, None] * scores.deviations)
+        found = damping.views(scores._replace(reach=far), scores.deviations, 2.0, np.float32)
+        assert found == pytest.approx(wanted.T, rel=1e-4)
+
+
+def test_with_no_bonus_a_view_is_the_sigmoid_at_any_logit(rng):
+    logits = np.linspace(-40, 40, 4001, dtype=np.float32)
+    scores = some_scores(rng, len(logits), 1)._replace(logit=logits)
+    (found,) = Damping().views(scores, scores.deviations, 0.0, np.float64)
+    bounded = logits.clip(-LARGEST_LOGIT, LARGEST_LOGIT).astype(float)
+    assert found == pytest.approx(expit(bounded), rel=3e-7, abs=0)
+    assert (np.diff(found) >= 0).all()
 
 
 @pytest.mark.parametrize("count", [1, 4, 30, 40])
 def test_leaders_and_chances_are_those_of_counting(rng, count):
     values = rng.integers(25, size=(11, 40)).astype(np.float32)  # with many ties
     assert (largest(values, count) == -np.sort(-values).T[:count]).all()
+    weights = rng.uniform(0, 2, 40).astype(np.float32)
+    assert (largest(values, count, weights) == -np.sort(-values * weights).T[:count]).all()
     ads, positions = values[0].argsort()[::-1][:count], np.arange(count)
     above = (values[:, :, None] > values[:, None, ads]).sum(axis=1)
     tied = (values[:, :, None] == values[:, None, ads]).sum(axis=1)
@@ -154,3 +180,10 @@ def test_a_tally_counts_each_groups_earlier_entries(rng):
     firsts, earlier = tally(np.array(groups))
     assert firsts.tolist() == list(map(groups.index, groups))
     assert earlier.tolist() == [groups[:i].count(group) for i, group in enumerate(groups)]
+
+
+@pytest.mark.parametrize("count", [1, 10, 100])
+def test_the_first_within_a_limit_leave_out_a_groups_later_ads(rng, count):
+    order, groups = rng.permutation(40), rng.integers(8, size=40)
+    kept = [ad for i, ad in enumerate(order) if (groups[order[:i]] == groups[ad]).sum() < 2]
+    assert first_within(order, groups, 2, count).tolist() == kept[:count]

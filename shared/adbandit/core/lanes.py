@@ -15,6 +15,7 @@ from adbandit.core.caches import cgutils
 _Model: Any = models.PrimitiveModel
 LANES = 16  # one cache line
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_INDICES = ir.VectorType(cgutils.int32_t, LANES)
 
 
 class _Lanes(types.Type):
@@ -59,13 +60,35 @@ def _add_product(_: Any, sums: Any, factor: Any, lanes: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         first = builder.insert_element(_VECTOR(None), arguments[1], cgutils.int32_t(0))
-        each = builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
+        each = builder.shuffle_vector(first, first, _INDICES(None))
         product = builder.fmul(each, arguments[2], flags=["contract"])
         return builder.fadd(arguments[0], product, flags=["contract"])
 
     return _LANES(_LANES, types.float32, _LANES), generate
 
 
+def _larger(builder: Any, one: Any, other: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", one, other), one, other)
+
+
+def _maximum(_: Any, one: Any, other: Any) -> Any:
+    """Lane by lane."""
+    return _LANES(_LANES, _LANES), lambda _, builder, __, both: _larger(builder, *both)
+
+
+def _largest_lane(_: Any, lanes: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        best, step = arguments[0], LANES
+        while step := step // 2:
+            partners = _INDICES([lane ^ step for lane in range(LANES)])
+            best = _larger(builder, best, builder.shuffle_vector(best, best, partners))
+        return builder.extract_element(best, cgutils.int32_t(0))
+
+    return types.float32(_LANES), generate
+
+
 load: Any = intrinsic(_load)
 store: Any = intrinsic(_store)
 add_product: Any = intrinsic(_add_product)
+maximum: Any = intrinsic(_maximum)
+largest_lane: Any = intrinsic(_largest_lane)

@@ -16,15 +16,13 @@ from adbandit.core.events import LoggedCandidate
 from adbandit.core.outcomes import PER_CLICK, PER_CONVERSION, PER_IMPRESSION, UNITS
 from adbandit.core.wire.request import RawCandidate
 from adbandit.model.snapshot import START_LOGIT
-from adbandit.ranking.exploration import IN_TIME, reach
-from adbandit.ranking.groups import GroupLimit, tally
+from adbandit.ranking.exploration import IN_TIME, reach, reach_of
+from adbandit.ranking.groups import GroupLimit, first_within, tally
 from adbandit.ranking.index import hashes
 from adbandit.ranking.scores import Scores
 
 Candidate: TypeAlias = RawCandidate | LoggedCandidate
-_Factor: TypeAlias = tuple[Floats, Floats, Floats, Floats]
-"""Rates, and their own variances, deviations and reach. What is not known is empty."""
-_UNITS = {name: number for number, name in enumerate(UNITS)} | {"click": PER_CLICK}
+_UNITS: dict[str | None, int] = {"click": PER_CLICK} | {name: i for i, name in enumerate(UNITS)}
 _FIRST_CVR = 1 / (1 + math.exp(-START_LOGIT))  # until there has been a conversion
 _CERTAIN = 40.0  # a logit
 _NO_NUMBERS: Floats = np.zeros(0)
@@ -52,15 +50,17 @@ class Terms:
         """For ads that bid for themselves."""
         count = len(candidates)
         made = cls(np.fromiter([one.bid for one in candidates], float, count))
-        units = [one.bid_per or "click" for one in candidates]  # the log leaves out what is usual
-        if units.count("click") < count:
-            made.units = np.fromiter(map(_UNITS.__getitem__, units), np.int64, count)
-            made.conversions = "conversion" in units
-        if (boosts := [one.boost or 1.0 for one in candidates]).count(1.0) < count:
+        units = [one.bid_per for one in candidates]
+        numbers = b"" if units == ["click"] * count else bytes(map(_UNITS.__getitem__, units))
+        if numbers.count(PER_CLICK) < len(numbers):
+            made.units = np.frombuffer(numbers, np.uint8).astype(np.int64)
+            made.conversions = PER_CONVERSION in numbers
+        if (boosts := [one.boost or 1.0 for one in candidates]) != [1.0] * count:
             made.boosts = np.array(boosts)
-        if (groups := [one.group for one in candidates]).count(None) < count:
-            names = [i if group is None else str(group) for i, group in enumerate(groups)]
-            made.groups = hashes(names)  # an ad with no group is one of its own, and 7 is "7"
+        if (groups := [one.group for one in candidates]) != [None] * count:
+            if set(map(type, groups)) != {str}:  # an ad with none is one of its own, and 7 is "7"
+                groups = [i if group is None else str(group) for i, group in enumerate(groups)]
+            made.groups = hashes(groups)
         return made
 
     @property
@@ -138,7 +138,7 @@ class Auction:
         if self._units is not None:
             self.rates = self._converted(self._units)
         elif self._ahead is not None:
-            self.rates = Scores(*clicks[:-1], clicks.deviations * self._reach[:, None])
+            self.rates = Scores(*clicks[:-1], self._reach)
         self._of_all = self.clicks.ctr, self.rates.ctr
         if self._kept is not None:
             self.clicks, self.rates = self.clicks.take(self._kept), self.rates.take(self._kept)
@@ -153,10 +153,10 @@ class Auction:
         If `strict`, no more than could be in it.
         """
         order = (-expected_values).argsort()
-        if self._groups is not None and (self.limit or not strict):
-            most = (self._most or k) if strict else max(count // 2, k)
-            order = order[tally(self._groups.take(order))[1] < most]
-        return order[:count]
+        if self._groups is None or (strict and not self.limit):
+            return order[:count]
+        most = min(self._most or k, len(order)) if strict else max(count // 2, k)
+        return first_within(order, self._groups, most, count)
 
     def unit(self, ad: int) -> Any:
         """What its bid buys, as the log has it."""
@@ -209,21 +209,32 @@ class Auction:
         )
 
     def _converted(self, units: Ints) -> Scores:
-        clicks, sales, ahead = self.clicks, self._sales, self._ahead
-        of_clicks = clicks.ctr, clicks.own_variance, clicks.deviations, self._reach
-        of_sales = conversion_rates(sales, len(units)), _NO_FACTORS, _NO_HEADS, _NO_FACTORS
+        clicks, sales = self.clicks, self._sales
+        of_clicks = clicks.ctr, clicks.own_variance, clicks.deviations
+        of_sales = conversion_rates(sales, len(units)), _NO_FACTORS, _NO_HEADS
         if sales:
-            far = _NO_FACTORS if ahead is None else reach(sales, IN_TIME * ahead * clicks.ctr)
-            of_sales = sales.ctr, sales.own_variance, sales.deviations, far
-        rate, logit, own, deviations = _products(units, of_clicks, of_sales)
+            of_sales = sales.ctr, sales.own_variance, sales.deviations
+        ahead = _NO_NUMBERS if self._ahead is None else self._ahead
+        rate, logit, own, deviations = _products(units, *of_clicks, *of_sales, self._reach, ahead)
         return Scores(rate, logit, clicks.variance, own, clicks.id_keys, deviations)
 
 
 @compiled_short
-def _products(units: Ints, clicks: _Factor, sales: _Factor) -> tuple[Floats, ...]:
-    """Of what the bids buy: the rates, their logits, their own variances and their deviations."""
-    ctr, click_variances, of_clicks, click_reach = clicks
-    cvr, sale_variances, of_sales, sale_reach = sales
+def _products(
+    units: Ints,
+    ctr: Floats,
+    click_variances: Floats,
+    of_clicks: Floats,
+    cvr: Floats,
+    sale_variances: Floats,
+    of_sales: Floats,
+    click_reach: Floats,
+    ahead: Floats,
+) -> tuple[Floats, ...]:
+    """Of what the bids buy: the rates, their logits, their own variances and their deviations.
+
+    Those of clicks and of sales come in the same way. What is not known is empty.
+    """
     rates, logits = np.empty(len(ctr)), np.empty(len(ctr), np.float32)
     own, deviations = click_variances.copy(), np.zeros(of_clicks.shape, np.float32)
     heads = of_clicks.shape[1]  # a single one is their standard deviation
@@ -232,13 +243,16 @@ def _products(units: Ints, clicks: _Factor, sales: _Factor) -> tuple[Floats, ...
             rates[ad], logits[ad] = 1, _CERTAIN
             continue
         sold = cvr[ad] if unit == PER_CONVERSION else 1.0
+        sale_reach = 1.0
         if unit == PER_CONVERSION and len(sale_variances):
             own[ad] += sale_variances[ad]
+            if len(ahead):
+                sale_reach = reach_of(IN_TIME * ahead[ad] * ctr[ad], sold, sale_variances[ad])
         rates[ad] = rate = ctr[ad] * sold
         logits[ad] = math.log(rate / (1 - rate))
         # Equation 14: how far the logit of the product moves with that of each factor.
         click = (1 - ctr[ad]) / (1 - rate) * (click_reach[ad] if len(click_reach) else 1)
-        sale = (1 - sold) / (1 - rate) * (sale_reach[ad] if len(sale_reach) else 1)
+        sale = (1 - sold) / (1 - rate) * sale_reach
         for head in range(heads):
             one = click * of_clicks[ad, head]
             other = sale * of_sales[ad, head] if len(of_sales) else 0.0

@@ -4,31 +4,53 @@ import numpy as np
 
 from adbandit.core.arrays import Array, Floats
 from adbandit.ranking.deep import Network
-from adbandit.ranking.scores import Heads, Scores, mean_rate, summed
+from adbandit.ranking.noise import WideNoise
+from adbandit.ranking.scores import HEADS, Heads, Scores, mean_rate, summed
 
 _NO_NETWORK = np.zeros((0, 0), np.float32)
 
 
 class Draft:
     def __init__(
-        self, ads: Array, wide: list[Floats], network: Network | None, heads: Heads, bayesian: bool
+        self,
+        ads: Array,
+        wide: list[Floats],
+        noises: list[WideNoise],
+        network: Network | None,
+        heads: Heads,
+        bayesian: bool,
     ) -> None:
-        """`wide` is of clicks, and then of conversions if those are wanted and known."""
+        """`wide` and `noises` are of clicks, then of conversions if those are wanted and known."""
         self.wide, self.network, self.heads, self._bayesian = wide[0], network, heads, bayesian
-        self._id_keys = ads["id_key"].copy()
+        self._id_keys, self._noise = ads["id_key"].copy(), noises[0]
         self.ahead: Floats = ads["ahead"].copy()
         """Each candidate's future auctions."""
-        self.sales = self._scores(wide[1], _NO_NETWORK, True) if len(wide) > 1 else None
+        self.sales = None
+        if len(wide) > 1:
+            deviations = noises[1].deviations(wide[1], self._id_keys) if heads is True else None
+            self.sales = self._scores(wide[1], _NO_NETWORK, deviations, True)
 
-    def clicks(self, deep: Floats | None = None) -> Scores:
-        """By default the network scores every candidate."""
-        if deep is None:
-            deep = self.network.exact(self.heads) if self.network else _NO_NETWORK
-        return self._scores(self.wide, deep, self._bayesian)
+    def clicks(self) -> Scores:
+        """The network scores every candidate."""
+        deep = self.network.exact(self.heads) if self.network else _NO_NETWORK
+        deviations = self.wide_deviations()
+        if deviations is not None and self.network:
+            deviations += deep[:, HEADS:]
+        return self.clicks_with(deep, deviations)
 
-    def _scores(self, wide: Floats, deep: Floats, bayesian: bool) -> Scores:
-        at_mode, logit, variance, own, deviations = summed(wide, deep)
+    def wide_deviations(self) -> Floats | None:
+        """A new array, to which the network's can be added. None unless each head is needed."""
+        return self._noise.deviations(self.wide, self._id_keys) if self.heads is True else None
+
+    def clicks_with(self, deep: Floats, deviations: Floats | None) -> Scores:
+        return self._scores(self.wide, deep, deviations, self._bayesian)
+
+    def _scores(
+        self, wide: Floats, deep: Floats, deviations: Floats | None, bayesian: bool
+    ) -> Scores:
+        at_mode, logit, variance, own, spreads = summed(wide, deep)
         # A network trained under dropout is calibrated as the mean of its heads; the Bayesian
         # models are calibrated at their mode.
         rate = at_mode if bayesian else mean_rate(logit, variance)
+        deviations = spreads if deviations is None else deviations
         return Scores(rate, logit, variance, own, self._id_keys, deviations)

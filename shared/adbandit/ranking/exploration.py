@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from adbandit.core.arrays import LARGEST_LOGIT, Floats, Ints
-from adbandit.core.compiled import compiled_short
+from adbandit.core.compiled import compiled_part, compiled_short
 from adbandit.model.snapshot import Horizon
 from adbandit.ranking.scores import Scores
 from adbandit.ranking.views import largest
@@ -27,6 +27,7 @@ _COUNTERS = 1 << 16
 _LEAST_INFORMATION = 0.02  # an impression's worth where clicks are rare, so that the bound holds
 _ENOUGH = 10.0
 _ORDERING_SHARE = 0.15  # of a bonus; a higher slot does teach a little faster
+_TAYLOR = tuple(np.float32(1 / math.factorial(power)) for power in range(7, -1, -1))
 
 
 def horizon_of(id_keys: Ints, offers: Floats, first: Floats, last: Floats, now: float) -> Horizon:
@@ -64,9 +65,14 @@ def reach(scores: Scores, trials: Floats) -> Floats:
 def _reach(trials: Floats, ctr: Floats, variance: Floats) -> Floats:
     reach = np.empty(len(ctr), np.float32)
     for i in range(len(reach)):
-        gain = trials[i] * ctr[i] * (1 - ctr[i]) * variance[i]
-        reach[i] = math.sqrt(math.log1p((gain * _CONTESTED) ** 2) / 2)
+        reach[i] = reach_of(trials[i], ctr[i], variance[i])
     return reach
+
+
+@compiled_part
+def reach_of(trials: float, ctr: float, variance: float) -> float:
+    gain = trials * ctr * (1 - ctr) * variance
+    return math.sqrt(math.log1p((gain * _CONTESTED) ** 2) / 2)
 
 
 class Damping:
@@ -81,11 +87,12 @@ class Damping:
     def __init__(self) -> None:
         self._information = np.zeros(_COUNTERS, np.float32)
 
-    def odds(self, scores: Scores, bonuses: Floats, factor: float = 1.0) -> Floats:
-        """(candidates, views): each ad's odds, with what it keeps of `factor` x its `bonuses`."""
-        ads = scores.id_keys, scores.logit, scores.own_variance
-        logits = _damped(self._information, *ads, bonuses, factor)
-        return np.exp(logits, out=logits)
+    def views(self, scores: Scores, bonuses: Floats, factor: float, dtype: type) -> Floats:
+        """(views, candidates): each ad's rate, with what it keeps of `factor` x its `bonuses`."""
+        ads = scores.id_keys, scores.logit, scores.own_variance, scores.reach
+        rates: Floats = np.empty(bonuses.shape, dtype)
+        _damp(self._information, *ads, bonuses, factor, rates)
+        return rates.T
 
     def spend(self, scores: Scores, shown: Ints) -> None:
         for ad in shown.tolist():
@@ -95,21 +102,38 @@ class Damping:
 
 
 @compiled_short
-def _damped(
+def _damp(
     information: Floats,
     id_keys: Ints,
     logits: Floats,
     variances: Floats,
+    reach: Floats,
     bonuses: Floats,
     factor: float,
-) -> Floats:
-    damped, bound = np.empty(bonuses.shape, np.float32), np.float32(LARGEST_LOGIT)
-    for ad in range(len(damped)):
+    rates: Floats,
+) -> None:
+    damped, bound = np.empty(bonuses.size, np.float32), np.float32(LARGEST_LOGIT)
+    views, one = bonuses.shape[1], rates.dtype.type(1)
+    for ad in range(len(logits)):
         gain = information[id_keys[ad] % _COUNTERS] * variances[ad]
-        share = np.float32(factor * (1 / math.sqrt(gain + 1) - gain / (gain + _ENOUGH)))
-        for view in range(bonuses.shape[1]):
-            damped[ad, view] = min(max(logits[ad] + share * bonuses[ad, view], -bound), bound)
-    return damped
+        kept = 1 / math.sqrt(gain + 1) - gain / (gain + _ENOUGH)
+        share, logit = np.float32(factor * kept * (reach[ad] if len(reach) else 1)), logits[ad]
+        for view in range(views):
+            damped[np.uint64(ad * views + view)] = logit + share * bonuses[ad, view]
+    flat = rates.reshape(-1)
+    for i in range(len(damped)):
+        odds = _exp(min(max(damped[i], -bound), bound))
+        flat[i] = odds / (odds + one)
+
+
+@compiled_part
+def _exp(x: np.float32) -> np.float32:
+    """For |x| < 80, in arithmetic that can be vectorised, as a call of the C library's cannot."""
+    doublings = np.floor(x * np.float32(1 / math.log(2)) + np.float32(0.5))
+    rest, series = np.float32(x - doublings * math.log(2)), np.float32(0)
+    for term in _TAYLOR:
+        series = series * rest + term
+    return np.float32(series * np.int32((np.int32(doublings) + 127) << 23).view(np.float32))
 
 
 def lowest_first(bounds: Floats, rates: Floats, weights: Floats, k: int) -> Floats:
@@ -119,20 +143,20 @@ def lowest_first(bounds: Floats, rates: Floats, weights: Floats, k: int) -> Floa
     """
     if k == 1:
         return bounds
-    values = bounds * weights.astype(bounds.dtype, copy=False)
-    best_losers = largest(values, k + 1)[k] if k < len(rates) else 0 * values[:, 0]
-    return _ordering(np.ascontiguousarray(bounds.T), rates, weights, best_losers).T
+    by_ad, weights = np.ascontiguousarray(bounds.T), weights.astype(bounds.dtype, copy=False)
+    best_losers = largest(bounds, k + 1, weights)[k] if k < len(rates) else 0 * by_ad[0]
+    return _ordering(by_ad, rates, weights, best_losers).T
 
 
 @compiled_short
 def _ordering(bounds: Floats, rates: Floats, weights: Floats, best_losers: Floats) -> Floats:
-    scores = np.empty_like(bounds)
+    scores, number = np.empty_like(bounds), bounds.dtype.type
     for ad in range(len(rates)):
-        rate, weight, per_weight = rates[ad], weights[ad], 1 / (weights[ad] + 1e-200)
+        # It takes just more than the best loser's value to stay in the slate.
+        rate, per_value = number(rates[ad]), number(0.999 / (weights[ad] + 1e-200))
         for view in range(len(best_losers)):
             bound, best_loser = bounds[ad, view], best_losers[view]
-            # It takes just more than the best loser's value to stay in the slate.
-            least = (0.999 * best_loser + 0.001 * bound * weight) * per_weight
-            score = rate + _ORDERING_SHARE * (bound - rate)
+            least = best_loser * per_value + number(0.001) * bound
+            score = rate + number(_ORDERING_SHARE) * (bound - rate)
             scores[ad, view] = min(max(score, least) if best_loser else score, bound)
     return scores

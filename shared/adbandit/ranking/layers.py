@@ -72,7 +72,7 @@ def outputs(
         for j in range(len(deviations)):
             unit = units[ad, j]
             variance += unit * unit * variances[j]
-            for head in range(len(heads)):
+            for head in range(len(heads) if unit else 0):
                 heads[head] += unit * deviations[j, head]
         part[ad, LOGIT] = bias + _dot(units[ad], output)
         part[ad, VARIANCE] = variance + unlearnt_variance

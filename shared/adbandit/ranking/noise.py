@@ -6,11 +6,13 @@ from statistics import NormalDist
 
 import numpy as np
 
-from adbandit.core.arrays import Array, Floats
+from adbandit.core.arrays import Floats, Ints
+from adbandit.core.caches import prefetch
 from adbandit.core.compiled import compiled_short
 from adbandit.core.config import ArmSettings
+from adbandit.core.lanes import LANES
 from adbandit.ranking.exploration import CENTRE
-from adbandit.ranking.scores import HEADS, HEADS_VARIANCE
+from adbandit.ranking.scores import HEADS_VARIANCE
 
 
 @cache
@@ -29,19 +31,21 @@ class WideNoise:
         self._table = _table(arm.heads, CENTRE / arm.strength if optimistic else 0.0)
         self._factor = int(rng.integers(2**29)) * 2 + 1
 
-    def with_heads(self, part: Floats, ads: Array) -> Floats:
-        """The wide `part` of these ads, with a column for each head."""
-        return _with_heads(self._table, self._factor, part, ads)
+    def deviations(self, part: Floats, id_keys: Ints) -> Floats:
+        """(ads, heads), for the wide `part` of these ads."""
+        return _deviations(self._table, self._factor, part, id_keys)
 
 
 @compiled_short
-def _with_heads(table: Floats, factor: int, part: Floats, ads: Array) -> Floats:
-    whole = np.empty((len(ads), HEADS + table.shape[1]), np.float32)
-    for ad in range(len(ads)):
-        noise = table[(ads[ad]["id_key"] * factor >> 24) % len(table)]
-        heads, spread = whole[ad, HEADS:], math.sqrt(part[ad, HEADS_VARIANCE])
-        for i in range(HEADS):
-            whole[ad, i] = part[ad, i]
-        for i in range(len(noise)):
-            heads[i] = noise[i] * spread
-    return whole
+def _deviations(table: Floats, factor: int, part: Floats, id_keys: Ints) -> Floats:
+    rows = np.empty(len(part), np.int64)
+    deviations = np.empty((len(part), table.shape[1]), np.float32)
+    for ad in range(len(rows)):
+        rows[ad] = (id_keys[ad] * factor >> 24) % len(table)
+        for head in range(0, table.shape[1], LANES):
+            prefetch(table[:, head:], rows, ad)
+    for ad in range(len(rows)):
+        noise, spread = table[rows[ad]], math.sqrt(part[ad, HEADS_VARIANCE])
+        for head in range(len(noise)):
+            deviations[ad, head] = noise[head] * spread
+    return deviations

@@ -131,7 +131,7 @@ class Ucb(_Optimist):
 
     def live_views(self, scores: Scores) -> Floats:
         bonuses = self.upper_bound(scores.deviations)[:, None].copy()
-        return _views_of(self._damping.odds(scores, bonuses).astype(float))
+        return self._damping.views(scores, bonuses, 1.0, np.float64)
 
 
 class LookAhead(Ucb):
@@ -144,9 +144,7 @@ class LookAhead(Ucb):
         return NormalDist().inv_cdf(1 - (self._arm.ucb_rank - 0.5) / self._arm.heads)
 
     def live_views(self, scores: Scores) -> Floats:
-        return _views_of(
-            self._damping.odds(scores, scores.deviations, self._quantile).astype(float)
-        )
+        return self._damping.views(scores, scores.deviations, self._quantile, np.float64)
 
 
 class Thompson(Policy):
@@ -160,7 +158,7 @@ class LookAheadThompson(_Optimist, Thompson):
     """Its heads lie around the default's bonus (see `WideNoise`), and are treated as that is."""
 
     def live_views(self, scores: Scores) -> Floats:
-        return _views_of(self._damping.odds(scores, scores.deviations))
+        return self._damping.views(scores, scores.deviations, 1.0, np.float32)
 
 
 class Epsilon(Policy):
@@ -183,10 +181,6 @@ class Passthrough(Policy):
 _BY_NAME = {"greedy": Policy, "ucb": Ucb, "thompson": Thompson, "epsilon": Epsilon}
 _BY_NAME |= {"random": Uniform, "passthrough": Passthrough}
 _LOOKING_AHEAD = {"ucb": LookAhead, "thompson": LookAheadThompson}
-
-
-def _views_of(odds: Floats) -> Floats:
-    return (odds / (odds + 1)).T
 
 
 def make_policy(arm: ArmSettings) -> Policy:

@@ -21,6 +21,7 @@ from adbandit.ranking.draft import Draft
 from adbandit.ranking.exploration import auctions_ahead
 from adbandit.ranking.index import hashes
 from adbandit.ranking.noise import WideNoise
+from adbandit.ranking.policies import make_policy
 from adbandit.ranking.scores import LOGIT, VARIANCE, Heads, Scores
 from adbandit.ranking.shortlist import rehearse
 from adbandit.ranking.wide import WideScorer
@@ -69,7 +70,8 @@ class Scorer:
                 self.models.append(self._linear(snapshot.conversion, arm.as_regression, 1, rng))
             self._cache = AdCache(deep.embeddings.shape[1] if deep else 0)
             # This also compiles what these weights need, so that no request has to.
-            draft = self.draft({}, Ads([""], [None], lambda _: [{}]), True, conversions=True)
+            needed = make_policy(arm).samples
+            draft = self.draft({}, Ads([""], [None], lambda _: [{}]), needed, conversions=True)
             draft.clicks()
             rehearse(draft)
         except (ValueError, IndexError) as error:
@@ -115,10 +117,9 @@ class Scorer:
             chunks.append([*parts, *wides])
         joined = chunks[0] if len(chunks) == 1 else map(np.concatenate, zip(*chunks, strict=True))
         records, embedded, *wides = joined
-        if heads is True:
-            wides = [m.noise.with_heads(w, records) for m, w in zip(models, wides, strict=True)]
+        noises = [model.noise for model in models]
         network = self.deep.given(items, embedded) if self.deep else None
-        return Draft(records, wides, network, heads, self.models[0].wide.bayesian)
+        return Draft(records, wides, noises, network, heads, self.models[0].wide.bayesian)
 
     def _linear(
         self, weights: WideWeights, arm: ArmSettings, column: int, rng: np.random.Generator

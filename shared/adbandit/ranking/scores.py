@@ -16,7 +16,7 @@ Heads: TypeAlias = bool | Literal["spread"]
 
 LOGIT, VARIANCE, OWN_VARIANCE, HEADS_VARIANCE, HEADS = range(5)
 """The columns of what the wide part, or the network, adds to each candidate's `Scores`. From
-`HEADS` on there is one for each head's deviation, if each is needed."""
+`HEADS` on the network has one for each head's deviation, if each is needed."""
 
 
 class Scores(NamedTuple):
@@ -31,13 +31,16 @@ class Scores(NamedTuple):
     id_keys: Ints
     deviations: Floats
     """(candidates, heads): each head less `logit`. A single column is their standard deviation."""
+    reach: Floats = np.zeros(0, np.float32)
+    """Unless empty, a factor that each row of `deviations` has yet to be multiplied by."""
 
     @property
     def heads(self) -> Floats:
-        return self.deviations + self.logit[:, None]
+        scaled = self.deviations * self.reach[:, None] if len(self.reach) else self.deviations
+        return scaled + self.logit[:, None]
 
     def take(self, rows: Ints) -> "Scores":
-        return Scores._make(column[rows] for column in self)
+        return Scores._make(column[rows] if len(column) else column for column in self)
 
     def uncertainty(self, row: int) -> float:
         """The posterior standard deviation of the click rate, whose mean is `ctr`."""
@@ -46,19 +49,16 @@ class Scores(NamedTuple):
 
 @compiled_short
 def summed(wide: Floats, deep: Floats) -> tuple[Floats, Floats, Floats, Floats, Floats]:
-    """The `Scores` of two parts, without `id_keys`. `deep` may be empty."""
-    count, heads = len(wide), wide.shape[1] - HEADS
+    """The `Scores` of two parts, without `id_keys` and with no heads. `deep` may be empty."""
+    count = len(wide)
     ctr, moments = np.empty(count), np.empty((HEADS, count), np.float32)
-    deviations, nothing = np.empty((count, heads or 1), np.float32), np.zeros(heads, np.float32)
+    spreads = np.empty((count, 1), np.float32)
     for ad in range(count):
         for i in range(HEADS):
             moments[i, ad] = wide[ad, i] + deep[ad, i] if len(deep) else wide[ad, i]
         ctr[ad] = rate_of(np.float64(moments[LOGIT, ad]))
-        deviations[ad, 0] = math.sqrt(moments[HEADS_VARIANCE, ad])
-        one, other = wide[ad, HEADS:], deep[ad, HEADS:] if len(deep) else nothing
-        for head in range(heads):
-            deviations[ad, head] = one[head] + other[head]
-    return ctr, moments[LOGIT], moments[VARIANCE], moments[OWN_VARIANCE], deviations
+        spreads[ad, 0] = math.sqrt(moments[HEADS_VARIANCE, ad])
+    return ctr, moments[LOGIT], moments[VARIANCE], moments[OWN_VARIANCE], spreads
 
 
 @compiled_part

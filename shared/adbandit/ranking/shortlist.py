@@ -7,16 +7,18 @@ import math
 
 import numpy as np
 
-from adbandit.core.arrays import Floats, Ints
-from adbandit.core.compiled import compiled_short
+from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.compiled import compiled_part, compiled_short
+from adbandit.core.lanes import LANES, largest_lane, load, maximum
 from adbandit.ranking.auction import Auction, Terms
 from adbandit.ranking.draft import Draft
-from adbandit.ranking.scores import LOGIT, Scores, rate_of
+from adbandit.ranking.scores import HEADS, LOGIT, Scores, rate_of
 
 _LARGE = 40_000  # weights; a smaller network costs less than choosing would
 _FEWEST, _EACH_SLOT, _SHARE = 10, 2, 0.1  # candidates that are scored at first
 _ERRORS = 2.0  # by so many of its standard errors the tangent may underrate a candidate
 _UPPER = 1.7  # spreads, about the fifth of 100 heads
+_NO_HEADS = np.zeros((0, 0), np.float32)
 
 
 def first_size(draft: Draft, k: int) -> int | None:
@@ -29,8 +31,9 @@ def first_size(draft: Draft, k: int) -> int | None:
 def rehearse(draft: Draft) -> None:
     """Have the loops compiled that a shortlist with this network needs, if there can be one."""
     if draft.network and draft.network.scorer.size > _LARGE:
-        shortlist = Shortlist(draft, 1)
-        shortlist.narrow(Auction(Terms(np.ones(len(draft.wide))), shortlist.scores()), 1)
+        shortlist, count = Shortlist(draft, 1), len(draft.wide)
+        terms = Terms(np.ones(count), groups=np.arange(count))
+        shortlist.narrow(Auction(terms, shortlist.scores()), 1)
 
 
 class Shortlist:
@@ -40,10 +43,11 @@ class Shortlist:
         scorer, context, embedded = draft.network
         self._deep = np.zeros(draft.wide.shape, np.float32)
         self._deep[:, LOGIT] = scorer.tangent(context, embedded)
+        self._deviations = draft.wide_deviations()
         self._exact = np.zeros(len(embedded), bool)
 
     def scores(self) -> Scores:
-        return self._draft.clicks(self._deep)
+        return self._draft.clicks_with(self._deep, self._deviations)
 
     def narrow(self, auction: Auction, k: int) -> None:
         """Score the most hopeful, and then whichever the tangent's error leaves a chance."""
@@ -66,24 +70,45 @@ class Shortlist:
         rates = auction.rates
         if not self._draft.heads:
             return auction.weights * rates.ctr
-        return _hopes(auction.weights, rates.logit, rates.deviations)
+        return hopes_of(auction.weights, rates.logit, rates.deviations, rates.reach)
 
     def _take(self, auction: Auction, rows: Ints, found: Floats) -> None:
-        self._deep[rows], self._exact[rows] = found, True
+        deviations = _NO_HEADS if self._deviations is None else self._deviations
+        _put(np.ascontiguousarray(rows), found, self._deep, deviations, self._exact)
         auction.revise(self.scores())
 
 
 @compiled_short
-def _hopes(weights: Floats, logits: Floats, deviations: Floats) -> Floats:
+def _put(rows: Ints, found: Floats, deep: Floats, deviations: Floats, exact: Array) -> None:
+    for i, row in enumerate(rows):
+        exact[row] = True
+        for column in range(HEADS):
+            deep[row, column] = found[i, column]
+        for head in range(deviations.shape[1]):
+            deviations[row, head] += found[i, np.uint32(HEADS + head)]
+
+
+@compiled_short
+def hopes_of(weights: Floats, logits: Floats, deviations: Floats, reach: Floats) -> Floats:
     """Each ad's expected value under a high head."""
-    hopes = np.empty(len(weights))
+    hopes, factor = np.empty(len(weights)), _UPPER if deviations.shape[1] == 1 else 1.0
     for ad in range(len(hopes)):
-        upper = deviations[ad, 0]
-        for head in range(1, deviations.shape[1]):
-            upper = max(upper, deviations[ad, head])
-        factor = _UPPER if deviations.shape[1] == 1 else 1.0
+        upper = _highest(deviations, ad) * (reach[ad] if len(reach) else np.float32(1))
         hopes[ad] = weights[ad] * rate_of(logits[ad] + factor * upper)
     return hopes
+
+
+@compiled_part
+def _highest(table: Floats, row: int) -> np.float32:
+    width, highest = table.shape[1], table[row, 0]
+    if width < LANES:
+        for column in range(1, width):
+            highest = max(highest, table[row, column])
+        return np.float32(highest)
+    lanes = load(table, row, width - LANES)
+    for column in range(0, width - LANES, LANES):
+        lanes = maximum(lanes, load(table, row, column))
+    return np.float32(largest_lane(lanes))
 
 
 @compiled_short

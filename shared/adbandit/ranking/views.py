@@ -12,23 +12,28 @@ from adbandit.core.compiled import compiled_short
 _FEW = 24  # for more leaders than this, sorting is quicker
 
 
-def largest(values: Floats, count: int) -> Floats:
-    """(count, views): each view's largest values, falling. There are at least so many."""
+def largest(values: Floats, count: int, weights: Floats | None = None) -> Floats:
+    """(count, views): each view's largest values, falling. There are at least so many.
+
+    Each ad's values count times its weight, if there are any. Those have the values' type.
+    """
     if count > _FEW:
-        return np.sort(values, axis=1).T[: -count - 1 : -1].copy()
-    return _largest(np.ascontiguousarray(values.T), count)
+        weighted = values if weights is None else values * weights
+        return np.sort(weighted, axis=1).T[: -count - 1 : -1].copy()
+    weights = np.empty(0, values.dtype) if weights is None else weights
+    return _largest(np.ascontiguousarray(values.T), count, weights)
 
 
 @compiled_short
-def _largest(values: Floats, count: int) -> Floats:
+def _largest(values: Floats, count: int, weights: Floats) -> Floats:
     """Each ad sinks through the leaders so far, in all views at once."""
     top = np.full((count, values.shape[1]), -np.inf, values.dtype)
     sinking = np.empty(values.shape[1], values.dtype)
     for ad in range(len(values)):
-        enters = False
+        enters, weight = False, weights[ad] if len(weights) else values.dtype.type(1)
         for view in range(len(sinking)):
-            sinking[view] = values[ad, view]
-            enters |= values[ad, view] > top[count - 1, view]
+            sinking[view] = value = values[ad, view] * weight
+            enters |= value > top[count - 1, view]
         for place in range(count if enters else 0):
             for view in range(len(sinking)):
                 held, value = top[place, view], sinking[view]
