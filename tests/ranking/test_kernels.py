@@ -13,8 +13,9 @@ from adbandit.model.snapshot import START_LOGIT, WideWeights
 from adbandit.ranking.ad_cache import AD
 from adbandit.ranking.auction import Auction, Terms
 from adbandit.ranking.exploration import CROSS_SHARE, IN_TIME, Damping, lowest_first, reach
-from adbandit.ranking.groups import first_within, tally
+from adbandit.ranking.groups import tally
 from adbandit.ranking.index import Index
+from adbandit.ranking.leaders import NO_GROUPS, leaders
 from adbandit.ranking.scores import HEADS, Scores, summed
 from adbandit.ranking.shortlist import hopes_of
 from adbandit.ranking.views import chances, largest
@@ -139,15 +140,15 @@ def test_with_no_bonus_a_view_is_the_sigmoid_at_any_logit(rng):
 
 @pytest.mark.parametrize("count", [1, 4, 30, 40])
 def test_leaders_and_chances_are_those_of_counting(rng, count):
-    values = rng.integers(25, size=(11, 40)).astype(np.float32)  # with many ties
-    assert (largest(values, count) == -np.sort(-values).T[:count]).all()
-    weights = rng.uniform(0, 2, 40).astype(np.float32)
-    assert (largest(values, count, weights) == -np.sort(-values * weights).T[:count]).all()
+    scores = rng.integers(12, size=(11, 40)).astype(np.float32) / 7  # with many ties
+    weights = rng.choice([0.3, 0.6, 1.1], 40).astype(np.float32)
+    values = scores * weights
+    assert (largest(scores, count, weights) == -np.sort(-values).T[:count]).all()
     ads, positions = values[0].argsort()[::-1][:count], np.arange(count)
     above = (values[:, :, None] > values[:, None, ads]).sum(axis=1)
     tied = (values[:, :, None] == values[:, None, ads]).sum(axis=1)
     wanted = ((above <= positions) & (positions < above + tied)) / tied
-    assert chances(values, ads, positions) == pytest.approx(wanted.mean(axis=0))
+    assert chances(scores, ads, positions, weights) == pytest.approx(wanted.mean(axis=0))
 
 
 @pytest.mark.parametrize("k", [2, 5, 20])
@@ -183,7 +184,29 @@ def test_a_tally_counts_each_groups_earlier_entries(rng):
 
 
 @pytest.mark.parametrize("count", [1, 10, 100])
-def test_the_first_within_a_limit_leave_out_a_groups_later_ads(rng, count):
-    order, groups = rng.permutation(40), rng.integers(8, size=40)
+@pytest.mark.parametrize("size", [0, 1, 2, 41])
+def test_leaders_are_the_first_of_a_sort_without_a_groups_later_ads(rng, count, size):
+    values, groups = rng.normal(size=size), rng.integers(-4, 4, size) * 2**60
+    order = np.argsort(-values)
+    assert leaders(values, count, NO_GROUPS, 0).tolist() == order[:count].tolist()
     kept = [ad for i, ad in enumerate(order) if (groups[order[:i]] == groups[ad]).sum() < 2]
-    assert first_within(order, groups, 2, count).tolist() == kept[:count]
+    assert leaders(values, count, groups, 2).tolist() == kept[:count]
+
+
+@pytest.mark.parametrize("most", [None, 1, 2])
+def test_a_price_matches_the_best_ad_that_could_have_had_the_slot(rng, most):
+    for _ in range(50):
+        clicks, bids, groups = (
+            some_scores(rng, 60, 1),
+            rng.uniform(1, 2, 60),
+            rng.integers(5, size=60),
+        )
+        bids *= 10.0**groups  # so that the first groups keep all others far down the order
+        auction = Auction(Terms(bids, groups=groups), clicks, max_per_group=most)
+        values = bids * clicks.ctr
+        slate = leaders(values * rng.uniform(0.5, 2, 60), 3, groups, most or 3)
+        for position, price in enumerate(auction.second_prices(slate, 0.0)):
+            full = np.bincount(groups[slate[:position]], minlength=5) >= (most or 60)
+            rivals = (groups != groups[ad := slate[position]]) & ~full[groups]
+            rivals[slate[:position]] = False
+            assert price == pytest.approx(min(values[rivals].max() / clicks.ctr[ad], bids[ad]))

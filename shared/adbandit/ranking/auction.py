@@ -17,8 +17,9 @@ from adbandit.core.outcomes import PER_CLICK, PER_CONVERSION, PER_IMPRESSION, UN
 from adbandit.core.wire.request import RawCandidate
 from adbandit.model.snapshot import START_LOGIT
 from adbandit.ranking.exploration import IN_TIME, reach, reach_of
-from adbandit.ranking.groups import GroupLimit, first_within, tally
+from adbandit.ranking.groups import GroupLimit, tally
 from adbandit.ranking.index import hashes
+from adbandit.ranking.leaders import NO_GROUPS, leaders
 from adbandit.ranking.scores import Scores
 
 Candidate: TypeAlias = RawCandidate | LoggedCandidate
@@ -26,7 +27,6 @@ _UNITS: dict[str | None, int] = {"click": PER_CLICK} | {name: i for i, name in e
 _FIRST_CVR = 1 / (1 + math.exp(-START_LOGIT))  # until there has been a conversion
 _CERTAIN = 40.0  # a logit
 _NO_NUMBERS: Floats = np.zeros(0)
-_NO_GROUPS: Ints = np.zeros(0, np.int64)
 _NO_FACTORS: Floats = np.zeros(0, np.float32)
 _NO_HEADS: Floats = np.zeros((0, 0), np.float32)
 
@@ -152,11 +152,10 @@ class Auction:
 
         If `strict`, no more than could be in it.
         """
-        order = (-expected_values).argsort()
         if self._groups is None or (strict and not self.limit):
-            return order[:count]
-        most = min(self._most or k, len(order)) if strict else max(count // 2, k)
-        return first_within(order, self._groups, most, count)
+            return leaders(expected_values, count, NO_GROUPS, 0)
+        most = min(self._most or k, len(self._groups)) if strict else max(count // 2, k)
+        return leaders(expected_values, count, self._groups, most)
 
     def unit(self, ad: int) -> Any:
         """What its bid buys, as the log has it."""
@@ -167,11 +166,11 @@ class Auction:
         return self._sales.ctr.item(self.eligible[ad]) if self._sales else _FIRST_CVR
 
     def second_prices(self, slate: Ints, reserve: float) -> list[float]:
-        groups = _NO_GROUPS if self._groups is None else self._groups
+        groups = NO_GROUPS if self._groups is None else self._groups
         boosts = _NO_NUMBERS if self._boosts is None else self._boosts
-        values, most = self.weights * self.rates.ctr, min(self._most or 0, len(groups))
-        ads = values, self.bids, boosts, self.rates.ctr, self.clicks.ctr, groups
-        found = _prices(np.ascontiguousarray(slate), values.argsort(), *ads, most, float(reserve))
+        most = min(self._most or 0, len(groups))
+        ads = self.weights, self.bids, boosts, self.rates.ctr, self.clicks.ctr, groups
+        found = _prices(np.ascontiguousarray(slate), *ads, most, float(reserve))
         prices: list[float] = found.tolist()
         return prices
 
@@ -189,7 +188,7 @@ class Auction:
     def entrants(self, scores: Floats | None) -> Entrants:
         """`scores` is of those that are eligible."""
         terms, (ctr, rates), units = self._terms, self._of_all, self._units
-        groups = _NO_GROUPS
+        groups = NO_GROUPS
         if scores is not None and self._kept is not None:
             eligible, scores = scores, rates.copy()
             scores[self._kept] = eligible
@@ -201,11 +200,11 @@ class Auction:
             _NO_NUMBERS if scores is None else np.asarray(scores, float),
             _NO_NUMBERS if terms.boosts is None else terms.boosts,
             float(self.reserve),
-            _NO_GROUPS if units is None else units,
+            NO_GROUPS if units is None else units,
             ctr,
             groups,
             min(self._most or 0, len(groups)),
-            _NO_GROUPS if terms.barred is None else terms.barred,
+            NO_GROUPS if terms.barred is None else terms.barred,
         )
 
     def _converted(self, units: Ints) -> Scores:
@@ -263,8 +262,7 @@ def _products(
 @compiled_short
 def _prices(
     slate: Ints,
-    order: Ints,
-    values: Floats,
+    weights: Floats,
     bids: Floats,
     boosts: Floats,
     rates: Floats,
@@ -275,17 +273,21 @@ def _prices(
 ) -> Floats:
     """Each ad pays what it takes to match its rival, who is as in `best_rivals`.
 
-    `order` is by rising value. `boosts` and `groups` may be empty. With `most`, each group is
-    the index of its first ad.
+    `boosts` and `groups` may be empty. With `most`, each group is the index of its first ad.
     """
+    values, enough = np.empty(len(weights)), len(slate) + 1
+    for ad in range(len(values)):
+        values[ad] = weights[ad] * rates[ad]
+    # Each of the slate can rule out one group, and a group's best loser is among its first few.
+    order = leaders(values, enough * enough if len(groups) else enough, groups, enough)
     placed, filled = np.zeros(len(values), np.int64), np.zeros(len(values), np.int64)
-    prices, best = np.empty(len(slate)), len(order) - 1
+    prices, best = np.empty(len(slate)), 0
     for position, ad in enumerate(slate):
         placed[ad], rival = True, 0.0
-        for rank in range(best, -1, -1):
+        for rank in range(best, len(order)):
             other = order[rank]
             if placed[other] or (most and filled[groups[other]] >= most):
-                best -= rank == best  # it is no rival further down either
+                best += rank == best  # it is no rival further down either
             elif not len(groups) or groups[other] != groups[ad]:
                 rival = values[other]
                 break
@@ -299,5 +301,5 @@ def _prices(
 
 def second_prices(slate: Ints, bids: Floats, ctr: Floats, reserve: float) -> Floats:
     """Where all bid per click, with no boost or group."""
-    ads = (values := bids * ctr), bids, _NO_NUMBERS, ctr, ctr, _NO_GROUPS
-    return _prices(np.ascontiguousarray(slate), values.argsort(), *ads, 0, float(reserve))
+    ads = bids, bids, _NO_NUMBERS, ctr, ctr, NO_GROUPS
+    return _prices(np.ascontiguousarray(slate), *ads, 0, float(reserve))

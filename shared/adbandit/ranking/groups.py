@@ -63,20 +63,6 @@ def tally(groups: Ints) -> tuple[Ints, Ints]:
     return firsts, earlier
 
 
-@compiled_short
-def first_within(order: Ints, groups: Ints, most: int, count: int) -> Ints:
-    """The first `count` ads of this order, leaving out any after the `most` of its group."""
-    found, size = np.empty(min(count, len(order)), np.int64), 0
-    ordered = np.empty(len(order), np.int64)
-    for place, ad in enumerate(order):
-        ordered[place] = groups[ad]
-    for place, earlier in enumerate(tally(ordered)[1]):
-        if earlier < most and size < len(found):
-            found[size] = order[place]
-            size += 1
-    return found[:size]
-
-
 def _starts(*columns: Array) -> Array:
     """Where a run of equal rows begins."""
     starts = np.zeros(len(columns[0]), bool)

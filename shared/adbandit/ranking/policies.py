@@ -10,6 +10,7 @@ from adbandit.core.arrays import Floats, Ints, sigmoid
 from adbandit.core.config import ArmSettings
 from adbandit.ranking.exploration import Damping, lowest_first
 from adbandit.ranking.groups import GroupLimit
+from adbandit.ranking.leaders import NO_GROUPS, leaders
 from adbandit.ranking.scores import Heads, Scores
 from adbandit.ranking.views import chances
 
@@ -64,41 +65,47 @@ class Policy:
     ) -> Slate:
         count = len(bids)
         view = int(rng.integers(len(views))) if len(views) > 1 else 0
-        values = self._values(views, bids)
+        scores, weights = self._factors(views, bids)
         uniform = random_share + (1 - random_share) * self._uniform_share()
         draw = rng.random()
         how = draw < random_share, view if draw >= uniform and self.by_value else None
         if limit:
+            values = scores * weights
             ads = limit.fill(np.zeros(count) if draw < uniform else values[view], k, rng)
             own = limit.chances(values, ads, np.arange(len(ads)))
             mixed = np.minimum((1 - uniform) * own + uniform * limit.uniform[ads], 1)
-            return Slate(ads, views[view].take(ads), mixed, *how)
-        ads = values[view].argsort()[: -k - 2 : -1]  # one more than the slate, to notice a tie
-        tied = len(set(values[view].take(ads).tolist())) < len(ads)
+            return Slate(ads, views[view][ads], mixed, *how)
+        followed = np.asarray(scores[view] * weights, float)
+        ads = leaders(followed, k + 1, NO_GROUPS, 0)  # one more than the slate, to notice a tie
+        tied = len(set(followed[ads].tolist())) < len(ads)
         if draw < uniform:
             ads = rng.permutation(count)
         elif tied:
-            ads = np.lexsort((rng.random(count), -values[view]))
+            ads = np.lexsort((rng.random(count), -followed))
         ads = ads[:k]
-        if len(values) == 1 and draw >= uniform and not tied:
+        if len(scores) == 1 and draw >= uniform and not tied:
             shares = [1.0] * len(ads)
         else:
-            shares = chances(values, ads, np.arange(len(ads))).tolist()
+            shares = chances(scores, ads, np.arange(len(ads)), weights).tolist()
         mixed = np.array([min((1 - uniform) * share + uniform / count, 1.0) for share in shares])
-        return Slate(ads, views[view].take(ads), mixed, *how)
+        return Slate(ads, views[view][ads], mixed, *how)
 
     def propensities(
         self, views: Floats, bids: Floats, position: int, limit: GroupLimit | None = None
     ) -> Floats:
         """For each candidate, the chance that the policy itself puts it in `position`."""
         count, uniform = len(bids), self._uniform_share()
-        places = self._values(views, bids), np.arange(count), np.full(count, position)
+        scores, weights = self._factors(views, bids)
+        places = np.arange(count), np.full(count, position)
         if limit:
-            return (1 - uniform) * limit.chances(*places) + uniform * limit.uniform
-        return (1 - uniform) * chances(*places) + uniform / count
+            return (1 - uniform) * limit.chances(
+                scores * weights, *places
+            ) + uniform * limit.uniform
+        return (1 - uniform) * chances(scores, *places, weights) + uniform / count
 
-    def _values(self, views: Floats, bids: Floats) -> Floats:
-        return views * bids.astype(views.dtype, copy=False)  # heads are quicker in float32
+    def _factors(self, views: Floats, bids: Floats) -> tuple[Floats, Floats]:
+        """It orders the ads by their product. Heads are quicker in float32."""
+        return views, np.ascontiguousarray(bids, views.dtype)
 
     def _uniform_share(self) -> float:
         return 0.0
@@ -174,8 +181,8 @@ class Uniform(Policy):
 class Passthrough(Policy):
     by_value = False
 
-    def _values(self, views: Floats, bids: Floats) -> Floats:
-        return -np.arange(len(bids), dtype=np.float64)[None]
+    def _factors(self, views: Floats, bids: Floats) -> tuple[Floats, Floats]:
+        return -np.arange(len(bids), dtype=np.float64)[None], np.ones(len(bids))
 
 
 _BY_NAME = {"greedy": Policy, "ucb": Ucb, "thompson": Thompson, "epsilon": Epsilon}

@@ -31,9 +31,8 @@ def first_size(draft: Draft, k: int) -> int | None:
 def rehearse(draft: Draft) -> None:
     """Have the loops compiled that a shortlist with this network needs, if there can be one."""
     if draft.network and draft.network.scorer.size > _LARGE:
-        shortlist, count = Shortlist(draft, 1), len(draft.wide)
-        terms = Terms(np.ones(count), groups=np.arange(count))
-        shortlist.narrow(Auction(terms, shortlist.scores()), 1)
+        shortlist = Shortlist(draft, 1)
+        shortlist.narrow(Auction(Terms(np.ones(len(draft.wide))), shortlist.scores()), 1)
 
 
 class Shortlist:
@@ -62,7 +61,7 @@ class Shortlist:
     def include(self, auction: Auction, ads: Ints) -> None:
         """These ads of the auction need exact scores."""
         rows = auction.rows(ads)
-        if not all((known := self._exact.take(rows)).tolist()):
+        if not all((known := self._exact[rows]).tolist()):
             rows = rows[~known]
             self._take(auction, rows, self._network.exact(self._draft.heads, rows))
 

@@ -12,15 +12,13 @@ from adbandit.core.compiled import compiled_short
 _FEW = 24  # for more leaders than this, sorting is quicker
 
 
-def largest(values: Floats, count: int, weights: Floats | None = None) -> Floats:
+def largest(values: Floats, count: int, weights: Floats) -> Floats:
     """(count, views): each view's largest values, falling. There are at least so many.
 
-    Each ad's values count times its weight, if there are any. Those have the values' type.
+    Each ad's values count times its weight. Those have the values' type.
     """
     if count > _FEW:
-        weighted = values if weights is None else values * weights
-        return np.sort(weighted, axis=1).T[: -count - 1 : -1].copy()
-    weights = np.empty(0, values.dtype) if weights is None else weights
+        return np.sort(values * weights, axis=1).T[: -count - 1 : -1].copy()
     return _largest(np.ascontiguousarray(values.T), count, weights)
 
 
@@ -30,7 +28,7 @@ def _largest(values: Floats, count: int, weights: Floats) -> Floats:
     top = np.full((count, values.shape[1]), -np.inf, values.dtype)
     sinking = np.empty(values.shape[1], values.dtype)
     for ad in range(len(values)):
-        enters, weight = False, weights[ad] if len(weights) else values.dtype.type(1)
+        enters, weight = False, weights[ad]
         for view in range(len(sinking)):
             sinking[view] = value = values[ad, view] * weight
             enters |= value > top[count - 1, view]
@@ -41,19 +39,24 @@ def _largest(values: Floats, count: int, weights: Floats) -> Floats:
     return top
 
 
-def chances(values: Floats, ads: Ints, positions: Ints) -> Floats:
-    """The share of views that put each ad in its position; tied ads split their positions."""
-    top = largest(values, min(max(positions.tolist()) + 1, values.shape[1]))
-    return _chances(np.ascontiguousarray(values.T), top, np.ascontiguousarray(ads), positions)
+def chances(values: Floats, ads: Ints, positions: Ints, weights: Floats) -> Floats:
+    """The share of views that put each ad in its position; tied ads split their positions.
+
+    `weights` are as for `largest`.
+    """
+    top = largest(values, min(max(positions.tolist()) + 1, values.shape[1]), weights)
+    return _chances(
+        np.ascontiguousarray(values.T), weights, top, np.ascontiguousarray(ads), positions
+    )
 
 
 @compiled_short
-def _chances(values: Floats, top: Floats, ads: Ints, positions: Ints) -> Floats:
+def _chances(values: Floats, weights: Floats, top: Floats, ads: Ints, positions: Ints) -> Floats:
     count, views = top.shape
     last_tied = np.zeros(views, np.int32)  # only the last leader can tie with ads beyond `top`
     for ad in range(len(values)):
         for view in range(views):
-            last_tied[view] += values[ad, view] == top[count - 1, view]
+            last_tied[view] += values[ad, view] * weights[ad] == top[count - 1, view]
     shares, tied = np.zeros(len(ads)), np.empty(count)
     for view in range(views):
         start = 0
@@ -63,7 +66,7 @@ def _chances(values: Floats, top: Floats, ads: Ints, positions: Ints) -> Floats:
                     tied[position] = last_tied[view] if end == count else end - start
                 start = end
         for i, position in enumerate(positions):
-            if position < count and values[ads[i], view] == top[position, view]:
+            if position < count and values[ads[i], view] * weights[ads[i]] == top[position, view]:
                 shares[i] += 1 / tied[position]
     for i in range(len(shares)):
         shares[i] /= views
