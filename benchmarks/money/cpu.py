@@ -29,8 +29,8 @@ def measure() -> Iterator[Line]:
             turns = [[_cpu(server, bodies) for bodies in cases] for _ in range(_TURNS)]
     half, every = (median(turn[i] / turn[0] for turn in turns) for i in (1, 2))
     label = "CPU a request with groups and half of the bids per conversion, over a plain one's"
-    yield Line(label, half, most=1.4)
-    yield Line("the same with all of them", every, most=1.4)
+    yield Line(label, half, most=1.1)
+    yield Line("the same with all of them", every, most=1.1)
 
 
 def _with_sales(bodies: list[bytes], step: int) -> list[bytes]:

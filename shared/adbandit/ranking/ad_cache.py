@@ -75,14 +75,17 @@ class TokenCache:
 class AdCache:
     """When it is full, the ads that were asked for least lately make room."""
 
-    def __init__(self, width: int) -> None:
-        """`width` is that of an embedding. Rows take no memory until they are written."""
+    def __init__(self, width: int, expected: int = 0) -> None:
+        """`width` is that of an embedding. Only `expected` rows take memory before use."""
         self._store = AdParts(np.empty(CAPACITY, AD), np.empty((CAPACITY, width), np.float32))
         self._index, self._keys = Index(), np.empty(CAPACITY, np.int64)
         self._free: range | list[int] = range(CAPACITY)
         self._used, self._calls = np.zeros(CAPACITY, np.int64), 0
         """For each row, the last call that asked for it."""
         self._lock = threading.Lock()
+        # A fresh huge page can take milliseconds. Filling releases the GIL for that time.
+        for column in (*self._store, self._keys, self._used):
+            column[:expected].view(np.uint8).fill(0)
 
     def __len__(self) -> int:
         return len(self._index)

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
-from adbandit.core.compiled import compiled_part, compiled_short
+from adbandit.core.compiled import compiled, compiled_part, compiled_short
 from adbandit.core.lanes import LANES, add_product, load, store
 from adbandit.ranking.scores import HEADS, HEADS_VARIANCE, LOGIT, VARIANCE
 
@@ -24,7 +24,7 @@ def padded(values: Floats, axes: int) -> Floats:
     return larger
 
 
-@compiled_short
+@compiled
 def embed(embeddings: Floats, items: Array, starts: Ints) -> Floats:
     """For each row of tokens, the sum over those that are crossed."""
     sums = np.zeros((len(starts) - 1, embeddings.shape[1]), np.float32)

@@ -27,7 +27,7 @@ from adbandit.ranking.shortlist import rehearse
 from adbandit.ranking.wide import WideScorer
 
 _CHUNK = 256  # keeps the work in the processor's cache, and lets other requests in between
-_WARMED = 128  # ads at a step; a request may have to wait for one
+_WARMED = 512  # ads at a step, most of whose work leaves the GIL to requests
 
 
 class Ads(NamedTuple):
@@ -57,9 +57,10 @@ class Scorer:
         rng = np.random.default_rng(snapshot.version)
         self.encoder = Encoder(snapshot.encoder)
         self._tokens, self._compared = TokenCache(), TokenCache()
+        expected = 0
         if before and before.encoder.state == snapshot.encoder:
             self.encoder, self._tokens = before.encoder, before._tokens
-            self._compared = before._compared
+            self._compared, expected = before._compared, len(before._cache)
         # `hybrid-bayes` switches its network off for as long as that predicts nothing.
         deep = snapshot.deep if snapshot.deep and not snapshot.deep.is_silent() else None
         try:
@@ -68,7 +69,7 @@ class Scorer:
             self.deep = DeepScorer(deep, arm.heads, arm.strength, rng) if deep else None
             if snapshot.conversion:
                 self.models.append(self._linear(snapshot.conversion, arm.as_regression, 1, rng))
-            self._cache = AdCache(deep.embeddings.shape[1] if deep else 0)
+            self._cache: AdCache = AdCache(deep.embeddings.shape[1] if deep else 0, expected)
             # This also compiles what these weights need, so that no request has to.
             needed = make_policy(arm).samples
             draft = self.draft({}, Ads([""], [None], lambda _: [{}]), needed, conversions=True)

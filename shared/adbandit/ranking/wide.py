@@ -3,7 +3,7 @@
 import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
-from adbandit.core.compiled import compiled_part, compiled_short
+from adbandit.core.compiled import compiled, compiled_part, compiled_short
 from adbandit.core.config import ArmSettings
 from adbandit.model.features import Tokens
 from adbandit.model.features.tokens import (
@@ -73,7 +73,7 @@ class WideScorer:
         return found
 
 
-@compiled_short
+@compiled
 def _append(ads: Array, rows: Ints, halves: Ints, items: Array) -> None:
     for i, item in enumerate(items):
         ad = ads[rows[i]]
@@ -82,7 +82,7 @@ def _append(ads: Array, rows: Ints, halves: Ints, items: Array) -> None:
         ad["width"] += 1
 
 
-@compiled_short
+@compiled
 def _sum_own(weights: Array, sizes: Floats, starts: Ints) -> Array:
     """An ad's weights are seen together, so their sum is better known than each (equation 20)."""
     sums = np.empty(len(starts) - 1, np.complex64)
