@@ -10,7 +10,7 @@ import pytest
 
 from adbandit.datasets.cells import CellFormat, examine, shape_of, values
 from adbandit.datasets.database import DuckDB
-from adbandit.datasets.objects import FeatureColumn, hashes
+from adbandit.datasets.objects import FeatureColumn, hashes, objects
 from adbandit.datasets.splitting import is_line_by_line, split
 from tests.support.click_files import CLEAN, RECORDS, json_lines, opened
 
@@ -70,6 +70,15 @@ def test_rows_have_equal_hashes_just_where_their_features_are_equal():
     found = hashes({name: FeatureColumn(texts, own) for name, own in codes.items()}, 2000).tolist()
     rows = list(zip(*(texts.take(own).to_pylist() for own in codes.values()), strict=True))
     assert len(set(found)) == len(set(rows)) == len(set(zip(found, rows, strict=True))) == 125
+
+
+def test_each_row_is_an_object_of_the_values_that_it_has():
+    rng, texts = np.random.default_rng(0), pa.array([None, "1.5", '"é"', "[1, 2]"])
+    features = {name: FeatureColumn(texts, rng.integers(4, size=99)) for name in ("a", 'b "c"')}
+    for row, found in enumerate(objects(features, 99).to_pylist()):
+        cells = {name: texts[codes[row]].as_py() for name, (_, codes) in features.items()}
+        assert json.loads(found) == {name: json.loads(one) for name, one in cells.items() if one}
+    assert objects({}, 2).to_pylist() == [b"{}"] * 2
 
 
 def test_the_hashes_that_models_store_stay_the_same_in_any_format(tmp_path):

@@ -10,6 +10,7 @@ import pyarrow as pa
 from adbandit.core.arrays import Array, Ints
 from adbandit.core.config.text import fold
 from adbandit.datasets.cells import Cells, Shape
+from adbandit.datasets.database import mapped
 from adbandit.datasets.source import FileError, SourceFile
 
 
@@ -71,8 +72,8 @@ class StoredBlock(NamedTuple):
     """None where it is another worker's."""
 
     def load(self) -> Block:
-        with pa.memory_map(str(self.path)) as file:
-            return self.unpacked(pa.ipc.open_file(file).read_all())
+        assert self.path
+        return self.unpacked(mapped(self.path))
 
     def unpacked(self, table: pa.Table) -> Block:
         lines, *parts = (column.chunk(0).values for column in table.columns)

@@ -48,14 +48,13 @@ class DuckDB:
         """The first row."""
         return next(iter(self._shared.sql(sql).limit(1).fetchall()), ())
 
-    def mapped(self, sql: str) -> pa.Table:
-        """As `run`, but kept on disk."""
-        batches, path = self._shared.sql(sql).to_arrow_reader(_BATCH_ROWS), str(self.scratch())
-        with pa.ipc.new_file(path, batches.schema) as file:
+    def saved(self, sql: str) -> Path:
+        """As `run`, but the result is in a file, for `mapped`."""
+        batches, path = self._shared.sql(sql).to_arrow_reader(_BATCH_ROWS), self.scratch()
+        with pa.ipc.new_file(str(path), batches.schema) as file:
             for batch in batches:
                 file.write(batch)
-        with pa.memory_map(path) as file:
-            return pa.ipc.open_file(file).read_all()
+        return path
 
     def open(self, **tables: object) -> duckdb.DuckDBPyConnection:
         """For a result that is read bit by bit, beside other queries."""
@@ -64,3 +63,9 @@ class DuckDB:
         for name, table in tables.items():
             cursor.register(name, table)
         return cursor
+
+
+def mapped(path: Path) -> pa.Table:
+    """An Arrow file. Only what is read takes memory, and only while it is in use."""
+    with pa.memory_map(str(path)) as file:
+        return pa.ipc.open_file(file).read_all()

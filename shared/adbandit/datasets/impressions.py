@@ -20,6 +20,7 @@ from adbandit.datasets.blocks import Block
 from adbandit.datasets.conversions import conversions_of
 from adbandit.datasets.joins import Joins
 from adbandit.datasets.labels import YES, read_labels
+from adbandit.datasets.objects import FeatureColumn, hashes
 from adbandit.datasets.options import FileOptions
 from adbandit.datasets.profile import Profile
 from adbandit.datasets.reports import clean_report
@@ -183,15 +184,14 @@ class Impressions:
         cells = block.cells(column.name)
         ids = pa.table({"id": cells.ids(self._database)})
         query = "SELECT CASE WHEN id NOT IN ('', '-') THEN hash(id) END FROM ids"
-        hashes = self._database.run(query, ids=ids)[0]
-        return hashes.take(cells.codes)
+        return self._database.run(query, ids=ids)[0].take(cells.codes)
 
     def _fingerprints(self, block: Block, table: FileTable) -> pa.Array:
         """Equal for rows that differ at most in their index."""
         kept = [c for c in table.columns.values() if why_no_feature(c) != "a row index"]
-        cells = [block.cells(column.name) for column in kept]
-        rows = {f"c{n}": one.texts.take(one.codes) for n, one in enumerate(cells)}
-        return self._database.run("SELECT hash(*COLUMNS(*)) FROM cells", cells=pa.table(rows))[0]
+        cells = {column.name: block.cells(column.name) for column in kept}
+        columns = {name: FeatureColumn(one.texts, one.codes) for name, one in cells.items()}
+        return pa.array(hashes(columns, len(block.lines)))
 
 
 def slots(table: FileTable, block: Block, column: Profile) -> Floats:

@@ -16,7 +16,7 @@ from adbandit.core.outcomes import Outcomes
 from adbandit.core.process_group import ProcessGroup
 from adbandit.datasets.ads import AdFile
 from adbandit.datasets.blocks import Block, StoredBlock
-from adbandit.datasets.database import DuckDB
+from adbandit.datasets.database import DuckDB, mapped
 from adbandit.datasets.impressions import Impressions, slots
 from adbandit.datasets.joins import refuse_rounded
 from adbandit.datasets.leaks import WEIGHT_NAMES, after_the_click, find_leaks, is_weight
@@ -107,10 +107,10 @@ class ClickLog:
             raise FileError(f"{table.path} has no impressions")
         if options.conversion and not self.conversions:
             raise FileError(f"--conversion: no click has a conversion in {options.conversion!r}")
-        self._counts = self._database.mapped("SELECT *, hash(n) AS lot FROM impressions")
+        self._counts = self._database.saved("SELECT *, hash(n) AS lot FROM impressions")
         """In the order of the files. A row's `lot` decides which samples it is in."""
         firsts = [stored.first for stored in table.stored()]
-        borders = self._counts["n"].to_numpy().searchsorted([*firsts, table.rows]).tolist()
+        borders = mapped(self._counts)["n"].to_numpy().searchsorted([*firsts, table.rows]).tolist()
         self._spans = dict(zip(firsts, starmap(range, pairwise(borders)), strict=True))
         """By a block's first row, the places of its impressions in `_counts`."""
         self.files = len(table.sources)
@@ -173,7 +173,7 @@ class ClickLog:
 
     def column(self, name: Literal["time", "shown", "exposure", "clicks"]) -> Floats:
         """Of all rows."""
-        return np.asarray(self._counts[name])[self._order]
+        return np.asarray(mapped(self._counts)[name])[self._order]
 
     def hashes(self) -> Array:
         """Of each row's ad, features and position, whatever the files' format."""
@@ -304,7 +304,7 @@ class ClickLog:
         return block.take(counts["n"].to_numpy() - block.first), counts
 
     def _counts_of(self, first: int, steps: _Steps) -> pa.Table:
-        counts = self._counts.slice(self._spans[first].start, len(self._spans[first]))
+        counts = mapped(self._counts).slice(self._spans[first].start, len(self._spans[first]))
         if steps != _ALL:
             each = np.where(counts["clicks"].to_numpy() > 0, *steps).astype(np.uint64)
             counts = counts.filter(counts["lot"].to_numpy() % each == 0)

@@ -14,7 +14,7 @@ from adbandit.datasets.blocks import Block
 from adbandit.datasets.cells import values
 from adbandit.datasets.database import DuckDB
 from adbandit.datasets.profile import Profile
-from adbandit.datasets.strings import digests
+from adbandit.datasets.strings import braced, digests
 from adbandit.model.features.columns import Columns
 
 
@@ -47,13 +47,14 @@ def places(features: Mapping[str, FeatureColumn], rows: int) -> Array:
 
 def objects(features: Mapping[str, FeatureColumn], rows: int) -> pa.Array:
     """For each row, a JSON object."""
-    nothing, close = (pa.scalar(text, pa.large_binary()) for text in (b"", b"}"))
-    members = [pa.repeat(nothing, rows)]
-    for name, (texts, codes) in features.items():
-        named = pc.binary_join_element_wise(f",{json.dumps(name)}", texts, ":").fill_null("")
-        members.append(named.cast(nothing.type).take(codes))
-    opened = pc.binary_replace_slice(pc.binary_join_element_wise(*members, nothing), 0, 1, b"{")
-    return pc.binary_join_element_wise(opened, close, nothing)
+    members, picks, first = [pa.array([""])], np.empty((len(features), rows), np.int32), 1
+    for own, (name, (texts, codes)) in zip(picks, features.items(), strict=True):
+        members.append(
+            pc.binary_join_element_wise(f",{json.dumps(name)}", texts, ":").fill_null("")
+        )
+        np.add(codes, first, out=own, dtype=np.int32, casting="unsafe")
+        first += len(texts)
+    return braced(pa.concat_arrays(members), picks)
 
 
 def hashes(features: Mapping[str, FeatureColumn], rows: int) -> Array:

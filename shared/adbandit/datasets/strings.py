@@ -1,4 +1,4 @@
-"""Compiled loops over Arrow's strings, for the steps that every distinct cell goes through."""
+"""Compiled loops over Arrow's strings, for the steps that every cell goes through."""
 
 import numpy as np
 import pyarrow as pa
@@ -7,6 +7,7 @@ from adbandit.core.arrays import Array, Ints
 from adbandit.core.compiled import compiled
 
 _QUOTE, _BACKSLASH, _SPACE, _MINUS, _ZERO, _NINE = b'"\\ -09'
+_OPEN, _CLOSE = b"{}"
 _MOST_DIGITS = 15  # that a float keeps
 
 
@@ -27,6 +28,12 @@ def plain_json(texts: pa.Array, missing: Array, quoted: bool) -> pa.Array | None
 def digests(texts: pa.Array, seed: int) -> Array:
     """A hash of each, or 0 for a null."""
     return np.asarray(_hash(*_buffers(texts), np.uint64(seed)) * np.asarray(texts.is_valid()))
+
+
+def braced(members: pa.Array, picks: Ints) -> pa.Array:
+    """For each column of `picks`, a JSON object. A member begins with its comma, or is empty."""
+    buffers = map(pa.py_buffer, _join(*_buffers(members), picks))
+    return pa.Array.from_buffers(pa.large_binary(), picks.shape[1], [None, *buffers])
 
 
 def _buffers(texts: pa.StringArray) -> tuple[Ints, Array]:
@@ -77,3 +84,20 @@ def _hash(starts: Ints, data: Array, seed: np.uint64) -> Array:
             digest = (digest ^ data[np.uint64(at)]) * mixer
         found[n] = (digest ^ digest >> np.uint64(32)) * mixer
     return found
+
+
+@compiled
+def _join(starts: Ints, data: Array, picks: Ints) -> tuple[Ints, Array]:
+    rows, sizes, size = picks.shape[1], starts[1:] - starts[:-1], 0
+    for members in picks:
+        size += sizes[members].sum()
+    found, ends = np.empty(size + 2 * rows, np.uint8), np.zeros(rows + 1, np.int64)
+    for row in range(rows):
+        size = ends[row]
+        for member in picks[:, row]:
+            for at in range(starts[member], starts[member + 1]):
+                found[np.uint64(size)] = data[np.uint64(at)]
+                size += 1
+        size = max(size, ends[row] + 1)
+        found[ends[row]], found[size], ends[row + 1] = _OPEN, _CLOSE, size + 1
+    return ends, found[: ends[rows]]
