@@ -11,7 +11,7 @@ import numpy as np
 
 from adbandit.attribution.packing import pack
 from adbandit.attribution.store import CLICK, PARTITIONS, OutcomeStore, partitions
-from adbandit.attribution.window.parsing import Parsed, impressions
+from adbandit.attribution.window.parsing import Parsed
 from adbandit.core.events import Record
 from adbandit.core.outcomes import Outcomes
 from adbandit.ranking import Ranker
@@ -60,4 +60,4 @@ def _clicked() -> Outcomes:
     workload, ranker = Workload(3), Ranker(settings("random", random_share=0), seed=0)
     messages = [ranker.rank(workload.request(3)).message for _ in range(_BATCH // 3)]
     parsed = Parsed((Record("0", 0, one.value, 0.0) for one in messages if one), 0)
-    return impressions(parsed.decisions, np.zeros(len(messages)), None)[0]
+    return parsed.impressions.rows

@@ -4,10 +4,11 @@ from contextlib import closing
 import psutil
 import pytest
 
-from adbandit.core.workers.process_group import ProcessGroup
+from adbandit.core.process_group import ProcessGroup
 from adbandit.ranking import Ranker
 from adbandit_services.ranker.models import Models
 from adbandit_services.trainer.arm import Arm
+from adbandit_services.trainer.pages import Pages
 from tests.support.processes import CANDIDATES
 
 
@@ -31,7 +32,7 @@ def test_memory_levels_off_over_a_thousand_publishes(system, frozen, monkeypatch
     ranker = Ranker(settings, seed=0)
     with (
         system.log() as log,
-        closing(Arm("default", settings, ProcessGroup())) as arm,
+        closing(Arm("default", settings, Pages(ProcessGroup()))) as arm,
         closing(Models(settings, ranker)) as models,
     ):
         arm.step()

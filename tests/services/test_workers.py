@@ -1,58 +1,28 @@
 """Several workers, one model. Here they are threads; tests/faults has them on several hosts."""
 
-import gc
-import threading
-import weakref
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from functools import partial
-from queue import SimpleQueue
 
 import numpy as np
 import pytest
+from kafka.partitioner import murmur2
 
-from adbandit.attribution.window.shard import shard_of
+from adbandit.attribution.window import parsing
 from adbandit.core import events
-from adbandit.core.errors import AdbanditError
+from adbandit.core.errors import ConfigError
 from adbandit.core.events import Message, Record
-from adbandit.core.workers.process_group import ProcessGroup
-from adbandit.core.workers.withheld import Withheld
+from adbandit.core.process_group import ProcessGroup
 from adbandit.model.features import outcomes_of
-from adbandit.storage import open_log, replay
+from adbandit.storage import Publisher, open_log
 from adbandit.training.learner import Learner
-from adbandit.training.pipeline import Pipeline
-from adbandit_services.trainer.scattered_log import ScatteredLog
+from adbandit_services.trainer.arm import Arm
+from adbandit_services.trainer.ownership import partitions_of
+from adbandit_services.trainer.pages import Pages
+from adbandit_services.trainer.training import Training
 from tests.support.experiment import settings_of
 from tests.support.loop import Log, arm_settings, click, examples
+from tests.support.ranks import on_ranks
 from tests.support.servers import back_end
-
-
-class QueueLink:
-    def __init__(self, rank, queues):
-        self.rank, self.size, self._queues = rank, len(queues), queues
-
-    def exchange(self, parts, sources):
-        for rank, part in parts.items():
-            self._queues[self.rank][rank].put(part)
-        return [self._queues[rank][self.rank].get(timeout=120) for rank in sources]
-
-
-@contextmanager
-def process_group_of(size, settings=None):
-    queues = [[SimpleQueue() for _ in range(size)] for _ in range(size)]
-    leader, *others = (ProcessGroup(QueueLink(rank, queues), settings) for rank in range(size))
-    threads = [threading.Thread(target=one.follow, daemon=True) for one in others]
-    for thread in threads:
-        thread.start()
-    yield leader
-    leader.dismiss()
-    for thread in threads:
-        thread.join()
-
-
-@pytest.fixture(params=[20, 10**9], ids=["withheld", "whole"])
-def many(request, monkeypatch):
-    """With few rows counting as many, features stay with their workers."""
-    monkeypatch.setattr("adbandit.core.workers.withheld._MANY", request.param)
 
 
 def traffic(settings):
@@ -75,30 +45,34 @@ def traffic(settings):
     return parts
 
 
-def learn(settings, parts, sizes):
+def train(settings, process_group):
+    """To the log's end. Returns the pipeline."""
+    with ExitStack() as stack:
+        log, publisher = (
+            stack.enter_context(closing(open_log(settings))),
+            Publisher(settings, "default"),
+        )
+        stack.enter_context(closing(publisher) if process_group.rank else publisher)
+        training = Training(settings, publisher, log, Pages(process_group))
+        with closing(training):
+            while training.step():
+                pass
+            training.save()
+        return training.pipeline
+
+
+def learn(settings, parts, sizes, key=events.request_of):
     """Each part with its own number of workers, from the checkpoint of the last."""
-    checkpoint = None
     for records, size in zip(parts, sizes, strict=True):
-        with ExitStack() as stack:
-            whole = log = stack.enter_context(closing(open_log(settings)))
-            log.append([Message(f"other {r.offset}", r.value) for r in records])
-            process_group = stack.enter_context(process_group_of(size, settings))
-            log = (
-                stack.enter_context(closing(ScatteredLog(process_group, log, set())))
-                if size > 1
-                else log
-            )
-            pipeline = Pipeline("default", settings, process_group=process_group)
-            if checkpoint:
-                pipeline = Pipeline.restore(
-                    checkpoint, "default", settings, process_group=process_group
-                )
-                pipeline.rebuild(partial(replay, whole), partial(replay, log))
-            while (page := log.read(pipeline.join.watermark.end, limit=600 // size)).count:
-                pipeline.consume(page)
-            checkpoint = pipeline.checkpoint()
-            pipeline.close()
-    return Pipeline.restore(checkpoint, "default", settings)
+        with closing(open_log(settings)) as log:
+            log.append([Message(key(record), record.value) for record in records])
+        pipeline, *_ = on_ranks(size, partial(train, settings))
+    return pipeline
+
+
+def misplacing(record):
+    """Some events are under another key than their request's."""
+    return events.request_of(record) if record.offset % 3 else f"other {record.offset}"
 
 
 def in_stores(folder, **stores):
@@ -109,10 +83,12 @@ def in_stores(folder, **stores):
 
 
 @pytest.mark.slow
-def test_any_workers_count_and_guard_as_one_does(tmp_path, many):
+def test_any_workers_count_and_guard_as_one_does(tmp_path, monkeypatch):
+    monkeypatch.setattr("adbandit_services.trainer.source.PAGE_RECORDS", 300)
     parts = traffic(in_stores(tmp_path))
     one, several = (
-        learn(in_stores(tmp_path / str(sizes)), parts, sizes) for sizes in ([1] * 4, [1, 3, 2, 4])
+        learn(in_stores(tmp_path / str(sizes)), parts, sizes, misplacing)
+        for sizes in ([1] * 4, [1, 3, 2, 4])
     )
     assert several.join.tally == one.join.tally
     assert several.join.tally["retraction"] > 100 < several.join.tally["conversion"]
@@ -124,7 +100,8 @@ def test_any_workers_count_and_guard_as_one_does(tmp_path, many):
     assert own.limited == pytest.approx(wanted.limited, rel=0.1) and own.limited > 200
     assert own.requests + own.limited == wanted.requests + wanted.limited
     assert own.revenue.total == pytest.approx(wanted.revenue.total, rel=0.03)
-    assert several.holdout.quality() == one.holdout.quality()
+    scored, wanted = several.holdout.quality(), one.holdout.quality()
+    assert scored.impressions == pytest.approx(wanted.impressions, rel=0.1) and scored.impressions
     tried, wanted = (set(p.check.samples["random"].rows["key"]) for p in (several, one))
     assert tried == wanted != set()
     rows = outcomes_of(examples(500, seed=1))
@@ -133,7 +110,7 @@ def test_any_workers_count_and_guard_as_one_does(tmp_path, many):
 
 @pytest.mark.servers
 @pytest.mark.slow
-def test_feedback_reaches_its_owner_from_any_partition(tmp_path, many):
+def test_feedback_reaches_its_owner_from_any_partition(tmp_path):
     with back_end("kafka+redis") as stores:
         settings = in_stores(tmp_path, **stores).model_copy(update={"random_share": 0})
         log = Log(settings)
@@ -143,7 +120,10 @@ def test_feedback_reaches_its_owner_from_any_partition(tmp_path, many):
                 log.append(b'{"request_id": %d, "ad_id": "a", "event": "click"}' % n)
         halves = log.records[:2001], log.records[2001:]
         found = learn(
-            settings.model_copy(update={"trainer": arm_settings().trainer}), halves, [9, 2]
+            settings.model_copy(update={"trainer": arm_settings().trainer}),
+            halves,
+            [9, 2],
+            misplacing,
         )
     assert found.join.tally["unknown"] == found.join.tally["early"]
     assert found.join.tally["joined"] + found.join.tally["early"] == 750
@@ -153,69 +133,81 @@ def test_feedback_reaches_its_owner_from_any_partition(tmp_path, many):
 def test_a_file_gives_the_same_weights_with_any_number_of_workers(size):
     rows = outcomes_of(examples(6000))
 
-    def weights(process_group):
+    def weights(group):
         settings = arm_settings(model="blr", hash_bits=14, replay_rows=300)
-        learner = Learner("default", settings, withheld=Withheld(process_group))
+        learner = Learner("default", settings, process_group=group)
         learner.survey(rows.between(0, 1000))
-        learner.warm_start(lambda: (rows.between(n, n + 250) for n in range(0, len(rows), 250)), 1)
-        return learner.snapshot(1, 0).wide.means
+        own = range(0, len(rows), 250)[group.rank :: group.size]
+        learner.warm_start(lambda: (rows.between(n, n + 250) for n in own), 1)
+        return learner.snapshot(1, 0).wide.means, learner.predict(rows)
 
-    with process_group_of(size) as process_group:
-        assert (weights(process_group) == weights(ProcessGroup())).all()
+    (means, rates), *_, (_, last) = on_ranks(size, weights)
+    assert (means == weights(ProcessGroup())[0]).all()
+    assert last == pytest.approx(rates, rel=1e-4)
 
 
-def test_a_page_that_was_read_ahead_serves_only_its_own_offsets(tmp_path):
+def test_tokens_from_other_ranks_are_those_that_rank_0_would_make(tmp_path):
+    log = Log(in_stores(tmp_path))
+    for n, row in enumerate(examples(900)):
+        ads = [{"id": row.ad_id, "features": row.ad}, {"id": "other", "features": {"n": n % 3}}]
+        log.rank({"request_id": n, "k": 2, "context": row.context, "candidates": ads})
+        log.feedback([click(n, row.ad_id)] * row.click)
+    parts = log.records[:500], log.records[500:]
+    one, several = (
+        learn(in_stores(tmp_path / str(size)), parts, [size] * 2).learner for size in (1, 3)
+    )
+    assert several.trained == one.trained
+    rows = outcomes_of(examples(200, seed=1))
+    assert several.predict(rows) == pytest.approx(one.predict(rows), rel=1e-3)
+
+
+def test_each_record_goes_to_one_rank_also_when_read_ahead(tmp_path):
     settings = in_stores(tmp_path)
-    with closing(open_log(settings)) as log, process_group_of(3, settings) as process_group:
-        log.append([Message("", b'{"request_id": %d}' % n) for n in range(100)])
+    with closing(open_log(settings)) as log:
+        log.append([Message(str(n % 50), b'{"request_id": %d}' % (n % 70)) for n in range(200)])
         (name,) = log.bounds()
-        with closing(ScatteredLog(process_group, log, set())) as scattered:
+
+    def read(group):
+        pages, found = Pages(group), []
+        with closing(open_log(settings)) as log:
             for start in (0, 30, 30, 60, 10, 40, 70):
-                page = scattered.read({name: start}, limit=10)
-                found = sorted(r.offset for own in page.scattered.each(_records) for r in own)
-                assert found == list(range(start, start + 30))
+                found.append((start, pages.next(log, {name: start}, 15)))
+                pages.fetch(log, {name: start + 30}, 15)
+        return found
+
+    ranks, owners = on_ranks(3, read), set()
+    for turn in zip(*ranks, strict=True):
+        start, offsets = turn[0][0], [r.offset for _, page in turn for r in page.records]
+        assert sorted(offsets) == list(range(start, start + 30))
+        assert {(page.count, page.lag) for _, page in turn} == {(30, 170 - start)}
+        owners |= {(r.value, n) for n, (_, page) in enumerate(turn) for r in page.records}
+    assert len(owners) == 70
 
 
-def _records(inbox):
-    return inbox.records
+def test_arms_fall_into_step_and_parse_each_event_once(tmp_path, monkeypatch):
+    settings = settings_of({name: {"model": "blr"} for name in "ab"}, data_dir=tmp_path)
+    made, decoded, decode = Log(settings), [], events.decode
+    monkeypatch.setattr(parsing.events, "decode", lambda r: decoded.append(r.offset) or decode(r))
+    pages = Pages(ProcessGroup(), 2)
+    with ExitStack() as stack:
+        log = stack.enter_context(closing(open_log(settings)))
+        arms = [stack.enter_context(closing(Arm(name, settings, pages))) for name in "ab"]
+        for turn, arm in enumerate([*arms, arms[1], arms[1], *arms * 4]):
+            for n in range(10):  # events keep coming between two arms' turns
+                made.rank({"request_id": f"{turn} {n}", "candidates": [{"id": "x"}]})
+            log.append([Message("", record.value) for record in made.batch().records])
+            arm.step()
+    assert [decoded.count(offset) for offset in range(50, 110)] == [1] * 60
 
 
-def test_an_id_has_one_owner_however_it_is_written():
+def test_an_id_has_kafka_s_partition_however_it_is_written():
     texts = [b'{"request_id": 7}', b'{"request_id": "\\u0037", "ad_id": "a", "event": "click"}']
-    records = [Record("0", 0, text, 0.0) for text in texts]
-    assert {events.request_of(one) for one in records} == {"7"}
-    with process_group_of(5) as process_group:
-        assert shard_of(process_group)(Record("0", 0, b"\xff", 0.0)) in range(5)
+    assert {events.request_of(Record("0", 0, text, 0.0)) for text in texts} == {"7"}
+    keys = [f"{n}é{'x' * n}"[: n % 23] for n in range(200)]
+    wanted = [(murmur2(key.encode()) & 0x7FFFFFFF) % 24 for key in keys]
+    assert partitions_of(keys).tolist() == wanted
 
 
-def test_a_start_that_fails_leaves_nothing_with_the_workers(monkeypatch):
-    checkpoint = Pipeline("default", arm_settings(hash_bits=10)).checkpoint()
-    with process_group_of(2) as process_group:
-        monkeypatch.setattr(process_group, "make", partial(process_group.make, _make_watched))
-        with pytest.raises(AdbanditError, match="hash_bits"), process_group.undoing_on_error():
-            Pipeline.restore(
-                checkpoint, "default", arm_settings(hash_bits=11), process_group=process_group
-            )
-        gc.collect()
-        assert WATCHED and all(made() is None for made in WATCHED)
-
-
-WATCHED = []
-
-
-def _make_watched(kind, *args):
-    WATCHED.append(weakref.ref(made := kind(*args)))
-    return made
-
-
-def _fail_on_the_second(process_group):
-    if process_group.rank == 1:
-        raise OSError("no space left")
-    return process_group.rank
-
-
-def test_a_worker_s_error_names_it_and_leaves_the_group_in_step():
-    with process_group_of(3) as process_group:
-        with pytest.raises(AdbanditError, match="worker 1: no space left"):
-            process_group.each(_fail_on_the_second, process_group)
-        assert process_group.each(ProcessGroup.is_stopping, process_group) == [False] * 3
+def test_workers_with_different_logs_are_refused(tmp_path):
+    with pytest.raises(ConfigError, match="different event logs"):
+        on_ranks(2, lambda group: train(in_stores(tmp_path / str(group.rank)), group))

@@ -78,7 +78,7 @@ def trainer(
 
     A second trainer for an arm is a standby, and takes over when the first dies.
     """
-    from adbandit.core.workers.process_group import ProcessGroup
+    from adbandit.core.process_group import ProcessGroup
     from adbandit_services.access import refuse_open_door
     from adbandit_services.process import stop_on_signals
 
@@ -105,9 +105,10 @@ def trainer(
             stack.enter_context(process_groups.launched(meet, stop))
         if several:
             file, seconds = meet and meet / "workers", settings.trainer.worker_timeout
-            process_group = stack.enter_context(process_groups.joined(settings, seconds, file))
-        if not process_group.rank:
-            stack.callback(process_group.dismiss)
+            process_group = stack.enter_context(process_groups.joined(seconds, file))
+        if process_group.rank:  # what it could say, rank 0 says too
+            logging.disable()
+        else:
             if listen:
                 show_metrics(settings, _asked_port(settings, port), settings.trainer.port)
             if several:

@@ -1,6 +1,7 @@
 """`adbandit train`: warm start an arm from click files."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,7 +9,7 @@ import typer
 
 from adbandit_services.cli.click_files import NegativeRate, with_file_flags
 from adbandit_services.cli.options import Arm, Config, DataDir, Json
-from adbandit_services.cli.workers import Workers, process_group_to_train
+from adbandit_services.cli.workers import Workers, run_on_workers
 
 if TYPE_CHECKING:
     from adbandit.datasets.options import FileOptions
@@ -60,12 +61,10 @@ def train(
     )
     arm = choose_arm(arm or ("default" if "default" in settings.arms else None), settings)
     memory.keep()
-    with process_group_to_train(workers) as process_group:
-        if process_group.rank:
-            process_group.follow()
-            return
-        result = warm_start(settings, arm, files, options, plan, fresh, process_group)
-    typer.echo(json.dumps(result) if as_json else _summary(result))
+    if result := run_on_workers(
+        workers, partial(warm_start, settings, arm, files, options, plan, fresh)
+    ):
+        typer.echo(json.dumps(result) if as_json else _summary(result))
 
 
 def _summary(result: dict[str, Any]) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from adbandit.core.config import Settings
 from adbandit.core.errors import AdbanditError
-from adbandit.core.workers.process_group import ProcessGroup
+from adbandit.core.process_group import ProcessGroup
 from adbandit.datasets.options import FileOptions
 from adbandit.storage import Publisher
 from adbandit.training.warm_start import TrainingPlan, check_log, learn_log
@@ -37,7 +37,8 @@ def warm_start(
         publisher, warnings = Publisher(settings, arm), list[str]()
         # The lease comes first, so that a running trainer refuses us before the long work.
         # A run that stores nothing needs none, and may go on beside that trainer.
-        stack.enter_context(publisher if plan.whole else closing(publisher))
+        stores = plan.whole and not process_group.rank
+        stack.enter_context(publisher if stores else closing(publisher))
         log = open_and_tell(paths, options, settings=settings)
         check_log(log, settings, warn)
         with progress_bar("Training") as progress:
@@ -50,7 +51,7 @@ def warm_start(
             stack.enter_context(closing(pipeline))
             refuse = _refuse if plan.whole else None
             result = learn_log(pipeline, log, plan, warnings.append, step, refuse)
-            stores = plan.whole and result["skipped"] < log.length
+            stores = stores and result["skipped"] < log.length
             version = _publish(pipeline, publisher, resumed) if stores else None
     for warning in warnings:
         warn(warning)
@@ -69,6 +70,8 @@ def _pipeline(
     from adbandit.training.publishing import RegistryWatcher, resume
 
     pipeline, restored = resume(publisher, settings, process_group)
+    if process_group.rank:
+        return pipeline, None
     watcher = RegistryWatcher(publisher, pipeline)
     if not fresh and (restored or watcher.inherit(settings)):
         tell(

@@ -1,6 +1,7 @@
 """Starting several workers on this machine, and joining those that torchrun has started."""
 
 import atexit
+import io
 import logging
 import multiprocessing
 import os
@@ -8,26 +9,24 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
 from multiprocessing.connection import wait
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
 from adbandit.core.errors import AdbanditError, ConfigError
 
 if TYPE_CHECKING:
-    from adbandit.core.config import Settings
-    from adbandit.core.workers.process_group import ProcessGroup
+    from adbandit.core.process_group import ProcessGroup
 
+T = TypeVar("T")
 Workers = Annotated[
     int, typer.Option(min=1, max=256, help="Processes that share the work, and learn one model.")
 ]
-PATIENCE = (
-    7 * 86400.0
-)  # seconds; the leader of `train` may sort for hours, and a death shows at once
+PATIENCE = 7 * 86400.0  # seconds; a rank of `train` may sort for hours, and a death shows at once
 
 
 def under_torchrun(workers: int) -> bool:
@@ -39,25 +38,23 @@ def under_torchrun(workers: int) -> bool:
 
 @contextmanager
 def joined(
-    settings: "Settings | None",
     seconds: float,
     file: Path | None = None,
     place: Sequence[int] = (),
     quiet: bool = False,
 ) -> Iterator["ProcessGroup"]:
-    from adbandit.core.workers.process_group import ProcessGroup, WorkerLost
-    from adbandit.training.distributed import GlooLink
+    from adbandit.core.process_group import ProcessGroup, WorkerLost
+    from adbandit.training.distributed import GlooTransport
 
     try:
-        process_group = ProcessGroup(link := GlooLink(seconds, file, place), settings)
-        yield process_group
+        yield ProcessGroup(transport := GlooTransport(seconds, file, place))
     except WorkerLost as error:
         # A collective that was cut short can hold up the interpreter's exit for ever.
         if not quiet:
             print(f"adbandit: {error}", file=sys.stderr, flush=True)
         atexit._run_exitfuncs()  # these remove the temporary folders
         os._exit(1)
-    link.close()
+    transport.close()
 
 
 def run_trainers(workers: int, args: Sequence[str]) -> None:
@@ -102,33 +99,43 @@ def launched(folder: Path, stop: threading.Event) -> Iterator[None]:
         (folder / "refusal").write_text(str(error))
 
 
-@contextmanager
-def process_group_to_train(workers: int) -> Iterator["ProcessGroup"]:
-    """This process leads, unless torchrun says otherwise."""
-    from adbandit.core.workers.process_group import ProcessGroup
+def run_on_workers(workers: int, program: Callable[["ProcessGroup"], T]) -> T | None:
+    """Every rank runs it. This process is rank 0 and has a result, unless torchrun says not."""
+    from adbandit.core.process_group import ProcessGroup
 
     with ExitStack() as stack:
         if under_torchrun(workers):
-            process_group = stack.enter_context(joined(None, PATIENCE))
+            process_group = stack.enter_context(joined(PATIENCE))
         elif workers > 1:
             file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "workers")
             spawn = multiprocessing.get_context("spawn").Process
-            helpers = [spawn(target=_help, args=(n, workers, file)) for n in range(1, workers)]
-            for helper in helpers:  # before torch is imported here, so that all do so at once
-                helper.daemon = True
-                helper.start()
-            with _watching([helper.sentinel for helper in helpers]):
-                process_group = stack.enter_context(joined(None, PATIENCE, file, (0, workers)))
+            others = [
+                spawn(target=_join, args=(program, (rank, workers), file), daemon=True)
+                for rank in range(1, workers)
+            ]
+            for other in others:  # before torch is imported here, so that all do so at once
+                other.start()
+                stack.callback(other.join, 5)
+            with _watching([other.sentinel for other in others]):
+                process_group = stack.enter_context(joined(PATIENCE, file, (0, workers)))
         else:
             process_group = ProcessGroup()
-        if not process_group.rank:
-            stack.callback(process_group.dismiss)
-        yield process_group
+        return _run(program, process_group)
+
+
+def _run(program: Callable[["ProcessGroup"], T], process_group: "ProcessGroup") -> T | None:
+    """Only rank 0 speaks. It is told of the others' errors."""
+    if not process_group.rank:
+        with process_group.together():
+            return program(process_group)
+    with redirect_stderr(io.StringIO()), process_group.together():
+        program(process_group)
+    return None
 
 
 @contextmanager
 def _watching(sentinels: Iterable[int]) -> Iterator[None]:
-    """Until they have met, no connection would tell of a helper's death."""
+    """Until they have met, no connection would tell of another's death."""
 
     def died(*_: object) -> None:
         if wait(list(sentinels), 0.1):
@@ -141,12 +148,10 @@ def _watching(sentinels: Iterable[int]) -> Iterator[None]:
         signal.signal(signal.SIGCHLD, before)
 
 
-def _help(rank: int, workers: int, file: Path) -> None:
+def _join(program: Callable[["ProcessGroup"], object], place: Sequence[int], file: Path) -> None:
     from adbandit_services import memory
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the leader gets Ctrl-C too, and ends this
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # rank 0 gets Ctrl-C too, and ends this
     memory.keep()
-    with joined(None, PATIENCE, file, (rank, workers), quiet=True) as process_group:
-        import adbandit.training.learner  # noqa: F401  (while the leader reads the files)
-
-        process_group.follow()
+    with joined(PATIENCE, file, place, quiet=True) as process_group, suppress(Exception):
+        _run(program, process_group)

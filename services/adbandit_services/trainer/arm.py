@@ -9,10 +9,10 @@ from contextlib import ExitStack, closing, suppress
 
 from adbandit.core.config import Settings
 from adbandit.core.errors import AdbanditError, ConfigError, Unavailable
-from adbandit.core.workers.process_group import ProcessGroup
 from adbandit.storage import LeaseHeld, LeaseLost, Publisher, open_log
 from adbandit_services.process import Trouble
 from adbandit_services.trainer import metrics
+from adbandit_services.trainer.pages import Pages
 from adbandit_services.trainer.training import Training
 
 logger = logging.getLogger(__name__)
@@ -22,8 +22,10 @@ _REPORT_SECONDS = 1.0
 
 
 class Arm:
-    def __init__(self, name: str, settings: Settings, process_group: ProcessGroup) -> None:
-        self._name, self._process_group = name, process_group
+    """Every rank has one. They go by rank 0's clock, and an error on one is an error on all."""
+
+    def __init__(self, name: str, settings: Settings, pages: Pages) -> None:
+        self._name, self._pages, self._group = name, pages, pages.process_group
         self._settings = settings
         self._log = open_log(settings)
         self._publisher = Publisher(settings, name)
@@ -48,16 +50,22 @@ class Arm:
 
     def close(self) -> None:
         self._not_before.clear()
-        if self._training and self._process_group.in_step:
-            self._attempt("publishing", self._training.finish)
-        self._let_go()
-        self._log.close()
+        try:
+            if self._training:
+                self._attempt("publishing", self._training.finish)
+        finally:
+            self._let_go()
+            self._log.close()
+
+    def _is_due(self, work: str) -> bool:
+        return self._group.broadcast(time.monotonic() >= self._not_before.get(work, 0))
 
     def _attempt(self, work: str, action: Callable[[], bool | None]) -> bool:
-        if time.monotonic() < self._not_before.get(work, 0):
+        if not self._is_due(work):
             return False
         try:
-            result = action()
+            with self._group.together():
+                result = action()
         except LeaseLost as error:
             logger.warning("%s; going back to the last checkpoint", error)
             self._let_go()
@@ -71,9 +79,10 @@ class Arm:
                 raise
             self._failed(work, error, _RELOAD_SECONDS)
             self._not_before["starting"] = self._not_before[work]
-            if training and not isinstance(error, AdbanditError | OSError | sqlite3.Error):
+            unforeseen = not isinstance(error, AdbanditError | OSError | sqlite3.Error)
+            if self._group.broadcast(training is not None and unforeseen):
                 with suppress(AdbanditError):
-                    training.find_culprits()
+                    self._group.on_first(training.find_culprits if training else tuple)
         else:
             self._troubles[work].clear()
             return bool(result)
@@ -85,20 +94,27 @@ class Arm:
         self._not_before[work] = time.monotonic() + pause
 
     def _take_over(self) -> bool:
-        with ExitStack() as stack:
-            try:
-                stack.enter_context(self._publisher)
-            except LeaseHeld as error:
-                self._stand_by(error)
-                return False
-            with self._process_group.undoing_on_error():
-                training = Training(self._settings, self._publisher, self._log, self._process_group)
-            self._training = stack.enter_context(closing(training))
-            self._held = stack.pop_all()
+        if not self._group.on_first(self._take_lease):
+            return False
+        try:
+            training = Training(self._settings, self._publisher, self._log, self._pages)
+            self._training = self._held.enter_context(closing(training))
+            self._group.all_gather(None)  # or only some ranks might have started
+        except BaseException:
+            self._let_go()
+            raise
         self._standing_by = False
         metrics.ACTIVE.labels(self._name).set(1)
         learnt = training.learner.trained.impressions
         logger.info("arm %s: training, with %d impressions learnt so far", self._name, learnt)
+        return True
+
+    def _take_lease(self) -> bool:
+        try:
+            self._held.enter_context(self._publisher)
+        except LeaseHeld as error:
+            self._stand_by(error)
+            return False
         return True
 
     def _stand_by(self, error: LeaseHeld) -> None:
@@ -112,9 +128,10 @@ class Arm:
         if self._training is None:
             return
         self._training.save_if_due()
-        if time.monotonic() >= self._not_before.get("reporting", 0):
+        if self._is_due("reporting"):
             self._training.report()
-            self._publisher.copy_to_disk()  # an operator may have moved the pointer
+            # An operator may have moved the pointer.
+            self._group.on_first(self._publisher.copy_to_disk)
             self._not_before["reporting"] = time.monotonic() + _REPORT_SECONDS
 
     def _let_go(self) -> None:

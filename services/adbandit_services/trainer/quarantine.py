@@ -5,11 +5,11 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 
 from adbandit.core.config import Settings
 from adbandit.core.events import Record
-from adbandit.core.workers.process_group import WorkerLost
+from adbandit.core.process_group import ProcessGroup, WorkerLost
 from adbandit.ranking import Ranker
 from adbandit.storage import Page
 from adbandit.training.pipeline import Pipeline
@@ -21,21 +21,23 @@ _MOST_KEPT = 10_000
 
 
 class Quarantine:
-    """The places of such events, on this disk. To the pipeline they are malformed."""
+    """The places of such events, on rank 0's disk. To the pipeline they are malformed."""
 
-    def __init__(self, arm: str, settings: Settings) -> None:
-        self._arm, self._settings = arm, settings
+    def __init__(self, arm: str, settings: Settings, process_group: ProcessGroup) -> None:
+        self._arm, self._settings, self._group = arm, settings, process_group
         self._path = settings.data_dir / "arms" / arm / "quarantine.json"
         self._places: dict[str, None] = {}
         with suppress(OSError, ValueError):
             self._places = dict.fromkeys(json.loads(self._path.read_text()))
+        self._places = process_group.broadcast(self._places)
 
     def __contains__(self, record: Record) -> bool:
         return place_of(record) in self._places
 
-    @property
-    def places(self) -> frozenset[str]:
-        return frozenset(self._places)
+    def found_in(self, page: Page) -> list[Record]:
+        """A collective, which gives them to rank 0."""
+        found = self._group.gather([record for record in page.records if record in self])
+        return [Record(*record) for own in found for record in own]
 
     def screen(self, page: Page) -> Page:
         if not self._places:
@@ -48,8 +50,10 @@ class Quarantine:
         """Yields whether the page has large events, which are blamed if the process dies.
 
         One that runs out of memory is killed without a word, so the blame is written first.
+        All ranks enter it, but only rank 0 writes, and only there can it yield True.
         """
-        large = [place_of(record) for record in page.records if is_large(record)]
+        own = [place_of(record) for record in page.records if is_large(record)]
+        large = list(chain.from_iterable(self._group.gather(own)))
         if large:
             self._write(large)
         try:

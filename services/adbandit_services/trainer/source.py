@@ -3,51 +3,51 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 from adbandit.attribution.watermark import Watermark
 from adbandit.core.config import Settings
 from adbandit.core.errors import Unavailable
-from adbandit.core.events import Offsets
+from adbandit.core.events import Batch, Offsets
 from adbandit.core.forgetting import Forgotten
-from adbandit.core.workers.process_group import ProcessGroup
 from adbandit.evaluation.report import wording
 from adbandit.storage import EventLog, Page, open_log, replay
 from adbandit.storage.continuity import ChainedLog, intact_until, left_behind
 from adbandit.storage.erasures import screened
 from adbandit.storage.log import PAGE_RECORDS, Readable
 from adbandit_services.trainer import metrics
-from adbandit_services.trainer.quarantine import Quarantine
-from adbandit_services.trainer.scattered_log import ScatteredLog
+from adbandit_services.trainer.pages import Pages
+from adbandit_services.trainer.quarantine import Quarantine, is_large
 
 logger = logging.getLogger(__name__)
 
 
 class LogSource:
+    """Every rank calls it, but for `verify` and `again`."""
+
     def __init__(
         self,
         arm: str,
         settings: Settings,
         log: EventLog,
-        process_group: ProcessGroup,
+        pages: Pages,
         watermark: Watermark,
         check: Callable[[], None],
     ) -> None:
         """`check` raises when the lease is lost."""
         self._arm = arm
-        self._process_group = process_group
+        self._pages, self._group = pages, pages.process_group
         self._watermark = watermark
         self._check = check
-        self.quarantine, self._opened = Quarantine(arm, settings), ExitStack()
-        self.offsets = dict(watermark.end)
+        self.quarantine, self._opened = Quarantine(arm, settings, self._group), ExitStack()
+        self.offsets = self._group.broadcast(dict(watermark.end))
         self._followed: Readable = log
         # Its own, so that looking back does not move the place of the one that is followed.
         self.whole: Readable = self._opened.enter_context(closing(open_log(settings)))
-        self._forgotten, self._scattered = Forgotten(), None
-        if process_group.size > 1:
-            self._scattered = ScatteredLog(process_group, log, self.quarantine.places)
-            self._followed = self._opened.enter_context(closing(self._scattered))
-        if old := left_behind(settings, watermark.end):
+        self.forgotten = Forgotten()
+        """All pages are without these users' earlier ids and contexts."""
+        pages.clear()
+        if old := left_behind(settings, self.offsets):
             self._opened.enter_context(closing(old))
             self._followed, self.whole = (
                 ChainedLog(old, self._followed),
@@ -56,25 +56,34 @@ class LogSource:
         self._partitions: set[str] | None = None
         """As they were when the log was last found to be the one that had been read."""
 
-    def forget(self, forgotten: Forgotten) -> None:
-        """All pages from now on are without these users' earlier ids and contexts."""
-        if self._scattered:
-            self._scattered.forget(forgotten.since(self._forgotten.mark))
-        self._forgotten = forgotten
-
     def next_page(self) -> Page:
         """The caller sets `offsets` to the page's, once it has learnt that."""
-        self.verify()
-        page = self._followed.read(self.offsets, limit=PAGE_RECORDS)
-        if not self._watermark.end:
-            self._partitions = {*page.offsets, *page.down}
-        back = any(page.offsets.get(name, end) < end for name, end in self._watermark.end.items())
-        if back or not page.offsets.keys() <= (self._partitions or set()):
-            self._partitions, before = None, self.offsets
-            self.verify()
+        self._verify_together()
+        page = self._pages.next(self._followed, self.offsets, PAGE_RECORDS)
+        if self._group.on_first(lambda: self._is_odd(page)):
+            before = self.offsets
+            self._pages.clear()
+            self._verify_together()
             if self.offsets != before:
                 return Page([], frozenset(page.offsets), self.offsets)
-        return screened(page, self._forgotten)
+        return screened(page, self.forgotten)
+
+    def parsed(self, page: Page) -> Batch:
+        """Large events are left to the join, as the quarantine must know of them first."""
+        if any(map(is_large, page.records)):
+            return page
+        return self._pages.parsed(page, self._watermark.window)
+
+    def read_ahead(self, page: Page) -> None:
+        """In a backlog, while rank 0 is busy with this page: parse the next, and read one more."""
+        if self._group.size == 1 or not page.behind:
+            return
+        with suppress(Unavailable):  # `next_page` will tell
+            coming = self._pages.next(self._followed, page.offsets, PAGE_RECORDS)
+            with suppress(Exception):  # so that it happens in its own page, where it is looked for
+                self.parsed(self.quarantine.screen(screened(coming, self.forgotten)))
+            if coming.behind:
+                self._pages.fetch(self._followed, coming.offsets, PAGE_RECORDS)
 
     def verify(self) -> None:
         """Sets the offsets back to where a log that was restored, or made anew, goes on."""
@@ -100,20 +109,42 @@ class LogSource:
         self._partitions = set(bounds)
 
     def again(self, start: Offsets, until: Offsets) -> Iterator[Page]:
-        """For the leader alone."""
-        for page in self._pages(self.whole, start, until):
-            # Asking also tells the other workers that the leader lives.
-            if any(self._process_group.each(ProcessGroup.is_stopping, self._process_group)):
+        """All of it, for rank 0 within `on_first`."""
+        for page in replay(self.whole, start, until):
+            if self._group.stopping():
                 raise Unavailable("the trainer is stopping")
-            yield page
+            yield self._screened(page)
 
-    def again_scattered(self, start: Offsets, until: Offsets) -> Iterator[Page]:
-        return self._pages(self._followed, start, until)
+    def own_again(self, start: Offsets, until: Offsets) -> Iterator[Page]:
+        """This rank's part."""
+        self._pages.check(self._followed)
+        while True:
+            page = self._pages.between(self._followed, start, until, PAGE_RECORDS)
+            yield self._screened(page)
+            if not page.behind:
+                return
+            start = page.offsets
 
     def close(self) -> None:
         self._opened.close()
 
-    def _pages(self, log: Readable, start: Offsets, until: Offsets) -> Iterator[Page]:
-        for page in replay(log, start, until):
-            self._check()
-            yield self.quarantine.screen(screened(page, self._forgotten))
+    def _verify_together(self) -> None:
+        def verified() -> Offsets:
+            self.verify()
+            return self.offsets
+
+        self._pages.check(self._followed)
+        self.offsets = self._group.on_first(verified)
+
+    def _is_odd(self, page: Page) -> bool:
+        """Whether the log may be another than the one that was read so far."""
+        if not self._watermark.end:
+            self._partitions = {*page.offsets, *page.down}
+        back = any(page.offsets.get(name, end) < end for name, end in self._watermark.end.items())
+        if odd := back or not page.offsets.keys() <= (self._partitions or set()):
+            self._partitions = None
+        return odd
+
+    def _screened(self, page: Page) -> Page:
+        self._check()
+        return self.quarantine.screen(screened(page, self.forgotten))

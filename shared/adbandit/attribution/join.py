@@ -1,7 +1,10 @@
 """The join: events in, `Outcomes` out. Events may come in any order, and repeats count once.
 
-Each worker's `Shard` matches its own requests with their feedback. What needs the whole traffic is
+Each rank's `Shard` matches its own requests with their feedback. What needs the whole traffic is
 decided here: the watermark, the click delay, outages, the contribution cap and conversions.
+
+All ranks call `consume`, `pause`, `refill`, `erase` and `in_window`. The changes go to rank 0, so
+on the other ranks this state stays empty, and nothing is yielded.
 """
 
 from collections import Counter
@@ -10,7 +13,7 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 import msgspec
 import numpy as np
@@ -22,21 +25,19 @@ from adbandit.attribution.outages.guard import NEVER
 from adbandit.attribution.outages.held import MOVED, Held
 from adbandit.attribution.retractions.sweep import Sweep
 from adbandit.attribution.store import OutcomeStore
-from adbandit.attribution.watermark import SPARE_WINDOWS, Reading, Watermark
+from adbandit.attribution.watermark import Reading, Watermark
 from adbandit.attribution.window.facts import FeedbackSummary, Rules
-from adbandit.attribution.window.parsing import LEAST_SKEW, RETRACTED
+from adbandit.attribution.window.parsing import LEAST_SKEW, RETRACTED, SPARE_WINDOWS
 from adbandit.attribution.window.shard import Changes, News, Shard
+from adbandit.attribution.window.shards import Courier, Shards
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.config import Settings
-from adbandit.core.errors import AdbanditError, Unavailable
 from adbandit.core.events import Batch, OffersEvent, Offsets, Record
 from adbandit.core.forgetting import Forgotten
 from adbandit.core.outcomes import Outcomes
+from adbandit.core.process_group import ProcessGroup
 from adbandit.core.stored.checkpoint import State
-from adbandit.core.workers.process_group import ProcessGroup, Remote
-from adbandit.core.workers.withheld import Withheld
 
-T = TypeVar("T")
 Read: TypeAlias = Callable[[Offsets, Offsets], Iterable[Batch]]
 """Gives the log from and to offsets."""
 SHORTEST_PAUSE = 2.0  # seconds
@@ -55,9 +56,10 @@ class Join:
         settings: Settings,
         sources: Iterable[str] | None,
         folder: Path | None,
-        withheld: Withheld | None = None,
+        process_group: ProcessGroup | None = None,
         store: OutcomeStore | None = None,
         all_shown: bool = False,
+        courier: Courier | None = None,
     ) -> None:
         """With `all_shown`, each ad that was ranked counts as shown, whatever asks otherwise."""
         self._settings, self._length = settings, settings.trainer.click_window
@@ -67,7 +69,7 @@ class Join:
             confirming if confirming or all_shown else None,
             None if sources is None else frozenset(sources),
         )
-        self._folder, self._withheld = folder, withheld or Withheld(ProcessGroup())
+        self._folder, self._group, self._courier = folder, process_group or ProcessGroup(), courier
         self._delay, self._cap = ClickDelay(self._length), ContributionCap()
         self._shards = self._new_shards()
         self.watermark, self.held = Watermark(self._length), Held(self._length, confirming)
@@ -95,37 +97,26 @@ class Join:
         """When the first of the last batch's retractions was received."""
         self.needs_rebuilding = False
 
-    def consume(self, batch: Batch, wall: float) -> Iterator[Outcomes]:
-        """`wall` is the time by the caller's own clock."""
+    def consume(
+        self, batch: Batch, wall: float, meanwhile: Callable[[], None] = lambda: None
+    ) -> Iterator[Outcomes]:
+        """`wall` is the time by the caller's own clock. `meanwhile` is as in `Shards.changes`."""
         assert not self.needs_rebuilding
-        watermark, shards, news = self.watermark, self._shards, self._store(batch)
-        before = watermark.now
-        watermark.advance(Reading.join([one.reading for one in news]), batch.behind, wall)
-        self._note(news, wall)
-
-        def of_all(name: str) -> Array:
-            return np.concatenate([getattr(one, name) for one in news])
-
-        due, sold = self._delay.advance(watermark.now), list[Ints]()
-        self._delay.open(np.unique(of_all("steps")), watermark.segment, watermark.horizon)
-        for parts in self._in_turns(Shard.changes, self._delay.exposed, due):
+        watermark, shards, before = self.watermark, self._shards, self.watermark.now
+        news = shards.store(batch, watermark.end)
+        due, sold = self._advance(news, batch.behind, wall) if news else [], list[Ints]()
+        for parts in shards.changes(self._delay.exposed, due, meanwhile):
             yield from self._changes(parts, before, wall, sold)
-        self.tally["order_item"] += self.conversions.add_items(of_all("items"))
-        yield from self._purchases(of_all("purchases"), of_all("void"), sold)
-        self._await_sweep(of_all("gone"))
-        yield from self._trust(self.held.redeem(of_all("confirmed"), watermark, self._delay))
-        if watermark.mark():
-            shards.each(Shard.start_segment)
-        decided = min(watermark.now, self.held.undecided_since)
-        if count := watermark.expire(decided):
-            shards.each(Shard.drop_segments, count, self._delay.forget(watermark.dropped))
-            self._forget()
-        # The window keeps some for longer, but their clicks would now be refused as late.
-        self.held.expire(max(watermark.dropped_until, decided - self._length * (1 + SPARE_WINDOWS)))
+        if news:
+            self.tally["order_item"] += self.conversions.add_items(_of_all(news, "items"))
+            yield from self._purchases(_of_all(news, "purchases"), _of_all(news, "void"), sold)
+        self._await_sweep(_of_all(news, "gone"))
+        yield from self._trust(self.held.redeem(_of_all(news, "confirmed"), watermark, self._delay))
+        self._expire()
 
     def pause(self, seconds: float) -> Iterator[Outcomes]:
         """The log has been idle for this long, so a short silence at its end is no outage."""
-        if seconds >= SHORTEST_PAUSE and not self.needs_rebuilding:
+        if self._group.broadcast(seconds >= SHORTEST_PAUSE and not self.needs_rebuilding):
             yield from self._trust(self.held.redeem(_NO_KEYS, self.watermark, self._delay, seconds))
             yield from self.conversions.convert(_NO_KEYS, self.watermark, idle=True)
 
@@ -167,7 +158,7 @@ class Join:
 
     def erase(self, forgotten: Forgotten) -> None:
         """From the click window."""
-        self._shards.each(Shard.erase, forgotten)
+        self._shards.own.erase(forgotten)
 
     def stamp(self) -> float:
         """Takes note of a new version, and returns a time that is after all it has learnt."""
@@ -186,7 +177,7 @@ class Join:
         return np.asarray(self.arrived(times) * ~self.held.clicks.doubts(times))
 
     def in_window(self, keys: Ints) -> Array:
-        return np.asarray(np.any(self._shards.each(Shard.holds, keys), axis=0))
+        return self._shards.holds(keys)
 
     def twin(self, store: OutcomeStore | None = None) -> "Join":
         """A new one like this, in this process alone."""
@@ -194,22 +185,25 @@ class Join:
 
     def refill(self, read: Read) -> None:
         """After a restore, fill the window again."""
-        self._shards.close()  # an earlier attempt may have ended halfway
-        self._shards = shards = self._new_shards()
-        borders = [
-            self.watermark.start,
-            *(offsets for _, offsets in self.watermark.marks),
-            self.watermark.end,
-        ]
+        marks = [offsets for _, offsets in self.watermark.marks]
+        borders, exposed, self._delay.slates_from = self._group.broadcast(
+            (
+                [self.watermark.start, *marks, self.watermark.end],
+                self._delay.exposed,
+                self._delay.slates_from,
+            )
+        )
+        self._shards.own.close()  # an earlier attempt may have ended halfway
+        self._shards = self._new_shards()
         for number, (start, end) in enumerate(pairwise(borders)):
             if number:
-                shards.each(Shard.start_segment)
+                self._shards.own.start_segment()
             for batch in read(start, end) if start != end else ():
-                shards.each(Shard.refill, batch.records, batch.scattered, self._delay.exposed)
+                self._shards.own.refill(batch, exposed)
         self.needs_rebuilding = False
 
     def close(self, store: bool = True) -> None:
-        self._shards.close()
+        self._shards.own.close()
         if store:
             self.store.close()
 
@@ -240,28 +234,18 @@ class Join:
         self.tally, self.skews = Counter(state["tally"]), state["skews"]
         self.needs_rebuilding = bool(self.watermark.end)
 
-    def _new_shards(self) -> Remote[Shard]:
-        process_group, kept = self._withheld.process_group, self._withheld.kept
-        return process_group.make(
-            Shard, process_group, kept, self._rules, self._delay.slates_from, self._folder
-        )
+    def _new_shards(self) -> Shards:
+        own = Shard(self._rules, self._delay.slates_from, self._folder)
+        return Shards(own, self._group, self._courier)
 
-    def _store(self, batch: Batch) -> list[News]:
-        """First of all: if the one disk is full, nothing has moved, and it can be tried again."""
-        try:
-            return self._shards.each(
-                Shard.store, batch.records, batch.scattered, self.watermark.end
-            )
-        except Unavailable as error:
-            if self._withheld.process_group.size == 1:
-                raise
-            raise AdbanditError(str(error)) from None  # the others have stored their part
-
-    def _in_turns(self, method: Callable[..., T | None], *args: object) -> Iterator[list[T]]:
-        answers = self._shards.each(method, *args)
-        while parts := [part for part in answers if part is not None]:
-            yield parts
-            answers = self._shards.each(Shard.more)
+    def _advance(self, news: list[News], behind: frozenset[str], wall: float) -> list[int]:
+        """Returns the buckets whose turn has come."""
+        watermark = self.watermark
+        watermark.advance(Reading.join([one.reading for one in news]), behind, wall)
+        self._note(news, wall)
+        due = self._delay.advance(watermark.now)
+        self._delay.open(np.unique(_of_all(news, "steps")), watermark.segment, watermark.horizon)
+        return due
 
     def _note(self, news: list[News], wall: float) -> None:
         self.rejects = [reject for one in news for reject in one.rejects]
@@ -301,7 +285,7 @@ class Join:
             self._stray(
                 "conversion", self.store.purchases(early[~self.store.knows(early)])["received"], -1
             )
-        yield from conversions.note(rows, facts, self.watermark.horizon, self._withheld)
+        yield from conversions.note(rows, facts, self.watermark.horizon)
         retracted = ~np.isnan(facts.just_retracted_at)
         yield from map(self._journal, conversions.retract(rows.key[retracted]))
 
@@ -316,8 +300,8 @@ class Join:
         yield from self.conversions.convert(keys, self.watermark)
 
     def _await_sweep(self, gone: Array) -> None:
-        if len(self.pending):  # a retraction may also come before its decision
-            self.pending = self.pending[~self.in_window(self.pending["key"].copy())]
+        # A retraction may also come before its decision.
+        self.pending = self.pending[~self.in_window(self.pending["key"].copy())]
         if len(gone):
             self.pending = np.append(self.pending, gone[~np.isin(gone["key"], self.pending["key"])])
 
@@ -338,17 +322,17 @@ class Join:
         back = (rows.shown < 0) | (rows.trials < 0) | (rows.conversions < 0)
         if (back := back & rows.trusted & (rows.time <= self.published)).any():
             applied = max(self.watermark.latest, np.nextafter(self.published, NEVER))
-            self.store.add_retractions(self._withheld.fetch(rows.take(back)), float(applied))
+            self.store.add_retractions(rows.take(back), float(applied))
         return rows
 
     def _trust(self, held: Array) -> Iterator[Outcomes]:
         """Moves counts that were held back to the trusted side."""
-        if not len(held):
+        if not self._group.broadcast(len(held)):
             return
         self.held.drop(held[~self.in_window(held["key"].copy())])
         keys, first, owners = np.unique(held["key"], return_index=True, return_inverse=True)
         sums = {name: np.bincount(owners, held[name]) for name in MOVED}
-        for rows in map(Outcomes.join, self._in_turns(Shard.recall, keys)):
+        for rows in self._shards.recall(keys):
             places = keys.searchsorted(rows.key)
             # The window gives a key's first answer, which need not be the one that stands.
             own = held[first[places]]
@@ -358,8 +342,22 @@ class Join:
             )
             yield rows.moved({name: sums[name][places] for name in MOVED})
 
-    def _forget(self) -> None:
-        now, window = self.watermark.now, self._settings.trainer.conversion_window
-        self._cap.forget(now, self.in_window)
-        self.conversions.forget(clicked := now - window * (1 + SPARE))
-        self.store.expire(clicked, min(clicked, now - self._settings.storage.retention))
+    def _expire(self) -> None:
+        watermark, marked = self.watermark, self.watermark.mark()
+        decided = min(watermark.now, self.held.undecided_since)
+        count = watermark.expire(decided)
+        buckets = self._delay.forget(watermark.dropped) if count else []
+        if self._shards.turn_segments(marked, count, buckets):
+            self._cap.forget(watermark.now, self.in_window)
+        if count:
+            clicked = watermark.now - self._settings.trainer.conversion_window * (1 + SPARE)
+            self.conversions.forget(clicked)
+            self.store.expire(
+                clicked, min(clicked, watermark.now - self._settings.storage.retention)
+            )
+        # The window keeps some for longer, but their clicks would now be refused as late.
+        self.held.expire(max(watermark.dropped_until, decided - self._length * (1 + SPARE_WINDOWS)))
+
+
+def _of_all(news: list[News], name: str) -> Array:
+    return np.concatenate([getattr(one, name) for one in news] or [_NO_KEYS])

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from adbandit.attribution.window.parsing import Parsed
+from adbandit.attribution.window.parsing import SPARE_WINDOWS, Parsed
 from adbandit.core.events import Offsets
 
-SPARE_WINDOWS = 0.25  # kept beyond the one, to tell a late click from an unknown one
 _SEGMENTS_A_WINDOW = 16
 _WITNESSES = 5  # a jump in time is believed when most of this many events show it
 

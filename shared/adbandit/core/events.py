@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import msgspec
@@ -44,13 +44,6 @@ class Batch:
 
     records: Sequence[Record]
     behind: frozenset[str] = frozenset()
-    scattered: Any = field(default=None, kw_only=True)
-    """With several workers: a `Remote` iterable of the further records that each one holds."""
-    scattered_count: int = field(default=0, kw_only=True)
-
-    @property
-    def count(self) -> int:
-        return len(self.records) + self.scattered_count
 
 
 # Not `NO_FEATURES` itself, or `omit_defaults` would leave an ad's empty features out of the log.

@@ -36,8 +36,8 @@ def _unpack(code: int, data: memoryview) -> object:
         shape, items = load(data)
         return np.fromiter(items, object, len(items)).reshape(shape)
     kind, shape, numbers = _ARRAY.decode(data)
-    kind = kind if isinstance(kind, str) else list(map(tuple, kind))
-    return np.frombuffer(numbers, descr_to_dtype(kind)).reshape(shape).copy()
+    described: Any = kind if isinstance(kind, str) else list(map(tuple, kind))
+    return np.frombuffer(numbers, descr_to_dtype(described)).reshape(shape).copy()
 
 
 _ENCODER, _DECODER = (

@@ -70,9 +70,9 @@ class Outcomes:
     ad: Array
     """Features, as JSON bytes, or as places in `Columns`. The rows of a slate share one context."""
     place: Ints
-    """0, or which worker still holds its ids and features, and in which row: see `Withheld`."""
+    """0, or where its tokens are, if another rank has encoded it: see `PreEncoding`."""
     offers: Array
-    """In a `ranked` row whose decision was logged with its candidates: that decision. Or None."""
+    """In a `ranked` row whose decision was logged with its candidates: its JSON. Or None."""
     learnt: Array
     """This arm's model learns from it."""
     trusted: Array

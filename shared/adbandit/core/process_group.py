@@ -4,9 +4,11 @@ Every rank must make the same calls in the same order. In a group of one they ar
 single trainer runs the same code, and needs no network.
 """
 
+import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain, islice
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from adbandit.core import messages
@@ -49,12 +51,15 @@ class ProcessGroup:
     def __init__(self, transport: Transport | None = None) -> None:
         self._transport = transport
         self.rank, self.size = (transport.rank, transport.size) if transport else (0, 1)
-        self._depth = 0
+        self._depth, self._alone = 0, False
+        self.stop = threading.Event()
+        """Set when this rank is asked to end."""
 
     def all_to_all(self, values: Sequence[T]) -> list[T]:
         """Sends `values[i]` to rank i, and returns what each rank has sent here."""
         if self.size == 1:
             return list(values)
+        assert not self._alone or isinstance(values[0], bool), "the other ranks are waiting"
         others = {id(value): value for rank, value in enumerate(values) if rank != self.rank}
         packed = {key: _DATA + messages.dump(value) for key, value in others.items()}
         parts = self._exchange([packed.get(id(value), _DATA) for value in values])
@@ -71,6 +76,16 @@ class ProcessGroup:
         values: list[Any] = self.all_to_all([value, *[None] * (self.size - 1)])
         return [] if self.rank else values
 
+    def gather_all(self, own: Iterator[T]) -> Iterator[T]:
+        """Rank 0 gets all ranks' items, one of each in turn."""
+        while True:
+            items = list(islice(own, 1))
+            told: list[Any] = [items, *[len(items)] * (self.size - 1)]
+            if not any(found := self.all_to_all(told)):
+                return
+            if not self.rank:
+                yield from chain.from_iterable(found)
+
     def scatter(self, values: Sequence[T]) -> T:
         """Rank i gets rank 0's `values[i]`."""
         nothing: list[Any] = [None] * self.size
@@ -80,12 +95,31 @@ class ProcessGroup:
         """Rank 0's."""
         return self.scatter([value] * self.size)
 
+    def stopping(self) -> bool:
+        """Whether any rank is asked to end."""
+        return any(self.all_gather(self.stop.is_set()))
+
     def on_first(self, action: Callable[[], T]) -> T:
-        """Rank 0 alone does it, and all get its result or its error."""
+        """Rank 0 alone does it, and all get its result or its error.
+
+        The only collective that it may call is `stopping`, which tells the others that it lives.
+        """
+        if self.size == 1 or self._alone:
+            return action()
         with self._sharing_errors():
-            result: Any = None if self.rank else action()
-            shared: T = self.broadcast(result)
-            return shared
+            told: Any = None
+            if self.rank:
+                while not isinstance(told, list):
+                    told = self.all_gather(self.stop.is_set())[0]
+            else:
+                self._alone = True
+                try:
+                    told = [action()]
+                finally:
+                    self._alone = False
+                self.all_gather(told)
+            result: T = told[0]
+            return result
 
     @contextmanager
     def together(self) -> Iterator[None]:

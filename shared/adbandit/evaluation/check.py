@@ -12,7 +12,6 @@ import numpy as np
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored.checkpoint import State
-from adbandit.core.workers.withheld import Withheld
 from adbandit.evaluation.sample import ImpressionSample, Predictor
 from adbandit.model.snapshot import Snapshot
 
@@ -79,14 +78,14 @@ class Check:
         self._checks = self._trusted_at = self._passed_at = 0
         """Versions checked: by now, when the reference was set, and when one last passed."""
 
-    def add(self, outcomes: Outcomes, withheld: Withheld) -> None:
+    def add(self, outcomes: Outcomes) -> None:
         """Before the learner has these."""
         new, recent = (outcomes.shown > 0) & outcomes.trusted, self.samples["recent"].rows
         for kind, own in (("random", outcomes.randomized), ("recent", outcomes.learnt)):
             sample, places = self.samples[kind], np.flatnonzero(new & own)
             if len(places):
                 step = min(len(places) // _ALL_UP_TO + 1, _ONE_IN)
-                rows = withheld.fetch(outcomes.take(places[outcomes.request[places] % step == 0]))
+                rows = outcomes.take(places[outcomes.request[places] % step == 0])
                 sample.add(rows, self._checks, self._learner if kind == "recent" else None)
             sample.follow(outcomes)
         if np.count_nonzero(outcomes.clicks < 0) > _WORSE * recent["clicks"].sum():

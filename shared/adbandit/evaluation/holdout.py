@@ -13,7 +13,6 @@ from adbandit.core.events import LoggedCandidate
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored.checkpoint import State
 from adbandit.core.wire.features import read_features
-from adbandit.core.workers.withheld import Withheld
 from adbandit.evaluation.quality import calibration_interval, quality
 from adbandit.evaluation.report.figures import RandomQuality
 from adbandit.evaluation.scoring import logged_ads
@@ -47,11 +46,11 @@ class Holdout:
         """Rankers now serve this one."""
         self.serving, self._scorer = snapshot, None
 
-    def add(self, outcomes: Outcomes, withheld: Withheld, horizon: float) -> None:
+    def add(self, outcomes: Outcomes, horizon: float) -> None:
         """Labels are final for impressions from before `horizon`."""
         rows = outcomes.take(outcomes.randomized & outcomes.trusted)
         shown = np.flatnonzero(rows.shown > 0)
-        new = withheld.fetch(rows.take(shown[:: len(shown) // _MOST_A_BATCH + 1]))
+        new = rows.take(shown[:: len(shown) // _MOST_A_BATCH + 1])
         for i in range(len(new)):
             self._admit(new, i)
         for key in rows.key[rows.clicks > 0].tolist():

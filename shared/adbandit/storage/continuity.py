@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from adbandit.core.config import Settings
 from adbandit.core.events import Offsets
-from adbandit.storage.log import PAGE_RECORDS, Page, Readable
+from adbandit.storage.log import PAGE_RECORDS, Page, Readable, Share
 from adbandit.storage.opening import open_embedded_log
 from adbandit.storage.sqlite_log import SqliteLog
 
@@ -47,11 +47,15 @@ class ChainedLog:
         return self._old.bounds() | self._new.bounds()
 
     def read(
-        self, offsets: Offsets, until: Offsets | None = None, limit: int = PAGE_RECORDS
+        self,
+        offsets: Offsets,
+        until: Offsets | None = None,
+        limit: int = PAGE_RECORDS,
+        share: Share | None = None,
     ) -> Page:
-        old = self._old.read(offsets, until, limit)
-        if old.records:
+        old = self._old.read(offsets, until, limit, share)
+        if old.records or old.behind:
             behind = old.behind or frozenset(old.offsets)
             return replace(old, offsets=offsets | old.offsets, behind=behind)
-        new = self._new.read(offsets, until, limit)
+        new = self._new.read(offsets, until, limit, share)
         return replace(new, offsets=new.offsets | old.offsets)

@@ -14,7 +14,7 @@ from adbandit.core.config import Settings
 from adbandit.core.errors import FormatError
 from adbandit.core.events import Message, Offsets
 from adbandit.core.forgetting import ERASURE, Forgotten, erasures_of
-from adbandit.storage.log import PAGE_RECORDS, WHOLE, EventLog, Page
+from adbandit.storage.log import PAGE_RECORDS, EventLog, Page, Share
 from adbandit.storage.record_store import RecordStore
 from adbandit.storage.sqlite_records import SqliteRecords
 
@@ -144,9 +144,9 @@ class ScreenedLog:
         offsets: Offsets,
         until: Offsets | None = None,
         limit: int = PAGE_RECORDS,
-        shard: slice = WHOLE,
+        share: Share | None = None,
     ) -> Page:
-        return screened(self._log.read(offsets, until, limit, shard), self._forgotten)
+        return screened(self._log.read(offsets, until, limit, share), self._forgotten)
 
     def close(self) -> None:
         self._log.close()

@@ -15,7 +15,7 @@ from adbandit.storage.kafka_clients import FAULTS, Clients
 from adbandit.storage.kafka_cluster import Cluster, Partition
 from adbandit.storage.kafka_reader import Reader
 from adbandit.storage.kafka_writer import Throttled, Writer
-from adbandit.storage.log import PAGE_RECORDS, WHOLE, Page, PartlyStored, unread
+from adbandit.storage.log import PAGE_RECORDS, Page, PartlyStored, Share, unread
 from adbandit.storage.rejects import TOO_LARGE, set_aside
 
 logger = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class KafkaLog:
         offsets: Offsets,
         until: Offsets | None = None,
         limit: int = PAGE_RECORDS,
-        shard: slice = WHOLE,
+        share: Share | None = None,
     ) -> Page:
         with self._translating_errors():
             every = self._cluster.partitions()
@@ -65,7 +65,8 @@ class KafkaLog:
             extents = self._cluster.extents(usable)
             readable = {name: extent.readable for name, extent in extents.items()}
             total = sum(map(len, unread(readable, offsets, until)[0].values()))
-            every = {n: p for n, p in every.items() if p.id.partition in range(2**31)[shard]}
+            if share is not None:
+                every = {n: p for n, p in every.items() if share.has_partition(p.id.partition)}
             usable = {name: part for name, part in usable.items() if name in every}
             spans, expired = unread({name: readable[name] for name in usable}, offsets, until)
             if usable and (self._reader is None or self._reader.partitions != usable):

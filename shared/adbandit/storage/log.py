@@ -9,7 +9,6 @@ from adbandit.core.events import Batch, Message, Offsets
 
 PAGE_RECORDS = 4096
 PAGE_BYTES = 4 * 2**20  # for each PAGE_RECORDS
-WHOLE = slice(None)
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,19 @@ class Page(Batch):
     """Records that retention deleted before this read could reach them."""
     down: frozenset[str] = frozenset()
     """Partitions that could not be read. While there are any, the lag is unknown."""
+    elsewhere: int = 0
+    """Its further records, which the trainer's other ranks have."""
+
+    @property
+    def count(self) -> int:
+        return len(self.records) + self.elsewhere
+
+
+class Share(Protocol):
+    """One reader's part of a log. Kafka's is split by partition, and the embedded one by key."""
+
+    def has_partition(self, number: int) -> bool: ...
+    def has_keys(self, keys: Sequence[str]) -> Sequence[bool]: ...
 
 
 class PartlyStored(Unavailable):
@@ -36,7 +48,13 @@ class PartlyStored(Unavailable):
 
 class Readable(Protocol):
     def bounds(self) -> dict[str, range]: ...
-    def read(self, offsets: Offsets, until: Offsets | None = None, limit: int = ...) -> Page: ...
+    def read(
+        self,
+        offsets: Offsets,
+        until: Offsets | None = None,
+        limit: int = ...,
+        share: Share | None = None,
+    ) -> Page: ...
 
 
 class EventLog(Protocol):
@@ -53,13 +71,13 @@ class EventLog(Protocol):
         offsets: Offsets,
         until: Offsets | None = None,
         limit: int = PAGE_RECORDS,
-        shard: slice = WHOLE,
+        share: Share | None = None,
     ) -> Page:
         """About `limit` records from `offsets` on, without waiting for new ones.
 
         `until` ends each partition before that offset, and leaves out those it does not name.
         Without it, partitions that are down are passed over.
-        One of several readers gets its part of that page: `shard` picks partitions by number.
+        One of several readers gets its `share` of that page.
         The same arguments on the same log give the same page.
         """
 

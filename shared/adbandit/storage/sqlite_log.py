@@ -3,14 +3,15 @@
 import math
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from itertools import compress
 from pathlib import Path
 
 import msgspec
 
 from adbandit.core.errors import FormatError
 from adbandit.core.events import Message, Offsets, Record
-from adbandit.storage.log import PAGE_RECORDS, WHOLE, Page, page_bytes, unread
+from adbandit.storage.log import PAGE_RECORDS, Page, Share, page_bytes, unread
 from adbandit.storage.sqlite import SqliteFile
 
 FORMAT = 1
@@ -68,18 +69,18 @@ class SqliteLog:
         offsets: Offsets,
         until: Offsets | None = None,
         limit: int = PAGE_RECORDS,
-        shard: slice = WHOLE,
+        share: Share | None = None,
     ) -> Page:
-        """Its one partition is in the `shard` of its one reader."""
         with self.file.transaction() as db:
             spans, expired = unread(_bounds(db), offsets, until)
             ((name, span),) = spans.items()
-            records = [
-                Record(name, at, m.value, t) for at, m, t in self._scan(db, span[:limit], limit)
-            ]
-        lag = len(span) - len(records)
-        behind = frozenset([name] if lag else [])
-        return Page(records, behind, {name: span.start + len(records)}, lag, expired)
+            messages, times = self._scan(db, span[:limit], limit)
+        rest, places = span[len(messages) :], list(range(len(messages)))
+        if share is not None:
+            places = list(compress(places, share.has_keys([one.key for one in messages])))
+        records = [Record(name, span.start + i, messages[i].value, times[i]) for i in places]
+        ends = {name: span.start + len(messages)}
+        return Page(records, frozenset([name] if rest else []), ends, len(rest), expired)
 
     def close(self) -> None:
         self.file.close()
@@ -93,7 +94,7 @@ class SqliteLog:
             (held,) = _bounds(db).values()
             query = "SELECT stop FROM chunks WHERE stop >= ? ORDER BY stop LIMIT 1"
             (stop,) = db.execute(query, (held.start + limit,)).fetchone() or (held.stop,)
-            messages = [message for _, message, _ in self._scan(db, range(held.start, stop))]
+            messages, _ = self._scan(db, range(held.start, stop))
         return messages, held.start + len(messages)
 
     def discard(self, before: int) -> None:
@@ -106,16 +107,18 @@ class SqliteLog:
 
     def _scan(
         self, db: sqlite3.Connection, span: range, limit: int = PAGE_RECORDS
-    ) -> Iterator[tuple[int, Message, float]]:
-        """Offset, message and time; stops early, between chunks, at a page's worth of bytes."""
-        size = 0
+    ) -> tuple[list[Message], list[float]]:
+        """With their times. It stops early, between chunks, at a page's worth of bytes."""
+        messages, times, size = list[Message](), list[float](), 0
         query = "SELECT start, time, messages FROM chunks WHERE stop > ? ORDER BY stop"
         for start, taken, data in db.execute(query, (span.start,)):
             if start >= span.stop or size >= page_bytes(limit):
-                return
+                break
             size += len(data)
-            messages = read_chunk(data, self.file.path, start)
-            yield from ((at, m, taken) for at, m in enumerate(messages, start) if at in span)
+            chunk = read_chunk(data, self.file.path, start)
+            messages += chunk[max(span.start - start, 0) : span.stop - start]
+            times += [taken] * (len(messages) - len(times))
+        return messages, times
 
     def _trim(self, db: sqlite3.Connection, now: float) -> None:
         # A clock that jumps ahead must not delete everything, so it is capped by recent writes.

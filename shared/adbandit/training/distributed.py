@@ -2,32 +2,32 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 import torch.distributed as dist
 
 from adbandit.core.arrays import Array
-from adbandit.core.workers.process_group import WorkerLost
+from adbandit.core.process_group import WorkerLost
 
 _ROUND = "adbandit/round"
-_SIZE_BYTES, _HEAD_BYTES = 8, 16384
+_HEAD = np.dtype([("size", "<i8"), ("longest", "<i8"), ("start", "u1", 2032)])
+"""Of a part: its size, that of its sender's longest, and as much of it as fits."""
 _LONGEST_START = 300.0  # seconds that the leader waits for the others to start
 
 
-class GlooLink:
+class GlooTransport:
     def __init__(self, seconds: float, file: Path | None = None, place: Sequence[int] = ()) -> None:
         """Waits so many `seconds` for the others, now and in each exchange.
 
         They meet in a `file` on one machine, or else where torchrun's variables say. Those also
         give the rank and the size, unless `place` does.
         """
-        timeout = timedelta(seconds=seconds)
+        timeout, self._lost = timedelta(seconds=seconds), False
         self.rank, self.size = place or (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE"))
         with _in_touch():
             store: dist.Store
@@ -42,24 +42,25 @@ class GlooLink:
                 "gloo", store=store, rank=self.rank, world_size=self.size, timeout=timeout
             )
 
-    def exchange(self, parts: Mapping[int, bytes], sources: Sequence[int]) -> list[memoryview]:
-        """From worker to worker, as a collective takes several times as long for a short call."""
-        heads = [np.empty(_HEAD_BYTES, np.uint8) for _ in sources]
-        with _in_touch():
-            arrivals = list(map(_receive, heads, sources))
-            pending = [work for rank, part in parts.items() for work in _send(part, rank)]
-            found = []
-            for arrival, head, rank in zip(arrivals, heads, sources, strict=True):
-                arrival.wait()
-                size = _SIZE_BYTES + int.from_bytes(head[:_SIZE_BYTES].tobytes(), "little")
-                whole = head[:size]
-                if size > _HEAD_BYTES:
-                    (whole := np.empty(size, np.uint8))[:_HEAD_BYTES] = head
-                    pending.append(_receive(whole[_HEAD_BYTES:], rank))
-                found.append(whole[_SIZE_BYTES:].data)
-            for work in pending:
-                work.wait()
-        return found
+    def all_to_all(self, parts: Sequence[bytes]) -> list[memoryview]:
+        """A receiver must know how much will come. Short parts need only that first round."""
+        if self._lost:
+            raise WorkerLost("the workers are out of step")
+        heads, room = np.zeros(self.size, _HEAD), _HEAD["start"].itemsize
+        heads["size"] = sizes = list(map(len, parts))
+        heads["longest"] = max(sizes)
+        for start, part in zip(heads["start"], parts, strict=True):
+            start[: len(part)] = np.frombuffer(part[:room], np.uint8)
+        self._lost = True  # unless it gets through
+        heads = _all_to_all(heads.view(np.uint8), *[[_HEAD.itemsize] * self.size] * 2).view(_HEAD)
+        coming = heads["size"].tolist()
+        if heads["longest"].max() <= room:
+            found = [start[:size] for start, size in zip(heads["start"], coming, strict=True)]
+        else:
+            whole = _all_to_all(np.frombuffer(bytearray().join(parts), np.uint8), sizes, coming)
+            found = np.split(whole, np.cumsum(coming)[:-1])
+        self._lost = False
+        return [part.data for part in found]
 
     def close(self) -> None:
         dist.destroy_process_group()
@@ -85,16 +86,11 @@ class GlooLink:
         return name
 
 
-def _send(part: bytes, rank: int) -> list[Any]:
-    """A receiver must know how much will come, so a head of one size goes first."""
-    padding = bytes(max(_HEAD_BYTES - _SIZE_BYTES - len(part), 0))
-    whole = bytearray().join([len(part).to_bytes(_SIZE_BYTES, "little"), part, padding])
-    pieces = np.split(np.frombuffer(whole, np.uint8), [_HEAD_BYTES])
-    return [dist.isend(torch.from_numpy(piece), rank) for piece in pieces if len(piece)]
-
-
-def _receive(place: Array, rank: int) -> Any:
-    return dist.irecv(torch.from_numpy(place), rank)
+def _all_to_all(data: Array, sent: list[int], coming: list[int]) -> Array:
+    found = np.empty(sum(coming), np.uint8)
+    with _in_touch():
+        dist.all_to_all_single(torch.from_numpy(found), torch.from_numpy(data), coming, sent)
+    return found
 
 
 @contextmanager

@@ -56,7 +56,6 @@ class Inputs:
         self,
         rows: Outcomes,
         most: int,
-        fetch: Callable[[Outcomes], Outcomes],
         predict: Callable[[Outcomes, Outcomes, Ints], Floats],
     ) -> None:
         """From at most so many of these new rows with a click, and as many without.
@@ -70,7 +69,7 @@ class Inputs:
         steps = [len(kind) // most + 1 for kind in kinds]
         parts = [kind[::step] for kind, step in zip(kinds, steps, strict=True)]
         picks, weights = np.concatenate(parts), np.repeat(steps, list(map(len, parts)))
-        sample = fetch(rows.take(picks))
+        sample = rows.take(picks)
         weighted = replace(
             sample, exposure=sample.exposure * weights, clicks=sample.clicks * weights
         )

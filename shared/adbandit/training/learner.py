@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -11,17 +10,16 @@ from adbandit.core.arrays import Array, Floats, Ints, sigmoid
 from adbandit.core.config import ArmSettings, Settings
 from adbandit.core.errors import ConfigError, FormatError
 from adbandit.core.outcomes import Outcomes
+from adbandit.core.process_group import ProcessGroup
 from adbandit.core.stored.checkpoint import State
 from adbandit.core.wire.schema import Trained
-from adbandit.core.workers.process_group import ProcessGroup
-from adbandit.core.workers.withheld import Withheld
 from adbandit.model.features import Encoder, EncoderState
 from adbandit.model.snapshot import START_LOGIT, DeepWeights, Snapshot, WideWeights
 from adbandit.training.bayes import design
 from adbandit.training.bayes.regression import Regression
 from adbandit.training.inputs import Inputs
 from adbandit.training.model import Model, make_conversion_model, make_model, model_of
-from adbandit.training.parallel_encoding import ParallelEncoding
+from adbandit.training.pre_encoding import PreEncoding
 from adbandit.training.rows import RowEncoder, Rows
 
 _GATHERED = 4096  # rows wait for this many, or for a snapshot: each batch has a fixed cost
@@ -36,10 +34,14 @@ class Learner:
     """The same calls give the same weights, with or without a restore between them."""
 
     def __init__(
-        self, arm: str, settings: Settings, seed: int | None = 0, withheld: Withheld | None = None
+        self,
+        arm: str,
+        settings: Settings,
+        seed: int | None = 0,
+        process_group: ProcessGroup | None = None,
     ) -> None:
-        self._withheld = withheld or Withheld(ProcessGroup())
-        self._encoding = ParallelEncoding(self._withheld)
+        self._group = process_group or ProcessGroup()
+        self.encoding = PreEncoding(self._group, self._learn_enough)
         self._name, self._arm, self._settings = arm, settings.arms[arm], settings
         self._rng, self._now = np.random.default_rng(seed), 0.0
         self._conversion_rng = np.random.default_rng(seed)
@@ -49,7 +51,6 @@ class Learner:
 
     def adopt(self, snapshot: Snapshot | None) -> None:
         """Go on from these weights, or from none, and forget all else."""
-        self._encoding.wait()
         model = make_model(self._arm, self._rng, self._settings.trainer.device)
         if snapshot:
             wanted = _outline(self._arm.model, *model.export())
@@ -77,12 +78,6 @@ class Learner:
             self._sales.append(sales)
             self._waiting_bytes += sum(map(len, sales.context)) + sum(map(len, sales.ad))
         rows = outcomes.take((self._exposures(outcomes) != 0) | (outcomes.clicks != 0))
-        if rows.place.any():  # the workers keep them only until their next batch
-            there = (rows.place > 0) & (self._exposures(rows) >= 0) & (rows.clicks >= 0)
-            if there.any():
-                self._learn_waiting()
-                self._learn_clicks(rows.take(there))
-            rows = self._withheld.fetch(rows.take(~there))
         sizes = np.add(*(np.fromiter(map(len, side), int) for side in (rows.context, rows.ad)))
         pieces = sizes.cumsum() // _MOST_BYTES
         for piece in np.unique(pieces):
@@ -90,16 +85,12 @@ class Learner:
             self._waiting_bytes += int(sizes[pieces == piece].sum())
             if self._waiting_bytes > _MOST_BYTES:
                 self._learn_waiting()
-        if sum(map(len, self._waiting)) >= _GATHERED or self._waiting_bytes > _MOST_BYTES:
-            self._learn_waiting()
+        if self._group.size == 1:  # or else while it waits for the others
+            self._learn_enough()
 
     def flush(self) -> None:
         """Learn the rows that wait."""
         self._learn_waiting()
-        self._encoding.wait()
-
-    def close(self) -> None:
-        self._encoding.close()
 
     def survey(self, sample: Outcomes, codes: Collection[str] = ()) -> None:
         """Look at rows from all over a file before `warm_start`, so its order cannot matter.
@@ -126,21 +117,31 @@ class Learner:
         """Learn final labels, of whose non-clicks only the share `negative_rate` was kept.
 
         `rows` counts those of the whole file, and sets what each may cost.
+
+        Every rank calls it, with its own batches. In each step the ranks encode one each, and
+        rank 0 learns those in the order of the ranks. That takes about as long as all the rest,
+        so rank 0 is best given none. Afterwards every rank can `predict`.
         """
         offset = -math.log(negative_rate)  # dropping non-clicks multiplies the odds
         self._end_source()
+        encoder = self.encoding.share(self.inputs)
         for epoch in range(epochs or 1):
-            learn = partial(self._model.learn_final, epoch=epoch, total=rows)
-            parts = self._learning_sales(filter(len, batches()), epoch, rows)
-            self._encoding.learn_file(self.inputs, parts, learn, offset)
+            for clicks, sales in self._group.gather_all(_file_lessons(batches(), encoder, offset)):
+                if sales:
+                    self._of_conversions().learn_final(Rows.from_state(sales), epoch, rows)
+                if len(own := Rows.from_state(clicks)):
+                    self._model.learn_final(own, epoch, rows)
         self._end_source()
+        if self._group.size > 1:
+            model = self._group.on_first(lambda: self.snapshot(1, 0.0).to_bytes())
+            if self._group.rank:
+                self.adopt(Snapshot.from_bytes(model))
 
     def predict(self, rows: Outcomes) -> Floats:
         """The click probability of each row, in its own position."""
         if not len(rows):
             return np.zeros(0)
-        self._encoding.wait()
-        return self._model.predict(self.inputs.rows.encode(rows, rows.shown)[0])
+        return self._model.predict(self.encoding.encode(self.inputs, rows, rows.shown)[0])
 
     def snapshot(self, version: int, created: float) -> Snapshot:
         """Its weights may have overflowed."""
@@ -190,6 +191,10 @@ class Learner:
         except (KeyError, ValueError, RuntimeError) as error:
             raise FormatError(f"the checkpoint is incomplete: {error!r}") from None
 
+    def _learn_enough(self) -> None:
+        if sum(map(len, self._waiting)) >= _GATHERED or self._waiting_bytes > _MOST_BYTES:
+            self._learn_waiting()
+
     def _learn_waiting(self) -> None:
         parts, self._waiting, self._waiting_bytes = self._waiting, [], 0
         sales, self._sales = self._sales, []
@@ -216,32 +221,18 @@ class Learner:
     def _learn_clicks(self, rows: Outcomes) -> None:
         earlier = self.trained.impressions - len(rows)
         picks = rows.key.argsort()[: max(_OBSERVED, _YOUNG - earlier)]  # keys are hashes
-        sample = self._withheld.fetch(rows.take(picks))
+        sample = rows.take(picks)
         self.inputs.presence.fade(self._now)
         self._renumber(self.inputs.look_at(sample, len(rows) / len(sample)))
         new, young = replace(rows, exposure=self._exposures(rows)), earlier < _YOUNG
         if earlier < _PAIRING or (earlier + len(rows)) // _PAIRING > earlier // _PAIRING:
             batches = max(len(rows) // _GATHERED, 1)  # or large batches would find pairs later
             self._update_pairs(new, _OBSERVED * max(4 * young, batches), young)
-        if rows.place.any():
-            bad = self._encoding.learn_withheld(self.inputs, new, self._model.partial_fit)
-        else:
-            self._encoding.wait()
-            encoded, bad = self.inputs.rows.encode(rows, new.exposure)
-            self._teach(self._model, encoded, bad)
+        encoded, bad = self.encoding.encode(self.inputs, rows, new.exposure)
+        self._teach(self._model, encoded, bad)
         if bad.any():
             self._count(rows.take(bad), -1)
             self.malformed += int(bad.sum())
-
-    def _learning_sales(
-        self, batches: Iterable[Outcomes], epoch: int, total: int
-    ) -> Iterator[Outcomes]:
-        """Passes a file's batches on, once the conversion model has had its part."""
-        for batch in batches:
-            if len(sales := _sales(batch)):
-                encoded, _ = self.inputs.rows.encode(sales, sales.exposure)
-                self._of_conversions().learn_final(encoded, epoch, total)
-            yield batch
 
     def _end_source(self) -> None:
         self.flush()
@@ -276,7 +267,6 @@ class Learner:
 
     def _renumber(self, moves: list[Ints] | None) -> None:
         if moves:
-            self._encoding.wait()
             for model in self._models():
                 model.renumber(*moves)
 
@@ -285,7 +275,7 @@ class Learner:
             if not young:
                 return self.predict(sample)
             # The model knows too little to explain anything, so a scout learns these rows first.
-            encoded, _ = self.inputs.rows.encode(self._withheld.fetch(every), every.exposure)
+            encoded, _ = self.inputs.rows.encode(every, every.exposure)
             # Clearing a table of the full size would take longer than learning so few rows.
             bits = min(self._arm.hash_bits, max(int(design.sizes(encoded).sum()).bit_length(), 14))
             small = {"replay_rows": 0, "hash_bits": bits}
@@ -293,7 +283,7 @@ class Learner:
             scout.partial_fit(encoded.in_order())
             return sigmoid(scout.held_out(encoded.take(picks)))
 
-        self.inputs.update_pairs(rows, most, self._withheld.fetch, predict)
+        self.inputs.update_pairs(rows, most, predict)
 
 
 def predictor_of(snapshot: Snapshot) -> Callable[[Outcomes], Floats]:
@@ -302,6 +292,20 @@ def predictor_of(snapshot: Snapshot) -> Callable[[Outcomes], Floats]:
         return lambda rows: sigmoid(np.full(len(rows), START_LOGIT))
     model, encoder = model_of(snapshot), RowEncoder(Encoder(snapshot.encoder))
     return lambda rows: model.predict(encoder.encode(rows, rows.shown)[0])
+
+
+def _file_lessons(
+    batches: Iterable[Outcomes], encoder: RowEncoder, offset: float
+) -> Iterator[tuple[State, State | None]]:
+    """Each batch's rows for the model of clicks, and those for the model of conversions."""
+    for batch in filter(len, batches):
+        clicks, bad = encoder.encode(batch, batch.exposure, offset)
+        clicks = clicks.take(np.flatnonzero(~bad)) if bad.any() else clicks
+        sales = _sales(batch)
+        yield (
+            clicks.state(),
+            encoder.encode(sales, sales.exposure)[0].state() if len(sales) else None,
+        )
 
 
 def _sales(rows: Outcomes) -> Outcomes:

@@ -5,6 +5,9 @@
 events --> join --> Outcomes --> experiment stats, for the A/B test
                       +--> ad stats
                       +--> holdout, the random traffic that scores the serving model
+
+With several ranks, all call `rebuild`, `consume`, `pause` and `erase`. The outcomes go to rank 0,
+so only that one has any state but its shard of the click window.
 """
 
 import logging
@@ -28,11 +31,10 @@ from adbandit.core.errors import FormatError
 from adbandit.core.events import Batch, OffersEvent, Offsets, Record
 from adbandit.core.forgetting import NO_MARK, Forgotten
 from adbandit.core.outcomes import Outcomes
+from adbandit.core.process_group import ProcessGroup
 from adbandit.core.stored import checkpoint
 from adbandit.core.stored.checkpoint import State
 from adbandit.core.wire.schema import Trained
-from adbandit.core.workers.process_group import ProcessGroup
-from adbandit.core.workers.withheld import Withheld
 from adbandit.evaluation.ads.stats import AdStats
 from adbandit.evaluation.check import Check, FailedCheck
 from adbandit.evaluation.experiment.stats import ExperimentStats
@@ -62,11 +64,10 @@ class Pipeline:
         """Without a folder the click window is in memory. `outcomes` is the store's file."""
         self._arm, self._settings, self._clock = arm, settings, clock
         self._trainer = settings.trainer
-        self.withheld = Withheld(process_group or ProcessGroup())
-        self.join = Join(
-            settings, settings.sources(arm), folder, self.withheld, OutcomeStore(outcomes)
-        )
-        self.learner = Learner(arm, settings, seed, self.withheld)
+        self.process_group = group = process_group or ProcessGroup()
+        self.learner = Learner(arm, settings, seed, group)
+        sources, store = settings.sources(arm), OutcomeStore(outcomes)
+        self.join = Join(settings, sources, folder, group, store, courier=self.learner.encoding)
         self.experiment_stats = ExperimentStats(arm, settings)
         self.ads = AdStats()
         self.holdout = Holdout(settings.arms[arm])
@@ -107,21 +108,18 @@ class Pipeline:
         self.lineage.restore(state["lineage"])
         self._owed, self._carried, self._place = state["owed"], state["store"], place_of(self.join)
 
-    def rebuild(self, read: Read, scattered: Read | None = None) -> None:
-        """Bring back what a checkpoint leaves to the log. `scattered` is how workers read that."""
-        store = self.join.store
-        if self._carried is not None:
-            store.clear()
-            store.load(self._carried.tobytes())
-            store.commit(self._place)
-            self._carried = None
-        fill_store(self.join, self._place, read, self._clock())
-        self.join.refill(scattered or read)
+    def rebuild(self, read: Read, read_own: Read | None = None) -> None:
+        """Bring back what a checkpoint leaves to the log. `read_own` gives a rank's part of it."""
+        self.process_group.on_first(lambda: self._fill_store(read))
+        self.join.refill(read_own or read)
 
-    def consume(self, batch: Batch) -> list[tuple[Record, str]]:
-        """Returns the malformed records, each with the reason."""
+    def consume(
+        self, batch: Batch, meanwhile: Callable[[], None] = lambda: None
+    ) -> list[tuple[Record, str]]:
+        """Returns the malformed records, each with the reason. `meanwhile` is the join's."""
         self.amend()
-        self._add(self.join.consume(batch, self._clock()))
+        self.learner.encoding.share(self.learner.inputs)
+        self._add(self.join.consume(batch, self._clock(), meanwhile))
         for record, event in self.join.offers:
             try:
                 self.add_offers(event)
@@ -304,19 +302,25 @@ class Pipeline:
             self.join.store.commit(place_of(self.join))
 
     def close(self) -> None:
-        for part in (self.join, self.learner, self.withheld):
-            part.close()
+        self.join.close()
+
+    def _fill_store(self, read: Read) -> None:
+        store = self.join.store
+        if self._carried is not None:
+            store.clear()
+            store.load(self._carried.tobytes())
+            store.commit(self._place)
+            self._carried = None
+        fill_store(self.join, self._place, read, self._clock())
 
     def _add(self, batches: Iterable[Outcomes]) -> None:
         for rows in batches:
             now = self.join.watermark.now
             self.experiment_stats.add(rows)
             own = rows.take(rows.arm == self._arm)
-            self.ads.add(own, self.withheld, self.join.watermark.horizon)
-            self.holdout.add(
-                bounded := rows.capped(), self.withheld, now - self._trainer.click_window
-            )
-            self.check.add(bounded, self.withheld)
+            self.ads.add(own, self.join.watermark.horizon)
+            self.holdout.add(bounded := rows.capped(), now - self._trainer.click_window)
+            self.check.add(bounded)
             for lesson in self.lineage.lessons(rows, self.join.retracted_since):
                 self.learner.learn(lesson, now)
             if len(ranked := rows.time[(rows.retracted > 0) & rows.learnt]):

@@ -13,8 +13,8 @@ import numpy as np
 from adbandit.core.config import Settings
 from adbandit.core.errors import AdbanditError, ConfigError, FormatError
 from adbandit.core.events import Offsets
+from adbandit.core.process_group import ProcessGroup
 from adbandit.core.wire.schema import Trained
-from adbandit.core.workers.process_group import ProcessGroup
 from adbandit.model.snapshot import Snapshot
 from adbandit.storage import Page, Publisher, open_log, replay
 from adbandit.storage.catalog import Catalog, Identity, Version
@@ -35,8 +35,10 @@ def resume(
     process_group: ProcessGroup | None = None,
     outcomes: Path | None = None,
 ) -> tuple[Pipeline, bool]:
-    """The arm's pipeline, and whether it comes from a checkpoint."""
+    """The arm's pipeline, and whether it comes from a checkpoint, as only rank 0's can."""
     arm, folder = publisher.arm, settings.data_dir / "arms" / publisher.arm
+    if process_group and process_group.rank:
+        return Pipeline(arm, settings, folder, process_group=process_group), False
     found = publisher.restore(
         lambda data: Pipeline.restore(data, arm, settings, folder, process_group, outcomes)
     )

@@ -21,7 +21,6 @@ from adbandit.core.config.service import TrainerSettings
 from adbandit.core.outcomes import PER_CONVERSION, UNLIMITED, Outcomes
 from adbandit.core.stored.checkpoint import State
 from adbandit.core.users import SPARE_BITS
-from adbandit.core.workers.withheld import Withheld
 
 SPARE = 1 / 16  # of the window, for conversions that are on their way
 _REVIEWS = 2048  # in a window, at least
@@ -39,9 +38,7 @@ class Conversions:
         self._shoppers: set[int] = set()
         """Those with a new click, retraction or order, until their orders are attributed again."""
 
-    def note(
-        self, rows: Outcomes, facts: FeedbackSummary, horizon: float, withheld: Withheld
-    ) -> Iterator[Outcomes]:
+    def note(self, rows: Outcomes, facts: FeedbackSummary, horizon: float) -> Iterator[Outcomes]:
         """Follow the clicked impressions in the window."""
         changed = (
             (rows.clicks != 0) | (rows.dismissals != 0) | (rows.priced != 0) | (rows.revenue != 0)
@@ -49,7 +46,7 @@ class Conversions:
         changed |= facts.click_heard != 0
         if not (own := changed & (facts.clicks > 0)).any():
             return
-        rows, facts = withheld.fetch(rows.take(own)), facts.take(own)
+        rows, facts = rows.take(own), facts.take(own)
         clicks = np.zeros(len(rows), CLICK)
         clicks["key"], clicks["part"], clicks["sold"] = rows.key, partitions(rows.request), np.nan
         clicks["clicked"], clicks["impression"] = np.minimum(facts.clicked_at, horizon), pack(rows)

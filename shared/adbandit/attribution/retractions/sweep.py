@@ -16,8 +16,6 @@ from adbandit.core.arrays import Array
 from adbandit.core.errors import FormatError
 from adbandit.core.events import Batch, FeedbackEvent, Record
 from adbandit.core.outcomes import request_key
-from adbandit.core.workers.process_group import ProcessGroup
-from adbandit.core.workers.withheld import Kept
 
 _AT_ONCE = 20_000
 
@@ -27,11 +25,11 @@ class Sweep:
         self, wanted: Array, log: Iterable[Batch], rules: Rules, folder: Path | None
     ) -> None:
         """`wanted` are `RETRACTED`."""
-        self.wanted, self._batches, process_group = wanted, iter(log), ProcessGroup()
+        self.wanted, self._batches = wanted, iter(log)
         self._requests = set(wanted["request"].tolist())
         self._received: dict[int, float] = dict(wanted[["key", "received"]].tolist())
         self._retractions: dict[int, Record] = {}
-        self.shard = Shard(process_group, Kept(process_group), rules, 0, folder)
+        self.shard = Shard(rules, 0, folder)
 
     def read(self) -> bool:
         """One page of the log. Returns False when there is none left."""
@@ -41,16 +39,15 @@ class Sweep:
             one for one in batch.records if request_key(events.request_of(one)) in self._requests
         ]
         if own := [record for record in own if not self._set_aside(record)]:
-            self.shard.refill(own, None, {})
+            self.shard.refill(Batch(own), {})
         return True
 
     def changes(self, keys: Iterable[int]) -> Iterator[Changes]:
         """Once all is read: what the retractions with these keys take back."""
         records = [self._retractions[key] for key in keys if key in self._retractions]
         for start in range(0, len(records), _AT_ONCE):
-            self.shard.store(records[start : start + _AT_ONCE], None, {})
-            yield self.shard.changes({}, [])
-            yield from iter(self.shard.more, None)
+            self.shard.store(Batch(records[start : start + _AT_ONCE]), {})
+            yield from self.shard.changes({}, [])
 
     def close(self) -> None:
         self.shard.close()

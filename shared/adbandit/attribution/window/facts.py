@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adbandit.attribution.watermark import SPARE_WINDOWS
 from adbandit.attribution.window.parsing import (
     CLICK,
     CONFIRMATION,
@@ -18,6 +17,7 @@ from adbandit.attribution.window.parsing import (
     LEAST_SKEW,
     RETRACTED,
     RETRACTION,
+    SPARE_WINDOWS,
 )
 from adbandit.attribution.window.segments import Window
 from adbandit.core.arrays import Array, Floats, Ints

@@ -3,8 +3,10 @@
 import math
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from operator import attrgetter
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -15,6 +17,7 @@ from adbandit.core import events
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.errors import FormatError
 from adbandit.core.events import (
+    Batch,
     DecisionEvent,
     FeedbackEvent,
     OffersEvent,
@@ -54,6 +57,7 @@ PURCHASE = np.dtype(
 )
 RETRACTED = np.dtype([("key", "<i8"), ("request", "<i8"), ("received", "<f8")])
 """The key is that of the request, where the whole of it is taken back."""
+SPARE_WINDOWS = 0.25  # kept beyond the one, to tell a late click from an unknown one
 LEAST_SKEW = 60.0  # seconds; clocks that differ by less are not worth a warning
 
 _UNITS = {name: number for number, name in enumerate(UNITS)}
@@ -61,12 +65,24 @@ read_decision = msgspec.json.Decoder(DecisionEvent).decode
 _pack_feedback = struct.Struct("<5d").pack
 
 
+class Impressions(NamedTuple):
+    """A row for each ad of some decisions, with no counts yet."""
+
+    rows: Outcomes
+    owners: Ints
+    """Each row's decision."""
+    confirming: Array
+    """Whether that asks for confirmations."""
+
+
 class Parsed:
     """A batch of records, each with the time that we believe."""
 
-    def __init__(self, records: Iterable[Record], tolerance: float) -> None:
-        """An event dated more than `tolerance` after the log took it gets the log's time."""
-        self.decisions: list[DecisionEvent] = []
+    def __init__(self, records: Iterable[Record], click_window: float) -> None:
+        """An event dated well after the log took it gets the log's time."""
+        tolerance = max(SPARE_WINDOWS * click_window, LEAST_SKEW)
+        self._decisions: list[DecisionEvent] = []
+        self._with_candidates: dict[int, bytes] = {}
         self.decision_times: list[tuple[float, float]] = []
         """When each was made, and when the log took it."""
         self.decision_payloads: list[bytes] = []
@@ -114,16 +130,21 @@ class Parsed:
                 self._add_order(event, time)
             elif event.ads:
                 self._add_decision(event, (time, record.time), record.value)
+        times = np.array([time for time, _ in self.decision_times])
+        self.impressions = impressions(self._decisions, times, self._with_candidates)
+        self._decisions = []
 
     def _add_decision(
         self, event: DecisionEvent, times: tuple[float, float], payload: bytes
     ) -> None:
         trimmed = trim(event, len(payload))
+        if event.candidates:
+            self._with_candidates[len(self._decisions)] = payload
         if trimmed or event.candidates:
             bare = msgspec.structs.replace(event, candidates=None, under_reserve=msgspec.UNSET)
             payload = msgspec.json.encode(bare)
         self.trimmed += trimmed
-        self.decisions.append(event)
+        self._decisions.append(event)
         self.decision_times.append(times)
         self.decision_payloads.append(payload)
 
@@ -161,6 +182,13 @@ class Parsed:
             )
 
 
+@dataclass(frozen=True)
+class ParsedBatch(Batch):
+    """One that was parsed beforehand, perhaps for several arms."""
+
+    parsed: Parsed = field(kw_only=True)
+
+
 def subject(event: FeedbackEvent) -> int:
     """The key of its impression, or else of what it takes back."""
     if event.ad_id is not None:
@@ -187,9 +215,9 @@ def shopper_key(user: int, product_id: str) -> int:
 
 
 def impressions(
-    decisions: Sequence[DecisionEvent], times: Floats, sources: frozenset[str] | None
-) -> tuple[Outcomes, Ints]:
-    """A row for each ad, with no counts yet; and the decision that each row is from."""
+    decisions: Sequence[DecisionEvent], times: Floats, with_candidates: Mapping[int, bytes]
+) -> Impressions:
+    """All but random slates count as `learnt`. `with_candidates` has some decisions' JSON."""
     owners = np.arange(len(decisions)).repeat([len(one.ads) for one in decisions])
     ads = [ad for one in decisions for ad in one.ads]
 
@@ -228,12 +256,11 @@ def impressions(
         context=shared(bytes(one.context) for one in decisions),
         ad=np.fromiter([bytes(ad.features) for ad in ads], object, len(ads)),
         place=np.zeros(len(ads), np.int64),
-        offers=shared(one if one.candidates else None for one in decisions),
-        learnt=shared((sources is None or one.arm in sources for one in decisions), bool)
-        & ~randomized,
+        offers=shared(map(with_candidates.get, range(len(decisions)))),
+        learnt=~randomized,
         trusted=np.ones(len(ads), bool),
         tracked=np.zeros(len(ads), bool),
         limited=np.zeros(len(ads), np.int8),
         **dict.fromkeys(COUNTS, np.zeros(len(ads))),
     )
-    return rows, owners
+    return Impressions(rows, owners, shared((one.confirming is True for one in decisions), bool))

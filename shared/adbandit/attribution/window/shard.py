@@ -1,21 +1,20 @@
-"""One worker's shard of the click window: its requests, and the feedback on them.
+"""One rank's shard of the click window: its requests, and the feedback on them.
 
 An impression's counts follow from its feedback and from its hash bucket in `ClickDelay`. For each
 batch the shard yields the counts after it less those before, so it keeps no counts of its own.
 """
 
-from bisect import bisect
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, chain
-from operator import attrgetter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from adbandit.attribution.click_delay import BUCKETS, Waiting
-from adbandit.attribution.watermark import SPARE_WINDOWS, Reading
+from adbandit.attribution.watermark import Reading
 from adbandit.attribution.window.answers import Answers, standing
 from adbandit.attribution.window.facts import Facts, FeedbackSummary, Rules
 from adbandit.attribution.window.parsing import (
@@ -23,26 +22,24 @@ from adbandit.attribution.window.parsing import (
     CONVERSION,
     ITEM,
     KIND_KEYS,
-    LEAST_SKEW,
     PURCHASE,
     RETRACTED,
     RETRACTION,
+    Impressions,
     Parsed,
+    ParsedBatch,
     attempt_key,
     impressions,
     read_decision,
 )
 from adbandit.attribution.window.segments import Window
 from adbandit.core.arrays import Array, Floats, Ints
-from adbandit.core.events import DecisionEvent, OffersEvent, Offsets, Record, request_of
+from adbandit.core.events import Batch, DecisionEvent, OffersEvent, Offsets, Record
 from adbandit.core.forgetting import Forgotten, groups_of, redacted
-from adbandit.core.outcomes import Outcomes, request_key, user_hash
+from adbandit.core.outcomes import Outcomes, user_hash
 from adbandit.core.users import stand_in
-from adbandit.core.workers.process_group import ProcessGroup
-from adbandit.core.workers.withheld import Kept
 
 _RECALLED_BYTES = 16 * 2**20  # at a time
-_OFFSET = attrgetter("offset")
 
 
 class News(NamedTuple):
@@ -97,18 +94,6 @@ class _Rows(NamedTuple):
         return _Rows(Outcomes.join([self.outcomes, more.outcomes]), *columns)
 
 
-class _Read(NamedTuple):
-    """All of storing a batch that does not depend on the window."""
-
-    parsed: Parsed
-    outcomes: Outcomes
-    buckets: Ints
-    owners: Ints
-    """Each row's decision."""
-    times: Floats
-    """Of each payload."""
-
-
 class _Stored(NamedTuple):
     """What a batch has added to the window."""
 
@@ -121,42 +106,17 @@ class _Stored(NamedTuple):
     """Decisions under an id that had one already."""
 
 
-class Scattered(Protocol):
-    """The records that a worker owns: of this batch, and of the next as far as that is known."""
-
-    records: Sequence[Record]
-    coming: Sequence[Record]
-
-
-def shard_of(process_group: ProcessGroup) -> Callable[[Record], int]:
-    borders = [2**32 * share for share in accumulate(process_group.shares[:-1])]
-    return lambda record: bisect(borders, request_key(request_of(record)) % 2**32)
-
-
 class Shard:
-    def __init__(
-        self,
-        process_group: ProcessGroup,
-        kept: Kept,
-        rules: Rules,
-        slates_from: int,
-        folder: Path | None,
-    ) -> None:
-        if (
-            folder and process_group.rank and process_group.settings
-        ):  # the leader's may be on another machine
-            folder = process_group.settings.data_dir / "arms" / folder.name
-        self._process_group, self._kept, self._rules = process_group, kept, rules
+    def __init__(self, rules: Rules, slates_from: int, folder: Path | None) -> None:
+        self._rules = rules
         self._window, self._waiting = Window(folder), Waiting(rules.click_window, slates_from)
         self._answers = Answers(self._window)
         self._batch: tuple[int, _Stored, Ints] | None = None
-        self._parts: Iterator[Any] = iter(())
-        self._ahead: tuple[Sequence[Record], Callable[[], _Read]] | None = None
 
-    def store(self, given: Sequence[Record], scattered: Scattered | None, read: Offsets) -> News:
-        """Of the `given` records it takes its own. Those before `read` have come before."""
-        found, begin = self._read_own(given, scattered, read), self._window.end
-        parsed, stored = found.parsed, self._store(found)
+    def store(self, batch: Batch, read: Offsets) -> News:
+        """The records before `read` have come before."""
+        parsed, begin = self._parsed(batch, read), self._window.end
+        stored = self._store(parsed)
         keys, kinds = np.array([parsed.feedback_keys, parsed.feedback_kinds], np.int64)
         new, heard, sorts = stored.rows, keys[stored.feedback], kinds[stored.feedback]
         self._batch = begin, stored, heard
@@ -182,36 +142,25 @@ class Shard:
             retracted_since=float(retracted["received"].min(initial=np.inf)),
         )
 
-    def changes(self, exposed: dict[int, int], buckets: Sequence[int]) -> Changes:
-        """What the stored batch changes, and these buckets' turn. `more` gives the rest."""
+    def changes(self, exposed: dict[int, int], buckets: Sequence[int]) -> Iterator[Changes]:
+        """What the stored batch changes, and these buckets' turn, in one part or more."""
         assert self._batch is not None
         (begin, stored, heard), self._batch, self._waiting.exposed = self._batch, None, exposed
         due, learnt = self._waiting.pop(buckets), stored.rows.outcomes.learnt
         self._waiting.add(stored.rows.outcomes.key[learnt], stored.rows.buckets[learnt])
-        self._parts = self._all_changes(
-            begin, stored, np.union1d(heard, due), np.array(buckets, int)
-        )
-        first: Changes = self.more()
-        return first
+        return self._all_changes(begin, stored, np.union1d(heard, due), np.array(buckets, int))
 
-    def recall(self, keys: Ints) -> Outcomes | None:
-        """Those of these impressions that it holds, with no counts. `more` gives the rest."""
-        self._parts = (rows.outcomes for rows in self._recall(keys))
-        first: Outcomes | None = self.more()
-        return first
-
-    def more(self) -> Any:
-        return next(self._parts, None)
+    def recall(self, keys: Ints) -> Iterator[Outcomes]:
+        """Those of these impressions that it holds, with no counts."""
+        return (rows.outcomes for rows in self._recall(keys))
 
     def holds(self, keys: Ints) -> Array:
         return self._window.find(keys) > 0
 
-    def refill(
-        self, given: Sequence[Record], scattered: Scattered | None, exposed: dict[int, int]
-    ) -> None:
+    def refill(self, batch: Batch, exposed: dict[int, int]) -> None:
         """With records that were counted before a checkpoint."""
         self._waiting.exposed = exposed
-        rows, buckets, *_ = self._store(self._read_own(given, scattered, {})).rows
+        rows, buckets, *_ = self._store(self._parsed(batch, {})).rows
         self._waiting.add(rows.key[rows.learnt], buckets[rows.learnt])
 
     def erase(self, forgotten: Forgotten) -> None:
@@ -236,29 +185,11 @@ class Shard:
     def close(self) -> None:
         self._window.close()
 
-    def _read_own(
-        self, given: Sequence[Record], scattered: Scattered | None, read: Offsets
-    ) -> _Read:
-        """Any other worker then reads the next batch, while the leader is busy with this one."""
-        process_group, ahead, self._ahead = self._process_group, self._ahead, None
-        if process_group.size > 1:
-            owner = shard_of(process_group)
-            given = [record for record in given if owner(record) == process_group.rank]
-        if scattered:
-            given = (
-                sorted([*scattered.records, *given], key=_OFFSET) if given else scattered.records
-            )
-        new = [record for record in given if record.offset >= read.get(record.partition, 0)]
-        ready = ahead[1] if ahead and ahead[0] is given and len(new) == len(given) else None
-        found = ready() if ready else self._read(new)
-        if process_group.rank and scattered and (coming := scattered.coming):
-            self._ahead = (
-                coming,
-                process_group.run_when_idle(
-                    lambda: self._read(process_group.pausing_for_calls(coming))
-                ),
-            )
-        return found
+    def _parsed(self, batch: Batch, read: Offsets) -> Parsed:
+        new = [one for one in batch.records if one.offset >= read.get(one.partition, 0)]
+        if isinstance(batch, ParsedBatch) and len(new) == len(batch.records):
+            return batch.parsed
+        return Parsed(new, self._rules.click_window)
 
     def _gone(self, retracted: Array) -> Array:
         """A request is not gone while any of its answers is here."""
@@ -300,7 +231,7 @@ class Shard:
         if disputed:
             changes, summary = changes.take(stood | stands), summary.take(stood | stands)
         notes = facts.tally(first, new), facts.lags(), facts.retracted_early(first & new)
-        return Changes(self._kept.withhold(changes), summary, *notes)
+        return Changes(changes, summary, *notes)
 
     def _standing(
         self, decisions: Sequence[DecisionEvent], facts: Facts, new: Array, begin: int
@@ -315,17 +246,13 @@ class Shard:
             standing(decisions, abandoned == 0, facts.seen_at(facts.known)),
         )
 
-    def _read(self, records: Iterable[Record]) -> _Read:
-        parsed = Parsed(records, max(SPARE_WINDOWS * self._rules.click_window, LEAST_SKEW))
-        count = len(parsed.decisions)
+    def _store(self, parsed: Parsed) -> _Stored:
+        window, count = self._window, len(parsed.decision_payloads)
         times = np.zeros((count + len(parsed.feedback_keys), 2))
         times[:count] = parsed.decision_times or 0
-        return _Read(parsed, *self._impressions(parsed.decisions, times[:count]), times)
-
-    def _store(self, read: _Read) -> _Stored:
-        (parsed, outcomes, buckets, owners, times), window = read, self._window
         addresses = window.store(parsed.decision_payloads + parsed.feedback_payloads, times)
-        of_decisions, of_feedback = np.split(addresses, [len(parsed.decisions)])
+        of_decisions, of_feedback = np.split(addresses, [count])
+        outcomes, owners, _ = parsed.impressions
         keys, kinds = np.array([parsed.feedback_keys, parsed.feedback_kinds], np.int64)
         first = window.add(keys ^ KIND_KEYS[kinds], of_feedback)
         places, withdrawn = np.array([[*parsed.withdrawn], [*parsed.withdrawn.values()]], np.int64)
@@ -335,18 +262,19 @@ class Shard:
         requests = outcomes.request[firsts]
         repeated = len(requests) - len(np.unique(requests[~self.holds(requests)]))
         new = self._answers.add(requests, of_decisions, parsed.decision_payloads)[owners]
-        columns = addresses[owners], times[owners, 1], _confirming(parsed.decisions)[owners]
-        rows = _Rows(outcomes, buckets, *columns).take(new)
+        rows = self._rows(parsed.impressions, addresses, times).take(new)
         if not (added := window.add(rows.outcomes.key, rows.addresses)).all():
             rows = rows.take(added | self._answers.disputed(rows.outcomes.request))
         return _Stored(rows, np.flatnonzero(first), withdrawn[first[places]], repeated)
 
-    def _impressions(
-        self, decisions: list[DecisionEvent], times: Floats
-    ) -> tuple[Outcomes, Ints, Ints]:
-        """With their hash buckets, and each one's decision."""
-        rows, owners = impressions(decisions, times[:, 0], self._rules.sources)
-        return rows, self._waiting.buckets(rows, rows.key[owners.searchsorted(owners)]), owners
+    def _rows(self, found: Impressions, addresses: Ints, times: Floats) -> _Rows:
+        """`addresses` and `times` are those of the decisions, as the window has them."""
+        rows, owners, confirming = found
+        if (sources := self._rules.sources) is not None:
+            wanted = np.fromiter(map(sources.__contains__, rows.arm.tolist()), bool, len(rows))
+            rows = replace(rows, learnt=rows.learnt & wanted)
+        buckets = self._waiting.buckets(rows, rows.key[owners.searchsorted(owners)])
+        return _Rows(rows, buckets, addresses[owners], times[owners, 1], confirming)
 
     def _recall(self, keys: Ints) -> Iterator[_Rows]:
         """Those of these impressions that the window has, each once. `keys` are in order."""
@@ -371,11 +299,6 @@ class Shard:
                 size += len(payload)
             addresses += group
             if decisions and (size >= _RECALLED_BYTES or not group):
-                outcomes, buckets, owners = self._impressions(decisions, both := np.array(times))
-                columns = np.array(addresses), both[:, 1], _confirming(decisions)
-                yield _Rows(outcomes, buckets, *(one[owners] for one in columns)), decisions
+                found = impressions(decisions, (both := np.array(times))[:, 0], {})
+                yield self._rows(found, np.array(addresses), both), decisions
                 decisions, times, addresses, size = [], [], [], 0
-
-
-def _confirming(decisions: Sequence[DecisionEvent]) -> Array:
-    return np.array([one.confirming is True for one in decisions], bool)

@@ -28,6 +28,9 @@ _HOST = r"(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|(?:[0-9A-Fa-f]*:){2,}[0-9A-Fa-f.]*(?:
 _BROKER = r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::\d{1,5})?"
 
 
+PARTITIONS = 24
+
+
 class KafkaSettings(Section):
     topic_prefix: str = Field(
         default="adbandit",
@@ -35,7 +38,10 @@ class KafkaSettings(Section):
         description="The topics are PREFIX.events and PREFIX.feedback.",
     )
     partitions: int = Field(
-        default=6, ge=1, description="The number of partitions of each topic that adbandit creates."
+        default=PARTITIONS,
+        ge=1,
+        description="The number of partitions of each topic that adbandit creates. A trainer's "
+        f"workers share the log best with a multiple of {PARTITIONS}.",
     )
     tls: bool = Field(
         default=False, description="Encrypts connections, and verifies the brokers' certificates."

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 from pydantic import ValidationError
 
+from adbandit.attribution.window.parsing import read_decision
 from adbandit.core.arrays import Array, Ints
 from adbandit.core.events import DecisionEvent
 from adbandit.core.forgetting import UNKNOWN, Forgotten
@@ -18,7 +19,6 @@ from adbandit.core.stored import checkpoint
 from adbandit.core.stored.checkpoint import State
 from adbandit.core.wire.features import read_features
 from adbandit.core.wire.schema import Features
-from adbandit.core.workers.withheld import Withheld
 from adbandit.evaluation.ads.history import History
 from adbandit.evaluation.ads.offers import OfferStats
 
@@ -52,7 +52,7 @@ class AdStats:
         self.offers = OfferStats()
         self.forgotten = 0
 
-    def add(self, rows: Outcomes, withheld: Withheld, horizon: float) -> None:
+    def add(self, rows: Outcomes, horizon: float) -> None:
         """The arm's own rows. No time later than `horizon` is believed."""
         if not len(rows):
             return
@@ -72,9 +72,8 @@ class AdStats:
         undescribed = [i for i in new[firsts].tolist() if rows.ad_id[i] not in self.features]
         spread = new[:: len(new) // _ROWS_A_BATCH + 1].tolist()
         logged = new[rows.offers[new].astype(bool) & (rows.slot[new] == 0)]
-        some = withheld.fetch(rows.take(np.array(undescribed + spread, int)))
-        self.remember(some, len(undescribed))
-        self._add_losers(rows.take(logged), withheld, horizon)
+        self.remember(rows.take(np.array(undescribed + spread, int)), len(undescribed))
+        self._add_losers(rows.offers[logged], horizon)
         if len(self.places) > MOST_ADS:
             self._forget()
 
@@ -159,20 +158,13 @@ class AdStats:
         new["first"] = new["last"] = now
         return np.fromiter(map(places.__getitem__, ids), int, len(ids))
 
-    def _add_losers(self, rows: Outcomes, withheld: Withheld, horizon: float) -> None:
-        """Their features and rates, from a few of the requests that were logged with all ads."""
-        decisions: list[DecisionEvent] = []
-        size, step = 0, 1
-        while size < _MOST_SAMPLED and len(decisions) < len(rows):
-            # From all over the batch, and no more of them than are looked at.
-            picks = (
-                np.arange(len(decisions), min(len(decisions) + step, len(rows)))
-                * _PRIME
-                % len(rows)
-            )
-            decisions += withheld.fetch(rows.take(picks), offers=True).offers.tolist()
-            size = sum(len(one.candidates or ()) + _OVERHEAD for one in decisions)
-            step = max((_MOST_SAMPLED - size) * len(decisions) // size, 1)
+    def _add_losers(self, logged: Array, horizon: float) -> None:
+        """Their features and rates, from a few of the decisions that were logged with all ads."""
+        decisions, size = list[DecisionEvent](), 0
+        while size < _MOST_SAMPLED and len(decisions) < len(logged):
+            # From all over the batch.
+            decisions.append(read_decision(logged[len(decisions) * _PRIME % len(logged)]))
+            size += len(decisions[-1].candidates or ()) + _OVERHEAD
         for decision in sorted(decisions, key=lambda one: one.time):
             served, when = {ad.id for ad in decision.ads}, min(decision.time, horizon)
             lost = [ad for ad in decision.candidates or () if ad.id not in served]

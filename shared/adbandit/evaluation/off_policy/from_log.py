@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from adbandit.attribution import Join
-from adbandit.attribution.window.parsing import subject
+from adbandit.attribution.window.parsing import read_decision, subject
 from adbandit.core import events
 from adbandit.core.arrays import Floats
 from adbandit.core.config import Settings
@@ -200,8 +200,8 @@ class _Reader:
         return self._sample(rows, i)._replace(propensity=uniform) if rows.randomized[i] else None
 
     def _sample(self, rows: Outcomes, i: int) -> Observation:
-        decision, slot, propensity = rows.offers[i], rows.slot.item(i), rows.propensity.item(i)
-        candidates = decision.candidates
+        slot, propensity = rows.slot.item(i), rows.propensity.item(i)
+        candidates = (decision := read_decision(rows.offers[i])).candidates or []
         shown = [candidate.id for candidate in candidates].index(rows.ad_id[i])
         if not 0 < propensity <= 1:
             raise ValueError("no propensity")
@@ -229,8 +229,7 @@ class _Reader:
 
 def _uniform(rows: Outcomes, i: int) -> float:
     """The chance that a random slate has this ad here."""
-    decision = rows.offers[i]
-    candidates = decision.candidates
+    candidates = (decision := read_decision(rows.offers[i])).candidates or []
     if not decision.max_per_group:
         return 1 / len(candidates)
     groups = np.array(group_numbers([one.group for one in candidates]))

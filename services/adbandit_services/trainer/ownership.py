@@ -1,0 +1,62 @@
+"""Which rank owns a request: the one that owns the partition to which Kafka's clients send it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from adbandit.core.arrays import Array, Ints
+from adbandit.core.compiled import compiled
+from adbandit.core.config.service import PARTITIONS
+from adbandit.core.process_group import ProcessGroup
+
+_ALONE = 0.45  # the share of a single worker's time that only rank 0 can take on
+
+
+class Ownership:
+    """A `Share` of the log. Rank 0, which also learns, owns fewer partitions or none."""
+
+    def __init__(self, process_group: ProcessGroup) -> None:
+        self._rank, size = process_group.rank, process_group.size
+        first = max(round(PARTITIONS * (1 / size - _ALONE) / (1 - _ALONE)), 0)
+        self._ranks = np.zeros(PARTITIONS, int)
+        self._ranks[first:] = 1 + np.arange(PARTITIONS - first) % max(size - 1, 1)
+
+    def __bool__(self) -> bool:
+        return self._rank in self._ranks
+
+    def has_partition(self, number: int) -> bool:
+        return bool(self._ranks[number % PARTITIONS] == self._rank)
+
+    def has_keys(self, keys: Sequence[str]) -> list[bool]:
+        own: list[bool] = (self.owners(keys) == self._rank).tolist()
+        return own
+
+    def owners(self, request_ids: Sequence[str]) -> Ints:
+        return np.asarray(self._ranks[partitions_of(request_ids)])
+
+
+def partitions_of(keys: Sequence[str]) -> Ints:
+    """In a topic with the usual number of them."""
+    texts = [key.encode() for key in keys]
+    ends = np.fromiter(map(len, texts), np.int64, len(texts)).cumsum()
+    return (_murmur2(np.frombuffer(b"".join(texts), np.uint8), ends) & 0x7FFFFFFF) % PARTITIONS
+
+
+@compiled
+def _murmur2(data: Array, ends: Ints) -> Ints:
+    """With Kafka's seed. Its client's own takes as long for one key as the join for an event."""
+    hashes, start, mixer, low = np.empty(len(ends), np.int64), 0, 0x5BD1E995, 0xFFFFFFFF
+    for i, end in enumerate(ends):
+        code = 0x9747B28C ^ (end - start)
+        for at in range(start, end, 4):
+            word = 0
+            for k in range(min(end - at, 4)):
+                word |= int(data[at + k]) << 8 * k
+            if end - at >= 4:
+                word = word * mixer & low
+                code = (code * mixer ^ (word ^ word >> 24) * mixer) & low
+            else:
+                code = (code ^ word) * mixer & low
+        code = (code ^ code >> 13) * mixer & low
+        hashes[i], start = code ^ code >> 15, end
+    return hashes

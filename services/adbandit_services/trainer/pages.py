@@ -1,0 +1,127 @@
+"""The log's pages for all of a trainer's ranks and arms, so that each is read and parsed once.
+
+A rank reads the partitions that it owns. Only what was written to another partition than its
+request's, as an ad server's own feedback may be, goes from one rank to another.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from operator import attrgetter
+
+from adbandit.attribution.window.parsing import Parsed, ParsedBatch
+from adbandit.core.errors import ConfigError, Unavailable
+from adbandit.core.events import Offsets, Record, request_of
+from adbandit.core.process_group import ProcessGroup
+from adbandit.storage import Page
+from adbandit.storage.log import Readable
+from adbandit_services.trainer.ownership import Ownership
+
+
+class Pages:
+    """Its calls that read are collectives. They give each rank the records that it owns."""
+
+    def __init__(self, process_group: ProcessGroup, arms: int = 1) -> None:
+        self.process_group, self._checked = process_group, process_group.size == 1
+        self._ownership = Ownership(process_group) if process_group.size > 1 else None
+        # With several ranks, each arm has a present page and a next one.
+        kept = arms if arms > 1 or self._ownership is not None else 0
+        self._pages: deque[tuple[Offsets, Page]] = deque(maxlen=2 * kept)
+        self._parsed: deque[tuple[Sequence[Record], Parsed]] = deque(maxlen=2 * kept)
+        self._fetched: tuple[Offsets, Page] | None = None
+
+    def check(self, log: Readable) -> None:
+        if self._checked:
+            return
+        with self.process_group.together():
+            first, *others = self.process_group.all_gather(list(log.bounds()))
+        self._checked = all(set(first) & set(names) for names in others)
+        if not self._checked:
+            raise ConfigError(
+                "the workers have different event logs: on several machines, give all of them "
+                "the same `log = kafka://...`"
+            )
+
+    def next(self, log: Readable, offsets: Offsets, limit: int) -> Page:
+        """From these offsets on, but not past another arm, so that the two fall into step."""
+        for start, page in self._pages:
+            if start == offsets:
+                return page
+        fetched, self._fetched = self._fetched, None
+        ready = fetched[1] if fetched and fetched[0] == offsets else None
+        furthest = self._pages[-1][1].offsets if self._pages else {}
+        leads = [end - offsets.get(name, 0) for name, end in furthest.items()]
+        most = furthest if min(leads, default=0) >= 0 < sum(leads) else {}
+        with self.process_group.together():
+            page = self._agreed(ready or self._own(log, offsets, None, limit), most)
+        if page.down or not (page.count or page.behind):
+            self.clear()
+        elif page.count:
+            self._pages.append((offsets, page))
+        return page
+
+    def between(self, log: Readable, offsets: Offsets, until: Offsets, limit: int) -> Page:
+        with self.process_group.together():
+            return self._agreed(self._own(log, offsets, until, limit), {})
+
+    def fetch(self, log: Readable, offsets: Offsets, limit: int) -> None:
+        """This rank reads its part of a page for a later `next`, and waits for no other."""
+        known = any(start == offsets for start, _ in self._pages)
+        if not known and not (self._fetched and self._fetched[0] == offsets):
+            with suppress(Unavailable):  # `next` will tell
+                self._fetched = offsets, self._own(log, offsets, None, limit)
+
+    def parsed(self, page: Page, click_window: float) -> ParsedBatch:
+        found = next((one for records, one in self._parsed if records == page.records), None)
+        if found is None:
+            self._parsed.append((page.records, found := Parsed(page.records, click_window)))
+        return ParsedBatch(page.records, page.behind, parsed=found)
+
+    def clear(self) -> None:
+        self._pages.clear()
+        self._parsed.clear()
+        self._fetched = None
+
+    def _own(self, log: Readable, offsets: Offsets, until: Offsets | None, limit: int) -> Page:
+        if self._ownership is not None and not self._ownership:
+            return Page([])
+        return log.read(
+            offsets, until, limit * max(self.process_group.size - 1, 1), self._ownership
+        )
+
+    def _agreed(self, own: Page, most: Offsets) -> Page:
+        """The embedded log may grow between two ranks' reads, so the shortest counts."""
+        told = self.process_group.all_gather(vars(replace(own, records=[])))
+        parts = [Page(**one) for one in told]
+        # Ranks that have read the same partition have seen the same lag and losses.
+        distinct = {frozenset(part.offsets): part for part in parts}.values()
+        expired = sum(part.expired for part in distinct)
+        ends: Offsets = {}
+        for part in parts:
+            for name, end in part.offsets.items():
+                ends[name] = min(end, ends.get(name, end), end if expired else most.get(name, end))
+        cut = {name for part in parts for name, end in part.offsets.items() if end > ends[name]}
+        records = own.records
+        if cut:
+            records = [one for one in records if one.offset < ends[one.partition]]
+        page = Page(
+            records,
+            frozenset(cut).union(*(part.behind for part in parts)),
+            ends,
+            sum(part.lag for part in distinct) + len(own.records) - len(records),
+            expired,
+            frozenset().union(*(part.down for part in parts)),
+        )
+        return page if self._ownership is None else self._delivered(page, self._ownership)
+
+    def _delivered(self, page: Page, ownership: Ownership) -> Page:
+        parts: list[list[Record]] = [[] for _ in range(self.process_group.size)]
+        owners = ownership.owners(list(map(request_of, page.records)))
+        for record, owner in zip(page.records, owners.tolist(), strict=True):
+            parts[owner].append(record)
+        found = self.process_group.all_to_all([(len(page.records), part) for part in parts])
+        own, others = parts[self.process_group.rank], [part for _, part in found]
+        if arrived := [Record(*one) for part in others if part is not own for one in part]:
+            own = sorted([*own, *arrived], key=attrgetter("offset"))
+        return replace(page, records=own, elsewhere=sum(count for count, _ in found) - len(own))
