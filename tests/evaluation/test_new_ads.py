@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from adbandit.core.outcomes import Outcomes
+from adbandit.core.outcomes import Outcomes, ad_key
 from adbandit.core.stored import checkpoint
 from adbandit.evaluation.experiment import new_ads
 from adbandit.evaluation.experiment.stats import ExperimentStats
@@ -42,6 +42,7 @@ def log(choose, ads=12, shares=(1, 1), rate=0.3, **columns):
     known |= dict.fromkeys(("shown", "bid"), np.ones(count))
     known |= dict.fromkeys(("named", "randomized"), np.zeros(count, bool))
     known |= {"position": np.zeros(count, int), "split": np.full(count, "", object)}
+    known["ad_key"] = np.array(list(map(ad_key, known["ad_id"])), np.uint64)
     return Outcomes.final(**known | {name: of(known) for name, of in columns.items()})
 
 
@@ -122,8 +123,8 @@ def test_a_checkpoint_without_them_counts_from_then_on():
 def test_a_flood_of_new_ads_is_sampled():
     rows, stats = log(keen_and_slow, ads=3), new_ads.NewAds()
     for batch in range(3):
-        ids = np.array([f"{batch}-{i}" for i in range(len(rows))], object)
-        stats.add(replace(rows, ad_id=ids), np.ones(len(rows), bool))
+        keys = np.array([ad_key(f"{batch}-{i}") for i in range(len(rows))], np.uint64)
+        stats.add(replace(rows, ad_key=keys), np.ones(len(rows), bool))
     assert 2000 < len(stats.state()["keys"]) <= 4096
     assert len(checkpoint.dump(stats.state())) < 4_200_000
 

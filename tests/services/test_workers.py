@@ -85,6 +85,7 @@ def in_stores(folder, **stores):
 @pytest.mark.slow
 def test_any_workers_count_and_guard_as_one_does(tmp_path, monkeypatch):
     monkeypatch.setattr("adbandit_services.trainer.source.PAGE_RECORDS", 300)
+    monkeypatch.setattr("adbandit.training.learner._PAIRING", 1000)  # from which on it is lent
     parts = traffic(in_stores(tmp_path))
     one, several = (
         learn(in_stores(tmp_path / str(sizes)), parts, sizes, misplacing)
@@ -146,19 +147,20 @@ def test_a_file_gives_the_same_weights_with_any_number_of_workers(size):
     assert last == pytest.approx(rates, rel=1e-4)
 
 
-def test_tokens_from_other_ranks_are_those_that_rank_0_would_make(tmp_path):
+def test_other_ranks_encode_and_learn_as_rank_0_would(tmp_path, monkeypatch):
+    monkeypatch.setattr("adbandit.training.learner._PAIRING", 100)  # from which on it is lent
     log = Log(in_stores(tmp_path))
     for n, row in enumerate(examples(900)):
         ads = [{"id": row.ad_id, "features": row.ad}, {"id": "other", "features": {"n": n % 3}}]
         log.rank({"request_id": n, "k": 2, "context": row.context, "candidates": ads})
         log.feedback([click(n, row.ad_id)] * row.click)
     parts = log.records[:500], log.records[500:]
-    one, several = (
-        learn(in_stores(tmp_path / str(size)), parts, [size] * 2).learner for size in (1, 3)
-    )
-    assert several.trained == one.trained
+    one, several = (learn(in_stores(tmp_path / str(size)), parts, [size] * 2) for size in (1, 3))
+    assert several.learner.trained == one.learner.trained
+    unseen, wanted = (np.sort(p.check.samples["recent"].rows, order="key") for p in (several, one))
+    assert unseen["unseen"] == pytest.approx(wanted["unseen"], rel=1e-3)
     rows = outcomes_of(examples(200, seed=1))
-    assert several.predict(rows) == pytest.approx(one.predict(rows), rel=1e-3)
+    assert several.learner.predict(rows) == pytest.approx(one.learner.predict(rows), rel=1e-3)
 
 
 def test_each_record_goes_to_one_rank_also_when_read_ahead(tmp_path):

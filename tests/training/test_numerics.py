@@ -1,5 +1,6 @@
 """Each numerical step of docs/model.md, against a slow and plain one."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -30,6 +31,9 @@ from adbandit.training.bayes.refit import refit
 from adbandit.training.bayes.regression import Regression
 from adbandit.training.bayes.residual import Residual
 from adbandit.training.bayes.weights import CELL, DAY, WeightTable, aged
+from adbandit.training.deep.adam import Adam
+from adbandit.training.deep.losses import log_loss_slopes
+from adbandit.training.deep.network import DeepNetwork
 from adbandit.training.deep.tables import EmbeddingTable
 from tests.support.loop import arm_settings, encoded, examples, trained
 
@@ -115,20 +119,44 @@ def test_taking_rows_takes_their_tokens():
 def test_an_embedding_table_is_a_matrix_product_trained_by_adagrad(width, only_crossed):
     rng = np.random.default_rng(0)
     weights, squares = rng.normal(size=(256, width)), np.zeros(256)
-    table = EmbeddingTable(weights.astype("f4"), 0.1, 0.01, torch.device("cpu"))
+    table = EmbeddingTable(weights.astype("f4"), 0.1, 0.01)
     for pace in (1.0, 0.5):
         tokens, x = random_tokens(rng, 30, 20), np.zeros((30, 256))
         items, slopes = tokens.items, rng.normal(size=(30, width))
         values = items["value"] * (items["crossed"] if only_crossed else 1)
         np.add.at(x, (tokens.rows, items["key"] % 256), values)
-        sums = table(tokens, only_crossed)
-        assert sums.detach().numpy() == pytest.approx(x @ weights, abs=1e-4)
-        sums.backward(torch.tensor(slopes))
-        table.step(pace)
+        uses = table.uses(tokens, only_crossed)
+        assert table.sums(uses) == pytest.approx(x @ weights, abs=1e-4)
+        table.step(uses, slopes, pace)
         gradient, used = x.T @ slopes, x.any(axis=0)
         squares[used] = 0.999 * squares[used] + (gradient[used] ** 2).mean(axis=1)
         weights -= 0.1 * pace * gradient / np.sqrt(squares[:, None] + 0.01)
         assert table.weights == pytest.approx(weights, abs=1e-5)
+
+
+def test_the_networks_step_follows_autograds_gradients(rows, monkeypatch):
+    rng, seen = np.random.default_rng(0), []
+    network = DeepNetwork(ARM, rng, torch.device("cpu"))
+    monkeypatch.setattr(Adam, "step", lambda _, gradient, pace: seen.append(gradient.clone()))
+    monkeypatch.setattr(EmbeddingTable, "step", lambda _, uses, slopes, pace: seen.append(slopes))
+    deep, table = network.export(), EmbeddingTable(network.export().embeddings, 0, 0)
+    sums = [table.sums(table.uses(side, True)) for side in (rows.contexts, rows.ads)]
+    inputs, *parts = (
+        torch.tensor(one, requires_grad=True)
+        for one in (np.hstack(sums), *deep.weights, *deep.biases)
+    )
+    *hidden, last = zip(parts[: len(parts) // 2], parts[len(parts) // 2 :], strict=True)
+    units = inputs
+    for weights, bias in hidden:
+        units = (units @ weights + bias).relu()
+    kept = deepcopy(rng).random(tuple(units.shape), np.float32) >= ARM.dropout
+    logits = ((units * torch.tensor(kept) / (1 - ARM.dropout)) @ last[0] + last[1])[:, 0]
+    (torch.nn.functional.softplus(logits) - torch.tensor(rows.clicks) * logits).sum().backward()
+
+    network.step(rows, lambda logits: log_loss_slopes(logits, 1, rows.clicks))
+    wanted = torch.cat([part.grad.ravel() for part in parts]).numpy()
+    assert seen[0].numpy() == pytest.approx(wanted, rel=1e-3, abs=1e-5)
+    assert np.hstack(seen[1:]) == pytest.approx(inputs.grad.numpy(), abs=1e-6)
 
 
 def exact_slope(logit, variance, exposure, clicks):
@@ -295,7 +323,7 @@ def test_the_networks_gain_is_about_the_best_multiplier_or_else_0(truth, rows, m
     monkeypatch.setattr(regression, "held_out", lambda _: wide)
     outputs, wide = rng.normal(0, 0.6, 600), np.full(600, -2.0)
     clicks = rng.binomial(10, expit(wide + truth * outputs))
-    monkeypatch.setattr(residual, "_outputs", lambda _: outputs)
+    monkeypatch.setattr(DeepNetwork, "logits", lambda *_: outputs)
     residual.judge(regression, replace(rows, exposures=np.full(600, 10), clicks=clicks))
 
     def loss(gain):

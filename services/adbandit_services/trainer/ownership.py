@@ -8,18 +8,23 @@ from adbandit.core.arrays import Array, Ints
 from adbandit.core.compiled import compiled
 from adbandit.core.config.service import PARTITIONS
 from adbandit.core.process_group import ProcessGroup
+from adbandit.training.lending import FEWEST_RANKS
 
-_ALONE = 0.45  # the share of a single worker's time that only rank 0 can take on
+# Shares of a single worker's time: what only rank 0 can do, and the model's lessons.
+_DECIDING, _LEARNING = 0.26, 0.3
 
 
 class Ownership:
-    """A `Share` of the log. Rank 0, which also learns, owns fewer partitions or none."""
+    """A `Share` of the log. Ranks that have other work too own fewer partitions, or none."""
 
     def __init__(self, process_group: ProcessGroup) -> None:
-        self._rank, size = process_group.rank, process_group.size
-        first = max(round(PARTITIONS * (1 / size - _ALONE) / (1 - _ALONE)), 0)
-        self._ranks = np.zeros(PARTITIONS, int)
-        self._ranks[first:] = 1 + np.arange(PARTITIONS - first) % max(size - 1, 1)
+        self._rank, loads = process_group.rank, np.zeros(process_group.size)
+        loads[0] += _DECIDING
+        loads[-1 if process_group.size >= FEWEST_RANKS else 0] += _LEARNING
+        each, self._ranks = (1 - loads.sum()) / PARTITIONS, np.zeros(PARTITIONS, int)
+        for partition in range(PARTITIONS):
+            self._ranks[partition] = rank = loads.argmin()
+            loads[rank] += each
 
     def __bool__(self) -> bool:
         return self._rank in self._ranks

@@ -50,10 +50,9 @@ class Quarantine:
         """Yields whether the page has large events, which are blamed if the process dies.
 
         One that runs out of memory is killed without a word, so the blame is written first.
-        All ranks enter it, but only rank 0 writes, and only there can it yield True.
         """
         own = [place_of(record) for record in page.records if is_large(record)]
-        large = list(chain.from_iterable(self._group.gather(own)))
+        large = list(chain.from_iterable(self._group.all_gather(own)))
         if large:
             self._write(large)
         try:
@@ -100,6 +99,8 @@ class Quarantine:
         return False
 
     def _write(self, suspects: list[str]) -> None:
+        if self._group.rank:
+            return
         with suppress(OSError):  # a full disk shows elsewhere
             draft = self._path.with_suffix(".new")
             draft.write_text(json.dumps([*self._places, *suspects]))

@@ -72,14 +72,17 @@ class Saver:
         """Nothing waits for its turn."""
         self._ads_due = self._erasing_due = 0.0
 
-    def save_if_due(self) -> None:
+    def is_due(self) -> bool:
         # If only other arms had traffic, the offsets must still keep ahead of retention.
-        learnt, began = self._learner.trained != self._published, time.monotonic()
-        if self._publishes.due(began) if learnt else self.unsaved and self._checkpoints.due(began):
-            self.save()
-            self._checkpoints.done(began, time.monotonic())
-            if learnt:
-                self._publishes.done(began, time.monotonic())
+        learnt, now = self._learner.trained != self._published, time.monotonic()
+        return self._publishes.due(now) if learnt else self.unsaved and self._checkpoints.due(now)
+
+    def save_on_schedule(self, began: float) -> None:
+        learnt = self._learner.trained != self._published
+        self.save()
+        self._checkpoints.done(began, time.monotonic())
+        if learnt:
+            self._publishes.done(began, time.monotonic())
 
     def save(self) -> None:
         self._follow()
@@ -92,10 +95,10 @@ class Saver:
         self._saved()
         self._published = self._learner.trained.model_copy()
 
-    def obey(self) -> None:
+    def was_rolled_back(self) -> bool:
+        """By an operator, since the last checkpoint."""
         self._follow()
-        if self._watcher.resumed is not None:
-            self.save()
+        return self._watcher.resumed is not None
 
     def follow_if_possible(self) -> None:
         if self._registry_answers:

@@ -67,15 +67,20 @@ class Training:
         return self._group.on_first(partial(self._sweep, behind)) or behind
 
     def save_if_due(self) -> None:
-        self._group.on_first(self._saver.save_if_due)
+        if self._group.on_first(self._saver.is_due):
+            began = time.monotonic()
+            self.learner.flush()
+            self._group.on_first(partial(self._saver.save_on_schedule, began))
 
     def save(self) -> None:
         """Write the checkpoint, with a new version if anything was learnt."""
+        self.learner.flush()
         self._group.on_first(self._saver.save)
 
     def report(self) -> None:
         """Obey the operator, and tell rankers the arm's figures."""
-        self._group.on_first(self._saver.obey)
+        if self._group.on_first(self._saver.was_rolled_back):
+            self.save()
         self._erase()
         self._group.on_first(self._saver.report)
 

@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.compiled import compiled
-from adbandit.core.outcomes import ALL_LIMITED, CLICK_LIMITED, UNLIMITED, Outcomes
+from adbandit.core.outcomes import ALL_LIMITED, CLICK_LIMITED, UNLIMITED, Outcomes, groups
 from adbandit.core.stored.checkpoint import State
 
 _SHARE, _LEAST = 0.12, 2.5  # of an ad's clicks; and in clicks, which is that share of 20
@@ -50,7 +50,10 @@ class ContributionCap:
     def decide(self, rows: Outcomes) -> Ints:
         """Counts the rows in, and returns their `limited`. An arm's users meet only each other."""
         before = self.recall(rows.key)
-        ads = (hashes(rows.ad_id) + hashes(rows.arm) * _MIXER + rows.randomized) | 2**62
+        arms = np.zeros(len(rows), np.uint64)
+        for arm, own in groups(rows.arm):
+            arms[own] = xxh3_64_intdigest(arm.encode())
+        ads = (rows.ad_key.view(np.int64) + arms.view(np.int64) * _MIXER + rows.randomized) | 2**62
         users = ((ads + rows.user.view(np.int64)) * _MIXER | 2**62) * rows.user_id.astype(bool)
         limited, tables = before.copy(), (self._ads, self._users)
         _decide(tables, self._all, (ads, users), (rows.shown, rows.clicks), limited)
@@ -91,12 +94,6 @@ class ContributionCap:
         self._limited = dict(zip(*state["limited"].tolist(), strict=True))
         for name, table in (("ads", self._ads), ("users", self._users)):
             table[state[name]["places"]] = state[name]["entries"].view(_ENTRY)
-
-
-def hashes(names: Array) -> Ints:
-    texts = names.tolist()
-    known = {text: xxh3_64_intdigest(text.encode()) for text in set(texts)}
-    return np.fromiter(map(known.get, texts), np.uint64, len(names)).view(np.int64)
 
 
 @compiled

@@ -8,7 +8,7 @@ import numpy as np
 
 from adbandit.core.arrays import Array
 from adbandit.core.forgetting import Forgotten, groups_of
-from adbandit.core.outcomes import COUNTS, Outcomes
+from adbandit.core.outcomes import COUNTS, Outcomes, ad_key
 
 _PACKED: dict[str, type] = dict.fromkeys(("request_id", "ad_id", "user_id", "arm", "split"), object)
 _PACKED |= {"context": object, "ad": object, "user": np.uint64, "slot": int}
@@ -34,6 +34,7 @@ def unpack(packed: Sequence[bytes], columns: dict[str, type] = _PACKED) -> Outco
     usual: dict[str, Array] = dict.fromkeys((*COUNTS, "ctr", "uncertainty", "heard"), zeros)
     usual |= {"place": zeros.astype(np.int64), "offers": np.full(len(packed), None)}
     usual |= {"trusted": zeros == 0, "tracked": zeros != 0, "limited": zeros.astype(np.int8)}
+    known["ad_key"] = np.fromiter(map(ad_key, known["ad_id"]), np.uint64, len(packed))
     return Outcomes(**usual | known)
 
 

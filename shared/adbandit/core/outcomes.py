@@ -42,6 +42,8 @@ class Outcomes:
     request: Ints
     """`request_key`."""
     ad_id: Array
+    ad_key: Ints
+    """Its `ad_key`, by which the join and the reports tell ads apart. A file's rows have none."""
     user_id: Array
     """Or None."""
     user: Ints
@@ -150,6 +152,10 @@ class Outcomes:
 
 def impression_key(request_id: str, ad_id: str) -> int:
     return xxh3_64_intdigest(f"{len(request_id)}:{request_id}{ad_id}".encode()) - 2**63
+
+
+def ad_key(ad_id: str) -> int:
+    return xxh3_64_intdigest(ad_id.encode())
 
 
 def request_key(request_id: str) -> int:

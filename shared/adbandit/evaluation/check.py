@@ -12,7 +12,7 @@ import numpy as np
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored.checkpoint import State
-from adbandit.evaluation.sample import ImpressionSample, Predictor
+from adbandit.evaluation.sample import ImpressionSample, LatePredictor, Predictor
 from adbandit.model.snapshot import Snapshot
 
 Cause: TypeAlias = Literal["non_finite", "miscalibrated", "worse"]
@@ -22,6 +22,7 @@ _WORSE = 0.01  # of the rival's log loss
 _MISCALIBRATED = 2.0  # times too many or too few clicks
 _SIZES = {"random": 2000, "recent": 20_000}
 _ALL_UP_TO, _ONE_IN = 512, 8  # of a batch's impressions are sampled
+_SLOWER = 4  # once all of a sample is newer than the last version
 _FEWEST, _USUALLY = 50, 1000  # rows that a version is tried on
 
 
@@ -78,15 +79,16 @@ class Check:
         self._checks = self._trusted_at = self._passed_at = 0
         """Versions checked: by now, when the reference was set, and when one last passed."""
 
-    def add(self, outcomes: Outcomes) -> None:
+    def add(self, outcomes: Outcomes, predict: LatePredictor) -> None:
         """Before the learner has these."""
         new, recent = (outcomes.shown > 0) & outcomes.trusted, self.samples["recent"].rows
         for kind, own in (("random", outcomes.randomized), ("recent", outcomes.learnt)):
             sample, places = self.samples[kind], np.flatnonzero(new & own)
             if len(places):
-                step = min(len(places) // _ALL_UP_TO + 1, _ONE_IN)
+                renewed = sample.is_renewed(self._checks)
+                step = min(len(places) // _ALL_UP_TO + 1, _ONE_IN) * (_SLOWER if renewed else 1)
                 rows = outcomes.take(places[outcomes.request[places] % step == 0])
-                sample.add(rows, self._checks, self._learner if kind == "recent" else None)
+                sample.add(rows, self._checks, predict if kind == "recent" else None)
             sample.follow(outcomes)
         if np.count_nonzero(outcomes.clicks < 0) > _WORSE * recent["clicks"].sum():
             self.forgive()

@@ -1,6 +1,7 @@
 """A sample of recent impressions with their raw features, on which the check tries versions."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 import msgspec
@@ -12,6 +13,9 @@ from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored.checkpoint import State
 
 Predictor: TypeAlias = Callable[[Outcomes], Floats]
+LatePredictor: TypeAlias = Callable[[Outcomes, Callable[[Floats], None]], None]
+"""It passes the rates on, at once or later."""
+_AWAITED = -1.0
 _LARGEST_BYTES, _MOST_BYTES = 16_384, 6 * 2**20  # of one row's features, and of all
 _TEXTS = ("context", "ad_id", "ad")
 ROW = np.dtype(
@@ -35,19 +39,25 @@ class ImpressionSample:
         self._texts: Array = np.zeros((0, len(_TEXTS)), object)
         self._users: Ints = np.zeros(0, np.uint64)
 
-    def add(self, new: Outcomes, checks: int, predict: Predictor | None = None) -> None:
+    def add(self, new: Outcomes, checks: int, predict: LatePredictor | None = None) -> None:
         """`predict` gives their `unseen` rates."""
         sizes = np.array([len(c) + len(a) for c, a in zip(new.context, new.ad, strict=True)], int)
         new, sizes = new.take(sizes <= _LARGEST_BYTES), sizes[sizes <= _LARGEST_BYTES]
         rows, texts = np.zeros(len(new), ROW), np.column_stack([vars(new)[n] for n in _TEXTS])
         rows["key"], rows["time"], rows["position"] = new.key, new.time, new.position
         rows["bytes"], rows["reference"], rows["checks"] = sizes, np.nan, checks
-        rows["unseen"] = predict(new) if predict else np.nan
+        rows["unseen"] = _AWAITED if predict else np.nan
         self.rows = np.concatenate([self.rows, rows])
         self._texts = np.concatenate([self._texts, texts])
         self._users = np.concatenate([self._users, new.user.astype(np.uint64)])
         fitting = self.rows["bytes"][::-1].cumsum().searchsorted(_MOST_BYTES)
         self._keep(np.s_[len(self.rows) - min(int(fitting), self._size) :])
+        if predict:
+            predict(new, partial(self._set_unseen, new.key))
+
+    def is_renewed(self, checks: int) -> bool:
+        """Whether it is full of rows that have come since so many checks."""
+        return len(self.rows) == self._size and bool(self.rows["checks"][0] == checks)
 
     def follow(self, outcomes: Outcomes) -> None:
         """Take in the clicks of its rows, and drop those that are taken back or not trusted."""
@@ -77,6 +87,12 @@ class ImpressionSample:
         self.rows, self._users = state["rows"].view(ROW), state["users"]
         texts = msgspec.msgpack.decode(state["texts"].tobytes())
         self._texts = np.array(texts, object).reshape(-1, len(_TEXTS))
+
+    def _set_unseen(self, keys: Ints, rates: Floats) -> None:
+        waiting, order = np.flatnonzero(self.rows["unseen"] == _AWAITED), keys.argsort()
+        waiting = waiting[np.isin(self.rows["key"][waiting], keys)]
+        places = order[keys.searchsorted(self.rows["key"][waiting], sorter=order)]
+        self.rows["unseen"][waiting] = rates[places]
 
     def _keep(self, rows: Array | slice) -> None:
         self.rows, self._texts, self._users = self.rows[rows], self._texts[rows], self._users[rows]

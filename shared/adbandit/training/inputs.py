@@ -52,28 +52,24 @@ class Inputs:
         self.presence.learn(contexts, ads, sample.ad_id.tolist(), each)
         return self._update_fields()
 
-    def update_pairs(
-        self,
-        rows: Outcomes,
-        most: int,
-        predict: Callable[[Outcomes, Outcomes, Ints], Floats],
-    ) -> None:
-        """From at most so many of these new rows with a click, and as many without.
+    def sample_for_pairs(self, rows: Outcomes, most: int) -> tuple[Ints, Outcomes]:
+        """At most so many of these new rows with a click, and as many without; and their places.
 
-        `predict` is given the sample, all the rows, and the sample's places among them.
+        Their counts stand for all the rows. There are none while there is nothing to pair.
         """
-        state, rows = self.encoder, rows.take((rows.exposure >= 0) & (rows.clicks >= 0))
-        if not len(rows) or not state.context.names or not (state.ad.names or any(rows.ad_id)):
-            return
+        state = self.encoder
+        if not state.context.names or not (state.ad.names or any(rows.ad_id)):
+            rows = rows.between(0, 0)
         kinds = np.flatnonzero(rows.clicks), np.flatnonzero(rows.clicks == 0)
         steps = [len(kind) // most + 1 for kind in kinds]
         parts = [kind[::step] for kind, step in zip(kinds, steps, strict=True)]
         picks, weights = np.concatenate(parts), np.repeat(steps, list(map(len, parts)))
         sample = rows.take(picks)
-        weighted = replace(
-            sample, exposure=sample.exposure * weights, clicks=sample.clicks * weights
-        )
-        pairs = self._pairing.update(state, weighted, lambda: predict(sample, rows, picks))
+        counts = {"exposure": sample.exposure * weights, "clicks": sample.clicks * weights}
+        return picks, replace(sample, **counts)
+
+    def update_pairs(self, sample: Outcomes, predict: Callable[[], Floats]) -> None:
+        pairs = self._pairing.update(state := self.encoder, sample, predict)
         if pairs != state.pairs:
             self._encode_by(state.model_copy(update={"pairs": pairs}))
 

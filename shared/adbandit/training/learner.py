@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -18,7 +19,8 @@ from adbandit.model.snapshot import START_LOGIT, DeepWeights, Snapshot, WideWeig
 from adbandit.training.bayes import design
 from adbandit.training.bayes.regression import Regression
 from adbandit.training.inputs import Inputs
-from adbandit.training.model import Model, make_conversion_model, make_model, model_of
+from adbandit.training.lending import Loan
+from adbandit.training.model import Model, make_conversion_model, make_model, model_of, teach
 from adbandit.training.pre_encoding import PreEncoding
 from adbandit.training.rows import RowEncoder, Rows
 
@@ -45,19 +47,22 @@ class Learner:
         self._name, self._arm, self._settings = arm, settings.arms[arm], settings
         self._rng, self._now = np.random.default_rng(seed), 0.0
         self._conversion_rng = np.random.default_rng(seed)
+        self._new_model = partial(make_model, self._arm, self._rng, settings.trainer.device)
+        self.loan = Loan(self._group, self._new_model, self._rng)
         self.malformed = 0
         """Rows whose features could not be read, since the caller last set this to 0."""
         self.adopt(None)
 
     def adopt(self, snapshot: Snapshot | None) -> None:
         """Go on from these weights, or from none, and forget all else."""
-        model = make_model(self._arm, self._rng, self._settings.trainer.device)
+        model = self._new_model()
         if snapshot:
             wanted = _outline(self._arm.model, *model.export())
             if (found := _outline(snapshot.model, snapshot.wide, snapshot.deep)) != wanted:
                 raise ConfigError(f"arm {self._name} is {wanted}, and cannot start from {found}")
             model.adopt(snapshot.wide, snapshot.deep)
-        self._model, self._waiting, self._waiting_bytes = model, list[Outcomes](), 0
+        self.loan.replace(model)
+        self._waiting, self._waiting_bytes = list[Outcomes](), 0
         self._conversions: Model | None = None
         self._sales: list[Outcomes] = []
         if snapshot and snapshot.conversion:
@@ -88,16 +93,23 @@ class Learner:
         if self._group.size == 1:  # or else while it waits for the others
             self._learn_enough()
 
+    def begin_batch(self) -> None:
+        """A collective. A young model stays with rank 0, which asks it about every batch."""
+        self.encoding.share(self.inputs)
+        if not self._group.rank and self.trained.impressions >= _PAIRING:
+            self.loan.lend()
+
     def flush(self) -> None:
-        """Learn the rows that wait."""
+        """A collective: learn the rows that wait. Only then can a lent model be used or saved."""
         self._learn_waiting()
+        self.loan.take_back()
 
     def survey(self, sample: Outcomes, codes: Collection[str] = ()) -> None:
         """Look at rows from all over a file before `warm_start`, so its order cannot matter.
 
         The numbers of the features in `codes` are categories from now on.
         """
-        self.flush()
+        self._learn_waiting()
         if not set(codes) <= set((old := self.inputs).encoder.categorical):
             known = old.encoder.model_copy(
                 update={"categorical": [*old.encoder.categorical, *codes]}
@@ -130,7 +142,7 @@ class Learner:
                 if sales:
                     self._of_conversions().learn_final(Rows.from_state(sales), epoch, rows)
                 if len(own := Rows.from_state(clicks)):
-                    self._model.learn_final(own, epoch, rows)
+                    self.loan.model.learn_final(own, epoch, rows)
         self._end_source()
         if self._group.size > 1:
             model = self._group.on_first(lambda: self.snapshot(1, 0.0).to_bytes())
@@ -141,28 +153,33 @@ class Learner:
         """The click probability of each row, in its own position."""
         if not len(rows):
             return np.zeros(0)
-        return self._model.predict(self.encoding.encode(self.inputs, rows, rows.shown)[0])
+        return self.loan.model.predict(self.encoding.encode(self.inputs, rows, rows.shown)[0])
+
+    def predict_soon(self, rows: Outcomes, then: Callable[[Floats], None]) -> None:
+        """As `predict`, also for a lent model. `then` has the rates by the next `flush`."""
+        if len(rows):
+            self.loan.predict(self.encoding.encode(self.inputs, rows, rows.shown)[0], then)
 
     def snapshot(self, version: int, created: float) -> Snapshot:
         """Its weights may have overflowed."""
-        self.flush()
+        self._learn_waiting()
         encoder, trained = self.inputs.encoder.model_copy(deep=True), self.trained.model_copy()
 
         def trimmed(wide: WideWeights) -> WideWeights:
             scales = wide.scales[: encoder.ad.fields, : encoder.context.fields].copy()
             return replace(wide, scales=scales)
 
-        wide, deep = self._model.export()
+        wide, deep = self.loan.model.export()
         sales = trimmed(self._conversions.export()[0]) if self._conversions else None
         parts = encoder, trimmed(wide), deep, trained, sales, self.inputs.presence.usual()
         return Snapshot(version, self._arm.model, created, *parts, self.files)
 
     def state(self) -> State:
-        self.flush()
+        self._learn_waiting()
         return {
             "shape": _shape(self._arm),
             **self.inputs.state(),
-            "model": self._model.state(),
+            "model": self.loan.model.state(),
             "rng": self._rng.bit_generator.state,
             "conversions": self._conversions and self._conversions.state(),
             "conversion_rng": self._conversion_rng.bit_generator.state,
@@ -183,7 +200,7 @@ class Learner:
             encoder = EncoderState.model_validate(state["encoder"])
             self.inputs = Inputs(encoder, self._settings, self.trained.impressions)
             self.inputs.restore(state)
-            self._model.restore(state["model"])
+            self.loan.model.restore(state["model"])
             self._rng.bit_generator.state = state["rng"]
             if state["conversions"]:
                 self._of_conversions().restore(state["conversions"])
@@ -205,7 +222,7 @@ class Learner:
             encoded, bad = self.inputs.rows.encode(rows, rows.exposure)
             # Their clicks are days apart, so they go by when they became known.
             encoded.times[:] = self._now
-            self._teach(self._of_conversions(), encoded, bad)
+            teach(self._of_conversions(), _readable(encoded, bad))
 
     def _netted(self, rows: Outcomes) -> Outcomes:
         """Without what is taken back before it was learnt, as a step back is less exact."""
@@ -229,32 +246,20 @@ class Learner:
             batches = max(len(rows) // _GATHERED, 1)  # or large batches would find pairs later
             self._update_pairs(new, _OBSERVED * max(4 * young, batches), young)
         encoded, bad = self.encoding.encode(self.inputs, rows, new.exposure)
-        self._teach(self._model, encoded, bad)
+        self.loan.teach(_readable(encoded, bad))
         if bad.any():
             self._count(rows.take(bad), -1)
             self.malformed += int(bad.sum())
 
     def _end_source(self) -> None:
-        self.flush()
-        for model in self._models():
+        self._learn_waiting()
+        for model in filter(None, (self.loan.model, self._conversions)):
             model.end_source()
-
-    def _teach(self, model: Model, rows: Rows, bad: Array) -> None:
-        back = (rows.exposures < 0) | (rows.clicks < 0)
-        if (forth := ~back & ~bad).any():
-            model.partial_fit(
-                (rows if forth.all() else rows.take(np.flatnonzero(forth))).in_order()
-            )
-        if len(rows := rows.take(np.flatnonzero(back & ~bad))):
-            model.unlearn(replace(rows, exposures=-rows.exposures, clicks=-rows.clicks))
 
     def _of_conversions(self) -> Model:
         if self._conversions is None:
             self._conversions = make_conversion_model(self._arm, self._conversion_rng)
         return self._conversions
-
-    def _models(self) -> list[Model]:
-        return [self._model, *([self._conversions] if self._conversions else [])]
 
     def _exposures(self, rows: Outcomes) -> Floats:
         # The Bayesian models wait for clicks still to come; the others' loss allows for them.
@@ -267,23 +272,27 @@ class Learner:
 
     def _renumber(self, moves: list[Ints] | None) -> None:
         if moves:
-            for model in self._models():
-                model.renumber(*moves)
+            self.loan.renumber(*moves)
+            if self._conversions:
+                self._conversions.renumber(*moves)
 
     def _update_pairs(self, rows: Outcomes, most: int, young: bool) -> None:
-        def predict(sample: Outcomes, every: Outcomes, picks: Ints) -> Floats:
-            if not young:
-                return self.predict(sample)
-            # The model knows too little to explain anything, so a scout learns these rows first.
-            encoded, _ = self.inputs.rows.encode(every, every.exposure)
-            # Clearing a table of the full size would take longer than learning so few rows.
-            bits = min(self._arm.hash_bits, max(int(design.sizes(encoded).sum()).bit_length(), 14))
-            small = {"replay_rows": 0, "hash_bits": bits}
-            scout = Regression(self._arm.as_regression.model_copy(update=small))
-            scout.partial_fit(encoded.in_order())
-            return sigmoid(scout.held_out(encoded.take(picks)))
+        inputs, rows = self.inputs, rows.take((rows.exposure >= 0) & (rows.clicks >= 0))
+        picks, sample = inputs.sample_for_pairs(rows, most)
+        if len(sample) and young:
+            inputs.update_pairs(sample, partial(self._scout, rows, picks))
+        elif len(sample):
+            self.predict_soon(sample, lambda rates: inputs.update_pairs(sample, lambda: rates))
 
-        self.inputs.update_pairs(rows, most, predict)
+    def _scout(self, rows: Outcomes, picks: Ints) -> Floats:
+        """A young model knows too little to explain anything, so a scout learns the rows first."""
+        encoded, _ = self.inputs.rows.encode(rows, rows.exposure)
+        # Clearing a table of the full size would take longer than learning so few rows.
+        bits = min(self._arm.hash_bits, max(int(design.sizes(encoded).sum()).bit_length(), 14))
+        small = {"replay_rows": 0, "hash_bits": bits}
+        scout = Regression(self._arm.as_regression.model_copy(update=small))
+        scout.partial_fit(encoded.in_order())
+        return sigmoid(scout.held_out(encoded.take(picks)))
 
 
 def predictor_of(snapshot: Snapshot) -> Callable[[Outcomes], Floats]:
@@ -299,13 +308,16 @@ def _file_lessons(
 ) -> Iterator[tuple[State, State | None]]:
     """Each batch's rows for the model of clicks, and those for the model of conversions."""
     for batch in filter(len, batches):
-        clicks, bad = encoder.encode(batch, batch.exposure, offset)
-        clicks = clicks.take(np.flatnonzero(~bad)) if bad.any() else clicks
+        clicks = _readable(*encoder.encode(batch, batch.exposure, offset))
         sales = _sales(batch)
         yield (
             clicks.state(),
             encoder.encode(sales, sales.exposure)[0].state() if len(sales) else None,
         )
+
+
+def _readable(rows: Rows, bad: Array) -> Rows:
+    return rows.take(np.flatnonzero(~bad)) if bad.any() else rows
 
 
 def _sales(rows: Outcomes) -> Outcomes:

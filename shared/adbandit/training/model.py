@@ -1,5 +1,6 @@
 """The `Model` protocol, and making the model that an arm's settings name."""
 
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -43,6 +44,16 @@ class Model(Protocol):
     def state(self) -> State: ...
 
     def restore(self, state: State) -> None: ...
+
+
+def teach(model: Model, rows: Rows) -> None:
+    """Rows with negative counts are taken back, once the others are learnt."""
+    back = (rows.exposures < 0) | (rows.clicks < 0)
+    if not back.all():
+        model.partial_fit((rows.take(np.flatnonzero(~back)) if back.any() else rows).in_order())
+    if back.any():
+        rows = rows.take(np.flatnonzero(back))
+        model.unlearn(replace(rows, exposures=-rows.exposures, clicks=-rows.clicks))
 
 
 def make_model(arm: ArmSettings, rng: np.random.Generator, device: str) -> Model:

@@ -6,8 +6,8 @@ events --> join --> Outcomes --> experiment stats, for the A/B test
                       +--> ad stats
                       +--> holdout, the random traffic that scores the serving model
 
-With several ranks, all call `rebuild`, `consume`, `pause` and `erase`. The outcomes go to rank 0,
-so only that one has any state but its shard of the click window.
+With several ranks, all call `rebuild`, `consume`, `pause` and `erase`, and the learner's `flush`
+before a snapshot or a checkpoint. The outcomes go to rank 0, which has all the state that is saved.
 """
 
 import logging
@@ -118,8 +118,13 @@ class Pipeline:
     ) -> list[tuple[Record, str]]:
         """Returns the malformed records, each with the reason. `meanwhile` is the join's."""
         self.amend()
-        self.learner.encoding.share(self.learner.inputs)
-        self._add(self.join.consume(batch, self._clock(), meanwhile))
+        self.learner.begin_batch()
+
+        def others_work() -> None:
+            self.learner.loan.exchange()
+            meanwhile()
+
+        self._add(self.join.consume(batch, self._clock(), others_work))
         for record, event in self.join.offers:
             try:
                 self.add_offers(event)
@@ -303,6 +308,7 @@ class Pipeline:
 
     def close(self) -> None:
         self.join.close()
+        self.learner.loan.close()
 
     def _fill_store(self, read: Read) -> None:
         store = self.join.store
@@ -320,7 +326,7 @@ class Pipeline:
             own = rows.take(rows.arm == self._arm)
             self.ads.add(own, self.join.watermark.horizon)
             self.holdout.add(bounded := rows.capped(), now - self._trainer.click_window)
-            self.check.add(bounded)
+            self.check.add(bounded, self.learner.predict_soon)
             for lesson in self.lineage.lessons(rows, self.join.retracted_since):
                 self.learner.learn(lesson, now)
             if len(ranked := rows.time[(rows.retracted > 0) & rows.learnt]):

@@ -10,7 +10,6 @@ import numpy as np
 from scipy.special import rel_entr
 
 from adbandit.attribution.click_delay import BUCKETS, ClickDelay
-from adbandit.attribution.contribution_cap import hashes
 from adbandit.attribution.outages.guard import NEVER, Fall, FeedbackKind, Guard
 from adbandit.attribution.watermark import Watermark
 from adbandit.attribution.window.facts import FeedbackSummary
@@ -266,7 +265,7 @@ def _entries(rows: Outcomes, chosen: Array, heard: Floats, alone: Array, since: 
     held = np.zeros(np.count_nonzero(chosen), HELD)
     for name in ("key", "time", "ctr", "position", "learnt", *MOVED):
         held[name] = getattr(rows, name)[chosen]
-    held["ad"], held["since"] = hashes(rows.ad_id[chosen]), since[chosen]
+    held["ad"], held["since"] = rows.ad_key[chosen].view(np.int64), since[chosen]
     held["click_heard"], held["unconfirmed"] = heard[chosen], alone[chosen]
     return held
 

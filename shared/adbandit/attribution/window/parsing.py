@@ -3,18 +3,16 @@
 import math
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from operator import attrgetter
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from adbandit.attribution.window.columns import ImpressionColumns
 from adbandit.attribution.window.trimming import trim
 from adbandit.core import events
-from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.errors import FormatError
 from adbandit.core.events import (
     Batch,
@@ -26,7 +24,7 @@ from adbandit.core.events import (
     Record,
     SpendEvent,
 )
-from adbandit.core.outcomes import COUNTS, UNITS, Outcomes, impression_key, request_key, user_hash
+from adbandit.core.outcomes import impression_key, request_key, user_hash
 from adbandit.core.users import SPARE_BITS
 
 CONFIRMATION, CLICK, DISMISSAL, CONVERSION, RETRACTION = range(5)
@@ -60,19 +58,8 @@ RETRACTED = np.dtype([("key", "<i8"), ("request", "<i8"), ("received", "<f8")])
 SPARE_WINDOWS = 0.25  # kept beyond the one, to tell a late click from an unknown one
 LEAST_SKEW = 60.0  # seconds; clocks that differ by less are not worth a warning
 
-_UNITS = {name: number for number, name in enumerate(UNITS)}
 read_decision = msgspec.json.Decoder(DecisionEvent).decode
 _pack_feedback = struct.Struct("<5d").pack
-
-
-class Impressions(NamedTuple):
-    """A row for each ad of some decisions, with no counts yet."""
-
-    rows: Outcomes
-    owners: Ints
-    """Each row's decision."""
-    confirming: Array
-    """Whether that asks for confirmations."""
 
 
 class Parsed:
@@ -81,8 +68,7 @@ class Parsed:
     def __init__(self, records: Iterable[Record], click_window: float) -> None:
         """An event dated well after the log took it gets the log's time."""
         tolerance = max(SPARE_WINDOWS * click_window, LEAST_SKEW)
-        self._decisions: list[DecisionEvent] = []
-        self._with_candidates: dict[int, bytes] = {}
+        self._columns = ImpressionColumns()
         self.decision_times: list[tuple[float, float]] = []
         """When each was made, and when the log took it."""
         self.decision_payloads: list[bytes] = []
@@ -130,21 +116,17 @@ class Parsed:
                 self._add_order(event, time)
             elif event.ads:
                 self._add_decision(event, (time, record.time), record.value)
-        times = np.array([time for time, _ in self.decision_times])
-        self.impressions = impressions(self._decisions, times, self._with_candidates)
-        self._decisions = []
+        self.impressions = self._columns.build()
 
     def _add_decision(
         self, event: DecisionEvent, times: tuple[float, float], payload: bytes
     ) -> None:
         trimmed = trim(event, len(payload))
-        if event.candidates:
-            self._with_candidates[len(self._decisions)] = payload
+        self._columns.add(event, times[0], payload if event.candidates else None)
         if trimmed or event.candidates:
             bare = msgspec.structs.replace(event, candidates=None, under_reserve=msgspec.UNSET)
             payload = msgspec.json.encode(bare)
         self.trimmed += trimmed
-        self._decisions.append(event)
         self.decision_times.append(times)
         self.decision_payloads.append(payload)
 
@@ -212,55 +194,3 @@ def short_user(hashed: int) -> int:
 def shopper_key(user: int, product_id: str) -> int:
     """Of one `short_user` and one product: what a click and an order must have in common."""
     return xxh3_64_intdigest(product_id.encode(), user) - 2**63
-
-
-def impressions(
-    decisions: Sequence[DecisionEvent], times: Floats, with_candidates: Mapping[int, bytes]
-) -> Impressions:
-    """All but random slates count as `learnt`. `with_candidates` has some decisions' JSON."""
-    owners = np.arange(len(decisions)).repeat([len(one.ads) for one in decisions])
-    ads = [ad for one in decisions for ad in one.ads]
-
-    def shared(values: Iterable[object], kind: type = object) -> Array:
-        return np.fromiter(values, kind, len(decisions))[owners]
-
-    def of_decision(name: str, kind: type = object) -> Array:
-        return shared(map(attrgetter(name), decisions), kind)
-
-    def of_ad(name: str, kind: type = float) -> Array:
-        return np.fromiter(map(attrgetter(name), ads), kind, len(ads))
-
-    request_ids, ad_ids = of_decision("request_id"), of_ad("id", object)
-    randomized, slots = of_decision("randomized", bool), of_ad("position", int)
-    rows = Outcomes(
-        key=np.fromiter(map(impression_key, request_ids, ad_ids), np.int64, len(ads)),
-        request_id=request_ids,
-        request=shared((request_key(one.request_id) for one in decisions), np.int64),
-        ad_id=ad_ids,
-        user_id=of_decision("user_id"),
-        user=shared((user_hash(one.user_id, one.request_id) for one in decisions), np.uint64),
-        time=times[owners],
-        heard=times[owners],
-        arm=of_decision("arm"),
-        split=of_decision("split"),
-        named=of_decision("assigned", bool),
-        randomized=randomized,
-        slot=slots,
-        position=slots,
-        propensity=of_ad("propensity"),
-        ctr=of_ad("ctr"),
-        uncertainty=of_ad("uncertainty"),
-        bid=of_ad("bid"),
-        price=of_ad("price"),
-        unit=np.fromiter((_UNITS.get(ad.bid_per, 0) for ad in ads), np.int8, len(ads)),
-        context=shared(bytes(one.context) for one in decisions),
-        ad=np.fromiter([bytes(ad.features) for ad in ads], object, len(ads)),
-        place=np.zeros(len(ads), np.int64),
-        offers=shared(map(with_candidates.get, range(len(decisions)))),
-        learnt=~randomized,
-        trusted=np.ones(len(ads), bool),
-        tracked=np.zeros(len(ads), bool),
-        limited=np.zeros(len(ads), np.int8),
-        **dict.fromkeys(COUNTS, np.zeros(len(ads))),
-    )
-    return Impressions(rows, owners, shared((one.confirming is True for one in decisions), bool))

@@ -16,6 +16,7 @@ import numpy as np
 from adbandit.attribution.click_delay import BUCKETS, Waiting
 from adbandit.attribution.watermark import Reading
 from adbandit.attribution.window.answers import Answers, standing
+from adbandit.attribution.window.columns import ImpressionColumns, Impressions
 from adbandit.attribution.window.facts import Facts, FeedbackSummary, Rules
 from adbandit.attribution.window.parsing import (
     CONFIRMATION,
@@ -25,11 +26,9 @@ from adbandit.attribution.window.parsing import (
     PURCHASE,
     RETRACTED,
     RETRACTION,
-    Impressions,
     Parsed,
     ParsedBatch,
     attempt_key,
-    impressions,
     read_decision,
 )
 from adbandit.attribution.window.segments import Window
@@ -290,15 +289,15 @@ class Shard:
         self, groups: Iterable[list[int]]
     ) -> Iterator[tuple[_Rows, list[DecisionEvent]]]:
         """The decisions at these addresses, some whole groups at a time."""
-        decisions, times, addresses, size = [], [], [], 0
+        columns, decisions, times, addresses, size = ImpressionColumns(), [], [], [], 0
         for group in chain(filter(None, groups), [[]]):
             for address in group:
                 payload, time = self._window.read(address)
                 decisions.append(read_decision(payload))
+                columns.add(decisions[-1], time[0])
                 times.append(time)
                 size += len(payload)
             addresses += group
             if decisions and (size >= _RECALLED_BYTES or not group):
-                found = impressions(decisions, (both := np.array(times))[:, 0], {})
-                yield self._rows(found, np.array(addresses), both), decisions
-                decisions, times, addresses, size = [], [], [], 0
+                yield self._rows(columns.build(), np.array(addresses), np.array(times)), decisions
+                columns, decisions, times, addresses, size = ImpressionColumns(), [], [], [], 0

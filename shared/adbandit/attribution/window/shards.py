@@ -6,12 +6,14 @@ Rank 0's arguments count, and it gets the results. The other ranks get none.
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from sys import intern
 from typing import Any, Protocol, TypeVar
 
 import msgspec
 import numpy as np
 
 from adbandit.attribution.watermark import Reading
+from adbandit.attribution.window.columns import OF_A_SLATE
 from adbandit.attribution.window.facts import FeedbackSummary
 from adbandit.attribution.window.shard import Changes, News, Shard
 from adbandit.core.arrays import Array, Ints
@@ -21,7 +23,6 @@ from adbandit.core.outcomes import Outcomes
 from adbandit.core.process_group import ProcessGroup
 
 T = TypeVar("T")
-_OF_A_SLATE = ("request_id", "user_id", "arm", "split", "context", "offers")
 
 
 class Courier(Protocol):
@@ -128,13 +129,15 @@ def _packed(rows: Outcomes) -> object:
     """What a slate's rows share goes once."""
     starts = np.zeros(len(rows), bool)
     starts[:1] = True
-    for name in _OF_A_SLATE:
+    for name in OF_A_SLATE:
         column = getattr(rows, name)
         starts[1:] |= column[1:] != column[:-1]
-    return replace(rows, **{name: getattr(rows, name)[starts] for name in _OF_A_SLATE}), starts
+    return replace(rows, **{name: getattr(rows, name)[starts] for name in OF_A_SLATE}), starts
 
 
 def _unpacked(sent: Any) -> Outcomes:
     columns, starts = sent
     slates = starts.cumsum() - 1
-    return Outcomes(**columns | {name: columns[name][slates] for name in _OF_A_SLATE})
+    for name in ("arm", "split"):  # which are then compared without being read
+        columns[name] = np.fromiter(map(intern, columns[name]), object, len(columns[name]))
+    return Outcomes(**columns | {name: columns[name][slates] for name in OF_A_SLATE})

@@ -57,7 +57,11 @@ class AdStats:
         if not len(rows):
             return
         times = np.minimum(rows.time, horizon)
-        places, ads = self._admit(rows.ad_id.tolist(), float(times.min())), self.ads
+        _, firsts, owners = np.unique(rows.ad_key, return_index=True, return_inverse=True)
+        places = np.zeros(len(firsts), int)
+        order = firsts.argsort()  # in which they came
+        places[order] = self._admit(rows.ad_id[firsts[order]].tolist(), float(times.min()))
+        places, ads = places[owners], self.ads
         for name, column in _SUMS.items():
             if (counts := getattr(rows, column)).any():
                 ads[name] += np.bincount(places, counts, len(ads))

@@ -1,7 +1,6 @@
 """Each arm's traffic and outcomes on new ads, in bounded memory."""
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.outcomes import PER_CLICK, PER_IMPRESSION, Outcomes, groups
@@ -77,9 +76,8 @@ class NewAds:
 
     def _admit(self, rows: Outcomes, new: Array, opening: Array) -> Ints:
         """Each row's place, or -1."""
-        ids = rows.ad_id.tolist()
-        keys = {ad: xxh3_64_intdigest(ad.encode()) for ad in set(ids)}
-        firsts = {keys[ids[row]]: row for row in np.flatnonzero(new)[::-1].tolist()}
+        keys = rows.ad_key
+        firsts = {keys.item(row): row for row in np.flatnonzero(new)[::-1].tolist()}
         fresh = [key for key in firsts if key < self._limit and key not in self._places]
         if fresh:
             at = [firsts[key] for key in fresh]
@@ -92,5 +90,5 @@ class NewAds:
             self._lives = np.r_[self._lives, times][kept]
             for name, ads in self._ads.items():
                 self._ads[name] = np.append(ads, np.zeros(len(fresh), AD))[kept]
-        places = {ad: self._places.get(key, -1) for ad, key in keys.items()}
-        return np.fromiter(map(places.__getitem__, ids), int, len(ids))
+        distinct, owners = np.unique(keys, return_inverse=True)
+        return np.array([self._places.get(key, -1) for key in distinct.tolist()], int)[owners]

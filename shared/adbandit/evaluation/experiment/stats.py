@@ -90,7 +90,7 @@ class ExperimentStats:
         rows = self._outliers.screen(given.capped(), given.arm == self._arm)
         split_stats.retracted += int(given.retracted.sum())
         ranked, new = rows.ranked > 0, np.zeros(len(rows))
-        new[ranked] = self._ads.find_new(rows.ad_id[ranked].tolist(), self._young)
+        new[ranked] = self._ads.find_new(rows.ad_key[ranked], self._young)
         if self._compared:
             split_stats.new_ads.add(rows, new)
         requests, own = ranked & (rows.slot == 0), np.zeros(len(rows), bool)

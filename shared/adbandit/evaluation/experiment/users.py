@@ -1,13 +1,10 @@
 """Counting users and recognising new ads, in bounded memory."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from itertools import repeat
+from collections import defaultdict
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
-from adbandit.core.arrays import Ints
+from adbandit.core.arrays import Array, Ints
 from adbandit.core.stored.checkpoint import State
 
 _MOST_USERS = 100_000
@@ -54,20 +51,20 @@ class AdCounts:
         self._recent: dict[int, int] = {}
         self._older: dict[int, int] = {}
 
-    def find_new(self, ad_ids: Sequence[str], young: int) -> list[bool]:
+    def find_new(self, ad_keys: Ints, young: int) -> Array:
         """Counts each entry, and says whether its ad had been ranked fewer than `young` times."""
-        recent, left = self._recent, {}
-        for ad_id, count in Counter(ad_ids).items():
-            key = xxh3_64_intdigest(ad_id.encode())
-            seen = recent.get(key) or self._older.get(key, 0)
-            recent[key] = seen + count
-            if seen < young:
-                left[ad_id] = repeat(True, young - seen)
+        keys, owners, counts = np.unique(ad_keys, return_inverse=True, return_counts=True)
+        recent, older, names = self._recent, self._older, keys.tolist()
+        seen = np.array([recent.get(key) or older.get(key, 0) for key in names], np.int64)
+        recent.update(zip(names, (seen + counts).tolist(), strict=True))
         if len(recent) > _MOST_ADS:
             self._recent, self._older = {}, recent
-        if not left:
-            return [False] * len(ad_ids)
-        return [ad_id in left and next(left[ad_id], False) for ad_id in ad_ids]
+        new = np.zeros(len(ad_keys), bool)
+        some = np.flatnonzero((seen < young)[owners])
+        order = some[owners[some].argsort(kind="stable")]
+        earlier = np.arange(len(order)) - owners[order].searchsorted(owners[order])
+        new[order] = seen[owners[order]] + earlier < young
+        return new
 
     def state(self) -> State:
         return {

@@ -45,6 +45,10 @@ def sizes(rows: Rows) -> Ints:
 
 def new_groups(rows: Rows, scales: Floats) -> Ints:
     """Those of these rows' groups that have no scale yet."""
+    (contexts, left), (ads, right) = (_fields(side.arrays[0]) for side in (rows.contexts, rows.ads))
+    crosses = np.add.outer(right * MOST_FIELDS, left).ravel()
+    if scales[np.concatenate([contexts, ads * MOST_FIELDS, crosses])].all():  # as is usual
+        return np.zeros(0, np.int32)
     idle = np.zeros(len(scales), bool)
     for *_, groups, values in blocks(rows, scales, 0):
         idle[groups[values == 0]] = True
@@ -57,6 +61,18 @@ def matrix(rows: Rows, scales: Floats, bits: int) -> tuple[Ints, csr_array]:
     _, starts, buckets, _, values = next(blocks(rows, scales, bits, int(sizes(rows).sum())))
     used, columns = np.unique(buckets.astype(np.int32), return_inverse=True)
     return used, csr_array((values, columns, starts.astype(int)), dtype=float)
+
+
+def _fields(items: Array) -> tuple[Ints, Ints]:
+    """Those that occur, and those that are crossed."""
+    _mark_fields(items, found := np.zeros((MOST_FIELDS, 2), bool))
+    return np.flatnonzero(found.any(axis=1)), np.flatnonzero(found[:, 1])
+
+
+@compiled
+def _mark_fields(items: Array, found: Array) -> None:
+    for token in items:
+        found[token["field"], 1 if token["crossed"] else 0] = True
 
 
 @compiled

@@ -12,7 +12,7 @@ from adbandit.core.config import ArmSettings
 from adbandit.core.stored.checkpoint import State
 from adbandit.model.snapshot import DeepWeights
 from adbandit.training.bayes.regression import Regression
-from adbandit.training.deep.losses import log_loss
+from adbandit.training.deep.losses import log_loss_slopes
 from adbandit.training.deep.network import DeepNetwork
 from adbandit.training.rows import Rows
 
@@ -54,7 +54,7 @@ class Residual:
     def logits(self, rows: Rows) -> Floats:
         if not self._applied:
             return np.zeros(len(rows), np.float32)
-        return self._applied * self._outputs(rows) + self._shift
+        return self._applied * self._network.logits(rows) + self._shift
 
     def train(self, wide: Regression, fresh: int) -> None:
         """On the regression's replay buffer, of which the last so many rows are new."""
@@ -75,7 +75,7 @@ class Residual:
         weights = rows.exposures * rates * (1 - rates)
         if (total := float(weights.sum())) <= 0:
             return
-        outputs = self._outputs(rows)
+        outputs = self._network.logits(rows)
         outputs = outputs - weights @ outputs / total
         kept = 0.5 ** (total / _JUDGED_CLICKS)
         self._slope = kept * self._slope + float((rows.clicks - rows.exposures * rates) @ outputs)
@@ -133,10 +133,11 @@ class Residual:
             picks = np.concatenate(
                 [self._rng.choice(clicked, count), self._rng.choice(others, size - count)]
             )
-            batch = rows.take(picks)
-            logits = network.logits(batch, dropout=True) + network.tensor(wide.held_out(batch))
-            labels = (network.tensor(weights * part) for part in (batch.exposures, batch.clicks))
-            network.step(log_loss(logits, *labels), pace * (1 - step / steps))
+            self._step(wide, rows.take(picks), weights, pace * (1 - step / steps))
+
+    def _step(self, wide: Regression, rows: Rows, weights: Floats, pace: float) -> None:
+        known, labels = wide.held_out(rows), (weights * rows.exposures, weights * rows.clicks)
+        self._network.step(rows, lambda logits: log_loss_slopes(known + logits, *labels), pace)
 
     def _centre(self, rows: Rows, wide: Floats) -> None:
         """Shift the output so that recent rows' expected clicks stay those of the regression."""
@@ -149,7 +150,3 @@ class Residual:
             rates = expit(logits + self._shift)
             slope = rows.exposures @ (rates * (1 - rates)) + 1e-9
             self._shift += float(np.clip((wanted - rows.exposures @ rates) / slope, -2, 2))
-
-    @torch.no_grad()
-    def _outputs(self, rows: Rows) -> Floats:
-        return self._network.logits(rows, dropout=False).cpu().numpy()

@@ -20,7 +20,6 @@ class Adam:
         self._mean, self._square = torch.zeros_like(weights), torch.zeros_like(weights)
         self._steps = 0
 
-    @torch.no_grad()
     def step(self, gradient: Tensor, pace: float) -> None:
         self._steps += 1
         # The tiny term keeps the averages of idle units out of the slow denormal range.

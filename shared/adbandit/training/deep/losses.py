@@ -1,20 +1,22 @@
-"""Losses summed over rows, each of which holds an impression, a click or both."""
+"""The slopes of losses by the logit, for rows that each hold an impression, a click or both."""
 
-import torch
-from torch import Tensor
-from torch.nn.functional import softplus
+from scipy.special import expit
+
+from adbandit.core.arrays import Floats
 
 
-def log_loss(logits: Tensor, exposures: Tensor, clicks: Tensor) -> Tensor:
+def log_loss_slopes(logits: Floats, exposures: Floats, clicks: Floats) -> Floats:
     """Plain log loss: a click turns its impression's -log(1 - p) into -log(p)."""
-    return (exposures * softplus(logits) - clicks * logits).sum()
+    slopes: Floats = exposures * expit(logits) - clicks
+    return slopes
 
 
-def fake_negative_loss(logits: Tensor, exposures: Tensor, clicks: Tensor) -> Tensor:
+def fake_negative_slopes(logits: Floats, exposures: Floats, clicks: Floats) -> Floats:
     """For a stream in which every impression is a negative, and its click a further positive.
 
-    The weights (Ktena et al. 2019) make the true rate p the fixed point, in place of p / (1 + p).
+    Positives weigh 1 + p and negatives 1 - p squared (Ktena et al. 2019), which makes the true
+    rate p the fixed point, in place of p / (1 + p).
     """
-    rate = torch.sigmoid(logits.detach())
-    negatives = exposures * (1 - rate) * softplus(logits)
-    return ((1 + rate) * (clicks * softplus(-logits) + negatives)).sum()
+    rates = expit(logits)
+    slopes: Floats = (1 - rates**2) * (exposures * rates - clicks)
+    return slopes

@@ -1,5 +1,6 @@
 """The deep part in torch (Guo et al. 2020, figure 1): a shared bottom, then one dropout layer."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +12,7 @@ from adbandit.core.config import ArmSettings
 from adbandit.core.stored.checkpoint import State
 from adbandit.model.snapshot import DeepWeights
 from adbandit.training.deep.adam import Adam
-from adbandit.training.deep.tables import EmbeddingTable
+from adbandit.training.deep.tables import EmbeddingTable, Uses
 from adbandit.training.rows import Rows
 
 _MOST_BITS, _WIDTH = 16, 32  # of the embedding table
@@ -39,7 +40,7 @@ class DeepNetwork:
         self._rng, rate = rng, arm.learning_rate
         self._dropout = arm.dropout if arm.has_dropout else 0.0
         embeddings = glorot(rng, 1 << min(arm.hash_bits, _MOST_BITS), _WIDTH)
-        self._embed = EmbeddingTable(embeddings, rate, _DAMPING, device)
+        self._embed = EmbeddingTable(embeddings, rate, _DAMPING)
         sizes = [2 * _WIDTH, *arm.hidden, *([arm.head_units] if arm.has_dropout else []), 1]
         arrays = [glorot(rng, *shape) for shape in pairwise(sizes)]
         arrays += [np.zeros(size, np.float32) for size in sizes[1:]]
@@ -53,50 +54,54 @@ class DeepNetwork:
         flat = torch.tensor(np.concatenate([array.ravel() for array in arrays]), device=device)
         self.size = len(flat)
         self._optimiser = Adam(flat, layer_rate)
-        self._parameters = [
-            part.view(array.shape).detach().requires_grad_()  # shares its memory with `flat`
-            for part, array in zip(flat.split([a.size for a in arrays]), arrays, strict=True)
-        ]
-        layers = len(sizes) - 1
-        self._weights, self._biases = self._parameters[:layers], self._parameters[layers:]
+        self._gradient = torch.zeros_like(flat)
 
-    def units(self, rows: Rows) -> Tensor:
-        """(rows, units): the inputs of the output layer."""
-        # Fine bins and exact values are left to the wide part: here they only fit noise.
-        sides = [self._embed(tokens, only_crossed=True) for tokens in (rows.contexts, rows.ads)]
-        active = torch.cat(sides, dim=1)
-        for weights, bias in zip(self._weights[:-1], self._biases[:-1], strict=True):
-            active = torch.addmm(bias, active, weights).relu_()
-        return active
+        def by_layer(whole: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+            """Views of the weights, and of the biases."""
+            parts = zip(whole.split([array.size for array in arrays]), arrays, strict=True)
+            views = [part.view(array.shape) for part, array in parts]
+            return views[: len(views) // 2], views[len(views) // 2 :]
 
-    def logits(self, rows: Rows, dropout: bool) -> Tensor:
-        units = self.units(rows)
-        if dropout and self._dropout:
-            kept = self._rng.random(tuple(units.shape), np.float32) >= self._dropout
-            units = units * self.tensor(kept / (1 - self._dropout))
-        return torch.addmm(self._biases[-1], units, self._weights[-1])[:, 0]
+        self._weights, self._biases = by_layer(flat)
+        self._slopes = list(zip(*by_layer(self._gradient), strict=True))
 
-    @torch.no_grad()
+    def logits(self, rows: Rows) -> Floats:
+        """Without dropout."""
+        return self._output(self._layers(self._uses(rows))[-1])
+
     def dropout_variance(self, rows: Rows) -> Floats:
         """The variance of each row's logit over all masks."""
-        squares = self.units(rows).square() @ self._weights[-1].square()
+        squares = self._layers(self._uses(rows))[-1].square() @ self._weights[-1].square()
         return _array(squares[:, 0] * (self._dropout / (1 - self._dropout)))
 
-    def step(self, loss: Tensor, pace: float = 1.0) -> None:
-        """`pace` multiplies the step sizes."""
-        loss.backward()
-        gradients = [p.grad.ravel() for p in self._parameters if p.grad is not None]
-        self._optimiser.step(torch.cat(gradients), pace)
-        for parameter in self._parameters:
-            parameter.grad = None
-        self._embed.step(pace)
+    def step(self, rows: Rows, slopes_at: Callable[[Floats], Floats], pace: float = 1.0) -> Floats:
+        """One step of backpropagation, with dropout. `pace` multiplies the step sizes.
+
+        `slopes_at` gives the loss's slopes at the logits; those are returned. Autograd would take
+        longer than a small network's arithmetic.
+        """
+        layers = self._layers(uses := self._uses(rows))
+        scale = 1 / (1 - self._dropout)
+        if self._dropout:
+            kept = self._rng.random(tuple(layers[-1].shape), np.float32) >= self._dropout
+            layers[-1] *= self._tensor(kept * np.float32(scale))
+        slopes = slopes_at(self._output(layers[-1]))
+        back = self._tensor(slopes)[:, None]
+        for depth, inputs in reversed(list(enumerate(layers))):
+            torch.mm(inputs.T, back, out=self._slopes[depth][0])
+            torch.sum(back, 0, out=self._slopes[depth][1])
+            weights = self._weights[depth].T
+            back = back @ (weights * scale if inputs is layers[-1] else weights)
+            if depth:
+                back *= inputs.sign_()  # 0 where the unit was off or dropped
+        self._optimiser.step(self._gradient, pace)
+        for own, side in zip(uses, np.hsplit(_array(back), 2), strict=True):
+            self._embed.step(own, side, pace)
+        return slopes
 
     def shrink(self, kept: float) -> None:
         """Weight decay on the embeddings."""
         self._embed.weights *= np.float32(kept)
-
-    def tensor(self, values: Floats) -> Tensor:
-        return torch.as_tensor(values, dtype=torch.float32, device=self.device)
 
     def export(self, gain: float = 1.0, shift: float = 0.0) -> DeepWeights:
         """Weights that give gain x logit + shift."""
@@ -118,6 +123,23 @@ class DeepNetwork:
         self._embed.restore(state["embeddings"])
         self._optimiser.restore(state["layers"])
 
+    def _uses(self, rows: Rows) -> list[Uses]:
+        # Fine bins and exact values are left to the wide part: here they only fit noise.
+        return [self._embed.uses(side, only_crossed=True) for side in (rows.contexts, rows.ads)]
+
+    def _layers(self, uses: list[Uses]) -> list[Tensor]:
+        """The inputs of each layer, as (rows, units)."""
+        layers = [self._tensor(np.hstack(list(map(self._embed.sums, uses))))]
+        for weights, bias in zip(self._weights[:-1], self._biases[:-1], strict=True):
+            layers.append(torch.addmm(bias, layers[-1], weights).relu_())
+        return layers
+
+    def _output(self, units: Tensor) -> Floats:
+        return _array(torch.addmm(self._biases[-1], units, self._weights[-1]))[:, 0]
+
+    def _tensor(self, values: Floats) -> Tensor:
+        return torch.as_tensor(values, dtype=torch.float32, device=self.device)
+
 
 def _array(tensor: Tensor) -> Floats:
-    return tensor.detach().cpu().numpy()
+    return tensor.cpu().numpy()

@@ -1,8 +1,8 @@
 """Hashed tables of weights, of which a minibatch touches only a few rows."""
 
+from typing import NamedTuple
+
 import numpy as np
-import torch
-from torch import Tensor
 
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.caches import AHEAD, hashed_zeros, prefetch
@@ -14,38 +14,43 @@ _MEMORY = 0.999  # Adagrad's sum fades, or a busy feature could never move again
 _UNTRAINED = 0.01  # at the default size, no weight starts out larger
 
 
+class Uses(NamedTuple):
+    """Of so many rows of tokens: each token's row, bucket and value."""
+
+    size: int
+    rows: Array
+    buckets: Array
+    values: Floats
+
+
 class EmbeddingTable:
     """Sums rows by token, and trains them by Adagrad with one step size a row.
 
     It stays on the CPU, and only the sums go to the device.
     """
 
-    def __init__(self, weights: Floats, rate: float, damping: float, device: torch.device) -> None:
+    def __init__(self, weights: Floats, rate: float, damping: float) -> None:
         self.weights = hashed_zeros(weights.size, weights.dtype).reshape(weights.shape)
         self.weights[:], self._squares = weights, np.zeros(len(weights), np.float32)
-        self._rate, self._damping, self._device = rate, damping, device
-        self._in_use: list[tuple[tuple[Array, ...], Tensor]] = []
+        self._rate, self._damping = rate, damping
         self._places, self._width = np.zeros(len(weights), np.uint32), weights.shape[-1]
 
-    def __call__(self, tokens: Tokens, only_crossed: bool = False) -> Tensor:
-        """(rows, width). Autograd stops at these sums, as its way into a table is slow."""
-        rows, buckets, values = uses = _uses(*tokens.arrays, only_crossed, len(self.weights))
-        found = np.zeros((len(tokens), self._width), np.float32)
-        _add_products(found, rows, self.weights, buckets, values)
-        sums = torch.from_numpy(found).to(self._device)
-        if torch.is_grad_enabled():
-            self._in_use.append((uses, sums.requires_grad_()))
-        return sums
+    def uses(self, tokens: Tokens, only_crossed: bool = False) -> Uses:
+        return Uses(len(tokens), *_uses(*tokens.arrays, only_crossed, len(self.weights)))
 
-    def step(self, pace: float = 1.0) -> None:
-        for (rows, buckets, values), sums in self._in_use:
-            assert sums.grad is not None
-            touched, places = _distinct(buckets, self._places)
-            gradient = np.zeros((len(touched), self._width), np.float32)
-            _add_products(gradient, places, sums.grad.contiguous().cpu().numpy(), rows, values)
-            rate = self._rate * pace
-            _adagrad(self.weights, self._squares, touched, gradient, rate, self._damping)
-        self._in_use.clear()
+    def sums(self, uses: Uses) -> Floats:
+        """(rows, width)."""
+        found = np.zeros((uses.size, self._width), np.float32)
+        _add_products(found, uses.rows, self.weights, uses.buckets, uses.values)
+        return found
+
+    def step(self, uses: Uses, slopes: Floats, pace: float = 1.0) -> None:
+        """`slopes` are the loss's, by the `sums`."""
+        touched, places = _distinct(uses.buckets, self._places)
+        gradient = np.zeros((len(touched), self._width), np.float32)
+        slopes = np.ascontiguousarray(slopes, np.float32)
+        _add_products(gradient, places, slopes, uses.rows, uses.values)
+        _adagrad(self.weights, self._squares, touched, gradient, self._rate * pace, self._damping)
 
     def adopt(self, weights: Floats) -> None:
         self.weights[:] = weights
@@ -62,7 +67,6 @@ class EmbeddingTable:
 
 @compiled_short
 def _uses(items: Array, starts: Ints, only_crossed: bool, size: int) -> tuple[Array, Array, Floats]:
-    """Each token's row, bucket and value."""
     rows, buckets = np.empty(len(items), np.uint32), np.empty(len(items), np.uint32)
     values, count = np.empty(len(items), np.float32), 0
     for row in range(len(starts) - 1):

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 import torch
 from scipy.special import logit
-from torch import Tensor
 
 from adbandit.core.arrays import Floats, Ints
 from adbandit.core.config import ArmSettings
@@ -14,12 +14,13 @@ from adbandit.core.stored.checkpoint import State
 from adbandit.model.features.tokens import MOST_FIELDS
 from adbandit.model.snapshot import START_LOGIT, DeepWeights, WideWeights
 from adbandit.ranking.scores import mean_rate
-from adbandit.training.deep.losses import fake_negative_loss, log_loss
+from adbandit.training.deep.losses import fake_negative_slopes, log_loss_slopes
 from adbandit.training.deep.network import DeepNetwork
-from adbandit.training.deep.tables import EmbeddingTable
+from adbandit.training.deep.tables import EmbeddingTable, Uses
 from adbandit.training.rows import Rows
 from adbandit.training.totals import AdTotals, is_large
 
+Slopes: TypeAlias = Callable[[Floats, Floats, Floats], Floats]
 _WIDE_RATE = 3.0  # over the embeddings' rate
 _SMALLEST_BATCH, _LARGEST_BATCH = 64, 256
 _DRAWS = 100_000  # from a file of counts
@@ -30,14 +31,13 @@ class WideDeepModel:
         self._bits, self._rng = arm.hash_bits, rng
         self._deep = DeepNetwork(arm, rng, device)
         zeros = np.zeros((1 << self._bits, 1), np.float32)
-        self._wide = EmbeddingTable(zeros, arm.learning_rate * _WIDE_RATE, 1.0, device)
+        self._wide = EmbeddingTable(zeros, arm.learning_rate * _WIDE_RATE, 1.0)
         self._totals = AdTotals(self._bits)
 
     def partial_fit(self, rows: Rows) -> None:
         self._totals.add(rows)
-        self._descend(rows, fake_negative_loss)
+        self._descend(rows, fake_negative_slopes)
 
-    @torch.no_grad()
     def unlearn(self, rows: Rows) -> None:
         """Steps cannot be retraced, so each ad's own weight goes where the rest would put it."""
         ads, excess, (shown, clicks) = self._totals.take_back(rows)
@@ -59,7 +59,7 @@ class WideDeepModel:
             rows = replace(
                 rows, exposures=np.ones(draws, np.float32), clicks=rows.clicks / rows.exposures
             )
-        self._descend(rows, log_loss)
+        self._descend(rows, log_loss_slopes)
 
     def end_source(self) -> None:
         """Nothing waits, and it knows no time."""
@@ -67,9 +67,8 @@ class WideDeepModel:
     def renumber(self, contexts: Ints, ads: Ints) -> None:
         """Its weights go by tokens alone, and gradient descent soon replaces stale ones."""
 
-    @torch.no_grad()
     def predict(self, rows: Rows) -> Floats:
-        logits = self._logits(rows, dropout=False).cpu().numpy()
+        logits = self._wide_logits(rows, self._uses(rows)) + self._deep.logits(rows)
         return mean_rate(logits, self._deep.dropout_variance(rows))
 
     def export(self) -> tuple[WideWeights, DeepWeights]:
@@ -102,16 +101,20 @@ class WideDeepModel:
         self._deep.restore(state["deep"])
         self._totals.restore(state["totals"])
 
-    def _logits(self, rows: Rows, dropout: bool) -> Tensor:
-        wide = (self._wide(rows.contexts) + self._wide(rows.ads))[:, 0]
-        return (
-            wide + self._deep.logits(rows, dropout) + self._deep.tensor(rows.offsets + START_LOGIT)
-        )
+    def _uses(self, rows: Rows) -> list[Uses]:
+        return [self._wide.uses(side) for side in (rows.contexts, rows.ads)]
 
-    def _descend(self, rows: Rows, loss: Callable[[Tensor, Tensor, Tensor], Tensor]) -> None:
+    def _wide_logits(self, rows: Rows, uses: list[Uses]) -> Floats:
+        contexts, ads = map(self._wide.sums, uses)
+        return np.asarray((contexts + ads)[:, 0] + (rows.offsets + START_LOGIT))
+
+    def _descend(self, rows: Rows, loss: Slopes) -> None:
         size = min(max(len(rows) // 16, _SMALLEST_BATCH), _LARGEST_BATCH)
         for picks in np.array_split(self._rng.permutation(len(rows)), -(-len(rows) // size)):
-            batch = rows.take(picks)
-            labels = self._deep.tensor(batch.exposures), self._deep.tensor(batch.clicks)
-            self._deep.step(loss(self._logits(batch, dropout=True), *labels))
-            self._wide.step()
+            self._step(rows.take(picks), loss)
+
+    def _step(self, rows: Rows, loss: Slopes) -> None:
+        wide = self._wide_logits(rows, uses := self._uses(rows))
+        slopes = self._deep.step(rows, lambda deep: loss(wide + deep, rows.exposures, rows.clicks))
+        for own in uses:
+            self._wide.step(own, slopes[:, None])
