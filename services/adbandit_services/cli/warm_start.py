@@ -39,7 +39,7 @@ def warm_start(
         # A run that stores nothing needs none, and may go on beside that trainer.
         stores = plan.whole and not process_group.rank
         stack.enter_context(publisher if stores else closing(publisher))
-        log = open_and_tell(paths, options, settings=settings)
+        log = open_and_tell(paths, options, settings=settings, process_group=process_group)
         check_log(log, settings, warn)
         with progress_bar("Training") as progress:
 
