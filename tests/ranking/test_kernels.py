@@ -1,5 +1,7 @@
 """A request's compiled loops, each against a slow and plain statement of what it computes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import expit, logit
@@ -19,7 +21,7 @@ from adbandit.ranking.leaders import NO_GROUPS, leaders
 from adbandit.ranking.scores import HEADS, Scores, summed
 from adbandit.ranking.shortlist import hopes_of
 from adbandit.ranking.views import chances, largest
-from adbandit.ranking.wide import WideScorer
+from adbandit.ranking.wide import WideScorer, weights_table
 
 BITS, FIELDS = 14, 5
 
@@ -48,7 +50,8 @@ def test_the_wide_part_sums_each_ads_crosses(rng, exploration):
     arm, scales = ArmSettings(exploration=exploration), rng.uniform(0.1, 1, (FIELDS, FIELDS))
     means, variances = rng.normal(size=2 << BITS), rng.uniform(0.1, 1, 2 << BITS)
     weights = WideWeights(BITS, True, scales, np.arange(2 << BITS), means, variances)
-    wide, context = WideScorer(weights, arm, 1), Tokens.from_rows([row(0, 9)]).items
+    table = weights_table([replace(weights, means=-means), weights])
+    wide, context = WideScorer(weights, arm, table, 1), Tokens.from_rows([row(0, 9)]).items
     tokens = Tokens.from_rows([row(ID, count) for count in rng.integers(1, 16, 30)])
     ads = np.zeros(len(tokens), AD)
     ads["singles"][:, 1] = singles = wide.ad_singles(tokens)

@@ -15,7 +15,7 @@ from adbandit.ranking import ad_cache
 from adbandit.ranking.deep import DeepScorer
 from adbandit.ranking.scorer import Ads, Scorer
 from adbandit.ranking.scores import LOGIT
-from adbandit.ranking.wide import WideScorer
+from adbandit.ranking.wide import WideScorer, weights_table
 from adbandit.training.deep.network import DeepNetwork
 from adbandit.training.learner import Learner
 from tests.support.loop import MODELS, arm_settings, encoded, examples, teach, trained
@@ -150,7 +150,7 @@ def test_the_variance_of_an_ads_weights_is_that_of_their_full_posterior(shown):
     items["key"], items["value"] = places, sizes
     means, variances = np.full(4, 0.1), 1 / precision.diagonal()
     weights = WideWeights(2, True, np.ones((1, 1)), places, means, variances)
-    wide = WideScorer(weights, ArmSettings(), 0)
+    wide = WideScorer(weights, ArmSettings(), weights_table([weights]), 0)
     (found,) = wide.ad_singles(Tokens(items, np.array([0, 4])))
     assert found.real == pytest.approx(0.1 * sizes.sum())
     assert found.imag == pytest.approx(sizes @ np.linalg.solve(precision, sizes), rel=1e-3)

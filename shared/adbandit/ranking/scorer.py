@@ -14,7 +14,7 @@ from adbandit.model.features import Encoder
 from adbandit.model.features.encoder import CONSTANT_TOKEN, ad_row
 from adbandit.model.features.pairs import Pairs, string_token
 from adbandit.model.features.tokens import TOKEN, Tokens
-from adbandit.model.snapshot import Snapshot, WideWeights
+from adbandit.model.snapshot import Snapshot
 from adbandit.ranking.ad_cache import AD, AdCache, AdParts, TokenCache
 from adbandit.ranking.deep import DeepScorer
 from adbandit.ranking.draft import Draft
@@ -24,7 +24,7 @@ from adbandit.ranking.noise import WideNoise
 from adbandit.ranking.policies import make_policy
 from adbandit.ranking.scores import LOGIT, VARIANCE, Heads, Scores
 from adbandit.ranking.shortlist import rehearse
-from adbandit.ranking.wide import WideScorer
+from adbandit.ranking.wide import WideScorer, weights_table
 
 _CHUNK = 256  # keeps the work in the processor's cache, and lets other requests in between
 _WARMED = 512  # ads at a step, most of whose work leaves the GIL to requests
@@ -65,10 +65,12 @@ class Scorer:
         deep = snapshot.deep if snapshot.deep and not snapshot.deep.is_silent() else None
         try:
             self.pairs = Pairs(snapshot.encoder)
-            self.models = [self._linear(snapshot.wide, arm, 0, rng)]
+            table = weights_table([*filter(None, (snapshot.wide, snapshot.conversion))])
+            self.models = [self._linear(WideScorer(snapshot.wide, arm, table, 0), arm, rng)]
             self.deep = DeepScorer(deep, arm.heads, arm.strength, rng) if deep else None
             if snapshot.conversion:
-                self.models.append(self._linear(snapshot.conversion, arm.as_regression, 1, rng))
+                of_sales = WideScorer(snapshot.conversion, arm.as_regression, table, 1)
+                self.models.append(self._linear(of_sales, arm.as_regression, rng))
             self._cache: AdCache = AdCache(deep.embeddings.shape[1] if deep else 0, expected)
             # This also compiles what these weights need, so that no request has to.
             needed = make_policy(arm).samples
@@ -122,10 +124,7 @@ class Scorer:
         network = self.deep.given(items, embedded) if self.deep else None
         return Draft(records, wides, noises, network, heads, self.models[0].wide.bayesian)
 
-    def _linear(
-        self, weights: WideWeights, arm: ArmSettings, column: int, rng: np.random.Generator
-    ) -> _Linear:
-        wide = WideScorer(weights, arm, column)
+    def _linear(self, wide: WideScorer, arm: ArmSettings, rng: np.random.Generator) -> _Linear:
         return _Linear(wide, WideNoise(arm, rng), wide.context_terms(self.pairs.tokens))
 
     def _pair_values(self, context: bytes, ads: Ads, group: range, keys: Ints) -> Floats:

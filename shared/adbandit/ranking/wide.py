@@ -1,5 +1,7 @@
 """The wide part of a snapshot, laid out for quick look-ups."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
@@ -20,16 +22,25 @@ from adbandit.ranking.scores import HEADS, HEADS_VARIANCE, LOGIT, OWN_VARIANCE, 
 _SEEN = 2048  # places for a chunk's distinct tokens; two that share one may be crossed again
 
 
+def weights_table(models: Sequence[WideWeights]) -> Array:
+    """(buckets, models). All read the same buckets, so the first fetches the others' weights."""
+    buckets = max((1 + model.bayesian) << model.bits for model in models)
+    table = np.empty((buckets, len(models)), np.complex64)
+    for column, model in zip(table.T, models, strict=True):
+        column.fill(1j * model.bayesian)
+        column[model.buckets] = model.means + 1j * model.variances
+    return table
+
+
 class WideScorer:
     """Results are complex, mean + variance x 1j, so that one gather fetches both."""
 
-    def __init__(self, weights: WideWeights, arm: ArmSettings, column: int) -> None:
-        """`column` is this model's among an ad's `singles`."""
+    def __init__(self, weights: WideWeights, arm: ArmSettings, table: Array, column: int) -> None:
+        """`column` is this model's in the `weights_table`, and among an ad's `singles`."""
         self.bayesian = weights.bayesian
         self._bits, self._mask, self._column = weights.bits, (1 << weights.bits) - 1, column
         self._scales = np.array(weights.scales, np.float32, order="C")
-        self._table = np.full((1 + self.bayesian) << self._bits, 1j * self.bayesian, np.complex64)
-        self._table[weights.buckets] = weights.means + 1j * weights.variances
+        self._table, self._own = table, table[:, column]
         self._exploring = arm.strength**2, arm.looks_ahead, CROSS_SHARE
 
     def score(self, context: Array, ads: Array) -> Floats:
@@ -50,13 +61,13 @@ class WideScorer:
 
     def ad_singles(self, ads: Tokens) -> Array:
         sizes = self._scales[:, 0].take(ads.items["field"]) * ads.items["value"]
-        return _sum_own(self._table.take(single_buckets(ads.items, self._bits)), sizes, ads.starts)
+        return _sum_own(self._own[single_buckets(ads.items, self._bits)], sizes, ads.starts)
 
     def cross_terms(self, context: Array, ad: Array) -> Floats:
         """(context tokens, ad tokens): the means."""
         buckets = single_buckets(context, self._bits)[:, None] ^ cross_halves(ad, self._bits)
         sizes = self._scales[ad["field"], context["field"][:, None]]
-        means: Floats = self._table[buckets].real * sizes * np.outer(context["value"], ad["value"])
+        means: Floats = self._own[buckets].real * sizes * np.outer(context["value"], ad["value"])
         return means
 
     def set_crossed(self, ads: Array, tokens: Tokens) -> None:
@@ -67,7 +78,7 @@ class WideScorer:
 
     def _singles(self, items: Array, scales: Floats) -> Array:
         size = scales.take(items["field"]) * items["value"]
-        found: Array = self._table.take(single_buckets(items, self._bits))
+        found: Array = self._own[single_buckets(items, self._bits)]
         found *= size
         found.imag *= size
         return found
@@ -123,11 +134,11 @@ def _score(
     for item in context:
         if item["field"] >= scales.shape[1]:  # compiled code checks no index by itself
             raise IndexError("a feature's field has no prior")
-        found, size = table[item["key"] & mask], scales[0, item["field"]] * item["value"]
+        found, size = table[item["key"] & mask, column], scales[0, item["field"]] * item["value"]
         shared_mean += size * found.real
         shared_variance += size * size * found.imag
     tokens, places = _distinct(ads)
-    crosses = _cross(table, mask, scales, crossed, tokens)
+    crosses = _cross(table[:, column], mask, scales, crossed, tokens)
     part = np.empty((len(ads), HEADS), np.float32)
     for i, ad in enumerate(ads):
         mean = variance = of_id = np.float32(0)
