@@ -110,7 +110,7 @@ def tangent(
 @compiled_part
 def _layer(inputs: Floats, weights: Floats, bias: Floats) -> Floats:
     """`LANES` units of four ads at a time, whose sums then stay in registers."""
-    count, biases = len(inputs), bias[None]
+    count, biases = len(inputs), bias.reshape((1, len(bias)))
     on, used = _inputs_in_use(inputs)
     units = np.empty((count, len(bias)), np.float32)
     for unit in range(0, len(bias), LANES):
