@@ -3,6 +3,7 @@
 Those skip FastAPI's routing and dependencies, which would cost a good part of a ranking.
 """
 
+import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -93,7 +94,7 @@ class Middleware:
             self._bodies.hold(body)
             self._rank_soon(body, finish)
         except Unavailable as error:
-            finish(error)
+            asyncio.get_running_loop().call_soon(finish, error)  # not from within the parser
 
     def _count(self, path: str, answer: Answer, began: float) -> None:
         _requests(path, answer.status).inc()
