@@ -25,7 +25,8 @@ class Server(NamedTuple):
         return [self.process, *self.process.children(recursive=True)]
 
     def cpu_seconds(self) -> float:
-        return sum(sum(process.cpu_times()[:2]) for process in self.family())
+        """From Linux's clock of each process. `cpu_times` counts in steps of 10 ms."""
+        return sum(time.clock_gettime(~process.pid << 3 | 2) for process in self.family())
 
 
 def peak_megabytes(pid: int) -> float:
