@@ -13,6 +13,7 @@ from adbandit.model.features.tokens import TOKEN
 from adbandit.model.snapshot import Snapshot, WideWeights
 from adbandit.ranking import ad_cache
 from adbandit.ranking.deep import DeepScorer
+from adbandit.ranking.layers import embed
 from adbandit.ranking.scorer import Ads, Scorer
 from adbandit.ranking.scores import LOGIT
 from adbandit.ranking.wide import WideScorer, weights_table
@@ -79,8 +80,11 @@ def test_each_head_is_the_torch_network_under_one_mask():
     candidates = new_ads(60)
     scores = score(Scorer(replace(blank, deep=deep), arm), {"os": "ios"}, candidates)
     rows = encoded(Encoder(blank.encoder), [Example({"os": "ios"}, *c, False) for c in candidates])
-    with torch.no_grad():
-        parts = network.units(rows).numpy() * deep.weights[-1][:, 0] / (1 - arm.dropout)
+    units = np.hstack([embed(deep.embeddings, *side.arrays) for side in (rows.contexts, rows.ads)])
+    for weights, bias in zip(deep.weights[:-1], deep.biases, strict=False):
+        units = np.maximum(units @ weights + bias, 0)
+    assert units @ deep.weights[-1][:, 0] == pytest.approx(network.logits(rows), abs=1e-6)
+    parts = units * deep.weights[-1][:, 0] / (1 - arm.dropout)
     alive = (parts != 0).sum(axis=0) > 30
     masks = np.linalg.lstsq(parts[:, parts.any(axis=0)], scores.heads + 3, rcond=None)[0]
     masks = masks[alive[parts.any(axis=0)]]
