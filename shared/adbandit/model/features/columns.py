@@ -37,25 +37,9 @@ class Columns:
         return self._encoded[encode]
 
 
-Packed = Array | list[tuple[Columns, Ints]]
-
-
 def runs(places: Array) -> Iterator[tuple[Columns, slice]]:
     """The rows that lie in each `Columns`."""
     owners = places["columns"]
     changes = np.flatnonzero(owners[1:] != owners[:-1]) + 1
     for first, stop in pairwise([0, *changes.tolist(), len(places)]):
         yield owners[first], slice(first, stop)
-
-
-def packed(features: Array) -> Packed:
-    """For another worker. Pickle would make a tuple of each place."""
-    if features.dtype != PLACE:
-        return features
-    return [(columns, features["row"][rows].copy()) for columns, rows in runs(features)]
-
-
-def unpacked(features: Packed) -> Array:
-    if isinstance(features, list):
-        return np.concatenate([columns.places().take(rows) for columns, rows in features])
-    return features

@@ -156,7 +156,10 @@ class _Work:
         others = range(1, log.process_group.size) if log.length > _LEAST_TO_DEAL else ()
         log.deal(wanted, others or [0])
         batches = partial(self._read, start, stop, in_parts=len(others) > 1)
+        done = self._done + (stop - start) * (plan.epochs or 1)
         self._learner.warm_start(batches, log.length, plan.epochs, plan.negative_rate)
+        self._done = done  # also for a worker that has had no rows
+        self._progress(done / self._total)
 
     def score(self) -> tuple[Quality, int, int, str | None]:
         """With the impressions and the clicks that the figures rest on, and the model's fault."""

@@ -1,0 +1,44 @@
+"""Several workers that learn one file give the model of one worker."""
+
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from adbandit.datasets import sorting, source
+from adbandit.datasets.log import ClickLog
+from adbandit.training.pipeline import Pipeline
+from adbandit.training.warm_start import TrainingPlan, learn_log, run
+from tests.support.click_files import write
+from tests.support.loop import arm_settings
+from tests.support.ranks import on_ranks
+
+
+def text_of(rows, step):
+    """The rates change along the file, so another order would give another model."""
+    luck = np.random.default_rng(0).random(rows)
+    lines = (
+        f"{1_700_000_000 + step * n},ad{n % 7},s{n % 5},{int(luck[n] < (n % 7 + n / 900) / 20)}\n"
+        for n in range(rows)
+    )
+    return "time,ad_id,site,click\n" + "".join(lines)
+
+
+@pytest.mark.parametrize("step", [60, -60], ids=["in order", "sorted"])
+def test_dealt_rows_are_learnt_once_and_in_order(tmp_path, monkeypatch, step):
+    monkeypatch.setattr(run, "_LEAST_TO_DEAL", 0)
+    monkeypatch.setattr(source, "READ_BYTES", 15_000)
+    monkeypatch.setattr(sorting, "BATCH_ROWS", 700)
+    paths = [write(tmp_path, text_of(rows, step), f"{rows}.csv") for rows in (2_000, 5_000)]
+
+    def train(group):
+        settings = arm_settings(model="blr", hash_bits=14)
+        folder = tmp_path / f"{group.rank} of {group.size}"
+        with closing(Pipeline("default", settings, folder, process_group=group)) as pipeline:
+            logs = (ClickLog([path], process_group=group) for path in paths)
+            return [learn_log(pipeline, log, TrainingPlan(), print, lambda _: None) for log in logs]
+
+    (wanted,) = on_ranks(1, train)
+    assert wanted[1]["skipped"] > 1_800
+    for found in on_ranks(3, train):
+        assert found == [pytest.approx(result, rel=1e-4) for result in wanted]
