@@ -14,6 +14,8 @@ from random import Random
 from statistics import mean, median
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from adbandit.core.config import load_settings
 from adbandit.core.events import Message
 from adbandit.model.snapshot import Snapshot
@@ -44,12 +46,12 @@ class Traffic(NamedTuple):
 
 
 class Run(NamedTuple):
-    rate: float
-    """Impressions a CPU second, until the version that has learnt them all."""
+    rates: list[float]
+    """For each backlog: impressions a CPU second of the busiest worker, until they are published."""
+    wall_rates: list[float]
+    """The same by the clock on the wall."""
     megabytes: float
     log_loss: float
-    wall_rates: list[float]
-    """The same by the clock on the wall, for each backlog."""
 
 
 def measure(folder: Path, kafka: str | None, redis: str | None) -> Iterator[Line]:
@@ -58,23 +60,23 @@ def measure(folder: Path, kafka: str | None, redis: str | None) -> Iterator[Line
     for turn in range(_ROUNDS):  # in turns, as the host's speed varies
         peers.append(_vowpal(folder, traffic.lines))
         runs.append(run_trainer(environment(folder / f"embedded-{turn}"), traffic, 1))
-    peer, rate = median(peers), median(run.rate for run in runs)
+    peer, rate = median(peers), median(run.rates[0] for run in runs)
     yield Line("Vowpal Wabbit, on joined rows", peer, unit)
     yield Line("trainer, embedded", rate, unit)
     yield Line("that over Vowpal Wabbit's", rate / peer, least=0.6)
     yield Line("its log loss on fresh requests", mean(run.log_loss for run in runs))
     longer = run_trainer(environment(folder / "longer"), traffic, 10)
     shutil.rmtree(folder / "longer")
-    yield Line("trainer, ten times the impressions in the window", longer.rate, unit)
-    yield Line("that over Vowpal Wabbit's", longer.rate / peer, least=0.6)
-    yield Line("that over the rate on a tenth of them", longer.rate / rate, least=0.8)
+    yield Line("trainer, ten times the impressions in the window", longer.rates[0], unit)
+    yield Line("that over Vowpal Wabbit's", longer.rates[0] / peer, least=0.6)
+    yield Line("that over the rate on a tenth of them", longer.rates[0] / rate, least=0.8)
     yield Line("the trainer's peak memory then", longer.megabytes, " MB", most=1500)
     if kafka:
         prefix = f"bench-{uuid.uuid4().hex[:8]}"
         env = environment(
             folder / "kafka", log=kafka, registry=redis or "", kafka__topic_prefix=prefix
         )
-        yield Line("trainer, Kafka", run_trainer(env, traffic, 1).rate, unit)
+        yield Line("trainer, Kafka", run_trainer(env, traffic, 1).rates[0], unit)
 
 
 def make_traffic() -> Traffic:
@@ -121,7 +123,7 @@ def _vowpal(folder: Path, lines: list[str]) -> float:
 def run_trainer(
     env: dict[str, str], traffic: Traffic, copies: int, workers: int = 1, backlogs: int = 1
 ) -> Run:
-    """Each backlog has so many `copies`. All figures but the last are of the first."""
+    """Each backlog has so many `copies`. Memory and loss are taken after the first."""
     config = load_settings(environ=env)
     with (
         closing(open_log(config)) as log,
@@ -129,19 +131,19 @@ def run_trainer(
         running(["adbandit_services", "trainer", f"--workers={workers}"], env) as process,
     ):
 
-        def wait_for(impressions: int) -> float:
+        def wait_for(impressions: int) -> list[float]:
+            """Returns each worker's CPU time so far."""
             for _ in range(6000):
                 versions = registry.catalog("default").versions
                 if versions and versions[-1].trained.impressions >= impressions:
-                    # Of several workers, the leader's.
-                    return float(sum((process.children() or [process])[0].cpu_times()[:2]))
+                    return [sum(one.cpu_times()[:2]) for one in process.children() or [process]]
                 if process.poll() is not None:
                     raise SystemExit(f"the trainer ended with status {process.returncode}")
                 time.sleep(0.1)
             raise SystemExit("the trainer did not finish within ten minutes")
 
-        def catch_up(number: int) -> tuple[float, float]:
-            """The CPU time so far, and the seconds that this backlog took."""
+        def catch_up(number: int) -> tuple[list[float], float]:
+            """The CPU times so far, and the seconds that this backlog took."""
             family = [process, *process.children(recursive=True)]
             for one in family:
                 one.suspend()
@@ -157,12 +159,13 @@ def run_trainer(
 
         first = [message for message, chance in traffic.events if chance == 1][:_FIRST]
         log.append([_renamed(message, "first") for message in first])
-        began, count = wait_for(3 * _FIRST), 3 * _REQUESTS * copies
-        (ended, wall), peak = catch_up(0), peak_megabytes(process.pid)
+        times, count = [wait_for(3 * _FIRST)], 3 * _REQUESTS * copies
+        ends, peak = [catch_up(0)], peak_megabytes(process.pid)
         newest = registry.catalog("default").versions[-1].version
         loss = _log_loss(Snapshot.from_bytes(registry.snapshot("default", newest)))
-        walls = [wall, *(catch_up(number)[1] for number in range(1, backlogs))]
-        return Run(count / (ended - began), peak, loss, [count / wall for wall in walls])
+        ends += map(catch_up, range(1, backlogs))
+        busiest = np.diff(times + [cpu for cpu, _ in ends], axis=0).max(axis=1)
+        return Run((count / busiest).tolist(), [count / wall for _, wall in ends], peak, loss)
 
 
 def _log_loss(snapshot: Snapshot) -> float:

@@ -1,4 +1,4 @@
-"""Several workers against one, by the clock on the wall."""
+"""Several workers against one: by the clock on the wall, and by the busiest one's CPU time."""
 
 import os
 import shutil
@@ -39,19 +39,20 @@ def _of_the_trainer(folder: Path) -> Iterator[Line]:
     traffic, runs = make_traffic(), defaultdict(list)
     for workers in _TURNS:
         with _on_cores(min(workers, 2)):
-            backlogs = 2 if workers <= 2 else 1
-            run = run_trainer(environment(folder), traffic, _COPIES, workers, backlogs)
+            run = run_trainer(environment(folder), traffic, _COPIES, workers, backlogs=2)
         runs[workers].append(run)
         shutil.rmtree(folder)
     for number, name in enumerate(("from nothing", "a second backlog")):
         one, two = (median(run.wall_rates[number] for run in runs[n]) for n in (1, 2))
         yield Line(f"trainer, {name}: one worker on one core", one, " impressions/s")
         yield Line("two workers on two cores, over that", two / one, least=1.7)
+        rates = {n: median(run.rates[number] for run in own) for n, own in runs.items()}
+        for workers, least in ((2, None), (4, 3.3), (8, 6)):
+            name = f"one worker's CPU time over that of the busiest of {workers}"
+            yield Line(name, rates[workers] / rates[1], least=least)
     losses = {workers: mean(run.log_loss for run in own) for workers, own in runs.items()}
     for workers in (2, 4, 8):
-        rate = median(run.rate for run in runs[workers])
-        yield Line(f"impressions a CPU second of the leader of {workers}", rate)
-        yield Line("log loss over one worker's", losses[workers] / losses[1], most=1.003)
+        yield Line(f"log loss of {workers} over one's", losses[workers] / losses[1], most=1.003)
 
 
 @contextmanager

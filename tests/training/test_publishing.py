@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -57,6 +59,25 @@ def test_a_first_version_that_is_worse_than_a_constant_is_held_back():
 def test_an_arm_that_has_met_only_one_ad_is_not_blamed_for_the_random_ones():
     test = Experiment({"default": {"policy": "passthrough"}}, random_share=0.3)
     test.play(2000)
+    assert test.publish() is None
+
+
+def test_a_version_that_mends_the_serving_one_is_not_blamed_for_that_one_s_rates():
+    test = Experiment({"default": {"policy": "random"}}, random_share=0)
+    pipeline = test.pipelines["default"]
+
+    def learner(rows):
+        """Until it has learnt the rows it is version 2, but for rounding."""
+        rates = [RATES[ad] for ad in rows.ad_id]
+        return np.full(len(rows), 0.8 + 1e-7) if rows.key.any() else np.array(rates)
+
+    def predictor_of(snapshot):
+        return lambda rows: np.full(len(rows), 0.6 + snapshot.version / 10)
+
+    pipeline.check = Check(learner, predictor_of, pipeline.join.arrived)
+    assert [test.publish(), test.publish()] == [None, None]
+    pipeline.check.trust(replace(test.snapshot(), version=1))
+    test.play(600)
     assert test.publish() is None
 
 

@@ -19,6 +19,7 @@ Cause: TypeAlias = Literal["non_finite", "miscalibrated", "worse"]
 
 _SURE, _LIKELY, _PLAINLY = 3.5, 2.0, 1.0  # standard errors
 _WORSE = 0.01  # of the rival's log loss
+_ROUNDING = 1e-4  # of a rate; a snapshot has fewer digits than the learner
 _MISCALIBRATED = 2.0  # times too many or too few clicks
 _SIZES = {"random": 2000, "recent": 20_000}
 _ALL_UP_TO, _ONE_IN = 512, 8  # of a batch's impressions are sampled
@@ -70,8 +71,10 @@ class Check:
         learner: Predictor,
         predictor_of: Callable[[Snapshot], Predictor],
         arrived: Callable[[Floats], Floats],
+        soon: LatePredictor | None = None,
     ) -> None:
-        """`learner` predicts as the version that is to be checked does."""
+        """`learner` predicts as the version that is to be checked does; `soon`, between checks."""
+        self._soon = soon or (lambda rows, then: then(learner(rows)))
         self._learner, self._predictor_of, self._arrived = learner, predictor_of, arrived
         self.samples = {kind: ImpressionSample(size) for kind, size in _SIZES.items()}
         self.reference = Snapshot.untrained("blr")
@@ -79,7 +82,7 @@ class Check:
         self._checks = self._trusted_at = self._passed_at = 0
         """Versions checked: by now, when the reference was set, and when one last passed."""
 
-    def add(self, outcomes: Outcomes, predict: LatePredictor) -> None:
+    def add(self, outcomes: Outcomes) -> None:
         """Before the learner has these."""
         new, recent = (outcomes.shown > 0) & outcomes.trusted, self.samples["recent"].rows
         for kind, own in (("random", outcomes.randomized), ("recent", outcomes.learnt)):
@@ -88,7 +91,7 @@ class Check:
                 renewed = sample.is_renewed(self._checks)
                 step = min(len(places) // _ALL_UP_TO + 1, _ONE_IN) * (_SLOWER if renewed else 1)
                 rows = outcomes.take(places[outcomes.request[places] % step == 0])
-                sample.add(rows, self._checks, predict if kind == "recent" else None)
+                sample.add(rows, self._checks, self._soon if kind == "recent" else None)
             sample.follow(outcomes)
         if np.count_nonzero(outcomes.clicks < 0) > _WORSE * recent["clicks"].sum():
             self.forgive()
@@ -188,6 +191,9 @@ class Check:
         if len(rows) < _FEWEST:
             return False
         rival = self._predictor_of(serving)(sample.outcomes(places))
+        # If it learnt them all in one batch, it was still this version when it predicted them.
+        if np.allclose(rows["unseen"], rival, rtol=_ROUNDING, atol=0):
+            return False
         return Contest(rows["unseen"], rival, *self._labels(rows)).errors > _PLAINLY
 
     def _labels(self, rows: Array) -> tuple[Floats, Floats]:

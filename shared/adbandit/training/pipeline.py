@@ -71,7 +71,9 @@ class Pipeline:
         self.experiment_stats = ExperimentStats(arm, settings)
         self.ads = AdStats()
         self.holdout = Holdout(settings.arms[arm])
-        self.check = Check(self.learner.predict, predictor_of, self.join.heard)
+        self.check = Check(
+            self.learner.predict, predictor_of, self.join.heard, self.learner.predict_soon
+        )
         self._passed: Snapshot | None = None
         self._serving: Snapshot | None = None
         """The last version that the check has passed, and the last that was seen to serve."""
@@ -326,7 +328,7 @@ class Pipeline:
             own = rows.take(rows.arm == self._arm)
             self.ads.add(own, self.join.watermark.horizon)
             self.holdout.add(bounded := rows.capped(), now - self._trainer.click_window)
-            self.check.add(bounded, self.learner.predict_soon)
+            self.check.add(bounded)
             for lesson in self.lineage.lessons(rows, self.join.retracted_since):
                 self.learner.learn(lesson, now)
             if len(ranked := rows.time[(rows.retracted > 0) & rows.learnt]):
