@@ -1,9 +1,11 @@
 """`adbandit train`: warm start an arm from click files."""
 
 import json
+import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -12,8 +14,10 @@ from adbandit_services.cli.options import Arm, Config, DataDir, Json
 from adbandit_services.cli.workers import Workers, run_on_workers
 
 if TYPE_CHECKING:
+    from adbandit.core.process_group import ProcessGroup
     from adbandit.datasets.options import FileOptions
 
+T = TypeVar("T")
 _FIGURES = {
     "auc": ("AUC", ".4f"),
     "pr_auc": ("PR AUC", ".4f"),
@@ -61,10 +65,20 @@ def train(
     )
     arm = choose_arm(arm or ("default" if "default" in settings.arms else None), settings)
     memory.keep()
-    if result := run_on_workers(
-        workers, partial(warm_start, settings, arm, files, options, plan, fresh)
-    ):
+    program = partial(warm_start, settings, arm, files, options, plan, fresh)
+    with tempfile.TemporaryDirectory(prefix="adbandit-", ignore_cleanup_errors=True) as folder:
+        result = run_on_workers(workers, partial(_within, folder, program))
+    if result:
         typer.echo(json.dumps(result) if as_json else _summary(result))
+
+
+def _within(
+    folder: str, program: Callable[["ProcessGroup"], T], process_group: "ProcessGroup"
+) -> T:
+    """The other workers keep their rows in the command's folder, as a killed one cannot tidy up."""
+    if process_group.rank:
+        tempfile.tempdir = folder
+    return program(process_group)
 
 
 def _summary(result: dict[str, Any]) -> str:
