@@ -47,7 +47,7 @@ class Traffic(NamedTuple):
 
 class Run(NamedTuple):
     rates: list[float]
-    """For each backlog: impressions a CPU second of the busiest worker, until they are published."""
+    """For each backlog: impressions a CPU second of the busiest worker, up to their version."""
     wall_rates: list[float]
     """The same by the clock on the wall."""
     megabytes: float
