@@ -24,6 +24,7 @@ x-stores: &stores
   <<: *direct
   ADBANDIT_CONFIG: /etc/adbandit/adbandit.toml
   ADBANDIT_LOG: kafka://kafka:19092
+  ADBANDIT_KAFKA__PARTITIONS: "6"  # the limit on disk use is for each
   ADBANDIT_REGISTRY: redis://redis:6379/0
   ADBANDIT_DATABASE: postgresql://adbandit:only-a-trial@postgres:5432/postgres
   # The ports below are published on localhost alone. Anywhere else, set ADBANDIT_API_KEY instead.
