@@ -17,7 +17,7 @@ from adbandit.core.process_group import WorkerLost
 _ROUND = "adbandit/round"
 _HEAD = np.dtype([("size", "<i8"), ("longest", "<i8"), ("start", "u1", 2032)])
 """Of a part: its size, that of its sender's longest, and as much of it as fits."""
-_LONGEST_START = 300.0  # seconds that the leader waits for the others to start
+_LONGEST_START = 300.0  # seconds that rank 0 waits for the others to start
 
 
 class GlooTransport:
