@@ -125,10 +125,12 @@ class Learner:
         rows: int,
         epochs: int | None = None,
         negative_rate: float = 1.0,
+        learnt: Callable[[int], None] = lambda rows: None,
     ) -> None:
         """Learn final labels, of whose non-clicks only the share `negative_rate` was kept.
 
-        `rows` counts those of the whole file, and sets what each may cost.
+        `rows` counts those of the whole file, and sets what each may cost. `learnt` is told the
+        size of each batch.
 
         Every rank calls it, with its own batches. In each step the ranks encode one each, and
         rank 0 learns those in the order of the ranks. That takes about as long as all the rest,
@@ -143,6 +145,7 @@ class Learner:
                     self._of_conversions().learn_final(Rows.from_state(sales), epoch, rows)
                 if len(own := Rows.from_state(clicks)):
                     self.loan.model.learn_final(own, epoch, rows)
+                learnt(len(own))
         self._end_source()
         if self._group.size > 1:
             model = self._group.on_first(lambda: self.snapshot(1, 0.0).to_bytes())

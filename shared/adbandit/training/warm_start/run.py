@@ -143,8 +143,8 @@ class _Work:
         self._new, places = new, np.append(np.flatnonzero(new), log.length)
         count = len(places) - 1
         self.split = int(places[min(max(count - round(count * plan.holdout), 1), count)])
-        learnt = (log.length if plan.whole else self.split) * (plan.epochs or 1)
-        self._done, self._total = 0.0, learnt + log.length - self.split
+        learnt = np.count_nonzero(new if plan.whole else new[: self.split])
+        self._done, self._total = 0, max(int(learnt) * (plan.epochs or 1), 1)
 
     def learn(self, start: int, stop: int) -> None:
         log, plan, wanted = self._log, self._plan, np.zeros_like(self._new)
@@ -156,10 +156,9 @@ class _Work:
         others = range(1, log.process_group.size) if log.length > _LEAST_TO_DEAL else ()
         log.deal(wanted, others or [0])
         batches = partial(self._read, start, stop, in_parts=len(others) > 1)
-        done = self._done + (stop - start) * (plan.epochs or 1)
-        self._learner.warm_start(batches, log.length, plan.epochs, plan.negative_rate)
-        self._done = done  # also for a worker that has had no rows
-        self._progress(done / self._total)
+        self._learner.warm_start(
+            batches, log.length, plan.epochs, plan.negative_rate, self._advance
+        )
 
     def score(self) -> tuple[Quality, int, int, str | None]:
         """With the impressions and the clicks that the figures rest on, and the model's fault."""
@@ -203,11 +202,12 @@ class _Work:
     def _read(self, start: int, stop: int, in_parts: bool = False) -> Iterator[Outcomes]:
         """This worker's part of the new rows."""
         own = self._new[self._log.places(start, stop)]
-        each = (stop - start) / max(len(own), 1)
         batches = self._log.parts if in_parts else partial(self._log.outcomes, by_column=True)
         for rows in batches(start, stop):
             new, own = own[: len(rows)], own[len(rows) :]
             if new.any():
                 yield replace(rows, time=as_seconds(rows.time)).take(new)
-            self._done += each * len(rows)
-            self._progress(self._done / self._total)
+
+    def _advance(self, rows: int) -> None:
+        self._done += rows
+        self._progress(self._done / self._total)
