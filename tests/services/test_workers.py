@@ -14,6 +14,7 @@ from adbandit.core.events import Message, Record
 from adbandit.core.process_group import ProcessGroup
 from adbandit.model.features import outcomes_of
 from adbandit.storage import Publisher, open_log
+from adbandit.storage.continuity import ChainedLog
 from adbandit.training.learner import Learner
 from adbandit_services.trainer.arm import Arm
 from adbandit_services.trainer.ownership import partitions_of
@@ -208,6 +209,32 @@ def test_an_id_has_kafka_s_partition_however_it_is_written():
     keys = [f"{n}é{'x' * n}"[: n % 23] for n in range(200)]
     wanted = [(murmur2(key.encode()) & 0x7FFFFFFF) % 24 for key in keys]
     assert partitions_of(keys).tolist() == wanted
+
+
+def test_only_the_first_worker_needs_the_log_that_was_left_behind(tmp_path):
+    events_of = [
+        [Message(str(n), b'{"request_id": %d}' % n) for n in range(size)] for size in (90, 40)
+    ]
+    old, new = (open_log(in_stores(tmp_path / name)) for name in ("old", "new"))
+    with closing(old), closing(new):
+        for log, messages in zip((old, new), events_of, strict=True):
+            log.append(messages)
+
+    def read(group):
+        old, new = (open_log(in_stores(tmp_path / name)) for name in ("old", "new"))
+        with closing(old), closing(new):
+            pages, log, offsets, found = (
+                Pages(group),
+                new if group.rank else ChainedLog(old, new),
+                {},
+                [],
+            )
+            while (page := pages.next(log, offsets, 10)).count:
+                offsets, found = page.offsets, found + [one[:2] for one in page.records]
+        return found
+
+    found = [place for own in on_ranks(4, read) for place in own]
+    assert len(found) == len(set(found)) == 130
 
 
 def test_workers_with_different_logs_are_refused(tmp_path):

@@ -15,8 +15,10 @@ from adbandit.core.errors import ConfigError, Unavailable
 from adbandit.core.events import Offsets, Record, request_of
 from adbandit.core.process_group import ProcessGroup
 from adbandit.storage import Page
+from adbandit.storage.continuity import ChainedLog
 from adbandit.storage.log import Readable
 from adbandit_services.trainer.ownership import Ownership
+from adbandit_services.trainer.quarantine import is_large
 
 
 class Pages:
@@ -51,13 +53,13 @@ class Pages:
         fetched, self._fetched = self._fetched, None
         ready = fetched[1] if fetched and fetched[0] == offsets else None
         furthest = self._pages[-1][1].offsets if self._pages else {}
-        leads = [end - offsets.get(name, 0) for name, end in furthest.items()]
+        leads = [end - offsets[name] for name, end in furthest.items() if name in offsets]
         most = furthest if min(leads, default=0) >= 0 < sum(leads) else {}
         with self.process_group.together():
             page = self._agreed(ready or self._own(log, offsets, None, limit), most)
-        if page.down or not (page.count or page.behind):
+        if page.down or not page.count:
             self.clear()
-        elif page.count:
+        else:
             self._pages.append((offsets, page))
         return page
 
@@ -84,7 +86,8 @@ class Pages:
         self._fetched = None
 
     def _own(self, log: Readable, offsets: Offsets, until: Offsets | None, limit: int) -> Page:
-        if self._ownership is not None and not self._ownership:
+        idle = self._ownership is not None and not self._ownership
+        if idle and not isinstance(log, ChainedLog):
             return Page([])
         return log.read(
             offsets, until, limit * max(self.process_group.size - 1, 1), self._ownership
@@ -117,7 +120,7 @@ class Pages:
 
     def _delivered(self, page: Page, ownership: Ownership) -> Page:
         parts: list[list[Record]] = [[] for _ in range(self.process_group.size)]
-        owners = ownership.owners(list(map(request_of, page.records)))
+        owners = ownership.owners(list(map(_request_of, page.records)))
         for record, owner in zip(page.records, owners.tolist(), strict=True):
             parts[owner].append(record)
         found = self.process_group.all_to_all([(len(page.records), part) for part in parts])
@@ -125,3 +128,8 @@ class Pages:
         if arrived := [Record(*one) for part in others if part is not own for one in part]:
             own = sorted([*own, *arrived], key=attrgetter("offset"))
         return replace(page, records=own, elsewhere=sum(count for count, _ in found) - len(own))
+
+
+def _request_of(record: Record) -> str:
+    """A large event is decoded only once the quarantine knows of it."""
+    return request_of(record, quickly=is_large(record))

@@ -90,6 +90,7 @@ class Quarantine:
         yield from self._culprits(records[len(records) // 2 :])
 
     def _fails(self, records: Sequence[Record]) -> bool:
+        self._group.stopping()  # tells the other ranks that this one lives
         try:
             with closing(Pipeline(self._arm, self._settings)) as pipeline:
                 pipeline.consume(Page(records))

@@ -47,7 +47,7 @@ class LogSource:
         self.forgotten = Forgotten()
         """All pages are without these users' earlier ids and contexts."""
         pages.clear()
-        if old := left_behind(settings, self.offsets):
+        if not self._group.rank and (old := left_behind(settings, self.offsets)):
             self._opened.enter_context(closing(old))
             self._followed, self.whole = (
                 ChainedLog(old, self._followed),

@@ -200,6 +200,7 @@ class Join:
                 self._shards.own.start_segment()
             for batch in read(start, end) if start != end else ():
                 self._shards.own.refill(batch, exposed)
+        self._group.all_gather(None)  # another rank may yet fail
         self.needs_rebuilding = False
 
     def close(self, store: bool = True) -> None:

@@ -166,7 +166,7 @@ class OffersEvent(msgspec.Struct, tag="offers", kw_only=True, gc=False):
     time: _Time
     request_id: str
     """The ranker's name. As the partition key, it keeps that ranker's events in order."""
-    serial: int
+    serial: Annotated[int, msgspec.Meta(ge=0, le=2**53)]
     arm: str
     requests: Annotated[int, msgspec.Meta(ge=1, le=2**53)]
     continued: bool = False
@@ -233,12 +233,12 @@ def decode(record: Record) -> Event:
     return event
 
 
-def request_of(record: Record) -> str:
-    """Its request id, found quickly; "" if it is malformed."""
+def request_of(record: Record, quickly: bool = False) -> str:
+    """Its request id; "" if it is malformed, or if that cannot be told `quickly`."""
     with suppress(*UNREADABLE):
         return str(_ID_DECODER.decode(record.value).request_id)
     with suppress(FormatError):
-        return decode(record).request_id
+        return "" if quickly else decode(record).request_id
     return ""
 
 

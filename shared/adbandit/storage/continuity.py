@@ -53,8 +53,9 @@ class ChainedLog:
         limit: int = PAGE_RECORDS,
         share: Share | None = None,
     ) -> Page:
-        old = self._old.read(offsets, until, limit, share)
-        if old.records or old.behind:
+        """The old log is on one machine, so whoever has it reads all of it."""
+        old = self._old.read(offsets, until, limit)
+        if old.records:
             behind = old.behind or frozenset(old.offsets)
             return replace(old, offsets=offsets | old.offsets, behind=behind)
         new = self._new.read(offsets, until, limit, share)
