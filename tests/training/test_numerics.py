@@ -246,7 +246,7 @@ def test_the_filters_of_drift_move_and_scale_with_their_weights(rows):
     before, old = found.state()["filters"], table.cells.copy()
     table.rescale(ratios := np.linspace(0.5, 2, len(priors.groups)), priors.places)
     found.note(table, priors, ratios)
-    buckets = found.state()["watched"].view(drift._WATCHED)["bucket"][:, None]
+    buckets = found.state()["watched"].view(drift.WATCHED)["bucket"][:, None]
     ratio, after = ratios[priors.places[old["group"][buckets]]], found.state()["filters"]
     wanted = (before[..., 0] - old["mean"][buckets]) / ratio + table.cells["mean"][buckets]
     assert len(buckets) > 1 and after[..., 0] == pytest.approx(wanted, abs=1e-6)

@@ -25,7 +25,7 @@ _LEAST_EVIDENCE = -4.0, -12.0
 _RISE, _RISE_OF_IDS = 4.0, 256.0
 _PLACES, _WORTH_WATCHING = 1 << 13, 0.25
 
-_WATCHED = np.dtype(
+WATCHED = np.dtype(
     [
         ("bucket", "<i4"),
         ("priority", "<f4"),  # 0 for an empty place
@@ -38,7 +38,7 @@ _WATCHED = np.dtype(
 
 class Drift:
     def __init__(self) -> None:
-        self._watched = np.zeros(_PLACES, _WATCHED)
+        self._watched = np.zeros(_PLACES, WATCHED)
         self._filters = np.zeros((_PLACES, len(RATES), 2), np.float32)
         """Each watched weight's mean and precision under each rate."""
         self._evidence: Floats = np.zeros((0, len(RATES)))
@@ -114,7 +114,7 @@ class Drift:
         return own | {"evidence": self._evidence, "rates": self._rates}
 
     def restore(self, state: State) -> None:
-        watched = state["watched"].view(_WATCHED)
+        watched = state["watched"].view(WATCHED)
         places = watched["bucket"] % _PLACES
         self._watched[places], self._filters[places] = watched, state["filters"]
         self._evidence, self._rates = state["evidence"], state["rates"]
