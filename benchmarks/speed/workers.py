@@ -16,7 +16,7 @@ from benchmarks.speed.trainer import make_traffic, run_trainer
 from benchmarks.table import Line
 
 _COPIES, _FILE_ROWS = 6, 3_000_000
-_TURNS = (1, 2) * 3 + (4, 8)  # workers; in turns, as the host's speed varies
+_TURNS = (1, 2) * 2 + (4, 8)  # workers; in turns, as the host's speed varies
 
 
 def measure(folder: Path) -> Iterator[Line]:

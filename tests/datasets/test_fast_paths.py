@@ -32,7 +32,13 @@ def test_text_is_split_as_the_csv_module_does(separator, quoting):
 def test_other_text_is_left_to_the_full_parser():
     for text in (b'a,"b\nc"\n', b'5" disk,a\n', b'"a"b,c\n', b'a,"b\n'):
         assert not is_line_by_line(text, ",")
-    for text in (b"a,b\nc\n", b"a,b,c\nd\n", b"a,b\nc,d,e\n"):
+    for text in (
+        b"a,b\nc\n",
+        b"a,b,c\nd\n",
+        b"a,b\nc,d,e\n",
+        b"a,\x01\n",
+        b"a," + b"b" * 2**21 + b"\n",
+    ):
         assert split(text, ",", 2) is None
 
 

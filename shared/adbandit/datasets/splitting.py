@@ -3,10 +3,12 @@
 DuckDB reads the rest, and finds what is wrong with it.
 """
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+_LONGEST_LINE = 2_000_000  # bytes
 _DISTINCT = pa.dictionary(pa.int32(), pa.string())
 
 
@@ -19,7 +21,13 @@ def is_line_by_line(text: bytes, separator: str) -> bool:
 
 
 def split(text: bytes, separator: str, width: int) -> list[pa.DictionaryArray] | None:
-    """The columns of text that `is_line_by_line`. None if any line has another width."""
+    """The columns of text that `is_line_by_line`. None if DuckDB would read it otherwise.
+
+    That is so if a line has another width, is too long, or has the byte that stands for a null.
+    """
+    ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
+    if b"\x01" in text or np.diff(ends, prepend=0).max(initial=0) > _LONGEST_LINE:
+        return None
     names = list(map(str, range(width)))
     try:
         table = csv.read_csv(
