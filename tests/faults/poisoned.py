@@ -8,8 +8,8 @@ from adbandit_services.cli import main
 
 
 def poisoned(consume):
-    def poisoned_consume(self, batch):
-        rejects = consume(self, batch)
+    def poisoned_consume(self, batch, *more):
+        rejects = consume(self, batch, *more)
         if any(b'"id":"die"' in record.value for record in batch.records):
             os.kill(os.getpid(), signal.SIGKILL)  # as for lack of memory
         if any(b'"id":"raise"' in record.value for record in batch.records):
