@@ -71,6 +71,11 @@ def measure(folder: Path, kafka: str | None, redis: str | None) -> Iterator[Line
     yield Line("that over Vowpal Wabbit's", longer.rates[0] / peer, least=0.6)
     yield Line("that over the rate on a tenth of them", longer.rates[0] / rate, least=0.8)
     yield Line("the trainer's peak memory then", longer.megabytes, " MB", most=1500)
+    both = run_trainer(environment(folder / "both", arms__other__share=0), traffic, 10)
+    shutil.rmtree(folder / "both")
+    yield Line(
+        "CPU with a second arm that has no traffic, over that", longer.rates[0] / both.rates[0]
+    )
     if kafka:
         prefix = f"bench-{uuid.uuid4().hex[:8]}"
         env = environment(

@@ -38,7 +38,9 @@ def test_under_a_quota_what_was_acknowledged_stays_sent_and_the_cause_is_named(
 ):
     need_servers()
     with Kafka(tmp_path / "kafka") as broker:
-        settings = make_settings({"log": broker.url, "data_dir": tmp_path})
+        settings = make_settings(
+            {"log": broker.url, "data_dir": tmp_path, "kafka": {"partitions": 6}}
+        )
         tool = ["java", "-cp", f"{KAFKA_LIBS}/*", "kafka.admin.ConfigCommand"]
         quota = ["--alter", "--add-config", "producer_byte_rate=524288", "--client", "adbandit"]
         subprocess.run([*tool, "--bootstrap-server", broker.address, *quota], check=True)

@@ -8,10 +8,9 @@ from adbandit.core.arrays import Array, Ints
 from adbandit.core.compiled import compiled
 from adbandit.core.config.service import PARTITIONS
 from adbandit.core.process_group import ProcessGroup
-from adbandit.training.lending import FEWEST_RANKS
 
 # Shares of a single worker's time: what only rank 0 can do, and the model's lessons.
-_DECIDING, _LEARNING = 0.26, 0.3
+_DECIDING, _LEARNING = 0.3, 0.35
 
 
 class Ownership:
@@ -20,7 +19,7 @@ class Ownership:
     def __init__(self, process_group: ProcessGroup) -> None:
         self._rank, loads = process_group.rank, np.zeros(process_group.size)
         loads[0] += _DECIDING
-        loads[-1 if process_group.size >= FEWEST_RANKS else 0] += _LEARNING
+        loads[-1] += _LEARNING
         each, self._ranks = (1 - loads.sum()) / PARTITIONS, np.zeros(PARTITIONS, int)
         for partition in range(PARTITIONS):
             self._ranks[partition] = rank = loads.argmin()

@@ -1,4 +1,4 @@
-"""With enough ranks, rank 0 lends the model of clicks to the last one, to halve its own work.
+"""With several ranks, rank 0 lends the model of clicks to the last one, to halve its own work.
 
 The model has the same lessons in the same order, so it ends up as it would have on rank 0.
 """
@@ -17,7 +17,6 @@ from adbandit.core.stored.checkpoint import State
 from adbandit.training.model import Model, teach
 from adbandit.training.rows import Rows
 
-FEWEST_RANKS = 3
 _AHEAD = 3  # batches that the borrower may be behind; a spell of the network takes several
 
 
@@ -73,14 +72,14 @@ class Loan:
 
     def lend(self) -> None:
         """For rank 0. From now on, all ranks must `exchange` after each batch."""
-        if self._group.size >= FEWEST_RANKS and not self._lent:
+        if self._group.size > 1 and not self._lent:
             if not self._borrower_has_it:
                 self._lessons.append({"restore": self._state()})
             self._lent = self._borrower_has_it = True
 
     def exchange(self, most_behind: int = _AHEAD) -> None:
         """A collective: the lessons go to the borrower, and its predictions come back."""
-        if self._group.size < FEWEST_RANKS:
+        if self._group.size == 1:
             return
         parts: list[list[Any]] = [[] for _ in range(self._group.size)]
         while self._working and (len(self._working) > most_behind or self._working[0].done()):
@@ -95,7 +94,7 @@ class Loan:
 
     def take_back(self) -> None:
         """A collective, after which rank 0's model has had every lesson."""
-        if self._group.size < FEWEST_RANKS or not self._group.broadcast(self._lent):
+        if self._group.size == 1 or not self._group.broadcast(self._lent):
             return
         self.exchange()
         self.exchange(most_behind=0)
