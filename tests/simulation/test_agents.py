@@ -88,6 +88,7 @@ def test_shadow_calls_teach_nothing():
         ("dropout:ucb:dropout=0", "dropout: Input should be greater than 0"),
         ("sgd:ucb:head=5", r"unknown key head \(did you mean heads\?\)"),
         ("sgd:ucb:heads=3:ucb_rank=4", "cannot exceed"),
+        ("hybrid:ucb:training=reset", "hybrid always learns online"),
         ("blr:ucb:training=often", "training: Input should be"),
         ("blr:ucb:fast", "should be setting=value"),
     ],

@@ -49,7 +49,10 @@ def agent_factory(name: str, preset: str | None = None) -> AgentFactory:
         values = chosen.served | given | {"model": model}
         if values.get("training") in _REPLAY_ROWS:
             values.setdefault("replay_rows", _REPLAY_ROWS[values["training"]])
-        return partial(_served, _check(name, _Served, values))
+        arm = _check(name, _Served, values)
+        if "training" in given and not arm.bayesian:
+            raise ConfigError(f"agent {name}: {model} always learns online; leave out `training`")
+        return partial(_served, arm)
     settings = _check(name, _Research, chosen.research | given)
     if model == "network" and settings.policy in ("ucb", "thompson"):
         raise ConfigError(f"agent {name}: a plain network has no heads; use greedy or epsilon")
