@@ -3,7 +3,7 @@
 from prometheus_client import Counter, Gauge
 
 CHARGED = Counter("adbandit_biller_charged_total", "Charges posted.")
-CREDITED = Counter("adbandit_biller_credited_total", "Credits posted, for retractions.")
+CREDITED = Counter("adbandit_biller_credited_total", "Credits posted, which take charges back.")
 GIVEN_AWAY = Counter(
     "adbandit_biller_given_away_total",
     "Delivered beyond a budget or after a pause, and not billed.",

@@ -40,7 +40,7 @@ def train(
     data_dir: DataDir = None,
     arm: Arm = None,
     epochs: Annotated[
-        int | None, typer.Option(min=1, help="Passes over the rows. [default: the model's]")
+        int | None, typer.Option(min=1, help="Passes over the rows. [default: 1]")
     ] = None,
     holdout: Annotated[float, typer.Option(help="The last share of rows, scored first.")] = 0.2,
     negative_rate: NegativeRate = 1.0,

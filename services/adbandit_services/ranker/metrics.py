@@ -5,7 +5,7 @@ from prometheus_client import Counter, Gauge, Histogram
 _SECONDS = (0.0005, 0.001, 0.0015, 0.002, 0.003, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
 
 REQUESTS = Counter(
-    "adbandit_http_requests_total", "Calls of /rank and /feedback.", ["path", "status"]
+    "adbandit_http_requests_total", "Calls that rank or report events.", ["path", "status"]
 )
 LATENCY = Histogram(
     "adbandit_http_request_duration_seconds",

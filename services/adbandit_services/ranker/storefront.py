@@ -31,7 +31,7 @@ class Storefront:
             settings, ranker, campaigns.bidder, Catalogue(settings.data_dir)
         )
         self._unread = campaigns.exist()
-        # With PostgreSQL down, only this says that a request's ids may be products.
+        # While the database cannot be read, only this says that a request's ids may be products.
         self._marker = settings.data_dir / "has-products"
         if self._unread and self._marker.exists():
             ranker.catalogue = _Unread()
@@ -64,7 +64,7 @@ class Storefront:
         if catalogue is not known:
             bidder = self._campaigns.bidder
             self._auctioneer = Auctioneer(self._settings, self._ranker, bidder, catalogue)
-        if self._ranker.catalogue is None and self._settings.database:
+        if self._ranker.catalogue is None:
             with suppress(OSError):  # the recorder reports a full disk
                 self._marker.touch()
         self._ranker.catalogue, self._unread = catalogue, False

@@ -171,7 +171,7 @@ class StatementRow(BaseModel):
     clicks: int
     conversions: int
     charged: float = Field(description="Before credits.")
-    credited: float = Field(description="For retractions; a positive amount.")
+    credited: float = Field(description="Charges taken back; a positive amount.")
 
 
 NAME: TypeAdapter[str] = TypeAdapter(Name)

@@ -158,7 +158,7 @@ class Check:
         if not found and contest.errors > -_LIKELY and (kind == "recent" or imported):
             constant = np.full(len(places), (labels[0].sum() + 0.5) / (labels[1].sum() + 1))
             found = Contest(rates, constant, *labels).failed_check("a constant", kind)
-        if found and serving and serving is not self.reference:
+        if found and serving:
             # To hold a version back must not leave a worse one serving.
             rival = self._predictor_of(serving)(sample.outcomes(places))
             return None if Contest(rates, rival, *labels).errors < 0 else found

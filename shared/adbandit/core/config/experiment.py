@@ -16,7 +16,7 @@ class ExperimentSettings(Section):
     control: str | None = Field(
         default=None,
         description="The arm that the others are compared with. By default it is the arm named "
-        "`control`, or else a `passthrough` arm, or else the first.",
+        "`control`, or else a `passthrough` arm, or else the first with a share.",
     )
     metric: Literal["ctr", "revenue", "conversions", "value"] = Field(
         default="ctr", description="The metric that decides the test."
