@@ -76,10 +76,10 @@ def misplacing(record):
     return events.request_of(record) if record.offset % 3 else f"other {record.offset}"
 
 
-def in_stores(folder, **stores):
+def in_stores(folder, model="blr", **stores):
     trainer = {"click_window": 600, "conversion_window": 3000}
     return settings_of(
-        {"default": {}}, data_dir=folder, trainer=trainer, random_share=0.05, **stores
+        {"default": {"model": model}}, data_dir=folder, trainer=trainer, random_share=0.05, **stores
     )
 
 
@@ -148,7 +148,8 @@ def test_a_file_gives_the_same_weights_with_any_number_of_workers(size):
     assert last == pytest.approx(rates, rel=1e-4)
 
 
-def test_other_ranks_encode_and_learn_as_rank_0_would(tmp_path, monkeypatch):
+@pytest.mark.parametrize("size", [3, pytest.param(2, marks=pytest.mark.slow)])
+def test_other_ranks_encode_and_learn_as_rank_0_would(tmp_path, monkeypatch, size):
     monkeypatch.setattr("adbandit.training.learner._PAIRING", 100)  # from which on it is lent
     log = Log(in_stores(tmp_path))
     for n, row in enumerate(examples(900)):
@@ -156,8 +157,15 @@ def test_other_ranks_encode_and_learn_as_rank_0_would(tmp_path, monkeypatch):
         log.rank({"request_id": n, "k": 2, "context": row.context, "candidates": ads})
         log.feedback([click(n, row.ad_id)] * row.click)
     parts = log.records[:500], log.records[500:]
-    one, several = (learn(in_stores(tmp_path / str(size)), parts, [size] * 2) for size in (1, 3))
+    one, several = (
+        learn(in_stores(tmp_path / str(n), "hybrid-bayes"), parts, [n] * 2) for n in (1, size)
+    )
     assert several.learner.trained == one.learner.trained
+    deep, wanted = (p.learner.state()["model"]["deep"] for p in (several, one))
+    assert deep["rng"] == wanted["rng"] and deep["gate"] == pytest.approx(wanted["gate"], rel=1e-3)
+    layers, wanted = deep["network"]["layers"], wanted["network"]["layers"]
+    assert layers["steps"] == wanted["steps"] > 20
+    assert layers["weights"] == pytest.approx(wanted["weights"], abs=1e-3)
     unseen, wanted = (np.sort(p.check.samples["recent"].rows, order="key") for p in (several, one))
     assert unseen["unseen"] == pytest.approx(wanted["unseen"], rel=1e-3)
     rows = outcomes_of(examples(200, seed=1))

@@ -1,6 +1,5 @@
 """Each numerical step of docs/model.md, against a slow and plain one."""
 
-from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -149,11 +148,11 @@ def test_the_networks_step_follows_autograds_gradients(rows, monkeypatch):
     units = inputs
     for weights, bias in hidden:
         units = (units @ weights + bias).relu()
-    kept = deepcopy(rng).random(tuple(units.shape), np.float32) >= ARM.dropout
+    kept = network.draw_mask(len(rows))
     logits = ((units * torch.tensor(kept) / (1 - ARM.dropout)) @ last[0] + last[1])[:, 0]
     (torch.nn.functional.softplus(logits) - torch.tensor(rows.clicks) * logits).sum().backward()
 
-    network.step(rows, lambda logits: log_loss_slopes(logits, 1, rows.clicks))
+    network.step(rows, lambda logits: log_loss_slopes(logits, 1, rows.clicks), kept)
     wanted = torch.cat([part.grad.ravel() for part in parts]).numpy()
     assert seen[0].numpy() == pytest.approx(wanted, rel=1e-3, abs=1e-5)
     assert np.hstack(seen[1:]) == pytest.approx(inputs.grad.numpy(), abs=1e-6)
@@ -318,13 +317,11 @@ def test_the_share_of_arrived_clicks_is_the_true_one_though_young_ones_are_cut_o
 
 @pytest.mark.parametrize("truth", [0, 0.5])
 def test_the_networks_gain_is_about_the_best_multiplier_or_else_0(truth, rows, monkeypatch):
-    rng, regression = np.random.default_rng(0), Regression(ARM)
-    residual = Residual(ARM, np.random.default_rng(0), "cpu")
-    monkeypatch.setattr(regression, "held_out", lambda _: wide)
+    rng, residual = np.random.default_rng(0), Residual(ARM, np.random.default_rng(0), "cpu")
     outputs, wide = rng.normal(0, 0.6, 600), np.full(600, -2.0)
     clicks = rng.binomial(10, expit(wide + truth * outputs))
     monkeypatch.setattr(DeepNetwork, "logits", lambda *_: outputs)
-    residual.judge(regression, replace(rows, exposures=np.full(600, 10), clicks=clicks))
+    residual.judge(replace(rows, exposures=np.full(600, 10), clicks=clicks), wide)
 
     def loss(gain):
         z = wide + gain * outputs

@@ -8,9 +8,10 @@ from adbandit.core.arrays import Array, Ints
 from adbandit.core.compiled import compiled
 from adbandit.core.config.service import PARTITIONS
 from adbandit.core.process_group import ProcessGroup
+from adbandit.training.lending import borrowers
 
-# Shares of a single worker's time: what only rank 0 can do, and the model's lessons.
-_DECIDING, _LEARNING = 0.3, 0.35
+# Shares of a single worker's time: what only rank 0 can do, the model's two parts, and the rest.
+_DECIDING, _REGRESSION, _NETWORK, _JOINING = 0.3, 0.2, 0.22, 0.45
 
 
 class Ownership:
@@ -18,12 +19,11 @@ class Ownership:
 
     def __init__(self, process_group: ProcessGroup) -> None:
         self._rank, loads = process_group.rank, np.zeros(process_group.size)
-        loads[0] += _DECIDING
-        loads[-1] += _LEARNING
-        each, self._ranks = (1 - loads.sum()) / PARTITIONS, np.zeros(PARTITIONS, int)
+        np.add.at(loads, [0, *borrowers(process_group.size)], [_DECIDING, _REGRESSION, _NETWORK])
+        self._ranks = np.zeros(PARTITIONS, int)
         for partition in range(PARTITIONS):
             self._ranks[partition] = rank = loads.argmin()
-            loads[rank] += each
+            loads[rank] += _JOINING / PARTITIONS
 
     def __bool__(self) -> bool:
         return self._rank in self._ranks

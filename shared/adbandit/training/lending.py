@@ -1,12 +1,17 @@
-"""With several ranks, rank 0 lends the model of clicks to the last one, to halve its own work.
+"""With several ranks, rank 0 lends the model of clicks to others, as it has enough other work.
 
-The model has the same lessons in the same order, so it ends up as it would have on rank 0.
+    rank 0 --lessons--> last rank: the regression --spells--> the rank before: the network --+
+      ^                                                                                      |
+      +------------------------------------- predictions ------------------------------------+
+
+With two ranks, or another model than `hybrid-bayes`, the last rank has all of it. The model gets
+the same lessons in the same order, so it ends up as it would have on rank 0.
 """
 
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from itertools import chain
 
 import numpy as np
 
@@ -14,10 +19,18 @@ from adbandit.core.arrays import Floats, Ints
 from adbandit.core.process_group import ProcessGroup
 from adbandit.core.stored import checkpoint
 from adbandit.core.stored.checkpoint import State
+from adbandit.training.bayes import BayesModel
+from adbandit.training.bayes.residual import Residual
+from adbandit.training.bayes.spells import Spell
 from adbandit.training.model import Model, teach
 from adbandit.training.rows import Rows
 
 _AHEAD = 3  # batches that the borrower may be behind; a spell of the network takes several
+
+
+def borrowers(size: int) -> tuple[int, int]:
+    """The ranks of the regression and of the network."""
+    return size - 1, size - 2 if size > 2 else size - 1
 
 
 class Loan:
@@ -28,14 +41,14 @@ class Loan:
     ) -> None:
         """`make` gives an untrained model, which draws on `rng`."""
         self._group, self._make, self._rng = process_group, make, rng
-        self._borrower = process_group.size - 1
+        self._regression, self._network = borrowers(process_group.size)
         self._model: Model | None = None
         self._lent = self._borrower_has_it = False
         self._lessons: list[State] = []
         self._asked: deque[Callable[[Floats], None] | None] = deque()
         """For each prediction that is to come, who wants it."""
         self._thread = ThreadPoolExecutor(1, "model")  # so that the borrower misses no collective
-        self._working: deque[Future[list[Floats]]] = deque()
+        self._working: deque[Future[list[State]]] = deque()
 
     @property
     def model(self) -> Model:
@@ -78,47 +91,85 @@ class Loan:
             self._lent = self._borrower_has_it = True
 
     def exchange(self, most_behind: int = _AHEAD) -> None:
-        """A collective: the lessons go to the borrower, and its predictions come back."""
-        if self._group.size == 1:
+        """A collective, in which each rank passes on what it has done."""
+        group = self._group
+        if group.size == 1:
             return
-        parts: list[list[Any]] = [[] for _ in range(self._group.size)]
         while self._working and (len(self._working) > most_behind or self._working[0].done()):
-            parts[0] += self._working.popleft().result()
-        parts[self._borrower], self._lessons = self._lessons, []
-        found = self._group.all_to_all(parts)
-        if self._group.rank == self._borrower and found[0]:
-            self._working.append(self._thread.submit(self._work, found[0]))
-        for rates in [] if self._group.rank else found[self._borrower]:
-            if then := self._asked.popleft():
-                then(rates)
+            self._lessons += self._working.popleft().result()
+        parts: list[list[State]] = [[] for _ in range(group.size)]
+        for lesson in self._lessons:
+            onward = self._network if group.rank else self._regression
+            parts[0 if "rates" in lesson else onward].append(lesson)
+        self._lessons, found = [], list(chain.from_iterable(group.all_to_all(parts)))
+        if not group.rank:
+            for answer in found:
+                if then := self._asked.popleft():
+                    then(answer["rates"])
+        elif found:
+            work = self._work if group.rank == self._regression else self._work_network
+            self._working.append(self._thread.submit(work, found))
 
     def take_back(self) -> None:
         """A collective, after which rank 0's model has had every lesson."""
+        rank = self._group.rank
         if self._group.size == 1 or not self._group.broadcast(self._lent):
             return
-        self.exchange()
-        self.exchange(most_behind=0)
-        found = self._group.gather(self._state() if self._group.rank == self._borrower else b"")
-        if found:
-            self._restore(found[self._borrower])
+        for _ in range(3):  # once round
+            self.exchange(most_behind=0)
+        own = self._state() if rank == self._regression else b""
+        if rank == self._network and (apart := self._apart()) and apart.network:
+            own = checkpoint.dump(apart.network.state())
+        if found := self._group.gather(own):
             self._lent = False
+            self._restore(found[self._regression])
+            if (apart := self._apart()) and apart.network:
+                # The random stream goes with the drawing of spells.
+                stream = {"rng": apart.network.state()["rng"]}
+                apart.network.restore(checkpoint.load(found[self._network]) | stream)
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
 
-    def _work(self, lessons: list[State]) -> list[Floats]:
-        rates = []
+    def _apart(self) -> BayesModel | None:
+        """The model, if its network has a rank of its own."""
+        model, own = self._model, self._network != self._regression
+        return model if own and isinstance(model, BayesModel) and model.network else None
+
+    def _work(self, lessons: list[State]) -> list[State]:
+        onward: list[State] = []
+
+        def pass_on(spell: Spell) -> None:
+            onward.append({"spell": spell})
+
         for lesson in lessons:
+            if apart := self._apart():
+                apart.pass_on = pass_on
             match lesson:
                 case {"restore": state}:
                     self._restore(state)
+                    onward += [lesson] if self._apart() else []
                 case {"renumber": moves}:
                     self.model.renumber(*moves)
                 case {"teach": rows}:
                     teach(self.model, Rows.from_state(rows))
+                case {"predict": rows} if apart:
+                    onward.append(lesson | {"wide": apart.wide_logits(Rows.from_state(rows))})
                 case {"predict": rows}:
-                    rates.append(self.model.predict(Rows.from_state(rows)))
-        return rates
+                    onward.append({"rates": self.model.predict(Rows.from_state(rows))})
+        return onward
+
+    def _work_network(self, lessons: list[State]) -> list[State]:
+        onward: list[State] = []
+        for lesson in lessons:
+            match lesson, self._apart():
+                case {"restore": state}, _:
+                    self._restore(state)
+                case {"spell": spell}, BayesModel(network=Residual() as network):
+                    network.learn(spell)
+                case {"predict": rows, "wide": logits}, BayesModel() as model:
+                    onward.append({"rates": model.rates(Rows.from_state(rows), logits)})
+        return onward
 
     def _state(self) -> bytes:
         # As a checkpoint, since a generator's state has numbers too long for MessagePack.

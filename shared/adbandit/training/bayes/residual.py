@@ -12,18 +12,16 @@ from adbandit.core.config import ArmSettings
 from adbandit.core.stored.checkpoint import State
 from adbandit.model.snapshot import DeepWeights
 from adbandit.training.bayes.regression import Regression
+from adbandit.training.bayes.spells import BATCH, Spell, Step, draw_steps
 from adbandit.training.deep.losses import log_loss_slopes
 from adbandit.training.deep.network import DeepNetwork
 from adbandit.training.rows import Rows
 
-_BATCH = 512
 _REPLAYS, _MOST_DRAWS = 10, 16_000  # rows that a spell draws: for each new one, and in all
 _FEWEST_REPLAYS = 0.25  # for a large network
-_PACE = 2.0  # each spell of training starts at this pace and slows to 0, which averages noise out
 _DECAY = 0.5  # of the embeddings, for each pass over all the rows there have been
 _EARNED_RELIEF = 0.85  # the share of that decay which a gain of 1 lifts
 _STILL_MISSING = 0.8  # the variance not yet found, over that which the network has found
-_LEAST_CLICK_SHARE = 0.25
 _JUDGED_CLICKS = 1000  # the gain's evidence halves with about this many clicks
 _SAMPLE = 4096  # the newest rows, on which its output is judged and centred
 _CHEAP_WEIGHTS = 40_000  # up to here a step costs little more than torch's own overhead
@@ -56,22 +54,37 @@ class Residual:
             return np.zeros(len(rows), np.float32)
         return self._applied * self._network.logits(rows) + self._shift
 
-    def train(self, wide: Regression, fresh: int) -> None:
-        """On the regression's replay buffer, of which the last so many rows are new."""
+    def spell_after_round(self, wide: Regression, fresh: int) -> Spell | None:
+        """From the regression's replay buffer, of which the last so many rows are new."""
         # A large network would learn a young model's few rows by heart, and at great cost.
         replays = max(_REPLAYS * self.cheapness**2, _FEWEST_REPLAYS)
-        draws = int(min(replays * max(fresh, _BATCH / 8), _MOST_DRAWS))
-        if draws < _BATCH:
-            return
-        rows = wide.replay.whole()
-        if fresh:
-            self.judge(wide, rows.between(max(len(rows) - fresh, 0), len(rows)))
-        self.learn(wide, rows, draws)
+        draws = int(min(replays * max(fresh, BATCH / 8), _MOST_DRAWS))
+        return self.spell(wide, wide.replay.whole(), draws, fresh) if draws >= BATCH else None
 
-    def judge(self, wide: Regression, rows: Rows) -> None:
-        """On rows that the network has not learnt."""
-        rows = rows.between(max(len(rows) - int(_SAMPLE * self.cheapness**0.5), 0), len(rows))
-        rates = expit(wide.held_out(rows))
+    def spell(self, wide: Regression, rows: Rows, draws: int, fresh: int = 0) -> Spell:
+        """Of about `draws` of these rows. It changes nothing here but the random stream."""
+        judged = _last(rows, min(fresh, int(_SAMPLE * self.cheapness**0.5)))
+        newest = _last(rows, int(_SAMPLE * self.cheapness))
+        return Spell(
+            judged=(judged.state(), wide.held_out(judged)) if len(judged) else None,
+            steps=draw_steps(wide, rows, draws, self._network, self._rng),
+            passes=draws / max(wide.seen, len(rows)),
+            newest=(newest.state(), wide.posterior(newest)[0]),
+        )
+
+    def learn(self, spell: Spell) -> None:
+        if judged := spell["judged"]:
+            self.judge(Rows.from_state(judged[0]), judged[1])
+        if spell["steps"]:
+            decay = _DECAY * (1 - _EARNED_RELIEF * self.gain)
+            self._network.shrink(float(np.exp(-decay * min(spell["passes"], 2))))
+        for step in spell["steps"]:
+            self._step(step)
+        self._centre(Rows.from_state(spell["newest"][0]), spell["newest"][1])
+
+    def judge(self, rows: Rows, wide: Floats) -> None:
+        """On rows that the network has not learnt, with their held-out logits."""
+        rates = expit(wide)
         weights = rows.exposures * rates * (1 - rates)
         if (total := float(weights.sum())) <= 0:
             return
@@ -80,12 +93,6 @@ class Residual:
         kept = 0.5 ** (total / _JUDGED_CLICKS)
         self._slope = kept * self._slope + float((rows.clicks - rows.exposures * rates) @ outputs)
         self._curvature = kept * self._curvature + float(weights @ outputs**2)
-
-    def learn(self, wide: Regression, rows: Rows, draws: int) -> None:
-        """One spell, on about `draws` of these rows."""
-        self._replay(wide, rows, draws)
-        rows = self._newest(rows)
-        self._centre(rows, wide.posterior(rows)[0])
 
     def export(self) -> DeepWeights:
         return replace(
@@ -110,34 +117,14 @@ class Residual:
         self._unlearnt = state["doubt"]
         self._rng.bit_generator.state = state["rng"]
 
-    def _newest(self, rows: Rows) -> Rows:
-        return rows.between(max(len(rows) - int(_SAMPLE * self.cheapness), 0), len(rows))
+    def _step(self, step: Step) -> None:
+        rows = Rows.from_state(step["rows"])
+        labels = step["weights"] * rows.exposures, step["weights"] * rows.clicks
 
-    def _replay(self, wide: Regression, rows: Rows, draws: int) -> None:
-        """Clicks are rare, so they are drawn more and weigh less."""
-        network, size, seen = self._network, _BATCH, max(wide.seen, len(rows))
-        clicked, others = np.flatnonzero(rows.clicks), np.flatnonzero(rows.clicks == 0)
-        if not len(clicked) or not len(others):
-            return
-        count = min(round(size * max(_LEAST_CLICK_SHARE, len(clicked) / len(rows))), size - 1)
-        weights = np.repeat(
-            [len(clicked) / count, len(others) / (size - count)], [count, size - count]
-        )
-        weights *= size / len(rows)
-        steps = -(-draws // size)
-        # After a rollback the buffer starts empty, and a few rows must not undo what many taught.
-        pace = _PACE * min(len(rows) / min(seen, 10_000), 1)
-        decay = _DECAY * (1 - _EARNED_RELIEF * self.gain)
-        network.shrink(float(np.exp(-decay * min(draws / seen, 2))))
-        for step in range(steps):
-            picks = np.concatenate(
-                [self._rng.choice(clicked, count), self._rng.choice(others, size - count)]
-            )
-            self._step(wide, rows.take(picks), weights, pace * (1 - step / steps))
+        def slopes_at(logits: Floats) -> Floats:
+            return log_loss_slopes(step["logits"] + logits, *labels)
 
-    def _step(self, wide: Regression, rows: Rows, weights: Floats, pace: float) -> None:
-        known, labels = wide.held_out(rows), (weights * rows.exposures, weights * rows.clicks)
-        self._network.step(rows, lambda logits: log_loss_slopes(known + logits, *labels), pace)
+        self._network.step(rows, slopes_at, step["kept"], step["pace"])
 
     def _centre(self, rows: Rows, wide: Floats) -> None:
         """Shift the output so that recent rows' expected clicks stay those of the regression."""
@@ -150,3 +137,7 @@ class Residual:
             rates = expit(logits + self._shift)
             slope = rows.exposures @ (rates * (1 - rates)) + 1e-9
             self._shift += float(np.clip((wanted - rows.exposures @ rates) / slope, -2, 2))
+
+
+def _last(rows: Rows, count: int) -> Rows:
+    return rows.between(max(len(rows) - count, 0), len(rows))

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adbandit.core.arrays import Floats
+from adbandit.core.arrays import Array, Floats
 from adbandit.core.config import ArmSettings
 from adbandit.core.stored.checkpoint import State
 from adbandit.model.snapshot import DeepWeights
@@ -74,16 +74,27 @@ class DeepNetwork:
         squares = self._layers(self._uses(rows))[-1].square() @ self._weights[-1].square()
         return _array(squares[:, 0] * (self._dropout / (1 - self._dropout)))
 
-    def step(self, rows: Rows, slopes_at: Callable[[Floats], Floats], pace: float = 1.0) -> Floats:
-        """One step of backpropagation, with dropout. `pace` multiplies the step sizes.
+    def draw_mask(self, rows: int) -> Array | None:
+        """Which units dropout keeps in each row of a step."""
+        if not self._dropout:
+            return None
+        return self._rng.random((rows, len(self._weights[-1])), np.float32) >= self._dropout
+
+    def step(
+        self,
+        rows: Rows,
+        slopes_at: Callable[[Floats], Floats],
+        kept: Array | None,
+        pace: float = 1.0,
+    ) -> Floats:
+        """One step of backpropagation, with a dropout mask. `pace` multiplies the step sizes.
 
         `slopes_at` gives the loss's slopes at the logits; those are returned. Autograd would take
         longer than a small network's arithmetic.
         """
         layers = self._layers(uses := self._uses(rows))
         scale = 1 / (1 - self._dropout)
-        if self._dropout:
-            kept = self._rng.random(tuple(layers[-1].shape), np.float32) >= self._dropout
+        if kept is not None:
             layers[-1] *= self._tensor(kept * np.float32(scale))
         slopes = slopes_at(self._output(layers[-1]))
         back = self._tensor(slopes)[:, None]

@@ -115,6 +115,7 @@ class WideDeepModel:
 
     def _step(self, rows: Rows, loss: Slopes) -> None:
         wide = self._wide_logits(rows, uses := self._uses(rows))
-        slopes = self._deep.step(rows, lambda deep: loss(wide + deep, rows.exposures, rows.clicks))
+        labels, kept = (rows.exposures, rows.clicks), self._deep.draw_mask(len(rows))
+        slopes = self._deep.step(rows, lambda deep: loss(wide + deep, *labels), kept)
         for own in uses:
             self._wide.step(own, slopes[:, None])
