@@ -152,7 +152,7 @@ def test_memory_is_bounded_and_counts_stay_close():
     users = np.random.default_rng(0).integers(2**64, size=400_000, dtype=np.uint64)
     for start in range(0, len(users), 50_000):
         sample.add("a", users[start : start + 50_000])
-        new = counts.find_new(np.append(-1, np.arange(start, start + 50_000)), 7)
+        new = counts.find_new(np.append(10**9, np.arange(start, start + 50_000)), 7)
     assert sample.counts()["a"] <= 100_000
     assert sample.estimate("a") == pytest.approx(400_000, rel=0.02)
     assert new[:2].tolist() == [False, True]
