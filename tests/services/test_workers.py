@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack, closing
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -62,12 +63,14 @@ def train(settings, process_group):
         return training.pipeline
 
 
-def learn(settings, parts, sizes, key=events.request_of):
+def learn(settings, parts, sizes, key=events.request_of, page=6000):
     """Each part with its own number of workers, from the checkpoint of the last."""
     for records, size in zip(parts, sizes, strict=True):
         with closing(open_log(settings)) as log:
             log.append([Message(key(record), record.value) for record in records])
-        pipeline, *_ = on_ranks(size, partial(train, settings))
+        # Pages of one size, as a retraction reaches the holdout or not by the page it comes in.
+        with patch("adbandit_services.trainer.source.PAGE_RECORDS", page // max(size - 1, 1)):
+            pipeline, *_ = on_ranks(size, partial(train, settings))
     return pipeline
 
 
@@ -85,11 +88,10 @@ def in_stores(folder, model="blr", **stores):
 
 @pytest.mark.slow
 def test_any_workers_count_and_guard_as_one_does(tmp_path, monkeypatch):
-    monkeypatch.setattr("adbandit_services.trainer.source.PAGE_RECORDS", 300)
     monkeypatch.setattr("adbandit.training.learner._PAIRING", 1000)  # from which on it is lent
     parts = traffic(in_stores(tmp_path))
     one, several = (
-        learn(in_stores(tmp_path / str(sizes)), parts, sizes, misplacing)
+        learn(in_stores(tmp_path / str(sizes)), parts, sizes, misplacing, page=300)
         for sizes in ([1] * 4, [1, 3, 2, 4])
     )
     assert several.join.tally == one.join.tally
@@ -103,7 +105,7 @@ def test_any_workers_count_and_guard_as_one_does(tmp_path, monkeypatch):
     assert own.requests + own.limited == wanted.requests + wanted.limited
     assert own.revenue.total == pytest.approx(wanted.revenue.total, rel=0.03)
     scored, wanted = several.holdout.quality(), one.holdout.quality()
-    assert scored.impressions == pytest.approx(wanted.impressions, rel=0.1) and scored.impressions
+    assert (scored.impressions, scored.clicks) == (wanted.impressions, wanted.clicks) > (0, 0)
     tried, wanted = (set(p.check.samples["random"].rows["key"]) for p in (several, one))
     assert tried == wanted != set()
     rows = outcomes_of(examples(500, seed=1))
