@@ -33,7 +33,8 @@ def measure(folder: Path, hours: float) -> Iterator[Line]:
             clicks["key"], clicks["part"], clicks["sold"] = keys, partitions(requests), np.nan
             clicks["clicked"] = np.linspace(start, end, _BATCH + 1)[1:]
             clicks["impression"] = pack(replace(rows, key=keys, request=requests))
-            store.add_clicks(clicks[~store.knows(keys)])
+            new = ~store.knows(keys)
+            store.add_clicks(clicks[new], rows.user[new])
             waits = np.arange(PARTITIONS) * 60.0
             assert sum(map(len, store.clicked_between(start - waits, end - waits)))
             if not end % _COMMIT_SECONDS:
@@ -59,5 +60,5 @@ def measure(folder: Path, hours: float) -> Iterator[Line]:
 def _clicked() -> Outcomes:
     workload, ranker = Workload(3), Ranker(settings("random", random_share=0), seed=0)
     messages = [ranker.rank(workload.request(3)).message for _ in range(_BATCH // 3)]
-    parsed = Parsed((Record("0", 0, one.value, 0.0) for one in messages if one), 0)
+    parsed = Parsed([Record("0", 0, one.value, 0.0) for one in messages if one], 0)
     return parsed.impressions.rows

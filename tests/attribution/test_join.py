@@ -8,11 +8,12 @@ import pytest
 
 from adbandit.attribution import Join
 from adbandit.attribution.window.index import Index
-from adbandit.attribution.window.segments import Window
+from adbandit.attribution.window.segments import Window, frame
 from adbandit.core.config import make_settings
 from adbandit.core.events import Batch
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored import checkpoint
+from adbandit.core.texts import Texts
 from adbandit.training.pipeline import Pipeline
 from tests.support.loop import Log, ads, arm_settings, click, reader
 
@@ -233,14 +234,17 @@ def test_the_window_finds_what_it_stored_until_its_segment_is_dropped(tmp_path):
         for segment in range(20):
             keys = rng.integers(-(2**63), 2**63, 500)
             payloads = [b"%d " % key * (1 + i % 200) for i, key in enumerate(keys)]
-            addresses = window.store(payloads, np.full((500, 2), segment))
+            framed = frame(Texts.of(payloads), np.full((500, 2), segment))
+            addresses, entries = window.store(framed, keys)
+            assert (window.entries(entries[::-1], keys.dtype) == keys[::-1]).all()
             assert window.add(keys, addresses).all()
             assert not window.add(keys, addresses + 1).any()
-            stored.append((keys, payloads))
+            stored.append((keys, payloads, entries))
             window.start_segment()
             window.drop_segments(segment >= 4)
-        assert not any(window.find(keys).any() for keys, _ in stored[:16])
-        for segment, (keys, payloads) in enumerate(stored[16:], 16):
+        assert not any(window.find(keys).any() for keys, *_ in stored[:16])
+        for segment, (keys, payloads, entries) in enumerate(stored[16:], 16):
+            assert (window.entries(entries, keys.dtype) == keys).all()
             assert [window.read(at) for at in window.find(keys)] == [
                 (p, [segment] * 2) for p in payloads
             ]

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from adbandit.core.outcomes import Outcomes, ad_key
+from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored import checkpoint
+from adbandit.core.texts import Texts
 from adbandit.evaluation.experiment import new_ads
 from adbandit.evaluation.experiment.stats import ExperimentStats
 from adbandit.evaluation.experiment.verdict import build_report
@@ -42,7 +43,7 @@ def log(choose, ads=12, shares=(1, 1), rate=0.3, **columns):
     known |= dict.fromkeys(("shown", "bid"), np.ones(count))
     known |= dict.fromkeys(("named", "randomized"), np.zeros(count, bool))
     known |= {"position": np.zeros(count, int), "split": np.full(count, "", object)}
-    known["ad_key"] = np.array(list(map(ad_key, known["ad_id"])), np.uint64)
+    known["ad_key"] = Texts.of(known["ad_id"]).hashes
     return Outcomes.final(**known | {name: of(known) for name, of in columns.items()})
 
 
@@ -123,7 +124,7 @@ def test_a_checkpoint_without_them_counts_from_then_on():
 def test_a_flood_of_new_ads_is_sampled():
     rows, stats = log(keen_and_slow, ads=3), new_ads.NewAds()
     for batch in range(3):
-        keys = np.array([ad_key(f"{batch}-{i}") for i in range(len(rows))], np.uint64)
+        keys = Texts.of([f"{batch}-{i}" for i in range(len(rows))]).hashes
         stats.add(replace(rows, ad_key=keys), np.ones(len(rows), bool))
     assert 2000 < len(stats.state()["keys"]) <= 4096
     assert len(checkpoint.dump(stats.state())) < 4_200_000

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from adbandit.core.config.text import fold
+from adbandit.core.texts import Texts
 from adbandit.model.features import Encoder, EncoderState, Tokens
 from adbandit.model.features.encoder import ad_row, id_tokens
 from adbandit.model.features.numbers import Scale
@@ -132,4 +133,4 @@ def test_a_column_has_the_tokens_of_its_values(values):
     wanted = [side.encode({"os": value}) for value in values]
     found = side.encode_column("os", values)
     assert [found.between(n, n + 1).items.tobytes() for n in range(len(found))] == wanted
-    assert id_tokens(values).items.tobytes() == b"".join(ids)
+    assert id_tokens(Texts.of(values)).items.tobytes() == b"".join(ids)

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
 
+from adbandit.core.texts import Texts
 from adbandit.model.features import Example, outcomes_of
 from adbandit.model.features.encoder import SideState
 from adbandit.model.features.logged import LoggedSide
@@ -128,7 +129,7 @@ def no_heads(rows):
 @given(st.lists(st.dictionaries(texts, values), min_size=1), st.sampled_from([None, 1]))
 def test_logged_json_gives_the_rankers_tokens(rows, indent):
     side, texts = ENCODER.contexts, [json.dumps(row, indent=indent).encode() for row in rows]
-    found, bad = LoggedSide(side).encode_all(no_heads(len(rows)), texts)
+    found, bad = LoggedSide(side).encode_all(no_heads(len(rows)), Texts.of(texts))
     assert not bad.any()
     for i, row in enumerate(rows):
         wanted = np.frombuffer(side.encode(row), TOKEN)
@@ -145,7 +146,7 @@ def test_texts_that_hold_no_features_are_told_from_the_rest():
         b'[1,{"a":1}]',
         b'{"a":1,"b":{"c":1,"d":2}}',
     ]
-    found, bad = LoggedSide(ENCODER.contexts).encode_all(no_heads(len(texts)), texts)
+    found, bad = LoggedSide(ENCODER.contexts).encode_all(no_heads(len(texts)), Texts.of(texts))
     assert bad.tolist() == [False] * 3 + [True] * 4
     assert found.between(0, 3).items.tobytes() == ENCODER.contexts.encode({"a": 1})
 
@@ -155,7 +156,8 @@ def test_endless_values_fill_no_memory_and_change_no_token(monkeypatch):
     side = LoggedSide(ENCODER.contexts)
     for start, size in enumerate([1500, 1500, 9000, 10, 1500]):
         rows = [{"aa": f"{start}-{i}"} for i in range(size)]
-        found, _ = side.encode_all(no_heads(size), [json.dumps(row).encode() for row in rows])
+        texts = Texts.of([json.dumps(row).encode() for row in rows])
+        found, _ = side.encode_all(no_heads(size), texts)
         assert found.items.tobytes() == b"".join(map(ENCODER.contexts.encode, rows))
     assert len(side._index) == 2**12
 

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.hashing import distinct
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored.checkpoint import State
 
@@ -31,20 +32,22 @@ class Waiting:
 
     def buckets(self, rows: Outcomes, slates: Ints) -> Ints:
         """Each row's step x BUCKETS + hash bucket. `slates` is the key of its slate's first ad."""
-        steps = (rows.time // self._width).astype(np.int64)
+        steps = _steps(rows.time, self._width)
         buckets: Ints = (
             steps * BUCKETS + np.where(steps >= self._slates_from, slates, rows.key) % BUCKETS
         )
         return buckets
 
     def add(self, keys: Ints, buckets: Ints) -> None:
-        rows = ~self.is_exposed(buckets)
-        for bucket, key in zip(buckets[rows].tolist(), keys[rows].tolist(), strict=True):
-            self._keys[bucket].append(key)
+        rows = np.flatnonzero(~self.is_exposed(buckets))
+        rows = rows[buckets[rows].argsort(kind="stable")]
+        found, starts = np.unique(buckets[rows], return_index=True)
+        for bucket, own in zip(found.tolist(), np.split(keys[rows], starts[1:]), strict=False):
+            self._keys[bucket].frombytes(own.tobytes())
 
     def is_exposed(self, buckets: Ints) -> Array:
-        steps, places = np.unique(buckets // BUCKETS, return_inverse=True)
-        exposed = np.array([self.exposed.get(step, BUCKETS) for step in steps.tolist()], int)
+        firsts, places = distinct(steps := buckets // BUCKETS)
+        exposed = np.array([self.exposed.get(one, BUCKETS) for one in steps[firsts].tolist()], int)
         return np.asarray(buckets % BUCKETS < exposed[places])
 
     def pop(self, buckets: Iterable[int]) -> Ints:
@@ -159,7 +162,7 @@ class ClickDelay:
         return waits
 
     def _steps(self, times: Floats) -> Ints:
-        return (times // self._width).astype(np.int64)
+        return _steps(times, self._width)
 
     def _measure(self) -> None:
         """Equation 11: a delay's clicks, over the impressions old enough to have shown it."""
@@ -176,3 +179,9 @@ class ClickDelay:
         if self._shown_before > (most := max(8 * younger[-1], 100_000)):
             self._clicks *= 1 - (self._shown_before - most) / reached
             self._shown_before = float(most)
+
+
+def _steps(times: Floats, width: float) -> Ints:
+    """NumPy's `//` is slow, and a slate's rows share their time."""
+    new = np.diff(times, prepend=np.nan) != 0
+    return np.asarray((times[new] // width).astype(np.int64)[new.cumsum() - 1])

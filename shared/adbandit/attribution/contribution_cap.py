@@ -5,13 +5,14 @@ difference could move that rate much, so a heavy user who is like the rest loses
 """
 
 from collections.abc import Callable
+from itertools import repeat
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from adbandit.core.arrays import Array, Floats, Ints
-from adbandit.core.compiled import compiled
-from adbandit.core.outcomes import ALL_LIMITED, CLICK_LIMITED, UNLIMITED, Outcomes, groups
+from adbandit.core.caches import AHEAD, hashed_zeros, prefetch
+from adbandit.core.compiled import compiled, compiled_step
+from adbandit.core.outcomes import ALL_LIMITED, CLICK_LIMITED, UNLIMITED, Outcomes
 from adbandit.core.stored.checkpoint import State
 
 _SHARE, _LEAST = 0.12, 2.5  # of an ad's clicks; and in clicks, which is that share of 20
@@ -26,7 +27,7 @@ _MIXER = np.int64(0x2545F4914F6CDD1D)
 
 class ContributionCap:
     def __init__(self) -> None:
-        self._ads, self._users = np.zeros(_SIZE, _ENTRY), np.zeros(_SIZE, _ENTRY)
+        self._ads, self._users = hashed_zeros(_SIZE, _ENTRY), hashed_zeros(_SIZE, _ENTRY)
         self._all: Floats = np.array([20.0, 1.0])
         """Impressions and clicks of all ads."""
         self._limited: dict[int, int] = {}
@@ -39,7 +40,7 @@ class ContributionCap:
         """`Outcomes.limited`, as it was decided."""
         levels = np.zeros(len(keys), np.int8)
         if self._limited:
-            levels[:] = [self._limited.get(key, UNLIMITED) for key in keys.tolist()]
+            levels[:] = list(map(self._limited.get, keys.tolist(), repeat(UNLIMITED)))
         if self._older.size:
             found = self._older[
                 :2, self._older[0].searchsorted(keys).clip(max=self._older.shape[1] - 1)
@@ -50,11 +51,9 @@ class ContributionCap:
     def decide(self, rows: Outcomes) -> Ints:
         """Counts the rows in, and returns their `limited`. An arm's users meet only each other."""
         before = self.recall(rows.key)
-        arms = np.zeros(len(rows), np.uint64)
-        for arm, own in groups(rows.arm):
-            arms[own] = xxh3_64_intdigest(arm.encode())
-        ads = (rows.ad_key.view(np.int64) + arms.view(np.int64) * _MIXER + rows.randomized) | 2**62
-        users = ((ads + rows.user.view(np.int64)) * _MIXER | 2**62) * rows.user_id.astype(bool)
+        arms = rows.arm.hashes.view(np.int64)
+        ads = (rows.ad_key.view(np.int64) + arms * _MIXER + rows.randomized) | 2**62
+        users = ((ads + rows.user.view(np.int64)) * _MIXER | 2**62) * (rows.user_id.sizes > 0)
         limited, tables = before.copy(), (self._ads, self._users)
         _decide(tables, self._all, (ads, users), (rows.shown, rows.clicks), limited)
         new = limited != before
@@ -96,9 +95,15 @@ class ContributionCap:
             table[state[name]["places"]] = state[name]["entries"].view(_ENTRY)
 
 
-@compiled
+@compiled_step
+def _first(key: int) -> int:
+    """Of the entries that this key can have."""
+    return (key >> 24 & _SIZE // _WAYS - 1) * _WAYS
+
+
+@compiled_step
 def _entry(table: Array, key: int, before: float) -> int:
-    first = (key >> 24) % (len(table) // _WAYS) * _WAYS
+    first = _first(key)
     lightest, least = first, np.inf
     for place in range(first, first + _WAYS):
         if table[place]["key"] == key:
@@ -119,7 +124,14 @@ def _decide(
     counts: tuple[Floats, Floats],
     limited: Ints,
 ) -> None:
+    coming = np.empty((4, len(limited)), np.int64)
     for i in range(len(limited)):
+        for row in range(4):  # a key's entries fill two cache lines
+            coming[row, i] = _first(keys[row // 2][i]) + row % 2 * (_WAYS - 1)
+    ahead = coming[0], coming[1], coming[2], coming[3]
+    for i in range(len(limited)):
+        for row in range(4):
+            prefetch(tables[row // 2], ahead[row], i + AHEAD // 4)
         shown, clicks = counts[0][i], counts[1][i] * (limited[i] == UNLIMITED)
         if limited[i] == ALL_LIMITED or not (shown or clicks):
             continue

@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from adbandit.core.arrays import Array
 from adbandit.core.forgetting import Forgotten, groups_of
-from adbandit.core.outcomes import COUNTS, Outcomes, ad_key
+from adbandit.core.outcomes import COUNTS, Outcomes
+from adbandit.core.texts import Texts
 
 _PACKED: dict[str, type] = dict.fromkeys(("request_id", "ad_id", "user_id", "arm", "split"), object)
 _PACKED |= {"context": object, "ad": object, "user": np.uint64, "slot": int}
@@ -27,14 +27,15 @@ def pack(rows: Outcomes, columns: Iterable[str] = _PACKED) -> list[bytes]:
 
 def unpack(packed: Sequence[bytes], columns: dict[str, type] = _PACKED) -> Outcomes:
     values = zip(*map(msgspec.msgpack.decode, packed), strict=True)
-    known: dict[str, Array] = {
-        name: np.array(own, kind) for (name, kind), own in zip(columns.items(), values, strict=True)
+    known: dict[str, Any] = {
+        name: Texts.of(own) if kind is object else np.array(own, kind)
+        for (name, kind), own in zip(columns.items(), values, strict=True)
     }
     zeros = np.zeros(len(packed))
-    usual: dict[str, Array] = dict.fromkeys((*COUNTS, "ctr", "uncertainty", "heard"), zeros)
-    usual |= {"place": zeros.astype(np.int64), "offers": np.full(len(packed), None)}
+    usual: dict[str, Any] = dict.fromkeys((*COUNTS, "ctr", "uncertainty", "heard"), zeros)
+    usual |= {"place": zeros.astype(np.int64), "offers": Texts.of([None] * len(packed))}
     usual |= {"trusted": zeros == 0, "tracked": zeros != 0, "limited": zeros.astype(np.int8)}
-    known["ad_key"] = np.fromiter(map(ad_key, known["ad_id"]), np.uint64, len(packed))
+    known["ad_key"] = known["ad_id"].hashes
     return Outcomes(**usual | known)
 
 

@@ -19,7 +19,9 @@ from adbandit.attribution.window.parsing import ITEM, PURCHASE
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.errors import FormatError
 from adbandit.core.forgetting import NO_MARK, Forgotten, groups_of
+from adbandit.core.hashing import among, distinct
 from adbandit.core.outcomes import Outcomes
+from adbandit.core.texts import Texts
 
 FORMAT = 3
 PARTITIONS = 32
@@ -104,8 +106,16 @@ class OutcomeStore:
 
     # Clicks
 
-    def add_clicks(self, clicks: Array) -> None:
-        self._insert("clicks", clicks.tolist())
+    def add_clicks(self, clicks: Array, users: Ints) -> None:
+        """Of these users' impressions, which it does not know yet."""
+        firsts = distinct(clicks["key"])[0]
+        *columns, packed = (clicks[name][firsts].tolist() for name in CLICK.names or ())
+        with self._using() as db:
+            ids = range(first := _next_id(db), first + len(firsts))
+            sql = f"INSERT INTO clicks VALUES ({', '.join('?' * (len(columns) + 1))})"
+            db.executemany(sql, zip(*columns, ids, strict=True))
+            rows = zip(ids, groups_of(users[firsts]).tolist(), packed, strict=True)
+            db.executemany("INSERT INTO impressions VALUES (?, ?, ?)", rows)
 
     def update_clicks(self, clicks: Array, names: Sequence[str]) -> None:
         own = [name for name in names if name != "impression"]
@@ -125,7 +135,7 @@ class OutcomeStore:
             found = db.execute(
                 f"SELECT key FROM clicks WHERE key {_AMONG}", [_json(keys)]
             ).fetchall()
-        return np.isin(keys, [key for (key,) in found])
+        return among(keys, np.array(found, np.int64).ravel())
 
     def clicks(self, keys: Ints) -> Iterator[Array]:
         """Those of these that are not retracted, some at a time."""
@@ -189,7 +199,7 @@ class OutcomeStore:
 
     # Forgotten users. Their indexes are made at the first erasure.
 
-    def add_clickers(self, users: Ints, clicked: Floats, request_ids: Array) -> None:
+    def add_clickers(self, users: Ints, clicked: Floats, request_ids: Texts) -> None:
         """Of clicks that name a user, on requests that named none."""
         columns = groups_of(users), users.view(np.int64), clicked, request_ids
         rows = list(zip(*(column.tolist() for column in columns), strict=True))
@@ -291,8 +301,7 @@ class OutcomeStore:
             if _PACKED_ONE not in _COLUMNS[table]:
                 db.executemany(sql, rows)
                 return
-            (first,) = db.execute("SELECT coalesce(max(id), 0) + 1 FROM impressions").fetchone()
-            groups, new = packing.groups([row[-1] for row in rows]), []
+            first, groups, new = _next_id(db), packing.groups([row[-1] for row in rows]), []
             for id, ((*columns, packed), group) in enumerate(zip(rows, groups, strict=True), first):
                 if db.execute(sql, [*columns, id]).rowcount:
                     new.append((id, group, packed))
@@ -341,6 +350,10 @@ class OutcomeStore:
         if not found:
             connection.executescript(f"BEGIN; {_SCHEMA} COMMIT")
         return connection
+
+
+def _next_id(db: sqlite3.Connection) -> int:
+    return int(db.execute("SELECT coalesce(max(id), 0) + 1 FROM impressions").fetchone()[0])
 
 
 def _json(keys: Ints) -> str:

@@ -25,8 +25,9 @@ class Reading(NamedTuple):
 
     @classmethod
     def of(cls, read: Parsed) -> "Reading":
-        times = {partition: own[-_WITNESSES:] for partition, own in read.times.items()}
-        return cls(read.end, times, read.logged[-_WITNESSES:], read.live[-_WITNESSES:], read.taken)
+        times = {partition: own[-_WITNESSES:].tolist() for partition, own in read.times.items()}
+        logged, live = (own[-_WITNESSES:].tolist() for own in (read.logged, read.live))
+        return cls(read.end, times, logged, live, read.taken)
 
     @classmethod
     def join(cls, parts: Sequence["Reading"]) -> "Reading":

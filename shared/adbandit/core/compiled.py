@@ -30,6 +30,11 @@ def compiled_part(function: F) -> F:
     return register_jitable(fastmath=_REORDERING, **_ALWAYS)(function)
 
 
+def compiled_step(function: F) -> F:
+    """For a part of `compiled` loops that makes no array, and so need not count references."""
+    return register_jitable(fastmath=False, _nrt=False, **_ALWAYS)(function)
+
+
 def _compiled(function: F, **options: Any) -> F:
     try:
         return cast(F, njit(cache=True, **_ALWAYS, **options)(function))

@@ -1,13 +1,16 @@
 """`Outcomes`: what became of each impression. Models and reports read nothing else."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from adbandit.core.arrays import Array, Floats, Ints
-from adbandit.core.users import id_hash
+from adbandit.core.hashing import distinct
+from adbandit.core.texts import NONE, Column, Texts
+from adbandit.core.users import STAND_IN_PREFIX, id_hash
 
 COUNTS: tuple[str, ...] = (
     "ranked",
@@ -22,6 +25,7 @@ COUNTS: tuple[str, ...] = (
     "value",
     "retracted",
 )
+_NAMES = ("request_id", "ad_id", "user_id", "arm", "split", "offers")
 UNITS = (None, "impression", "conversion")
 PER_CLICK, PER_IMPRESSION, PER_CONVERSION = range(3)
 UNLIMITED, CLICK_LIMITED, ALL_LIMITED = range(3)
@@ -38,13 +42,13 @@ class Outcomes:
 
     key: Ints
     """`impression_key` of the two ids."""
-    request_id: Array
+    request_id: Texts
     request: Ints
     """`request_key`."""
-    ad_id: Array
+    ad_id: Texts
     ad_key: Ints
-    """Its `ad_key`, by which the join and the reports tell ads apart. A file's rows have none."""
-    user_id: Array
+    """Its hash, by which the join and the reports tell ads apart. A file's rows have none."""
+    user_id: Texts
     """Or None."""
     user: Ints
     """`user_hash`."""
@@ -52,8 +56,8 @@ class Outcomes:
     """When it was ranked."""
     heard: Floats
     """When the click or the conversion that a retraction takes back had been received."""
-    arm: Array
-    split: Array
+    arm: Texts
+    split: Texts
     named: Array
     """The caller named the arm."""
     randomized: Array
@@ -68,12 +72,12 @@ class Outcomes:
     price: Floats
     unit: Ints
     """What the bid and the price buy: an index into `UNITS`."""
-    context: Array
-    ad: Array
+    context: Column
+    ad: Column
     """Features, as JSON bytes, or as places in `Columns`. The rows of a slate share one context."""
     place: Ints
     """0, or where its tokens are, if another rank has encoded it: see `PreEncoding`."""
-    offers: Array
+    offers: Texts
     """In a `ranked` row whose decision was logged with its candidates: its JSON. Or None."""
     learnt: Array
     """This arm's model learns from it."""
@@ -105,20 +109,29 @@ class Outcomes:
 
     def take(self, rows: Array) -> "Outcomes":
         """`rows` are indices, or a mask."""
-        if rows.dtype == bool and rows.all():
-            return self
+        if rows.dtype == bool:
+            if rows.all():
+                return self
+            rows = np.flatnonzero(rows)
         return Outcomes(**{name: column[rows] for name, column in vars(self).items()})
 
     def between(self, start: int, stop: int) -> "Outcomes":
         """A view."""
         return Outcomes(**{name: column[start:stop] for name, column in vars(self).items()})
 
+    def feature_bytes(self) -> Ints:
+        return Texts.of(self.context).sizes + Texts.of(self.ad).sizes
+
+    def compact(self) -> "Outcomes":
+        """For rows that are to be kept or sent: their texts hold on to no page of the log."""
+        texts = {name: one for name, one in vars(self).items() if isinstance(one, Texts)}
+        columns: dict[str, Any] = {name: one.compact() for name, one in texts.items()}
+        return replace(self, **columns)
+
     def moved(self, counts: Mapping[str, Array]) -> "Outcomes":
         """Two rows for each, which move these counts to the trusted side."""
-        forth: dict[str, Array] = {
-            name: np.zeros(len(self)) + counts.get(name, 0) for name in COUNTS
-        }
-        back: dict[str, Array] = {name: -values for name, values in forth.items()}
+        forth: dict[str, Any] = {name: np.zeros(len(self)) + counts.get(name, 0) for name in COUNTS}
+        back: dict[str, Any] = {name: -values for name, values in forth.items()}
         yes = np.ones(len(self), bool)
         return Outcomes.join(
             [replace(self, trusted=~yes, **back), replace(self, trusted=yes, **forth)]
@@ -135,27 +148,30 @@ class Outcomes:
         return replace(self, **{name: vars(self)[name] * mask for name, mask in kept.items()})
 
     @classmethod
-    def final(cls, **known: Array) -> "Outcomes":
+    def final(cls, **known: Any) -> "Outcomes":
         """Rows of a file, whose labels will not change. The other columns are empty."""
         shown = known["shown"]
         zeros, ones = np.zeros(len(shown)), np.ones(len(shown), bool)
-        usual: dict[str, Array] = {one.name: zeros for one in fields(cls)}
+        usual: dict[str, Any] = {one.name: zeros for one in fields(cls)}
+        usual |= dict.fromkeys(_NAMES, Texts(b"", np.full(len(shown), NONE)))
         usual |= {"exposure": shown, "ranked": shown, "slot": known["position"]}
+        known |= {name: Texts.of(known[name]) for name in _NAMES if name in known}
         return cls(**usual | {"learnt": ones, "trusted": ones, "tracked": ones} | known)
 
     @classmethod
     def join(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
         if len(parts) == 1:
             return parts[0]
-        return cls(**{n: np.concatenate([vars(part)[n] for part in parts]) for n in vars(parts[0])})
+        return cls(**{name: _joined([vars(one)[name] for one in parts]) for name in vars(parts[0])})
+
+
+def _joined(columns: list[Any]) -> Any:
+    texts = any(isinstance(one, Texts) for one in columns)
+    return Texts.join(columns) if texts else np.concatenate(columns)
 
 
 def impression_key(request_id: str, ad_id: str) -> int:
     return xxh3_64_intdigest(f"{len(request_id)}:{request_id}{ad_id}".encode()) - 2**63
-
-
-def ad_key(ad_id: str) -> int:
-    return xxh3_64_intdigest(ad_id.encode())
 
 
 def request_key(request_id: str) -> int:
@@ -166,7 +182,23 @@ def user_hash(user_id: str | None, request_id: str) -> int:
     return id_hash(user_id or request_id)
 
 
-def groups(names: Array) -> Iterator[tuple[str, Ints]]:
-    """Each name in a column, with the rows that have it."""
-    for name in sorted(set(names.tolist())):
-        yield name, np.flatnonzero(names == np.array(name, object))
+def impression_keys(request_ids: Texts, ad_ids: Texts, owners: Ints) -> Ints:
+    """`impression_key` of each ad, whose request is the one that `owners` names."""
+    firsts, kinds = distinct(lengths := request_ids.lengths())
+    heads = Texts.of([f"{length}:" for length in lengths[firsts].tolist()])[kinds]
+    return _signed(ad_ids.after(request_ids.after(heads)[owners]).hashes)
+
+
+def request_keys(request_ids: Texts) -> Ints:
+    return _signed(request_ids.hashes)
+
+
+def user_hashes(user_ids: Texts, request_ids: Texts) -> Ints:
+    found = np.where(user_ids.sizes > 0, user_ids.hashes, request_ids.hashes)
+    odd = np.flatnonzero(user_ids.begin(STAND_IN_PREFIX) | request_ids.begin(STAND_IN_PREFIX))
+    found[odd] = list(map(user_hash, user_ids[odd], request_ids[odd]))
+    return found
+
+
+def _signed(hashes: Ints) -> Ints:
+    return (hashes ^ np.uint64(2**63)).view(np.int64)

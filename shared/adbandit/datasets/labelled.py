@@ -168,5 +168,5 @@ def _store(batches: Iterable[Outcomes], database: DuckDB) -> None:
         new = rows.take(rows.ranked > 0)
         about = [new.key, new.time, *(getattr(new, name) for name in _ABOUT), new.context, new.ad]
         for name, columns in (("changes", [rows.key, rows.time, *sums]), ("ranked", about)):
-            table = pa.table(columns, list(map(str, range(len(columns)))))
+            table = pa.table(list(map(np.asarray, columns)), list(map(str, range(len(columns)))))
             database.run(f"INSERT INTO {name} FROM new", new=table)

@@ -9,6 +9,7 @@ import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.forgetting import Forgotten
+from adbandit.core.hashing import among
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored.checkpoint import State
 
@@ -41,7 +42,7 @@ class ImpressionSample:
 
     def add(self, new: Outcomes, checks: int, predict: LatePredictor | None = None) -> None:
         """`predict` gives their `unseen` rates."""
-        sizes = np.array([len(c) + len(a) for c, a in zip(new.context, new.ad, strict=True)], int)
+        sizes = new.feature_bytes()
         new, sizes = new.take(sizes <= _LARGEST_BYTES), sizes[sizes <= _LARGEST_BYTES]
         rows, texts = np.zeros(len(new), ROW), np.column_stack([vars(new)[n] for n in _TEXTS])
         rows["key"], rows["time"], rows["position"] = new.key, new.time, new.position
@@ -62,9 +63,9 @@ class ImpressionSample:
     def follow(self, outcomes: Outcomes) -> None:
         """Take in the clicks of its rows, and drop those that are taken back or not trusted."""
         if len(clicked := outcomes.key[outcomes.clicks > 0]):
-            self.rows["clicks"][np.isin(self.rows["key"], clicked)] = 1
+            self.rows["clicks"][among(self.rows["key"], clicked)] = 1
         if len(gone := outcomes.key[(outcomes.shown < 0) & outcomes.trusted]):
-            self._keep(~np.isin(self.rows["key"], gone))
+            self._keep(~among(self.rows["key"], gone))
 
     def drop_after(self, time: float) -> None:
         self._keep(self.rows["time"] <= time)
@@ -90,7 +91,7 @@ class ImpressionSample:
 
     def _set_unseen(self, keys: Ints, rates: Floats) -> None:
         waiting, order = np.flatnonzero(self.rows["unseen"] == _AWAITED), keys.argsort()
-        waiting = waiting[np.isin(self.rows["key"][waiting], keys)]
+        waiting = waiting[among(self.rows["key"][waiting], keys)]
         places = order[keys.searchsorted(self.rows["key"][waiting], sorter=order)]
         self.rows["unseen"][waiting] = rates[places]
 

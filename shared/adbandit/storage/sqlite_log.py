@@ -3,8 +3,8 @@
 import math
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
-from itertools import compress
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress, repeat
 from pathlib import Path
 
 import msgspec
@@ -75,10 +75,12 @@ class SqliteLog:
             spans, expired = unread(_bounds(db), offsets, until)
             ((name, span),) = spans.items()
             messages, times = self._scan(db, span[:limit], limit)
-        rest, places = span[len(messages) :], list(range(len(messages)))
+        rest, values = span[len(messages) :], [value for _, value in messages]
+        fields: Iterable[object] = zip(repeat(name), span, values, times, strict=False)
         if share is not None:
-            places = list(compress(places, share.has_keys([one.key for one in messages])))
-        records = [Record(name, span.start + i, messages[i].value, times[i]) for i in places]
+            fields = compress(fields, share.has_keys([key for key, _ in messages]))
+        # `Record` itself would run Python code for each.
+        records: list[Record] = list(map(tuple.__new__, repeat(Record), fields))  # type: ignore[arg-type]
         ends = {name: span.start + len(messages)}
         return Page(records, frozenset([name] if rest else []), ends, len(rest), expired)
 

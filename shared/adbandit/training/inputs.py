@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -37,18 +37,19 @@ class Inputs:
 
     def survey(self, sample: Outcomes) -> list[Ints] | None:
         """Of a file. Returns what `look_at` does."""
-        contexts = _observe(self._contexts, sample.context, sample.shown)
-        ads = _observe(self._ads, sample.ad, sample.shown)
+        contexts = _observe(self._contexts, sample.context.tolist(), sample.shown)
+        ads = _observe(self._ads, sample.ad.tolist(), sample.shown)
         self.presence.learn(contexts, ads, sample.ad_id.tolist())
         return self._update_fields()
 
     def look_at(self, sample: Outcomes, each: float) -> list[Ints] | None:
         """One row in `each` of the stream. If fields change, returns each side's new numbers."""
         # A slate repeats its context, which must not make each value seem to recur.
-        requests = dict(zip(sample.request_id, sample.context, strict=True))
-        users = dict(zip(sample.context, sample.user.tolist(), strict=True))
-        contexts = _observe(self._contexts, requests.values(), np.ones(len(requests)), each, users)
-        ads = _observe(self._ads, sample.ad, np.ones(len(sample)), each)
+        texts = sample.context.tolist()
+        slates = list(dict(zip(sample.request.tolist(), texts, strict=True)).values())
+        users = dict(zip(texts, sample.user.tolist(), strict=True))
+        contexts = _observe(self._contexts, slates, np.ones(len(slates)), each, users)
+        ads = _observe(self._ads, sample.ad.tolist(), np.ones(len(sample)), each)
         self.presence.learn(contexts, ads, sample.ad_id.tolist(), each)
         return self._update_fields()
 
@@ -58,7 +59,7 @@ class Inputs:
         Their counts stand for all the rows. There are none while there is nothing to pair.
         """
         state = self.encoder
-        if not state.context.names or not (state.ad.names or any(rows.ad_id)):
+        if not state.context.names or not (state.ad.names or rows.ad_id.sizes.any()):
             rows = rows.between(0, 0)
         kinds = np.flatnonzero(rows.clicks), np.flatnonzero(rows.clicks == 0)
         steps = [len(kind) // most + 1 for kind in kinds]
@@ -110,7 +111,7 @@ class Inputs:
 
 def _observe(
     side: Vocabulary,
-    texts: Collection[bytes],
+    texts: Sequence[bytes],
     counts: Floats,
     each: float = 1,
     users: dict[bytes, int] | None = None,

@@ -27,9 +27,8 @@ from adbandit.training.rows import RowEncoder, Rows
 _GATHERED = 4096  # rows wait for this many, or for a snapshot: each batch has a fixed cost
 _MOST_BYTES = 8 * 2**20  # of the waiting rows' features
 _YOUNG, _OBSERVED = 10_000, 256  # after so many rows, the vocabulary sees so many of each batch
-_PAIRING = (
-    50_000  # rows; pairs are sought in every batch of the first so many, then once in so many
-)
+_WELL_KNOWN, _LOOKING = 100_000, 25_000  # after so many rows, only one full batch in so many rows
+_PAIRING = 50_000  # rows; pairs are sought in each batch of the first so many, then once in so many
 
 
 class Learner:
@@ -80,13 +79,13 @@ class Learner:
         self._count(outcomes, +1)
         outcomes = outcomes.capped()
         if len(sales := _sales(outcomes)):
-            self._sales.append(sales)
-            self._waiting_bytes += sum(map(len, sales.context)) + sum(map(len, sales.ad))
+            self._sales.append(sales.compact())
+            self._waiting_bytes += int(sales.feature_bytes().sum())
         rows = outcomes.take((self._exposures(outcomes) != 0) | (outcomes.clicks != 0))
-        sizes = np.add(*(np.fromiter(map(len, side), int) for side in (rows.context, rows.ad)))
-        pieces = sizes.cumsum() // _MOST_BYTES
-        for piece in np.unique(pieces):
-            self._waiting.append(rows.take(pieces == piece))
+        pieces = (sizes := rows.feature_bytes()).cumsum() // _MOST_BYTES
+        for piece in pieces[np.diff(pieces, prepend=-1) > 0]:
+            own = rows.take(pieces == piece)
+            self._waiting.append(own if len(own) >= _GATHERED else own.compact())
             self._waiting_bytes += int(sizes[pieces == piece].sum())
             if self._waiting_bytes > _MOST_BYTES:
                 self._learn_waiting()
@@ -240,10 +239,8 @@ class Learner:
 
     def _learn_clicks(self, rows: Outcomes) -> None:
         earlier = self.trained.impressions - len(rows)
-        picks = rows.key.argsort()[: max(_OBSERVED, _YOUNG - earlier)]  # keys are hashes
-        sample = rows.take(picks)
         self.inputs.presence.fade(self._now)
-        self._renumber(self.inputs.look_at(sample, len(rows) / len(sample)))
+        self._look_at(rows, earlier)
         new, young = replace(rows, exposure=self._exposures(rows)), earlier < _YOUNG
         if earlier < _PAIRING or (earlier + len(rows)) // _PAIRING > earlier // _PAIRING:
             batches = max(len(rows) // _GATHERED, 1)  # or large batches would find pairs later
@@ -253,6 +250,17 @@ class Learner:
         if bad.any():
             self._count(rows.take(bad), -1)
             self.malformed += int(bad.sum())
+
+    def _look_at(self, rows: Outcomes, earlier: int) -> None:
+        """So many rows have come before these."""
+        busy = earlier > _WELL_KNOWN and len(rows) >= _GATHERED
+        if busy and (earlier + len(rows)) // _LOOKING == earlier // _LOOKING:
+            return
+        count = min(max(_OBSERVED, _YOUNG - earlier), len(rows))
+        last = np.partition(rows.key, count - 1)[count - 1]  # keys are hashes
+        picks = np.flatnonzero(rows.key <= last)
+        sample = rows.take(picks[rows.key[picks].argsort()[:count]])
+        self._renumber(self.inputs.look_at(sample, max(len(rows), busy * _LOOKING) / count))
 
     def _end_source(self) -> None:
         self._learn_waiting()

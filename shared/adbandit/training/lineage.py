@@ -41,10 +41,10 @@ class Lineage:
     def lessons(self, rows: Outcomes, retracted_since: float) -> Iterator[Outcomes]:
         """What the learner is to have of these rows."""
         known = rows.time <= self.inherited_until
-        known[known] = rows.arm[known] != self._arm
+        known &= ~rows.arm.equals(self._arm)
         yield self._not_again(rows.take(rows.learnt & rows.trusted & ~known))
         if known.any() and retracted_since > self.inherited_until:
-            theirs = known & np.isin(rows.arm, self._inherited) & rows.trusted & ~rows.randomized
+            theirs = known & rows.arm.among(self._inherited) & rows.trusted & ~rows.randomized
             rows = rows.take(theirs & (rows.shown < 0))
             yield replace(rows, exposure=rows.shown)
 

@@ -5,17 +5,16 @@ is added only once its matches explain clicks that the model does not. Vectors a
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import TypeAlias
 
 import numpy as np
-from pydantic import ValidationError
 
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored.checkpoint import State
-from adbandit.core.wire.features import read_features
+from adbandit.core.texts import Texts
 from adbandit.model.features.encoder import EncoderState, Pair
+from adbandit.model.features.logged import LoggedSide
 from adbandit.model.features.pairs import Comparable, products, string_token
 from adbandit.model.features.tokens import Tokens
 
@@ -75,12 +74,15 @@ class Pairing:
 def _sums(state: EncoderState, rows: Outcomes) -> Iterator[tuple[_Names, Ints, Array]]:
     """For the commonest pairs: the rows that have them, and their matches or dot products."""
     own, theirs = (Comparable(side.names, side, state) for side in (state.context, state.ad))
-    left, right = [string_token("\0")] * len(rows), [string_token(ad or "") for ad in rows.ad_id]
-    for i, (context, ad) in enumerate(zip(rows.context, rows.ad, strict=True)):
-        with suppress(ValidationError):
-            left[i] += own.encode(read_features(context))
-            right[i] += theirs.encode(read_features(ad))
-    owners, fields, ad_fields, terms = products(Tokens.from_rows(left), Tokens.from_rows(right))
+    ids = [string_token(ad or "") for ad in rows.ad_id]
+    left, right = (
+        LoggedSide(side).encode_all(Tokens.from_rows(heads), Texts.of(texts))[0]
+        for side, heads, texts in (
+            (own, [string_token("\0")] * len(rows), rows.context),
+            (theirs, ids, rows.ad),
+        )
+    )
+    owners, fields, ad_fields, terms = products(left, right)
     names, ad_names = ["", *own.fields], [None, *theirs.fields]
     cells = fields.astype(int) * len(ad_names) + ad_fields
     found, counts = np.unique(cells[fields > 0], return_counts=True)

@@ -325,7 +325,7 @@ class Pipeline:
         for rows in batches:
             now = self.join.watermark.now
             self.experiment_stats.add(rows)
-            own = rows.take(rows.arm == self._arm)
+            own = rows.take(rows.arm.equals(self._arm))
             self.ads.add(own, self.join.watermark.horizon)
             self.holdout.add(bounded := rows.capped(), now - self._trainer.click_window)
             self.check.add(bounded)

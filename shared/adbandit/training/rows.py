@@ -7,8 +7,10 @@ import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.compiled import compiled
+from adbandit.core.hashing import distinct
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored.checkpoint import State
+from adbandit.core.texts import Column, Texts
 from adbandit.model.features import Encoder, Tokens
 from adbandit.model.features.columns import PLACE
 from adbandit.model.features.encoder import CONSTANT_TOKEN, id_tokens, position_token
@@ -109,12 +111,12 @@ class RowEncoder:
 
     def encode(self, rows: Outcomes, exposures: Floats, offset: float = 0.0) -> tuple[Rows, Array]:
         """Also which rows' features cannot be read."""
-        positions, picks = np.unique(rows.position, return_inverse=True)
-        placed = [CONSTANT_TOKEN + position_token(one) for one in positions.tolist()]
+        firsts, picks = distinct(rows.position)
+        placed = [CONSTANT_TOKEN + position_token(one) for one in rows.position[firsts].tolist()]
         contexts, bad = _tokens(
             self._contexts, _taken(Tokens.from_rows(placed), picks), rows.context
         )
-        ads, bad_ads = _tokens(self._ads, id_tokens(rows.ad_id.tolist()), rows.ad)
+        ads, bad_ads = _tokens(self._ads, id_tokens(rows.ad_id), rows.ad)
         if self._pairs:
             contexts = contexts.extended(*self._pair_tokens(self._pairs, rows))
         counts = np.array([exposures, rows.clicks, np.full(len(rows), offset)], np.float32)
@@ -122,11 +124,11 @@ class RowEncoder:
         return Rows(contexts, ads, counts[0], counts[1], counts[2], keys, times), bad | bad_ads
 
     def _pair_tokens(self, pairs: Pairs, rows: Outcomes) -> tuple[Ints, Array]:
-        ids = rows.ad_id.tolist()
-        named = {ad_id: string_token(ad_id or "") for ad_id in set(ids)}
-        constants = Tokens.from_rows([CONSTANT_TOKEN] * len(ids))
+        firsts, picks = distinct(rows.ad_id.hashes)
+        ids = Tokens.from_rows([string_token(ad_id or "") for ad_id in rows.ad_id[firsts]])
+        constants = Tokens.from_rows([CONSTANT_TOKEN] * len(rows))
         contexts, _ = _tokens(self._compared[0], constants, rows.context)
-        ads, _ = _tokens(self._compared[1], Tokens.from_rows([named[one] for one in ids]), rows.ad)
+        ads, _ = _tokens(self._compared[1], _taken(ids, picks), rows.ad)
         values = pairs.values(contexts, ads)
         owners, places = values.nonzero()
         tokens = pairs.tokens.take(places)
@@ -134,10 +136,10 @@ class RowEncoder:
         return owners, tokens
 
 
-def _tokens(side: LoggedSide, heads: Tokens, features: Array) -> tuple[Tokens, Array]:
-    if features.dtype == PLACE:
+def _tokens(side: LoggedSide, heads: Tokens, features: Column) -> tuple[Tokens, Array]:
+    if not isinstance(features, Texts) and features.dtype == PLACE:
         return side.encode_places(heads, features), np.zeros(len(heads), bool)
-    return side.encode_all(heads, features.tolist())
+    return side.encode_all(heads, Texts.of(features))
 
 
 def _taken(tokens: Tokens, rows: Ints) -> Tokens:

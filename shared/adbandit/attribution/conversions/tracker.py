@@ -54,13 +54,14 @@ class Conversions:
             clicks[name] = getattr(facts, name)
         clicks["shopper"], clicks["happened"] = _shoppers(rows, facts), facts.click_time
         self._shoppers.update(clicks["shopper"].tolist())
-        if (own := ~np.isnan(facts.clicker) & ~rows.user_id.astype(bool)).any():
+        if (own := ~np.isnan(facts.clicker) & (rows.user_id.sizes == 0)).any():
             users = facts.clicker[own].astype(np.uint64) << np.uint64(SPARE_BITS)
             self._store.add_clickers(users, clicks["clicked"][own], rows.request_id[own])
         known = self._store.knows(rows.key)
         changing = (*_OF_THE_WINDOW, "shopper", "happened", "impression")
-        self._store.update_clicks(clicks[known], changing)
-        self._store.add_clicks(clicks := clicks[~known])
+        if known.any():
+            self._store.update_clicks(clicks[known], changing)
+        self._store.add_clicks(clicks := clicks[~known], rows.user[~known])
         rows, self._unreviewed = rows.take(~known), True
         real = rows.limited == UNLIMITED
         self.sales.add_clicks(clicks["clicked"][real], rows.unit[real] == PER_CONVERSION)
@@ -198,11 +199,11 @@ class Conversions:
 
 def _shoppers(rows: Outcomes, facts: FeedbackSummary) -> Ints:
     """The user is the click's own, or else its request's."""
-    keys, clickers = np.zeros(len(rows), np.int64), facts.clicker.tolist()
-    known = ~np.isnan(facts.clicker) | rows.user_id.astype(bool)
+    keys, clickers, ads = np.zeros(len(rows), np.int64), facts.clicker.tolist(), rows.ad_id.tolist()
+    known = ~np.isnan(facts.clicker) | (rows.user_id.sizes > 0)
     for i in np.flatnonzero(known & ~np.isnan(facts.click_time)).tolist():
         user = short_user(rows.user.item(i)) if math.isnan(clickers[i]) else int(clickers[i])
-        keys[i] = shopper_key(user, rows.ad_id[i])
+        keys[i] = shopper_key(user, ads[i])
     return keys
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from adbandit.attribution.window.segments import Window
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.events import DecisionEvent
+from adbandit.core.texts import Texts
 
 MOST_ANSWERS = 256  # under one id; further ones count as repeats
 _STEPS = np.arange(MOST_ANSWERS) * np.int64(0x1F83D9ABFB41BD6B)
@@ -24,7 +25,7 @@ class Answers:
     def __init__(self, window: Window) -> None:
         self._window = window
 
-    def add(self, requests: Ints, addresses: Ints, payloads: Sequence[bytes]) -> Array:
+    def add(self, requests: Ints, addresses: Ints, payloads: Texts) -> Array:
         """Returns which of these decisions are no copies of earlier ones."""
         window = self._window
         new = window.add(requests, addresses)
@@ -41,7 +42,8 @@ class Answers:
 
     def disputed(self, requests: Ints) -> Array:
         """Which of these need `standing`. For all others, their one answer stands."""
-        return self._window.find(requests ^ _DISPUTED) > 0
+        new = np.diff(requests, prepend=~requests[:1]) != 0  # a slate's rows lie together
+        return np.asarray(self._window.find(requests[new] ^ _DISPUTED) > 0)[new.cumsum() - 1]
 
     def addresses(self, request: int) -> list[int]:
         known = self._window.find(request ^ _STEPS)

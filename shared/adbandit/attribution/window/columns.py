@@ -1,36 +1,32 @@
 """Turning decisions into columns, with a row for each ad."""
 
-import struct
-from sys import intern
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
-from adbandit.core.arrays import Array, Ints
-from adbandit.core.events import DecisionEvent
+from adbandit.attribution.window.scanning import Scanner, Table, padded
+from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.events import DecisionEvent, ServedAd
 from adbandit.core.outcomes import (
     COUNTS,
     UNITS,
     Outcomes,
-    ad_key,
-    impression_key,
-    request_key,
-    user_hash,
+    impression_keys,
+    request_keys,
+    user_hashes,
 )
+from adbandit.core.texts import NONE, Texts
 
-_UNITS = {name: number for number, name in enumerate(UNITS)}
-_SLATE = np.dtype(
-    [("request", "<i8"), ("user", "<u8"), ("time", "<f8"), ("size", "<i8")]
-    + [(name, "?") for name in ("named", "randomized", "confirming")]
-)
-_AD = np.dtype(
-    [("key", "<i8"), ("ad_key", "<u8"), ("slot", "<i8")]
-    + [(name, "<f8") for name in ("propensity", "ctr", "uncertainty", "bid", "price")]
-    + [("unit", "i1")]
-)
-_pack_slate, _pack_ad = struct.Struct("<qQdq???").pack, struct.Struct("<qQq5db").pack
-OF_A_SLATE = ("request_id", "user_id", "arm", "split", "context", "offers")
-"""The columns of objects that a slate's rows share."""
+_NUMBERS = ("propensity", "ctr", "uncertainty", "bid", "price")
+_SHARED = ("request_id", "user_id", "arm", "split", "context")
+_FLAGS = ("assigned", "randomized", "confirming")
+_ADS = Scanner(ServedAd, ("id", "features", "position", "bid_per", *_NUMBERS))
+_SLATES = Scanner(DecisionEvent, ("time", "ads", *_SHARED, *_FLAGS), _ADS)
+_UNITS = np.array([UNITS.index(one) if one in UNITS else 0 for one in _ADS.choices("bid_per")])
+
+read_decision = msgspec.json.Decoder(DecisionEvent).decode
 
 
 class Impressions(NamedTuple):
@@ -43,58 +39,76 @@ class Impressions(NamedTuple):
     """Whether that asks for confirmations."""
 
 
-class ImpressionColumns:
-    """It takes all it needs of a decision at once, while that is still in the CPU's cache."""
+class Decisions(NamedTuple):
+    """Each has at least one ad."""
 
-    def __init__(self) -> None:
-        self._slates, self._ads = bytearray(), bytearray()
-        self._of_slates: list[object] = []
-        self._of_ads: list[object] = []
+    places: Ints
+    """Among the texts that they were read from."""
+    slates: Table
+    """With two further columns: the `payload` for the window, and `offers` as in `Outcomes`."""
+    ads: Table
 
-    def add(self, event: DecisionEvent, time: float, offers: bytes | None = None) -> None:
-        request_id, user_id, numbers = event.request_id, event.user_id, self._ads
-        self._slates += _pack_slate(
-            *(request_key(request_id), user_hash(user_id, request_id), time, len(event.ads)),
-            *(event.assigned, event.randomized, event.confirming is True),
-        )
-        names = request_id, user_id, intern(event.arm), intern(event.split)
-        self._of_slates += *names, bytes(event.context), offers
-        for ad in event.ads:
-            numbers += _pack_ad(
-                impression_key(request_id, ad.id),
-                ad_key(ad.id),
-                ad.position,
-                ad.propensity,
-                ad.ctr,
-                ad.uncertainty,
-                ad.bid,
-                ad.price,
-                _UNITS.get(ad.bid_per, 0),
-            )
-            self._of_ads += ad.id, bytes(ad.features)
+    @classmethod
+    def scan(cls, texts: Texts) -> "Decisions":
+        """Those of these `padded` texts that the scanner takes. None has its candidates."""
+        places, slates, ads = _SLATES.scan(texts)
+        offers = Texts(b"", np.full(len(places), NONE), raw=True)
+        slates.texts.update(payload=texts[places], offers=offers)
+        return cls(places, slates, ads)
 
-    def build(self) -> Impressions:
-        slates, ads = np.frombuffer(self._slates, _SLATE), np.frombuffer(self._ads, _AD)
-        owners, count = np.arange(len(slates)).repeat(slates["size"]), len(ads)
-        columns = {name: slates[name][owners] for name in _SLATE.names or () if name != "size"}
-        columns |= {name: ads[name].copy() for name in _AD.names or ()}
-        columns |= {n: one[owners] for n, one in _columns(self._of_slates, OF_A_SLATE).items()}
-        confirming = columns.pop("confirming")
-        columns |= dict.fromkeys(COUNTS, np.zeros(count))
+    @classmethod
+    def read(cls, payloads: Sequence[bytes]) -> "Decisions":
+        """All of these, which the window has stored."""
+        found = cls.scan(padded(payloads))
+        rest = np.delete(np.arange(len(payloads)), found.places).tolist()
+        return found.with_events([(i, read_decision(payloads[i]), payloads[i], None) for i in rest])
+
+    def with_events(
+        self, decoded: Sequence[tuple[int, DecisionEvent, bytes, bytes | None]]
+    ) -> "Decisions":
+        """Each comes after its place, and before its payload and offers."""
+        if not decoded:
+            return self
+        places, events, payloads, offers = zip(*decoded, strict=True)
+        slates, ads = _SLATES.table_of(events), [ad for event in events for ad in event.ads]
+        slates.texts.update(payload=Texts.of(payloads), offers=Texts.of(offers))
+        tables = self.slates.followed_by(slates), self.ads.followed_by(_ADS.table_of(ads))
+        both = Decisions(np.append(self.places, places), *tables)
+        return both.take(both.places.argsort())
+
+    def take(self, rows: Ints) -> "Decisions":
+        sizes = self.slates.numbers["ads"]
+        ends, own = sizes.cumsum()[rows], sizes[rows]
+        ads = (ends - own.cumsum()).repeat(own) + np.arange(own.sum())
+        return Decisions(self.places[rows], self.slates.take(rows), self.ads.take(ads))
+
+    def impressions(self, times: Floats) -> Impressions:
+        """`times` are those that we believe."""
+        (of_slates, names), (of_ads, texts) = self.slates, self.ads
+        owners = np.arange(len(times)).repeat(of_slates["ads"])
+        named, randomized, confirming = ((of_slates[name] == 1)[owners] for name in _FLAGS)
+        count, slots, times = len(owners), of_ads["position"].astype(np.int64), times[owners]
         rows = Outcomes(
-            **columns,
-            **_columns(self._of_ads, ("ad_id", "ad")),
-            heard=columns["time"],
-            position=columns["slot"],
+            **{name: names[name][owners] for name in (*_SHARED, "offers")},
+            **{name: of_ads[name] for name in _NUMBERS},
+            **dict.fromkeys(COUNTS, np.zeros(count)),
+            key=impression_keys(names["request_id"], texts["id"], owners),
+            request=request_keys(names["request_id"])[owners],
+            user=user_hashes(names["user_id"], names["request_id"])[owners],
+            ad_id=texts["id"],
+            ad_key=texts["id"].hashes,
+            ad=texts["features"],
+            unit=(_UNITS[of_ads["bid_per"]] * (of_ads["bid_per"] >= 0)).astype(np.int8),
+            time=times,
+            heard=times,
+            slot=slots,
+            position=slots,
+            named=named,
+            randomized=randomized,
+            learnt=~randomized,
             place=np.zeros(count, np.int64),
-            learnt=~columns["randomized"],
             trusted=np.ones(count, bool),
             tracked=np.zeros(count, bool),
             limited=np.zeros(count, np.int8),
         )
         return Impressions(rows, owners, confirming)
-
-
-def _columns(cells: list[object], names: tuple[str, ...]) -> dict[str, Array]:
-    table = np.fromiter(cells, object, len(cells)).reshape(-1, len(names))
-    return dict(zip(names, table.T, strict=True))

@@ -24,13 +24,14 @@ from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.outcomes import PER_CLICK, PER_IMPRESSION, Outcomes
 
 
-def look_up(window: Window, keys: Ints) -> tuple[Ints, Array]:
-    """The addresses of feedback, and what it says, under keys that include its kind."""
-    addresses = window.find(keys.ravel()).reshape(keys.shape)
-    feedback = np.full(keys.shape, np.nan, FEEDBACK)
-    payloads = [window.read(address)[0] for address in addresses[addresses > 0].tolist()]
-    feedback[addresses > 0] = np.frombuffer(b"".join(payloads), FEEDBACK)
-    return addresses, feedback
+def _feedback_at(window: Window, addresses: Ints) -> dict[str, Floats]:
+    """By the names in `FEEDBACK`: what it says, or NaN where the address is 0."""
+    places = np.flatnonzero(addresses)
+    entries = window.entries(addresses.ravel()[places], FEEDBACK)
+    feedback = {name: np.full(addresses.shape, np.nan) for name in FEEDBACK.names or ()}
+    for name, values in feedback.items():
+        values.ravel()[places] = entries[name]
+    return feedback
 
 
 class Rules(NamedTuple):
@@ -92,13 +93,13 @@ class Facts:
         self._rows, self._confirming = rows, confirming
         if rules.confirming is not None:
             self._confirming = np.full(len(rows), rules.confirming)
-        keys = KIND_KEYS[:, None] ^ rows.key
+        addresses = window.find_kin(rows.key, len(KIND_KEYS))
         self._whole = np.zeros(len(rows), bool)
         if whole:
-            own, shared = window.find(keys[RETRACTION]), rows.request ^ KIND_KEYS[RETRACTION]
-            self._whole = ((found := window.find(shared)) > 0) & ((own == 0) | (found < own))
-            keys[RETRACTION, self._whole] = shared[self._whole]
-        addresses, self.feedback = look_up(window, keys)
+            own, shared = addresses[RETRACTION], window.find(rows.request ^ KIND_KEYS[RETRACTION])
+            self._whole = (shared > 0) & ((own == 0) | (shared < own))
+            own[self._whole] = shared[self._whole]
+        self.feedback = _feedback_at(window, addresses)
         self.known, self.earlier = addresses > 0, (addresses > 0) & (addresses < batch)
         happened, longest = self.feedback["happened"], rules.click_window
         # Feedback that follows its decision's logging is on time, whatever the ranker's clock said.

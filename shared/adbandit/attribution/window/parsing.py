@@ -1,45 +1,45 @@
 """Decoding a batch of log records into columns, and into the payloads that the window stores."""
 
-import math
-import struct
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from adbandit.attribution.window.columns import ImpressionColumns
-from adbandit.attribution.window.trimming import trim
+from adbandit.attribution.window.columns import Decisions
+from adbandit.attribution.window.scanning import Scanner, Table, padded
+from adbandit.attribution.window.segments import frame
+from adbandit.attribution.window.trimming import is_small, trim
 from adbandit.core import events
+from adbandit.core.arrays import Floats, Ints
 from adbandit.core.errors import FormatError
 from adbandit.core.events import (
     Batch,
     DecisionEvent,
+    Event,
     FeedbackEvent,
     OffersEvent,
     Offsets,
     OrderEvent,
     Record,
-    SpendEvent,
 )
-from adbandit.core.outcomes import impression_key, request_key, user_hash
+from adbandit.core.outcomes import (
+    impression_key,
+    impression_keys,
+    request_key,
+    request_keys,
+    user_hash,
+    user_hashes,
+)
 from adbandit.core.users import SPARE_BITS
 
 CONFIRMATION, CLICK, DISMISSAL, CONVERSION, RETRACTION = range(5)
 _KINDS = {"impression": CONFIRMATION, "click": CLICK, "dismiss": DISMISSAL}
 _KINDS |= {"conversion": CONVERSION, "retract": RETRACTION}
 # The window keeps feedback under its impression's key, XOR one of these.
-KIND_KEYS = np.array(
-    [
-        0x2545F4914F6CDD1D,
-        0x5851F42D4C957F2D,
-        0x14057B7EF767814F,
-        0x3C6EF372FE94F82B,
-        0x6A09E667F3BCC909,
-    ]
-)
+KIND_KEYS = np.arange(1, len(_KINDS) + 1)
 FEEDBACK = np.dtype(
     [(name, "<f8") for name in ("received", "happened", "position", "price", "user")]
 )
@@ -58,110 +58,147 @@ RETRACTED = np.dtype([("key", "<i8"), ("request", "<i8"), ("received", "<f8")])
 SPARE_WINDOWS = 0.25  # kept beyond the one, to tell a late click from an unknown one
 LEAST_SKEW = 60.0  # seconds; clocks that differ by less are not worth a warning
 
-read_decision = msgspec.json.Decoder(DecisionEvent).decode
-_pack_feedback = struct.Struct("<5d").pack
+_NUMBERS = ("time", "event", "timestamp", "position", "price", "value")
+_FEEDBACK = Scanner(
+    FeedbackEvent, ("request_id", "ad_id", "user_id", "order_id", "attempt", *_NUMBERS)
+)
+_KIND_OF = np.array([_KINDS[name] for name in _FEEDBACK.choices("event")])
 
 
 class Parsed:
     """A batch of records, each with the time that we believe."""
 
-    def __init__(self, records: Iterable[Record], click_window: float) -> None:
+    def __init__(self, records: Sequence[Record], click_window: float) -> None:
         """An event dated well after the log took it gets the log's time."""
-        tolerance = max(SPARE_WINDOWS * click_window, LEAST_SKEW)
-        self._columns = ImpressionColumns()
-        self.decision_times: list[tuple[float, float]] = []
-        """When each was made, and when the log took it."""
-        self.decision_payloads: list[bytes] = []
-        self.feedback_keys: list[int] = []
-        self.feedback_kinds: list[int] = []
-        self.feedback_payloads: list[bytes] = []
-        self.purchases: list[tuple[int, int, float, float, float, float]] = []
-        self.items: list[tuple[int, int, float, float, float]] = []
-        self.withdrawn: dict[int, int] = {}
-        """For feedback on no single ad, by its place among the feedback: its request's key."""
-        self.retractions: dict[int, tuple[int, int, float]] = {}
-        """Likewise by place, as `RETRACTED`. An abandoned attempt is none."""
         self.offers: list[tuple[Record, OffersEvent]] = []
         self.malformed: list[tuple[Record, str]] = []
         self.trimmed = 0
         self.skews: dict[str, float] = {}
-        self.end: Offsets = {}
-        self.taken: dict[str, float] = {}
-        self.times: defaultdict[str, list[float]] = defaultdict(list)
-        self.logged: list[float] = []
-        self.live: list[float] = []
-        for record in records:
-            self.end[record.partition] = record.offset + 1
-            self.taken[record.partition] = record.time
-            try:
-                event = events.decode(record)
-            except FormatError as error:
-                self.malformed.append((record, str(error)))
-                continue
-            if isinstance(event, SpendEvent):  # the biller's
-                continue
-            if isinstance(event, OffersEvent):  # they say nothing of how far feedback has come
-                self.offers.append((record, event))
-                continue
-            time = event.time
-            if 0 < record.time < time - tolerance:
-                self.skews["ranker"], time = time - record.time, record.time
-            elif record.time > 0 and time >= record.time - tolerance:
-                self.live.append(time)
-            self.times[record.partition].append(time)
-            self.logged.append(record.time)
-            if isinstance(event, FeedbackEvent):
-                self._add_feedback(event, time)
-            elif isinstance(event, OrderEvent):
-                self._add_order(event, time)
-            elif event.ads:
-                self._add_decision(event, (time, record.time), record.value)
-        self.impressions = self._columns.build()
+        self._times = np.full(len(records), np.nan)
+        """Of the records that show how far traffic has come."""
+        decisions, (places, feedback), orders = self._decode(records)
+        self._times[decisions.places] = decisions.slates.numbers["time"]
+        self._times[places] = feedback.numbers["time"]
+        logged = np.array([record.time for record in records], float)
+        times = self._believed(logged, max(SPARE_WINDOWS * click_window, LEAST_SKEW))
+        self._note_ends(records, times)
+        self.decision_times = np.column_stack([times, logged])[decisions.places]
+        """When each was made, and when the log took it."""
+        self.decision_payloads = decisions.slates.texts["payload"]
+        self.framed = frame(self.decision_payloads, self.decision_times)
+        self.impressions = decisions.impressions(times[decisions.places])
+        self._add_feedback(feedback, times[places])
+        items = (self._items(event, times.item(place)) for place, event in orders)
+        self.items = np.array(list(chain.from_iterable(items)), ITEM)
 
-    def _add_decision(
-        self, event: DecisionEvent, times: tuple[float, float], payload: bytes
-    ) -> None:
-        trimmed = trim(event, len(payload))
-        self._columns.add(event, times[0], payload if event.candidates else None)
+    def _decode(
+        self, records: Sequence[Record]
+    ) -> tuple[Decisions, tuple[Ints, Table], list[tuple[int, OrderEvent]]]:
+        """The scanners take nearly all, and msgspec the rest. Each comes with its place."""
+        texts = padded([record.value for record in records])
+        decisions = Decisions.scan(texts)
+        (numbers, own), left = decisions.slates, np.ones(len(records), bool)
+        small = is_small(numbers["ads"] * own["context"].sizes, own["payload"].sizes)
+        decisions = decisions if small.all() else decisions.take(np.flatnonzero(small))
+        left[decisions.places] = False
+        found, feedback, _ = _FEEDBACK.scan(texts[left])
+        whole = _KIND_OF[feedback.numbers["event"]] == RETRACTION
+        valid = feedback.texts["ad_id"].present | whole
+        places, feedback = np.flatnonzero(left)[found[valid]], feedback.take(valid)
+        left[places] = False
+        slates, told, orders = [], {}, []
+        for place in np.flatnonzero(left).tolist():
+            match event := self._decoded(record := records[place]):
+                case OffersEvent():  # they say nothing of how far feedback has come
+                    self.offers.append((record, event))
+                case FeedbackEvent():
+                    told[place] = event
+                case OrderEvent():
+                    self._times[place] = event.time
+                    orders.append((place, event))
+                case DecisionEvent():
+                    self._times[place] = event.time
+                    slates += (
+                        [(place, event, *self._kept(event, record.value))] if event.ads else []
+                    )
+        if told:
+            order = (places := np.append(places, list(told))).argsort()
+            feedback = feedback.followed_by(_FEEDBACK.table_of(list(told.values())))
+            places, feedback = places[order], feedback.take(order)
+        return decisions.with_events(slates), (places, feedback), orders
+
+    def _decoded(self, record: Record) -> Event | None:
+        try:
+            return events.decode(record)
+        except FormatError as error:
+            self.malformed.append((record, str(error)))
+            return None
+
+    def _kept(self, event: DecisionEvent, payload: bytes) -> tuple[bytes, bytes | None]:
+        """Its payload for the window, and its `Outcomes.offers`."""
+        trimmed, offers = trim(event, len(payload)), payload if event.candidates else None
         if trimmed or event.candidates:
             bare = msgspec.structs.replace(event, candidates=None, under_reserve=msgspec.UNSET)
             payload = msgspec.json.encode(bare)
         self.trimmed += trimmed
-        self.decision_times.append(times)
-        self.decision_payloads.append(payload)
+        return payload, offers
 
-    def _happened(self, event: FeedbackEvent | OrderEvent, received: float) -> float:
-        if event.timestamp is None:
-            return received
-        if event.timestamp > event.time + LEAST_SKEW:
-            self.skews["feedback"] = event.timestamp - event.time
-        return min(event.timestamp, received)  # nothing happens after it is received
+    def _believed(self, logged: Floats, tolerance: float) -> Floats:
+        times, known = self._times, logged > 0
+        if (ahead := known & (logged < times - tolerance)).any():
+            self.skews["ranker"] = (times - logged)[ahead].item(-1)
+        self.live = times[known & ~ahead & (times >= logged - tolerance)]
+        self.logged = logged[~np.isnan(times)]
+        return np.where(ahead, logged, times)
 
-    def _add_order(self, event: OrderEvent, received: float) -> None:
+    def _note_ends(self, records: Sequence[Record], times: Floats) -> None:
+        self.end: Offsets = {}
+        self.taken: dict[str, float] = {}
+        self.times: dict[str, Floats] = {}
+        names = [record.partition for record in records]
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+        owners = np.fromiter(map(numbers.__getitem__, names), int, len(names))
+        for name, number in numbers.items():
+            last = records[(own := np.flatnonzero(owners == number)).item(-1)]
+            self.end[name], self.taken[name] = last.offset + 1, last.time
+            if len(timed := times[own][~np.isnan(times[own])]):
+                self.times[name] = timed
+
+    def _happened(self, stamps: Floats, times: Floats, received: Floats) -> Floats:
+        """`stamps` and `times` are the events' own."""
+        if len(ahead := (stamps - times)[stamps > times + LEAST_SKEW]):
+            self.skews["feedback"] = ahead.item(-1)
+        return np.asarray(np.fmin(stamps, received))  # nothing happens after it is received
+
+    def _items(self, event: OrderEvent, received: float) -> Iterator[tuple[float, ...]]:
         user, order = short_user(user_hash(event.user_id, "")), ticket(event.order_id, 0)
-        times = received, self._happened(event, received)
-        self.items += [
-            (shopper_key(user, item.product_id), order, *times, item.value) for item in event.items
-        ]
+        happened = self._happened(*np.array([[event.timestamp], [event.time], [received]], float))
+        for item in event.items:
+            yield shopper_key(user, item.product_id), order, received, happened.item(), item.value
 
-    def _add_feedback(self, event: FeedbackEvent, received: float) -> None:
-        happened = self._happened(event, received)
-        user = short_user(user_hash(event.user_id, "")) if event.user_id else math.nan
-        position = math.nan if event.position is None else event.position
-        price = math.nan if event.price is None else event.price
-        key, place = subject(event), len(self.feedback_keys)
-        if event.ad_id is None:
-            self.withdrawn[place] = request_key(event.request_id)
-        if event.event == "retract" and (event.ad_id or not event.attempt):
-            self.retractions[place] = key, request_key(event.request_id), received
-        self.feedback_keys.append(key)
-        self.feedback_kinds.append(_KINDS[event.event])
-        self.feedback_payloads.append(_pack_feedback(received, happened, position, price, user))
-        if event.event == "conversion":
-            value = event.value or 0.0
-            self.purchases.append(
-                (key, ticket(event.order_id, value), received, happened, price, value)
-            )
+    def _add_feedback(self, feedback: Table, received: Floats) -> None:
+        (numbers, texts), count = feedback, len(received)
+        ids, users, kinds = texts["request_id"], texts["user_id"], _KIND_OF[numbers["event"]]
+        keys, requests = impression_keys(ids, texts["ad_id"], np.arange(count)), request_keys(ids)
+        self.withdrawn = np.flatnonzero(~texts["ad_id"].present)
+        """The places, among the feedback, of that on no single ad."""
+        attempts = texts["attempt"][self.withdrawn]
+        keys[self.withdrawn] = list(map(attempt_key, ids[self.withdrawn], attempts))
+        self.feedback_keys, self.feedback_kinds, self.feedback_requests = keys, kinds, requests
+        self.feedback = own = np.empty(count, FEEDBACK)
+        own["received"], own["position"] = received, numbers["position"]
+        own["happened"] = self._happened(numbers["timestamp"], numbers["time"], received)
+        hashes = user_hashes(users, ids) >> np.uint64(SPARE_BITS)
+        own["price"], own["user"] = numbers["price"], np.where(users.sizes, hashes, np.nan)
+        abandons = (texts["ad_id"].sizes == 0) & (texts["attempt"].sizes > 0)
+        self.retracts = (kinds == RETRACTION) & ~abandons
+        """Which of the feedback does. An abandoned attempt is no retraction."""
+        sold = np.flatnonzero(kinds == CONVERSION)
+        self.purchases = bought = np.empty(len(sold), PURCHASE)
+        bought["key"], bought["value"] = keys[sold], np.nan_to_num(numbers["value"][sold]) + 0.0
+        bought["ticket"] = list(map(ticket, texts["order_id"][sold], bought["value"].tolist()))
+        for name in ("received", "happened", "price"):
+            bought[name] = own[name][sold]
 
 
 @dataclass(frozen=True)

@@ -8,23 +8,32 @@ import struct
 import tempfile
 from array import array
 from collections import deque
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
 from adbandit.attribution.window.index import Index
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.errors import Unavailable
+from adbandit.core.texts import SIZE_BITS, Texts, end_to_end
 
 _OFFSET_BITS = 40  # an address is a segment's number, then an offset; 0 is none
 _HEADER = struct.Struct("<Idd")  # a payload's size, and two times
 _FIRST_READ = 2048  # enough for most payloads, which saves a second system call
 
 
+def frame(payloads: Texts, times: Floats) -> Texts:
+    """Each after its header, as `Window.store` takes them. `times` is (payloads, 2)."""
+    headers = np.empty(len(payloads), [("size", "<u4"), ("times", "<f8", 2)])
+    headers["size"], headers["times"] = payloads.sizes, times
+    return payloads.after(Texts(headers.tobytes(), end_to_end(np.full(len(times), _HEADER.size))))
+
+
 class Window:
+    """It holds payloads, of any size, and entries, which are those of an array."""
+
     def __init__(self, folder: Path | None) -> None:
         """Without a folder for its nameless files, it keeps the segments in memory."""
         self._folder = folder
@@ -34,35 +43,40 @@ class Window:
         self._groups = deque([array("I")])
         self._addresses = deque([array("q")])
         """For each segment, its decisions' groups of users, and their addresses."""
+        self._newest: tuple[int, Array] = 0, np.zeros(0)
+        """The entries that were stored last, after the address of the first."""
 
     @property
     def end(self) -> int:
         """Whatever is stored from now on has at least this address."""
         return (self._oldest + len(self._segments) - 1) << _OFFSET_BITS | self._size
 
-    def store(self, payloads: Sequence[bytes], times: Floats) -> Ints:
-        """`times` is (payloads, 2). Returns their addresses. A full disk changes nothing."""
-        sizes = list(map(len, payloads))
-        headers = map(_HEADER.pack, sizes, *times.T.tolist())
-        data = b"".join(chain.from_iterable(zip(headers, payloads, strict=True)))
+    def store(self, framed: Texts, entries: Array) -> tuple[Ints, Ints]:
+        """Returns the addresses of these payloads and entries. A full disk changes nothing."""
         try:
             file = self._segments[-1] = self._segments[-1] or self._open()
             file.seek(self._size)
-            rest = memoryview(data)
-            while rest:
-                rest = rest[file.write(rest) :]
+            for rest in map(memoryview, (framed.data, entries.tobytes())):
+                while rest:
+                    rest = rest[file.write(rest) :]
         except OSError as error:
             raise Unavailable(f"cannot write the click window to {self._folder}: {error}") from None
-        lengths = np.array(sizes, np.int64) + _HEADER.size
-        addresses: Ints = self.end + lengths.cumsum() - lengths
-        self._size += len(data)
-        return addresses
+        start, middle = self.end, self.end + len(framed.data)
+        self._size += len(framed.data) + entries.nbytes
+        self._newest = middle, entries
+        return start + (framed.spans >> SIZE_BITS), np.arange(middle, self.end, entries.itemsize)
+
+    def entries(self, addresses: Ints, kind: np.dtype[Any]) -> Array:
+        (first, newest), found = self._newest, np.empty(len(addresses), kind)
+        if (near := addresses >= first).any():
+            found[near] = newest[(addresses[near] - first) // kind.itemsize]
+        far = [self._at(address).read(kind.itemsize) for address in addresses[~near].tolist()]
+        found[~near] = np.frombuffer(b"".join(far), kind)
+        return found
 
     def read(self, address: int) -> tuple[bytes, list[float]]:
-        segment, offset = divmod(address, 1 << _OFFSET_BITS)
-        file = self._segments[segment - self._oldest]
-        assert file is not None
-        file.seek(offset)
+        """A payload, and its times."""
+        file = self._at(address)
         data = file.read(_FIRST_READ)
         size, *times = _HEADER.unpack_from(data)
         if (missing := _HEADER.size + size - len(data)) > 0:
@@ -71,11 +85,7 @@ class Window:
 
     def overwrite(self, address: int, payload: bytes) -> None:
         """With one of the same length."""
-        segment, offset = divmod(address, 1 << _OFFSET_BITS)
-        file = self._segments[segment - self._oldest]
-        assert file is not None
-        file.seek(offset + _HEADER.size)
-        file.write(payload)
+        self._at(address + _HEADER.size).write(payload)
 
     def note_users(self, groups: Ints, addresses: Ints) -> None:
         """Of payloads that were just stored."""
@@ -95,6 +105,10 @@ class Window:
         """Their addresses; 0 for a key that is not in the window."""
         return self._index.find(keys, self._oldest << _OFFSET_BITS)
 
+    def find_kin(self, keys: Ints, count: int) -> Ints:
+        """As `Index.find_kin`."""
+        return self._index.find_kin(keys, count, self._oldest << _OFFSET_BITS)
+
     def start_segment(self) -> None:
         self._segments.append(None)
         self._groups.append(array("I"))
@@ -111,6 +125,12 @@ class Window:
 
     def close(self) -> None:
         self.drop_segments(len(self._segments))
+
+    def _at(self, address: int) -> IO[bytes]:
+        file = self._segments[(address >> _OFFSET_BITS) - self._oldest]
+        assert file is not None
+        file.seek(address & (1 << _OFFSET_BITS) - 1)
+        return file
 
     def _open(self) -> IO[bytes]:
         if self._folder is None:

@@ -16,25 +16,23 @@ import numpy as np
 from adbandit.attribution.click_delay import BUCKETS, Waiting
 from adbandit.attribution.watermark import Reading
 from adbandit.attribution.window.answers import Answers, standing
-from adbandit.attribution.window.columns import ImpressionColumns, Impressions
+from adbandit.attribution.window.columns import Decisions, Impressions, read_decision
 from adbandit.attribution.window.facts import Facts, FeedbackSummary, Rules
 from adbandit.attribution.window.parsing import (
     CONFIRMATION,
     CONVERSION,
-    ITEM,
     KIND_KEYS,
-    PURCHASE,
     RETRACTED,
     RETRACTION,
     Parsed,
     ParsedBatch,
     attempt_key,
-    read_decision,
 )
 from adbandit.attribution.window.segments import Window
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.events import Batch, DecisionEvent, OffersEvent, Offsets, Record
 from adbandit.core.forgetting import Forgotten, groups_of, redacted
+from adbandit.core.hashing import among, distinct
 from adbandit.core.outcomes import Outcomes, user_hash
 from adbandit.core.users import stand_in
 
@@ -83,6 +81,8 @@ class _Rows(NamedTuple):
     confirming: Array
 
     def take(self, rows: Array) -> "_Rows":
+        if rows.dtype == bool and rows.all():
+            return self
         columns: list[Array] = [column[rows] for column in self[1:]]
         return _Rows(self.outcomes.take(rows), *columns)
 
@@ -116,10 +116,9 @@ class Shard:
         """The records before `read` have come before."""
         parsed, begin = self._parsed(batch, read), self._window.end
         stored = self._store(parsed)
-        keys, kinds = np.array([parsed.feedback_keys, parsed.feedback_kinds], np.int64)
+        keys, kinds, purchases = parsed.feedback_keys, parsed.feedback_kinds, parsed.purchases
         new, heard, sorts = stored.rows, keys[stored.feedback], kinds[stored.feedback]
         self._batch = begin, stored, heard
-        purchases = np.array(parsed.purchases, PURCHASE)
         tally = Counter(
             malformed=len(parsed.malformed),
             trimmed=parsed.trimmed,
@@ -127,8 +126,10 @@ class Shard:
             duplicate=int((kinds != CONVERSION).sum() - (sorts != CONVERSION).sum()),
             unknown=int(np.count_nonzero(~self.holds(heard[sorts < CONVERSION]))),
         )
-        told = map(parsed.retractions.get, stored.feedback[sorts == RETRACTION].tolist())
-        retracted = np.array(list(filter(None, told)), RETRACTED)
+        told = stored.feedback[parsed.retracts[stored.feedback]]
+        retracted = np.empty(len(told), RETRACTED)
+        retracted["key"], retracted["request"] = keys[told], parsed.feedback_requests[told]
+        retracted["received"] = parsed.feedback["received"][told]
         return News(
             *(Reading.of(parsed), tally, parsed.skews, parsed.malformed, parsed.offers),
             steps=np.unique(new.buckets[new.outcomes.learnt] // BUCKETS),
@@ -136,7 +137,7 @@ class Shard:
             confirmed=heard[sorts == CONFIRMATION],
             purchases=purchases,
             void=self.holds(purchases["key"] ^ KIND_KEYS[RETRACTION]),
-            items=np.array(parsed.items, ITEM),
+            items=parsed.items,
             gone=self._gone(retracted),
             retracted_since=float(retracted["received"].min(initial=np.inf)),
         )
@@ -210,8 +211,8 @@ class Shard:
                 rows = rows.take(~own)
             yield self._changes(rows, begin, just_due)
         requests = np.unique(np.concatenate(disputed)).tolist()
-        for rows, decisions in self._read_back(map(self._answers.addresses, requests)):
-            yield self._changes(rows, begin, just_due, decisions)
+        for rows, payloads in self._read_back(map(self._answers.addresses, requests)):
+            yield self._changes(rows, begin, just_due, list(map(read_decision, payloads)))
 
     def _changes(
         self, rows: _Rows, begin: int, just_due: Ints, disputed: Sequence[DecisionEvent] = ()
@@ -226,7 +227,7 @@ class Shard:
         if disputed:
             first = window.find(outcomes.key) == rows.addresses
             stood, stands = self._standing(disputed, facts, new, begin)
-        changes, summary = facts.changes(stood, stands, due & ~np.isin(rows.buckets, just_due), due)
+        changes, summary = facts.changes(stood, stands, due & ~among(rows.buckets, just_due), due)
         if disputed:
             changes, summary = changes.take(stood | stands), summary.take(stood | stands)
         notes = facts.tally(first, new), facts.lags(), facts.retracted_early(first & new)
@@ -246,22 +247,17 @@ class Shard:
         )
 
     def _store(self, parsed: Parsed) -> _Stored:
-        window, count = self._window, len(parsed.decision_payloads)
-        times = np.zeros((count + len(parsed.feedback_keys), 2))
-        times[:count] = parsed.decision_times or 0
-        addresses = window.store(parsed.decision_payloads + parsed.feedback_payloads, times)
-        of_decisions, of_feedback = np.split(addresses, [count])
-        outcomes, owners, _ = parsed.impressions
-        keys, kinds = np.array([parsed.feedback_keys, parsed.feedback_kinds], np.int64)
-        first = window.add(keys ^ KIND_KEYS[kinds], of_feedback)
-        places, withdrawn = np.array([[*parsed.withdrawn], [*parsed.withdrawn.values()]], np.int64)
+        window, (outcomes, owners, _) = self._window, parsed.impressions
+        of_decisions, of_feedback = window.store(parsed.framed, parsed.feedback)
+        first = window.add(parsed.feedback_keys ^ KIND_KEYS[parsed.feedback_kinds], of_feedback)
+        places, withdrawn = parsed.withdrawn, parsed.feedback_requests[parsed.withdrawn]
         self._answers.dispute(withdrawn, of_feedback[places])
-        firsts = owners.searchsorted(np.arange(len(of_decisions)))
+        firsts = _firsts(owners)
         window.note_users(groups_of(outcomes.user[firsts]), of_decisions)
         requests = outcomes.request[firsts]
-        repeated = len(requests) - len(np.unique(requests[~self.holds(requests)]))
+        repeated = len(requests) - len(distinct(requests[~self.holds(requests)])[0])
         new = self._answers.add(requests, of_decisions, parsed.decision_payloads)[owners]
-        rows = self._rows(parsed.impressions, addresses, times).take(new)
+        rows = self._rows(parsed.impressions, of_decisions, parsed.decision_times).take(new)
         if not (added := window.add(rows.outcomes.key, rows.addresses)).all():
             rows = rows.take(added | self._answers.disputed(rows.outcomes.request))
         return _Stored(rows, np.flatnonzero(first), withdrawn[first[places]], repeated)
@@ -270,9 +266,8 @@ class Shard:
         """`addresses` and `times` are those of the decisions, as the window has them."""
         rows, owners, confirming = found
         if (sources := self._rules.sources) is not None:
-            wanted = np.fromiter(map(sources.__contains__, rows.arm.tolist()), bool, len(rows))
-            rows = replace(rows, learnt=rows.learnt & wanted)
-        buckets = self._waiting.buckets(rows, rows.key[owners.searchsorted(owners)])
+            rows = replace(rows, learnt=rows.learnt & rows.arm.among(sources))
+        buckets = self._waiting.buckets(rows, rows.key[_firsts(owners)][owners])
         return _Rows(rows, buckets, addresses[owners], times[owners, 1], confirming)
 
     def _recall(self, keys: Ints) -> Iterator[_Rows]:
@@ -285,19 +280,23 @@ class Shard:
             # By key, as a window that was rebuilt has other addresses.
             yield rows.take(own[np.unique(found[own], return_index=True)[1]])
 
-    def _read_back(
-        self, groups: Iterable[list[int]]
-    ) -> Iterator[tuple[_Rows, list[DecisionEvent]]]:
-        """The decisions at these addresses, some whole groups at a time."""
-        columns, decisions, times, addresses, size = ImpressionColumns(), [], [], [], 0
+    def _read_back(self, groups: Iterable[list[int]]) -> Iterator[tuple[_Rows, list[bytes]]]:
+        """The decisions at these addresses, with their payloads, some whole groups at a time."""
+        payloads, times, addresses, size = [], [], [], 0
         for group in chain(filter(None, groups), [[]]):
             for address in group:
                 payload, time = self._window.read(address)
-                decisions.append(read_decision(payload))
-                columns.add(decisions[-1], time[0])
-                times.append(time)
+                payloads.append(payload)
+                times += time
                 size += len(payload)
             addresses += group
-            if decisions and (size >= _RECALLED_BYTES or not group):
-                yield self._rows(columns.build(), np.array(addresses), np.array(times)), decisions
-                columns, decisions, times, addresses, size = ImpressionColumns(), [], [], [], 0
+            if payloads and (size >= _RECALLED_BYTES or not group):
+                pairs = np.reshape(times, (-1, 2))
+                found = Decisions.read(payloads).impressions(pairs[:, 0])
+                yield self._rows(found, np.array(addresses), pairs), payloads
+                payloads, times, addresses, size = [], [], [], 0
+
+
+def _firsts(owners: Ints) -> Ints:
+    """Each decision's first row."""
+    return np.flatnonzero(np.diff(owners, prepend=-1))

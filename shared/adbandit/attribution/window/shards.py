@@ -5,15 +5,12 @@ Rank 0's arguments count, and it gets the results. The other ranks get none.
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from sys import intern
 from typing import Any, Protocol, TypeVar
 
 import msgspec
 import numpy as np
 
 from adbandit.attribution.watermark import Reading
-from adbandit.attribution.window.columns import OF_A_SLATE
 from adbandit.attribution.window.facts import FeedbackSummary
 from adbandit.attribution.window.shard import Changes, News, Shard
 from adbandit.core.arrays import Array, Ints
@@ -21,6 +18,7 @@ from adbandit.core.errors import AdbanditError, Unavailable
 from adbandit.core.events import Batch, OffersEvent, Offsets, Record
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.process_group import ProcessGroup
+from adbandit.core.texts import Texts
 
 T = TypeVar("T")
 
@@ -57,7 +55,7 @@ class Shards:
 
         def pack(part: Changes) -> object:
             extra = self._courier and self._courier.pack(part.rows)
-            return _packed(part.rows), *part[1:], extra
+            return part.rows.compact(), *part[1:], extra
 
         def unpack(sent: Any) -> Changes:
             columns, facts, tally, lags, early, extra = sent
@@ -73,7 +71,8 @@ class Shards:
     def recall(self, keys: Ints) -> Iterator[Outcomes]:
         """Those of these impressions that the window holds, with no counts."""
         if len(keys := self._group.broadcast(keys)):
-            yield from map(Outcomes.join, self._in_turns(self.own.recall(keys), _packed, _unpacked))
+            parts = self._in_turns(self.own.recall(keys), Outcomes.compact, _unpacked)
+            yield from map(Outcomes.join, parts)
 
     def holds(self, keys: Ints) -> Array:
         held = np.zeros(len(keys), bool)
@@ -125,19 +124,5 @@ def _news(sent: Any) -> News:
     )
 
 
-def _packed(rows: Outcomes) -> object:
-    """What a slate's rows share goes once."""
-    starts = np.zeros(len(rows), bool)
-    starts[:1] = True
-    for name in OF_A_SLATE:
-        column = getattr(rows, name)
-        starts[1:] |= column[1:] != column[:-1]
-    return replace(rows, **{name: getattr(rows, name)[starts] for name in OF_A_SLATE}), starts
-
-
 def _unpacked(sent: Any) -> Outcomes:
-    columns, starts = sent
-    slates = starts.cumsum() - 1
-    for name in ("arm", "split"):  # which are then compared without being read
-        columns[name] = np.fromiter(map(intern, columns[name]), object, len(columns[name]))
-    return Outcomes(**columns | {name: columns[name][slates] for name in OF_A_SLATE})
+    return Outcomes(**{n: Texts(**c) if isinstance(c, dict) else c for n, c in sent.items()})

@@ -6,6 +6,7 @@ bounds every impression is still learnt, without the features that take the most
 
 from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 import msgspec
 
@@ -17,12 +18,18 @@ _MOST_BYTES = 2**20  # of one context, or of one ad
 _FEATURES = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
+def is_small(contexts: Any, size: Any) -> Any:
+    """Whether a decision surely stays whole, by the bytes of its ads' contexts and its own.
+
+    Those may be arrays. A value takes at least three bytes.
+    """
+    return (contexts <= _GROWTH * size) & (contexts + size <= 3 * _MOST_VALUES)
+
+
 def trim(event: DecisionEvent, size: int) -> bool:
     """`size` is the event's, in bytes. Returns whether any feature was left out."""
     count = len(event.ads)
-    contexts = count * len(event.context)
-    # A value takes at least three bytes.
-    if contexts <= _GROWTH * size and contexts + size <= 3 * _MOST_VALUES:
+    if is_small(count * len(event.context), size):
         return False
     before = [event.context, *(ad.features for ad in event.ads)]
     of_context, of_ads = count * _values(event.context), [_values(raw) for raw in before[1:]]

@@ -30,7 +30,7 @@ class History:
                 moved[:, places[old]] += self.sums[:, old]
             self.sums, self.first = moved, self.first // 2 if wider else self.first + over
             self.width *= 1 + wider
-        cells = (ads * STEPS + (times // self.width - self.first).clip(0).astype(int)) * 3
+        cells = (ads * STEPS + (np.floor(times / self.width) - self.first).clip(0).astype(int)) * 3
         for column, values in enumerate((np.ones(len(ads)), ctr, uncertainty)):
             np.add.at(self.sums.reshape(-1), cells + column, values.astype(np.float32))
 

@@ -10,13 +10,15 @@ import msgspec
 import numpy as np
 from pydantic import ValidationError
 
-from adbandit.attribution.window.parsing import read_decision
+from adbandit.attribution.window.columns import read_decision
 from adbandit.core.arrays import Array, Ints
 from adbandit.core.events import DecisionEvent
 from adbandit.core.forgetting import UNKNOWN, Forgotten
+from adbandit.core.hashing import Keys, distinct
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored import checkpoint
 from adbandit.core.stored.checkpoint import State
+from adbandit.core.texts import Texts
 from adbandit.core.wire.features import read_features
 from adbandit.core.wire.schema import Features
 from adbandit.evaluation.ads.history import History
@@ -51,31 +53,28 @@ class AdStats:
         """For each row, as `_OWNER`."""
         self.offers = OfferStats()
         self.forgotten = 0
+        self._keys, self._of_keys = Keys(), np.array([-1])
+        """Those of ads with known features, and their places; so most ids need not be read."""
 
     def add(self, rows: Outcomes, horizon: float) -> None:
         """The arm's own rows. No time later than `horizon` is believed."""
         if not len(rows):
             return
         times = np.minimum(rows.time, horizon)
-        _, firsts, owners = np.unique(rows.ad_key, return_index=True, return_inverse=True)
-        places = np.zeros(len(firsts), int)
-        order = firsts.argsort()  # in which they came
-        places[order] = self._admit(rows.ad_id[firsts[order]].tolist(), float(times.min()))
-        places, ads = places[owners], self.ads
+        new = np.flatnonzero(rows.ranked > 0)
+        places, undescribed = self._places_of(rows, new, float(times.min()))
+        ads = self.ads
         for name, column in _SUMS.items():
             if (counts := getattr(rows, column)).any():
                 ads[name] += np.bincount(places, counts, len(ads))
         ads["prices"] += np.bincount(places, rows.price * rows.shown, len(ads))
-        new = np.flatnonzero(rows.ranked > 0)
         own, when = places[new], times[new]
         ads["bid"][own], ads["unit"][own] = rows.bid[new], rows.unit[new]
         ads["last"][own] = ads["last_shown"][own] = np.maximum(ads["last_shown"][own], when)
         self.history.add(own, when, rows.ctr[new], rows.uncertainty[new])
 
-        _, firsts = np.unique(own, return_index=True)
-        undescribed = [i for i in new[firsts].tolist() if rows.ad_id[i] not in self.features]
         spread = new[:: len(new) // _ROWS_A_BATCH + 1].tolist()
-        logged = new[rows.offers[new].astype(bool) & (rows.slot[new] == 0)]
+        logged = new[rows.offers[new].present & (rows.slot[new] == 0)]
         self.remember(rows.take(np.array(undescribed + spread, int)), len(undescribed))
         self._add_losers(rows.offers[logged], horizon)
         if len(self.places) > MOST_ADS:
@@ -151,6 +150,21 @@ class AdStats:
     def to_bytes(self) -> bytes:
         return checkpoint.dump(self.state())
 
+    def _places_of(self, rows: Outcomes, new: Ints, now: float) -> tuple[Ints, list[int]]:
+        """Also one of the `new` rows for each ad whose features it lacks."""
+        places = self._of_keys[self._keys.find(rows.ad_key)]
+        if not len(unknown := np.flatnonzero(places < 0)):
+            return places, []
+        firsts, owners = distinct(rows.ad_key[unknown])
+        ids = rows.ad_id[unknown[firsts]].tolist()
+        lacking, found = new[places[new] < 0], self._admit(ids, now)
+        places[unknown] = found[owners]
+        described = np.fromiter(map(self.features.__contains__, ids), bool, len(ids))
+        self._keys.admit(rows.ad_key[unknown[firsts[described]]])
+        self._of_keys = np.insert(self._of_keys, -1, found[described])
+        lacking = lacking[self._keys.find(rows.ad_key[lacking]) < 0]
+        return places, lacking[np.unique(places[lacking], return_index=True)[1]].tolist()
+
     def _admit(self, ids: Sequence[str], now: float) -> Ints:
         places, start = self.places, len(self.places)
         for name in filterfalse(places.__contains__, dict.fromkeys(ids)):
@@ -162,7 +176,7 @@ class AdStats:
         new["first"] = new["last"] = now
         return np.fromiter(map(places.__getitem__, ids), int, len(ids))
 
-    def _add_losers(self, logged: Array, horizon: float) -> None:
+    def _add_losers(self, logged: Texts, horizon: float) -> None:
         """Their features and rates, from a few of the decisions that were logged with all ads."""
         decisions, size = list[DecisionEvent](), 0
         while size < _MOST_SAMPLED and len(decisions) < len(logged):
@@ -187,6 +201,7 @@ class AdStats:
         activity = np.log2(1 + ads["impressions"].clip(0)) + ads["last"] / _DAY
         kept, ids = np.sort(np.argsort(-activity)[: MOST_ADS * 3 // 4]), list(self.places)
         self.forgotten += len(ids) - len(kept)
+        self._keys, self._of_keys = Keys(), np.array([-1])
         self.places = {ids[place]: i for i, place in enumerate(kept.tolist())}
         self.features = {name: own for name, own in self.features.items() if name in self.places}
         self.ads, self.history.sums = ads[kept], self.history.sums[kept]

@@ -3,7 +3,9 @@
 import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
-from adbandit.core.outcomes import PER_CLICK, PER_IMPRESSION, Outcomes, groups
+from adbandit.core.compiled import compiled
+from adbandit.core.hashing import Keys, distinct
+from adbandit.core.outcomes import PER_CLICK, PER_IMPRESSION, Outcomes
 from adbandit.core.stored.checkpoint import State
 from adbandit.evaluation.experiment.finds import AD, AGES, ARM, SLOTS, judge
 from adbandit.evaluation.report.figures import Finds
@@ -17,7 +19,7 @@ class NewAds:
 
     def __init__(self) -> None:
         self._limit = 2**64
-        self._places: dict[int, int] = {}
+        self._places = Keys()
         self._lives: Floats = np.zeros((0, 2))
         """When any arm first ranked each ad, and when one last chose it."""
         self._ads: dict[str, Array] = {}
@@ -33,23 +35,11 @@ class NewAds:
         units = rows.unit == PER_CLICK, rows.unit == PER_IMPRESSION
         charges = np.select(units, [rows.clicks, rows.shown], rows.conversions)
         value, slots = rows.bid * charges, np.minimum(rows.slot, SLOTS - 1)
-        for name, own in groups(rows.arm):
-            own = own[hashed[own]]
+        counts = np.array([requests, rows.shown, value, charges, rows.ranked * ~rows.randomized])
+        for name, own in rows.arm.groups():
             arm = self._arms.setdefault(name, np.zeros(1, ARM))
-            arm["requests"] += requests[own].sum()
-            arm["shown"] += np.bincount(slots[own], rows.shown[own], SLOTS)
-            arm["value"] += np.bincount(slots[own], value[own], SLOTS)
-
-            own, ads = own[places[own] >= 0], self._ads.setdefault(name, self._blank())
-            np.add.at(ads["value"], places[own], value[own])
-            np.add.at(ads["charges"], places[own], charges[own])
-            np.add.at(ads["shown"], (places[own], slots[own]), rows.shown[own])
-
-            own = own[(rows.ranked[own] != 0) & ~rows.randomized[own]]
-            ages = (rows.time[own] - self._lives[places[own], 0]).clip(0)
-            bins = AGES.searchsorted(ages, "right") - 1
-            np.add.at(ads["chosen"], (places[own], bins), rows.ranked[own])
-            np.maximum.at(self._lives[:, 1], places[own], rows.time[own])
+            sums = arm, self._ads.setdefault(name, self._blank()), self._lives
+            _add(own[hashed[own]], places, slots.astype(int), rows.time.copy(), counts, *sums)
 
     def finds(self) -> dict[str, Finds]:
         first, last = self._lives.T
@@ -59,7 +49,7 @@ class NewAds:
     def state(self) -> State:
         return {
             "limit": self._limit,
-            "keys": np.fromiter(self._places, np.uint64),
+            "keys": self._places.all,
             "lives": self._lives,
             "ads": {name: ads.view(np.float64) for name, ads in self._ads.items()},
             "arms": {name: arm.view(np.float64) for name, arm in self._arms.items()},
@@ -67,7 +57,7 @@ class NewAds:
 
     def restore(self, state: State) -> None:
         self._limit, self._lives = state["limit"], state["lives"].copy()
-        self._places = {key: place for place, key in enumerate(state["keys"].tolist())}
+        self._places.admit(state["keys"])
         self._ads = {name: ads.view(AD).copy() for name, ads in state["ads"].items()}
         self._arms = {name: arm.view(ARM).copy() for name, arm in state["arms"].items()}
 
@@ -76,19 +66,45 @@ class NewAds:
 
     def _admit(self, rows: Outcomes, new: Array, opening: Array) -> Ints:
         """Each row's place, or -1."""
-        keys = rows.ad_key
-        firsts = {keys.item(row): row for row in np.flatnonzero(new)[::-1].tolist()}
-        fresh = [key for key in firsts if key < self._limit and key not in self._places]
-        if fresh:
-            at = [firsts[key] for key in fresh]
+        keys, at = rows.ad_key, np.flatnonzero(new)
+        at = at[(keys[at] <= self._limit - 1) & (self._places.find(keys[at]) < 0)]
+        if len(at := at[distinct(keys[at])[0]]):
             times = np.c_[np.where(opening[at], -np.inf, rows.time[at]), rows.time[at]]
-            known = [*self._places, *fresh]
-            while sum(key < self._limit for key in known) > _MOST_ADS:
+            known = np.append(self._places.all, keys[at])
+            while np.count_nonzero(known <= self._limit - 1) > _MOST_ADS:
                 self._limit //= 2
-            kept = [place for place, key in enumerate(known) if key < self._limit]
-            self._places = {known[place]: i for i, place in enumerate(kept)}
+            kept, self._places = known <= self._limit - 1, Keys()
+            self._places.admit(known[kept])
             self._lives = np.r_[self._lives, times][kept]
             for name, ads in self._ads.items():
-                self._ads[name] = np.append(ads, np.zeros(len(fresh), AD))[kept]
-        distinct, owners = np.unique(keys, return_inverse=True)
-        return np.array([self._places.get(key, -1) for key in distinct.tolist()], int)[owners]
+                self._ads[name] = np.append(ads, np.zeros(len(at), AD))[kept]
+        return self._places.find(keys)
+
+
+@compiled
+def _add(
+    rows: Ints,
+    places: Ints,
+    slots: Ints,
+    times: Floats,
+    counts: Floats,
+    arms: Array,
+    ads: Array,
+    lives: Floats,
+) -> None:
+    requests, shown, value, charges, chosen = counts
+    for i in rows:
+        arm, slot = arms[0], slots[i]
+        arm["requests"] += requests[i]
+        arm["shown"][slot] += shown[i]
+        arm["value"][slot] += value[i]
+        if places[i] < 0:
+            continue
+        ad = ads[places[i]]
+        ad["value"] += value[i]
+        ad["charges"] += charges[i]
+        ad["shown"][slot] += shown[i]
+        if chosen[i]:
+            age = max(times[i] - lives[places[i], 0], 0)
+            ad["chosen"][np.searchsorted(AGES, age, "right") - 1] += chosen[i]
+            lives[places[i], 1] = max(lives[places[i], 1], times[i])

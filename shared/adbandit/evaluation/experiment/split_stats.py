@@ -6,7 +6,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.compiled import compiled
+from adbandit.core.hashing import distinct
 from adbandit.core.stored.checkpoint import State
+from adbandit.core.texts import Texts
 from adbandit.evaluation.experiment.columns import (
     ASSIGNED,
     CLICKS,
@@ -50,20 +53,19 @@ class SplitStats:
         """Up to here, a checkpoint had hashed and named requests only as one sum."""
         self._mixed = 0
 
-    def count_named(self, times: Floats, arms: Array) -> None:
+    def count_named(self, times: Floats, arms: Texts) -> None:
         """The named requests of all arms."""
         fresh = times > self._mixed_until
         self._named.count(times[fresh], arms[fresh].tolist())
 
     def add(self, times: Floats, users: Ints, named: Array, columns: Mapping[int, Array]) -> None:
         """Each array has an entry for each impression."""
-        steps, places = np.unique(times // self._step, return_inverse=True)
-        buckets, by_step = (users % BUCKETS).astype(int), np.zeros((len(steps), COLUMNS))
-        fresh = times > self._mixed_until
-        for column, values in columns.items():
-            self._sums[:, column] += np.bincount(buckets, values, BUCKETS)
-            self._hashed[:, column] += np.bincount(buckets, values * (fresh & ~named), BUCKETS)
-            by_step[:, column] = np.bincount(places, values)
+        steps, fresh = np.floor(times / self._step), times > self._mixed_until
+        firsts, places = distinct(steps.view(np.int64))
+        steps, by_step = steps[firsts], np.zeros((len(firsts), COLUMNS))
+        sums, buckets = (self._sums, self._hashed, by_step), (users % BUCKETS).astype(int)
+        values = np.array(list(columns.values()), float)
+        _add(values, np.array(list(columns)), buckets, fresh & ~named, places, *sums)
         if (rows := fresh & named).any():
             self._named.add(times[rows], users[rows], {n: one[rows] for n, one in columns.items()})
         for step, sums in zip(map(int, steps), by_step, strict=True):
@@ -132,3 +134,23 @@ class SplitStats:
             clicks=int(sums[CLICKS]),
             revenue=float(sums[REVENUE]),
         )
+
+
+@compiled
+def _add(
+    values: Floats,
+    columns: Ints,
+    buckets: Ints,
+    hashed: Array,
+    steps: Ints,
+    sums: Floats,
+    of_hashed: Floats,
+    by_step: Floats,
+) -> None:
+    for row, bucket in enumerate(buckets):
+        for i, column in enumerate(columns):
+            value = values[i, row]
+            if value:
+                sums[bucket, column] += value
+                of_hashed[bucket, column] += value * hashed[row]
+                by_step[steps[row], column] += value

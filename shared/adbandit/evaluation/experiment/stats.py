@@ -4,7 +4,7 @@ import numpy as np
 
 from adbandit.core.arrays import Floats
 from adbandit.core.config import Settings
-from adbandit.core.outcomes import Outcomes, groups
+from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored.checkpoint import State
 from adbandit.evaluation.experiment import columns as column
 from adbandit.evaluation.experiment.outliers import Outliers
@@ -30,7 +30,7 @@ class ExperimentStats:
 
     def add(self, outcomes: Outcomes) -> None:
         """A click counts for the split that served its impression."""
-        for split, rows in groups(outcomes.split):
+        for split, rows in outcomes.split.groups():
             part = outcomes if len(rows) == len(outcomes) else outcomes.take(rows)
             name = split or self._unnamed
             if name not in self._splits and (part.ranked > 0).any():
@@ -87,7 +87,7 @@ class ExperimentStats:
             self._splits.setdefault(split, SplitStats()).restore(saved)
 
     def _count(self, split_stats: SplitStats, given: Outcomes) -> None:
-        rows = self._outliers.screen(given.capped(), given.arm == self._arm)
+        rows = self._outliers.screen(given.capped(), given.arm.equals(self._arm))
         split_stats.retracted += int(given.retracted.sum())
         ranked, new = rows.ranked > 0, np.zeros(len(rows))
         new[ranked] = self._ads.find_new(rows.ad_key[ranked], self._young)
@@ -97,13 +97,14 @@ class ExperimentStats:
         # Times and users are of all arms, so that each arm's trainer can check the split.
         split_stats.since = float(rows.time[ranked].min(initial=split_stats.since))
         split_stats.until = float(rows.time[ranked].max(initial=split_stats.until))
-        for arm, among in groups(rows.arm):
+        for arm, among in rows.arm.groups():
             own[among], among = arm == self._arm, among[ranked[among]]
-            for named in np.unique(rows.named[among]).tolist():
-                split_stats.users.add(
-                    arm + NAMED * named, rows.user[among[rows.named[among] == named]]
-                )
+            for named in (False, True):
+                if len(users := rows.user[among[rows.named[among] == named]]):
+                    split_stats.users.add(arm + NAMED * named, users)
         split_stats.count_named(rows.time[requests & rows.named], rows.arm[requests & rows.named])
+        if not own.any():
+            return
         counts = {
             column.REQUESTS: rows.ranked * (rows.slot == 0),
             column.ASSIGNED: rows.ranked * (rows.slot == 0) * rows.named,

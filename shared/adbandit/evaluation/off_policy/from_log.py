@@ -14,7 +14,8 @@ import numpy as np
 from pydantic import ValidationError
 
 from adbandit.attribution import Join
-from adbandit.attribution.window.parsing import read_decision, subject
+from adbandit.attribution.window.columns import read_decision
+from adbandit.attribution.window.parsing import subject
 from adbandit.core import events
 from adbandit.core.arrays import Floats
 from adbandit.core.config import Settings
@@ -142,7 +143,7 @@ class _Reader:
 
     def add(self, batches: Iterable[Outcomes]) -> None:
         for rows in map(Outcomes.capped, batches):
-            offered = np.fromiter(map(bool, rows.offers), bool) & (rows.ranked > 0)
+            offered = rows.offers.present & (rows.ranked > 0)
             for i in np.flatnonzero(offered & (rows.time <= self._census.until)).tolist():
                 with suppress(ValidationError, ValueError):  # not written by a ranker
                     real = self._census.retracted.isdisjoint(

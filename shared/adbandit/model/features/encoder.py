@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
-from xxhash import xxh3_64_intdigest
 
 from adbandit.core.config.text import fold
+from adbandit.core.texts import Texts
 from adbandit.core.wire.schema import Features, Value
 from adbandit.model.features.numbers import NumberState
 from adbandit.model.features.tokens import (
@@ -175,10 +175,10 @@ def ad_row(ad_id: str | None, tokens: bytes) -> bytes:
     return pack(key_of(f"i{ad_id}"), ID, named, named) + tokens
 
 
-def id_tokens(ad_ids: Sequence[str | None]) -> Tokens:
+def id_tokens(ad_ids: Texts) -> Tokens:
     """As `ad_row` begins each, without a call for each."""
-    items = np.empty(len(ad_ids), TOKEN)
-    digests = map(xxh3_64_intdigest, [f"i{ad_id}".encode() for ad_id in ad_ids])
-    items["key"], items["field"] = np.fromiter(digests, np.uint64, len(ad_ids)) & KEY_MASK, ID
-    items["crossed"] = items["value"] = np.array([ad_id is not None for ad_id in ad_ids], bool)
+    items, named = np.empty(len(ad_ids), TOKEN), ad_ids.present
+    heads = Texts.of(["iNone", "i"])[named.astype(int)]
+    items["key"], items["field"] = ad_ids.after(heads).hashes & KEY_MASK, ID
+    items["crossed"] = items["value"] = named
     return Tokens(items, np.arange(len(items) + 1))

@@ -12,13 +12,15 @@ import numpy as np
 from pydantic import ValidationError
 
 from adbandit.core.arrays import Array, Ints
-from adbandit.core.compiled import compiled
+from adbandit.core.compiled import compiled, compiled_step
+from adbandit.core.hashing import distinct
+from adbandit.core.texts import Texts, bounds
 from adbandit.core.wire.features import read_features, read_values
 from adbandit.core.wire.validation import UNREADABLE
 from adbandit.model.features.columns import runs
 from adbandit.model.features.encoder import Side
 from adbandit.model.features.pairs import Comparable
-from adbandit.model.features.tokens import TOKEN, Tokens, starts_of
+from adbandit.model.features.tokens import TOKEN, Tokens
 
 _SMALLEST_INDEX, _LARGEST_INDEX, _MOST_TOKENS = 2**12, 2**21, 2**22
 _TILE = 128
@@ -32,13 +34,13 @@ class LoggedSide:
         self._side = side
         self._forget(_SMALLEST_INDEX)
 
-    def encode_all(self, heads: Tokens, texts: Sequence[bytes]) -> tuple[Tokens, Array]:
+    def encode_all(self, heads: Tokens, texts: Texts) -> tuple[Tokens, Array]:
         """Each row's `heads`, then the tokens of its text; and which texts hold no features."""
         if self._starts[self._count] > _MOST_TOKENS or len(self._index) > _LARGEST_INDEX:
             self._forget(min(len(self._index), _LARGEST_INDEX))
-        data, borders = b"".join(texts), starts_of(np.fromiter(map(len, texts), np.int64))
-        raw = np.frombuffer(data, np.uint8)
-        while (found := _scan(raw, borders, self._index, self._count))[0][-1] < 0:
+        firsts, owners = distinct(texts.hashes)  # a slate repeats its context, and ads recur
+        data, arrays = texts.data, texts[firsts].arrays
+        while (found := _scan(*arrays, self._index, self._count))[0][-1] < 0:
             size = len(self._index)  # it is half full
             self._forget(size if self._count and size >= _LARGEST_INDEX else 4 * size)
         starts, members, new = found
@@ -50,8 +52,9 @@ class LoggedSide:
             encoded[rows] = self._encode(data, *new[rows, 1:].T.tolist())
         self._remember(encoded.tolist())
         known = self._words, self._starts, self._invalid
-        words, ends, bad = _gather(_words(heads), known, starts, members)
-        return Tokens(words.view(TOKEN), ends), bad
+        *own, bad = _gather(known, starts, members)
+        words, ends = _after_heads(_words(heads), *own, owners)
+        return Tokens(words.view(TOKEN), ends), bad[owners]
 
     def encode_places(self, heads: Tokens, places: Array) -> Tokens:
         """As `encode_all`, for rows of `Columns`."""
@@ -111,16 +114,21 @@ def _words(tokens: Tokens) -> tuple[Array, Ints]:
 
 
 @compiled
-def _scan(data: Array, borders: Ints, index: Array, known: int) -> tuple[Ints, Ints, Ints]:
+def _scan(data: Array, spans: Ints, index: Array, known: int) -> tuple[Ints, Ints, Ints]:
     """Where each text's members start, their numbers, and the new ones' names and places.
 
     The last start is negative if the index has filled up.
     """
-    most = len(borders) + np.count_nonzero(data == _COMMA)
-    starts, hashes = np.zeros(len(borders), np.int64), np.empty(most, np.int64)
+    most = len(spans)
+    for span in spans:
+        start, stop = bounds(span)
+        for place in range(np.uint64(start), np.uint64(stop)):
+            most += data[place] == _COMMA
+    starts, hashes = np.zeros(len(spans) + 1, np.int64), np.empty(most, np.int64)
     places, count = np.empty((most, 4), np.int64), 0
-    for text in range(len(borders) - 1):
-        count = _cut(data, borders[text], borders[text + 1], hashes, places, count)
+    for text, span in enumerate(spans):
+        start, stop = bounds(span)
+        count = _cut(data, start, stop, hashes, places, count)
         starts[text + 1] = count
     new, mask = 0, len(index) - 1
     for i in range(count):  # apart from the cutting, so that the cache misses overlap
@@ -137,7 +145,7 @@ def _scan(data: Array, borders: Ints, index: Array, known: int) -> tuple[Ints, I
     return starts, hashes[:count], places[:new]
 
 
-@compiled
+@compiled_step
 def _cut(data: Array, start: int, stop: int, hashes: Ints, places: Ints, count: int) -> int:
     """Adds each member's hash, and that of its name with its start, colon and stop."""
     whole = stop == start or data[start] != _OPEN
@@ -165,29 +173,47 @@ def _cut(data: Array, start: int, stop: int, hashes: Ints, places: Ints, count: 
     return count
 
 
-@compiled
+@compiled_step
 def _mixed(digest: int, byte: int) -> int:
     return (digest ^ byte) * 0x2545F4914F6CDD1D
 
 
 @compiled
-def _gather(
-    heads: tuple[Array, ...], known: tuple[Array, ...], starts: Ints, members: Ints
-) -> tuple[Array, Ints, Array]:
-    (head_words, head_starts), (words, places, invalid) = heads, known
+def _gather(known: tuple[Array, ...], starts: Ints, members: Ints) -> tuple[Array, Ints, Array]:
+    """Each text's tokens, where those start, and whether it is invalid."""
+    words, places, invalid = known
     firsts, sizes = places[members], places[members + 1]
     sizes -= firsts
-    found = np.empty(3 * (head_starts[-1] + sizes.sum()), np.uint32)
+    found = np.empty(3 * sizes.sum(), np.uint32)
     ends, bad, size = np.zeros(len(starts), np.int64), np.zeros(len(starts) - 1, np.bool_), 0
     for row in range(len(bad)):
-        for j in range(3 * head_starts[row], 3 * head_starts[row + 1]):
-            found[size], size = head_words[j], size + 1
         for i in range(starts[row], starts[row + 1]):
             bad[row] |= not sizes[i] and invalid[members[i]]
-            for j in range(np.uint64(3 * firsts[i]), np.uint64(3 * (firsts[i] + sizes[i]))):
-                found[np.uint64(size)], size = words[j], size + 1
-        ends[row + 1] = size // 3
+            size = _copy_tokens(words, firsts[i], sizes[i], found, size)
+        ends[row + 1] = size
     return found, ends, bad
+
+
+@compiled
+def _after_heads(
+    heads: tuple[Array, ...], words: Array, starts: Ints, owners: Ints
+) -> tuple[Array, Ints]:
+    """Each row's head, then the tokens of its text."""
+    (head_words, firsts), sizes, size = heads, np.diff(starts), 0
+    found = np.empty(3 * (firsts[-1] + sizes[owners].sum()), np.uint32)
+    ends = np.zeros(len(owners) + 1, np.int64)
+    for row, own in enumerate(owners):
+        size = _copy_tokens(head_words, firsts[row], firsts[row + 1] - firsts[row], found, size)
+        ends[row + 1] = size = _copy_tokens(words, starts[own], sizes[own], found, size)
+    return found, ends
+
+
+@compiled_step
+def _copy_tokens(words: Array, first: int, count: int, into: Array, place: int) -> int:
+    source, target = np.uint64(3 * first), np.uint64(3 * place)
+    for i in range(np.uint64(3 * count)):
+        into[target + i] = words[source + i]
+    return place + count
 
 
 @compiled
