@@ -151,12 +151,13 @@ class Outcomes:
     def final(cls, **known: Any) -> "Outcomes":
         """Rows of a file, whose labels will not change. The other columns are empty."""
         shown = known["shown"]
-        zeros, ones = np.zeros(len(shown)), np.ones(len(shown), bool)
+        zeros = np.zeros(len(shown))
         usual: dict[str, Any] = {one.name: zeros for one in fields(cls)}
         usual |= dict.fromkeys(_NAMES, Texts(b"", np.full(len(shown), NONE)))
         usual |= {"exposure": shown, "ranked": shown, "slot": known["position"]}
         known |= {name: Texts.of(known[name]) for name in _NAMES if name in known}
-        return cls(**usual | {"learnt": ones, "trusted": ones, "tracked": ones} | known)
+        usual |= dict.fromkeys(("learnt", "trusted", "tracked"), np.ones(len(shown), bool))
+        return cls(**usual | known)
 
     @classmethod
     def join(cls, parts: Sequence["Outcomes"]) -> "Outcomes":

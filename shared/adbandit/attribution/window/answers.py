@@ -43,7 +43,7 @@ class Answers:
     def disputed(self, requests: Ints) -> Array:
         """Which of these need `standing`. For all others, their one answer stands."""
         new = np.diff(requests, prepend=~requests[:1]) != 0  # a slate's rows lie together
-        return np.asarray(self._window.find(requests[new] ^ _DISPUTED) > 0)[new.cumsum() - 1]
+        return np.asarray(self._window.find(requests[new] ^ _DISPUTED)[new.cumsum() - 1] > 0)
 
     def addresses(self, request: int) -> list[int]:
         known = self._window.find(request ^ _STEPS)

@@ -1,7 +1,7 @@
 """Turning decisions into columns, with a row for each ad."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -88,10 +88,11 @@ class Decisions(NamedTuple):
         owners = np.arange(len(times)).repeat(of_slates["ads"])
         named, randomized, confirming = ((of_slates[name] == 1)[owners] for name in _FLAGS)
         count, slots, times = len(owners), of_ads["position"].astype(np.int64), times[owners]
+        columns: dict[str, Any] = {name: names[name][owners] for name in (*_SHARED, "offers")}
+        columns |= {name: of_ads[name] for name in _NUMBERS}
+        columns |= dict.fromkeys(COUNTS, np.zeros(count))
         rows = Outcomes(
-            **{name: names[name][owners] for name in (*_SHARED, "offers")},
-            **{name: of_ads[name] for name in _NUMBERS},
-            **dict.fromkeys(COUNTS, np.zeros(count)),
+            **columns,
             key=impression_keys(names["request_id"], texts["id"], owners),
             request=request_keys(names["request_id"])[owners],
             user=user_hashes(names["user_id"], names["request_id"])[owners],

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -114,7 +114,8 @@ class Facts:
         received = np.where(self.on_time[proofs], self.feedback["received"][proofs], np.nan)
         self.clicked_at = np.fmin(*received)
         self.delays = self.clicked_at - np.where(self._rescued[proofs].any(0), logged, rows.time)
-        self.charged = (self.on_time & ~np.isnan(self.feedback["price"]))[:CONVERSION].any(axis=0)
+        priced = self.on_time[:CONVERSION] & ~np.isnan(self.feedback["price"][:CONVERSION])
+        self.charged = np.asarray(priced.any(axis=0))
 
     def seen_at(self, heard: Array) -> Floats:
         """When feedback first showed that each was seen. `heard` is `known` or `earlier`."""
@@ -154,7 +155,7 @@ class Facts:
         """The counts now, less those before this batch. Only an answer that stands has any."""
         before = self._counts(self.earlier, was_due, stood)
         after = self._counts(self.known, due, stands)
-        counts: dict[str, Array] = {name: after[name] - before[name] for name in after}
+        counts: dict[str, Any] = {name: after[name] - before[name] for name in after}
         # A click must land on the position under which its impression was exposed.
         heard = np.where(before["exposure"] > 0, self.earlier, self.known)
         position = self._rows.slot

@@ -21,8 +21,9 @@ from adbandit.core.hashing import word
 from adbandit.core.texts import NONE, SIZE_BITS, Texts, bounds, end_to_end
 
 _STRING, _RAW, _FLOAT, _INTEGER, _CHOICE, _LIST, _ONLY_NULL = range(7)
-_KINDS = {inspect.StrType: _STRING, inspect.RawType: _RAW, inspect.FloatType: _FLOAT}
-_KINDS |= {inspect.IntType: _INTEGER, inspect.BoolType: _CHOICE, inspect.LiteralType: _CHOICE}
+_KINDS: dict[type, int] = {inspect.StrType: _STRING, inspect.RawType: _RAW}
+_KINDS |= {inspect.FloatType: _FLOAT, inspect.IntType: _INTEGER}
+_KINDS |= {inspect.BoolType: _CHOICE, inspect.LiteralType: _CHOICE}
 _LONGEST_WORD = 24  # bytes of a name with its punctuation, or of a choice
 _WORD = np.dtype([("bytes", "<u8", 3), ("masks", "<u8", 3), ("size", "<i8")])
 _FIELD = np.dtype(

@@ -56,7 +56,8 @@ class Window:
         try:
             file = self._segments[-1] = self._segments[-1] or self._open()
             file.seek(self._size)
-            for rest in map(memoryview, (framed.data, entries.tobytes())):
+            for data in (framed.data, entries.tobytes()):
+                rest = memoryview(data)
                 while rest:
                     rest = rest[file.write(rest) :]
         except OSError as error:

@@ -125,4 +125,5 @@ def _news(sent: Any) -> News:
 
 
 def _unpacked(sent: Any) -> Outcomes:
-    return Outcomes(**{n: Texts(**c) if isinstance(c, dict) else c for n, c in sent.items()})
+    texts = {name: Texts(**one) for name, one in sent.items() if isinstance(one, dict)}
+    return Outcomes(**sent | texts)

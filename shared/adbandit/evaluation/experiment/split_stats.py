@@ -63,9 +63,9 @@ class SplitStats:
         steps, fresh = np.floor(times / self._step), times > self._mixed_until
         firsts, places = distinct(steps.view(np.int64))
         steps, by_step = steps[firsts], np.zeros((len(firsts), COLUMNS))
-        sums, buckets = (self._sums, self._hashed, by_step), (users % BUCKETS).astype(int)
+        tables, buckets = (self._sums, self._hashed, by_step), (users % BUCKETS).astype(int)
         values = np.array(list(columns.values()), float)
-        _add(values, np.array(list(columns)), buckets, fresh & ~named, places, *sums)
+        _add(values, np.array(list(columns)), buckets, fresh & ~named, places, *tables)
         if (rows := fresh & named).any():
             self._named.add(times[rows], users[rows], {n: one[rows] for n, one in columns.items()})
         for step, sums in zip(map(int, steps), by_step, strict=True):

@@ -52,8 +52,8 @@ class LoggedSide:
             encoded[rows] = self._encode(data, *new[rows, 1:].T.tolist())
         self._remember(encoded.tolist())
         known = self._words, self._starts, self._invalid
-        *own, bad = _gather(known, starts, members)
-        words, ends = _after_heads(_words(heads), *own, owners)
+        own, firsts, bad = _gather(known, starts, members)
+        words, ends = _after_heads(_words(heads), own, firsts, owners)
         return Tokens(words.view(TOKEN), ends), bad[owners]
 
     def encode_places(self, heads: Tokens, places: Array) -> Tokens:
