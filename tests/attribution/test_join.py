@@ -8,7 +8,7 @@ import pytest
 
 from adbandit.attribution import Join
 from adbandit.attribution.window.index import Index
-from adbandit.attribution.window.segments import Window, frame
+from adbandit.attribution.window.segments import Block, Window
 from adbandit.core.config import make_settings
 from adbandit.core.events import Batch
 from adbandit.core.outcomes import Outcomes
@@ -230,20 +230,24 @@ def test_any_order_any_batches_and_any_restarts_give_the_plain_join(seed):
 
 def test_the_window_finds_what_it_stored_until_its_segment_is_dropped(tmp_path):
     rng, stored = np.random.default_rng(0), []
-    with closing(Window(tmp_path)) as window:
+    with closing(Window(tmp_path)) as window, closing(Window(tmp_path)) as other_arms:
         for segment in range(20):
-            keys = rng.integers(-(2**63), 2**63, 500)
-            payloads = [b"%d " % key * (1 + i % 200) for i, key in enumerate(keys)]
-            framed = frame(Texts.of(payloads), np.full((500, 2), segment))
-            addresses, entries = window.store(framed, keys)
-            assert (window.entries(entries[::-1], keys.dtype) == keys[::-1]).all()
-            assert window.add(keys, addresses).all()
-            assert not window.add(keys, addresses + 1).any()
-            stored.append((keys, payloads, entries))
-            window.start_segment()
-            window.drop_segments(segment >= 4)
-        assert not any(window.find(keys).any() for keys, *_ in stored[:16])
-        for segment, (keys, payloads, entries) in enumerate(stored[16:], 16):
+            for turn in range(3):
+                keys = rng.integers(-(2**63), 2**63, 200)
+                payloads = [b"%d " % key * (1 + i) for i, key in enumerate(keys)]
+                block = Block(Texts.of(payloads), np.full((200, 2), segment), keys)
+                if turn == 1:
+                    other_arms.store(block)
+                addresses, entries = window.store(block)
+                assert (window.entries(entries[::-1], keys.dtype) == keys[::-1]).all()
+                assert window.add(keys, addresses).all()
+                assert not window.add(keys, addresses + 1).any()
+                stored.append((segment, keys, payloads, entries))
+            for own, kept in ((window, 4), (other_arms, 0)):
+                own.start_segment()
+                own.drop_segments(segment >= kept)
+        assert not any(window.find(keys).any() for _, keys, *_ in stored[:48])
+        for segment, keys, payloads, entries in stored[48:]:
             assert (window.entries(entries, keys.dtype) == keys).all()
             assert [window.read(at) for at in window.find(keys)] == [
                 (p, [segment] * 2) for p in payloads

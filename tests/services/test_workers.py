@@ -69,7 +69,7 @@ def learn(settings, parts, sizes, key=events.request_of, page=6000):
         with closing(open_log(settings)) as log:
             log.append([Message(key(record), record.value) for record in records])
         # Pages of one size, as a retraction reaches the holdout or not by the page it comes in.
-        with patch("adbandit_services.trainer.source.PAGE_RECORDS", page // max(size - 1, 1)):
+        with patch("adbandit_services.trainer.source.PAGE_RECORDS", page // size):
             pipeline, *_ = on_ranks(size, partial(train, settings))
     return pipeline
 
@@ -184,8 +184,8 @@ def test_each_record_goes_to_one_rank_also_when_read_ahead(tmp_path):
         pages, found = Pages(group), []
         with closing(open_log(settings)) as log:
             for start in (0, 30, 30, 60, 10, 40, 70):
-                found.append((start, pages.next(log, {name: start}, 15)))
-                pages.fetch(log, {name: start + 30}, 15)
+                found.append((start, pages.next(log, {name: start}, 10)))
+                pages.fetch(log, {name: start + 30}, 10)
         return found
 
     ranks, owners = on_ranks(3, read), set()
@@ -199,8 +199,13 @@ def test_each_record_goes_to_one_rank_also_when_read_ahead(tmp_path):
 
 def test_arms_fall_into_step_and_parse_each_event_once(tmp_path, monkeypatch):
     settings = settings_of({name: {"model": "blr"} for name in "ab"}, data_dir=tmp_path)
-    made, decoded, decode = Log(settings), [], events.decode
-    monkeypatch.setattr(parsing.events, "decode", lambda r: decoded.append(r.offset) or decode(r))
+    made, decoded, parse = Log(settings), [], parsing.Parsed.__init__
+
+    def counting(self, records, window):
+        decoded.extend(record.offset for record in records)
+        parse(self, records, window)
+
+    monkeypatch.setattr(parsing.Parsed, "__init__", counting)
     pages = Pages(ProcessGroup(), 2)
     with ExitStack() as stack:
         log = stack.enter_context(closing(open_log(settings)))

@@ -16,7 +16,7 @@ def on_ranks(size, program):
         try:
             sent[rank] = parts
             barrier.wait()
-            found = [memoryview(theirs[rank]) for theirs in sent]
+            found = [memoryview(bytearray().join(theirs[rank])) for theirs in sent]
             barrier.wait()
         except threading.BrokenBarrierError:
             raise WorkerLost("a rank has left") from None

@@ -8,10 +8,11 @@ from adbandit.core.arrays import Array, Ints
 from adbandit.core.compiled import compiled
 from adbandit.core.config.service import PARTITIONS
 from adbandit.core.process_group import ProcessGroup
+from adbandit.core.texts import Texts, bounds
 from adbandit.training.lending import borrowers
 
 # Shares of a single worker's time: what only rank 0 can do, the model's two parts, and the rest.
-_DECIDING, _REGRESSION, _NETWORK, _JOINING = 0.3, 0.2, 0.22, 0.45
+_DECIDING, _REGRESSION, _NETWORK, _JOINING = 0.25, 0.23, 0.3, 0.27
 
 
 class Ownership:
@@ -28,10 +29,16 @@ class Ownership:
     def __bool__(self) -> bool:
         return self._rank in self._ranks
 
+    @property
+    def has_all(self) -> bool:
+        return bool((self._ranks == self._rank).all())
+
     def has_partition(self, number: int) -> bool:
         return bool(self._ranks[number % PARTITIONS] == self._rank)
 
     def has_keys(self, keys: Sequence[str]) -> list[bool]:
+        if self.has_all:
+            return [True] * len(keys)
         own: list[bool] = (self.owners(keys) == self._rank).tolist()
         return own
 
@@ -41,16 +48,15 @@ class Ownership:
 
 def partitions_of(keys: Sequence[str]) -> Ints:
     """In a topic with the usual number of them."""
-    texts = [key.encode() for key in keys]
-    ends = np.fromiter(map(len, texts), np.int64, len(texts)).cumsum()
-    return (_murmur2(np.frombuffer(b"".join(texts), np.uint8), ends) & 0x7FFFFFFF) % PARTITIONS
+    return (_murmur2(*Texts.of(keys).arrays) & 0x7FFFFFFF) % PARTITIONS
 
 
 @compiled
-def _murmur2(data: Array, ends: Ints) -> Ints:
+def _murmur2(data: Array, spans: Ints) -> Ints:
     """With Kafka's seed. Its client's own takes as long for one key as the join for an event."""
-    hashes, start, mixer, low = np.empty(len(ends), np.int64), 0, 0x5BD1E995, 0xFFFFFFFF
-    for i, end in enumerate(ends):
+    hashes, mixer, low = np.empty(len(spans), np.int64), 0x5BD1E995, 0xFFFFFFFF
+    for i, span in enumerate(spans):
+        start, end = bounds(span)
         code = 0x9747B28C ^ (end - start)
         for at in range(start, end, 4):
             word = 0
@@ -62,5 +68,5 @@ def _murmur2(data: Array, ends: Ints) -> Ints:
             else:
                 code = (code ^ word) * mixer & low
         code = (code ^ code >> 13) * mixer & low
-        hashes[i], start = code ^ code >> 15, end
+        hashes[i] = code ^ code >> 15
     return hashes

@@ -4,6 +4,7 @@ A rank reads the partitions that it owns. Only what was written to another parti
 request's, as an ad server's own feedback may be, goes from one rank to another.
 """
 
+import re
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,6 +20,9 @@ from adbandit.storage.continuity import ChainedLog
 from adbandit.storage.log import Readable
 from adbandit_services.trainer.ownership import Ownership
 from adbandit_services.trainer.quarantine import is_large
+
+_USUAL_START = re.compile(rb'{"type":"\w+","format":1,"time":[\d.]+,"request_id":"([ !#-\[\]-~]*)"')
+"""Of an event that a ranker has written, for an id in plain ASCII."""
 
 
 class Pages:
@@ -89,9 +93,7 @@ class Pages:
         idle = self._ownership is not None and not self._ownership
         if idle and not isinstance(log, ChainedLog):
             return Page([])
-        return log.read(
-            offsets, until, limit * max(self.process_group.size - 1, 1), self._ownership
-        )
+        return log.read(offsets, until, limit * self.process_group.size, self._ownership)
 
     def _agreed(self, own: Page, most: Offsets) -> Page:
         """The embedded log may grow between two ranks' reads, so the shortest counts."""
@@ -120,9 +122,12 @@ class Pages:
 
     def _delivered(self, page: Page, ownership: Ownership) -> Page:
         parts: list[list[Record]] = [[] for _ in range(self.process_group.size)]
-        owners = ownership.owners(list(map(_request_of, page.records)))
-        for record, owner in zip(page.records, owners.tolist(), strict=True):
-            parts[owner].append(record)
+        if ownership.has_all:
+            parts[self.process_group.rank] = list(page.records)
+        else:
+            owners = ownership.owners(list(map(_request_of, page.records)))
+            for record, owner in zip(page.records, owners.tolist(), strict=True):
+                parts[owner].append(record)
         found = self.process_group.all_to_all([(len(page.records), part) for part in parts])
         own, others = parts[self.process_group.rank], [part for _, part in found]
         if arrived := [Record(*one) for part in others if part is not own for one in part]:
@@ -132,4 +137,6 @@ class Pages:
 
 def _request_of(record: Record) -> str:
     """A large event is decoded only once the quarantine knows of it."""
+    if usual := _USUAL_START.match(record.value):
+        return usual[1].decode()
     return request_of(record, quickly=is_large(record))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from itertools import chain, islice
+from operator import attrgetter
 
 from adbandit.core.config import Settings
 from adbandit.core.events import Record
@@ -36,7 +37,8 @@ class Quarantine:
 
     def found_in(self, page: Page) -> list[Record]:
         """A collective, which gives them to rank 0."""
-        found = self._group.gather([record for record in page.records if record in self])
+        own = [record for record in page.records if record in self] if self._places else []
+        found = self._group.gather(own)
         return [Record(*record) for own in found for record in own]
 
     def screen(self, page: Page) -> Page:
@@ -51,7 +53,7 @@ class Quarantine:
 
         One that runs out of memory is killed without a word, so the blame is written first.
         """
-        own = [place_of(record) for record in page.records if is_large(record)]
+        own = list(map(place_of, large_among(page.records)))
         large = list(chain.from_iterable(self._group.all_gather(own)))
         if large:
             self._write(large)
@@ -110,6 +112,11 @@ class Quarantine:
 
 def place_of(record: Record) -> str:
     return f"{record.partition} {record.offset}"
+
+
+def large_among(records: Sequence[Record]) -> list[Record]:
+    longest = max(map(len, map(attrgetter("value"), records)), default=0)
+    return list(filter(is_large, records)) if longest > _LARGE_BYTES else []
 
 
 def is_large(record: Record) -> bool:

@@ -17,7 +17,7 @@ from adbandit.storage.erasures import screened
 from adbandit.storage.log import PAGE_RECORDS, Readable
 from adbandit_services.trainer import metrics
 from adbandit_services.trainer.pages import Pages
-from adbandit_services.trainer.quarantine import Quarantine, is_large
+from adbandit_services.trainer.quarantine import Quarantine, large_among
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ class LogSource:
 
     def parsed(self, page: Page) -> Batch:
         """Large events are left to the join, as the quarantine must know of them first."""
-        if any(map(is_large, page.records)):
+        if large_among(page.records):
             return page
         return self._pages.parsed(page, self._watermark.window)
 

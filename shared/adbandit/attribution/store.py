@@ -109,7 +109,9 @@ class OutcomeStore:
     def add_clicks(self, clicks: Array, users: Ints) -> None:
         """Of these users' impressions, which it does not know yet."""
         firsts = distinct(clicks["key"])[0]
-        *columns, packed = (clicks[name][firsts].tolist() for name in CLICK.names or ())
+        # sqlite3 binds a bool several times slower than an int.
+        own = (clicks[name][firsts] for name in CLICK.names or ())
+        *columns, packed = ((one.view("i1") if one.dtype == bool else one).tolist() for one in own)
         with self._using() as db:
             ids = range(first := _next_id(db), first + len(firsts))
             sql = f"INSERT INTO clicks VALUES ({', '.join('?' * (len(columns) + 1))})"

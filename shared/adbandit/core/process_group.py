@@ -15,7 +15,6 @@ from adbandit.core import messages
 from adbandit.core.errors import AdbanditError
 
 T = TypeVar("T")
-_DATA, _FAILURE = b"d", b"f"
 
 
 class WorkerLost(BaseException):
@@ -26,8 +25,11 @@ class Transport(Protocol):
     rank: int
     size: int
 
-    def all_to_all(self, parts: Sequence[bytes]) -> Sequence[memoryview]:
-        """Sends `parts[i]` to rank i, and returns what each has sent here. Raises `WorkerLost`."""
+    def all_to_all(self, parts: Sequence[messages.Pieces]) -> Sequence[memoryview]:
+        """Sends `parts[i]` to rank i, and returns what each has sent here, in fresh memory.
+
+        Raises `WorkerLost`.
+        """
 
 
 class _Failure(NamedTuple):
@@ -61,12 +63,10 @@ class ProcessGroup:
             return list(values)
         assert not self._alone or isinstance(values[0], bool), "the other ranks are waiting"
         others = {id(value): value for rank, value in enumerate(values) if rank != self.rank}
-        packed = {key: _DATA + messages.dump(value) for key, value in others.items()}
-        parts = self._exchange([packed.get(id(value), _DATA) for value in values])
-        return [
-            values[rank] if rank == self.rank else messages.load(part[1:])
-            for rank, part in enumerate(parts)
-        ]
+        packed = {key: messages.dump((None, value)) for key, value in others.items()}
+        found: list[T] = self._exchange([packed.get(id(value), []) for value in values])
+        found[self.rank] = values[self.rank]
+        return found
 
     def all_gather(self, value: T) -> list[T]:
         return self.all_to_all([value] * self.size)
@@ -141,7 +141,7 @@ class ProcessGroup:
             except Exception as error:
                 # The others are at some collective, or will be. This takes its place.
                 own = _Failure(self._depth, self.rank, *_describe(error))
-                self._exchange([_FAILURE + messages.dump(tuple(own))] * self.size, error)
+                self._exchange([messages.dump((own, None))] * self.size, own, error)
         except _Interrupted as stop:
             if stop.failure.depth < self._depth:
                 raise
@@ -149,15 +149,21 @@ class ProcessGroup:
         finally:
             self._depth -= 1
 
-    def _exchange(self, parts: list[bytes], error: Exception | None = None) -> Sequence[memoryview]:
+    def _exchange(
+        self,
+        parts: list[messages.Pieces],
+        own: _Failure | None = None,
+        error: Exception | None = None,
+    ) -> list[Any]:
+        """Each part has a failure or None, and a value."""
         assert self._transport is not None
-        own, parts[self.rank] = parts[self.rank], _DATA
+        parts[self.rank] = []
         found = self._transport.all_to_all(parts)
-        told = [*found, memoryview(own)] if error else found
-        if failures := [_Failure(*messages.load(one[1:])) for one in told if one[:1] == _FAILURE]:
+        told = [messages.load(part) if part else (own, None) for part in found]
+        if failures := [_Failure(*failure) for failure, _ in told if failure]:
             first = min(failures)
             raise _Interrupted(first, error if first.rank == self.rank else None)
-        return found
+        return [value for _, value in told]
 
 
 def _describe(error: Exception) -> tuple[str, str]:

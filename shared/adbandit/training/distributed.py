@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,12 @@ import torch
 import torch.distributed as dist
 
 from adbandit.core.arrays import Array
+from adbandit.core.messages import Pieces
 from adbandit.core.process_group import WorkerLost
 
 _ROUND = "adbandit/round"
 _HEAD = np.dtype([("size", "<i8"), ("longest", "<i8"), ("start", "u1", 2032)])
-"""Of a part: its size, that of its sender's longest, and as much of it as fits."""
+"""Of a part: its size, that of its sender's longest, and the part itself if it fits."""
 _LONGEST_START = 300.0  # seconds that rank 0 waits for the others to start
 
 
@@ -42,22 +44,24 @@ class GlooTransport:
                 "gloo", store=store, rank=self.rank, world_size=self.size, timeout=timeout
             )
 
-    def all_to_all(self, parts: Sequence[bytes]) -> list[memoryview]:
+    def all_to_all(self, parts: Sequence[Pieces]) -> list[memoryview]:
         """A receiver must know how much will come. Short parts need only that first round."""
         if self._lost:
             raise WorkerLost("the workers are out of step")
         heads, room = np.zeros(self.size, _HEAD), _HEAD["start"].itemsize
-        heads["size"] = sizes = list(map(len, parts))
+        heads["size"] = sizes = [sum(map(len, part)) for part in parts]
         heads["longest"] = max(sizes)
-        for start, part in zip(heads["start"], parts, strict=True):
-            start[: len(part)] = np.frombuffer(part[:room], np.uint8)
+        for start, part, size in zip(heads["start"], parts, sizes, strict=True):
+            if size <= room:
+                start[:size] = np.frombuffer(b"".join(part), np.uint8)
         self._lost = True  # unless it gets through
         heads = _all_to_all(heads.view(np.uint8), *[[_HEAD.itemsize] * self.size] * 2).view(_HEAD)
         coming = heads["size"].tolist()
         if heads["longest"].max() <= room:
             found = [start[:size] for start, size in zip(heads["start"], coming, strict=True)]
         else:
-            whole = _all_to_all(np.frombuffer(bytearray().join(parts), np.uint8), sizes, coming)
+            sent = np.frombuffer(bytearray().join(chain.from_iterable(parts)), np.uint8)
+            whole = _all_to_all(sent, sizes, coming)
             found = np.split(whole, np.cumsum(coming)[:-1])
         self._lost = False
         return [part.data for part in found]

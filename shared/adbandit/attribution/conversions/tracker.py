@@ -1,6 +1,5 @@
 """Following each click after it is counted: its purchases, when it is learnt, and a retraction."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -15,7 +14,7 @@ from adbandit.attribution.packing import pack, unpack
 from adbandit.attribution.store import CLICK, OutcomeStore, partitions
 from adbandit.attribution.watermark import Watermark
 from adbandit.attribution.window.facts import FeedbackSummary
-from adbandit.attribution.window.parsing import LEAST_SKEW, shopper_key, short_user
+from adbandit.attribution.window.parsing import LEAST_SKEW, shopper_key
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.config.service import TrainerSettings
 from adbandit.core.outcomes import PER_CONVERSION, UNLIMITED, Outcomes
@@ -199,11 +198,11 @@ class Conversions:
 
 def _shoppers(rows: Outcomes, facts: FeedbackSummary) -> Ints:
     """The user is the click's own, or else its request's."""
-    keys, clickers, ads = np.zeros(len(rows), np.int64), facts.clicker.tolist(), rows.ad_id.tolist()
-    known = ~np.isnan(facts.clicker) | (rows.user_id.sizes > 0)
-    for i in np.flatnonzero(known & ~np.isnan(facts.click_time)).tolist():
-        user = short_user(rows.user.item(i)) if math.isnan(clickers[i]) else int(clickers[i])
-        keys[i] = shopper_key(user, ads[i])
+    keys, named = np.zeros(len(rows), np.int64), ~np.isnan(facts.clicker)
+    users = rows.user >> np.uint64(SPARE_BITS)
+    users[named] = facts.clicker[named]
+    known = (named | (rows.user_id.sizes > 0)) & ~np.isnan(facts.click_time)
+    keys[known] = list(map(shopper_key, users[known].tolist(), rows.ad_id[known]))
     return keys
 
 

@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from adbandit.attribution.window.columns import Decisions
 from adbandit.attribution.window.scanning import Scanner, Table, padded
-from adbandit.attribution.window.segments import frame
+from adbandit.attribution.window.segments import Block
 from adbandit.attribution.window.trimming import is_small, trim
 from adbandit.core import events
 from adbandit.core.arrays import Floats, Ints
@@ -85,9 +85,9 @@ class Parsed:
         self.decision_times = np.column_stack([times, logged])[decisions.places]
         """When each was made, and when the log took it."""
         self.decision_payloads = decisions.slates.texts["payload"]
-        self.framed = frame(self.decision_payloads, self.decision_times)
         self.impressions = decisions.impressions(times[decisions.places])
         self._add_feedback(feedback, times[places])
+        self.block = Block(self.decision_payloads, self.decision_times, self.feedback)
         items = (self._items(event, times.item(place)) for place, event in orders)
         self.items = np.array(list(chain.from_iterable(items)), ITEM)
 

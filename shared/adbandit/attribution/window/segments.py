@@ -6,9 +6,12 @@ It only copies a range of the log, so it is not saved: a restart reads that rang
 import io
 import struct
 import tempfile
+import weakref
 from array import array
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,46 +27,83 @@ _HEADER = struct.Struct("<Idd")  # a payload's size, and two times
 _FIRST_READ = 2048  # enough for most payloads, which saves a second system call
 
 
-def frame(payloads: Texts, times: Floats) -> Texts:
-    """Each after its header, as `Window.store` takes them. `times` is (payloads, 2)."""
-    headers = np.empty(len(payloads), [("size", "<u4"), ("times", "<f8", 2)])
-    headers["size"], headers["times"] = payloads.sizes, times
-    return payloads.after(Texts(headers.tobytes(), end_to_end(np.full(len(times), _HEADER.size))))
+class _File:
+    """It has no name, and goes when no window needs it any more."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.stream: IO[bytes] = io.BytesIO()
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+            self.stream = tempfile.TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115
+        self.size = 0
+        weakref.finalize(self, self.stream.close)
+
+    def append(self, *parts: bytes) -> int:
+        """Returns where. What it could write only in part is overwritten by the next."""
+        self.stream.seek(start := self.size)
+        for part in parts:
+            rest = memoryview(part)
+            while rest:
+                rest = rest[self.stream.write(rest) :]
+        self.size += sum(map(len, parts))
+        return start
+
+
+class Block:
+    """What a batch adds to a window: payloads of any size, and the entries of an array.
+
+    The first window writes it. Those of the trainer's other arms read it from there.
+    """
+
+    def __init__(self, payloads: Texts, times: Floats, entries: Array) -> None:
+        """`times` is (payloads, 2)."""
+        headers = np.empty(len(payloads), [("size", "<u4"), ("times", "<f8", 2)])
+        headers["size"], headers["times"] = payloads.sizes, times
+        spans = end_to_end(np.full(len(headers), _HEADER.size))
+        self.framed, self.entries = payloads.after(Texts(headers.tobytes(), spans)), entries
+        self.written: tuple[_File, int] | None = None
+
+
+@dataclass
+class _Segment:
+    size: int = 0
+    own: _File | None = None
+    starts: list[int] = field(default_factory=list)
+    places: list[tuple[_File, int]] = field(default_factory=list)
+    """From each start on: the file, and how much further on the bytes lie in that."""
+    groups: "array[int]" = field(default_factory=lambda: array("I"))
+    addresses: "array[int]" = field(default_factory=lambda: array("q"))
+    """Its decisions' groups of users, and their addresses."""
 
 
 class Window:
-    """It holds payloads, of any size, and entries, which are those of an array."""
-
     def __init__(self, folder: Path | None) -> None:
-        """Without a folder for its nameless files, it keeps the segments in memory."""
-        self._folder = folder
-        self._segments: deque[IO[bytes] | None] = deque([None])
-        self._oldest, self._size = 1, 0
+        """Without a folder for its files, it keeps the segments in memory."""
+        self._folder, self._segments, self._oldest = folder, deque([_Segment()]), 1
         self._index = Index()
-        self._groups = deque([array("I")])
-        self._addresses = deque([array("q")])
-        """For each segment, its decisions' groups of users, and their addresses."""
         self._newest: tuple[int, Array] = 0, np.zeros(0)
         """The entries that were stored last, after the address of the first."""
 
     @property
     def end(self) -> int:
         """Whatever is stored from now on has at least this address."""
-        return (self._oldest + len(self._segments) - 1) << _OFFSET_BITS | self._size
+        return (self._oldest + len(self._segments) - 1) << _OFFSET_BITS | self._segments[-1].size
 
-    def store(self, framed: Texts, entries: Array) -> tuple[Ints, Ints]:
-        """Returns the addresses of these payloads and entries. A full disk changes nothing."""
+    def store(self, block: Block) -> tuple[Ints, Ints]:
+        """Returns the addresses of its payloads and entries. A full disk changes nothing."""
+        segment, framed, entries = self._segments[-1], block.framed, block.entries
         try:
-            file = self._segments[-1] = self._segments[-1] or self._open()
-            file.seek(self._size)
-            for data in (framed.data, entries.tobytes()):
-                rest = memoryview(data)
-                while rest:
-                    rest = rest[file.write(rest) :]
+            if block.written is None:
+                segment.own = own = segment.own or _File(self._folder)
+                block.written = own, own.append(framed.data, entries.tobytes())
         except OSError as error:
             raise Unavailable(f"cannot write the click window to {self._folder}: {error}") from None
+        file, offset = block.written
+        if (place := (file, offset - segment.size)) not in segment.places[-1:]:
+            segment.starts.append(segment.size)
+            segment.places.append(place)
         start, middle = self.end, self.end + len(framed.data)
-        self._size += len(framed.data) + entries.nbytes
+        segment.size += len(framed.data) + entries.nbytes
         self._newest = middle, entries
         return start + (framed.spans >> SIZE_BITS), np.arange(middle, self.end, entries.itemsize)
 
@@ -77,11 +117,11 @@ class Window:
 
     def read(self, address: int) -> tuple[bytes, list[float]]:
         """A payload, and its times."""
-        file = self._at(address)
-        data = file.read(_FIRST_READ)
+        stream = self._at(address)
+        data = stream.read(_FIRST_READ)
         size, *times = _HEADER.unpack_from(data)
         if (missing := _HEADER.size + size - len(data)) > 0:
-            data += file.read(missing)
+            data += stream.read(missing)
         return data[_HEADER.size : _HEADER.size + size], times
 
     def overwrite(self, address: int, payload: bytes) -> None:
@@ -90,13 +130,14 @@ class Window:
 
     def note_users(self, groups: Ints, addresses: Ints) -> None:
         """Of payloads that were just stored."""
-        self._groups[-1].frombytes(groups.tobytes())
-        self._addresses[-1].frombytes(addresses.tobytes())
+        self._segments[-1].groups.frombytes(groups.tobytes())
+        self._segments[-1].addresses.frombytes(addresses.tobytes())
 
     def of_users(self, groups: Ints) -> Iterator[int]:
         """The addresses that were noted with any of these groups."""
-        for own, addresses in zip(self._groups, self._addresses, strict=True):
-            yield from (addresses[i] for i in np.flatnonzero(np.isin(own, groups)).tolist())
+        for segment in self._segments:
+            found = np.flatnonzero(np.isin(segment.groups, groups))
+            yield from map(segment.addresses.__getitem__, found.tolist())
 
     def add(self, keys: Ints, addresses: Ints) -> Array:
         """The first address of a key stays. Returns which keys were new."""
@@ -111,30 +152,19 @@ class Window:
         return self._index.find_kin(keys, count, self._oldest << _OFFSET_BITS)
 
     def start_segment(self) -> None:
-        self._segments.append(None)
-        self._groups.append(array("I"))
-        self._addresses.append(array("q"))
-        self._size = 0
+        self._segments.append(_Segment())
 
     def drop_segments(self, count: int) -> None:
         for _ in range(count):
             self._oldest += 1
-            self._groups.popleft()
-            self._addresses.popleft()
-            if file := self._segments.popleft():
-                file.close()
+            self._segments.popleft()
 
     def close(self) -> None:
         self.drop_segments(len(self._segments))
 
     def _at(self, address: int) -> IO[bytes]:
-        file = self._segments[(address >> _OFFSET_BITS) - self._oldest]
-        assert file is not None
-        file.seek(address & (1 << _OFFSET_BITS) - 1)
-        return file
-
-    def _open(self) -> IO[bytes]:
-        if self._folder is None:
-            return io.BytesIO()
-        self._folder.mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryFile(buffering=0, dir=self._folder)
+        number, offset = divmod(address, 1 << _OFFSET_BITS)
+        segment = self._segments[number - self._oldest]
+        file, shift = segment.places[bisect_right(segment.starts, offset) - 1]
+        file.stream.seek(offset + shift)
+        return file.stream

@@ -248,7 +248,7 @@ class Shard:
 
     def _store(self, parsed: Parsed) -> _Stored:
         window, (outcomes, owners, _) = self._window, parsed.impressions
-        of_decisions, of_feedback = window.store(parsed.framed, parsed.feedback)
+        of_decisions, of_feedback = window.store(parsed.block)
         first = window.add(parsed.feedback_keys ^ KIND_KEYS[parsed.feedback_kinds], of_feedback)
         places, withdrawn = parsed.withdrawn, parsed.feedback_requests[parsed.withdrawn]
         self._answers.dispute(withdrawn, of_feedback[places])
