@@ -23,7 +23,7 @@ def test_collectives(size):
 def test_arrays_arrive_whole():
     records = np.ones(3, [("key", "<i8"), ("sums", "<f4", (2,))])
     arrays = [records, np.eye(3)[:, ::2], np.zeros((0, 2), bool), np.array([b"a", "b", None], "O")]
-    data = memoryview(b"".join(messages.dump(arrays)))
+    data = memoryview(bytearray().join(messages.dump(arrays)))
     for sent, found in zip(arrays, messages.load(data), strict=True):
         np.testing.assert_array_equal(found, sent, strict=True)
         assert found.flags.writeable
