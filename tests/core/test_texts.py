@@ -6,7 +6,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from adbandit.core.hashing import Keys, among, distinct
-from adbandit.core.texts import Texts
+from adbandit.core.texts import Texts, joined
 
 
 def test_hashes_are_the_librarys_at_every_length():
@@ -22,7 +22,10 @@ def test_texts_are_taken_joined_and_compacted_like_lists():
     texts, wanted = Texts.of(words)[rows], [words[i] for i in rows]
     assert list(texts) == list(texts.compact()) == np.asarray(texts).tolist() == wanted
     assert texts[3] == wanted[3]
-    assert list(Texts.join([texts[:9], np.array(words, object), texts[:0]])) == wanted[:9] + words
+    parts = texts[:9], np.array(words, object), texts[:0], texts[5:]
+    both = joined([{"forth": part, "back": part[::-1]} for part in parts])
+    assert list(both["forth"]) == wanted[:9] + words + wanted[5:]
+    assert list(both["back"]) == wanted[8::-1] + words[::-1] + wanted[:4:-1]
     assert Texts.of(words)[np.array([2, 2, 1])].compact().data == b"a"
     plain = [one or "" for one in wanted]
     assert texts.lengths().tolist() == list(map(len, plain))

@@ -5,13 +5,13 @@ difference could move that rate much, so a heavy user who is like the rest loses
 """
 
 from collections.abc import Callable
-from itertools import repeat
 
 import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.caches import AHEAD, hashed_zeros, prefetch
 from adbandit.core.compiled import compiled, compiled_step
+from adbandit.core.hashing import Keys
 from adbandit.core.outcomes import ALL_LIMITED, CLICK_LIMITED, UNLIMITED, Outcomes
 from adbandit.core.stored.checkpoint import State
 
@@ -32,6 +32,8 @@ class ContributionCap:
         """Impressions and clicks of all ads."""
         self._limited: dict[int, int] = {}
         """By key, for the impressions in the click window."""
+        self._keys = Keys()
+        """Of those, to pass over all other rows quickly."""
         self._older: Ints = np.zeros((3, 0), np.int64)
         """For those that have left it, in the order of their keys: key, level and day."""
         self._day = 0
@@ -39,8 +41,8 @@ class ContributionCap:
     def recall(self, keys: Ints) -> Ints:
         """`Outcomes.limited`, as it was decided."""
         levels = np.zeros(len(keys), np.int8)
-        if self._limited:
-            levels[:] = list(map(self._limited.get, keys.tolist(), repeat(UNLIMITED)))
+        if len(own := np.flatnonzero(self._keys.find(keys) >= 0)):
+            levels[own] = [self._limited[key] for key in keys[own].tolist()]
         if self._older.size:
             found = self._older[
                 :2, self._older[0].searchsorted(keys).clip(max=self._older.shape[1] - 1)
@@ -58,12 +60,14 @@ class ContributionCap:
         _decide(tables, self._all, (ads, users), (rows.shown, rows.clicks), limited)
         new = limited != before
         self._limited.update(zip(rows.key[new].tolist(), limited[new].tolist(), strict=True))
+        self._keys.admit(rows.key[new])
         return limited
 
     def forget(self, now: float, in_window: Callable[[Ints], Array]) -> None:
         keys = np.fromiter(self._limited, np.int64)
         gone = [(key, self._limited.pop(key), self._day) for key in keys[~in_window(keys)].tolist()]
         if gone:
+            self._index()
             older = np.hstack([self._older, np.array(gone).T])
             older = older[:, older[2].argsort(kind="stable")[-_MOST_OLDER:]]
             self._older = older[:, older[0].argsort()]
@@ -91,8 +95,13 @@ class ContributionCap:
     def restore(self, state: State) -> None:
         self._all, self._day, self._older = state["all"], state["day"], state["older"]
         self._limited = dict(zip(*state["limited"].tolist(), strict=True))
+        self._index()
         for name, table in (("ads", self._ads), ("users", self._users)):
             table[state[name]["places"]] = state[name]["entries"].view(_ENTRY)
+
+    def _index(self) -> None:
+        self._keys = Keys()
+        self._keys.admit(np.fromiter(self._limited, np.int64))
 
 
 @compiled_step

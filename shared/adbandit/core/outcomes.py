@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.hashing import distinct
-from adbandit.core.texts import NONE, Column, Texts
+from adbandit.core.texts import NONE, Column, Texts, joined
 from adbandit.core.users import STAND_IN_PREFIX, id_hash
 
 COUNTS: tuple[str, ...] = (
@@ -163,12 +163,7 @@ class Outcomes:
     def join(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
         if len(parts) == 1:
             return parts[0]
-        return cls(**{name: _joined([vars(one)[name] for one in parts]) for name in vars(parts[0])})
-
-
-def _joined(columns: list[Any]) -> Any:
-    texts = any(isinstance(one, Texts) for one in columns)
-    return Texts.join(columns) if texts else np.concatenate(columns)
+        return cls(**joined(list(map(vars, parts))))
 
 
 def impression_key(request_id: str, ad_id: str) -> int:

@@ -4,9 +4,10 @@ Most rows' ids and features are only ever hashed, and a Python object for each w
 all that is done with it.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, TypeAlias, overload
 
 import numpy as np
@@ -16,7 +17,7 @@ from adbandit.core.arrays import Array, Ints
 from adbandit.core.compiled import compiled, compiled_step
 from adbandit.core.hashing import LONGEST, distinct, short_hash
 
-SIZE_BITS = 32
+SIZE_BITS = 30
 NONE = -1 << SIZE_BITS
 """The span of None. It has no bytes."""
 _SIZE = (1 << SIZE_BITS) - 1
@@ -45,14 +46,6 @@ class Texts:
         spans = end_to_end(np.fromiter(map(len, items), np.int64, len(items)))
         spans[absent] = NONE
         return cls(b"".join(items), spans, raw)
-
-    @classmethod
-    def join(cls, parts: Sequence["Column"]) -> "Texts":
-        own = [cls.of(part).compact() for part in parts]
-        firsts = np.cumsum([0, *(len(part.data) for part in own)]) << SIZE_BITS
-        spans = [part.spans + firsts[i] * (part.spans != NONE) for i, part in enumerate(own)]
-        data, raw = b"".join(part.data for part in own), any(part.raw for part in own)
-        return cls(data, np.concatenate(spans), raw)
 
     def __len__(self) -> int:
         return len(self.spans)
@@ -149,6 +142,19 @@ class Texts:
 
 Column: TypeAlias = Texts | Array
 """The log's rows have `Texts`. Others may have arrays of objects, which `Texts.of` converts."""
+
+
+def joined(tables: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """By name, their columns end to end. Each buffer is copied once, whole."""
+    texts = {name for table in tables for name, one in table.items() if isinstance(one, Texts)}
+    parts = {name: [Texts.of(table[name]) for table in tables] for name in texts}
+    buffers = {id(part.data): part.data for own in parts.values() for part in own}
+    starts = dict(zip(buffers, accumulate(map(len, buffers.values()), initial=0), strict=False))
+    data, found = b"".join(buffers.values()), {}
+    for name, own in parts.items():
+        spans = [one.spans + (starts[id(one.data)] << SIZE_BITS) * one.present for one in own]
+        found[name] = Texts(data, np.concatenate(spans), any(one.raw for one in own))
+    return found | {n: np.concatenate([one[n] for one in tables]) for n in tables[0].keys() - texts}
 
 
 def end_to_end(sizes: Ints) -> Ints:

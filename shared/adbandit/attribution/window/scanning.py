@@ -18,7 +18,7 @@ from adbandit.attribution.window.literals import REFUSED, at
 from adbandit.core.arrays import Array, Ints
 from adbandit.core.compiled import compiled, compiled_step
 from adbandit.core.hashing import word
-from adbandit.core.texts import NONE, SIZE_BITS, Texts, bounds, end_to_end
+from adbandit.core.texts import NONE, SIZE_BITS, Texts, bounds, end_to_end, joined
 
 _STRING, _RAW, _FLOAT, _INTEGER, _CHOICE, _LIST, _ONLY_NULL = range(7)
 _KINDS: dict[type, int] = {inspect.StrType: _STRING, inspect.RawType: _RAW}
@@ -48,14 +48,7 @@ class Table(NamedTuple):
         )
 
     def followed_by(self, more: "Table") -> "Table":
-        """This one was scanned, so its texts lie in one buffer. That is copied only once."""
-        buffers = [max((own.data for own in self.texts.values()), key=len)]
-        buffers += [more.texts[name].data for name in self.texts]
-        data, starts, texts = b"".join(buffers), np.cumsum(list(map(len, buffers))), {}
-        for (name, own), start in zip(self.texts.items(), starts.tolist(), strict=False):
-            added = more.texts[name].spans + (start << SIZE_BITS) * more.texts[name].present
-            texts[name] = Texts(data, np.append(own.spans, added), own.raw)
-        return Table({n: np.append(own, more.numbers[n]) for n, own in self.numbers.items()}, texts)
+        return Table(joined([self.numbers, more.numbers]), joined([self.texts, more.texts]))
 
 
 def padded(values: Sequence[bytes]) -> Texts:
