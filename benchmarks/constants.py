@@ -25,9 +25,10 @@ _WORLDS, _SEED, _BATCH, _BATCHES = ("turnover", "drift", "nonlinear"), 100, 2500
 _CONSTANTS = {
     "bayes.priors": ["_TOTALS", "_ID_VARIANCE", "_LEAST_INFORMATION", "_MOST_INFORMATION"],
     "bayes.drift": ["_RISE", "_RISE_OF_IDS", "_WORTH_WATCHING"],
-    "bayes.regression": ["_GROWTH"],
-    "bayes.residual": ["_PACE", "_DECAY", "_JUDGED_CLICKS", "_LEAST_CLICK_SHARE", "_MOST_DRAWS"],
-    "network": ["_LAYER_RATE"],
+    "bayes.regression": ["_GROWTH", "_CHEAP_REFIT"],
+    "bayes.residual": ["_PACE", "_DECAY", "_JUDGED_CLICKS", "_REPLAYS", "_MOST_DRAWS"],
+    "bayes.spells": ["_LEAST_CLICK_SHARE"],
+    "deep.network": ["_LAYER_RATE"],
 }
 
 

@@ -1,6 +1,7 @@
 """Each numerical step of docs/model.md, against a slow and plain one."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -28,12 +29,15 @@ from adbandit.training.bayes.filter import filter_rows, posterior
 from adbandit.training.bayes.priors import ID_GROUP, Priors
 from adbandit.training.bayes.refit import refit
 from adbandit.training.bayes.regression import Regression
+from adbandit.training.bayes.replay_buffer import ReplayBuffer
 from adbandit.training.bayes.residual import Residual
+from adbandit.training.bayes.spells import draw_batches, draw_trial
 from adbandit.training.bayes.weights import CELL, DAY, WeightTable, aged
-from adbandit.training.deep.adam import Adam
+from adbandit.training.deep.adam import Adam, fused_step, plain_step
 from adbandit.training.deep.losses import log_loss_slopes
 from adbandit.training.deep.network import DeepNetwork
 from adbandit.training.deep.tables import EmbeddingTable
+from adbandit.training.rows import Rows
 from tests.support.loop import arm_settings, encoded, examples, trained
 
 BITS = 14
@@ -156,6 +160,38 @@ def test_the_networks_step_follows_autograds_gradients(rows, monkeypatch):
     wanted = torch.cat([part.grad.ravel() for part in parts]).numpy()
     assert seen[0].numpy() == pytest.approx(wanted, rel=1e-3, abs=1e-5)
     assert np.hstack(seen[1:]) == pytest.approx(inputs.grad.numpy(), abs=1e-6)
+
+
+def test_adams_step_is_the_same_in_one_pass_as_on_any_device():
+    rng = np.random.default_rng(0)
+    fused = np.array([rng.normal(size=50), np.zeros(50), np.zeros(50)], "f4")
+    plain = torch.tensor(fused)
+    for slopes in (rng.normal(size=(5, 50)) * (rng.random(50) < 0.8)).astype("f4"):
+        fused_step(*fused, slopes, np.float32(0.01))
+        plain_step(*plain, torch.tensor(slopes), 0.01)
+    assert fused == pytest.approx(plain.numpy(), rel=1e-4, abs=1e-7)
+
+
+def test_the_replay_buffer_gives_any_of_the_newest_rows_that_fit(rows):
+    buffer, whole = ReplayBuffer(2500), Rows.join([rows] * 6)
+    whole = replace(whole, keys=np.arange(3600))
+    for start, stop in pairwise([0, 5, 1200, 1210, 1300, 2900, 3600]):
+        buffer.add(whole.between(start, stop))
+    picks = np.random.default_rng(0).integers(2500, size=300)
+    found, wanted = buffer.take(picks), whole.take(1100 + picks)
+    assert found.keys.tolist() == wanted.keys.tolist()
+    assert found.ads.items.tolist() == wanted.ads.items.tolist()
+    assert buffer.clicks.tolist() == whole.clicks[1100:].tolist()
+    assert buffer.whole().keys.tolist() == list(range(1100, 3600))
+
+
+@pytest.mark.parametrize(("fresh", "first"), [(8000, 2000), (100, 6700)])
+def test_a_spell_draws_the_newest_rows_once_and_weighs_them_to_their_click_rate(fresh, first):
+    clicks = (np.arange(10_000) % 20 == 0).astype("f4")
+    picks, weights = draw_batches(clicks, fresh, 5, 100, np.random.default_rng(0))
+    assert len(np.unique(picks)) == 500 and first <= picks.min() < first + 100
+    assert clicks[picks].sum(axis=1).tolist() == [33] * 5
+    assert (weights.sum(), clicks[picks[0]] @ weights) == pytest.approx((100, 5))
 
 
 def exact_slope(logit, variance, exposure, clicks):
@@ -328,3 +364,19 @@ def test_the_networks_gain_is_about_the_best_multiplier_or_else_0(truth, rows, m
         return (10 * np.logaddexp(0, z) - clicks * z).sum()
 
     assert residual.gain == pytest.approx(truth and minimize_scalar(loss).x, rel=0.12)
+
+
+def test_a_thinned_trial_proves_a_useless_network_no_more_often_than_chance(rows, monkeypatch):
+    rng, scores, many = np.random.default_rng(0), [], Rows.join([rows] * 4)
+    monkeypatch.setattr(Regression, "held_out", lambda _, some: np.full(len(some), -3.0))
+    monkeypatch.setattr(DeepNetwork, "logits", lambda _, some: rng.normal(size=len(some)))
+    wide, residual = Regression(ARM), Residual(ARM, rng, "cpu")
+    untried = residual.state()
+    for _ in range(300):
+        trial = draw_trial(wide, replace(many, clicks=rng.random(2400) < expit(-3)), 2400)
+        residual.restore(untried)
+        residual.judge(found := Rows.from_state(trial["rows"]), trial["logits"], trial["each"])
+        slope, curvature, *_ = residual.state()["gate"]
+        scores.append(slope / np.sqrt(curvature))
+    assert len(found) < 600 and found.exposures.sum() == pytest.approx(2400, abs=10)
+    assert np.std(scores) == pytest.approx(1, abs=0.1)

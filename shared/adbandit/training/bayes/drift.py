@@ -50,10 +50,11 @@ class Drift:
 
     def rates(self, priors: Priors) -> Floats:
         """For each group."""
-        new = np.tile(_PRIOR, (len(priors.groups) - len(self._rates), 1))
-        self._evidence = np.vstack([self._evidence, new])
-        self._rates = np.concatenate([self._rates, _mean_rates(new)])
-        self._since = np.pad(self._since, ((0, len(new)), (0, 0)))
+        if count := len(priors.groups) - len(self._rates):
+            new = np.tile(_PRIOR, (count, 1))
+            self._evidence = np.vstack([self._evidence, new])
+            self._rates = np.concatenate([self._rates, _mean_rates(new)])
+            self._since = np.pad(self._since, ((0, count), (0, 0)))
         return self._rates
 
     def fit(self, table: WeightTable, priors: Priors, day: float, seconds: float) -> Floats:
@@ -187,8 +188,10 @@ def _choose(watched: Array, filters: Floats, cells: Array, in_use: Ints, day: fl
             old["priority"] = 2 * _priority(cells[old["bucket"]], day)
     for i, bucket in enumerate(in_use):
         prefetch(cells, in_use, i + AHEAD)
-        cell, one = cells[bucket], watched[bucket % _PLACES]
-        priority = _priority(cell, day)
+        cell = cells[bucket]
+        if cell["precision"] <= _WORTH_WATCHING:  # as most are
+            continue
+        priority, one = _priority(cell, day), watched[bucket % _PLACES]
         if priority > one["priority"]:
             one["bucket"], one["priority"] = bucket, priority
             for own in filters[bucket % _PLACES]:

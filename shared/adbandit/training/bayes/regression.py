@@ -2,7 +2,7 @@
 
 Each row goes through the filter at once. Every so many rows, a review ages the weights and fits
 their priors. The model is "young" while the replay buffer holds all its rows, and until then it is
-also refitted at the end of each round of rows.
+also refitted at the end of a round of rows: at first of each, then of ever fewer.
 """
 
 import math
@@ -31,6 +31,7 @@ from adbandit.training.totals import AdTotals
 _ENTRIES_A_ROW = 60  # a wider row counts as several, which bounds a refit's cost
 _FEWEST, _GROWTH, _MOST = 32, 0.08, 40_000  # rows of a round, and their share of all so far
 _ROUGH_FROM = 2000  # rows, beyond which a round's refit leaves its last digits to the next
+_CHEAP_REFIT = 4000  # rows of ordinary width, beyond which a refit waits until they have doubled
 _WEIGHTS_A_ROW = 64  # a review passes over all weights, so a large table has fewer
 _USUAL, _HURRY, _AFTER = 512, 8, 900.0  # rows; it comes so many times sooner after these seconds
 _LONGEST_STEP = 2 * DAY  # a rate that was fitted to minutes says little about an idle month
@@ -51,7 +52,7 @@ class Regression:
         """That of the last row before the last review."""
         self.seen = self._fresh = self._unreviewed = 0
         """Rows: in all, in this round, and since the last review."""
-        self._room = arm.replay_rows
+        self._capacity = self._room = arm.replay_rows
         """For further rows of ordinary width, while it is young."""
 
     def partial_fit(self, rows: Rows) -> None:
@@ -160,6 +161,11 @@ class Regression:
     def _round(self) -> int:
         return int(np.clip(_GROWTH * (self.seen - self._fresh), _FEWEST, _MOST))
 
+    def _refit_is_due(self) -> bool:
+        """At the end of a round. Each refit passes over all rows, so large ones are rarer."""
+        doubled = self.seen.bit_length() > (self.seen - self._fresh).bit_length()
+        return doubled or self._capacity - self._room < _CHEAP_REFIT
+
     def _filter(self, rows: Rows, counted: Rows) -> None:
         for turn in in_turns(counted, int(rows.exposures.max()), self.seen):
             filter_rows(turn, self.table, self.priors, self.day, new=True)
@@ -178,9 +184,9 @@ class Regression:
         if not now < self._time:  # a late row does not turn time back
             self._time = now
         if self._fresh >= self._round():
-            self._end_round(rough=self.seen > _ROUGH_FROM)
+            self._end_round(self._refit_is_due(), rough=self.seen > _ROUGH_FROM)
         elif not self._is_young():
-            self._fit()
+            self._fit(with_refit=False)
 
     def _age(self) -> None:
         seconds = (self.day - self._aged) * DAY
@@ -192,18 +198,19 @@ class Regression:
             self._aged = self.day
         self.drift.remember(self.table)
 
-    def _end_round(self, rough: bool = False) -> None:
+    def _end_round(self, with_refit: bool = True, rough: bool = False) -> None:
         fresh, self._fresh, self._unreviewed = self._fresh, 0, 0
-        self.table.in_use.sort()  # so that a review reads the table in order
-        self._fit(rough)
+        self.table.in_use.sort(kind="stable")  # so that a review reads the table in order
+        self._fit(with_refit, rough)
         if self.replay:
             self.after_round(self, fresh)
 
-    def _fit(self, rough: bool = False) -> None:
+    def _fit(self, with_refit: bool, rough: bool = False) -> None:
         table, priors, young, ratios = self.table, self.priors, self._is_young(), None
         if self._adaptive:
             table.rescale(ratios := priors.fit(), priors.places)
-        if young:
+        if young and with_refit:
             refit(table, priors, self.drift, self.replay.whole(), self.day, rough)
+        if young:
             self.drift.mark(self.day)
         self.drift.note(table, priors, ratios)

@@ -1,14 +1,16 @@
 """The replay buffer: the newest rows, oldest first. Their times are in the model's own days."""
 
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 
-from adbandit.core.arrays import Ints
+from adbandit.core.arrays import Floats, Ints
 from adbandit.core.stored.checkpoint import State
 from adbandit.training.rows import Rows
 
 _TOKENS_A_ROW = 40  # wider rows fill the buffer sooner, which bounds its size
+_SHORT = 1024  # rows; shorter parts are joined, as each part costs a little in every `take`
 
 
 class ReplayBuffer:
@@ -20,20 +22,39 @@ class ReplayBuffer:
     def __len__(self) -> int:
         return sum(map(len, self._parts))
 
+    @property
+    def clicks(self) -> Floats:
+        """Of the rows of `whole`."""
+        self._trim()
+        return np.concatenate([part.clicks for part in self._parts])
+
     def add(self, rows: Rows) -> None:
         if self._capacity:
-            self._parts.append(rows)
             self._load += _loads(rows).sum()
+            if self._parts and len(self._parts[-1]) + len(rows) < _SHORT:
+                rows = Rows.join([self._parts.pop(), rows])
+            self._parts.append(rows)
             if self._load > 2 * self._capacity:
-                self.whole()
+                self._trim()
 
     def whole(self) -> Rows:
         """The newest rows that fit. There must be one."""
-        rows = self._parts[0] if len(self._parts) == 1 else Rows.join(self._parts)
-        loads = _loads(rows)[::-1].cumsum()
-        count = max(int(loads.searchsorted(self._capacity, "right")), 1)
-        self._parts, self._load = [rows.between(len(rows) - count, len(rows))], loads[count - 1]
+        self._trim()
+        if len(self._parts) > 1:
+            self._parts = [Rows.join(self._parts)]
         return self._parts[0]
+
+    def take(self, rows: Ints) -> Rows:
+        """As from `whole`, without copying the others. There must be one."""
+        self._trim()
+        order, firsts = rows.argsort(), np.cumsum([0, *map(len, self._parts)])
+        spans = pairwise(rows[order].searchsorted(firsts))
+        found = [
+            part.take(rows[order[start:stop]] - first)
+            for part, first, (start, stop) in zip(self._parts, firsts, spans, strict=False)
+            if start < stop
+        ]
+        return Rows.join(found).take(order.argsort())
 
     def strike(self, rows: Rows) -> None:
         """Sets these counts to 0, where they are still here."""
@@ -56,6 +77,15 @@ class ReplayBuffer:
     def restore(self, state: State) -> None:
         if state:
             self.add(Rows.from_state(state))
+
+    def _trim(self) -> None:
+        """Drops the oldest rows until the rest fit, but never the last."""
+        while self._load > self._capacity and len(self) > 1:
+            loads = _loads(oldest := self._parts[0]).cumsum()
+            most = len(oldest) - (len(self._parts) == 1)
+            count = min(int(loads.searchsorted(self._load - self._capacity)) + 1, most)
+            self._parts[:1] = [oldest.between(count, len(oldest))] if count < len(oldest) else []
+            self._load -= loads[count - 1]
 
 
 def _loads(rows: Rows) -> np.ndarray:

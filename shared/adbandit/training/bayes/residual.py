@@ -1,7 +1,9 @@
 """The deep part of `hybrid-bayes`: a network that learns what the regression gets wrong."""
 
+import math
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,13 +14,19 @@ from adbandit.core.config import ArmSettings
 from adbandit.core.stored.checkpoint import State
 from adbandit.model.snapshot import DeepWeights
 from adbandit.training.bayes.regression import Regression
-from adbandit.training.bayes.spells import BATCH, Spell, Step, draw_steps
+from adbandit.training.bayes.spells import Lesson, Source, Spell, draw_batches, draw_trial
 from adbandit.training.deep.losses import log_loss_slopes
 from adbandit.training.deep.network import DeepNetwork
 from adbandit.training.rows import Rows
 
 _REPLAYS, _MOST_DRAWS = 10, 16_000  # rows that a spell draws: for each new one, and in all
-_FEWEST_REPLAYS = 0.25  # for a large network
+_NARROW, _LEAST_EFFORT = (
+    16,
+    0.25,
+)  # tokens of a row; of wider ones it draws less, down to this share
+_FEWEST_REPLAYS = 0.16  # for a large network
+_BATCH = 256  # rows; a large network draws few, and takes half as many at a time
+_PACE = 4.0  # each spell starts at this pace and slows to 0, which averages noise out
 _DECAY = 0.5  # of the embeddings, for each pass over all the rows there have been
 _EARNED_RELIEF = 0.85  # the share of that decay which a gain of 1 lifts
 _STILL_MISSING = 0.8  # the variance not yet found, over that which the network has found
@@ -42,6 +50,7 @@ class Residual:
         self._applied = self._shift = self._unlearnt = 0.0
         self.cheapness = min(_CHEAP_WEIGHTS / self._network.size, 1.0)
         """Its share of the default network's work, where data is plenty."""
+        self._batch = _BATCH if self.cheapness > 0.5 else _BATCH // 2
 
     @property
     def gain(self) -> float:
@@ -56,43 +65,56 @@ class Residual:
 
     def spell_after_round(self, wide: Regression, fresh: int) -> Spell | None:
         """From the regression's replay buffer, of which the last so many rows are new."""
-        # A large network would learn a young model's few rows by heart, and at great cost.
-        replays = max(_REPLAYS * self.cheapness**2, _FEWEST_REPLAYS)
-        draws = int(min(replays * max(fresh, BATCH / 8), _MOST_DRAWS))
-        return self.spell(wide, wide.replay.whole(), draws, fresh) if draws >= BATCH else None
+        # A large network, or one with many inputs, would learn rows by heart, and at great cost.
+        last = _last(wide.replay, _BATCH)
+        effort = np.clip(_NARROW / np.mean(last.contexts.sizes + last.ads.sizes), _LEAST_EFFORT, 1)
+        replays = max(_REPLAYS * effort * self.cheapness**2, _FEWEST_REPLAYS)
+        most = _MOST_DRAWS * effort * self.cheapness**0.5
+        draws = int(min(replays * max(fresh, self._batch / 4), most))
+        return self.spell(wide, wide.replay, draws, fresh) if draws >= self._batch else None
 
-    def spell(self, wide: Regression, rows: Rows, draws: int, fresh: int = 0) -> Spell:
+    def spell(self, wide: Regression, source: Source, draws: int, fresh: int = 0) -> Spell:
         """Of about `draws` of these rows. It changes nothing here but the random stream."""
-        judged = _last(rows, min(fresh, int(_SAMPLE * self.cheapness**0.5)))
-        newest = _last(rows, int(_SAMPLE * self.cheapness))
+        clicks, lesson = source.clicks, None
+        steps, seen = max(round(draws / self._batch), 1), max(wide.seen, len(clicks))
+        if batches := draw_batches(clicks, fresh, steps, self._batch, self._rng):
+            rows, weights = source.take(batches[0].ravel()), batches[1]
+            kept, logits = self._network.draw_mask(len(rows)), wide.held_out(rows)
+            lesson = Lesson(rows=rows.state(), logits=logits, weights=weights, kept=kept)
+        newest = _last(source, math.ceil(_SAMPLE * self.cheapness))
         return Spell(
-            judged=(judged.state(), wide.held_out(judged)) if len(judged) else None,
-            steps=draw_steps(wide, rows, draws, self._network, self._rng),
-            passes=draws / max(wide.seen, len(rows)),
+            trial=draw_trial(wide, source, min(fresh, int(_SAMPLE * self.cheapness**0.5))),
+            lesson=lesson,
+            # After a rollback the buffer starts empty. Few rows must not undo what many taught.
+            pace=_PACE * min(len(clicks) / min(seen, 10_000), 1),
+            passes=draws / seen,
             newest=(newest.state(), wide.posterior(newest)[0]),
         )
 
     def learn(self, spell: Spell) -> None:
-        if judged := spell["judged"]:
-            self.judge(Rows.from_state(judged[0]), judged[1])
-        if spell["steps"]:
+        if trial := spell["trial"]:
+            self.judge(Rows.from_state(trial["rows"]), trial["logits"], trial["each"])
+        if spell["lesson"]:
             decay = _DECAY * (1 - _EARNED_RELIEF * self.gain)
             self._network.shrink(float(np.exp(-decay * min(spell["passes"], 2))))
-        for step in spell["steps"]:
-            self._step(step)
+            self._descend(spell["lesson"], spell["pace"])
         self._centre(Rows.from_state(spell["newest"][0]), spell["newest"][1])
 
-    def judge(self, rows: Rows, wide: Floats) -> None:
-        """On rows that the network has not learnt, with their held-out logits."""
+    def judge(self, rows: Rows, wide: Floats, each: int = 1) -> None:
+        """On the rows of a `Trial`, with their held-out logits."""
         rates = expit(wide)
         weights = rows.exposures * rates * (1 - rates)
         if (total := float(weights.sum())) <= 0:
             return
         outputs = self._network.logits(rows)
         outputs = outputs - weights @ outputs / total
-        kept = 0.5 ** (total / _JUDGED_CLICKS)
-        self._slope = kept * self._slope + float((rows.clicks - rows.exposures * rates) @ outputs)
-        self._curvature = kept * self._curvature + float(weights @ outputs**2)
+        kept, curvature = 0.5 ** (total / _JUDGED_CLICKS), float(weights @ outputs**2)
+        slopes = (rows.clicks - rows.exposures * rates) * outputs
+        # Leaving rows out adds to the slope's variance, so it counts for that much less.
+        noise = (1 - 1 / each) * float(np.square(slopes[rows.clicks == 0]).sum())
+        trust = curvature / (curvature + noise) if noise else 1.0
+        self._slope = kept * self._slope + trust * float(slopes.sum())
+        self._curvature = kept * self._curvature + trust * curvature
 
     def export(self) -> DeepWeights:
         return replace(
@@ -117,14 +139,14 @@ class Residual:
         self._unlearnt = state["doubt"]
         self._rng.bit_generator.state = state["rng"]
 
-    def _step(self, step: Step) -> None:
-        rows = Rows.from_state(step["rows"])
-        labels = step["weights"] * rows.exposures, step["weights"] * rows.clicks
-
-        def slopes_at(logits: Floats) -> Floats:
-            return log_loss_slopes(step["logits"] + logits, *labels)
-
-        self._network.step(rows, slopes_at, step["kept"], step["pace"])
+    def _descend(self, lesson: Lesson, pace: float) -> None:
+        rows, weights, kept = Rows.from_state(lesson["rows"]), lesson["weights"], lesson["kept"]
+        for first in range(0, len(rows), len(weights)):
+            own = slice(first, first + len(weights))
+            batch = rows.between(own.start, own.stop)
+            slopes_at = partial(_slopes, batch, lesson["logits"][own], weights)
+            left = 1 - first / len(rows)
+            self._network.step(batch, slopes_at, None if kept is None else kept[own], pace * left)
 
     def _centre(self, rows: Rows, wide: Floats) -> None:
         """Shift the output so that recent rows' expected clicks stay those of the regression."""
@@ -139,5 +161,9 @@ class Residual:
             self._shift += float(np.clip((wanted - rows.exposures @ rates) / slope, -2, 2))
 
 
-def _last(rows: Rows, count: int) -> Rows:
-    return rows.between(max(len(rows) - count, 0), len(rows))
+def _last(source: Source, count: int) -> Rows:
+    return source.take(np.arange(len(source.clicks))[-count:])
+
+
+def _slopes(rows: Rows, wide: Floats, weights: Floats, logits: Floats) -> Floats:
+    return log_loss_slopes(wide + logits, weights * rows.exposures, weights * rows.clicks)

@@ -3,61 +3,86 @@
 It holds all that the network needs of the regression, so another rank can do the training.
 """
 
-from typing import TypedDict
+from dataclasses import replace
+from typing import TypeAlias, TypedDict
 
 import numpy as np
 
-from adbandit.core.arrays import Array, Floats
+from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.stored.checkpoint import State
 from adbandit.training.bayes.regression import Regression
-from adbandit.training.deep.network import DeepNetwork
+from adbandit.training.bayes.replay_buffer import ReplayBuffer
 from adbandit.training.rows import Rows
 
-BATCH = 512
-_PACE = 2.0  # each spell starts at this pace and slows to 0, which averages noise out
-_LEAST_CLICK_SHARE = 0.25
+Source: TypeAlias = Rows | ReplayBuffer
+_LEAST_CLICK_SHARE = 1 / 3
+_JUDGED_OTHERS = 3  # rows without a click for each with one; more would tell little more
 
 
-class Step(TypedDict):
+class Lesson(TypedDict):
+    """One batch after another."""
+
     rows: State
     logits: Floats
+    """Held out."""
     weights: Floats
+    """Of the rows of each batch."""
     kept: Array | None
     """The units that dropout leaves."""
-    pace: float
+
+
+class Trial(TypedDict):
+    """Rows that the network has not learnt."""
+
+    rows: State
+    logits: Floats
+    """Held out."""
+    each: int
+    """A row without a click stands for so many, and has their exposure."""
 
 
 class Spell(TypedDict):
-    judged: tuple[State, Floats] | None
-    """Rows that the network has not learnt, with their held-out logits."""
-    steps: list[Step]
+    trial: Trial | None
+    lesson: Lesson | None
+    pace: float
     passes: float
     """Over all the rows there have been."""
     newest: tuple[State, Floats]
 
 
-def draw_steps(
-    wide: Regression, rows: Rows, draws: int, network: DeepNetwork, rng: np.random.Generator
-) -> list[Step]:
-    """Clicks are rare, so they are drawn more and weigh less."""
-    clicked, others = np.flatnonzero(rows.clicks), np.flatnonzero(rows.clicks == 0)
-    if not len(clicked) or not len(others):
-        return []
-    count = min(round(BATCH * max(_LEAST_CLICK_SHARE, len(clicked) / len(rows))), BATCH - 1)
-    sizes = [count, BATCH - count]
-    weights = np.repeat([len(clicked) / sizes[0], len(others) / sizes[1]], sizes)
-    weights *= BATCH / len(rows)
-    # After a rollback the buffer starts empty, and a few rows must not undo what many taught.
-    pace = _PACE * min(len(rows) / min(max(wide.seen, len(rows)), 10_000), 1)
-    steps, total = [], -(-draws // BATCH)
-    for number in range(total):
-        batch = rows.take(np.append(rng.choice(clicked, sizes[0]), rng.choice(others, sizes[1])))
-        step = Step(
-            rows=batch.state(),
-            logits=wide.held_out(batch),
-            weights=weights,
-            kept=network.draw_mask(BATCH),
-            pace=pace * (1 - number / total),
-        )
-        steps.append(step)
-    return steps
+def draw_batches(
+    clicks: Floats, fresh: int, steps: int, size: int, rng: np.random.Generator
+) -> tuple[Ints, Floats] | None:
+    """(steps, size): places among these rows; and the weights of a batch's rows.
+
+    Clicks are rare, so they are drawn more and weigh less. The rows come from the `fresh` last
+    ones, or from as many more as it takes for none to be drawn twice.
+    """
+    kinds = [np.flatnonzero(clicks), np.flatnonzero(clicks == 0)]
+    if not all(map(len, kinds)) or not steps:
+        return None
+    clicked = min(round(size * max(_LEAST_CLICK_SHARE, len(kinds[0]) / len(clicks))), size - 1)
+    counts = [clicked, size - clicked]
+    starts = (kind[-steps * count :][0] for kind, count in zip(kinds, counts, strict=True))
+    first = max(min(len(clicks) - fresh, *starts), 0)
+    picks, weights = [], []
+    for kind, count in zip(kinds, counts, strict=True):
+        own = kind[kind >= first]
+        passes = [rng.permutation(own) for _ in range(-(-steps * count // len(own)))]
+        picks.append(np.concatenate(passes)[: steps * count].reshape(steps, count))
+        weights.append(len(own) / (len(clicks) - first) * size / count)
+    return np.hstack(picks), np.repeat(weights, counts)
+
+
+def draw_trial(wide: Regression, source: Source, count: int) -> Trial | None:
+    """Of the last so many rows."""
+    if not count:
+        return None
+    clicked = (clicks := source.clicks)[-count:] > 0
+    each = max(count // (1 + np.count_nonzero(clicked)) // _JUDGED_OTHERS, 1)
+    picks = np.flatnonzero(clicked | ((~clicked).cumsum() % each == 0))
+    rows = source.take(len(clicks) - len(clicked) + picks)
+    exposures = rows.exposures * np.where(rows.clicks > 0, 1, each)
+    return Trial(
+        rows=replace(rows, exposures=exposures).state(), logits=wide.held_out(rows), each=int(each)
+    )

@@ -77,7 +77,8 @@ def _age(cells: Array, in_use: Ints, places: Ints, kept: Floats, days: tuple[flo
             own *= np.exp((max(days[0], absent_from) - days[1]) / _ABSENCE)
             found = True
         cell["mean"], cell["precision"] = aged(cell["mean"], cell["precision"], own)
-        cell["lead"] = min(cell["lead"], cell["precision"])
+        # With one type this needs no branch, which would often be mispredicted.
+        cell["lead"] = min(cell["lead"], np.float32(cell["precision"]))
     return found
 
 

@@ -9,9 +9,12 @@ import torch
 from torch import Tensor
 
 from adbandit.core.arrays import Floats
+from adbandit.core.compiled import compiled_short
 from adbandit.core.stored.checkpoint import State
 
 _MOMENTUM, _MEMORY = 0.9, 0.999
+_TINY = 1e-15  # keeps the averages of idle units out of the slow denormal range
+_EPSILON = 1e-6
 
 
 class Adam:
@@ -22,12 +25,12 @@ class Adam:
 
     def step(self, gradient: Tensor, pace: float) -> None:
         self._steps += 1
-        # The tiny term keeps the averages of idle units out of the slow denormal range.
-        gradient = gradient + 1e-15
-        self._mean.lerp_(gradient, 1 - _MOMENTUM)
-        self._square.lerp_(gradient.square(), 1 - _MEMORY)
-        size = self._rate * np.sqrt(1 - _MEMORY**self._steps) / (1 - _MOMENTUM**self._steps)
-        self.weights.addcdiv_(self._mean, self._square.sqrt().add_(1e-6), value=-size * pace)
+        size = self._rate * np.sqrt(1 - _MEMORY**self._steps) / (1 - _MOMENTUM**self._steps) * pace
+        tensors = self.weights, self._mean, self._square, gradient
+        if self.weights.is_cpu:
+            fused_step(*(tensor.numpy() for tensor in tensors), np.float32(size))
+        else:
+            plain_step(*tensors, float(size))
 
     def adopt(self, weights: Floats) -> None:
         self.weights.copy_(torch.from_numpy(weights))
@@ -48,3 +51,24 @@ class Adam:
 
     def _tensors(self) -> dict[str, Tensor]:
         return {"weights": self.weights, "mean": self._mean, "square": self._square}
+
+
+def plain_step(weights: Tensor, mean: Tensor, square: Tensor, slopes: Tensor, size: float) -> None:
+    """On any device."""
+    slopes = slopes + _TINY
+    mean.lerp_(slopes, 1 - _MOMENTUM)
+    square.lerp_(slopes.square(), 1 - _MEMORY)
+    weights.addcdiv_(mean, square.sqrt().add_(_EPSILON), value=-size)
+
+
+@compiled_short
+def fused_step(
+    weights: Floats, mean: Floats, square: Floats, slopes: Floats, size: np.float32
+) -> None:
+    """The same in one pass."""
+    for i in range(len(weights)):
+        slope = slopes[i] + np.float32(_TINY)
+        first = mean[i] + np.float32(1 - _MOMENTUM) * (slope - mean[i])
+        second = square[i] + np.float32(1 - _MEMORY) * (slope * slope - square[i])
+        mean[i], square[i] = first, second
+        weights[i] -= size * first / (np.sqrt(second) + np.float32(_EPSILON))

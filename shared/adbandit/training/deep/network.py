@@ -18,6 +18,7 @@ from adbandit.training.rows import Rows
 _MOST_BITS, _WIDTH = 16, 32  # of the embedding table
 _LAYER_RATE = 1 / 25  # Adam's step for the layers, over Adagrad's for the tables
 _DAMPING = 1e-4
+_RESIDUAL_DAMPING = 1e-3  # or rare features would take large steps, and add only noise
 _USUAL_WIDTH = 64
 
 
@@ -40,7 +41,7 @@ class DeepNetwork:
         self._rng, rate = rng, arm.learning_rate
         self._dropout = arm.dropout if arm.has_dropout else 0.0
         embeddings = glorot(rng, 1 << min(arm.hash_bits, _MOST_BITS), _WIDTH)
-        self._embed = EmbeddingTable(embeddings, rate, _DAMPING)
+        self._embed = EmbeddingTable(embeddings, rate, _RESIDUAL_DAMPING if residual else _DAMPING)
         sizes = [2 * _WIDTH, *arm.hidden, *([arm.head_units] if arm.has_dropout else []), 1]
         arrays = [glorot(rng, *shape) for shape in pairwise(sizes)]
         arrays += [np.zeros(size, np.float32) for size in sizes[1:]]
