@@ -41,6 +41,6 @@ def test_no_kind_of_request_compiles_anything():
         bodies += [{"candidates": ads, "k": 2}, {"candidates": ads, "reserve_price": 1e-9}]
     models = [None, snapshot().to_bytes(), replace(snapshot(), conversion=None).to_bytes()]
     given = pickle.dumps((models, bodies))
-    command = [sys.executable, "-c", SCRIPT, "passthrough", "greedy", "ucb", "thompson"]
+    command = [sys.executable, "-c", SCRIPT, "thompson", "passthrough", "greedy", "ucb"]
     done = subprocess.run(command, input=given, capture_output=True)
     assert done.stdout == b"0\n", done.stderr.decode()

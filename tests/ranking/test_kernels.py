@@ -1,7 +1,5 @@
 """A request's compiled loops, each against a slow and plain statement of what it computes."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from scipy.special import expit, logit
@@ -10,18 +8,19 @@ from adbandit.core.arrays import LARGEST_LOGIT
 from adbandit.core.config import ArmSettings
 from adbandit.core.outcomes import PER_CONVERSION, PER_IMPRESSION
 from adbandit.model.features import Tokens
-from adbandit.model.features.tokens import ID, pack
+from adbandit.model.features.tokens import ID, MOST_CROSSED_AD, pack
 from adbandit.model.snapshot import START_LOGIT, WideWeights
-from adbandit.ranking.ad_cache import AD
+from adbandit.ranking.ad_cache import AdCache, Weighed
 from adbandit.ranking.auction import Auction, Terms
 from adbandit.ranking.exploration import CROSS_SHARE, IN_TIME, Damping, lowest_first, reach
-from adbandit.ranking.groups import tally
+from adbandit.ranking.groups import group_numbers, tally
 from adbandit.ranking.index import Index
-from adbandit.ranking.leaders import NO_GROUPS, leaders
+from adbandit.ranking.leaders import NO_GROUPS, leaders, untied_leaders
+from adbandit.ranking.policies import Policy, make_policy
 from adbandit.ranking.scores import HEADS, Scores, summed
 from adbandit.ranking.shortlist import hopes_of
 from adbandit.ranking.views import chances, largest
-from adbandit.ranking.wide import WideScorer, weights_table
+from adbandit.ranking.wide import WideScorer
 
 BITS, FIELDS = 14, 5
 
@@ -38,45 +37,60 @@ def some_scores(rng, count, heads):
     return Scores(expit(logits, dtype=float), logits, variance, own, np.arange(count), deviations)
 
 
+@pytest.mark.parametrize("count", [1, 2])
 @pytest.mark.parametrize("exploration", [None, 2])
-def test_the_wide_part_sums_each_ads_crosses(rng, exploration):
-    def row(first, count):
+def test_the_wide_part_sums_each_ads_crosses(rng, exploration, count):
+    def row(count, *first):
         """Few keys, alike in their low bits, so that tokens repeat and meet in hash tables."""
         keys = rng.integers(8, size=count) * 2048 + rng.integers(3, size=count)
-        fields = [first, *rng.integers(2, FIELDS, count - 1)]
+        fields = [*first, *rng.integers(2, FIELDS, count - len(first))]
         tokens = zip(keys, fields, rng.random(count) < 0.8, rng.normal(size=count), strict=True)
         return b"".join(pack(*map(int, token[:3]), token[3]) for token in tokens)
 
-    arm, scales = ArmSettings(exploration=exploration), rng.uniform(0.1, 1, (FIELDS, FIELDS))
-    means, variances = rng.normal(size=2 << BITS), rng.uniform(0.1, 1, 2 << BITS)
-    weights = WideWeights(BITS, True, scales, np.arange(2 << BITS), means, variances)
-    table = weights_table([replace(weights, means=-means), weights])
-    wide, context = WideScorer(weights, arm, table, 1), Tokens.from_rows([row(0, 9)]).items
-    tokens = Tokens.from_rows([row(ID, count) for count in rng.integers(1, 16, 30)])
-    ads = np.zeros(len(tokens), AD)
-    ads["singles"][:, 1] = singles = wide.ad_singles(tokens)
-    wide.set_crossed(ads, tokens)
+    def weights():
+        means, variances = rng.normal(size=2 << BITS), rng.uniform(0.1, 1, 2 << BITS)
+        scales = rng.uniform(0.1, 1, (FIELDS, FIELDS))
+        return WideWeights(BITS, True, scales, np.arange(2 << BITS), means, variances)
 
-    def total(terms):
-        return sum(size * means[at] + size**2 * variances[at] * 1j for at, size in terms)
+    def weigh(ads):
+        return Weighed(np.zeros(len(ads)), wide.ad_singles(ads), np.zeros((len(ads), 0), "f4"))
 
-    def crosses(items):
-        return total(
-            (key ^ own ^ 1 << BITS, scales[own_field, field] * value * own_value)
-            for key, field, crossed, value in context.tolist()
-            for own, own_field, own_crossed, own_value in items.tolist()
-            if crossed and own_crossed
+    def total(model, terms):
+        return sum(
+            size * model.means[at] + size**2 * model.variances[at] * 1j for at, size in terms
         )
 
-    shared = total((key, scales[0, field] * value) for key, field, _, value in context.tolist())
-    for i, found in enumerate(wide.score(context, ads)):
-        items = tokens.between(i, i + 1).items
-        whole = START_LOGIT + shared + singles[i] + crosses(items)
-        own, explored = singles[i].imag, singles[i].imag + crosses(items).imag
-        if arm.looks_ahead:
-            own = explored = own + CROSS_SHARE * crosses(items[:1]).imag
-        wanted = whole.real, whole.imag, own, arm.strength**2 * explored
-        assert found == pytest.approx(wanted, rel=1e-4, abs=1e-5)
+    def crosses(model, items):
+        terms = (
+            (key ^ own ^ 1 << BITS, model.scales[own_field, field] * value * own_value)
+            for key, field, crossed, value in context.tolist()
+            for own, own_field, _, own_value in items
+            if crossed
+        )
+        return total(model, terms)
+
+    models, arms = [weights(), weights()], [ArmSettings(exploration=exploration), ArmSettings()]
+    wide, context, cache = WideScorer(models, arms), Tokens.from_rows([row(9, 0)]).items, AdCache(0)
+    ids = [pack(key, ID, True, 1) for key in range(30)]
+    others = [row(size) for size in rng.integers(26, size=30)]  # some have too many to cross
+    encoded = np.arange(30, dtype=np.uint64), Tokens.from_rows(others)
+    rows = cache.get(np.arange(30), lambda _: encoded, weigh, 1).rows
+    parts = wide.score(context, cache.ads, cache.tokens, rows, count)
+    assert len(parts) == count
+    for i in range(30):
+        ad = Tokens.from_rows([ids[i] + others[i]])
+        items = ad.items[ad.crossed_places(MOST_CROSSED_AD)].tolist()
+        for model, arm, part, single in zip(
+            models, arms, parts, *wide.ad_singles(ad), strict=False
+        ):
+            sizes = model.scales[0, context["field"]] * context["value"]
+            shared = total(model, zip(context["key"], sizes, strict=True))
+            whole = START_LOGIT + shared + single + crosses(model, items)
+            own, explored = single.imag, single.imag + crosses(model, items).imag
+            if arm.looks_ahead:
+                own = explored = own + CROSS_SHARE * crosses(model, items[:1]).imag
+            wanted = whole.real, whole.imag, own, arm.strength**2 * explored
+            assert part[i] == pytest.approx(wanted, rel=1e-4, abs=1e-5)
 
 
 @pytest.mark.parametrize("heads", [0, 11])
@@ -166,6 +180,48 @@ def test_ordering_a_slate_changes_none_of_its_ads(rng, k):
             least = 0.999 * (bound * weights)[others].max() / weights + 0.001 * bound
             wanted = wanted.clip(least, bound)
         assert found == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize("heads", [1, 11, 100])
+@pytest.mark.parametrize("k", [1, 3, 23])
+def test_thompsons_contenders_give_the_slate_of_all_ads(rng, heads, k):
+    policy = make_policy(ArmSettings(policy="thompson"))
+    for turn in range(20):
+        scores, bids = some_scores(rng, 60, heads), rng.uniform(0.2, 2, 60) * (turn < 19)
+        scores = scores._replace(deviations=scores.deviations - 0.5, reach=scores.variance * 3)
+        if turn % 4 == 3:  # ads come in equal pairs, or are tied in some views
+            twins = np.arange(60) // 2
+            deviations = scores.deviations[twins] if turn % 8 == 3 else scores.deviations.round()
+            scores, bids = scores.take(twins)._replace(deviations=deviations), bids[twins]
+        policy.shown(scores, np.arange(20).repeat(10))  # until their bonuses are penalties
+        (slate, view), (wanted, wanted_view) = (
+            serve(policy, scores, bids, k, np.random.default_rng(turn), 0.1)
+            for serve in (type(policy).serve, Policy.serve)
+        )
+        assert slate.ads.tolist() == wanted.ads.tolist() and slate[3:] == wanted[3:]
+        assert slate.scores == pytest.approx(wanted.scores)
+        assert slate.propensities == pytest.approx(wanted.propensities)
+        assert view == pytest.approx(wanted_view)
+
+
+@pytest.mark.parametrize("most", [None, 1, 2])
+def test_leaders_are_untied_if_none_has_an_equal(rng, most):
+    seen = set()
+    for _ in range(200):
+        values, groups = rng.integers(40, size=20) / 7, rng.integers(3, size=20)
+        rule = (groups, most) if most else (NO_GROUPS, 0)
+        found, best = untied_leaders(values, 4, *rule), leaders(values, 4, *rule)
+        alone = np.isin(values, values[best]).sum() == len(set(values[best]))
+        assert found.tolist() == best.tolist() * int(alone)
+        seen.add(alone)
+    assert seen == {True, False}
+
+
+@pytest.mark.parametrize("odd", [[], [None, 7, None, "7"], ["a\0b", None, "a", None, "a\0b"]])
+def test_groups_have_one_number_if_they_have_one_name(rng, odd):
+    groups = ["".join(rng.choice(list("abé"), size)) for size in rng.integers(1, 7, 300)] + odd
+    names = [i if group is None else str(group) for i, group in enumerate(groups)]
+    assert tally(group_numbers(groups))[0].tolist() == list(map(names.index, names))
 
 
 def test_an_index_is_as_a_dict(rng):

@@ -9,14 +9,14 @@ from adbandit.core.arrays import sigmoid
 from adbandit.core.config import ArmSettings
 from adbandit.core.errors import FormatError
 from adbandit.model.features import Encoder, Example, Tokens, outcomes_of
-from adbandit.model.features.tokens import TOKEN
+from adbandit.model.features.tokens import TOKEN, pack
 from adbandit.model.snapshot import Snapshot, WideWeights
 from adbandit.ranking import ad_cache
 from adbandit.ranking.deep import DeepScorer
 from adbandit.ranking.layers import embed
 from adbandit.ranking.scorer import Ads, Scorer
 from adbandit.ranking.scores import LOGIT
-from adbandit.ranking.wide import WideScorer, weights_table
+from adbandit.ranking.wide import WideScorer
 from adbandit.training.deep.network import DeepNetwork
 from adbandit.training.learner import Learner
 from tests.support.loop import MODELS, arm_settings, encoded, examples, teach, trained
@@ -110,7 +110,7 @@ def test_skipping_the_units_that_are_off_changes_no_other():
         assert found == pytest.approx(logits[:count], abs=1e-5)
     # So near to one ad, hardly a unit changes its state.
     network = scorer.given(context, ads[0] + ads / 100)
-    exact, tangent = network.exact(False)[:, LOGIT], scorer.tangent(*network[1:])
+    exact, tangent = network.exact(False)[:, LOGIT], scorer.tangent(*network[1:])[:, LOGIT]
     assert np.abs(tangent - exact).mean() < 0.05 * exact.std()
 
 
@@ -154,8 +154,8 @@ def test_the_variance_of_an_ads_weights_is_that_of_their_full_posterior(shown):
     items["key"], items["value"] = places, sizes
     means, variances = np.full(4, 0.1), 1 / precision.diagonal()
     weights = WideWeights(2, True, np.ones((1, 1)), places, means, variances)
-    wide = WideScorer(weights, ArmSettings(), weights_table([weights]), 0)
-    (found,) = wide.ad_singles(Tokens(items, np.array([0, 4])))
+    wide = WideScorer([weights], [ArmSettings()])
+    ((found,),) = wide.ad_singles(Tokens(items, np.array([0, 4])))
     assert found.real == pytest.approx(0.1 * sizes.sum())
     assert found.imag == pytest.approx(sizes @ np.linalg.solve(precision, sizes), rel=1e-3)
 
@@ -184,21 +184,44 @@ def test_a_full_cache_changes_no_score(monkeypatch):
         assert found == pytest.approx(wanted[start : start + 280], rel=1e-5)
 
 
-def test_the_cache_misses_only_for_want_of_room(monkeypatch):
+class Cache:
+    """An ad's tokens, and all that is made of them, repeat its key."""
+
+    def __init__(self, capacity, size=lambda key: key % 5):
+        self.cache, self.size, self.missed = ad_cache.AdCache(1, capacity), size, []
+
+    def get(self, keys, stamp=1):
+        def encode(missing):
+            self.missed += (new := [keys[i] for i in missing])
+            ids = np.array(new, np.uint64)
+            return ids, Tokens.from_rows([pack(key, 3, True, 1) * self.size(key) for key in new])
+
+        def weigh(ads):
+            sums = np.add.reduceat(ads.items["key"], ads.starts[:-1]) * float(stamp)
+            return ad_cache.Weighed(sums, np.c_[sums].astype("c8"), np.c_[sums].astype("f4"))
+
+        found = self.cache.get(np.array(keys), encode, weigh, stamp)
+        wanted = [key * (self.size(key) + 1) * stamp for key in keys]
+        assert found.id_keys.tolist() == keys
+        assert found.ahead.tolist() == found.embedded[:, 0].tolist() == wanted
+
+
+def test_the_cache_misses_only_for_want_of_room():
     assert ad_cache.CAPACITY >= 200_000
-    monkeypatch.setattr(ad_cache, "CAPACITY", 1000)
-    cache, rng, missed = ad_cache.AdCache(1), np.random.default_rng(0), []
-
-    def get(keys):
-        def compute(missing):
-            missed.extend(keys[i] for i in missing)
-            return ad_cache.AdParts(np.zeros(len(missing), ad_cache.AD), np.c_[keys][missing])
-
-        assert cache.get(np.array(keys), compute).embedded[:, 0].tolist() == keys
-
+    test, rng = Cache(1000), np.random.default_rng(0)
     for _ in range(100):
-        get(rng.choice(998, 100, replace=False).tolist())
-    assert len(missed) == 998
+        test.get(rng.choice(998, 100, replace=False).tolist(), int(rng.integers(1, 4)))
+    assert len(test.missed) == 998
     for start in range(1000, 9000, 50):  # ads that come once leave the busy ones alone
-        get([*range(50), *range(start, start + 50)])
-    assert len(missed) == 998 + 8000 and len(cache) <= 1000
+        test.get([*range(50), *range(start, start + 50)], 1 + start // 2000)
+    assert len(test.missed) == 998 + 8000 and len(test.cache) <= 1000
+
+
+def test_fewer_ads_fit_if_they_are_large_but_always_those_of_one_call():
+    test = Cache(100, size=lambda key: 500)
+    for start in range(2, 100, 2):
+        test.get([0, 1, start, start + 1], start)
+    assert len(test.missed) == 100 and len(test.cache) <= 12
+    test.get(list(range(40)), 100)
+    test.get([39, 200, 0], 101)
+    assert len(test.missed) == 139

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+from adbandit.model.features.encoder import Side
 from adbandit.ranking import Ranker
 from adbandit.ranking.deep import DeepScorer
 from tests.support.loop import arm_settings, examples, trained
@@ -93,12 +94,13 @@ def test_propensities_are_the_shares_of_slates():
         assert abs(count - 1000 * chance) < 4 * (1000 * chance) ** 0.5 + 2
 
 
-def test_a_new_version_can_start_with_the_ads_of_the_last(monkeypatch):
-    warm, cold, pauses = ranker("greedy"), ranker("greedy"), []
-    wide = replace(snapshot().wide, means=snapshot().wide.means * 0.5)
-    for serving, pause in ((warm, lambda: pauses.append(1)), (cold, None)):
-        serving.rank(request(0))
-        serving.load("default", replace(snapshot(), version=2, wide=wide), pause)
+def test_a_new_version_weighs_the_ads_of_the_last_without_encoding_them(monkeypatch):
+    warm, cold, old = ranker("greedy"), ranker("greedy"), snapshot()
+    wide = replace(old.wide, means=old.wide.means * 0.5)
+    deep = replace(old.deep, embeddings=old.deep.embeddings * 0.5)
+    before = warm.rank(request(0)).response.ads
+    for serving in (warm, cold):
+        serving.load("default", replace(old, wide=wide, deep=deep))  # under the same number
     wanted = cold.rank(request(0)).response.ads
-    monkeypatch.delattr(DeepScorer, "embed")  # which each ad that is not cached needs
-    assert pauses and warm.rank(request(0)).response.ads == wanted
+    monkeypatch.delattr(Side, "encode_all")  # which each ad that is not cached needs
+    assert warm.rank(request(0)).response.ads == wanted != before

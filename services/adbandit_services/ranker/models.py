@@ -19,7 +19,6 @@ from adbandit_services.ranker.last_served import LastServed
 logger = logging.getLogger(__name__)
 _RETRY_REFUSED_SECONDS = 30
 _PAUSE_SECONDS = 0.015  # between the steps of a load, for the requests they delay to catch up
-_SHORT_PAUSE_SECONDS = 0.002
 
 
 class Models:
@@ -123,7 +122,7 @@ class Models:
         snapshot = Snapshot.from_bytes(data)
         time.sleep(_PAUSE_SECONDS)
         try:
-            self._ranker.load(arm, snapshot, lambda: time.sleep(_SHORT_PAUSE_SECONDS))
+            self._ranker.load(arm, snapshot)
         except (ValueError, IndexError) as error:
             raise FormatError(f"the model's parts do not fit together: {error}") from None
         self._loaded[arm] = snapshot.version, snapshot.created

@@ -31,9 +31,9 @@ def rehearse(settings: Settings) -> None:
     """Have the loops compiled that these arms need, so that no request waits for that."""
     ranker = Ranker(make_settings({"random_share": 0}).model_copy(update={"arms": settings.arms}))
     ads = [{"id": name, "group": name, "bid_per": "conversion"} for name in "abc"]
-    for arm, random_share in product(settings.arms, (0.0, 1.0)):
+    for arm, random_share, k in product(settings.arms, (0.0, 1.0), (2, len(ads))):
         ranker.least_random_share = random_share
-        ranker.rank({"arm": arm, "k": 2, "max_per_group": 1, "candidates": ads})
+        ranker.rank({"arm": arm, "k": k, "max_per_group": 1, "candidates": ads})
 
 
 class Service:

@@ -1,4 +1,8 @@
-"""The part of a score that depends on the ad alone, kept from one request to the next."""
+"""The part of a score that depends on the ad alone, kept from one request to the next.
+
+An ad's tokens serve every version that encodes alike. What a version's weights make of them is
+worked out when a request first asks that version for the ad, so a new version has nothing to fill.
+"""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -10,25 +14,34 @@ import numpy as np
 from xxhash import xxh3_64_digest
 
 from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.caches import hashed_zeros, prefetch
+from adbandit.core.compiled import compiled, compiled_short
+from adbandit.core.lanes import LANES
 from adbandit.model.features import Tokens
-from adbandit.model.features.tokens import MOST_CROSSED_AD
+from adbandit.model.features.tokens import ID, MOST_CROSSED_AD, TOKEN
 from adbandit.ranking.index import Index, hashes
 
 CAPACITY = 200_000
+_TOKENS_AN_AD = 64  # on average, or fewer ads fit
 _EVICTED = 1 / 16  # at a time, so that finding the least used costs little for each
 _MOST_TOKEN_BYTES = 64 * 2**20
 
 AD = np.dtype(
     [
-        ("id_key", "i8"),
+        ("key", "i8"),
+        ("used", "i8"),  # the last call that asked for it
+        (
+            "start",
+            "i8",
+        ),  # of its tokens: its id, then those that the wide part crosses, then others
+        ("size", "i4"),
+        ("width", "i4"),  # how many of them the wide part crosses
+        ("stamp", "i8"),  # of the scorer that gave it the next two, and its embedding
         ("ahead", "f8"),  # its future auctions
         ("singles", "c8", 2),  # its own features' mean + variance x 1j, for clicks and conversions
-        ("width", "i8"),  # how many of its tokens are crossed
-        ("tokens", "i8", MOST_CROSSED_AD),  # their `cross_halves`, with the field in 16 more bits
-        ("values", "f4", MOST_CROSSED_AD),
     ]
 )
-"""What the wide part needs of an ad, in one piece of memory."""
+"""One line of the processor's cache."""
 
 
 class _Described(Protocol):
@@ -41,16 +54,209 @@ def ad_keys(ids: Sequence[str] | Ints, ads: Sequence[_Described]) -> Ints:
     return hashes(ids) ^ np.frombuffer(digests, np.int64)
 
 
-class AdParts(NamedTuple):
-    """One row for each ad."""
+class Weighed(NamedTuple):
+    """What one version makes of some ads, with a row for each."""
 
-    records: Array
-    """Of the type `AD`."""
+    ahead: Floats
+    singles: Array
+    """A column for each model."""
     embedded: Floats
 
 
+class Cached(NamedTuple):
+    """A row for each ad."""
+
+    rows: Ints
+    """Of the cache's `ads`."""
+    id_keys: Ints
+    ahead: Floats
+    embedded: Floats
+
+
+class AdCache:
+    """When it is full, the ads that were asked for least lately make room, and the others move.
+
+    So hold its `lock` from `get` until the rows have been read.
+    """
+
+    def __init__(self, width: int, capacity: int | None = None) -> None:
+        """`width` is that of an embedding."""
+        capacity = capacity or CAPACITY
+        self.width, self.lock = width, threading.Lock()
+        self.ads = hashed_zeros(capacity, AD)
+        self.tokens = hashed_zeros(capacity * _TOKENS_AN_AD, TOKEN)
+        room = hashed_zeros(capacity * width + 1, np.dtype(np.float32))
+        self._embedded = room[:-1].reshape(capacity, width)
+        self._index, self._tokens_used, self._calls = Index(), 0, 0
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def get(
+        self,
+        keys: Ints,
+        encode: Callable[[list[int]], tuple[Ints, Tokens]],
+        weigh: Callable[[Tokens], Weighed],
+        stamp: int,
+    ) -> Cached:
+        """`keys` are distinct, and `stamp` is above 0 and stands for `weigh`.
+
+        `encode` is given the indices of missing ads. It returns their ids' keys, and other tokens.
+        """
+        self._calls += 1
+        rows, missing = self._index.find(keys)
+        if len(missing):
+            self.ads["used"][rows[rows >= 0]] = self._calls  # so that these stay
+            self._add(keys[missing], *encode(missing.tolist()))
+            rows, _ = self._index.find(keys)
+        count = len(rows)
+        embedded = np.empty((count, self.width), np.float32)
+        found = Cached(rows, np.empty(count, np.int64), np.empty(count), embedded)
+        if not self._fill(found, stamp):
+            stale = rows[self.ads["stamp"][rows] != stamp]
+            weighed = weigh(Tokens(*_tokens_of(self.ads, self.tokens, stale)))
+            _put(self.ads, self._embedded, stale, stamp, *weighed)
+            self._fill(found, stamp)
+        return found
+
+    def _fill(self, found: Cached, stamp: int) -> bool:
+        return _gather(self.ads, self.tokens, self._embedded, self._calls, stamp, *found)
+
+    def _add(self, keys: Ints, ids: Ints, others: Tokens) -> None:
+        size = len(ids) + len(others.items)
+        if len(self) + len(keys) > len(self.ads) or self._tokens_used + size > len(self.tokens):
+            self._make_room(len(keys), size)
+        rows = np.arange(len(self), len(self) + len(keys))
+        crossed = others.crossed_places(MOST_CROSSED_AD - 1)
+        new = keys, ids, *others.arrays, crossed
+        _append(self.ads[len(self) :], self.tokens, self._tokens_used, self._calls, *new)
+        self._tokens_used += size
+        self._index.add(keys, rows)
+
+    def _make_room(self, count: int, size: int) -> None:
+        """For at least so many ads, with so many tokens in all."""
+        ads = self.ads[: len(self)]
+        most_ads = len(self.ads) - max(int(_EVICTED * len(self.ads)), count)
+        most_tokens = len(self.tokens) - max(int(_EVICTED * len(self.tokens)), size)
+        latest = np.argsort(-ads["used"])
+        fitting = ads["size"][latest].cumsum().searchsorted(most_tokens, "right")
+        asked = np.count_nonzero(ads["used"] == self._calls)
+        kept = np.sort(latest[: max(min(most_ads, int(fitting)), int(asked))])
+        self._tokens_used = _compact(self.ads, self.tokens, self._embedded, kept)
+        self._index = Index()
+        self._index.add(self.ads["key"][: len(kept)].copy(), np.arange(len(kept)))
+        if (needed := self._tokens_used + size) > len(self.tokens):  # by this one call
+            before, self.tokens = self.tokens, hashed_zeros(needed, TOKEN)
+            self.tokens[: self._tokens_used] = before[: self._tokens_used]
+
+
+@compiled_short
+def _append(
+    ads: Array,
+    tokens: Array,
+    end: int,
+    call: int,
+    keys: Ints,
+    ids: Ints,
+    items: Array,
+    starts: Ints,
+    crossed: Ints,
+) -> None:
+    """Fills the first of `ads`, and `tokens` from `end` on."""
+    first = np.zeros(len(items), np.bool_)
+    for place in crossed:
+        first[place] = True
+    for i in range(len(keys)):
+        ad = ads[i]
+        ad["key"], ad["used"], ad["start"], ad["stamp"] = keys[i], call, end, 0
+        token = tokens[end]
+        token["key"], token["field"], token["crossed"], token["value"] = ids[i], ID, True, 1
+        end += 1
+        for wanted in (True, False):
+            for place in range(starts[i], starts[i + 1]):
+                if first[place] == wanted:
+                    tokens[end] = items[place]
+                    end += 1
+            if wanted:
+                ad["width"] = end - ad["start"]
+        ad["size"] = end - ad["start"]
+
+
+@compiled_short
+def _gather(
+    ads: Array,
+    tokens: Array,
+    embedded: Floats,
+    call: int,
+    stamp: int,
+    rows: Ints,
+    id_keys: Ints,
+    ahead: Floats,
+    own: Floats,
+) -> bool:
+    """Notes the call, and fills the last three. False if a row has another stamp."""
+    starts, current = np.empty_like(rows), True
+    for i, row in enumerate(rows):
+        ad = ads[row]
+        ad["used"], starts[i], ahead[i] = call, ad["start"], ad["ahead"]
+        current &= ad["stamp"] == stamp
+    for column in range(0, embedded.shape[1], LANES):
+        columns = embedded[:, column:]
+        for i in range(len(rows)):
+            prefetch(columns, rows, i)
+    for place in range(0, MOST_CROSSED_AD, 5):  # for the wide part; five tokens are about a line
+        later = tokens[place:]
+        for i in range(len(rows)):
+            prefetch(later, starts, i)
+    for i, row in enumerate(rows):
+        id_keys[i] = tokens[starts[i]]["key"]
+        for j in range(own.shape[1]):
+            own[i, j] = embedded[np.uint64(row), j]
+    return current
+
+
+@compiled_short
+def _tokens_of(ads: Array, tokens: Array, rows: Ints) -> tuple[Array, Ints]:
+    starts = np.zeros(len(rows) + 1, np.int64)
+    for i, row in enumerate(rows):
+        starts[i + 1] = starts[i] + ads[row]["size"]
+    items = np.empty(starts[-1], tokens.dtype)
+    for i, row in enumerate(rows):
+        for j in range(ads[row]["size"]):
+            items[starts[i] + j] = tokens[ads[row]["start"] + j]
+    return items, starts
+
+
+@compiled_short
+def _put(
+    ads: Array, embedded: Floats, rows: Ints, stamp: int, ahead: Floats, singles: Array, own: Floats
+) -> None:
+    for i, row in enumerate(rows):
+        ad = ads[row]
+        ad["stamp"], ad["ahead"] = stamp, ahead[i]
+        for model in range(singles.shape[1]):
+            ad["singles"][model] = singles[i, model]
+        for j in range(own.shape[1]):
+            embedded[row, j] = own[i, j]
+
+
+@compiled
+def _compact(ads: Array, tokens: Array, embedded: Floats, kept: Ints) -> int:
+    """Moves these rows, which are in order, to the front. Returns the number of their tokens."""
+    end = 0
+    for i, row in enumerate(kept):
+        ads[i] = ads[row]
+        for j in range(embedded.shape[1]):
+            embedded[i, j] = embedded[np.uint64(row), j]
+        start, ads[i]["start"] = ads[i]["start"], end
+        for j in range(ads[i]["size"]):
+            tokens[np.uint64(end + j)] = tokens[np.uint64(start + j)]
+        end += ads[i]["size"]
+    return end
+
+
 class TokenCache:
-    """Ads that were validated and encoded. It outlives a model whose successor encodes alike."""
+    """Other tokens of ads: those that are compared with a context's."""
 
     def __init__(self) -> None:
         self._tokens: dict[int, bytes] = {}
@@ -67,61 +273,3 @@ class TokenCache:
                 rows[i] = self._tokens[keys[i]] = row
                 self._size += len(row)
         return Tokens.from_rows(rows)
-
-    def known(self, keys: list[int]) -> dict[int, bytes]:
-        return {key: row for key in keys if (row := self._tokens.get(key))}
-
-
-class AdCache:
-    """When it is full, the ads that were asked for least lately make room."""
-
-    def __init__(self, width: int, expected: int = 0) -> None:
-        """`width` is that of an embedding. Only `expected` rows take memory before use."""
-        self._store = AdParts(np.empty(CAPACITY, AD), np.empty((CAPACITY, width), np.float32))
-        self._index, self._keys = Index(), np.empty(CAPACITY, np.int64)
-        self._free: range | list[int] = range(CAPACITY)
-        self._used, self._calls = np.zeros(CAPACITY, np.int64), 0
-        """For each row, the last call that asked for it."""
-        self._lock = threading.Lock()
-        # A fresh huge page can take milliseconds. Filling releases the GIL for that time.
-        for column in (*self._store, self._keys, self._used):
-            column[:expected].view(np.uint8).fill(0)
-
-    def __len__(self) -> int:
-        return len(self._index)
-
-    def keys(self) -> Ints:
-        """Of those that a request has asked for."""
-        with self._lock:
-            return self._keys[self._used > 0]
-
-    def get(
-        self, keys: Ints, compute: Callable[[list[int]], AdParts], asked: bool = True
-    ) -> AdParts:
-        """`keys` are distinct; `compute` is given the indices of those that are missing."""
-        with self._lock:
-            self._calls += asked
-            rows, missing = self._index.find(keys)
-            if len(missing):
-                parts = compute(missing.tolist())
-                self._used[rows[rows >= 0]] = self._calls + 1  # so that these stay
-                rows[missing] = self._add(keys[missing], parts)
-            self._used[rows] = self._calls * asked
-            return AdParts(self._store.records.take(rows), self._store.embedded.take(rows, axis=0))
-
-    def _add(self, keys: Ints, parts: AdParts) -> Ints:
-        if len(self._free) < len(keys):
-            self._evict(max(int(_EVICTED * CAPACITY), len(keys)))
-        rows, self._free = np.array(self._free[: len(keys)]), self._free[len(keys) :]
-        self._store.records.put(rows, parts.records)
-        self._keys[rows], self._store.embedded[rows] = keys, parts.embedded
-        self._index.add(keys, rows)
-        return rows
-
-    def _evict(self, count: int) -> None:
-        """Until so many rows are free."""
-        self._used[self._free] = -1
-        free, kept = np.split(np.argpartition(self._used, count - 1), [count])
-        self._used[free] = -1
-        self._free, self._index = free.tolist(), Index()
-        self._index.add(self._keys[kept], kept)

@@ -17,8 +17,7 @@ from adbandit.core.outcomes import PER_CLICK, PER_CONVERSION, PER_IMPRESSION, UN
 from adbandit.core.wire.request import RawCandidate
 from adbandit.model.snapshot import START_LOGIT
 from adbandit.ranking.exploration import IN_TIME, reach, reach_of
-from adbandit.ranking.groups import GroupLimit, tally
-from adbandit.ranking.index import hashes
+from adbandit.ranking.groups import GroupLimit, group_numbers, tally
 from adbandit.ranking.leaders import NO_GROUPS, leaders
 from adbandit.ranking.scores import Scores
 
@@ -58,9 +57,7 @@ class Terms:
         if (boosts := [one.boost or 1.0 for one in candidates]) != [1.0] * count:
             made.boosts = np.array(boosts)
         if (groups := [one.group for one in candidates]) != [None] * count:
-            if set(map(type, groups)) != {str}:  # an ad with none is one of its own, and 7 is "7"
-                groups = [i if group is None else str(group) for i, group in enumerate(groups)]
-            made.groups = hashes(groups)
+            made.groups = group_numbers(groups)
         return made
 
     @property
@@ -147,15 +144,15 @@ class Auction:
         """Their places among all candidates."""
         return ads if self._kept is None else self._kept.take(ads)
 
-    def leaders(self, expected_values: Floats, count: int, k: int, strict: bool = False) -> Ints:
-        """The most valuable, of whom no group has more than could matter in a slate of `k`.
+    def group_rule(self, count: int, k: int, strict: bool = False) -> tuple[Ints, int]:
+        """For so many `leaders`, of whom no group has more than could matter in a slate of `k`.
 
         If `strict`, no more than could be in it.
         """
         if self._groups is None or (strict and not self.limit):
-            return leaders(expected_values, count, NO_GROUPS, 0)
+            return NO_GROUPS, 0
         most = min(self._most or k, len(self._groups)) if strict else max(count // 2, k)
-        return leaders(expected_values, count, self._groups, most)
+        return self._groups, most
 
     def unit(self, ad: int) -> Any:
         """What its bid buys, as the log has it."""
@@ -209,12 +206,14 @@ class Auction:
 
     def _converted(self, units: Ints) -> Scores:
         clicks, sales = self.clicks, self._sales
-        of_clicks = clicks.ctr, clicks.own_variance, clicks.deviations
-        of_sales = conversion_rates(sales, len(units)), _NO_FACTORS, _NO_HEADS
         if sales:
             of_sales = sales.ctr, sales.own_variance, sales.deviations
+        else:
+            of_sales = conversion_rates(None, len(units)), _NO_FACTORS, _NO_HEADS
         ahead = _NO_NUMBERS if self._ahead is None else self._ahead
-        rate, logit, own, deviations = _products(units, *of_clicks, *of_sales, self._reach, ahead)
+        rate, logit = np.empty(len(units)), np.empty(len(units), np.float32)
+        own, deviations = clicks.own_variance.copy(), clicks.deviations.copy()
+        _products(units, clicks.ctr, *of_sales, self._reach, ahead, rate, logit, own, deviations)
         return Scores(rate, logit, clicks.variance, own, clicks.id_keys, deviations)
 
 
@@ -222,24 +221,26 @@ class Auction:
 def _products(
     units: Ints,
     ctr: Floats,
-    click_variances: Floats,
-    of_clicks: Floats,
     cvr: Floats,
     sale_variances: Floats,
     of_sales: Floats,
     click_reach: Floats,
     ahead: Floats,
-) -> tuple[Floats, ...]:
-    """Of what the bids buy: the rates, their logits, their own variances and their deviations.
+    rates: Floats,
+    logits: Floats,
+    own: Floats,
+    deviations: Floats,
+) -> None:
+    """Fills the last four, of what the bids buy. The last two begin as those of clicks.
 
-    Those of clicks and of sales come in the same way. What is not known is empty.
+    What is not known is empty.
     """
-    rates, logits = np.empty(len(ctr)), np.empty(len(ctr), np.float32)
-    own, deviations = click_variances.copy(), np.zeros(of_clicks.shape, np.float32)
-    heads = of_clicks.shape[1]  # a single one is their standard deviation
+    heads = deviations.shape[1]  # a single one is their standard deviation
     for ad, unit in enumerate(units):
         if unit == PER_IMPRESSION:
             rates[ad], logits[ad] = 1, _CERTAIN
+            for head in range(heads):
+                deviations[ad, head] = 0
             continue
         sold = cvr[ad] if unit == PER_CONVERSION else 1.0
         sale_reach = 1.0
@@ -253,10 +254,9 @@ def _products(
         click = (1 - ctr[ad]) / (1 - rate) * (click_reach[ad] if len(click_reach) else 1)
         sale = (1 - sold) / (1 - rate) * sale_reach
         for head in range(heads):
-            one = click * of_clicks[ad, head]
+            one = click * deviations[ad, head]
             other = sale * of_sales[ad, head] if len(of_sales) else 0.0
             deviations[ad, head] = math.sqrt(one**2 + other**2) if heads == 1 else one + other
-    return rates, logits, own, deviations
 
 
 @compiled_short

@@ -9,7 +9,7 @@ from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.model.features import Tokens
 from adbandit.model.snapshot import DeepWeights
 from adbandit.ranking import layers
-from adbandit.ranking.scores import Heads
+from adbandit.ranking.scores import HEADS, Heads
 
 _PATH = np.append(0, np.arange(0.5, 32) / 32).astype(np.float32)  # no token, then up to all
 _CHUNK = 64  # ads; keeps the work in the processor's cache
@@ -57,23 +57,28 @@ class DeepScorer:
         self.size = sum(weights.size for weights in deep.weights)
 
     def given(self, context: Array, embedded: Floats) -> Network:
-        first = layers.first_bias(self._embeddings, context, self._context_weights, self._biases[0])
+        first = self._biases[0].copy()
+        layers.add_context(self._embeddings, context, self._context_weights, first)
         return Network(self, first, embedded)
 
     def score(self, context_part: Floats, embedded: Floats, heads: Heads) -> Floats:
-        units = layers.last_units(self._weights, self._biases, context_part, embedded)
         deviations = self._deviations if heads is True else self._no_deviations
-        return layers.outputs(units, self._output, self._variances, deviations, *self._constants)
+        part = np.zeros((len(embedded), HEADS + deviations.shape[1]), np.float32)
+        output = self._output, self._variances, deviations, *self._constants
+        layers.forward(self._weights, self._biases, context_part, *output, embedded, part)
+        return part
 
     def tangent(self, context_part: Floats, embedded: Floats) -> Floats:
-        """Each ad's logit on the tangent at the average ad, at the cost of two ads."""
+        """As `score`, with only the logits, on the tangent at the average ad. It costs two ads."""
+        part = np.zeros((len(embedded), HEADS), np.float32)
         output = self._output, self._output_bias
-        return layers.tangent(self._weights, self._biases, context_part, *output, embedded)
+        layers.tangent(self._weights, self._biases, context_part, *output, embedded, part)
+        return part
 
     def attributions(self, context: Array, ad: Array) -> tuple[float, Floats, Floats]:
         """The logit with no token, and what each token adds to it: its integrated gradient."""
         own, theirs = (
-            layers.embed(self._embeddings, items, np.arange(len(items) + 1))
+            layers.embed(self._embeddings, *Tokens(items, np.arange(len(items) + 1)).arrays)
             for items in (context, ad)
         )
         of_ads, *later = self._weights
@@ -88,4 +93,4 @@ class DeepScorer:
         return base, own @ (self._context_weights @ slope), theirs @ (of_ads @ slope)
 
     def embed(self, ads: Tokens) -> Floats:
-        return layers.embed(self._embeddings, ads.items, ads.starts)
+        return layers.embed(self._embeddings, *ads.arrays)

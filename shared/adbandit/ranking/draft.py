@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from adbandit.core.arrays import Array, Floats
+from adbandit.core.arrays import Floats
+from adbandit.ranking.ad_cache import Cached
 from adbandit.ranking.deep import Network
 from adbandit.ranking.noise import WideNoise
 from adbandit.ranking.scores import HEADS, Heads, Scores, mean_rate, summed
@@ -13,8 +14,8 @@ _NO_NETWORK = np.zeros((0, 0), np.float32)
 class Draft:
     def __init__(
         self,
-        ads: Array,
-        wide: list[Floats],
+        ads: Cached,
+        wide: Floats,
         noises: list[WideNoise],
         network: Network | None,
         heads: Heads,
@@ -22,8 +23,8 @@ class Draft:
     ) -> None:
         """`wide` and `noises` are of clicks, then of conversions if those are wanted and known."""
         self.wide, self.network, self.heads, self._bayesian = wide[0], network, heads, bayesian
-        self._id_keys, self._noise = ads["id_key"].copy(), noises[0]
-        self.ahead: Floats = ads["ahead"].copy()
+        self._id_keys, self._noise = ads.id_keys, noises[0]
+        self.ahead = ads.ahead
         """Each candidate's future auctions."""
         self.sales = None
         if len(wide) > 1:

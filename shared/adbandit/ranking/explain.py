@@ -39,10 +39,7 @@ class Explainer:
     def __init__(self, scorer: Scorer, context: Features) -> None:
         self._scorer, self._context = scorer, context
         self._own = own = _named(scorer.encoder.contexts, CONSTANT_TOKEN, context)
-        self._wide, self._crossed = (
-            scorer.models[0].wide,
-            own.tokens.crossed_places(MOST_CROSSED_CONTEXT),
-        )
+        self._wide, self._crossed = scorer.wide, own.tokens.crossed_places(MOST_CROSSED_CONTEXT)
         self._singles = np.bincount(
             own.owners, self._wide.context_terms(own.tokens.items).real, len(own.names)
         )
@@ -83,7 +80,7 @@ class Explainer:
         sums = np.zeros((len(own.names), len(ad.names) + 1))
         sums[:, 0] = self._singles
         np.add.at(sums[0], ad.owners + 1, self._wide.ad_terms(items).real)
-        if self._wide.bayesian:
+        if self._wide.bayesian[0]:
             rows, columns = self._crossed, ad.tokens.crossed_places(MOST_CROSSED_AD)
             means = self._wide.cross_terms(own.tokens.items[rows], items[columns])
             np.add.at(sums, (own.owners[rows, None], ad.owners[columns] + 1), means)
@@ -94,9 +91,7 @@ class Explainer:
         scorer, spellings = self._scorer, {folded(name): name for name in ad}
         if known := scorer.encoder.state.pairs:
             tokens = Tokens.from_rows([string_token(ad_id or "") + scorer.pairs.ads.encode(ad)])
-            logits = (
-                scorer.pairs.values(self._compared, tokens)[0] * scorer.models[0].pair_weights.real
-            )
+            logits = scorer.pairs.values(self._compared, tokens)[0] * scorer.pair_weights[0].real
             for pair, logit in zip(known, logits.tolist(), strict=True):
                 if logit:
                     name = None if pair.ad is None else spellings[pair.ad]

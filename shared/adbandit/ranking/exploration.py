@@ -12,7 +12,7 @@ from adbandit.core.arrays import LARGEST_LOGIT, Floats, Ints
 from adbandit.core.compiled import compiled_part, compiled_short
 from adbandit.model.snapshot import Horizon
 from adbandit.ranking.scores import Scores
-from adbandit.ranking.views import largest
+from adbandit.ranking.views import FEW_LEADERS, largest, leading
 
 CROSS_SHARE = 0.25  # of their variance: what is learnt about one cross pays in few requests
 IN_TIME = 0.25  # what a conversion teaches comes days late, and is worth so much of a click's
@@ -58,15 +58,15 @@ def auctions_ahead(horizon: Horizon | None, id_keys: Ints) -> Floats:
 
 def reach(scores: Scores, trials: Floats) -> Floats:
     """Equation 19: the posterior deviations that so many future trials of each ad can repay."""
-    return _reach(trials, scores.ctr, scores.own_variance)
+    found = np.empty(len(trials), np.float32)
+    _reach(trials, scores.ctr, scores.own_variance, found)
+    return found
 
 
 @compiled_short
-def _reach(trials: Floats, ctr: Floats, variance: Floats) -> Floats:
-    reach = np.empty(len(ctr), np.float32)
+def _reach(trials: Floats, ctr: Floats, variance: Floats, reach: Floats) -> None:
     for i in range(len(reach)):
         reach[i] = reach_of(trials[i], ctr[i], variance[i])
-    return reach
 
 
 @compiled_part
@@ -87,10 +87,14 @@ class Damping:
     def __init__(self) -> None:
         self._information = np.zeros(_COUNTERS, np.float32)
 
+    def shares(self, scores: Scores, factor: float = 1.0) -> Floats:
+        """What each ad keeps of `factor` x its bonus."""
+        return _shares(self._information, scores.id_keys, scores.own_variance, scores.reach, factor)
+
     def views(self, scores: Scores, bonuses: Floats, factor: float, dtype: type) -> Floats:
-        """(views, candidates): each ad's rate, with what it keeps of `factor` x its `bonuses`."""
-        ads = scores.id_keys, scores.logit, scores.own_variance, scores.reach
+        """(views, candidates): each ad's rate, with its share of its `bonuses`."""
         rates: Floats = np.empty(bonuses.shape, dtype)
+        ads = scores.id_keys, scores.logit, scores.own_variance, scores.reach
         _damp(self._information, *ads, bonuses, factor, rates)
         return rates.T
 
@@ -112,12 +116,28 @@ def _damp(
     factor: float,
     rates: Floats,
 ) -> None:
+    fill_bounds(logits, _shares(information, id_keys, variances, reach, factor), bonuses, rates)
+
+
+@compiled_short
+def _shares(
+    information: Floats, id_keys: Ints, variances: Floats, reach: Floats, factor: float
+) -> Floats:
+    shares = np.empty(len(id_keys), np.float32)
+    for ad in range(len(shares)):
+        gain = information[id_keys[ad] % _COUNTERS] * variances[ad]
+        kept = 1 / math.sqrt(gain + 1) - gain / (gain + _ENOUGH)
+        shares[ad] = factor * kept * (reach[ad] if len(reach) else 1)
+    return shares
+
+
+@compiled_part
+def fill_bounds(logits: Floats, shares: Floats, bonuses: Floats, rates: Floats) -> None:
+    """`rates` and `bonuses` are (ads, views)."""
     damped, bound = np.empty(bonuses.size, np.float32), np.float32(LARGEST_LOGIT)
     views, one = bonuses.shape[1], rates.dtype.type(1)
     for ad in range(len(logits)):
-        gain = information[id_keys[ad] % _COUNTERS] * variances[ad]
-        kept = 1 / math.sqrt(gain + 1) - gain / (gain + _ENOUGH)
-        share, logit = np.float32(factor * kept * (reach[ad] if len(reach) else 1)), logits[ad]
+        share, logit = shares[ad], logits[ad]
         for view in range(views):
             damped[np.uint64(ad * views + view)] = logit + share * bonuses[ad, view]
     flat = rates.reshape(-1)
@@ -144,8 +164,16 @@ def lowest_first(bounds: Floats, rates: Floats, weights: Floats, k: int) -> Floa
     if k == 1:
         return bounds
     by_ad, weights = np.ascontiguousarray(bounds.T), weights.astype(bounds.dtype, copy=False)
+    if k < min(len(rates), FEW_LEADERS):
+        return order_within_slates(by_ad, rates, weights, k).T
     best_losers = largest(bounds, k + 1, weights)[k] if k < len(rates) else 0 * by_ad[0]
     return _ordering(by_ad, rates, weights, best_losers).T
+
+
+@compiled_short
+def order_within_slates(bounds: Floats, rates: Floats, weights: Floats, k: int) -> Floats:
+    """As `lowest_first`, for (ads, views) and a short slate that leaves some ads out."""
+    return _ordering(bounds, rates, weights, leading(bounds, k + 1, weights)[k])
 
 
 @compiled_short

@@ -4,24 +4,29 @@ Ties are broken in two draws: which of a group's tied ads stay, and then the ord
 stay. One draw would do for choosing, but its chances have no closed form.
 """
 
+from typing import Any
+
 import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
-from adbandit.core.compiled import compiled_short
+from adbandit.core.compiled import compiled_part, compiled_short
+from adbandit.ranking.index import hashes
+
+_MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio
 
 
 class GroupLimit:
     def __init__(self, groups: Ints, most: int) -> None:
         """`groups` are numbers from 0 to below their count."""
-        self._groups, self._most = groups, min(most, len(groups))
+        self.groups, self.most = groups, min(most, len(groups))
         sizes = np.bincount(groups)
-        self._room = int(sizes.clip(max=self._most).sum())
-        self.uniform: Floats = (self._most / sizes[groups]).clip(max=1) / self._room
+        self._room = int(sizes.clip(max=self.most).sum())
+        self.uniform: Floats = (self.most / sizes[groups]).clip(max=1) / self._room
         """Each ad's chance of any one position, where all are tied."""
 
     def fill(self, values: Floats, k: int, rng: np.random.Generator) -> Ints:
-        order = np.lexsort((rng.random(len(values)), -values, self._groups))
-        kept = order[np.arange(len(order)) - _firsts(self._groups[order]) < self._most]
+        order = np.lexsort((rng.random(len(values)), -values, self.groups))
+        kept = order[np.arange(len(order)) - _firsts(self.groups[order]) < self.most]
         slate: Ints = kept[np.lexsort((rng.random(len(kept)), -values[kept]))[:k]]
         return slate
 
@@ -33,10 +38,10 @@ class GroupLimit:
         places = order + view * count
         # A level is a run of tied ads in one view. Those that stay fill the same positions.
         levels = _starts(values.take(places), view).cumsum() - 1
-        groups = self._groups[order] + view * count
+        groups = self.groups[order] + view * count
         by_group = groups.argsort(kind="stable")
         ties = _firsts(groups[by_group], levels[by_group])
-        room = self._most - (ties - _firsts(groups[by_group]))
+        room = self.most - (ties - _firsts(groups[by_group]))
         stays, level = np.empty(values.size), np.empty(values.size, int)
         stays[places[by_group]], level[places] = (room / np.bincount(ties)[ties]).clip(0, 1), levels
         sizes = np.bincount(level, stays).round()
@@ -47,20 +52,65 @@ class GroupLimit:
         return chances
 
 
+def group_numbers(groups: list[Any]) -> Ints:
+    """Equal for equal names. An ad with none is a group of its own, and 7 is "7"."""
+    try:
+        text = "\0".join(groups)
+    except TypeError:
+        groups = ["" if group is None else str(group) for group in groups]
+        text = "\0".join(groups)
+    numbers = np.empty(len(groups), np.int64)
+    if not _hash_names(np.frombuffer(text.encode(), np.uint8), numbers):
+        return hashes([name or i for i, name in enumerate(groups)])
+    return numbers
+
+
+@compiled_short
+def _hash_names(text: Array, numbers: Ints) -> bool:
+    """Python would take three times as long. False if a name has the separator in it."""
+    count, code = 0, np.uint64(0)
+    for byte in text:
+        if byte:
+            code = (code ^ byte) * _MIXER
+            code ^= code >> np.uint64(32)
+        elif count + 1 == len(numbers):
+            return False
+        else:
+            numbers[count] = np.int64(code) if code else count
+            count, code = count + 1, np.uint64(0)
+    numbers[count] = np.int64(code) if code else count
+    return True
+
+
 @compiled_short
 def tally(groups: Ints) -> tuple[Ints, Ints]:
     """For each entry: the index of the first of its group, and how many come before it there."""
     firsts, earlier = np.empty(len(groups), np.int64), np.zeros(len(groups), np.int64)
-    latest = np.zeros(2 * len(groups) + 1, np.int64)  # an open hash table of indices + 1
+    latest = places_for(len(groups))
     for i, group in enumerate(groups):
-        place = group * 2654435761 % len(latest)
-        while latest[place] and groups[latest[place] - 1] != group:
-            place = (place + 1) % len(latest)
+        place = place_of(latest, groups, group)
         firsts[i], before = i, latest[place] - 1
         if before >= 0:
             firsts[i], earlier[i] = firsts[before], earlier[before] + 1
         latest[place] = i + 1
     return firsts, earlier
+
+
+@compiled_part
+def places_for(count: int) -> Ints:
+    """An open hash table for so many groups. It holds 1 + the index of an entry of each."""
+    size = 2
+    while size < 2 * count:
+        size *= 2
+    return np.zeros(size, np.int64)
+
+
+@compiled_part
+def place_of(table: Ints, groups: Ints, group: int) -> int:
+    place = np.int64(np.uint64(group) * _MIXER >> np.uint64(32)) & (len(table) - 1)
+    while table[place] and groups[table[place] - 1] != group:
+        place = (place + 1) & (len(table) - 1)
+    return int(place)
 
 
 def _starts(*columns: Array) -> Array:

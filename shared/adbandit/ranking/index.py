@@ -5,7 +5,10 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from adbandit.core.arrays import Ints
+from adbandit.core.caches import prefetch
 from adbandit.core.compiled import compiled_short
+
+_NONE: Ints = np.zeros(0, np.int64)
 
 
 def hashes(keys: Sequence[Hashable] | Ints) -> Ints:
@@ -28,7 +31,8 @@ class Index:
 
     def find(self, keys: Ints) -> tuple[Ints, Ints]:
         """Each key's row, or -1; and the indices of the keys that have none."""
-        return _find(self._table, keys)
+        rows = np.empty(len(keys), np.int64)
+        return rows, (rows < 0).nonzero()[0] if _find(self._table, keys, rows) else _NONE
 
     def add(self, keys: Ints, rows: Ints) -> None:
         self._count += len(keys)
@@ -40,15 +44,18 @@ class Index:
 
 
 @compiled_short
-def _find(table: Ints, keys: Ints) -> tuple[Ints, Ints]:
-    rows, missing, count = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64), 0
+def _find(table: Ints, keys: Ints, rows: Ints) -> int:
+    """Returns how many have no row."""
+    missing = 0
     for i in range(len(keys)):
-        place = keys[i] & (len(table) - 1)
+        rows[i] = keys[i] & (len(table) - 1)
+        prefetch(table, rows, i)
+    for i, place in enumerate(rows):
         while table[place, 1] and table[place, 0] != keys[i]:
             place = (place + 1) & (len(table) - 1)
-        rows[i], missing[count] = table[place, 1] - 1, i
-        count += rows[i] < 0
-    return rows, missing[:count]
+        rows[i] = table[place, 1] - 1
+        missing += rows[i] < 0
+    return missing
 
 
 @compiled_short

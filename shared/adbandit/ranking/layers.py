@@ -7,7 +7,8 @@ import math
 import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
-from adbandit.core.compiled import compiled, compiled_part, compiled_short
+from adbandit.core.caches import AHEAD, prefetch
+from adbandit.core.compiled import compiled_part, compiled_short
 from adbandit.core.lanes import LANES, add_product, load, store
 from adbandit.ranking.scores import HEADS, HEADS_VARIANCE, LOGIT, VARIANCE
 
@@ -24,49 +25,51 @@ def padded(values: Floats, axes: int) -> Floats:
     return larger
 
 
-@compiled
+@compiled_short
 def embed(embeddings: Floats, items: Array, starts: Ints) -> Floats:
     """For each row of tokens, the sum over those that are crossed."""
-    sums = np.zeros((len(starts) - 1, embeddings.shape[1]), np.float32)
+    places, width = np.empty(len(items), np.uint32), embeddings.shape[1]
+    for i, item in enumerate(items):
+        places[i] = item["key"] & (len(embeddings) - 1) if item["crossed"] else 0
+    sums, ends = np.zeros((len(starts) - 1, width), np.float32), embeddings[:, width - 1 :]
     for row in range(len(sums)):
-        for item in items[starts[row] : starts[row + 1]]:
-            if item["crossed"]:
-                place = item["key"] & (len(embeddings) - 1)
-                for j in range(sums.shape[1]):
-                    sums[row, j] += item["value"] * embeddings[place, j]
+        for i in range(starts[row], starts[row + 1]):
+            prefetch(embeddings, places, i + AHEAD)
+            prefetch(ends, places, i + AHEAD)
+            place, value = places[i], items[i]["value"]
+            for j in range(width if items[i]["crossed"] else 0):
+                sums[row, j] += value * embeddings[place, j]
     return sums
 
 
 @compiled_short
-def first_bias(embeddings: Floats, context: Array, weights: Floats, bias: Floats) -> Floats:
-    """The first layer's bias, with what the context adds to it."""
-    sums = bias.copy()
+def add_context(embeddings: Floats, context: Array, weights: Floats, sums: Floats) -> None:
+    """Adds what the context gives the first layer."""
     for i, value in enumerate(embed(embeddings, context, np.array([0, len(context)]))[0]):
         for j in range(len(sums)):
             sums[j] += value * weights[i, j]
-    return sums
 
 
 @compiled_short
-def last_units(weights: Layers, biases: Layers, first: Floats, ads: Floats) -> Floats:
-    """(ads, units). `first` stands in for the first layer's bias."""
-    for depth in range(len(weights)):
-        ads = _layer(ads, weights[depth], biases[depth] if depth else first)
-    return ads
-
-
-@compiled_short
-def outputs(
-    units: Floats,
+def forward(
+    weights: Layers,
+    biases: Layers,
+    first: Floats,
     output: Floats,
     variances: Floats,
     deviations: Floats,
     bias: float,
     unlearnt_variance: float,
     heads_weight: float,
-) -> Floats:
-    """The network's part of the scores. Its mean and variance are over all possible masks."""
-    part = np.zeros((len(units), HEADS + deviations.shape[1]), np.float32)
+    units: Floats,
+    part: Floats,
+) -> None:
+    """From the ads' embeddings, as `units`, to the network's `part` of their scores, from zeros.
+
+    `first` stands in for the first layer's bias. The mean and variance are over all possible masks.
+    """
+    for depth in range(len(weights)):
+        units = _layer(units, weights[depth], biases[depth] if depth else first)
     for ad in range(len(units)):
         variance, heads = np.float32(0), part[ad, HEADS:]
         for j in range(len(deviations)):
@@ -77,18 +80,23 @@ def outputs(
         part[ad, LOGIT] = bias + _dot(units[ad], output)
         part[ad, VARIANCE] = variance + unlearnt_variance
         part[ad, HEADS_VARIANCE] = variance * heads_weight
-    return part
 
 
 @compiled_short
 def tangent(
-    weights: Layers, biases: Layers, first: Floats, output: Floats, bias: float, ads: Floats
-) -> Floats:
-    """Forward at the average ad, and back."""
+    weights: Layers,
+    biases: Layers,
+    first: Floats,
+    output: Floats,
+    bias: float,
+    ads: Floats,
+    part: Floats,
+) -> None:
+    """Forward at the average ad, and back. It fills only the logits of `part`."""
     centre = np.zeros((1, ads.shape[1]), np.float32)
-    for ad in ads:
-        for j in range(len(ad)):
-            centre[0, j] += ad[j] / np.float32(len(ads))
+    for ad in range(len(ads)):
+        for j in range(ads.shape[1]):
+            centre[0, j] += ads[ad, j] * np.float32(1 / len(ads))
     active = [centre]
     for depth in range(len(weights)):
         active.append(_single_layer(active[-1], weights[depth], biases[depth] if depth else first))
@@ -96,15 +104,26 @@ def tangent(
     for j in range(len(slope)):
         slope[j] *= active[-1][0, j] > 0
     for depth in range(len(weights) - 1, -1, -1):
-        above, slope = slope, np.zeros(len(weights[depth]), np.float32)
-        for i, value in enumerate(active[depth][0]):
-            if value or not depth:
-                slope[i] = _dot(weights[depth][i], above)
-    logits = np.empty(len(ads), np.float32)
+        slope = _back(weights[depth], slope, active[depth], not depth)
     at_zero = bias + _dot(active[-1][0], output) - _dot(centre[0], slope)
-    for i in range(len(ads)):
-        logits[i] = at_zero + _dot(ads[i], slope)
-    return logits
+    for ad in range(len(ads)):
+        part[ad, LOGIT] = at_zero + _dot(ads[ad], slope)
+
+
+@compiled_part
+def _back(weights: Floats, above: Floats, inputs: Floats, linear: bool) -> Floats:
+    """The slope at one ad's `inputs`, from that `above`. Four rows at a time, of those in use."""
+    on, used = _inputs_in_use(np.ones_like(inputs) if linear else inputs)
+    slope = np.zeros(len(weights), np.float32)
+    for first in range(0, used, 4):
+        p, q, r, s = _four_from(first, used)
+        p, q, r, s = on[p], on[q], on[r], on[s]
+        a = b = c = d = np.float32(0)
+        for j in range(len(above)):
+            a, b = a + weights[p, j] * above[j], b + weights[q, j] * above[j]
+            c, d = c + weights[r, j] * above[j], d + weights[s, j] * above[j]
+        slope[p], slope[q], slope[r], slope[s] = a, b, c, d
+    return slope
 
 
 @compiled_part

@@ -4,7 +4,7 @@ import numpy as np
 
 from adbandit.core.arrays import Floats, Ints
 from adbandit.core.compiled import compiled_part, compiled_short
-from adbandit.ranking.groups import tally
+from adbandit.ranking.groups import place_of, places_for
 
 NO_GROUPS: Ints = np.zeros(0, np.int64)
 
@@ -15,18 +15,51 @@ def leaders(values: Floats, count: int, groups: Ints, most: int) -> Ints:
     heap, size = np.empty(len(values), np.int64), len(values)
     for ad in range(size - 1, -1, -1):
         _sink(heap, size, values, ad, ad)
-    firsts, taken = tally(groups)
-    taken[:] = 0
     found, filled = np.empty(min(count, size), np.int64), 0
+    members = places_for(len(found) if len(groups) else 0)
+    taken = np.zeros(len(members), np.int64)
     while size and filled < len(found):
         ad, size = heap[0], size - 1
         _sink(heap, size, values, heap[size], 0)
         if len(groups):
-            taken[firsts[ad]] += 1
-        if not len(groups) or taken[firsts[ad]] <= most:
-            found[filled] = ad
-            filled += 1
+            place = place_of(members, groups, groups[ad])
+            if taken[place] == most:
+                continue
+            members[place] = ad + 1
+            taken[place] += 1
+        found[filled] = ad
+        filled += 1
     return found[:filled]
+
+
+@compiled_short
+def untied_leaders(values: Floats, count: int, groups: Ints, most: int) -> Ints:
+    """As `leaders`, or none if a tie decides which they are, or their order."""
+    found = leaders(values, count + 1, groups, most)
+    for i in range(1, len(found)):
+        if values[found[i]] == values[found[i - 1]]:
+            return found[:0]
+    found = found[:count]
+    if len(groups):  # an ad that was passed over for its group may be tied too
+        rising = np.empty(len(found))
+        for i, ad in enumerate(found):
+            rising[-1 - i] = values[ad]
+        equal = 0
+        for value in values:
+            if value >= rising[0]:
+                equal += _is_among(rising, value)
+        if equal > len(found):
+            return found[:0]
+    return found
+
+
+@compiled_part
+def _is_among(rising: Floats, value: float) -> bool:
+    low, high = 0, len(rising) - 1
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if rising[middle] < value else (low, middle)
+    return bool(rising[low] == value)
 
 
 @compiled_part

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,9 +10,12 @@ from adbandit.core.arrays import Floats, Ints, sigmoid
 from adbandit.core.config import ArmSettings
 from adbandit.ranking.exploration import Damping, lowest_first
 from adbandit.ranking.groups import GroupLimit
-from adbandit.ranking.leaders import NO_GROUPS, leaders
+from adbandit.ranking.leaders import NO_GROUPS, untied_leaders
 from adbandit.ranking.scores import Heads, Scores
-from adbandit.ranking.views import chances
+from adbandit.ranking.thompson import follow
+from adbandit.ranking.views import FEW_LEADERS, chances
+
+_NO_ADS: Ints = np.zeros(0, np.int64)
 
 
 class Slate(NamedTuple):
@@ -26,6 +29,19 @@ class Slate(NamedTuple):
     """The one that it followed; None if the slate owes nothing to the ads' values."""
 
 
+Lot: TypeAlias = tuple[int, float]
+"""The view to follow, and a number that makes the slate random if it is below that share."""
+
+
+def _draw(views: int, rng: np.random.Generator) -> Lot:
+    return int(rng.integers(views)) if views > 1 else 0, rng.random()
+
+
+def _mixed(own: list[float], share: float, count: int) -> Floats:
+    """Each ad's chance, if that share of slates is drawn uniformly from so many ads."""
+    return np.array([min((1 - share) * chance + share / count, 1.0) for chance in own])
+
+
 class Policy:
     """Orders ads by bid x score, with ties broken at random. As it stands, it is `greedy`."""
 
@@ -34,7 +50,7 @@ class Policy:
     by_value = True
 
     def __init__(self, arm: ArmSettings) -> None:
-        self._arm = arm
+        self._arm, self.looks_ahead = arm, arm.looks_ahead
 
     def views(self, ctr: Floats, heads: Floats) -> Floats:
         """(views, candidates): the equally likely scorings, of which it follows one.
@@ -54,6 +70,22 @@ class Policy:
     def shown(self, scores: Scores, ads: Ints) -> None:
         """These ads were served by its own choice."""
 
+    def serve(
+        self,
+        rates: Scores,
+        bids: Floats,
+        k: int,
+        rng: np.random.Generator,
+        random_share: float = 0,
+        limit: GroupLimit | None = None,
+        lot: Lot | None = None,
+    ) -> tuple[Slate, Floats | None]:
+        """Also returns the `live_views` that the slate followed, if it followed any."""
+        scores = self.live_views(rates)
+        views = self.slot_views(scores, rates.ctr, bids, k)
+        slate = self.choose(views, bids, k, rng, random_share, limit, lot)
+        return slate, None if slate.view is None else scores[slate.view]
+
     def choose(
         self,
         views: Floats,
@@ -62,33 +94,31 @@ class Policy:
         rng: np.random.Generator,
         random_share: float = 0,
         limit: GroupLimit | None = None,
+        lot: Lot | None = None,
     ) -> Slate:
-        count = len(bids)
-        view = int(rng.integers(len(views))) if len(views) > 1 else 0
+        """It draws the `lot`, unless that has been done."""
+        count, (view, draw) = len(bids), lot or _draw(len(views), rng)
         scores, weights = self._factors(views, bids)
         uniform = random_share + (1 - random_share) * self._uniform_share()
-        draw = rng.random()
         how = draw < random_share, view if draw >= uniform and self.by_value else None
+        followed = np.asarray(scores[view] * weights, float)
+        rule = (limit.groups, limit.most) if limit else (NO_GROUPS, 0)
+        ads = untied_leaders(followed, k, *rule) if draw >= uniform else _NO_ADS
+        certain = len(ads) and len(scores) == 1
         if limit:
-            values = scores * weights
-            ads = limit.fill(np.zeros(count) if draw < uniform else values[view], k, rng)
-            own = limit.chances(values, ads, np.arange(len(ads)))
+            if not len(ads):
+                ads = limit.fill(np.zeros(count) if draw < uniform else followed, k, rng)
+            own = 1.0 if certain else limit.chances(scores * weights, ads, np.arange(len(ads)))
             mixed = np.minimum((1 - uniform) * own + uniform * limit.uniform[ads], 1)
             return Slate(ads, views[view][ads], mixed, *how)
-        followed = np.asarray(scores[view] * weights, float)
-        ads = leaders(followed, k + 1, NO_GROUPS, 0)  # one more than the slate, to notice a tie
-        tied = len(set(followed[ads].tolist())) < len(ads)
         if draw < uniform:
-            ads = rng.permutation(count)
-        elif tied:
-            ads = np.lexsort((rng.random(count), -followed))
-        ads = ads[:k]
-        if len(scores) == 1 and draw >= uniform and not tied:
-            shares = [1.0] * len(ads)
-        else:
+            ads = rng.permutation(count)[:k]
+        elif not len(ads):
+            ads = np.lexsort((rng.random(count), -followed))[:k]
+        shares = [1.0] * len(ads)
+        if not certain:
             shares = chances(scores, ads, np.arange(len(ads)), weights).tolist()
-        mixed = np.array([min((1 - uniform) * share + uniform / count, 1.0) for share in shares])
-        return Slate(ads, views[view][ads], mixed, *how)
+        return Slate(ads, views[view][ads], _mixed(shares, uniform, count), *how)
 
     def propensities(
         self, views: Floats, bids: Floats, position: int, limit: GroupLimit | None = None
@@ -124,7 +154,7 @@ class _Optimist(Policy):
         self._damping.spend(scores, ads)
 
     def slot_views(self, views: Floats, rates: Floats, weights: Floats, k: int) -> Floats:
-        return lowest_first(views, rates, weights, k) if self._arm.looks_ahead else views
+        return lowest_first(views, rates, weights, k) if self.looks_ahead else views
 
 
 class Ucb(_Optimist):
@@ -166,6 +196,25 @@ class LookAheadThompson(_Optimist, Thompson):
 
     def live_views(self, scores: Scores) -> Floats:
         return self._damping.views(scores, scores.deviations, 1.0, np.float32)
+
+    def serve(
+        self,
+        rates: Scores,
+        bids: Floats,
+        k: int,
+        rng: np.random.Generator,
+        random_share: float = 0,
+        limit: GroupLimit | None = None,
+        lot: Lot | None = None,
+    ) -> tuple[Slate, Floats | None]:
+        view, draw = lot = lot or _draw(rates.deviations.shape[1], rng)
+        if draw >= random_share and not limit and k < min(len(bids), FEW_LEADERS):
+            heads = rates.logit, self._damping.shares(rates), rates.deviations
+            ads, scores, own, followed = follow(*heads, rates.ctr, bids, k, view)
+            if len(ads):
+                mixed = _mixed(own.tolist(), random_share, len(bids))
+                return Slate(ads, scores, mixed, False, view), followed
+        return super().serve(rates, bids, k, rng, random_share, limit, lot)
 
 
 class Epsilon(Policy):

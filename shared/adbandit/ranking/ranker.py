@@ -73,19 +73,11 @@ class Ranker:
         for arm in settings.arms:
             self.load(arm, None)
 
-    def load(
-        self, arm: str, snapshot: Snapshot | None, pause: Callable[[], None] | None = None
-    ) -> None:
-        """Build the scorer, then swap it in whole. None goes back to having no model.
-
-        With a `pause` to take between small steps, it first fills the scorer's cache of ads.
-        """
+    def load(self, arm: str, snapshot: Snapshot | None) -> None:
+        """Build the scorer, then swap it in whole. None goes back to having no model."""
         settings, before = self._settings.arms[arm], self._serving.get(arm)
         snapshot = snapshot or Snapshot.untrained(settings.model)
         scorer = Scorer(snapshot, settings, before.scorer if before else None)
-        if before and pause:
-            for _ in scorer.warm(before.scorer):
-                pause()
         self._shadow_names[arm].expect(snapshot.usual)
         self._serving[arm] = _Serving(scorer, make_policy(settings))
 
@@ -200,7 +192,7 @@ class Ranker:
         draft = serving.scorer.draft(request.context, ads, policy.samples, 0, terms.conversions)
         if entry and terms.conversions:
             entry.bid(conversion_rates(draft.sales, len(candidates)))
-        ahead = draft.ahead if settings.arms[decision.arm].looks_ahead else None
+        ahead = draft.ahead if policy.looks_ahead else None
         while True:
             auction, slate, scores = self._hold_auction(raw, policy, terms, draft, ahead)
             rows = auction.rows(slate.ads)
@@ -246,10 +238,10 @@ class Ranker:
         k = min(raw.k, len(auction.bids))
         if shortlist:
             shortlist.narrow(auction, k)
-        scores = policy.live_views(auction.rates)
-        views = policy.slot_views(scores, auction.rates.ctr, auction.weights, k)
         share = max(settings.random_share, 0 if raw.shadow else self.least_random_share)
-        slate = policy.choose(views, auction.weights, k, self._rng, share, auction.limit)
+        slate, scores = policy.serve(
+            auction.rates, auction.weights, k, self._rng, share, auction.limit
+        )
         if shortlist:  # a random slate may have any ads, and their rates must be exact too
             shortlist.include(auction, slate.ads)
-        return auction, slate, None if slate.view is None else scores[slate.view]
+        return auction, slate, scores

@@ -1,21 +1,23 @@
 """One snapshot's posterior over the click rate of each candidate."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
-from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.arrays import Floats, Ints
 from adbandit.core.config import ArmSettings
 from adbandit.core.errors import FormatError
 from adbandit.core.wire.schema import Features
 from adbandit.model.features import Encoder
-from adbandit.model.features.encoder import CONSTANT_TOKEN, ad_row
+from adbandit.model.features.encoder import CONSTANT_TOKEN
 from adbandit.model.features.pairs import Pairs, string_token
-from adbandit.model.features.tokens import TOKEN, Tokens
+from adbandit.model.features.tokens import KEY_MASK, TOKEN, Tokens
 from adbandit.model.snapshot import Snapshot
-from adbandit.ranking.ad_cache import AD, AdCache, AdParts, TokenCache
+from adbandit.ranking.ad_cache import AdCache, Cached, TokenCache, Weighed
 from adbandit.ranking.deep import DeepScorer
 from adbandit.ranking.draft import Draft
 from adbandit.ranking.exploration import auctions_ahead
@@ -24,10 +26,10 @@ from adbandit.ranking.noise import WideNoise
 from adbandit.ranking.policies import make_policy
 from adbandit.ranking.scores import LOGIT, VARIANCE, Heads, Scores
 from adbandit.ranking.shortlist import rehearse
-from adbandit.ranking.wide import WideScorer, weights_table
+from adbandit.ranking.wide import WideScorer
 
 _CHUNK = 256  # keeps the work in the processor's cache, and lets other requests in between
-_WARMED = 512  # ads at a step, most of whose work leaves the GIL to requests
+_STAMPS = count(1)  # version numbers may come again, with other weights
 
 
 class Ads(NamedTuple):
@@ -41,57 +43,39 @@ class Ads(NamedTuple):
     """Splits the indices into runs of at most that many, which are scored in turn."""
 
 
-class _Linear(NamedTuple):
-    """The wide part of the model of clicks, or of conversions."""
-
-    wide: WideScorer
-    noise: WideNoise
-    pair_weights: Array
-
-
 class Scorer:
     def __init__(self, snapshot: Snapshot, arm: ArmSettings, before: "Scorer | None" = None):
+        """It shares the ads that `before` has encoded, if it would encode them alike."""
         self.version, self.model, self.trained = snapshot.version, snapshot.model, snapshot.trained
-        self._horizon = snapshot.horizon
+        self._horizon, self._stamp = snapshot.horizon, next(_STAMPS)
         # Seeded by the version, so that all rankers hold the same heads.
         rng = np.random.default_rng(snapshot.version)
-        self.encoder = Encoder(snapshot.encoder)
-        self._tokens, self._compared = TokenCache(), TokenCache()
-        expected = 0
-        if before and before.encoder.state == snapshot.encoder:
-            self.encoder, self._tokens = before.encoder, before._tokens
-            self._compared, expected = before._compared, len(before._cache)
+        alike = before if before and before.encoder.state == snapshot.encoder else None
+        self.encoder: Encoder = alike.encoder if alike else Encoder(snapshot.encoder)
+        self._compared: TokenCache = alike._compared if alike else TokenCache()
         # `hybrid-bayes` switches its network off for as long as that predicts nothing.
         deep = snapshot.deep if snapshot.deep and not snapshot.deep.is_silent() else None
         try:
             self.pairs = Pairs(snapshot.encoder)
-            table = weights_table([*filter(None, (snapshot.wide, snapshot.conversion))])
-            self.models = [self._linear(WideScorer(snapshot.wide, arm, table, 0), arm, rng)]
+            models = [*filter(None, (snapshot.wide, snapshot.conversion))]
+            self.wide = WideScorer(models, [arm, arm.as_regression][: len(models)])
+            self._noises = [WideNoise(arm, rng)]
             self.deep = DeepScorer(deep, arm.heads, arm.strength, rng) if deep else None
             if snapshot.conversion:
-                of_sales = WideScorer(snapshot.conversion, arm.as_regression, table, 1)
-                self.models.append(self._linear(of_sales, arm.as_regression, rng))
-            self._cache: AdCache = AdCache(deep.embeddings.shape[1] if deep else 0, expected)
-            # This also compiles what these weights need, so that no request has to.
-            needed = make_policy(arm).samples
-            draft = self.draft({}, Ads([""], [None], lambda _: [{}]), needed, conversions=True)
-            draft.clicks()
-            rehearse(draft)
+                self._noises.append(WideNoise(arm.as_regression, rng))
+            self.pair_weights = [
+                self.wide.context_terms(self.pairs.tokens, model) for model in range(len(models))
+            ]
+            width = snapshot.deep.embeddings.shape[1] if snapshot.deep else 0
+            self._cache: AdCache = AdCache(width, capacity=1)
+            self._rehearse(make_policy(arm).samples)
         except (ValueError, IndexError) as error:
             raise FormatError(f"the model's parts do not fit together: {error}") from None
+        self._cache = alike._cache if alike and alike._cache.width == width else AdCache(width)
 
     def score(self, context: Features, ads: Ads, heads: Heads, position: int = 0) -> Scores:
         """Of clicks. `ads` is not empty."""
         return self.draft(context, ads, heads, position).clicks()
-
-    def warm(self, before: "Scorer") -> Iterator[None]:
-        """Work out the ads that the last version was asked for, a few at each step."""
-        keys = before._cache.keys().tolist() if before._tokens is self._tokens else []
-        for start in range(0, len(keys), _WARMED):
-            if known := self._tokens.known(keys[start : start + _WARMED]):
-                compute = partial(self._known_parts, list(known.values()))
-                self._cache.get(np.array(list(known)), compute, asked=False)
-            yield
 
     def draft(
         self,
@@ -103,29 +87,35 @@ class Scorer:
     ) -> Draft:
         """All but the network's part. It includes `conversions` if there is a model of those."""
         items = np.frombuffer(self.encoder.context(context, position), TOKEN)
-        keys = hashes(ads.keys)
-        models, pairs = self.models[: 1 + conversions], len(self.pairs.tokens)
+        keys, cache = hashes(ads.keys), self._cache
+        models, pairs = len(self._noises) if conversions else 1, len(self.pairs.tokens)
         compared = CONSTANT_TOKEN + self.pairs.contexts.encode(context) if pairs else b""
-        count, chunks = len(keys), []
-        evenly = (range(start, min(start + _CHUNK, count)) for start in range(0, count, _CHUNK))
+        size, chunks, wides = len(keys), [], []
+        evenly = (range(start, min(start + _CHUNK, size)) for start in range(0, size, _CHUNK))
         for group in ads.groups(_CHUNK) if ads.groups else evenly:
             own = keys[group.start : group.stop]
-            parts = self._cache.get(own, partial(self._new_parts, ads, group, own))
-            wides = [model.wide.score(items, parts.records) for model in models]
+            with cache.lock:
+                cached = cache.get(own, partial(self._encode, ads, group), self._weigh, self._stamp)
+                parts = self.wide.score(items, cache.ads, cache.tokens, cached.rows, models)
             if pairs:
                 values = self._pair_values(compared, ads, group, own)
-                for part, model in zip(wides, models, strict=True):
-                    part[:, LOGIT] += values @ model.pair_weights.real
-                    part[:, VARIANCE] += values**2 @ model.pair_weights.imag
-            chunks.append([*parts, *wides])
-        joined = chunks[0] if len(chunks) == 1 else map(np.concatenate, zip(*chunks, strict=True))
-        records, embedded, *wides = joined
-        noises = [model.noise for model in models]
-        network = self.deep.given(items, embedded) if self.deep else None
-        return Draft(records, wides, noises, network, heads, self.models[0].wide.bayesian)
+                for part, weights in zip(parts, self.pair_weights, strict=False):
+                    part[:, LOGIT] += values @ weights.real
+                    part[:, VARIANCE] += values**2 @ weights.imag
+            chunks.append(cached)
+            wides.append(parts)
+        if len(chunks) > 1:
+            cached = Cached._make(map(np.concatenate, zip(*chunks, strict=True)))
+            parts = np.concatenate(wides, axis=1)
+        network = self.deep.given(items, cached.embedded) if self.deep else None
+        return Draft(cached, parts, self._noises, network, heads, self.wide.bayesian[0])
 
-    def _linear(self, wide: WideScorer, arm: ArmSettings, rng: np.random.Generator) -> _Linear:
-        return _Linear(wide, WideNoise(arm, rng), wide.context_terms(self.pairs.tokens))
+    def _rehearse(self, heads: Heads) -> None:
+        """Compiles what these weights need, so that no request has to, nor waits for the cache."""
+        for key in (1, 2):  # the second evicts the first
+            draft = self.draft({}, Ads([""], [key], lambda _: [{}]), heads, conversions=True)
+        draft.clicks()
+        rehearse(draft)
 
     def _pair_values(self, context: bytes, ads: Ads, group: range, keys: Ints) -> Floats:
         def encode(unknown: list[int]) -> list[bytes]:
@@ -136,23 +126,14 @@ class Scorer:
         tokens = self._compared.get(keys.tolist(), encode)
         return self.pairs.values(Tokens.from_rows([context]), tokens)
 
-    def _new_parts(self, ads: Ads, group: range, keys: Ints, missing: list[int]) -> AdParts:
-        def encode(unknown: list[int]) -> list[bytes]:
-            rows = [group[missing[i]] for i in unknown]
-            tokens = self.encoder.ads.encode_all(ads.features(rows))
-            return list(map(ad_row, [ads.ids[i] for i in rows], tokens))
+    def _encode(self, ads: Ads, group: range, missing: list[int]) -> tuple[Ints, Tokens]:
+        rows = [group[i] for i in missing]
+        features = Tokens.from_rows(self.encoder.ads.encode_all(ads.features(rows)))
+        names = [f"i{ads.ids[i]}".encode() for i in rows]  # as `ad_row`, without a call for each
+        digests = np.fromiter(map(xxh3_64_intdigest, names), np.uint64, len(rows))
+        return digests & KEY_MASK, features
 
-        return self._parts_of(self._tokens.get(keys[missing].tolist(), encode))
-
-    def _known_parts(self, rows: list[bytes], missing: list[int]) -> AdParts:
-        return self._parts_of(Tokens.from_rows([rows[i] for i in missing]))
-
-    def _parts_of(self, tokens: Tokens) -> AdParts:
-        ads = np.zeros(len(tokens), AD)
-        ads["id_key"] = id_keys = tokens.items["key"][tokens.starts[:-1]]
-        ads["ahead"] = auctions_ahead(self._horizon, id_keys)
-        for column, model in enumerate(self.models):
-            ads["singles"][:, column] = model.wide.ad_singles(tokens)
-        self.models[0].wide.set_crossed(ads, tokens)
-        embedded = self.deep.embed(tokens) if self.deep else np.zeros((len(tokens), 0), "f4")
-        return AdParts(ads, embedded)
+    def _weigh(self, ads: Tokens) -> Weighed:
+        ahead = auctions_ahead(self._horizon, ads.items["key"][ads.starts[:-1]])
+        embedded = self.deep.embed(ads) if self.deep else np.zeros((len(ads), 0), np.float32)
+        return Weighed(ahead, self.wide.ad_singles(ads), embedded)

@@ -47,18 +47,20 @@ class Scores(NamedTuple):
         return _deviation(self.logit.item(row), self.variance.item(row), self.ctr.item(row))
 
 
-@compiled_short
 def summed(wide: Floats, deep: Floats) -> tuple[Floats, Floats, Floats, Floats, Floats]:
     """The `Scores` of two parts, without `id_keys` and with no heads. `deep` may be empty."""
-    count = len(wide)
-    ctr, moments = np.empty(count), np.empty((HEADS, count), np.float32)
-    spreads = np.empty((count, 1), np.float32)
-    for ad in range(count):
+    ctr, sums = np.empty(len(wide)), np.empty((HEADS, len(wide)), np.float32)
+    _sum(wide, deep, ctr, sums)
+    return ctr, sums[LOGIT], sums[VARIANCE], sums[OWN_VARIANCE], sums[HEADS_VARIANCE, :, None]
+
+
+@compiled_short
+def _sum(wide: Floats, deep: Floats, ctr: Floats, sums: Floats) -> None:
+    for ad in range(len(wide)):
         for i in range(HEADS):
-            moments[i, ad] = wide[ad, i] + deep[ad, i] if len(deep) else wide[ad, i]
-        ctr[ad] = rate_of(np.float64(moments[LOGIT, ad]))
-        spreads[ad, 0] = math.sqrt(moments[HEADS_VARIANCE, ad])
-    return ctr, moments[LOGIT], moments[VARIANCE], moments[OWN_VARIANCE], spreads
+            sums[i, ad] = wide[ad, i] + deep[ad, i] if len(deep) else wide[ad, i]
+        ctr[ad] = rate_of(np.float64(sums[LOGIT, ad]))
+        sums[HEADS_VARIANCE, ad] = math.sqrt(sums[HEADS_VARIANCE, ad])
 
 
 @compiled_part

@@ -8,11 +8,12 @@ import math
 import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
-from adbandit.core.compiled import compiled_part, compiled_short
-from adbandit.core.lanes import LANES, largest_lane, load, maximum
+from adbandit.core.compiled import compiled_short
 from adbandit.ranking.auction import Auction, Terms
 from adbandit.ranking.draft import Draft
+from adbandit.ranking.leaders import leaders
 from adbandit.ranking.scores import HEADS, LOGIT, Scores, rate_of
+from adbandit.ranking.views import highest
 
 _LARGE = 40_000  # weights; a smaller network costs less than choosing would
 _FEWEST, _EACH_SLOT, _SHARE = 10, 2, 0.1  # candidates that are scored at first
@@ -40,8 +41,7 @@ class Shortlist:
         assert draft.network is not None
         self._draft, self._network, self._size = draft, draft.network, size
         scorer, context, embedded = draft.network
-        self._deep = np.zeros(draft.wide.shape, np.float32)
-        self._deep[:, LOGIT] = scorer.tangent(context, embedded)
+        self._deep = scorer.tangent(context, embedded)
         self._deviations = draft.wide_deviations()
         self._exact = np.zeros(len(embedded), bool)
 
@@ -50,13 +50,13 @@ class Shortlist:
 
     def narrow(self, auction: Auction, k: int) -> None:
         """Score the most hopeful, and then whichever the tangent's error leaves a chance."""
-        rows = auction.rows(auction.leaders(self._hopes(auction), self._size, k))
-        found = self._network.exact(self._draft.heads, rows)
+        ads = leaders(self._hopes(auction), self._size, *auction.group_rule(self._size, k))
+        found = self._network.exact(self._draft.heads, rows := auction.rows(ads))
         error = _recentre(self._deep, rows, found)
         self._take(auction, rows, found)
-        hopes = self._hopes(auction)
-        bar = hopes.item(auction.leaders(hopes, k, k, strict=True).item(-1))
-        self.include(auction, (hopes > bar * math.exp(-_ERRORS * error)).nonzero()[0])
+        hopes, rule = self._hopes(auction), auction.group_rule(k, k, strict=True)
+        if _mark_outsiders(hopes, ads, k, *rule, math.exp(-_ERRORS * error)):
+            self.include(auction, hopes.nonzero()[0])
 
     def include(self, auction: Auction, ads: Ints) -> None:
         """These ads of the auction need exact scores."""
@@ -87,27 +87,35 @@ def _put(rows: Ints, found: Floats, deep: Floats, deviations: Floats, exact: Arr
             deviations[row, head] += found[i, np.uint32(HEADS + head)]
 
 
-@compiled_short
 def hopes_of(weights: Floats, logits: Floats, deviations: Floats, reach: Floats) -> Floats:
     """Each ad's expected value under a high head."""
-    hopes, factor = np.empty(len(weights)), _UPPER if deviations.shape[1] == 1 else 1.0
-    for ad in range(len(hopes)):
-        upper = _highest(deviations, ad) * (reach[ad] if len(reach) else np.float32(1))
-        hopes[ad] = weights[ad] * rate_of(logits[ad] + factor * upper)
+    hopes = np.empty(len(weights))
+    _hopes(weights, logits, deviations, reach, hopes)
     return hopes
 
 
-@compiled_part
-def _highest(table: Floats, row: int) -> np.float32:
-    width, highest = table.shape[1], table[row, 0]
-    if width < LANES:
-        for column in range(1, width):
-            highest = max(highest, table[row, column])
-        return np.float32(highest)
-    lanes = load(table, row, width - LANES)
-    for column in range(0, width - LANES, LANES):
-        lanes = maximum(lanes, load(table, row, column))
-    return np.float32(largest_lane(lanes))
+@compiled_short
+def _hopes(
+    weights: Floats, logits: Floats, deviations: Floats, reach: Floats, hopes: Floats
+) -> None:
+    single = deviations.shape[1] == 1
+    for ad in range(len(hopes)):
+        upper = _UPPER * deviations[ad, 0] if single else highest(deviations, ad)
+        hopes[ad] = weights[ad] * rate_of(logits[ad] + upper * (reach[ad] if len(reach) else 1))
+
+
+@compiled_short
+def _mark_outsiders(
+    hopes: Floats, listed: Ints, k: int, groups: Ints, most: int, share: float
+) -> bool:
+    """Keeps only the hopes of others that exceed that share of the slate's last. Are there any?"""
+    bar, left = share * hopes[leaders(hopes, k, groups, most)[-1]], False
+    for ad in listed:
+        hopes[ad] = 0
+    for ad in range(len(hopes)):
+        hopes[ad] *= hopes[ad] > bar
+        left |= hopes[ad] > 0
+    return left
 
 
 @compiled_short

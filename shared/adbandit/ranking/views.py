@@ -7,9 +7,10 @@ once.
 import numpy as np
 
 from adbandit.core.arrays import Floats, Ints
-from adbandit.core.compiled import compiled_short
+from adbandit.core.compiled import compiled_part, compiled_short
+from adbandit.core.lanes import LANES, largest_lane, load, maximum
 
-_FEW = 24  # for more leaders than this, sorting is quicker
+FEW_LEADERS = 24  # for more leaders than this, sorting is quicker
 
 
 def largest(values: Floats, count: int, weights: Floats) -> Floats:
@@ -17,14 +18,14 @@ def largest(values: Floats, count: int, weights: Floats) -> Floats:
 
     Each ad's values count times its weight. Those have the values' type.
     """
-    if count > _FEW:
+    if count > FEW_LEADERS:
         return np.sort(values * weights, axis=1).T[: -count - 1 : -1].copy()
-    return _largest(np.ascontiguousarray(values.T), count, weights)
+    return leading(np.ascontiguousarray(values.T), count, weights)
 
 
 @compiled_short
-def _largest(values: Floats, count: int, weights: Floats) -> Floats:
-    """Each ad sinks through the leaders so far, in all views at once."""
+def leading(values: Floats, count: int, weights: Floats) -> Floats:
+    """As `largest`, of (ads, views). Each ad sinks through the leaders, in all views at once."""
     top = np.full((count, values.shape[1]), -np.inf, values.dtype)
     sinking = np.empty(values.shape[1], values.dtype)
     for ad in range(len(values)):
@@ -45,13 +46,16 @@ def chances(values: Floats, ads: Ints, positions: Ints, weights: Floats) -> Floa
     `weights` are as for `largest`.
     """
     top = largest(values, min(max(positions.tolist()) + 1, values.shape[1]), weights)
-    return _chances(
+    return shares_of_views(
         np.ascontiguousarray(values.T), weights, top, np.ascontiguousarray(ads), positions
     )
 
 
 @compiled_short
-def _chances(values: Floats, weights: Floats, top: Floats, ads: Ints, positions: Ints) -> Floats:
+def shares_of_views(
+    values: Floats, weights: Floats, top: Floats, ads: Ints, positions: Ints
+) -> Floats:
+    """As `chances`, of (ads, views), whose `leading` values are `top`."""
     count, views = top.shape
     last_tied = np.zeros(views, np.int32)  # only the last leader can tie with ads beyond `top`
     for ad in range(len(values)):
@@ -71,3 +75,16 @@ def _chances(values: Floats, weights: Floats, top: Floats, ads: Ints, positions:
     for i in range(len(shares)):
         shares[i] /= views
     return shares
+
+
+@compiled_part
+def highest(table: Floats, row: int) -> np.float32:
+    width, best = table.shape[1], table[row, 0]
+    if width < LANES:
+        for column in range(1, width):
+            best = max(best, table[row, column])
+        return np.float32(best)
+    lanes = load(table, row, width - LANES)
+    for column in range(0, width - LANES, LANES):
+        lanes = maximum(lanes, load(table, row, column))
+    return np.float32(largest_lane(lanes))

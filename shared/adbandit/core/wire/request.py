@@ -134,6 +134,14 @@ def _candidate(item: bytes, index: int) -> RawCandidate:
     )
 
 
+def _as_text(ids: list[Any]) -> list[str]:
+    try:
+        "".join(ids)  # the quickest way to learn that all are text already
+    except TypeError:
+        return list(map(str, ids))
+    return ids
+
+
 class _ValueCounter:
     """Counts the encoder's work: it hashes a repeated value once, and a list every time."""
 
@@ -164,7 +172,7 @@ class Request:
         self._limits = limits
         self._values = _ValueCounter()
         self.raw = _read_quickly(self._body, limits) or _read_slowly(self._body, limits)
-        self.ids = [str(candidate.id) for candidate in self.raw.candidates]
+        self.ids = _as_text([candidate.id for candidate in self.raw.candidates])
         if len(set(self.ids)) < len(self.ids):
             self._name_all_faults()
             validate(schema.RANK_REQUEST, {"candidates": [{"id": name} for name in self.ids]})
