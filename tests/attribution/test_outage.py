@@ -1,14 +1,16 @@
+import heapq
 from itertools import cycle
 
 import numpy as np
 import pytest
 
+from adbandit.attribution import Join
 from adbandit.attribution.outages import held
 from adbandit.attribution.outages.guard import Guard
 from adbandit.core.events import Batch
 from adbandit.core.outcomes import Outcomes
 from tests.support.experiment import Experiment
-from tests.support.loop import Market, ads, click
+from tests.support.loop import Log, Market, ads, arm_settings, click
 
 ONE = {"candidates": [{"id": "ad"}]}
 WINDOW = {"click_window": "200s"}
@@ -340,3 +342,19 @@ def test_late_clicks_on_impressions_from_before_an_outage_keep_their_exposures(l
     rows = Outcomes.join(taught)
     rows = rows.take((began - 100 < rows.time) & (rows.time <= began))
     assert rows.clicks.sum() / rows.exposure.sum() == pytest.approx(0.3, rel=0.15)
+
+
+def test_a_backlog_of_healthy_traffic_with_slow_clicks_raises_no_alarm():
+    rng, log, coming = np.random.default_rng(0), Log(arm_settings(policy="random")), []
+    for n in range(6000):
+        log.clock.now += 0.005
+        log.rank({"request_id": n, **ONE})
+        if rng.random() < 0.4:
+            heapq.heappush(coming, (log.clock.now + rng.exponential(20), n))
+        while coming and coming[0][0] < log.clock.now:
+            log.feedback(click(heapq.heappop(coming)[1], "ad"))
+    join = Join(arm_settings(), None, None)
+    for start in range(0, len(log.records), 2000):
+        rows = Outcomes.join(list(join.consume(Batch(log.records[start:][:2000]), log.clock.now)))
+        assert rows.trusted.all() and not join.held.clicks.alarm
+    join.close()

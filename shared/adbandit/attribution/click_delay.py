@@ -19,6 +19,7 @@ from adbandit.core.stored.checkpoint import State
 STEPS = 4096  # in a click window
 BUCKETS = 32  # in a step
 _BURST = 0.1  # the longest that one lasts, of the silence before it
+_NEWS = 0.01  # of all clicks, which may change what is known of their delay
 
 
 class Waiting:
@@ -119,6 +120,10 @@ class ClickDelay:
             order = arrivals.argsort()
             delays = delays[order] - self._waits(arrivals[order])
             np.add.at(self._clicks, self._steps(delays).clip(0, STEPS), 1)
+        # A backlog's batch can have most of the clicks so far. Its youngest impressions would
+        # seem to have lost theirs, if they were judged by the delays from before it.
+        if len(delays) > _NEWS * self._clicks.sum():
+            self._measure()
 
     def arrived(self, ages: Floats) -> Floats:
         """The share of clicks that comes within each of these delays."""
