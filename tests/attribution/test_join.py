@@ -235,7 +235,7 @@ def test_the_window_finds_what_it_stored_until_its_segment_is_dropped(tmp_path):
             for turn in range(3):
                 keys = rng.integers(-(2**63), 2**63, 200)
                 payloads = [b"%d " % key * (1 + i) for i, key in enumerate(keys)]
-                block = Block(Texts.of(payloads), np.full((200, 2), segment), keys)
+                block = Block(Texts.of(payloads), np.full((200, 2), segment), keys % 9, keys)
                 if turn == 1:
                     other_arms.store(block)
                 addresses, entries = window.store(block)
@@ -253,6 +253,21 @@ def test_the_window_finds_what_it_stored_until_its_segment_is_dropped(tmp_path):
                 (p, [segment] * 2) for p in payloads
             ]
         assert not list(tmp_path.iterdir())
+
+
+def test_an_erasure_reaches_what_a_closed_arm_has_left_in_a_shared_file():
+    def block(payload, group):
+        return Block(Texts.of([payload]), np.zeros((1, 2)), np.array([group]), np.zeros(0))
+
+    first, second, shared = Window(None), Window(None), block(b"bob", 2)
+    first.store(block(b"alice", 1))
+    first.store(shared)
+    (address,), _ = second.store(shared)
+    first.close()
+    held = shared.written[0].stream.getvalue
+    assert b"alice" in held()
+    second.rewrite(np.array([1]), lambda payload, _: b"-" * len(payload))
+    assert b"alice" not in held() and second.read(address)[0] == b"bob"
 
 
 def test_the_index_gives_back_the_room_of_expired_keys():

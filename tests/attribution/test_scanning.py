@@ -16,7 +16,7 @@ from adbandit.core.events import DecisionEvent, FeedbackEvent, Record, ServedAd
 from adbandit.core.outcomes import UNITS, impression_key, request_key, user_hash
 from adbandit.core.users import stand_in
 
-IDS = ["a", "", "ad-17", "büro", "商品", "🙂", "x" * 300, 'say "hi"', "a\\b", "\n", stand_in(77)]
+IDS = ["a", "", "ad-17", "büro", "商品", "🙂", "x" * 1100, 'say "hi"', "a\\b", "\n", stand_in(77)]
 FEATURES = [
     {},
     {"a": "b", "n": -1.5e-7, "t": True, "f": False, "none": None},

@@ -4,6 +4,7 @@ Tuples and sets arrive as lists, and NumPy's scalars as Python's. Arrays are mos
 so neither end copies them.
 """
 
+from math import prod
 from typing import Any, TypeAlias
 
 import msgspec
@@ -53,7 +54,7 @@ def load(data: memoryview) -> Any:
             return np.fromiter(items, object, len(items)).reshape(shape)
         kind, shape, start = msgspec.msgpack.decode(about)
         described: Any = kind if isinstance(kind, str) else list(map(tuple, kind))
-        return np.ndarray(shape, descr_to_dtype(described), data, start)
+        return np.frombuffer(data, descr_to_dtype(described), prod(shape), start).reshape(shape)
 
     start, stop = np.frombuffer(data[-ALIGNMENT:], "<i8").tolist()
     return msgspec.msgpack.decode(data[start:stop], ext_hook=unpack)

@@ -26,6 +26,7 @@ COUNTS: tuple[str, ...] = (
     "retracted",
 )
 _NAMES = ("request_id", "ad_id", "user_id", "arm", "split", "offers")
+_LONGEST_ID = 1024  # bytes
 UNITS = (None, "impression", "conversion")
 PER_CLICK, PER_IMPRESSION, PER_CONVERSION = range(3)
 UNLIMITED, CLICK_LIMITED, ALL_LIMITED = range(3)
@@ -182,7 +183,12 @@ def impression_keys(request_ids: Texts, ad_ids: Texts, owners: Ints) -> Ints:
     """`impression_key` of each ad, whose request is the one that `owners` names."""
     firsts, kinds = distinct(lengths := request_ids.lengths())
     heads = Texts.of([f"{length}:" for length in lengths[firsts].tolist()])[kinds]
-    return _signed(ad_ids.after(request_ids.after(heads)[owners]).hashes)
+    # No ranker writes so long an id, but a copy of it for each ad could fill the memory.
+    keys, usual = np.empty(len(owners), np.int64), (request_ids.sizes <= _LONGEST_ID)[owners]
+    keys[usual] = _signed(ad_ids[usual].after(request_ids.after(heads)[owners[usual]]).hashes)
+    for row in np.flatnonzero(~usual).tolist():
+        keys[row] = impression_key(request_ids[owners.item(row)], ad_ids[row] or "")
+    return keys
 
 
 def request_keys(request_ids: Texts) -> Ints:

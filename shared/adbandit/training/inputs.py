@@ -46,7 +46,7 @@ class Inputs:
         """One row in `each` of the stream. If fields change, returns each side's new numbers."""
         # A slate repeats its context, which must not make each value seem to recur.
         texts = sample.context.tolist()
-        slates = list(dict(zip(sample.request.tolist(), texts, strict=True)).values())
+        slates = list(dict(zip(sample.request_id, texts, strict=True)).values())
         users = dict(zip(texts, sample.user.tolist(), strict=True))
         contexts = _observe(self._contexts, slates, np.ones(len(slates)), each, users)
         ads = _observe(self._ads, sample.ad.tolist(), np.ones(len(sample)), each)

@@ -113,3 +113,8 @@ class Decisions(NamedTuple):
             limited=np.zeros(count, np.int8),
         )
         return Impressions(rows, owners, confirming)
+
+
+def firsts_of(owners: Ints) -> Ints:
+    """Each decision's first row."""
+    return np.flatnonzero(np.diff(owners, prepend=-1))

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from adbandit.attribution.window.columns import Decisions
+from adbandit.attribution.window.columns import Decisions, firsts_of
 from adbandit.attribution.window.scanning import Scanner, Table, padded
 from adbandit.attribution.window.segments import Block
 from adbandit.attribution.window.trimming import is_small, trim
@@ -25,6 +25,7 @@ from adbandit.core.events import (
     OrderEvent,
     Record,
 )
+from adbandit.core.forgetting import groups_of
 from adbandit.core.outcomes import (
     impression_key,
     impression_keys,
@@ -87,7 +88,8 @@ class Parsed:
         self.decision_payloads = decisions.slates.texts["payload"]
         self.impressions = decisions.impressions(times[decisions.places])
         self._add_feedback(feedback, times[places])
-        self.block = Block(self.decision_payloads, self.decision_times, self.feedback)
+        groups = groups_of(self.impressions.rows.user[firsts_of(self.impressions.owners)])
+        self.block = Block(self.decision_payloads, self.decision_times, groups, self.feedback)
         items = (self._items(event, times.item(place)) for place, event in orders)
         self.items = np.array(list(chain.from_iterable(items)), ITEM)
 

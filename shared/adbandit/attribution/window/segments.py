@@ -10,10 +10,10 @@ import weakref
 from array import array
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from adbandit.core.texts import SIZE_BITS, Texts, end_to_end
 _OFFSET_BITS = 40  # an address is a segment's number, then an offset; 0 is none
 _HEADER = struct.Struct("<Idd")  # a payload's size, and two times
 _FIRST_READ = 2048  # enough for most payloads, which saves a second system call
+Change: TypeAlias = Callable[[bytes, list[float]], bytes | None]
+"""For a payload and its times, perhaps another of the same length."""
 
 
 class _File:
@@ -35,18 +37,28 @@ class _File:
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
             self.stream = tempfile.TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115
-        self.size = 0
+        self._size, self._groups, self._offsets = 0, array("I"), array("q")
+        """The last two are of its payloads."""
         weakref.finalize(self, self.stream.close)
 
-    def append(self, *parts: bytes) -> int:
+    def append(self, block: "Block") -> int:
         """Returns where. What it could write only in part is overwritten by the next."""
-        self.stream.seek(start := self.size)
-        for part in parts:
+        self.stream.seek(start := self._size)
+        for part in (block.framed.data, block.entries.tobytes()):
             rest = memoryview(part)
             while rest:
                 rest = rest[self.stream.write(rest) :]
-        self.size += sum(map(len, parts))
+        self._size = self.stream.tell()
+        self._groups.frombytes(block.groups.tobytes())
+        self._offsets.frombytes((start + (block.framed.spans >> SIZE_BITS)).tobytes())
         return start
+
+    def rewrite(self, groups: Ints, change: Change) -> None:
+        for i in np.flatnonzero(np.isin(self._groups, groups)).tolist():
+            self.stream.seek(self._offsets[i])
+            if payload := change(*_read(self.stream)):
+                self.stream.seek(self._offsets[i] + _HEADER.size)
+                self.stream.write(payload)
 
 
 class Block:
@@ -55,12 +67,13 @@ class Block:
     The first window writes it. Those of the trainer's other arms read it from there.
     """
 
-    def __init__(self, payloads: Texts, times: Floats, entries: Array) -> None:
-        """`times` is (payloads, 2)."""
+    def __init__(self, payloads: Texts, times: Floats, groups: Ints, entries: Array) -> None:
+        """Each payload has two `times`, and the group of its user."""
         headers = np.empty(len(payloads), [("size", "<u4"), ("times", "<f8", 2)])
         headers["size"], headers["times"] = payloads.sizes, times
         spans = end_to_end(np.full(len(headers), _HEADER.size))
-        self.framed, self.entries = payloads.after(Texts(headers.tobytes(), spans)), entries
+        self.framed = payloads.after(Texts(headers.tobytes(), spans))
+        self.groups, self.entries = groups.astype(np.uint32), entries
         self.written: tuple[_File, int] | None = None
 
 
@@ -71,9 +84,6 @@ class _Segment:
     starts: list[int] = field(default_factory=list)
     places: list[tuple[_File, int]] = field(default_factory=list)
     """From each start on: the file, and how much further on the bytes lie in that."""
-    groups: "array[int]" = field(default_factory=lambda: array("I"))
-    addresses: "array[int]" = field(default_factory=lambda: array("q"))
-    """Its decisions' groups of users, and their addresses."""
 
 
 class Window:
@@ -95,7 +105,7 @@ class Window:
         try:
             if block.written is None:
                 segment.own = own = segment.own or _File(self._folder)
-                block.written = own, own.append(framed.data, entries.tobytes())
+                block.written = own, own.append(block)
         except OSError as error:
             raise Unavailable(f"cannot write the click window to {self._folder}: {error}") from None
         file, offset = block.written
@@ -117,27 +127,15 @@ class Window:
 
     def read(self, address: int) -> tuple[bytes, list[float]]:
         """A payload, and its times."""
-        stream = self._at(address)
-        data = stream.read(_FIRST_READ)
-        size, *times = _HEADER.unpack_from(data)
-        if (missing := _HEADER.size + size - len(data)) > 0:
-            data += stream.read(missing)
-        return data[_HEADER.size : _HEADER.size + size], times
+        return _read(self._at(address))
 
-    def overwrite(self, address: int, payload: bytes) -> None:
-        """With one of the same length."""
-        self._at(address + _HEADER.size).write(payload)
+    def rewrite(self, groups: Ints, change: Change) -> None:
+        """The payloads of these groups of users, in all files that it keeps open.
 
-    def note_users(self, groups: Ints, addresses: Ints) -> None:
-        """Of payloads that were just stored."""
-        self._segments[-1].groups.frombytes(groups.tobytes())
-        self._segments[-1].addresses.frombytes(addresses.tobytes())
-
-    def of_users(self, groups: Ints) -> Iterator[int]:
-        """The addresses that were noted with any of these groups."""
-        for segment in self._segments:
-            found = np.flatnonzero(np.isin(segment.groups, groups))
-            yield from map(segment.addresses.__getitem__, found.tolist())
+        That includes what only another arm had stored there, which may since have let go of it.
+        """
+        for file in {file for segment in self._segments for file, _ in segment.places}:
+            file.rewrite(groups, change)
 
     def add(self, keys: Ints, addresses: Ints) -> Array:
         """The first address of a key stays. Returns which keys were new."""
@@ -168,3 +166,11 @@ class Window:
         file, shift = segment.places[bisect_right(segment.starts, offset) - 1]
         file.stream.seek(offset + shift)
         return file.stream
+
+
+def _read(stream: IO[bytes]) -> tuple[bytes, list[float]]:
+    data = stream.read(_FIRST_READ)
+    size, *times = _HEADER.unpack_from(data)
+    if (missing := _HEADER.size + size - len(data)) > 0:
+        data += stream.read(missing)
+    return data[_HEADER.size : _HEADER.size + size], times

@@ -16,7 +16,7 @@ import numpy as np
 from adbandit.attribution.click_delay import BUCKETS, Waiting
 from adbandit.attribution.watermark import Reading
 from adbandit.attribution.window.answers import Answers, standing
-from adbandit.attribution.window.columns import Decisions, Impressions, read_decision
+from adbandit.attribution.window.columns import Decisions, Impressions, firsts_of, read_decision
 from adbandit.attribution.window.facts import Facts, FeedbackSummary, Rules
 from adbandit.attribution.window.parsing import (
     CONFIRMATION,
@@ -31,7 +31,7 @@ from adbandit.attribution.window.parsing import (
 from adbandit.attribution.window.segments import Window
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.events import Batch, DecisionEvent, OffersEvent, Offsets, Record
-from adbandit.core.forgetting import Forgotten, groups_of, redacted
+from adbandit.core.forgetting import Forgotten, redacted
 from adbandit.core.hashing import among, distinct
 from adbandit.core.outcomes import Outcomes, user_hash
 from adbandit.core.users import stand_in
@@ -165,15 +165,18 @@ class Shard:
 
     def erase(self, forgotten: Forgotten) -> None:
         """Their decisions stay, without id and context, as feedback may still come."""
-        for address in self._window.of_users(forgotten.groups):
-            payload, times = self._window.read(address)
+
+        def erased(payload: bytes, times: list[float]) -> bytes | None:
             decision = read_decision(payload)
             user = user_hash(decision.user_id, decision.request_id)
-            if forgotten.covers(np.array([user], np.uint64), min(filter(None, times), default=0)):
-                # Only what no ranker wrote can be too short for a stand-in.
-                left = redacted(payload, stand_in(user))
-                fits = len(left) == len(payload)
-                self._window.overwrite(address, left if fits else redacted(payload, None))
+            first = min(filter(None, times), default=0)
+            if not forgotten.covers(np.array([user], np.uint64), first):
+                return None
+            # Only what no ranker wrote can be too short for a stand-in.
+            left = redacted(payload, stand_in(user))
+            return left if len(left) == len(payload) else redacted(payload, None)
+
+        self._window.rewrite(forgotten.groups, erased)
 
     def start_segment(self) -> None:
         self._window.start_segment()
@@ -252,9 +255,7 @@ class Shard:
         first = window.add(parsed.feedback_keys ^ KIND_KEYS[parsed.feedback_kinds], of_feedback)
         places, withdrawn = parsed.withdrawn, parsed.feedback_requests[parsed.withdrawn]
         self._answers.dispute(withdrawn, of_feedback[places])
-        firsts = _firsts(owners)
-        window.note_users(groups_of(outcomes.user[firsts]), of_decisions)
-        requests = outcomes.request[firsts]
+        requests = outcomes.request[firsts_of(owners)]
         repeated = len(requests) - len(distinct(requests[~self.holds(requests)])[0])
         new = self._answers.add(requests, of_decisions, parsed.decision_payloads)[owners]
         rows = self._rows(parsed.impressions, of_decisions, parsed.decision_times).take(new)
@@ -267,7 +268,7 @@ class Shard:
         rows, owners, confirming = found
         if (sources := self._rules.sources) is not None:
             rows = replace(rows, learnt=rows.learnt & rows.arm.among(sources))
-        buckets = self._waiting.buckets(rows, rows.key[_firsts(owners)][owners])
+        buckets = self._waiting.buckets(rows, rows.key[firsts_of(owners)][owners])
         return _Rows(rows, buckets, addresses[owners], times[owners, 1], confirming)
 
     def _recall(self, keys: Ints) -> Iterator[_Rows]:
@@ -295,8 +296,3 @@ class Shard:
                 found = Decisions.read(payloads).impressions(pairs[:, 0])
                 yield self._rows(found, np.array(addresses), pairs), payloads
                 payloads, times, addresses, size = [], [], [], 0
-
-
-def _firsts(owners: Ints) -> Ints:
-    """Each decision's first row."""
-    return np.flatnonzero(np.diff(owners, prepend=-1))
