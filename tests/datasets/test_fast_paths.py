@@ -10,8 +10,11 @@ import pytest
 
 from adbandit.datasets.cells import CellFormat, examine, shape_of, values
 from adbandit.datasets.database import DuckDB
-from adbandit.datasets.objects import FeatureColumn, hashes, objects
+from adbandit.datasets.objects import FeatureColumn, hashes, objects, places
 from adbandit.datasets.splitting import is_line_by_line, split
+from adbandit.model.features import Encoder, EncoderState, Tokens
+from adbandit.model.features.encoder import SideState
+from adbandit.model.features.logged import LoggedSide
 from tests.support.click_files import CLEAN, RECORDS, json_lines, opened
 
 
@@ -25,6 +28,18 @@ def test_text_is_split_as_the_csv_module_does(separator, quoting):
     data = text.getvalue().encode()
     assert is_line_by_line(data, separator)
     for found, wanted in zip(split(data, separator, 3), zip(*rows, strict=True), strict=True):
+        assert found.to_pylist() == list(wanted)
+        assert found.dictionary.to_pylist() == list(dict.fromkeys(wanted))
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_text_without_quotes_is_split_at_each_separator(width):
+    rng, signs = np.random.default_rng(0), list("aaaaaaaaab\0é")
+    picks = (rng.choice(len(signs), size) for size in rng.integers(27, size=2000 * width))
+    cells = ["".join(signs[i] for i in one) for one in picks]
+    rows = list(zip(*[iter(cells)] * width, strict=True))
+    data = "".join(",".join(row) + "\n" for row in rows).encode()
+    for found, wanted in zip(split(data, ",", width), zip(*rows, strict=True), strict=True):
         assert found.to_pylist() == list(wanted)
         assert found.dictionary.to_pylist() == list(dict.fromkeys(wanted))
 
@@ -43,9 +58,11 @@ def test_other_text_is_left_to_the_full_parser():
 
 
 def test_a_column_has_the_shapes_of_its_cells():
-    rng, signs = np.random.default_rng(0), list("0123456789-.,e/ na")
+    rng, signs = np.random.default_rng(0), list("0123456789-.,eE/ na")
     cells = ["".join(rng.choice(signs, rng.integers(7))) for _ in range(5000)]
-    (found,) = examine(DuckDB(), [pa.array([*cells, "TRUE", "2026-01-02", "1" * 100])], False)
+    (found,) = examine(
+        DuckDB(), [pa.array([*cells, "TRUE", "2026-01-02", "1" * 100, "1" * 16])], False
+    )
     assert found.shapes.tolist() == list(map(shape_of, found.texts.to_pylist()))
 
 
@@ -85,6 +102,20 @@ def test_each_row_is_an_object_of_the_values_that_it_has():
         cells = {name: texts[codes[row]].as_py() for name, (_, codes) in features.items()}
         assert json.loads(found) == {name: json.loads(one) for name, one in cells.items() if one}
     assert objects({}, 2).to_pylist() == [b"{}"] * 2
+
+
+@pytest.mark.parametrize("odd", [None, '""', '"a\\nb"', "7", '["a", "b"]', f'"{"x" * 200}"'])
+@pytest.mark.parametrize("name", ["Site Id", "query", "unknown"])
+def test_a_column_of_strings_has_the_tokens_that_a_request_gets(name, odd):
+    side = SideState(fields=5, names={"site_id": 3, "query": 4})
+    encoder = Encoder(EncoderState(context=side, ad=side, text=["query"]))
+    texts = [*(f'"Café {n}"' for n in range(100)), odd]
+    column = {name: FeatureColumn(pa.array(["1", *texts])[1:], np.arange(101))}
+    for own in (encoder.contexts, encoder.ads):
+        found = LoggedSide(own).encode_places(Tokens.from_rows([b""] * 101), places(column, 101))
+        wanted = Tokens.from_rows([own.encode({name: json.loads(one or "null")}) for one in texts])
+        assert found.items.tolist() == wanted.items.tolist()
+        assert found.starts.tolist() == wanted.starts.tolist()
 
 
 def test_the_hashes_that_models_store_stay_the_same_in_any_format(tmp_path):

@@ -68,9 +68,9 @@ def test_three_workers_find_what_one_does(tmp_path, small_pieces, form):
         log = opened_by(group, path, others)
         told = log.rows, log.clicks, log.roles, log.order, log.warnings, list(log.leaks())
         shared = told, log.hashes().tolist(), rows_of([log.sample()])
-        held = log.places(5, 110), rows_of(log.outcomes(5, 110))
-        log.deal(np.arange(log.length) >= 45, range(group.size)[-2:])
-        return shared, *held, [rows.ad_id.tolist() for rows in log.parts(45, 110)]
+        held = log.parts.places(5, 110), rows_of(log.outcomes(5, 110))
+        log.parts.deal(np.arange(log.length) >= 45, range(group.size)[-2:])
+        return shared, *held, [rows.ad_id.tolist() for rows in log.parts.batches(45, 110)]
 
     ((wanted, _, rows, parts),) = on_ranks(1, read)
     found = on_ranks(3, read)

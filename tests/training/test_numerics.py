@@ -373,7 +373,7 @@ def test_a_thinned_trial_proves_a_useless_network_no_more_often_than_chance(rows
     wide, residual = Regression(ARM), Residual(ARM, rng, "cpu")
     untried = residual.state()
     for _ in range(300):
-        trial = draw_trial(wide, replace(many, clicks=rng.random(2400) < expit(-3)), 2400)
+        trial = draw_trial(wide, replace(many, clicks=rng.random(2400) < expit(-3)), 2400, 2400)
         residual.restore(untried)
         residual.judge(found := Rows.from_state(trial["rows"]), trial["logits"], trial["each"])
         slope, curvature, *_ = residual.state()["gate"]

@@ -9,5 +9,6 @@ Reading goes through these steps:
    merges what the workers find.
 4. `roles` picks the label, the ad id and the features. `labels`, `reports` and `leaks` help it.
 5. `impressions` and `joins` match clicks to impressions, and `times` and `sorting` order them.
-6. `objects` gives each row's features as a request would have them.
+6. `reader` gives their rows, with the features that `objects` makes, and `checks` looks them over.
+7. `parts` streams them in order, and hands them from worker to worker.
 """

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.datasets.database import DuckDB
-from adbandit.datasets.strings import are_plain_integers, plain_json
+from adbandit.datasets.strings import are_plain_integers, obvious_kinds, plain_json
 
 
 class Shape(IntEnum):
@@ -243,14 +243,15 @@ def _encoded(column: pa.Array) -> pa.DictionaryArray:
 
 
 def _shapes(texts: pa.Array) -> Ints:
-    def matching(rows: Ints | None, pattern: str) -> Array:
-        cells = texts if rows is None else texts.take(rows)
-        return np.asarray(pc.match_substring_regex(cells, f"(?i)^(?:{pattern})$"))
+    def matching(rows: Ints, pattern: str) -> Array:
+        return np.asarray(pc.match_substring_regex(texts.take(rows), f"(?i)^(?:{pattern})$"))
 
-    shapes = np.full(len(texts), Shape.TEXT, np.int8)
+    whole, mixed = obvious_kinds(texts)
+    shapes = np.where(whole, np.int8(Shape.WHOLE), np.int8(Shape.TEXT))
     short = np.asarray(pc.binary_length(texts)) < _LONGEST_NUMBER
     short |= np.asarray(pc.starts_with(texts, "["))
-    rows = np.flatnonzero(short & matching(None, "|".join(_PATTERNS.values())))
+    rows = np.flatnonzero(short & ~whole & ~mixed)
+    rows = rows[matching(rows, "|".join(_PATTERNS.values()))]
     for shape, pattern in _PATTERNS.items():
         if len(rows):
             found = matching(rows, pattern)

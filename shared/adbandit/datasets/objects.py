@@ -14,7 +14,7 @@ from adbandit.datasets.blocks import Block
 from adbandit.datasets.cells import values
 from adbandit.datasets.database import DuckDB
 from adbandit.datasets.profile import Profile
-from adbandit.datasets.strings import braced, digests
+from adbandit.datasets.strings import as_texts, braced, digests
 from adbandit.model.features.columns import Columns
 
 
@@ -37,12 +37,10 @@ def feature_columns(
 
 def places(features: Mapping[str, FeatureColumn], rows: int) -> Array:
     """For each row, a reference into one shared `Columns`."""
-
-    def array(texts: pa.Array) -> bytes:
-        whole = pa.ListArray.from_arrays([0, len(texts)], texts.fill_null("null"))
-        return b"[%b]" % pc.binary_join(whole, ",").cast(pa.binary())[0].as_py()
-
-    return Columns({n: (array(one.texts), one.codes) for n, one in features.items()}, rows).places()
+    columns = {
+        name: (as_texts(texts, raw=True), codes) for name, (texts, codes) in features.items()
+    }
+    return Columns(columns, rows).places()
 
 
 def objects(features: Mapping[str, FeatureColumn], rows: int) -> pa.Array:

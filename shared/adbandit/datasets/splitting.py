@@ -1,6 +1,6 @@
-"""Delimited text with one row on each line, and all rows of one width, which Arrow reads fastest.
+"""Delimited text with one row on each line, and all rows of one width, which is read fastest.
 
-DuckDB reads the rest, and finds what is wrong with it.
+A compiled loop cuts it, or Arrow if it has quotes. DuckDB reads the rest, and finds its faults.
 """
 
 import numpy as np
@@ -8,8 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from adbandit.core.arrays import Array, Ints
+from adbandit.core.compiled import compiled, compiled_step
+from adbandit.core.hashing import word
+
 _LONGEST_LINE = 2_000_000  # bytes
 _DISTINCT = pa.dictionary(pa.int32(), pa.string())
+_NEWLINE = ord("\n")
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_PADDING = bytes(8)  # cells are read eight bytes at a time
 
 
 def is_line_by_line(text: bytes, separator: str) -> bool:
@@ -25,9 +32,11 @@ def split(text: bytes, separator: str, width: int) -> list[pa.DictionaryArray] |
 
     That is so if a line has another width, is too long, or has the byte that stands for a null.
     """
-    ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
+    ends = np.flatnonzero(np.frombuffer(text, np.uint8) == _NEWLINE)
     if b"\x01" in text or np.diff(ends, prepend=0).max(initial=0) > _LONGEST_LINE:
         return None
+    if b'"' not in text and separator.isascii():
+        return _split_unquoted(text, ord(separator), ends, width)
     names = list(map(str, range(width)))
     try:
         table = csv.read_csv(
@@ -39,3 +48,71 @@ def split(text: bytes, separator: str, width: int) -> list[pa.DictionaryArray] |
     except pa.ArrowInvalid:
         return None
     return [column.chunk(0) for column in table.columns]
+
+
+def _split_unquoted(
+    text: bytes, separator: int, ends: Ints, width: int
+) -> list[pa.DictionaryArray] | None:
+    data = np.frombuffer(text + _PADDING, np.uint8)
+    borders = np.empty((width + 1, len(ends)), np.int32)
+    keys = np.empty((width, len(ends)), np.uint64)
+    if not len(ends) or ends[-1] + 1 < len(text) or not _cut(data, separator, ends, borders, keys):
+        return None
+    columns = []
+    for column, own in enumerate(keys):
+        codes, starts, cells = _distinct(data, borders[column], borders[column + 1], own)
+        texts = pa.StringArray.from_buffers(len(starts) - 1, *map(pa.py_buffer, (starts, cells)))
+        columns.append(pa.DictionaryArray.from_arrays(codes, texts, safe=False))
+    return columns
+
+
+@compiled
+def _cut(data: Array, separator: int, ends: Ints, borders: Ints, keys: Ints) -> bool:
+    """Whether all lines have their width. A cell lies between two `borders`, and has a hash."""
+    marks, before = np.empty(_LONGEST_LINE + 2, np.int32), -1
+    for row, end in enumerate(ends):
+        marks[0], count = before, np.uint64(1)
+        for at in range(np.uint64(before + 1), np.uint64(end)):
+            marks[count] = at
+            count += np.uint64(data[at] == separator)
+        if count != len(keys):
+            return False
+        marks[count], borders[count, row], before = end, end, end
+        for column in range(len(keys)):
+            borders[column, row] = marks[column]
+            keys[column, row] = _key(data, marks[column] + 1, marks[column + 1])
+    return True
+
+
+@compiled_step
+def _key(data: Array, start: int, stop: int) -> np.uint64:
+    key = np.uint64(stop - start) * _MIXER
+    while stop - start > 8:
+        key = (key ^ word(data, start, 8)) * _MIXER
+        key, start = (key ^ key >> np.uint64(29)) * _MIXER, start + 8
+        key ^= key >> np.uint64(32)
+    unused = np.uint64(32 - 4 * (stop - start))  # half of such bits, as no shift takes all 64
+    return np.uint64(key ^ word(data, start, 8) << unused << unused)
+
+
+@compiled
+def _distinct(data: Array, before: Ints, after: Ints, keys: Ints) -> tuple[Ints, Ints, Array]:
+    """Which of the distinct cells each row has; and those cells' starts and bytes."""
+    bits = int(np.log2(len(keys))) + 2
+    table, mask = np.zeros(1 << bits, np.uint32), np.uint64((1 << bits) - 1)
+    known, firsts = np.empty(len(keys) + 1, np.uint64), np.empty(len(keys), np.int32)
+    codes, starts, count = np.empty(len(keys), np.int32), np.zeros(len(keys) + 1, np.int32), 0
+    for row, key in enumerate(keys):
+        slot = (key ^ key >> np.uint64(32)) * _MIXER >> np.uint64(64 - bits)
+        while table[slot] and known[table[slot]] != key:
+            slot = slot + np.uint64(1) & mask
+        if not table[slot]:
+            firsts[count], starts[count + 1] = row, starts[count] + after[row] - before[row] - 1
+            table[slot], known[count + 1], count = count + 1, key, count + 1
+        codes[row] = table[slot] - 1
+    cells = np.empty(starts[count], np.uint8)
+    for code in range(count):
+        source, target = np.uint64(before[firsts[code]] + 1), np.uint64(starts[code])
+        for i in range(np.uint64(starts[code + 1]) - target):
+            cells[target + i] = data[source + i]
+    return codes, starts[: count + 1], cells

@@ -1,19 +1,37 @@
 """Compiled loops over Arrow's strings, for the steps that every cell goes through."""
 
+import string
+
 import numpy as np
 import pyarrow as pa
 
 from adbandit.core.arrays import Array, Ints
 from adbandit.core.compiled import compiled
+from adbandit.core.texts import NONE, Texts, end_to_end
 
-_QUOTE, _BACKSLASH, _SPACE, _MINUS, _ZERO, _NINE = b'"\\ -09'
+_QUOTE, _BACKSLASH, _SPACE, _MINUS, _ZERO, _NINE, _POWER = b'"\\ -09e'
 _OPEN, _CLOSE = b"{}"
 _MOST_DIGITS = 15  # that a float keeps
+_DIGITS = np.array([chr(byte) in string.digits for byte in range(256)], np.uint8)
+_LETTERS = np.array([chr(byte) in string.ascii_letters for byte in range(256)], np.uint8)
 
 
 def are_plain_integers(texts: pa.Array, skipped: Array) -> bool:
     """Whether each is written just as JSON would write it."""
     return _are_integers(*_buffers(texts), skipped)
+
+
+def obvious_kinds(texts: pa.Array) -> tuple[Array, Array]:
+    """Which are plain whole numbers, and which mix digits and letters as no number does."""
+    found = _kinds(*_buffers(texts))
+    return found[0], found[1]
+
+
+def as_texts(texts: pa.Array, raw: bool = False) -> Texts:
+    """Of bytes if `raw`, or else of strings. A null is None."""
+    starts, data = _buffers(texts)
+    spans = np.where(texts.is_valid(), end_to_end(np.diff(starts).astype(int)), NONE)
+    return Texts(data[starts[0] : starts[-1]].tobytes(), spans, raw)
 
 
 def plain_json(texts: pa.Array, missing: Array, quoted: bool) -> pa.Array | None:
@@ -55,6 +73,21 @@ def _are_integers(starts: Ints, data: Array, skipped: Array) -> bool:
             if not _ZERO <= data[at] <= _NINE:
                 return False
     return True
+
+
+@compiled
+def _kinds(starts: Ints, data: Array) -> Array:
+    found = np.zeros((2, len(starts) - 1), np.bool_)
+    for n in range(len(starts) - 1):
+        size, digits, letters, powers = starts[n + 1] - starts[n], 0, 0, 0
+        for at in range(np.uint64(starts[n]), np.uint64(starts[n + 1])):
+            byte = data[at]
+            digits, letters = digits + np.int64(_DIGITS[byte]), letters + np.int64(_LETTERS[byte])
+            powers += byte | 32 == _POWER
+        if digits == size:
+            found[0, n] = 0 < size <= _MOST_DIGITS and (size == 1 or data[starts[n]] != _ZERO)
+        found[1, n] = (digits > 0) & (digits + letters == size) & (letters > min(powers, 1))
+    return found
 
 
 @compiled

@@ -14,6 +14,7 @@ from adbandit.core.outcomes import Outcomes
 from adbandit.core.process_group import ProcessGroup
 from adbandit.core.stored.checkpoint import State
 from adbandit.core.wire.schema import Trained
+from adbandit.datasets.prefetch import prefetch
 from adbandit.model.features import Encoder, EncoderState
 from adbandit.model.snapshot import START_LOGIT, DeepWeights, Snapshot, WideWeights
 from adbandit.training.bayes import design
@@ -139,7 +140,10 @@ class Learner:
         self._end_source()
         encoder = self.encoding.share(self.inputs)
         for epoch in range(epochs or 1):
-            for clicks, sales in self._group.gather_all(_file_lessons(batches(), encoder, offset)):
+            own_lessons = _file_lessons(batches(), encoder, offset)
+            if self._group.rank:  # both learning and encoding come in bursts, which this evens out
+                own_lessons = prefetch(own_lessons, ahead=8)
+            for clicks, sales in self._group.gather_all(own_lessons):
                 if sales:
                     self._of_conversions().learn_final(Rows.from_state(sales), epoch, rows)
                 if len(own := Rows.from_state(clicks)):

@@ -178,7 +178,7 @@ class Regression:
 
     def _review(self, now: float) -> None:
         self._unreviewed = 0
-        if self._adaptive:
+        if self._adaptive and not math.isnan(now):  # a file without times says nothing of drift
             self.day += (now - self._time) / DAY if now > self._time else 0.0
             self._age()
         if not now < self._time:  # a late row does not turn time back

@@ -66,8 +66,7 @@ class Residual:
     def spell_after_round(self, wide: Regression, fresh: int) -> Spell | None:
         """From the regression's replay buffer, of which the last so many rows are new."""
         # A large network, or one with many inputs, would learn rows by heart, and at great cost.
-        last = _last(wide.replay, _BATCH)
-        effort = np.clip(_NARROW / np.mean(last.contexts.sizes + last.ads.sizes), _LEAST_EFFORT, 1)
+        effort = _effort(wide.replay)
         replays = max(_REPLAYS * effort * self.cheapness**2, _FEWEST_REPLAYS)
         most = _MOST_DRAWS * effort * self.cheapness**0.5
         draws = int(min(replays * max(fresh, self._batch / 4), most))
@@ -81,9 +80,10 @@ class Residual:
             rows, weights = source.take(batches[0].ravel()), batches[1]
             kept, logits = self._network.draw_mask(len(rows)), wide.held_out(rows)
             lesson = Lesson(rows=rows.state(), logits=logits, weights=weights, kept=kept)
-        newest = _last(source, math.ceil(_SAMPLE * self.cheapness))
+        effort, judged = _effort(source), _SAMPLE * self.cheapness**0.5
+        newest = _last(source, math.ceil(_SAMPLE * min(self.cheapness, effort)))
         return Spell(
-            trial=draw_trial(wide, source, min(fresh, int(_SAMPLE * self.cheapness**0.5))),
+            trial=draw_trial(wide, source, min(fresh, int(judged)), math.ceil(judged * effort)),
             lesson=lesson,
             # After a rollback the buffer starts empty. Few rows must not undo what many taught.
             pace=_PACE * min(len(clicks) / min(seen, 10_000), 1),
@@ -159,6 +159,12 @@ class Residual:
             rates = expit(logits + self._shift)
             slope = rows.exposures @ (rates * (1 - rates)) + 1e-9
             self._shift += float(np.clip((wanted - rows.exposures @ rates) / slope, -2, 2))
+
+
+def _effort(source: Source) -> float:
+    """The share of the usual work that rows of this width get."""
+    rows = _last(source, _BATCH)
+    return float(np.clip(_NARROW / np.mean(rows.contexts.sizes + rows.ads.sizes), _LEAST_EFFORT, 1))
 
 
 def _last(source: Source, count: int) -> Rows:

@@ -74,13 +74,13 @@ def draw_batches(
     return np.hstack(picks), np.repeat(weights, counts)
 
 
-def draw_trial(wide: Regression, source: Source, count: int) -> Trial | None:
-    """Of the last so many rows."""
+def draw_trial(wide: Regression, source: Source, count: int, most: int) -> Trial | None:
+    """At `most` so many of the last `count` rows."""
     if not count:
         return None
     clicked = (clicks := source.clicks)[-count:] > 0
     each = max(count // (1 + np.count_nonzero(clicked)) // _JUDGED_OTHERS, 1)
-    picks = np.flatnonzero(clicked | ((~clicked).cumsum() % each == 0))
+    picks = np.flatnonzero(clicked | ((~clicked).cumsum() % each == 0))[-most:]
     rows = source.take(len(clicks) - len(clicked) + picks)
     exposures = rows.exposures * np.where(rows.clicks > 0, 1, each)
     return Trial(

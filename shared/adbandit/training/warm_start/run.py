@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -91,8 +91,9 @@ def learn_log(
     `on_fault`, or else `warn`, is told of a model that is clearly worse than a constant. All the
     workers that have opened the log call this together, and get the same answer.
     """
-    learner, prints = pipeline.learner, Fingerprints(log)
-    new = prints.new_rows(log.process_group.broadcast(learner.files))
+    learner = pipeline.learner
+    prints, known = cache(partial(Fingerprints, log)), log.process_group.broadcast(learner.files)
+    new = prints().new_rows(known) if len(known) else np.ones(log.length, bool)
     work, skipped = _Work(pipeline, log, new, plan, progress), log.length - int(new.sum())
     if skipped:
         warn(
@@ -108,7 +109,7 @@ def learn_log(
     figures, held, clicks, fault = work.score()
     if plan.whole:
         work.learn(work.split, log.length)
-        learner.files = prints.added_to(learner.files)
+        learner.files = prints().added_to(learner.files)
     if new.any() and (fault := fault or work.last_fault(bool(held))):
         cause = f"Here {_ONLY_CLICKED}" if _only_clicked(log) else _OTHER_CAUSES
         (on_fault or warn)(f"the model is clearly worse than a constant: {fault}. {cause}")
@@ -154,7 +155,7 @@ class _Work:
         # The first worker learns what the others encode. It takes a batch from each in turn, so
         # with a whole part in each batch, the rows reach it in their order.
         others = range(1, log.process_group.size) if log.length > _LEAST_TO_DEAL else ()
-        log.deal(wanted, others or [0])
+        log.parts.deal(wanted, others or [0])
         batches = partial(self._read, start, stop, in_parts=len(others) > 1)
         self._learner.warm_start(
             batches, log.length, plan.epochs, plan.negative_rate, self._advance
@@ -201,8 +202,10 @@ class _Work:
 
     def _read(self, start: int, stop: int, in_parts: bool = False) -> Iterator[Outcomes]:
         """This worker's part of the new rows."""
-        own = self._new[self._log.places(start, stop)]
-        batches = self._log.parts if in_parts else partial(self._log.outcomes, by_column=True)
+        own = self._new[self._log.parts.places(start, stop)]
+        batches = (
+            self._log.parts.batches if in_parts else partial(self._log.outcomes, by_column=True)
+        )
         for rows in batches(start, stop):
             new, own = own[: len(rows)], own[len(rows) :]
             if new.any():

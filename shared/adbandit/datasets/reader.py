@@ -1,0 +1,119 @@
+"""Reading a checked log's blocks: which rows are impressions, with their counts and features."""
+
+from collections.abc import Iterator
+from itertools import pairwise, starmap
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.outcomes import Outcomes
+from adbandit.datasets.ads import AdFile
+from adbandit.datasets.blocks import Block
+from adbandit.datasets.database import mapped
+from adbandit.datasets.impressions import slots
+from adbandit.datasets.objects import FeatureColumn, feature_columns, hashes, objects
+from adbandit.datasets.roles import Roles
+from adbandit.datasets.strings import as_texts
+from adbandit.datasets.table import FileTable
+
+
+class Steps(NamedTuple):
+    """A sample has one row in so many."""
+
+    clicks: int
+    others: int
+
+
+_ALL = Steps(1, 1)
+
+
+class Reader:
+    """It needs the database's table `impressions`, and follows later changes to the `roles`."""
+
+    def __init__(
+        self, table: FileTable, roles: Roles, ads: AdFile | None, first_position: int
+    ) -> None:
+        self.table, self.roles, self.ads = table, roles, ads
+        self._database, self._first_position = table.database, first_position
+        self._counts = self._database.saved("SELECT *, hash(n) AS lot FROM impressions")
+        """In the order of the files. A row's `lot` decides which samples it is in."""
+        firsts = [stored.first for stored in table.stored()]
+        borders = mapped(self._counts)["n"].to_numpy().searchsorted([*firsts, table.rows]).tolist()
+        self.spans = dict(zip(firsts, starmap(range, pairwise(borders)), strict=True))
+        """By a block's first row, the places of its impressions in `_counts`."""
+
+    def column(self, name: str) -> Floats:
+        """Of all impressions, in the order of the files."""
+        return np.asarray(mapped(self._counts)[name])
+
+    def hashes(self, block: Block) -> Array:
+        """Of each impression's ad, features and position, whatever the files' format."""
+        block, _ = self.counted(block)
+        sides = self.features(block).items()
+        named = {f"{side} {name}": one for side, own in sides for name, one in own.items()}
+        found = hashes(named | {"id": self.ids(block)}, len(block.lines))
+        return found + self._positions(block).astype(np.uint64)
+
+    def counted(self, block: Block, steps: Steps = _ALL) -> tuple[Block, pa.Table]:
+        """The rows of a whole block that are impressions, with their counts."""
+        counts = self._counts_of(block.first, steps)
+        return block.take(counts["n"].to_numpy() - block.first), counts
+
+    def blocks(self, steps: Steps = _ALL) -> Iterator[tuple[Block, pa.Table]]:
+        """As `counted`, for all blocks and on every worker."""
+        for block in self.table.blocks(lambda whole: self.counted(whole, steps)[0]):
+            if len(block.lines):
+                yield block, self._counts_of(block.first, steps)
+
+    def clicks(self, steps: Steps = _ALL) -> Iterator[tuple[Block, Floats]]:
+        return ((block, counts["clicks"].to_numpy()) for block, counts in self.blocks(steps))
+
+    def ids(self, block: Block) -> FeatureColumn:
+        if (column := self.roles.special.get("ad id")) is None:
+            return FeatureColumn(pa.nulls(1, pa.string()), np.zeros(len(block.lines), int))
+        cells = block.cells(column.name)
+        return FeatureColumn(cells.ids(self._database), cells.codes)
+
+    def numbers(self, block: Block, role: str) -> Array:
+        if column := self.roles.special.get(role):
+            return block.cells(column.name).numbers(self._database)
+        return np.full(len(block.lines), np.nan)
+
+    def features(self, block: Block) -> dict[str, dict[str, FeatureColumn]]:
+        roles = self.roles
+        context, ad = (
+            feature_columns(one, block, self._database) for one in (roles.context, roles.ad)
+        )
+        ad = self.ads.merged_with(ad, self.ids(block)) if self.ads else ad
+        return {"context": context, "ad": ad}
+
+    def table_of(self, block: Block, counts: pa.Table, features: bool = True) -> pa.Table:
+        ids, size = self.ids(block), len(counts)
+        sides = self.features(block) if features else {}
+        columns = {
+            "ad_id": ids.texts.take(ids.codes),
+            **{side: objects(members, size) for side, members in sides.items()},
+            "position": self._positions(block),
+            **{role: self.numbers(block, role) for role in ("propensity", "extra")},
+        }
+        return pa.table(dict(zip(counts.column_names, counts.columns, strict=True)) | columns)
+
+    def _counts_of(self, first: int, steps: Steps) -> pa.Table:
+        counts = mapped(self._counts).slice(self.spans[first].start, len(self.spans[first]))
+        if steps != _ALL:
+            each = np.where(counts["clicks"].to_numpy() > 0, *steps).astype(np.uint64)
+            counts = counts.filter(counts["lot"].to_numpy() % each == 0)
+        return counts.drop_columns("lot")
+
+    def _positions(self, block: Block) -> Ints:
+        if column := self.roles.special.get("position"):
+            return (slots(self.table, block, column) - self._first_position).astype(int)
+        return np.zeros(len(block.lines), int)
+
+
+def as_outcomes(batch: pa.Table, **more: Array) -> Outcomes:
+    names = set(batch.column_names) - {"n", "extra", "ad_id"}
+    ids = as_texts(batch["ad_id"].combine_chunks().cast(pa.string()))
+    return Outcomes.final(ad_id=ids, **{name: batch[name].to_numpy() for name in names}, **more)
