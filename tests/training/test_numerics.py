@@ -33,6 +33,7 @@ from adbandit.training.bayes.replay_buffer import ReplayBuffer
 from adbandit.training.bayes.residual import Residual
 from adbandit.training.bayes.spells import draw_batches, draw_trial
 from adbandit.training.bayes.weights import CELL, DAY, WeightTable, aged
+from adbandit.training.deep import backends
 from adbandit.training.deep.adam import Adam, fused_step, plain_step
 from adbandit.training.deep.losses import log_loss_slopes
 from adbandit.training.deep.network import DeepNetwork
@@ -137,10 +138,12 @@ def test_an_embedding_table_is_a_matrix_product_trained_by_adagrad(width, only_c
         assert table.weights == pytest.approx(weights, abs=1e-5)
 
 
-def test_the_networks_step_follows_autograds_gradients(rows, monkeypatch):
+@pytest.mark.parametrize("small", [0, 10**6], ids=["torch", "numpy"])
+def test_the_networks_step_follows_autograds_gradients(rows, small, monkeypatch):
+    monkeypatch.setattr(backends, "SMALL", small)
     rng, seen = np.random.default_rng(0), []
-    network = DeepNetwork(ARM, rng, torch.device("cpu"))
-    monkeypatch.setattr(Adam, "step", lambda _, gradient, pace: seen.append(gradient.clone()))
+    network = DeepNetwork(ARM, rng, "cpu")
+    monkeypatch.setattr(Adam, "step", lambda _, gradient, pace: seen.append(1 * gradient))
     monkeypatch.setattr(EmbeddingTable, "step", lambda _, uses, slopes, pace: seen.append(slopes))
     deep, table = network.export(), EmbeddingTable(network.export().embeddings, 0, 0)
     sums = [table.sums(table.uses(side, True)) for side in (rows.contexts, rows.ads)]
@@ -158,8 +161,19 @@ def test_the_networks_step_follows_autograds_gradients(rows, monkeypatch):
 
     network.step(rows, lambda logits: log_loss_slopes(logits, 1, rows.clicks), kept)
     wanted = torch.cat([part.grad.ravel() for part in parts]).numpy()
-    assert seen[0].numpy() == pytest.approx(wanted, rel=1e-3, abs=1e-5)
+    assert np.asarray(seen[0]) == pytest.approx(wanted, rel=1e-3, abs=1e-5)
     assert np.hstack(seen[1:]) == pytest.approx(inputs.grad.numpy(), abs=1e-6)
+
+
+def test_torch_goes_on_from_numpys_state_as_numpy_does(rows, monkeypatch):
+    def step(network):
+        network.step(rows, lambda logits: log_loss_slopes(logits, 1, rows.clicks), None)
+        return network.logits(rows), network.dropout_variance(rows)
+
+    step(first := DeepNetwork(ARM, np.random.default_rng(0), "cpu"))
+    monkeypatch.setattr(backends, "SMALL", 0)
+    (second := DeepNetwork(ARM, np.random.default_rng(1), "cpu")).restore(first.state())
+    assert np.array(step(second)) == pytest.approx(np.array(step(first)), abs=1e-4)
 
 
 def test_adams_step_is_the_same_in_one_pass_as_on_any_device():

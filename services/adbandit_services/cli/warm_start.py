@@ -5,19 +5,18 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from adbandit.core.config import Settings
 from adbandit.core.errors import AdbanditError
 from adbandit.core.process_group import ProcessGroup
 from adbandit.datasets.options import FileOptions
 from adbandit.storage import Publisher
+from adbandit.training.pipeline import Pipeline
+from adbandit.training.publishing import RegistryWatcher, resume
 from adbandit.training.warm_start import TrainingPlan, check_log, learn_log
 from adbandit_services.cli.click_files import open_and_tell
 from adbandit_services.cli.messages import progress_bar, tell, warn
-
-if TYPE_CHECKING:
-    from adbandit.training.pipeline import Pipeline
 
 
 def warm_start(
@@ -64,11 +63,8 @@ def _refuse(reason: str) -> None:
 
 def _pipeline(
     settings: Settings, publisher: Publisher, fresh: bool, process_group: ProcessGroup
-) -> tuple["Pipeline", int | None]:
+) -> tuple[Pipeline, int | None]:
     """Where a trainer would go on from, and the version of a rollback that this takes up."""
-    # torch takes seconds, which a bad file need not wait for.
-    from adbandit.training.publishing import RegistryWatcher, resume
-
     pipeline, restored = resume(publisher, settings, process_group)
     if process_group.rank:
         return pipeline, None
@@ -84,7 +80,7 @@ def _pipeline(
     return pipeline, watcher.resumed
 
 
-def _publish(pipeline: "Pipeline", publisher: Publisher, resumed: int | None) -> int:
+def _publish(pipeline: Pipeline, publisher: Publisher, resumed: int | None) -> int:
     snapshot = pipeline.snapshot(publisher.next_version(), time.time())
     snapshot.check()
     catalog = publisher.save(pipeline.checkpoint(), snapshot, resumed=resumed, warm_start=True)

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
-import torch
 
 from adbandit.core.arrays import Floats, Ints
 from adbandit.core.config import ArmSettings
@@ -77,15 +76,15 @@ def model_of(snapshot: Snapshot) -> Model:
 
 def make_conversion_model(arm: ArmSettings, rng: np.random.Generator) -> Model:
     # Conversions are often reported once a day, which must not look like drift.
-    return BayesModel(arm.as_regression, rng, torch.device("cpu"), period=DAY)
+    return BayesModel(arm.as_regression, rng, "cpu", period=DAY)
 
 
-def _device(name: str) -> torch.device:
-    if name == "auto":  # the steps are small, and no GPU has been shown to take them faster
-        return torch.device("cpu")
+def _device(name: str) -> str:
+    if name in ("auto", "cpu"):  # the steps are small, and no GPU has been shown to be faster
+        return "cpu"
     if cause := _fault(name):
         raise ConfigError(f"trainer.device: cannot use {name!r}: {cause}")
-    return torch.device(name)
+    return name
 
 
 def _fault(name: str) -> str | None:
@@ -94,6 +93,8 @@ def _fault(name: str) -> str | None:
     torch calls a GPU available, and allocates on it, even where it has no kernels for it. Those
     fail only when they run, and may report it only when a result is copied back.
     """
+    import torch
+
     try:
         ones = torch.ones(2, 2, device=name)
         (ones @ ones).relu().sum().item()

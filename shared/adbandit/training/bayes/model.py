@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-import torch
 
 from adbandit.core.arrays import Floats, Ints, sigmoid
 from adbandit.core.config import ArmSettings
@@ -20,7 +19,7 @@ from adbandit.training.rows import Rows
 
 class BayesModel:
     def __init__(
-        self, arm: ArmSettings, rng: np.random.Generator, device: torch.device, period: float = 0.0
+        self, arm: ArmSettings, rng: np.random.Generator, device: str, period: float = 0.0
     ) -> None:
         """`period` is the regression's."""
         self._wide, self._rng = Regression(arm, period), rng

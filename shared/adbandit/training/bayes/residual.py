@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import torch
 from scipy.special import expit
 
 from adbandit.core.arrays import Floats
@@ -15,6 +14,7 @@ from adbandit.core.stored.checkpoint import State
 from adbandit.model.snapshot import DeepWeights
 from adbandit.training.bayes.regression import Regression
 from adbandit.training.bayes.spells import Lesson, Source, Spell, draw_batches, draw_trial
+from adbandit.training.deep.backends import SMALL
 from adbandit.training.deep.losses import log_loss_slopes
 from adbandit.training.deep.network import DeepNetwork
 from adbandit.training.rows import Rows
@@ -32,7 +32,6 @@ _EARNED_RELIEF = 0.85  # the share of that decay which a gain of 1 lifts
 _STILL_MISSING = 0.8  # the variance not yet found, over that which the network has found
 _JUDGED_CLICKS = 1000  # the gain's evidence halves with about this many clicks
 _SAMPLE = 4096  # the newest rows, on which its output is judged and centred
-_CHEAP_WEIGHTS = 40_000  # up to here a step costs little more than torch's own overhead
 
 
 class Residual:
@@ -41,14 +40,14 @@ class Residual:
     So where the truth is linear, or the network overfits, the gain stays near 0 and costs nothing.
     """
 
-    def __init__(self, arm: ArmSettings, rng: np.random.Generator, device: torch.device) -> None:
+    def __init__(self, arm: ArmSettings, rng: np.random.Generator, device: str) -> None:
         # A stream of its own: for as long as the gain is 0, the model is exactly `blr`.
         self._rng = np.random.default_rng(deepcopy(rng).integers(2**63))
         self._network = DeepNetwork(arm, self._rng, device, residual=True)
         self._slope = self._curvature = 0.0
         """Derivatives of recent rows' log likelihood by the gain."""
         self._applied = self._shift = self._unlearnt = 0.0
-        self.cheapness = min(_CHEAP_WEIGHTS / self._network.size, 1.0)
+        self.cheapness = min(SMALL / self._network.size, 1.0)
         """Its share of the default network's work, where data is plenty."""
         self._batch = _BATCH if self.cheapness > 0.5 else _BATCH // 2
 
@@ -66,7 +65,7 @@ class Residual:
     def spell_after_round(self, wide: Regression, fresh: int) -> Spell | None:
         """From the regression's replay buffer, of which the last so many rows are new."""
         # A large network, or one with many inputs, would learn rows by heart, and at great cost.
-        effort = _effort(wide.replay)
+        effort = _effort(_last(wide.replay, _BATCH))
         replays = max(_REPLAYS * effort * self.cheapness**2, _FEWEST_REPLAYS)
         most = _MOST_DRAWS * effort * self.cheapness**0.5
         draws = int(min(replays * max(fresh, self._batch / 4), most))
@@ -80,7 +79,7 @@ class Residual:
             rows, weights = source.take(batches[0].ravel()), batches[1]
             kept, logits = self._network.draw_mask(len(rows)), wide.held_out(rows)
             lesson = Lesson(rows=rows.state(), logits=logits, weights=weights, kept=kept)
-        effort, judged = _effort(source), _SAMPLE * self.cheapness**0.5
+        effort, judged = _effort(_last(source, _BATCH)), _SAMPLE * self.cheapness**0.5
         newest = _last(source, math.ceil(_SAMPLE * min(self.cheapness, effort)))
         return Spell(
             trial=draw_trial(wide, source, min(fresh, int(judged)), math.ceil(judged * effort)),
@@ -161,14 +160,14 @@ class Residual:
             self._shift += float(np.clip((wanted - rows.exposures @ rates) / slope, -2, 2))
 
 
-def _effort(source: Source) -> float:
+def _effort(rows: Rows) -> float:
     """The share of the usual work that rows of this width get."""
-    rows = _last(source, _BATCH)
     return float(np.clip(_NARROW / np.mean(rows.contexts.sizes + rows.ads.sizes), _LEAST_EFFORT, 1))
 
 
 def _last(source: Source, count: int) -> Rows:
-    return source.take(np.arange(len(source.clicks))[-count:])
+    stop = len(source.clicks)
+    return source.take(np.arange(max(stop - count, 0), stop))
 
 
 def _slopes(rows: Rows, wide: Floats, weights: Floats, logits: Floats) -> Floats:

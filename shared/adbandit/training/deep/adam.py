@@ -5,12 +5,11 @@ costs more than a small network's forward pass.
 """
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from adbandit.core.arrays import Floats
 from adbandit.core.compiled import compiled_short
 from adbandit.core.stored.checkpoint import State
+from adbandit.training.deep.backends import Backend, Tensor
 
 _MOMENTUM, _MEMORY = 0.9, 0.999
 _TINY = 1e-15  # keeps the averages of idle units out of the slow denormal range
@@ -18,35 +17,34 @@ _EPSILON = 1e-6
 
 
 class Adam:
-    def __init__(self, weights: Tensor, rate: float) -> None:
-        self.weights, self._rate = weights, rate
-        self._mean, self._square = torch.zeros_like(weights), torch.zeros_like(weights)
+    def __init__(self, backend: Backend, weights: Tensor, rate: float) -> None:
+        self._backend, self.weights, self._rate = backend, weights, rate
+        self._mean, self._square = (backend.xp.zeros_like(weights) for _ in range(2))
         self._steps = 0
 
     def step(self, gradient: Tensor, pace: float) -> None:
         self._steps += 1
         size = self._rate * np.sqrt(1 - _MEMORY**self._steps) / (1 - _MOMENTUM**self._steps) * pace
         tensors = self.weights, self._mean, self._square, gradient
-        if self.weights.is_cpu:
-            fused_step(*(tensor.numpy() for tensor in tensors), np.float32(size))
+        if self._backend.on_cpu:
+            weights, mean, square, slopes = map(self._backend.array, tensors)
+            fused_step(weights, mean, square, slopes, np.float32(size))
         else:
             plain_step(*tensors, float(size))
 
     def adopt(self, weights: Floats) -> None:
-        self.weights.copy_(torch.from_numpy(weights))
-        self._mean.zero_()
+        self.weights[:], self._mean[:] = self._backend.tensor(weights), 0
         # Nothing is known of the gradients, so assume large ones: steps start small and grow.
-        self._square.fill_(1.0)
+        self._square[:] = 1
         self._steps = 1000
 
     def state(self) -> State:
-        return {name: t.cpu().numpy() for name, t in self._tensors().items()} | {
-            "steps": self._steps
-        }
+        arrays = {name: self._backend.array(tensor) for name, tensor in self._tensors().items()}
+        return arrays | {"steps": self._steps}
 
     def restore(self, state: State) -> None:
         for name, tensor in self._tensors().items():
-            tensor.copy_(torch.from_numpy(state[name]))
+            tensor[:] = self._backend.tensor(state[name])
         self._steps = state["steps"]
 
     def _tensors(self) -> dict[str, Tensor]:
@@ -54,7 +52,7 @@ class Adam:
 
 
 def plain_step(weights: Tensor, mean: Tensor, square: Tensor, slopes: Tensor, size: float) -> None:
-    """On any device."""
+    """In torch, on any device."""
     slopes = slopes + _TINY
     mean.lerp_(slopes, 1 - _MOMENTUM)
     square.lerp_(slopes.square(), 1 - _MEMORY)

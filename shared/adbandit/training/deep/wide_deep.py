@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
-import torch
 from scipy.special import logit
 
 from adbandit.core.arrays import Floats, Ints
@@ -27,7 +26,7 @@ _DRAWS = 100_000  # from a file of counts
 
 
 class WideDeepModel:
-    def __init__(self, arm: ArmSettings, rng: np.random.Generator, device: torch.device) -> None:
+    def __init__(self, arm: ArmSettings, rng: np.random.Generator, device: str) -> None:
         self._bits, self._rng = arm.hash_bits, rng
         self._deep = DeepNetwork(arm, rng, device)
         zeros = np.zeros((1 << self._bits, 1), np.float32)

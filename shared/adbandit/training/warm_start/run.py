@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +17,9 @@ from adbandit.datasets.table import Progress
 from adbandit.datasets.times import as_seconds
 from adbandit.evaluation.quality import Quality, Tally, calibration_interval
 from adbandit.evaluation.report import wording
+from adbandit.training.pipeline import Pipeline
 from adbandit.training.warm_start.baseline import Baseline, lacks_unclicked_rows
 from adbandit.training.warm_start.fingerprints import Fingerprints
-
-if TYPE_CHECKING:  # torch takes seconds, which a bad file need not wait for
-    from adbandit.training.pipeline import Pipeline
 
 _CLICKS_TO_JUDGE, _LAST_ROWS = 100, 50_000
 _LEAST_TO_DEAL = 300_000  # rows; the first worker alone is as quick with fewer
@@ -79,7 +77,7 @@ def _only_clicked(log: ClickLog) -> bool:
 
 
 def learn_log(
-    pipeline: "Pipeline",
+    pipeline: Pipeline,
     log: ClickLog,
     plan: TrainingPlan,
     warn: Callable[[str], None],
@@ -133,7 +131,7 @@ class _Work:
 
     def __init__(
         self,
-        pipeline: "Pipeline",
+        pipeline: Pipeline,
         log: ClickLog,
         new: Array,
         plan: TrainingPlan,
