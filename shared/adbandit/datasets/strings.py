@@ -12,8 +12,8 @@ from adbandit.core.texts import NONE, Texts, end_to_end
 _QUOTE, _BACKSLASH, _SPACE, _MINUS, _ZERO, _NINE, _POWER = b'"\\ -09e'
 _OPEN, _CLOSE = b"{}"
 _MOST_DIGITS = 15  # that a float keeps
-_DIGITS = np.array([chr(byte) in string.digits for byte in range(256)], np.uint8)
-_LETTERS = np.array([chr(byte) in string.ascii_letters for byte in range(256)], np.uint8)
+_DIGITS = np.array([chr(byte) in string.digits for byte in range(256)], np.int8)
+_LETTERS = np.array([chr(byte) in string.ascii_letters for byte in range(256)], np.int8)
 
 
 def are_plain_integers(texts: pa.Array, skipped: Array) -> bool:
@@ -82,7 +82,7 @@ def _kinds(starts: Ints, data: Array) -> Array:
         size, digits, letters, powers = starts[n + 1] - starts[n], 0, 0, 0
         for at in range(np.uint64(starts[n]), np.uint64(starts[n + 1])):
             byte = data[at]
-            digits, letters = digits + np.int64(_DIGITS[byte]), letters + np.int64(_LETTERS[byte])
+            digits, letters = digits + _DIGITS[byte], letters + _LETTERS[byte]
             powers += byte | 32 == _POWER
         if digits == size:
             found[0, n] = 0 < size <= _MOST_DIGITS and (size == 1 or data[starts[n]] != _ZERO)
