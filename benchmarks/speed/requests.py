@@ -117,7 +117,14 @@ def _tails(
         """Measured for each round: on a host that has slowed, half of an older figure is all."""
         return len(bodies) / closed_loop(server.port, bodies, connections=4)
 
-    (folder / "model").write_bytes(model.to_bytes())
+    def tail_while_publishing(place: Path) -> float:
+        with running(["benchmarks.speed.models"], environment(place)):
+            time.sleep(1.5)
+            return float(np.quantile(open_loop(server.port, arrivals, rate), 0.99))
+
+    (elsewhere := folder.with_name("elsewhere")).mkdir()
+    for place in (folder, elsewhere):
+        (place / "model").write_bytes(model.to_bytes())
     closed_loop(server.port, bodies)
     psutil.cpu_times_percent()
     rounds = []
@@ -125,13 +132,11 @@ def _tails(
         rate = capacity() / 2
         arrivals = list(islice(cycle(bodies), int(rate * _TAIL_SECONDS)))
         median, tail = np.quantile(open_loop(server.port, arrivals, rate), [0.5, 0.99])
-        with running(["benchmarks.speed.models"], environment(folder)):
-            time.sleep(1.5)
-            busy = np.quantile(open_loop(server.port, arrivals, rate), 0.99)
+        beside, busy = map(tail_while_publishing, (elsewhere, folder))
         closed_loop(server.port, bodies[:300])  # until the last version is loaded and warm
         host = np.quantile(open_loop(idle.port, arrivals, rate), [0.5, 0.99]) * 1000
-        rounds.append((2 * rate, median * 1000, tail / median, busy / tail, *host))
-    capacities, medians, tails, slowdowns, *host = zip(*rounds, strict=True)
+        rounds.append((2 * rate, median * 1000, tail / median, busy / tail, beside / tail, *host))
+    capacities, medians, tails, slowdowns, unloaded, *host = zip(*rounds, strict=True)
     yield Line("capacity of one worker", statistics.median(capacities), " requests/s")
     yield Line("median latency at half of that", statistics.median(medians), " ms")
     yield Line("p99 over the median", statistics.median(tails), most=3)
@@ -141,6 +146,9 @@ def _tails(
     name = "p99 with a publish every second, over p99 without"
     yield Line(name, statistics.median(slowdowns), most=1.2)
     yield Line("the same, worst round", max(slowdowns))
+    yield Line(
+        "the same, publishing to a registry that no ranker reads", statistics.median(unloaded)
+    )
     stolen = getattr(psutil.cpu_times_percent(), "steal", 0.0)
     yield Line("CPU time that the host withheld in these rounds", stolen, "%")
 

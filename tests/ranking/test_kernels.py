@@ -13,9 +13,9 @@ from adbandit.model.snapshot import START_LOGIT, WideWeights
 from adbandit.ranking.ad_cache import AdCache, Weighed
 from adbandit.ranking.auction import Auction, Terms
 from adbandit.ranking.exploration import CROSS_SHARE, IN_TIME, Damping, lowest_first, reach
-from adbandit.ranking.groups import group_numbers, tally
+from adbandit.ranking.groups import GroupLimit, group_numbers, tally
 from adbandit.ranking.index import Index
-from adbandit.ranking.leaders import NO_GROUPS, leaders, untied_leaders
+from adbandit.ranking.leaders import NO_GROUPS, leaders, untied_chances, untied_leaders
 from adbandit.ranking.policies import Policy, make_policy
 from adbandit.ranking.scores import HEADS, Scores, summed
 from adbandit.ranking.shortlist import hopes_of
@@ -215,6 +215,15 @@ def test_leaders_are_untied_if_none_has_an_equal(rng, most):
         assert found.tolist() == best.tolist() * int(alone)
         seen.add(alone)
     assert seen == {True, False}
+
+
+@pytest.mark.parametrize("most", [1, 2])
+def test_untied_views_give_the_chances_of_a_group_limit(rng, most):
+    values, groups = rng.normal(size=(50, 9)) + np.arange(9) / 2, np.arange(9) % 3
+    slate = leaders(values[0], 4, groups, most)
+    wanted = GroupLimit(groups, most).chances(values, slate, np.arange(len(slate)))
+    assert untied_chances(values, slate, groups, most) == pytest.approx(wanted)
+    assert not len(untied_chances(values.round(), slate, groups, most))
 
 
 @pytest.mark.parametrize("odd", [[], [None, 7, None, "7"], ["a\0b", None, "a", None, "a\0b"]])

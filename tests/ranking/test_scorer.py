@@ -121,6 +121,18 @@ def test_layers_that_do_not_fit_are_refused():
         Scorer(replace(snapshot, deep=replace(snapshot.deep, weights=[first[:, :-1], *rest])), arm)
 
 
+def test_weights_that_do_not_fit_their_table_are_refused():
+    _, snapshot, arm = fitted("blr")
+    wide, before = snapshot.wide, Scorer(snapshot, arm)
+    for part, values, cause in (
+        ("buckets", wide.buckets + (2 << wide.bits), "outside its table"),
+        ("buckets", -1 - wide.buckets, "outside its table"),
+        ("means", wide.means[1:], "differ in number"),
+    ):
+        with pytest.raises(FormatError, match=cause):
+            Scorer(replace(snapshot, wide=replace(wide, **{part: values})), arm, before)
+
+
 def test_an_ads_heads_do_not_depend_on_its_rivals():
     _, snapshot, arm = fitted("hybrid-bayes")
     a, b, c = new_ads(3)

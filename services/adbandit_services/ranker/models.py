@@ -1,6 +1,8 @@
 """Following each arm's serving pointer, off the request path."""
 
+import ctypes
 import logging
+import math
 import time
 from typing import Any
 
@@ -19,6 +21,13 @@ from adbandit_services.ranker.last_served import LastServed
 logger = logging.getLogger(__name__)
 _RETRY_REFUSED_SECONDS = 30
 _PAUSE_SECONDS = 0.015  # between the steps of a load, for the requests they delay to catch up
+_SPARE_SECONDS = 3  # for which a load's memory is kept for the next, as fresh pages are slow
+
+
+def _trim_heap() -> None:
+    """As `memory.give_back`, without its collection, which would hold up requests."""
+    if hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(ctypes.c_size_t(0))
 
 
 class Models:
@@ -33,6 +42,7 @@ class Models:
         self._ranker = ranker
         self._loaded: dict[str, Identity] = {}
         self._refused: dict[str, dict[Identity, float]] = {arm: {} for arm in settings.arms}
+        self._trim_at = math.inf
         self._trouble = Trouble("reading the registry (the loaded models keep serving)")
         for arm in settings.arms:
             metrics.MODEL_VERSION.labels(arm).set(0)
@@ -59,6 +69,9 @@ class Models:
             self._trouble.report(failure)
         else:
             self._trouble.clear()
+        if time.monotonic() > self._trim_at:
+            self._trim_at = math.inf
+            _trim_heap()
 
     def close(self) -> None:
         self.registry.close()
@@ -126,6 +139,7 @@ class Models:
         except (ValueError, IndexError) as error:
             raise FormatError(f"the model's parts do not fit together: {error}") from None
         self._loaded[arm] = snapshot.version, snapshot.created
+        self._trim_at = time.monotonic() + _SPARE_SECONDS
         metrics.MODEL_VERSION.labels(arm).set(snapshot.version)
         metrics.MODEL_CREATED.labels(arm).set(snapshot.created)
 

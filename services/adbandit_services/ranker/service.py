@@ -30,10 +30,11 @@ POLL_SECONDS = 0.25
 def rehearse(settings: Settings) -> None:
     """Have the loops compiled that these arms need, so that no request waits for that."""
     ranker = Ranker(make_settings({"random_share": 0}).model_copy(update={"arms": settings.arms}))
-    ads = [{"id": name, "group": name, "bid_per": "conversion"} for name in "abc"]
-    for arm, random_share, k in product(settings.arms, (0.0, 1.0), (2, len(ads))):
+    ads = [{"id": n, "group": n // 2, "bid_per": "conversion"} for n in range(3)]
+    kinds = {"k": 2}, {"k": len(ads)}, {"k": 2, "max_per_group": 1}
+    for arm, random_share, kind in product(settings.arms, (0.0, 1.0), kinds):
         ranker.least_random_share = random_share
-        ranker.rank({"arm": arm, "k": k, "max_per_group": 1, "candidates": ads})
+        ranker.rank({"arm": arm, "candidates": ads} | kind)
 
 
 class Service:

@@ -107,7 +107,7 @@ class Snapshot:
         if self.conversion and self.conversion.bits != self.wide.bits:
             raise FormatError("the model's parts do not fit together: its tables differ")
         for name, tensor in self._tensors().items():
-            if not np.isfinite(tensor).all():
+            if tensor.dtype.kind == "f" and not np.isfinite(tensor).all():
                 raise FormatError(f"the model has a non-finite weight in {name}")
 
     def overflowed(self) -> bool:

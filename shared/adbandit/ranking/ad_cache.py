@@ -15,7 +15,7 @@ from xxhash import xxh3_64_digest
 
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.caches import hashed_zeros, prefetch
-from adbandit.core.compiled import compiled, compiled_short
+from adbandit.core.compiled import compiled, compiled_part, compiled_short
 from adbandit.core.lanes import LANES
 from adbandit.model.features import Tokens
 from adbandit.model.features.tokens import ID, MOST_CROSSED_AD, TOKEN
@@ -106,13 +106,17 @@ class AdCache:
         self._calls += 1
         rows, missing = self._index.find(keys)
         if len(missing):
-            self.ads["used"][rows[rows >= 0]] = self._calls  # so that these stay
-            self._add(keys[missing], *encode(missing.tolist()))
-            rows, _ = self._index.find(keys)
+            ids, others = encode(missing.tolist())
+            size = len(ids) + len(others.items)
+            if len(self) + len(ids) > len(self.ads) or self._tokens_used + size > len(self.tokens):
+                self.ads["used"][rows[rows >= 0]] = self._calls  # so that these stay
+                self._make_room(len(ids), size)
+                rows, _ = self._index.find(keys)
+            rows[missing] = self._add(keys[missing], ids, others)
         count = len(rows)
         embedded = np.empty((count, self.width), np.float32)
         found = Cached(rows, np.empty(count, np.int64), np.empty(count), embedded)
-        if not self._fill(found, stamp):
+        if len(missing) or not self._fill(found, stamp):
             stale = rows[self.ads["stamp"][rows] != stamp]
             weighed = weigh(Tokens(*_tokens_of(self.ads, self.tokens, stale)))
             _put(self.ads, self._embedded, stale, stamp, *weighed)
@@ -122,16 +126,12 @@ class AdCache:
     def _fill(self, found: Cached, stamp: int) -> bool:
         return _gather(self.ads, self.tokens, self._embedded, self._calls, stamp, *found)
 
-    def _add(self, keys: Ints, ids: Ints, others: Tokens) -> None:
-        size = len(ids) + len(others.items)
-        if len(self) + len(keys) > len(self.ads) or self._tokens_used + size > len(self.tokens):
-            self._make_room(len(keys), size)
-        rows = np.arange(len(self), len(self) + len(keys))
-        crossed = others.crossed_places(MOST_CROSSED_AD - 1)
-        new = keys, ids, *others.arrays, crossed
-        _append(self.ads[len(self) :], self.tokens, self._tokens_used, self._calls, *new)
-        self._tokens_used += size
+    def _add(self, keys: Ints, ids: Ints, others: Tokens) -> Ints:
+        rows, end = np.arange(len(self), len(self) + len(keys)), self._tokens_used
+        new = keys, ids, *others.arrays
+        self._tokens_used = _append(self.ads[len(self) :], self.tokens, end, self._calls, *new)
         self._index.add(keys, rows)
+        return rows
 
     def _make_room(self, count: int, size: int) -> None:
         """For at least so many ads, with so many tokens in all."""
@@ -160,26 +160,39 @@ def _append(
     ids: Ints,
     items: Array,
     starts: Ints,
-    crossed: Ints,
-) -> None:
-    """Fills the first of `ads`, and `tokens` from `end` on."""
-    first = np.zeros(len(items), np.bool_)
-    for place in crossed:
-        first[place] = True
+) -> int:
+    """Fills the first of `ads`, and `tokens` from `end` on. Returns where those end now."""
     for i in range(len(keys)):
-        ad = ads[i]
-        ad["key"], ad["used"], ad["start"], ad["stamp"] = keys[i], call, end, 0
-        token = tokens[end]
+        ad, start, token = ads[i], end, tokens[end]
+        ad["key"], ad["used"], ad["start"], ad["stamp"] = keys[i], call, start, 0
         token["key"], token["field"], token["crossed"], token["value"] = ids[i], ID, True, 1
         end += 1
-        for wanted in (True, False):
-            for place in range(starts[i], starts[i + 1]):
-                if first[place] == wanted:
-                    tokens[end] = items[place]
-                    end += 1
-            if wanted:
-                ad["width"] = end - ad["start"]
-        ad["size"] = end - ad["start"]
+        for place in range(starts[i], starts[i + 1]):
+            if items[place]["crossed"]:
+                tokens[end] = items[place]
+                end += 1
+        ad["width"] = min(end - start, MOST_CROSSED_AD)
+        if end - start > MOST_CROSSED_AD:
+            _first_fields_first(tokens[start + 1 : end], MOST_CROSSED_AD - 1)
+        for place in range(starts[i], starts[i + 1]):
+            if not items[place]["crossed"]:
+                tokens[end] = items[place]
+                end += 1
+        ad["size"] = end - start
+    return end
+
+
+@compiled_part
+def _first_fields_first(tokens: Array, count: int) -> None:
+    """Sorts so many to the front: those that `Tokens.crossed_places` would keep."""
+    held = np.empty(1, tokens.dtype)
+    for i in range(1, len(tokens)):
+        held[0], place = tokens[i], min(i, count)
+        tokens[i] = tokens[place]
+        while place and tokens[place - 1]["field"] > held[0]["field"]:
+            tokens[place] = tokens[place - 1]
+            place -= 1
+        tokens[place] = held[0]
 
 
 @compiled_short

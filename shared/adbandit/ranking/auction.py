@@ -23,6 +23,7 @@ from adbandit.ranking.scores import Scores
 
 Candidate: TypeAlias = RawCandidate | LoggedCandidate
 _UNITS: dict[str | None, int] = {"click": PER_CLICK} | {name: i for i, name in enumerate(UNITS)}
+_CLICKS = frozenset({"click", None})  # in a request, and in the log
 _FIRST_CVR = 1 / (1 + math.exp(-START_LOGIT))  # until there has been a conversion
 _CERTAIN = 40.0  # a logit
 _NO_NUMBERS: Floats = np.zeros(0)
@@ -50,10 +51,9 @@ class Terms:
         count = len(candidates)
         made = cls(np.fromiter([one.bid for one in candidates], float, count))
         units = [one.bid_per for one in candidates]
-        numbers = b"" if units == ["click"] * count else bytes(map(_UNITS.__getitem__, units))
-        if numbers.count(PER_CLICK) < len(numbers):
-            made.units = np.frombuffer(numbers, np.uint8).astype(np.int64)
-            made.conversions = PER_CONVERSION in numbers
+        if units != ["click"] * count and not _CLICKS.issuperset(units):
+            made.units = np.fromiter(map(_UNITS.__getitem__, units), np.int64, count)
+            made.conversions = "conversion" in units
         if (boosts := [one.boost or 1.0 for one in candidates]) != [1.0] * count:
             made.boosts = np.array(boosts)
         if (groups := [one.group for one in candidates]) != [None] * count:
@@ -110,6 +110,7 @@ class Auction:
         self.reserve = reserve
         self.eligible: Sequence[int] = range(len(self.bids))
         self._kept: Ints | None = None
+        self._converted_into: tuple[Floats, ...] = ()  # each revision overwrites the last
         self.revise(clicks)
         out = self.bids < reserve * (self.clicks.ctr / self.rates.ctr) if reserve else None
         if terms.barred is not None:
@@ -211,9 +212,14 @@ class Auction:
         else:
             of_sales = conversion_rates(None, len(units)), _NO_FACTORS, _NO_HEADS
         ahead = _NO_NUMBERS if self._ahead is None else self._ahead
-        rate, logit = np.empty(len(units)), np.empty(len(units), np.float32)
-        own, deviations = clicks.own_variance.copy(), clicks.deviations.copy()
-        _products(units, clicks.ctr, *of_sales, self._reach, ahead, rate, logit, own, deviations)
+        count, of_clicks = len(units), (clicks.ctr, clicks.own_variance, clicks.deviations)
+        self._converted_into = rate, logit, own, deviations = self._converted_into or (
+            np.empty(count),
+            np.empty(count, np.float32),
+            np.empty(count, np.float32),
+            np.empty(clicks.deviations.shape, np.float32),
+        )
+        _products(units, *of_clicks, *of_sales, self._reach, ahead, rate, logit, own, deviations)
         return Scores(rate, logit, clicks.variance, own, clicks.id_keys, deviations)
 
 
@@ -221,6 +227,8 @@ class Auction:
 def _products(
     units: Ints,
     ctr: Floats,
+    click_variances: Floats,
+    of_clicks: Floats,
     cvr: Floats,
     sale_variances: Floats,
     of_sales: Floats,
@@ -231,12 +239,10 @@ def _products(
     own: Floats,
     deviations: Floats,
 ) -> None:
-    """Fills the last four, of what the bids buy. The last two begin as those of clicks.
-
-    What is not known is empty.
-    """
+    """Fills the last four, which are of what the bids buy. What is not known is empty."""
     heads = deviations.shape[1]  # a single one is their standard deviation
     for ad, unit in enumerate(units):
+        own[ad] = click_variances[ad]
         if unit == PER_IMPRESSION:
             rates[ad], logits[ad] = 1, _CERTAIN
             for head in range(heads):
@@ -249,14 +255,17 @@ def _products(
             if len(ahead):
                 sale_reach = reach_of(IN_TIME * ahead[ad] * ctr[ad], sold, sale_variances[ad])
         rates[ad] = rate = ctr[ad] * sold
-        logits[ad] = math.log(rate / (1 - rate))
+        steepness = 1 / (1 - rate)
+        logits[ad] = math.log(np.float32(rate * steepness))
         # Equation 14: how far the logit of the product moves with that of each factor.
-        click = (1 - ctr[ad]) / (1 - rate) * (click_reach[ad] if len(click_reach) else 1)
-        sale = (1 - sold) / (1 - rate) * sale_reach
+        click = (1 - ctr[ad]) * steepness * (click_reach[ad] if len(click_reach) else 1)
+        sale = (1 - sold) * steepness * sale_reach
         for head in range(heads):
-            one = click * deviations[ad, head]
-            other = sale * of_sales[ad, head] if len(of_sales) else 0.0
-            deviations[ad, head] = math.sqrt(one**2 + other**2) if heads == 1 else one + other
+            one = np.float32(click) * of_clicks[ad, head]
+            other = np.float32(sale) * of_sales[ad, head] if len(of_sales) else np.float32(0)
+            deviations[ad, head] = (
+                math.sqrt(one * one + other * other) if heads == 1 else one + other
+            )
 
 
 @compiled_short

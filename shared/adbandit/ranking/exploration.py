@@ -72,7 +72,9 @@ def _reach(trials: Floats, ctr: Floats, variance: Floats, reach: Floats) -> None
 @compiled_part
 def reach_of(trials: float, ctr: float, variance: float) -> float:
     gain = trials * ctr * (1 - ctr) * variance
-    return math.sqrt(math.log1p((gain * _CONTESTED) ** 2) / 2)
+    square = (gain * _CONTESTED) ** 2
+    logarithm = math.log(1 + square) if square > 1e-8 else square  # `log1p` takes twice as long
+    return math.sqrt(logarithm / 2)
 
 
 class Damping:

@@ -113,7 +113,9 @@ def tangent(
 @compiled_part
 def _back(weights: Floats, above: Floats, inputs: Floats, linear: bool) -> Floats:
     """The slope at one ad's `inputs`, from that `above`. Four rows at a time, of those in use."""
-    on, used = _inputs_in_use(np.ones_like(inputs) if linear else inputs)
+    on, used = _inputs_in_use(inputs)
+    for i in range(len(on) if linear else 0):
+        on[i], used = i, i + 1
     slope = np.zeros(len(weights), np.float32)
     for first in range(0, used, 4):
         p, q, r, s = _four_from(first, used)

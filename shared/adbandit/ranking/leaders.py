@@ -53,6 +53,24 @@ def untied_leaders(values: Floats, count: int, groups: Ints, most: int) -> Ints:
     return found
 
 
+@compiled_short
+def untied_chances(values: Floats, slate: Ints, groups: Ints, most: int) -> Floats:
+    """The share of views whose `leaders` have each ad in its place; none if ties decide any.
+
+    `values` is (views, candidates).
+    """
+    chances = np.zeros(len(slate))
+    for view in values:
+        found = untied_leaders(view, len(slate), groups, most)
+        if not len(found):
+            return chances[:0]
+        for position, ad in enumerate(found):
+            chances[position] += ad == slate[position]
+    for position in range(len(slate)):
+        chances[position] /= len(values)
+    return chances
+
+
 @compiled_part
 def _is_among(rising: Floats, value: float) -> bool:
     low, high = 0, len(rising) - 1

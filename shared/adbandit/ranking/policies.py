@@ -10,7 +10,7 @@ from adbandit.core.arrays import Floats, Ints, sigmoid
 from adbandit.core.config import ArmSettings
 from adbandit.ranking.exploration import Damping, lowest_first
 from adbandit.ranking.groups import GroupLimit
-from adbandit.ranking.leaders import NO_GROUPS, untied_leaders
+from adbandit.ranking.leaders import NO_GROUPS, untied_chances, untied_leaders
 from adbandit.ranking.scores import Heads, Scores
 from adbandit.ranking.thompson import follow
 from adbandit.ranking.views import FEW_LEADERS, chances
@@ -40,6 +40,14 @@ def _draw(views: int, rng: np.random.Generator) -> Lot:
 def _mixed(own: list[float], share: float, count: int) -> Floats:
     """Each ad's chance, if that share of slates is drawn uniformly from so many ads."""
     return np.array([min((1 - share) * chance + share / count, 1.0) for chance in own])
+
+
+def _limited_chances(values: Floats, slate: Ints, limit: GroupLimit) -> Floats:
+    if len(values) > 1:
+        views = np.ascontiguousarray(values, float)
+        if len(found := untied_chances(views, slate, limit.groups, limit.most)):
+            return found
+    return limit.chances(values, slate, np.arange(len(slate)))
 
 
 class Policy:
@@ -108,7 +116,7 @@ class Policy:
         if limit:
             if not len(ads):
                 ads = limit.fill(np.zeros(count) if draw < uniform else followed, k, rng)
-            own = 1.0 if certain else limit.chances(scores * weights, ads, np.arange(len(ads)))
+            own = 1.0 if certain else _limited_chances(scores * weights, ads, limit)
             mixed = np.minimum((1 - uniform) * own + uniform * limit.uniform[ads], 1)
             return Slate(ads, views[view][ads], mixed, *how)
         if draw < uniform:

@@ -67,11 +67,15 @@ class Scorer:
                 self.wide.context_terms(self.pairs.tokens, model) for model in range(len(models))
             ]
             width = snapshot.deep.embeddings.shape[1] if snapshot.deep else 0
-            self._cache: AdCache = AdCache(width, capacity=1)
-            self._rehearse(make_policy(arm).samples)
+            layers = [weights.shape for weights in deep.weights] if deep else []
+            self._shapes: object = width, layers, [model.scales.shape for model in models]
+            if not (alike and alike._shapes == self._shapes):
+                self._rehearse(width, make_policy(arm).samples)
         except (ValueError, IndexError) as error:
             raise FormatError(f"the model's parts do not fit together: {error}") from None
-        self._cache = alike._cache if alike and alike._cache.width == width else AdCache(width)
+        self._cache: AdCache = (
+            alike._cache if alike and alike._cache.width == width else AdCache(width)
+        )
 
     def score(self, context: Features, ads: Ads, heads: Heads, position: int = 0) -> Scores:
         """Of clicks. `ads` is not empty."""
@@ -110,8 +114,9 @@ class Scorer:
         network = self.deep.given(items, cached.embedded) if self.deep else None
         return Draft(cached, parts, self._noises, network, heads, self.wide.bayesian[0])
 
-    def _rehearse(self, heads: Heads) -> None:
+    def _rehearse(self, width: int, heads: Heads) -> None:
         """Compiles what these weights need, so that no request has to, nor waits for the cache."""
+        self._cache = AdCache(width, capacity=1)
         for key in (1, 2):  # the second evicts the first
             draft = self.draft({}, Ads([""], [key], lambda _: [{}]), heads, conversions=True)
         draft.clicks()

@@ -6,7 +6,7 @@ import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.caches import prefetch
-from adbandit.core.compiled import compiled_part, compiled_short
+from adbandit.core.compiled import compiled, compiled_part, compiled_short
 from adbandit.core.config import ArmSettings
 from adbandit.model.features import Tokens
 from adbandit.model.features.tokens import (
@@ -34,9 +34,12 @@ class WideScorer:
         self._scales = np.array([model.scales for model in models], np.float32, order="C")
         self._exploring = np.array([(arm.strength**2, arm.looks_ahead) for arm in arms], float)
         self._table = np.empty(((1 + any(self.bayesian)) << self._bits, len(models)), np.complex64)
-        for column, model in zip(self._table.T, models, strict=True):
-            column.fill(1j * model.bayesian)
-            column[model.buckets] = model.means + 1j * model.variances
+        for column, model in enumerate(models):
+            weights = (
+                np.ascontiguousarray(one, np.float32) for one in (model.means, model.variances)
+            )
+            buckets = np.ascontiguousarray(model.buckets, np.int32)
+            _lay_out(self._table, column, 1j * model.bayesian, buckets, *weights)
 
     def score(self, context: Array, ads: Array, tokens: Array, rows: Ints, models: int) -> Floats:
         """(models, rows, columns): the first so many models' parts, for rows of an `AdCache`."""
@@ -74,6 +77,22 @@ class WideScorer:
         found *= size
         found.imag *= size
         return found
+
+
+@compiled
+def _lay_out(
+    table: Array, column: int, prior: complex, buckets: Ints, means: Floats, variances: Floats
+) -> None:
+    """NumPy would take half as long again, with a copy of the weights and of their places."""
+    if not len(buckets) == len(means) == len(variances):
+        raise ValueError("its weights differ in number")
+    for bucket in range(len(table)):
+        table[bucket, column] = prior
+    for i, bucket in enumerate(buckets):
+        if not 0 <= bucket < len(table):
+            raise IndexError("a weight lies outside its table")
+        prefetch(table, buckets, i + _AHEAD)
+        table[bucket, column] = complex(means[i], variances[i])
 
 
 @compiled_short
