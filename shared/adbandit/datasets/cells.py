@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.hashing import distinct
 from adbandit.datasets.database import DuckDB
 from adbandit.datasets.strings import are_plain_integers, obvious_kinds, plain_json
 
@@ -120,8 +121,8 @@ class Cells(NamedTuple):
     def take(self, rows: Array) -> "Cells":
         if len(codes := self.codes[rows]) >= len(self.codes) / 2:
             return self._replace(codes=codes)
-        used, codes = np.unique(codes, return_inverse=True)
-        return Cells(self.texts.take(used), self.shapes[used], codes)
+        firsts, owners = distinct(codes)
+        return Cells(self.texts.take(used := codes[firsts]), self.shapes[used], owners)
 
     @classmethod
     def join(cls, parts: Sequence["Cells"]) -> "Cells":

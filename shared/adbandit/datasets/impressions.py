@@ -1,12 +1,12 @@
 """Reducing any form of log (labelled rows, events, counts, a file of clicks) to impressions.
 
 The result is the database's table `impressions (n, time, shown, exposure, clicks, trials,
-conversions)`, where `n` is the row of the files that has the features. Only numbers and hashes
-enter the joins.
+conversions)`, where `n` is the row of the files that has the features. It is in the order of `n`,
+as DuckDB keeps that of insertion. Only numbers and hashes enter the joins.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +30,7 @@ from adbandit.datasets.table import FileTable
 from adbandit.datasets.times import Times
 
 _MOST_IMPRESSIONS = 1e12  # in one row
+_INSERTED = 2**19  # rows at a time
 _ROW = "n BIGINT, id UBIGINT, ad UBIGINT, whole UBIGINT, time DOUBLE, other_time DOUBLE"
 _COUNTS = "shown DOUBLE, exposure DOUBLE, clicks DOUBLE, tried DOUBLE, conversions DOUBLE"
 
@@ -94,7 +95,7 @@ class Impressions:
         self._database.run(f"""CREATE TABLE impressions AS
             SELECT n, {self.times.choose()} AS time, shown, exposure, clicks,
                 clicks * tried AS trials, least(conversions, clicks) AS conversions
-            FROM rows WHERE shown > 0 ORDER BY n; DROP TABLE rows; DROP TABLE IF EXISTS clicks""")
+            FROM rows WHERE shown > 0; DROP TABLE rows; DROP TABLE IF EXISTS clicks""")
         if self.times.column is None:
             self._special.pop("time", None)
 
@@ -132,7 +133,7 @@ class Impressions:
             return pa.table(rows, [*"abcdefghijk", "position"])
 
         self._database.run(f"CREATE TABLE {name} ({_ROW}, {_COUNTS})")
-        for rows in table.map(rows_of):
+        for rows in _gathered(table.map(rows_of)):
             self.first_position = min(self.first_position, int(rows["position"].to_numpy().min()))
             self._database.run(f"INSERT INTO {name} FROM new", new=rows.drop_columns("position"))
 
@@ -192,6 +193,18 @@ class Impressions:
         cells = {column.name: block.cells(column.name) for column in kept}
         columns = {name: FeatureColumn(one.texts, one.codes) for name, one in cells.items()}
         return pa.array(hashes(columns, len(block.lines)))
+
+
+def _gathered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """In fewer and longer ones, which DuckDB inserts at half the cost."""
+    waiting: list[pa.Table] = []
+    for table in tables:
+        waiting.append(table)
+        if sum(map(len, waiting)) >= _INSERTED:
+            yield pa.concat_tables(waiting, promote_options="permissive")
+            waiting = []
+    if waiting:
+        yield pa.concat_tables(waiting, promote_options="permissive")
 
 
 def slots(table: FileTable, block: Block, column: Profile) -> Floats:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from adbandit.core.arrays import Ints
+from adbandit.core.compiled import compiled
 from adbandit.datasets.cells import FRACTIONS, NUMBERS, CellFormat, Cells, Shape
 from adbandit.datasets.source import SourceFile
 
@@ -35,10 +36,10 @@ class Summary(NamedTuple):
     def of(cls, cells: Cells, lines: Ints, many: bool) -> "Summary":
         """`many`: the profile is known to want no more values."""
         texts, shapes, codes = cells
-        counts = np.bincount(codes, minlength=len(shapes))
+        counts, rows = _tally(codes.astype(np.int32, copy=False), len(shapes))
 
         def line(code: int) -> int:
-            return int(lines[(codes == code).argmax()])
+            return int(lines[rows[code]])
 
         totals = np.bincount(shapes, counts)
         firsts = sorted(int((shapes == shape).argmax()) for shape in totals.nonzero()[0])
@@ -58,6 +59,16 @@ class Summary(NamedTuple):
     def of_gaps(cls, rows: int, line: int) -> "Summary":
         """For rows that lack the column."""
         return cls([(Shape.MISSING, rows, line, "")], [], [("", rows, line)])
+
+
+@compiled
+def _tally(codes: Ints, size: int) -> tuple[Ints, Ints]:
+    """How many rows have each code, and the first that does."""
+    counts, firsts = np.zeros(size, np.int32), np.zeros(size, np.int32)
+    for row in range(len(codes) - 1, -1, -1):
+        code = np.uint32(codes[row])
+        counts[code], firsts[code] = counts[code] + 1, row
+    return counts, firsts
 
 
 class Profile:

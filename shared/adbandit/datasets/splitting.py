@@ -32,11 +32,13 @@ def split(text: bytes, separator: str, width: int) -> list[pa.DictionaryArray] |
 
     That is so if a line has another width, is too long, or has the byte that stands for a null.
     """
-    ends = np.flatnonzero(np.frombuffer(text, np.uint8) == _NEWLINE)
-    if b"\x01" in text or np.diff(ends, prepend=0).max(initial=0) > _LONGEST_LINE:
+    if b"\x01" in text:
         return None
     if b'"' not in text and separator.isascii():
-        return _split_unquoted(text, ord(separator), ends, width)
+        return _split_unquoted(text, ord(separator), width)
+    ends = np.flatnonzero(np.frombuffer(text, np.uint8) == _NEWLINE)
+    if np.diff(ends, prepend=0).max(initial=0) > _LONGEST_LINE:
+        return None
     names = list(map(str, range(width)))
     try:
         table = csv.read_csv(
@@ -50,13 +52,11 @@ def split(text: bytes, separator: str, width: int) -> list[pa.DictionaryArray] |
     return [column.chunk(0) for column in table.columns]
 
 
-def _split_unquoted(
-    text: bytes, separator: int, ends: Ints, width: int
-) -> list[pa.DictionaryArray] | None:
+def _split_unquoted(text: bytes, separator: int, width: int) -> list[pa.DictionaryArray] | None:
     data = np.frombuffer(text + _PADDING, np.uint8)
-    borders = np.empty((width + 1, len(ends)), np.int32)
-    keys = np.empty((width, len(ends)), np.uint64)
-    if not len(ends) or ends[-1] + 1 < len(text) or not _cut(data, separator, ends, borders, keys):
+    rows = np.count_nonzero(data == _NEWLINE)
+    borders, keys = np.empty((width + 1, rows), np.int32), np.empty((width, rows), np.uint64)
+    if not text.endswith(b"\n") or not _cut(data, separator, borders, keys):
         return None
     columns = []
     for column, own in enumerate(keys):
@@ -67,17 +67,17 @@ def _split_unquoted(
 
 
 @compiled
-def _cut(data: Array, separator: int, ends: Ints, borders: Ints, keys: Ints) -> bool:
-    """Whether all lines have their width. A cell lies between two `borders`, and has a hash."""
-    marks, before = np.empty(_LONGEST_LINE + 2, np.int32), -1
-    for row, end in enumerate(ends):
-        marks[0], count = before, np.uint64(1)
-        for at in range(np.uint64(before + 1), np.uint64(end)):
+def _cut(data: Array, separator: int, borders: Ints, keys: Ints) -> bool:
+    """Whether all lines are as they should be. A cell lies between two `borders`, and has a key."""
+    marks, width, end = np.empty(len(keys) + 1, np.int32), np.uint64(len(keys)), -1
+    for row in range(keys.shape[1]):
+        marks[0], count, at = end, np.uint64(1), np.uint64(end + 1)
+        while data[at] != _NEWLINE and count <= width:
             marks[count] = at
-            count += np.uint64(data[at] == separator)
-        if count != len(keys):
+            count, at = count + np.uint64(data[at] == separator), at + np.uint64(1)
+        if count != width or np.int64(at) - end > _LONGEST_LINE:
             return False
-        marks[count], borders[count, row], before = end, end, end
+        marks[count] = borders[count, row] = end = int(np.int64(at))
         for column in range(len(keys)):
             borders[column, row] = marks[column]
             keys[column, row] = _key(data, marks[column] + 1, marks[column + 1])

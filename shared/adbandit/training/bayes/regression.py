@@ -164,7 +164,8 @@ class Regression:
     def _refit_is_due(self) -> bool:
         """At the end of a round. Each refit passes over all rows, so large ones are rarer."""
         doubled = self.seen.bit_length() > (self.seen - self._fresh).bit_length()
-        return doubled or self._capacity - self._room < _CHEAP_REFIT
+        used = self._capacity - self._room
+        return used < _CHEAP_REFIT or (doubled and used < self._room)
 
     def _filter(self, rows: Rows, counted: Rows) -> None:
         for turn in in_turns(counted, int(rows.exposures.max()), self.seen):
