@@ -380,6 +380,16 @@ def test_the_networks_gain_is_about_the_best_multiplier_or_else_0(truth, rows, m
     assert residual.gain == pytest.approx(truth and minimize_scalar(loss).x, rel=0.12)
 
 
+def test_a_gain_in_use_is_judged_rightly_though_the_outputs_are_large(rows, monkeypatch):
+    rng, residual = np.random.default_rng(0), Residual(ARM, np.random.default_rng(0), "cpu")
+    outputs, wide = rng.choice([-2.0, 2.0], 600), np.full(600, -2.0)
+    clicks = rng.binomial(100, expit(wide + 0.9 * outputs))
+    monkeypatch.setattr(DeepNetwork, "logits", lambda *_: outputs)
+    residual.restore(residual.state() | {"gate": [0.0, 0.0, 0.85, 0.0]})
+    residual.judge(replace(rows, exposures=np.full(600, 100), clicks=clicks), wide)
+    assert residual.gain == pytest.approx(0.9, abs=0.02)
+
+
 def test_a_thinned_trial_proves_a_useless_network_no_more_often_than_chance(rows, monkeypatch):
     rng, scores, many = np.random.default_rng(0), [], Rows.join([rows] * 4)
     monkeypatch.setattr(Regression, "held_out", lambda _, some: np.full(len(some), -3.0))

@@ -27,6 +27,7 @@ _NARROW, _LEAST_EFFORT = (
 _FEWEST_REPLAYS = 0.16  # for a large network
 _BATCH = 256  # rows; a large network draws few, and takes half as many at a time
 _PACE = 4.0  # each spell starts at this pace and slows to 0, which averages noise out
+_SETTLING, _SETTLED = 150_000, 0.4  # rows, after which that pace falls, down to this share
 _DECAY = 0.5  # of the embeddings, for each pass over all the rows there have been
 _EARNED_RELIEF = 0.85  # the share of that decay which a gain of 1 lifts
 _STILL_MISSING = 0.8  # the variance not yet found, over that which the network has found
@@ -84,8 +85,7 @@ class Residual:
         return Spell(
             trial=draw_trial(wide, source, min(fresh, int(judged)), math.ceil(judged * effort)),
             lesson=lesson,
-            # After a rollback the buffer starts empty. Few rows must not undo what many taught.
-            pace=_PACE * min(len(clicks) / min(seen, 10_000), 1),
+            pace=_pace(len(clicks), seen),
             passes=draws / seen,
             newest=(newest.state(), wide.posterior(newest)[0]),
         )
@@ -101,18 +101,19 @@ class Residual:
 
     def judge(self, rows: Rows, wide: Floats, each: int = 1) -> None:
         """On the rows of a `Trial`, with their held-out logits."""
-        rates = expit(wide)
+        outputs = self._network.logits(rows)
+        # Around the gain in use, as the likelihood is no parabola over large outputs.
+        rates = expit(wide + self._applied * outputs + self._shift)
         weights = rows.exposures * rates * (1 - rates)
         if (total := float(weights.sum())) <= 0:
             return
-        outputs = self._network.logits(rows)
         outputs = outputs - weights @ outputs / total
         kept, curvature = 0.5 ** (total / _JUDGED_CLICKS), float(weights @ outputs**2)
         slopes = (rows.clicks - rows.exposures * rates) * outputs
         # Leaving rows out adds to the slope's variance, so it counts for that much less.
         noise = (1 - 1 / each) * float(np.square(slopes[rows.clicks == 0]).sum())
         trust = curvature / (curvature + noise) if noise else 1.0
-        self._slope = kept * self._slope + trust * float(slopes.sum())
+        self._slope = kept * self._slope + trust * (float(slopes.sum()) + self._applied * curvature)
         self._curvature = kept * self._curvature + trust * curvature
 
     def export(self) -> DeepWeights:
@@ -158,6 +159,12 @@ class Residual:
             rates = expit(logits + self._shift)
             slope = rows.exposures @ (rates * (1 - rates)) + 1e-9
             self._shift += float(np.clip((wanted - rows.exposures @ rates) / slope, -2, 2))
+
+
+def _pace(at_hand: int, seen: int) -> float:
+    # After a rollback the buffer starts empty, and a few rows must not undo what many taught.
+    refilled = min(at_hand / min(seen, 10_000), 1)
+    return _PACE * refilled * min(max(_SETTLING / seen, _SETTLED), 1)
 
 
 def _effort(rows: Rows) -> float:
