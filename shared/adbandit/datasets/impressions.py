@@ -30,7 +30,7 @@ from adbandit.datasets.table import FileTable
 from adbandit.datasets.times import Times
 
 _MOST_IMPRESSIONS = 1e12  # in one row
-_INSERTED = 2**19  # rows at a time
+_INSERTED = 2**17  # rows at a time
 _ROW = "n BIGINT, id UBIGINT, ad UBIGINT, whole UBIGINT, time DOUBLE, other_time DOUBLE"
 _COUNTS = "shown DOUBLE, exposure DOUBLE, clicks DOUBLE, tried DOUBLE, conversions DOUBLE"
 
