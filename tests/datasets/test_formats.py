@@ -295,4 +295,5 @@ def test_memory_does_not_grow_with_the_rows(tmp_path):
         tracemalloc.stop()
         return most
 
+    peak(1000)  # the first call also loads the compiled loops
     assert peak(400_000) < 1.1 * peak(140_000)
