@@ -55,7 +55,7 @@ def train(settings, process_group):
             Publisher(settings, "default"),
         )
         stack.enter_context(closing(publisher) if process_group.rank else publisher)
-        training = Training(settings, publisher, log, Pages(process_group))
+        training = Training(settings, publisher, log, Pages(process_group, kafka=True))
         with closing(training):
             while training.step():
                 pass

@@ -21,7 +21,7 @@ def run_trainer(
     process_group.stop = stop
     calm_collector()
     memory.keep()
-    pages = Pages(process_group, len(arms))
+    pages = Pages(process_group, len(arms), kafka=bool(settings.log))
     with ExitStack() as stack:
         running = [stack.enter_context(closing(Arm(name, settings, pages))) for name in arms]
         while not process_group.stopping():

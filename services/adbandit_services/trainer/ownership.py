@@ -12,19 +12,22 @@ from adbandit.core.texts import Texts, bounds
 from adbandit.training.lending import borrowers
 
 # Shares of a single worker's time: what only rank 0 can do, the model's two parts, and the rest.
-_DECIDING, _REGRESSION, _NETWORK, _JOINING = 0.25, 0.23, 0.3, 0.27
+_DECIDING, _REGRESSION, _NETWORK, _JOINING = 0.27, 0.27, 0.2, 0.23
+_FETCHING = 0.25  # more, from Kafka
+_INTERRUPTING = 0.1  # what a rank with other work must save the others, to be worth interrupting
 
 
 class Ownership:
     """A `Share` of the log. Ranks that have other work too own fewer partitions, or none."""
 
-    def __init__(self, process_group: ProcessGroup) -> None:
+    def __init__(self, process_group: ProcessGroup, kafka: bool) -> None:
         self._rank, loads = process_group.rank, np.zeros(process_group.size)
         np.add.at(loads, [0, *borrowers(process_group.size)], [_DECIDING, _REGRESSION, _NETWORK])
-        self._ranks = np.zeros(PARTITIONS, int)
+        self._ranks, spared = np.zeros(PARTITIONS, int), loads > 0
         for partition in range(PARTITIONS):
-            self._ranks[partition] = rank = loads.argmin()
-            loads[rank] += _JOINING / PARTITIONS
+            self._ranks[partition] = rank = (loads + _INTERRUPTING * spared).argmin()
+            loads[rank] += (_JOINING + _FETCHING * kafka) / PARTITIONS
+            spared[rank] = False
 
     def __bool__(self) -> bool:
         return self._rank in self._ranks

@@ -28,9 +28,9 @@ _USUAL_START = re.compile(rb'{"type":"\w+","format":1,"time":[\d.]+,"request_id"
 class Pages:
     """Its calls that read are collectives. They give each rank the records that it owns."""
 
-    def __init__(self, process_group: ProcessGroup, arms: int = 1) -> None:
+    def __init__(self, process_group: ProcessGroup, arms: int = 1, kafka: bool = False) -> None:
         self.process_group, self._checked = process_group, process_group.size == 1
-        self._ownership = Ownership(process_group) if process_group.size > 1 else None
+        self._ownership = Ownership(process_group, kafka) if process_group.size > 1 else None
         # With several ranks, each arm has a present page and a next one.
         kept = arms if arms > 1 or self._ownership is not None else 0
         self._pages: deque[tuple[Offsets, Page]] = deque(maxlen=2 * kept)
