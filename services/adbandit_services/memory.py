@@ -20,6 +20,10 @@ def keep() -> None:
 def give_back() -> None:
     """Publishing needs hundreds of MB for a moment, which glibc would keep for good."""
     gc.collect()  # it seldom runs by itself, and a cycle may hold large arrays
+    trim()
+
+
+def trim() -> None:
     if hasattr(_LIBC, "malloc_trim"):
         _LIBC.malloc_trim(ctypes.c_size_t(0))
 

@@ -1,6 +1,5 @@
 """Following each arm's serving pointer, off the request path."""
 
-import ctypes
 import logging
 import math
 import time
@@ -14,6 +13,7 @@ from adbandit.storage import Catalog, Version
 from adbandit.storage.catalog import Identity
 from adbandit.storage.opening import open_registry
 from adbandit.storage.registry import snapshot_record
+from adbandit_services import memory
 from adbandit_services.process import Trouble
 from adbandit_services.ranker import metrics
 from adbandit_services.ranker.last_served import LastServed
@@ -22,12 +22,6 @@ logger = logging.getLogger(__name__)
 _RETRY_REFUSED_SECONDS = 30
 _PAUSE_SECONDS = 0.015  # between the steps of a load, for the requests they delay to catch up
 _SPARE_SECONDS = 3  # for which a load's memory is kept for the next, as fresh pages are slow
-
-
-def _trim_heap() -> None:
-    """As `memory.give_back`, without its collection, which would hold up requests."""
-    if hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
-        libc.malloc_trim(ctypes.c_size_t(0))
 
 
 class Models:
@@ -71,7 +65,7 @@ class Models:
             self._trouble.clear()
         if time.monotonic() > self._trim_at:
             self._trim_at = math.inf
-            _trim_heap()
+            memory.trim()  # a collection would hold up requests
 
     def close(self) -> None:
         self.registry.close()
