@@ -404,3 +404,23 @@ def test_a_thinned_trial_proves_a_useless_network_no_more_often_than_chance(rows
         scores.append(slope / np.sqrt(curvature))
     assert len(found) < 600 and found.exposures.sum() == pytest.approx(2400, abs=10)
     assert np.std(scores) == pytest.approx(1, abs=0.1)
+
+
+def test_a_trial_is_of_the_rows_that_a_small_buffer_still_has(rows):
+    unclicked = replace(rows, clicks=0 * rows.clicks)
+    trial = draw_trial(Regression(ARM), unclicked, 40 * len(rows), 4096)
+    assert trial["rows"]["exposures"].sum() == pytest.approx(rows.exposures.sum(), rel=0.2)
+
+
+def test_a_file_that_ends_with_a_round_is_refitted_too(rows, monkeypatch):
+    model, refitted, ends = Regression(ARM), [], []
+    monkeypatch.setattr("adbandit.training.bayes.regression.refit", lambda *_: refitted.append(1))
+    model.after_round = lambda wide, _: ends.append(wide.seen)
+    many = replace(Rows.join([rows] * 9), times=np.full(9 * len(rows), np.nan))
+    model.partial_fit(many)
+    model = Regression(ARM)
+    model.partial_fit(many.between(0, ends[-1]))
+    refitted.clear()
+    model.end_source()
+    model.end_source()
+    assert refitted == [1]

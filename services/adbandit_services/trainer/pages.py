@@ -93,7 +93,8 @@ class Pages:
         idle = self._ownership is not None and not self._ownership
         if idle and not isinstance(log, ChainedLog):
             return Page([])
-        return log.read(offsets, until, limit * self.process_group.size, self._ownership)
+        size = limit * max(self.process_group.size, 2)  # each page has a fixed cost
+        return log.read(offsets, until, size, self._ownership)
 
     def _agreed(self, own: Page, most: Offsets) -> Page:
         """The embedded log may grow between two ranks' reads, so the shortest counts."""

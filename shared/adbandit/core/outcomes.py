@@ -162,7 +162,7 @@ class Outcomes:
 
     @classmethod
     def join(cls, parts: Sequence["Outcomes"]) -> "Outcomes":
-        if len(parts) == 1:
+        if len(parts := [part for part in parts if len(part)] or parts[:1]) == 1:
             return parts[0]
         return cls(**joined(list(map(vars, parts))))
 

@@ -90,7 +90,7 @@ def _checkpoint(data: bytes, forgotten: Forgotten) -> bytes | None:
     """None if it has nothing to erase. As `Pipeline.erase`, which needs the arm's settings."""
     state = checkpoint.load(data)
     if changed := "users" not in state.get("check", {}).get("recent", {}):
-        from adbandit.training.migration import upgraded  # it imports torch
+        from adbandit.training.migration import upgraded  # it imports the whole learner
 
         state = upgraded(state)
     parts: list[tuple[State, str, AdStats | ImpressionSample | Vocabulary]] = [

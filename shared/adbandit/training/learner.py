@@ -248,7 +248,8 @@ class Learner:
         new, young = replace(rows, exposure=self._exposures(rows)), earlier < _YOUNG
         if earlier < _PAIRING or (earlier + len(rows)) // _PAIRING > earlier // _PAIRING:
             batches = max(len(rows) // _GATHERED, 1)  # or large batches would find pairs later
-            self._update_pairs(new, _OBSERVED * max(4 * young, batches), young)
+            sought = new.between(0, _YOUNG) if young else new  # a scout is costly
+            self._update_pairs(sought, _OBSERVED * max(4 * young, batches), young)
         encoded, bad = self.encoding.encode(self.inputs, rows, new.exposure)
         self.loan.teach(_readable(encoded, bad))
         if bad.any():

@@ -125,7 +125,7 @@ class AdStats:
         }
 
     def restore(self, state: State) -> None:
-        """Old formats are read here, not in the migration, as rankers load these without torch."""
+        """Old formats are read here, not in the migration, which rankers do not load."""
         kind = tuple[list[str], dict[str, bytes], list[RawRow]]
         ids, self.features, rows = msgspec.msgpack.decode(state["packed"].data, type=kind)
         self.places = {name: i for i, name in enumerate(ids)}

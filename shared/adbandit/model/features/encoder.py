@@ -112,6 +112,9 @@ class Side:
         """As `encode_new`, with a row for each value."""
         return self._feature(spelt).encode_column(values)
 
+    def encode_strings(self, spelt: str, values: Texts) -> Tokens:
+        return self._feature(spelt).encode_strings(values)
+
     def _new(self, spelt: str, value: Value) -> bytes:
         """Where names keep changing, remembering each would cost more than encoding it."""
         name = folded(spelt)

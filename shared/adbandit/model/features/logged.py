@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from adbandit.core.arrays import Array, Ints
 from adbandit.core.compiled import compiled, compiled_step
 from adbandit.core.hashing import distinct
-from adbandit.core.texts import Texts, bounds
+from adbandit.core.texts import SIZE_BITS, Texts, bounds
 from adbandit.core.wire.features import read_features, read_values
 from adbandit.core.wire.validation import UNREADABLE
 from adbandit.model.features.columns import runs
@@ -24,6 +24,7 @@ from adbandit.model.features.tokens import TOKEN, Tokens
 
 _SMALLEST_INDEX, _LARGEST_INDEX, _MOST_TOKENS = 2**12, 2**21, 2**22
 _TILE = 128
+_MANY = 64  # values; fewer are as quick one by one
 _QUOTE, _ESCAPE, _COMMA, _COLON, _OPEN = b'"\\,:{'
 _RAW_ITEMS = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _DEPTH = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
@@ -66,7 +67,10 @@ class LoggedSide:
             parts.append(Tokens(words.view(TOKEN), ends))
         return parts[0] if len(parts) == 1 else Tokens.join(parts)
 
-    def _encode_column(self, spelt: str, array: bytes) -> Tokens:
+    def _encode_column(self, spelt: str, values: Texts) -> Tokens:
+        if isinstance(self._side, Side) and (strings := _plain_strings(values)):
+            return self._side.encode_strings(spelt, strings)
+        array = b"[%b]" % b",".join([value or b"null" for value in values])
         try:
             return self._side.encode_column(spelt, read_values(array))
         except UNREADABLE:
@@ -106,6 +110,16 @@ class LoggedSide:
         if (size := 3 * self._starts[new.stop]) > len(self._words):
             self._words = np.pad(self._words, (0, size))
         self._words[3 * used : size] = added.items.view(np.uint32)
+
+
+def _plain_strings(values: Texts) -> Texts | None:
+    """Without their quotes, if these JSON values are many, and all are strings with no escape."""
+    present = values.present
+    if present.sum() < _MANY or b"\\" in values.data:
+        return None
+    if (values.arrays[0][values.spans[present] >> SIZE_BITS] != _QUOTE).any():
+        return None
+    return Texts(values.data, values.spans + ((1 << SIZE_BITS) - 2) * present)
 
 
 def _words(tokens: Tokens) -> tuple[Array, Ints]:

@@ -9,13 +9,14 @@ import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
-from itertools import compress, repeat
+from itertools import repeat
 from types import NoneType
 from typing import Any, Literal
 
 import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest
 
+from adbandit.core.texts import Texts
 from adbandit.core.wire.schema import Value
 from adbandit.model.features import lists
 from adbandit.model.features.numbers import NumberState, spell
@@ -75,21 +76,19 @@ class Feature:
         return list(map(self.encode, values))
 
     def encode_column(self, values: Sequence[Any]) -> Tokens:
-        """Where they are strings, the only call for each is that of the hash."""
-        kinds = set(map(type, values))
-        if kinds - {NoneType} != {str} or self._parts == "words" or len(self._stem) > _LONG_NAME:
+        if set(map(type, values)) - {NoneType} == {str}:
+            return self.encode_strings(Texts.of(values))
+        return Tokens.from_rows(list(map(self.encode, values)))
+
+    def encode_strings(self, values: Texts) -> Tokens:
+        """Categories are hashed where they lie, with no object for any."""
+        if self._parts == "words" or len(self._stem) > _LONG_NAME:
             return Tokens.from_rows(list(map(self.encode, values)))
-        sizes = np.ones(len(values), np.int64)
-        if NoneType in kinds:
-            sizes[:] = np.not_equal(np.array(values, object), None)  # type: ignore[call-overload]
-            values = list(compress(values, sizes.tolist()))
-        texts = (self._stem + f"\n{self._stem}".join(values)).encode().split(b"\n")
-        if len(texts) != len(values):  # one has a line break
-            texts = [(self._stem + value).encode() for value in values]
-        items = np.empty(len(values), TOKEN)
-        items["key"] = np.fromiter(map(xxh3_64_intdigest, texts), np.uint64, len(texts)) & KEY_MASK
+        own = values[values.present]
+        items, stems = np.empty(len(own), TOKEN), Texts.of([self._stem])[np.zeros(len(own), int)]
+        items["key"] = own.after(stems).hashes & KEY_MASK
         items["field"], items["crossed"], items["value"] = self._field, self._field != OTHER, 1
-        return Tokens(items, starts_of(sizes))
+        return Tokens(items, starts_of(values.present))
 
     @cached_property
     def _flags(self) -> tuple[bytes, bytes]:

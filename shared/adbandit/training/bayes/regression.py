@@ -54,6 +54,7 @@ class Regression:
         """Rows: in all, in this round, and since the last review."""
         self._capacity = self._room = arm.replay_rows
         """For further rows of ordinary width, while it is young."""
+        self._owes_refit = False
 
     def partial_fit(self, rows: Rows) -> None:
         """In their order."""
@@ -81,6 +82,8 @@ class Regression:
         self._time = math.nan
         if self._fresh:
             self.refit()
+        elif self._owes_refit:
+            self._fit(with_refit=True)
 
     def refit(self) -> None:
         """Now, and not at the end of the round. Only a young model can."""
@@ -210,6 +213,7 @@ class Regression:
         table, priors, young, ratios = self.table, self.priors, self._is_young(), None
         if self._adaptive:
             table.rescale(ratios := priors.fit(), priors.places)
+        self._owes_refit = young and not with_refit
         if young and with_refit:
             refit(table, priors, self.drift, self.replay.whole(), self.day, rough)
         if young:

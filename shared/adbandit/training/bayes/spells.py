@@ -79,7 +79,7 @@ def draw_trial(wide: Regression, source: Source, count: int, most: int) -> Trial
     if not count:
         return None
     clicked = (clicks := source.clicks)[-count:] > 0
-    each = max(count // (1 + int(clicked.sum())) // _JUDGED_OTHERS, 1)
+    each = max(len(clicked) // (1 + int(clicked.sum())) // _JUDGED_OTHERS, 1)
     picks = np.flatnonzero(clicked | ((~clicked).cumsum() % each == 0))[-most:]
     rows = source.take(len(clicks) - len(clicked) + picks)
     exposures = rows.exposures * np.where(rows.clicks > 0, 1, each)
