@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
 from multiprocessing.connection import wait
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, NoReturn, TypeVar
 
 import typer
 
@@ -52,8 +52,7 @@ def joined(
         # A collective that was cut short can hold up the interpreter's exit for ever.
         if not quiet:
             print(f"adbandit: {error}", file=sys.stderr, flush=True)
-        atexit._run_exitfuncs()  # these remove the temporary folders
-        os._exit(1)
+        _exit_at_once(1)
     transport.close()
 
 
@@ -155,3 +154,9 @@ def _join(program: Callable[["ProcessGroup"], object], place: Sequence[int], fil
     memory.keep()
     with joined(PATIENCE, file, place, quiet=True) as process_group, suppress(Exception):
         _run(program, process_group)
+    _exit_at_once(0)  # rank 0 waits for this, and unloading torch would take a second
+
+
+def _exit_at_once(status: int) -> NoReturn:
+    atexit._run_exitfuncs()  # these remove the temporary folders
+    os._exit(status)
