@@ -71,17 +71,22 @@ def measure(folder: Path, kafka: str | None, redis: str | None) -> Iterator[Line
     yield Line("that over Vowpal Wabbit's", longer.rates[0] / peer, least=0.6)
     yield Line("that over the rate on a tenth of them", longer.rates[0] / rate, least=0.8)
     yield Line("the trainer's peak memory then", longer.megabytes, " MB", most=1500)
-    both = run_trainer(environment(folder / "both", arms__other__share=0), traffic, 10)
-    shutil.rmtree(folder / "both")
-    yield Line(
-        "CPU with a second arm that has no traffic, over that", longer.rates[0] / both.rates[0]
-    )
+    name = "CPU with a second arm that has no traffic, over that without"
+    yield Line(name, median(_second_arm(folder / "arms", traffic) for _ in range(3)))
     if kafka:
         prefix = f"bench-{uuid.uuid4().hex[:8]}"
         env = environment(
             folder / "kafka", log=kafka, registry=redis or "", kafka__topic_prefix=prefix
         )
         yield Line("trainer, Kafka", run_trainer(env, traffic, 1).rates[0], unit)
+
+
+def _second_arm(folder: Path, traffic: Traffic) -> float:
+    rates = []
+    for more in ({}, {"arms__other__share": 0}):
+        rates.append(run_trainer(environment(folder, **more), traffic, 5).rates[0])
+        shutil.rmtree(folder)
+    return rates[0] / rates[1]
 
 
 def make_traffic() -> Traffic:

@@ -30,10 +30,8 @@ AD = np.dtype(
     [
         ("key", "i8"),
         ("used", "i8"),  # the last call that asked for it
-        (
-            "start",
-            "i8",
-        ),  # of its tokens: its id, then those that the wide part crosses, then others
+        # Of its tokens: its id, then those that the wide part crosses, then the others.
+        ("start", "i8"),
         ("size", "i4"),
         ("width", "i4"),  # how many of them the wide part crosses
         ("stamp", "i8"),  # of the scorer that gave it the next two, and its embedding
