@@ -2,10 +2,13 @@
 
 import ctypes
 import gc
+import mmap
 import sys
+from functools import cache
 
 _LIBC = ctypes.CDLL(None)
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_MADV_HUGEPAGE, _HUGE_HEAP = 14, 2**30
 _modules = 0
 
 
@@ -15,6 +18,18 @@ def keep() -> None:
         _LIBC.mallopt(_M_MMAP_MAX, 0)
         _LIBC.mallopt(_M_TRIM_THRESHOLD, 2**30)
         _LIBC.mallopt(_M_ARENA_MAX, 1)  # a thread's own arena would not keep its pages
+
+
+@cache
+def use_huge_pages() -> None:
+    """After `keep`, for a process that gives nothing back: a fault for each 4 KB would add up."""
+    if hasattr(_LIBC, "malloc_trim"):
+        _LIBC.malloc.restype = ctypes.c_void_p
+        if start := _LIBC.malloc(ctypes.c_size_t(_HUGE_HEAP)):  # only addresses, until written
+            page = ctypes.c_void_p(start - start % mmap.PAGESIZE)
+            _LIBC.madvise(page, ctypes.c_size_t(_HUGE_HEAP), _MADV_HUGEPAGE)
+            _LIBC.malloc(ctypes.c_size_t(_HUGE_HEAP // 64))  # or DuckDB would trim the rest away
+            _LIBC.free(ctypes.c_void_p(start))
 
 
 def give_back() -> None:

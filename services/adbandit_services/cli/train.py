@@ -11,7 +11,7 @@ import typer
 
 from adbandit_services.cli.click_files import NegativeRate, with_file_flags
 from adbandit_services.cli.options import Arm, Config, DataDir, Json
-from adbandit_services.cli.workers import Workers, run_on_workers
+from adbandit_services.cli.workers import Workers, prepare_process, run_on_workers
 
 if TYPE_CHECKING:
     from adbandit.core.process_group import ProcessGroup
@@ -52,10 +52,10 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Warm start an arm's model from click logs, and publish it."""
+    prepare_process()
     from adbandit.core.config import load_settings
     from adbandit.evaluation.deployment import choose_arm
     from adbandit.training.warm_start import TrainingPlan
-    from adbandit_services import memory
     from adbandit_services.cli.warm_start import warm_start
 
     plan = TrainingPlan(holdout, epochs, negative_rate, whole=not no_publish)
@@ -64,7 +64,6 @@ def train(
         known_categorical=settings.features.categorical, negative_rate=negative_rate
     )
     arm = choose_arm(arm or ("default" if "default" in settings.arms else None), settings)
-    memory.keep()
     program = partial(warm_start, settings, arm, files, options, plan, fresh)
     with tempfile.TemporaryDirectory(prefix="adbandit-", ignore_cleanup_errors=True) as folder:
         result = run_on_workers(workers, partial(_within, folder, program))

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn, TypeVar
 import typer
 
 from adbandit.core.errors import AdbanditError, ConfigError
+from adbandit_services import memory
 
 if TYPE_CHECKING:
     from adbandit.core.process_group import ProcessGroup
@@ -98,6 +99,13 @@ def launched(folder: Path, stop: threading.Event) -> Iterator[None]:
         (folder / "refusal").write_text(str(error))
 
 
+def prepare_process() -> None:
+    """For a worker of `train`, before it imports Arrow."""
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own gives pages back
+    memory.keep()
+    memory.use_huge_pages()
+
+
 def run_on_workers(workers: int, program: Callable[["ProcessGroup"], T]) -> T | None:
     """Every rank runs it. This process is rank 0 and has a result, unless torchrun says not."""
     from adbandit.core.process_group import ProcessGroup
@@ -148,10 +156,8 @@ def _watching(sentinels: Iterable[int]) -> Iterator[None]:
 
 
 def _join(program: Callable[["ProcessGroup"], object], place: Sequence[int], file: Path) -> None:
-    from adbandit_services import memory
-
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # rank 0 gets Ctrl-C too, and ends this
-    memory.keep()
+    prepare_process()
     with joined(PATIENCE, file, place, quiet=True) as process_group, suppress(Exception):
         _run(program, process_group)
     _exit_at_once(0)  # rank 0 waits for this, and unloading torch would take a second
