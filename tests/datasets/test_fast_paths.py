@@ -11,10 +11,11 @@ import pytest
 from adbandit.datasets.cells import CellFormat, examine, shape_of, values
 from adbandit.datasets.database import DuckDB
 from adbandit.datasets.objects import FeatureColumn, hashes, objects, places
-from adbandit.datasets.splitting import is_line_by_line, split
+from adbandit.datasets.splitting import count_lines, is_line_by_line, split
 from adbandit.model.features import Encoder, EncoderState, Tokens
 from adbandit.model.features.encoder import SideState
 from adbandit.model.features.logged import LoggedSide
+from adbandit.model.features.numbers import NumberState, Scale
 from tests.support.click_files import CLEAN, RECORDS, json_lines, opened
 
 
@@ -32,13 +33,14 @@ def test_text_is_split_as_the_csv_module_does(separator, quoting):
         assert found.dictionary.to_pylist() == list(dict.fromkeys(wanted))
 
 
-@pytest.mark.parametrize("width", [1, 3])
-def test_text_without_quotes_is_split_at_each_separator(width):
+@pytest.mark.parametrize(("width", "longest"), [(1, 27), (3, 27), (40, 2), (2, 200)])
+def test_text_without_quotes_is_split_at_each_separator(width, longest):
     rng, signs = np.random.default_rng(0), list("aaaaaaaaab\0é")
-    picks = (rng.choice(len(signs), size) for size in rng.integers(27, size=2000 * width))
+    picks = (rng.choice(len(signs), size) for size in rng.integers(longest, size=2000 * width))
     cells = ["".join(signs[i] for i in one) for one in picks]
     rows = list(zip(*[iter(cells)] * width, strict=True))
     data = "".join(",".join(row) + "\n" for row in rows).encode()
+    assert count_lines(data) == 2000
     for found, wanted in zip(split(data, ",", width), zip(*rows, strict=True), strict=True):
         assert found.to_pylist() == list(wanted)
         assert found.dictionary.to_pylist() == list(dict.fromkeys(wanted))
@@ -51,6 +53,8 @@ def test_other_text_is_left_to_the_full_parser():
         b"a,b\nc\n",
         b"a,b,c\nd\n",
         b"a,b\nc,d,e\n",
+        b"a\nb\n" * 200,
+        b"a,b\n" * 200 + b"," * 300 + b"\n",
         b"a,\x01\n",
         b"a," + b"b" * 2**21 + b"\n",
     ):
@@ -116,6 +120,36 @@ def test_a_column_of_strings_has_the_tokens_that_a_request_gets(name, odd):
         wanted = Tokens.from_rows([own.encode({name: json.loads(one or "null")}) for one in texts])
         assert found.items.tolist() == wanted.items.tolist()
         assert found.starts.tolist() == wanted.starts.tolist()
+
+
+@pytest.mark.parametrize("odd", [None, "-0", "2.5", "1e300", "-1e-9", "1" * 17, '"7"', "true"])
+@pytest.mark.parametrize("name", ["recurring", "continuous", "code", "unscaled", "unknown"])
+def test_a_column_of_numbers_has_the_tokens_that_a_request_gets(name, odd):
+    scales = {"recurring": 9.0, "continuous": 1.0, "code": 9.0}
+    numbers = {
+        own: NumberState(scale=Scale.fit({n**2: count for n in range(40)}), field=7 + 3 * place)
+        for place, (own, count) in enumerate(scales.items())
+    }
+    names = {own: 3 + place for place, own in enumerate([*scales, "unscaled"])}
+    state = EncoderState(context=SideState(names=names, numbers=numbers), categorical=["code"])
+    side, texts = Encoder(state).contexts, [*(str(n**3) for n in range(-30, 70)), "1444", None, odd]
+    column = {name: FeatureColumn(pa.array(texts), np.arange(103))}
+    found = LoggedSide(side).encode_places(Tokens.from_rows([b""] * 103), places(column, 103))
+    wanted = Tokens.from_rows([side.encode({name: json.loads(one or "null")}) for one in texts])
+    assert found.items.tolist() == wanted.items.tolist()
+    assert found.starts.tolist() == wanted.starts.tolist()
+
+
+def test_a_row_has_its_head_and_then_the_tokens_of_its_cells():
+    rng, side = np.random.default_rng(0), Encoder(EncoderState()).contexts
+    sets = [None, *(json.dumps([f"m{n}" for n in range(size)]) for size in range(14))]
+    features = {name: FeatureColumn(pa.array(sets), rng.integers(15, size=99)) for name in "abc"}
+    heads, picks = [side.encode({"head": n}) * (n % 3) for n in range(50)], rng.permutation(99)[:50]
+    found = LoggedSide(side).encode_places(Tokens.from_rows(heads), places(features, 99)[picks])
+    rows = map(json.loads, objects(features, 99).take(picks).to_pylist())
+    wanted = Tokens.from_rows([a + side.encode(b) for a, b in zip(heads, rows, strict=True)])
+    assert found.items.tolist() == wanted.items.tolist()
+    assert found.starts.tolist() == wanted.starts.tolist()
 
 
 def test_the_hashes_that_models_store_stay_the_same_in_any_format(tmp_path):

@@ -1,6 +1,8 @@
 import gc
 import sys
+from collections import defaultdict
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,6 +12,7 @@ from adbandit.core.config.text import fold
 from adbandit.core.texts import Texts
 from adbandit.model.features import Encoder, EncoderState, Tokens
 from adbandit.model.features.encoder import ad_row, id_tokens
+from adbandit.model.features.members import tally
 from adbandit.model.features.numbers import Scale
 from adbandit.model.features.tokens import MOST_FIELDS, OTHER, key_of, pack
 from adbandit.model.features.values import Feature
@@ -134,3 +137,23 @@ def test_a_column_has_the_tokens_of_its_values(values):
     found = side.encode_column("os", values)
     assert [found.between(n, n + 1).items.tobytes() for n in range(len(found))] == wanted
     assert id_tokens(Texts.of(values)).items.tobytes() == b"".join(ids)
+
+
+def test_members_are_counted_as_decoding_counts_them_with_a_names_strings_as_one():
+    rng, values = np.random.default_rng(0), [1, 2.5, True, "x", 'y,":', ["a", "b"], [0.5]]
+    rows = [
+        {name: values[rng.integers(7)] for name in ("a", 'b"', "c,") if rng.random() < 0.6}
+        for _ in range(300)
+    ]
+
+    def kind(name, value):
+        return name, "text" if isinstance(value, str) else repr(value)
+
+    weights, wanted = rng.random(300), defaultdict(lambda: np.zeros(2))
+    for row, weight in zip(rows, weights, strict=True):
+        for member in row.items():
+            wanted[kind(*member)] += 1, weight
+    members, *sums = tally(Texts.of(list(map(msgspec.json.encode, rows))), weights)
+    kinds = [kind(*msgspec.json.decode(one).popitem()) for one in members]
+    assert sorted(kinds) == sorted(wanted)
+    assert np.transpose(sums) == pytest.approx(np.array([wanted[one] for one in kinds]))

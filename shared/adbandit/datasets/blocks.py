@@ -1,6 +1,6 @@
 """A `Block` is consecutive rows of one file, by column. It is kept on disk between passes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +21,14 @@ class Block(NamedTuple):
     lines: Ints
     columns: Mapping[str, Cells]
     """By folded name."""
+
+    @classmethod
+    def join(cls, parts: Sequence["Block"]) -> "Block":
+        """Of one file."""
+        keys = dict.fromkeys(key for part in parts for key in part.columns)
+        columns = {key: Cells.join([part.cells(key) for part in parts]) for key in keys}
+        lines = np.concatenate([part.lines for part in parts])
+        return parts[0]._replace(lines=lines, columns=columns)
 
     def cells(self, name: str) -> Cells:
         if found := self.columns.get(fold(name)):

@@ -1,8 +1,8 @@
 """Reducing any form of log (labelled rows, events, counts, a file of clicks) to impressions.
 
-The result is the database's table `impressions (n, time, shown, exposure, clicks, trials,
-conversions)`, where `n` is the row of the files that has the features. It is in the order of `n`,
-as DuckDB keeps that of insertion. Only numbers and hashes enter the joins.
+The result is a file of `counts (n, time, shown, exposure, clicks, trials, conversions, lot)`, where
+`n` is the row of the files that has the features, and `lot` its hash. It is in the order of `n`, as
+DuckDB keeps that of insertion. Only numbers and hashes enter the joins.
 """
 
 import re
@@ -92,10 +92,12 @@ class Impressions:
             self.warnings.append(f"{table.at(extra[1])}: {cause}")
         query = "SELECT min(n) FROM rows WHERE shown > 0 AND ad IS NULL"
         self.first_without_ad: int | None = self._database.one(query)[0]
-        self._database.run(f"""CREATE TABLE impressions AS
+        self.counts = self._database.saved(f"""
             SELECT n, {self.times.choose()} AS time, shown, exposure, clicks,
-                clicks * tried AS trials, least(conversions, clicks) AS conversions
-            FROM rows WHERE shown > 0; DROP TABLE rows; DROP TABLE IF EXISTS clicks""")
+                clicks * tried AS trials, least(conversions, clicks) AS conversions, hash(n) AS lot
+            FROM rows WHERE shown > 0""")
+        for name in ("rows", "clicks"):
+            self._database.drop(name)
         if self.times.column is None:
             self._special.pop("time", None)
 
@@ -128,14 +130,18 @@ class Impressions:
                 *(self._hashes(block, special.get(role)) for role in ("request id", "ad id")),
                 self._fingerprints(block, table) if "request id" in special else pa.nulls(size),
                 *(self.times.of(block) if own else [pa.nulls(size)] * 2),
-                *(shown, exposure, clicks, tried, conversions, positions),
+                *np.array([shown, exposure, clicks, tried, conversions, positions], float),
             ]
             return pa.table(rows, [*"abcdefghijk", "position"])
 
-        self._database.run(f"CREATE TABLE {name} ({_ROW}, {_COUNTS})")
-        for rows in _gathered(table.map(rows_of)):
-            self.first_position = min(self.first_position, int(rows["position"].to_numpy().min()))
-            self._database.run(f"INSERT INTO {name} FROM new", new=rows.drop_columns("position"))
+        def parts() -> Iterator[pa.Table]:
+            for rows in _gathered(table.map(rows_of)):
+                lowest = int(rows["position"].to_numpy().min())
+                self.first_position = min(self.first_position, lowest)
+                yield rows.drop_columns("position")
+
+        fixed = special.keys().isdisjoint(("request id", "event", "impressions"))
+        self._database.create(name, f"{_ROW}, {_COUNTS}", parts(), fixed)
 
     def _read_events(self, column: Profile, yes: str | None, with_impressions: bool) -> _Values:
         clicked = [c for c in column.values if re.fullmatch(CLICK_EVENTS, fold(c)) or c == yes]
@@ -201,10 +207,10 @@ def _gathered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     for table in tables:
         waiting.append(table)
         if sum(map(len, waiting)) >= _INSERTED:
-            yield pa.concat_tables(waiting, promote_options="permissive")
+            yield pa.concat_tables(waiting)
             waiting = []
     if waiting:
-        yield pa.concat_tables(waiting, promote_options="permissive")
+        yield pa.concat_tables(waiting)
 
 
 def slots(table: FileTable, block: Block, column: Profile) -> Floats:

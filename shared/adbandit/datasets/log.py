@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -75,14 +76,12 @@ class ClickLog:
         self._ads = self._open_ads(options)
         self._check_names(options)
         impressions = Impressions(table, roles, options, settings)
-        sums = ", ".join(f"sum({name})::BIGINT" for name in ("shown", "clicks", "conversions"))
-        found = self._database.one(f"SELECT count(*), {sums} FROM impressions")
-        self.length, self.rows, self.clicks, self.conversions = found
+        self._reader = reader = Reader(table, roles, self._ads, impressions)
+        self.length, self.rows, self.clicks, self.conversions = reader.totals()
         if not self.length:
             raise FileError(f"{table.path} has no impressions")
         if options.conversion and not self.conversions:
             raise FileError(f"--conversion: no click has a conversion in {options.conversion!r}")
-        self._reader = reader = Reader(table, roles, self._ads, impressions.first_position)
         self.files = len(table.sources)
         assign_features(roles, table, options, impressions.of_events)
         if self.rows == self.length:
@@ -104,7 +103,9 @@ class ClickLog:
         if ads := self._ads:
             self.roles += ads.described
             self.warnings += [*ads.table.warnings, *checks.unlisted(reader, ads, self.length)]
-        unsorted, self.order = impressions.times.order("impressions" in roles.special)
+        unsorted, self.order = impressions.times.order(
+            reader.column, "impressions" in roles.special
+        )
         self.parts = Parts(reader, unsorted)
 
     def outcomes(
@@ -143,8 +144,7 @@ class ClickLog:
     def sample(self) -> Outcomes:
         """Rows from all over the files; all of them, if they are few."""
         step = self.length * len(self._table.columns) // _SAMPLED_CELLS + 1
-        reader, steps = self._reader, Steps(step, step)
-        parts = self._table.map(lambda block: reader.table_of(*reader.counted(block, steps)))
+        parts = starmap(self._reader.table_of, self._reader.sample(Steps(step, step)))
         return as_outcomes(pa.concat_tables(parts))
 
     def chunks(

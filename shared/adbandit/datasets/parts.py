@@ -68,9 +68,7 @@ class Parts:
                 self._parts[n] = part._replace(path=path)
 
     def _sort(self) -> None:
-        """By time, and at random within one time."""
-        query = "SELECT rowid FROM impressions ORDER BY time NULLS FIRST, hash(n)"
-        self.order = order = self._database.run(query)[0].to_numpy()
+        self.order = order = self._reader.by_time()
         places = np.empty(len(order), int)
         places[order] = np.arange(len(order))
 

@@ -24,7 +24,7 @@ from adbandit.datasets.prefetch import prefetch
 from adbandit.datasets.records import json_objects, parquet_batches, spread, typed_columns
 from adbandit.datasets.sharing import exchanged, findings
 from adbandit.datasets.source import FileError, RawBlock, SourceFile
-from adbandit.datasets.splitting import is_line_by_line
+from adbandit.datasets.splitting import count_lines, is_line_by_line
 
 
 class Piece(NamedTuple):
@@ -157,8 +157,16 @@ class Dealer:
                 for table, share in read_delimited(source, layout, self._database, rest, line):
                     yield Piece(file, line, layout, 1 - (1 - before) * (1 - share), table)
                 return
-            ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
-            start, before = 0, done
-            for part in np.array_split(ends, -(-len(ends) // layout.most_rows)):
-                yield Piece(file, line, layout, done, data[start : part[-1]])
-                start, line = part[-1], line + len(part)
+            before = done
+            for part, count in _in_parts(data, layout.most_rows):
+                yield Piece(file, line, layout, done, part)
+                line += count
+
+
+def _in_parts(text: bytes, most: int) -> list[tuple[bytes, int]]:
+    """Of at `most` so many lines, and how many each has."""
+    if (count := count_lines(text)) <= most:
+        return [(text, count)]
+    starts = np.append(0, np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1)
+    parts = np.array_split(np.arange(count), -(-count // most))
+    return [(text[starts[part[0]] : starts[part[-1] + 1]], len(part)) for part in parts]

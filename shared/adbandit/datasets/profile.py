@@ -33,8 +33,9 @@ class Summary(NamedTuple):
     """The first distinct cells, each with its count and its first line."""
 
     @classmethod
-    def of(cls, cells: Cells, lines: Ints, many: bool) -> "Summary":
-        """`many`: the profile is known to want no more values."""
+    def of(cls, cells: Cells, lines: Ints, known: "Profile | None") -> "Summary":
+        """It leaves out what the profile is `known` to have enough of."""
+        many, wordy = (known.many, known.wordy) if known else (False, False)
         texts, shapes, codes = cells
         counts, rows = _tally(codes.astype(np.int32, copy=False), len(shapes))
 
@@ -49,9 +50,10 @@ class Summary(NamedTuple):
                 break
             distinct.add(cell)
             values.append((cell, int(counts[code]), line(code)))
+        words = np.flatnonzero(shapes == int(Shape.TEXT))[: 0 if wordy else _FEW]
         return cls(
             [(int(shapes[n]), int(totals[shapes[n]]), line(n), str(texts[n])) for n in firsts],
-            texts.take(np.flatnonzero(shapes == int(Shape.TEXT))[:_FEW]).to_pylist(),
+            texts.take(words).to_pylist() if len(words) else [],
             values,
         )
 
@@ -90,12 +92,17 @@ class Profile:
         """`coded`: a request might send as a number what is a category here."""
         self.decimal: dict[SourceFile, str] = {}
 
+    @property
+    def wordy(self) -> bool:
+        """It has more words than a column of numbers may."""
+        return len(self._words) > _PLACEHOLDERS
+
     def add(self, summary: Summary, source: SourceFile) -> None:
         for number, count, line, cell in summary.shapes:
             self.shapes[shape := Shape(number)] += count
             if (source, shape) not in self.first:
                 self.first[source, shape] = Sighting(source.at(line, self.name), cell)
-        if len(self._words) <= _PLACEHOLDERS:
+        if not self.wordy:
             self._words.update(summary.words)
         for cell, count, line in () if self.many else summary.values:
             if cell not in self.places:
@@ -137,7 +144,7 @@ class Profile:
             return "time"
         if self.count(Shape.BOOLEAN) == present:
             return "boolean"
-        if self.many and len(self._words) <= _PLACEHOLDERS:
+        if self.many and not self.wordy:
             present -= self.count(Shape.TEXT)
         if self.count(Shape.CODE, Shape.QUOTED, *NUMBERS) < max(0.9 * present, 1):
             return "category"

@@ -1,18 +1,19 @@
 """Reading a checked log's blocks: which rows are impressions, with their counts and features."""
 
 from collections.abc import Iterator
-from itertools import pairwise, starmap
+from itertools import groupby, pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.outcomes import Outcomes
 from adbandit.datasets.ads import AdFile
 from adbandit.datasets.blocks import Block
 from adbandit.datasets.database import mapped
-from adbandit.datasets.impressions import slots
+from adbandit.datasets.impressions import Impressions, slots
 from adbandit.datasets.objects import FeatureColumn, feature_columns, hashes, objects
 from adbandit.datasets.roles import Roles
 from adbandit.datasets.strings import as_texts
@@ -30,14 +31,14 @@ _ALL = Steps(1, 1)
 
 
 class Reader:
-    """It needs the database's table `impressions`, and follows later changes to the `roles`."""
+    """It follows later changes to the `roles`."""
 
     def __init__(
-        self, table: FileTable, roles: Roles, ads: AdFile | None, first_position: int
+        self, table: FileTable, roles: Roles, ads: AdFile | None, impressions: Impressions
     ) -> None:
         self.table, self.roles, self.ads = table, roles, ads
-        self._database, self._first_position = table.database, first_position
-        self._counts = self._database.saved("SELECT *, hash(n) AS lot FROM impressions")
+        self._database, self._first_position = table.database, impressions.first_position
+        self._counts = impressions.counts
         """In the order of the files. A row's `lot` decides which samples it is in."""
         firsts = [stored.first for stored in table.stored()]
         borders = mapped(self._counts)["n"].to_numpy().searchsorted([*firsts, table.rows]).tolist()
@@ -47,6 +48,18 @@ class Reader:
     def column(self, name: str) -> Floats:
         """Of all impressions, in the order of the files."""
         return np.asarray(mapped(self._counts)[name])
+
+    def totals(self) -> tuple[int, ...]:
+        """Of rows, impressions, clicks and conversions."""
+        counts, names = mapped(self._counts), ("shown", "clicks", "conversions")
+        return len(counts), *(round(pc.sum(counts[name]).as_py() or 0) for name in names)
+
+    def by_time(self) -> Ints:
+        """The places of all impressions in that order, and at random within one time."""
+        counts = mapped(self._counts).select(["time", "lot"])
+        counts = counts.append_column("place", pa.array(np.arange(len(counts))))
+        query = "SELECT place FROM counts ORDER BY time NULLS FIRST, lot"
+        return np.asarray(self._database.run(query, counts=counts)[0].to_numpy())
 
     def hashes(self, block: Block) -> Array:
         """Of each impression's ad, features and position, whatever the files' format."""
@@ -66,6 +79,12 @@ class Reader:
         for block in self.table.blocks(lambda whole: self.counted(whole, steps)[0]):
             if len(block.lines):
                 yield block, self._counts_of(block.first, steps)
+
+    def sample(self, steps: Steps) -> Iterator[tuple[Block, pa.Table]]:
+        """As `blocks`, but with one for each file, as a block has a fixed cost."""
+        for _, own in groupby(self.blocks(steps), lambda found: found[0].source):
+            blocks, counts = zip(*own, strict=True)
+            yield Block.join(blocks), pa.concat_tables(counts)
 
     def clicks(self, steps: Steps = _ALL) -> Iterator[tuple[Block, Floats]]:
         return ((block, counts["clicks"].to_numpy()) for block, counts in self.blocks(steps))
@@ -102,10 +121,13 @@ class Reader:
 
     def _counts_of(self, first: int, steps: Steps) -> pa.Table:
         counts = mapped(self._counts).slice(self.spans[first].start, len(self.spans[first]))
-        if steps != _ALL:
-            each = np.where(counts["clicks"].to_numpy() > 0, *steps).astype(np.uint64)
-            counts = counts.filter(counts["lot"].to_numpy() % each == 0)
-        return counts.drop_columns("lot")
+        lots, counts = counts["lot"].to_numpy(), counts.drop_columns("lot")
+        if steps == _ALL:
+            return counts
+        # NumPy divides by one number many times quicker than it takes a remainder.
+        clicks, others = (lots // np.uint64(step) * np.uint64(step) == lots for step in steps)
+        chosen = np.flatnonzero(np.where(counts["clicks"].to_numpy() > 0, clicks, others))
+        return counts.combine_chunks().take(chosen)
 
     def _positions(self, block: Block) -> Ints:
         if column := self.roles.special.get("position"):

@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from adbandit.core.arrays import Array, Ints
+from adbandit.core.byte_lanes import WIDTH, copy_run, count_bits, find_byte, lowest_bit
+from adbandit.core.caches import AHEAD, prefetch
 from adbandit.core.compiled import compiled, compiled_step
 from adbandit.core.hashing import word
 
@@ -16,7 +18,13 @@ _LONGEST_LINE = 2_000_000  # bytes
 _DISTINCT = pa.dictionary(pa.int32(), pa.string())
 _NEWLINE = ord("\n")
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
-_PADDING = bytes(8)  # cells are read eight bytes at a time
+_TILE = 128  # rows, whose text stays in the cache while it is read by column
+
+
+def count_lines(text: bytes) -> int:
+    """Several times quicker than `bytes.count`."""
+    whole = len(text) - len(text) % WIDTH
+    return _count_lines(np.frombuffer(text, np.uint8, whole)) + text.count(b"\n", whole)
 
 
 def is_line_by_line(text: bytes, separator: str) -> bool:
@@ -53,34 +61,53 @@ def split(text: bytes, separator: str, width: int) -> list[pa.DictionaryArray] |
 
 
 def _split_unquoted(text: bytes, separator: int, width: int) -> list[pa.DictionaryArray] | None:
-    data = np.frombuffer(text + _PADDING, np.uint8)
-    rows = np.count_nonzero(data == _NEWLINE)
-    borders, keys = np.empty((width + 1, rows), np.int32), np.empty((width, rows), np.uint64)
-    if not text.endswith(b"\n") or not _cut(data, separator, borders, keys):
+    data, rows = np.frombuffer(text + bytes(WIDTH), np.uint8), count_lines(text)
+    marks, keys = np.empty(width * rows + 2 * WIDTH, np.int32), np.empty((width, rows), np.uint64)
+    if not text.endswith(b"\n") or not _cut(data, separator, marks, keys):
         return None
     columns = []
     for column, own in enumerate(keys):
-        codes, starts, cells = _distinct(data, borders[column], borders[column + 1], own)
-        texts = pa.StringArray.from_buffers(len(starts) - 1, *map(pa.py_buffer, (starts, cells)))
+        codes, firsts = _distinct(own)
+        buffers = map(pa.py_buffer, _cells(data, marks, firsts * width + column))
+        texts = pa.StringArray.from_buffers(len(firsts), *buffers)
         columns.append(pa.DictionaryArray.from_arrays(codes, texts, safe=False))
     return columns
 
 
 @compiled
-def _cut(data: Array, separator: int, borders: Ints, keys: Ints) -> bool:
-    """Whether all lines are as they should be. A cell lies between two `borders`, and has a key."""
-    marks, width, end = np.empty(len(keys) + 1, np.int32), np.uint64(len(keys)), -1
-    for row in range(keys.shape[1]):
-        marks[0], count, at = end, np.uint64(1), np.uint64(end + 1)
-        while data[at] != _NEWLINE and count <= width:
-            marks[count] = at
-            count, at = count + np.uint64(data[at] == separator), at + np.uint64(1)
-        if count != width or np.int64(at) - end > _LONGEST_LINE:
-            return False
-        marks[count] = borders[count, row] = end = int(np.int64(at))
-        for column in range(len(keys)):
-            borders[column, row] = marks[column]
-            keys[column, row] = _key(data, marks[column] + 1, marks[column + 1])
+def _count_lines(data: Array) -> int:
+    count = 0
+    for at in range(0, len(data), WIDTH):
+        count += count_bits(find_byte(data, at, _NEWLINE))
+    return count
+
+
+@compiled
+def _cut(data: Array, separator: int, marks: Ints, keys: Ints) -> bool:
+    """Whether all lines are as they should be. A cell lies between two `marks`, and has a key."""
+    (width, rows), at, count = keys.shape, 0, 1
+    marks[0] = -1
+    for first in range(0, rows, _TILE):
+        stop = min(first + _TILE, rows)
+        while count <= stop * width:
+            if at >= len(data) - WIDTH:
+                return False
+            bits = find_byte(data, at, separator) | find_byte(data, at, _NEWLINE)
+            place, count = count, count + count_bits(bits)
+            while place < count:  # by the dozen, so that the loop's end is seldom mispredicted
+                for _ in range(12):
+                    marks[np.uint64(place)], place = at + lowest_bit(bits), place + 1
+                    bits &= bits - np.uint64(1)
+            at += WIDTH
+        for row in range(first, stop):
+            start, end = marks[row * width], marks[(row + 1) * width]
+            if data[end] != _NEWLINE or end - start > _LONGEST_LINE:
+                return False
+        for column in range(width):
+            own = keys[column]
+            for row in range(first, stop):
+                cell = np.uint64(row * width + column)
+                own[np.uint64(row)] = _key(data, marks[cell] + 1, marks[cell + np.uint64(1)])
     return True
 
 
@@ -96,23 +123,36 @@ def _key(data: Array, start: int, stop: int) -> np.uint64:
 
 
 @compiled
-def _distinct(data: Array, before: Ints, after: Ints, keys: Ints) -> tuple[Ints, Ints, Array]:
-    """Which of the distinct cells each row has; and those cells' starts and bytes."""
+def _distinct(keys: Ints) -> tuple[Ints, Ints]:
+    """Which of the distinct keys each row has, and the first row of each."""
     bits = int(np.log2(len(keys))) + 2
     table, mask = np.zeros(1 << bits, np.uint32), np.uint64((1 << bits) - 1)
     known, firsts = np.empty(len(keys) + 1, np.uint64), np.empty(len(keys), np.int32)
-    codes, starts, count = np.empty(len(keys), np.int32), np.zeros(len(keys) + 1, np.int32), 0
+    codes, count = np.empty(len(keys), np.int32), np.uint32(0)
     for row, key in enumerate(keys):
         slot = (key ^ key >> np.uint64(32)) * _MIXER >> np.uint64(64 - bits)
-        while table[slot] and known[table[slot]] != key:
+        # An empty slot matches too. So only a collision takes a branch, and a new key does not.
+        known[0] = key
+        while known[table[slot]] != key:
             slot = slot + np.uint64(1) & mask
-        if not table[slot]:
-            firsts[count], starts[count + 1] = row, starts[count] + after[row] - before[row] - 1
-            table[slot], known[count + 1], count = count + 1, key, count + 1
+        new = np.uint32(table[slot] == 0)
+        firsts[count], known[count + np.uint32(1)], count = row, key, np.uint32(count + new)
+        table[slot] |= count * new
         codes[row] = table[slot] - 1
-    cells = np.empty(starts[count], np.uint8)
-    for code in range(count):
-        source, target = np.uint64(before[firsts[code]] + 1), np.uint64(starts[code])
-        for i in range(np.uint64(starts[code + 1]) - target):
-            cells[target + i] = data[source + i]
-    return codes, starts[: count + 1], cells
+    return codes, firsts[:count]
+
+
+@compiled
+def _cells(data: Array, marks: Ints, wanted: Ints) -> tuple[Ints, Array]:
+    """Their starts, and their bytes."""
+    starts, sources = np.zeros(len(wanted) + 1, np.int32), np.empty(len(wanted), np.int32)
+    for n, cell in enumerate(wanted):
+        prefetch(marks, wanted, n + AHEAD)
+        sources[n] = marks[cell] + 1
+        starts[n + 1] = starts[n] + marks[cell + 1] - sources[n]
+    cells = np.empty(starts[-1] + WIDTH, np.uint8)
+    for n, source in enumerate(sources):
+        prefetch(data, sources, n + AHEAD)
+        for i in range(0, starts[n + 1] - starts[n], WIDTH):
+            copy_run(data, source + i, cells, starts[n] + i)
+    return starts, cells[: starts[-1]]

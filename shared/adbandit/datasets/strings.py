@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from adbandit.core.arrays import Array, Ints
 from adbandit.core.compiled import compiled
-from adbandit.core.texts import NONE, Texts, end_to_end
+from adbandit.core.texts import NONE, SIZE_BITS, Texts
 
 _QUOTE, _BACKSLASH, _SPACE, _MINUS, _ZERO, _NINE, _POWER = b'"\\ -09e'
 _OPEN, _CLOSE = b"{}"
@@ -30,7 +30,9 @@ def obvious_kinds(texts: pa.Array) -> tuple[Array, Array]:
 def as_texts(texts: pa.Array, raw: bool = False) -> Texts:
     """Of bytes if `raw`, or else of strings. A null is None."""
     starts, data = _buffers(texts)
-    spans = np.where(texts.is_valid(), end_to_end(np.diff(starts).astype(int)), NONE)
+    spans = np.subtract(starts[:-1], starts[0], dtype=int) << SIZE_BITS | starts[1:] - starts[:-1]
+    if texts.null_count:
+        spans[np.asarray(texts.is_null())] = NONE
     return Texts(data[starts[0] : starts[-1]].tobytes(), spans, raw)
 
 

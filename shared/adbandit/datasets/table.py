@@ -171,9 +171,8 @@ class FileTable:
         is_export = labelled.is_labelled([*raw.texts, *raw.typed])
         columns = _columns(raw, source, self.database, is_export)
         Block(source, 0, lines, {key: cells for key, (_, cells) in columns.items()}).store(path)
-        many = {key for key, column in self.columns.items() if column.many}
         summaries = {
-            key: (name, Summary.of(cells, lines, key in many))
+            key: (name, Summary.of(cells, lines, self.columns.get(key)))
             for key, (name, cells) in columns.items()
         }
         rank = self.process_group.rank

@@ -1,12 +1,13 @@
 """Parsing the time column, and choosing the order in which rows are learnt."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 
 from adbandit.core.arrays import Floats
 from adbandit.datasets.blocks import Block
 from adbandit.datasets.cells import WEEKDAY, Shape
-from adbandit.datasets.database import DuckDB
 from adbandit.datasets.profile import Profile
 from adbandit.datasets.roles import TIME_NAMES, named
 from adbandit.datasets.source import FileError
@@ -123,9 +124,9 @@ class Times:
         mixed = rises and falls and min(rises, falls) > max(rises, falls) / 10
         return "may not say when the ad was shown" if mixed else None
 
-    def order(self, counts: bool) -> tuple[bool, str]:
-        """Whether the impressions must be sorted, and what to tell the user."""
-        backwards, by_label = _examine(self._database, counts)
+    def order(self, column: Callable[[str], Floats], counts: bool) -> tuple[bool, str]:
+        """Whether the impressions with these columns must be sorted, and what to tell the user."""
+        backwards, by_label = _examine(column, counts)
         if self.column:
             found = f"by {self.column.name}{self._note}"
             return backwards or by_label, found + (
@@ -136,17 +137,19 @@ class Times:
         return False, "as in the file, which has no time (--time)"
 
 
-def _examine(database: DuckDB, counts: bool) -> tuple[bool, bool]:
+def _examine(column: Callable[[str], Floats], counts: bool) -> tuple[bool, bool]:
     """Whether time ever runs backwards, and whether the order follows the label."""
-    names = ("time", "clicks", "rate")
-    steps = ", ".join(f"{name} - lag({name}) OVER () AS {name}_step" for name in names)
-    backwards, ties, rows, clicked, *turns = database.one(f"""SELECT count_if(time_step < 0),
-        count(*) - 1 - count(*) FILTER (time_step > 0), count(*), sum(clicks),
-        count(*) FILTER (clicks_step > 0), count(*) FILTER (clicks_step < 0),
-        count(*) FILTER (rate_step > 0), count(*) FILTER (rate_step < 0)
-        FROM (SELECT clicks, {steps} FROM (SELECT *, clicks / shown AS rate FROM impressions))""")
+    (forwards, backwards), clicks = _turns(column("time")), column("clicks")
+    rows, clicked = len(clicks), clicks.sum()
     if counts:
-        by_label = any(max(two) > _FEWEST_CHANGES + 9 * min(two) for two in (turns[:2], turns[2:]))
+        turns = _turns(clicks), _turns(clicks / column("shown"))
+        by_label = any(max(two) > _FEWEST_CHANGES + 9 * min(two) for two in turns)
     else:  # fewer than half the changes between neighbours that a random order has
-        by_label = sum(turns[:2]) + _FEWEST_CHANGES < clicked * (1 - clicked / rows)
-    return bool(backwards), bool(ties and by_label)
+        by_label = sum(_turns(clicks)) + _FEWEST_CHANGES < clicked * (1 - clicked / rows)
+    return bool(backwards), bool(forwards < rows - 1 and by_label)
+
+
+def _turns(values: Floats) -> tuple[int, int]:
+    """How often they rise from one row to the next, and how often they fall."""
+    before, after = values[:-1], values[1:]
+    return int(np.count_nonzero(after > before)), int(np.count_nonzero(after < before))

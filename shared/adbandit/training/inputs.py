@@ -14,9 +14,11 @@ from adbandit.core.config import Settings
 from adbandit.core.forgetting import Forgotten
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored.checkpoint import State
+from adbandit.core.texts import Texts
 from adbandit.core.wire.features import read_features
 from adbandit.core.wire.schema import Features
 from adbandit.model.features import Encoder, EncoderState
+from adbandit.model.features.members import tally
 from adbandit.model.features.presence import Presence
 from adbandit.model.features.tokens import MOST_FIELDS
 from adbandit.model.features.vocabulary import Vocabulary
@@ -37,9 +39,11 @@ class Inputs:
 
     def survey(self, sample: Outcomes) -> list[Ints] | None:
         """Of a file. Returns what `look_at` does."""
-        contexts = _observe(self._contexts, sample.context.tolist(), sample.shown)
+        # Nearly every context is new, but few of their members are.
+        texts, counts, weights = tally(Texts.of(sample.context), sample.shown)
+        members = _observe(self._contexts, texts, weights, total=float(sample.shown.sum()))
         ads = _observe(self._ads, sample.ad.tolist(), sample.shown)
-        self.presence.learn(contexts, ads, sample.ad_id.tolist())
+        self.presence.survey(members, counts.tolist(), ads, sample.ad_id.tolist())
         return self._update_fields()
 
     def look_at(self, sample: Outcomes, each: float) -> list[Ints] | None:
@@ -115,6 +119,7 @@ def _observe(
     counts: Floats,
     each: float = 1,
     users: dict[bytes, int] | None = None,
+    total: float | None = None,
 ) -> list[Features]:
     """Returns them as read; one that cannot be is empty."""
     totals: defaultdict[bytes, float] = defaultdict(float)
@@ -125,5 +130,5 @@ def _observe(
         with suppress(ValidationError):
             read[text] = read_features(text)
     whose = np.array([users[text] for text in read], np.uint64) if users else None
-    side.observe(list(read.values()), np.array([totals[text] for text in read]), each, whose)
+    side.observe(list(read.values()), np.array([totals[one] for one in read]), each, whose, total)
     return [read.get(text, {}) for text in texts]

@@ -7,6 +7,7 @@ import numpy as np
 
 from adbandit.core.arrays import Array, Ints
 from adbandit.core.texts import Texts
+from adbandit.model.features.cells import PADDING
 from adbandit.model.features.tokens import Tokens
 
 PLACE = np.dtype([("columns", object), ("row", np.int64)])
@@ -34,7 +35,7 @@ class Columns:
                 parts.append(encode(name, values))
                 np.add(codes, first, out=own, dtype=np.int32, casting="unsafe")
                 first += len(parts[-1])
-            self._encoded[encode] = Tokens.join(parts), cells
+            self._encoded[encode] = Tokens.join([*parts, PADDING]), cells
         return self._encoded[encode]
 
 

@@ -112,8 +112,9 @@ class Side:
         """As `encode_new`, with a row for each value."""
         return self._feature(spelt).encode_column(values)
 
-    def encode_strings(self, spelt: str, values: Texts) -> Tokens:
-        return self._feature(spelt).encode_strings(values)
+    def encode_plain(self, spelt: str, values: Texts) -> Tokens | None:
+        """The same for JSON values, if they are of a kind that need not be decoded."""
+        return self._feature(spelt).encode_plain(values)
 
     def _new(self, spelt: str, value: Value) -> bytes:
         """Where names keep changing, remembering each would cost more than encoding it."""

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from adbandit.core.arrays import Floats
 
 _KNOTS = 9
-_LIMIT = 4.0
+LIMIT = 4.0
 
 
 class Scale(BaseModel, frozen=True):
@@ -52,7 +52,17 @@ class Scale(BaseModel, frozen=True):
         elif share < 0:
             share = -math.log1p(-share)
         score = scores[right - 1] + share * (scores[right] - scores[right - 1])
-        return score if -_LIMIT < score < _LIMIT else math.copysign(_LIMIT, score)
+        return score if -LIMIT < score < LIMIT else math.copysign(LIMIT, score)
+
+    @np.errstate(all="ignore")
+    def score_all(self, values: Floats) -> Floats:
+        knots, scores = np.array(self.knots), np.array(self.scores)
+        left = knots[1:-1].searchsorted(values, "right")
+        share = (values - knots[left]) / (knots[left + 1] - knots[left])
+        share = np.where(share > 1, 1 + np.log(share), share)
+        share = np.where(share < 0, -np.log1p(-share), share)
+        found: Floats = scores[left] + share * (scores[left + 1] - scores[left])
+        return found.clip(-LIMIT, LIMIT)
 
 
 class NumberState(BaseModel):

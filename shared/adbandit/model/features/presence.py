@@ -68,11 +68,12 @@ class _Side(msgspec.Struct):
         recent = (item for item in self.misspelt.items() if item[1].rows_since <= _FORGIVEN)
         self.misspelt = dict(list(recent)[:MOST_NAMES])
 
-    def learn(self, kinds: Counter[_Kind], close: bool) -> None:
-        for kind, count in kinds.items():
-            for name in kind.names - self.misspelt.keys():
+    def learn(self, kinds: Iterable[tuple[frozenset[str], int]], rows: int, close: bool) -> None:
+        """Of so many rows: names, and how many had them."""
+        for names, count in kinds:
+            for name in names - self.misspelt.keys():
                 self.window[name] = self.window.get(name, 0) + count
-        self.window_rows = rows = self.window_rows + kinds.total()
+        self.window_rows = rows = self.window_rows + rows
         if rows >= _WINDOW or close:
             for name, count in self.window.items():
                 share = (count - 3 * math.sqrt(count * (1 - count / rows))) / rows
@@ -129,15 +130,26 @@ class Presence:
         contexts: Sequence[Features],
         ads: Sequence[Features],
         ad_ids: Sequence[str | None],
-        each: float | None = None,
+        each: float,
     ) -> None:
-        """Learn the usual names from a sample: of one live impression in `each`, or of a file."""
+        """Learn the usual names from a sample of one live impression in `each`."""
         of_contexts = Counter(_Kind(names, None) for names in _names(contexts))
         of_ads = Counter(map(self._kind_of_ad, ad_ids, _names(ads)))
         for side, kinds in zip(self._sides.values(), (of_contexts, of_ads), strict=True):
-            if each:
-                side.compare(kinds, each)
-            side.learn(kinds, close=not each)
+            side.compare(kinds, each)
+            side.learn(((kind.names, n) for kind, n in kinds.items()), kinds.total(), close=False)
+
+    def survey(
+        self,
+        members: Sequence[Features],
+        counts: Sequence[int],
+        ads: Sequence[Features],
+        ad_ids: Sequence[str | None],
+    ) -> None:
+        """The same from a file's sample, so many of whose contexts have each of the `members`."""
+        of_ads = Counter(kind.names for kind in map(self._kind_of_ad, ad_ids, _names(ads)))
+        self._sides["context"].learn(zip(_names(members), counts, strict=True), len(ads), True)
+        self._sides["features"].learn(of_ads.items(), len(ads), close=True)
 
     def fade(self, now: float) -> None:
         before, self._hour = self._hour, int(now // 3600)

@@ -16,16 +16,19 @@ from typing import Any, Literal
 import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest
 
+from adbandit.core.arrays import Array, Floats
 from adbandit.core.texts import Texts
 from adbandit.core.wire.schema import Value
 from adbandit.model.features import lists
-from adbandit.model.features.numbers import NumberState, spell
+from adbandit.model.features.cells import keys_after, plain_strings, whole_numbers
+from adbandit.model.features.numbers import LIMIT, NumberState, spell
 from adbandit.model.features.tokens import KEY_MASK, OTHER, TOKEN, Tokens, key_of, pack, starts_of
 
 LONGEST_REMEMBERED = 100
 _MANY = 8
 _LONG_NAME = 1000
 _FINE_BINS = 5  # in a coarse bin, which is one standard deviation wide
+_LAST_BIN = round(LIMIT * _FINE_BINS)
 _LOOKED_UP = frozenset({str, int, float, NoneType})
 
 
@@ -45,9 +48,9 @@ class Feature:
         self._known: dict[object, bytes] = {None: b""}
         self._stem, self._field, self._code, self._tally = f"{stem}=", field, code, tally
         self._parts = parts
-        self._quantity = _quantity(stem, number) if number else None
-        continuous = number is not None and not number.scale.repeats and not code
-        self._number = self._quantity if self._quantity and continuous else self._recurring
+        self._quantity = quantity = _Quantity(stem, number) if number else None
+        self._continuous = number is not None and not number.scale.repeats and not code
+        self._number = quantity.encode if quantity and self._continuous else self._recurring
 
     def encode(self, value: Value) -> bytes:
         if isinstance(value, str):
@@ -76,18 +79,35 @@ class Feature:
         return list(map(self.encode, values))
 
     def encode_column(self, values: Sequence[Any]) -> Tokens:
-        if set(map(type, values)) - {NoneType} == {str}:
-            return self.encode_strings(Texts.of(values))
+        kinds = set(map(type, values)) - {NoneType}
+        if kinds == {str} and self._parts != "words" and len(self._stem) <= _LONG_NAME:
+            return self._column(Texts.of(values), crossed=True)
+        if kinds <= {int, float} and self._quantity and self._continuous:
+            numbers = np.array(values, float)  # None becomes NaN
+            present = ~np.isnan(numbers)
+            return _rows(self._quantity.encode_all(numbers[present]), present)
         return Tokens.from_rows(list(map(self.encode, values)))
 
-    def encode_strings(self, values: Texts) -> Tokens:
-        """Categories are hashed where they lie, with no object for any."""
+    def encode_plain(self, values: Texts) -> Tokens | None:
+        """Strings and whole numbers in JSON are hashed where they lie, with no object for any."""
         if self._parts == "words" or len(self._stem) > _LONG_NAME:
-            return Tokens.from_rows(list(map(self.encode, values)))
-        own = values[values.present]
-        items, stems = np.empty(len(own), TOKEN), Texts.of([self._stem])[np.zeros(len(own), int)]
-        items["key"] = own.after(stems).hashes & KEY_MASK
-        items["field"], items["crossed"], items["value"] = self._field, self._field != OTHER, 1
+            return None
+        if strings := plain_strings(values):
+            return self._column(strings, crossed=True)
+        if (numbers := whole_numbers(values)) is None:
+            return None
+        if self._code or not self._quantity:
+            return self._column(values, crossed=self._code)
+        items = self._quantity.encode_all(numbers)
+        if not self._continuous:
+            items = np.hstack([_raw(self._column(values, False).items)[:, None], _raw(items)])
+        return _rows(items, values.present)
+
+    def _column(self, values: Texts, crossed: bool) -> Tokens:
+        """As `_category` for each."""
+        items = np.empty(len(keys := keys_after(self._stem, values)), TOKEN)
+        items["key"], items["field"], items["value"] = keys, self._field, 1
+        items["crossed"] = crossed and self._field != OTHER
         return Tokens(items, starts_of(values.present))
 
     @cached_property
@@ -119,7 +139,7 @@ class Feature:
             return tokens
         tokens = self._category(spell(value, exact=self._code), crossed=self._code)
         if self._quantity and not self._code:
-            tokens += self._quantity(value)
+            tokens += self._quantity.encode(value)
         return self._remember(value, tokens)
 
     def _category(self, value: str, crossed: bool) -> bytes:
@@ -168,16 +188,43 @@ def _after(stem: str) -> Callable[..., int]:
     return digest
 
 
-def _quantity(stem: str, number: NumberState) -> Callable[[float], bytes]:
-    key, field, score_of = key_of(stem), number.field, number.scale.score
+class _Quantity:
+    """A number's score, its coarse bin and its fine bin."""
 
-    @cache
-    def bins(fine: int) -> bytes:
-        coarse = pack(key_of(f"{stem}c{round(fine / _FINE_BINS)}"), field + 1, True, 1.0)
-        return coarse + pack(key_of(f"{stem}f{fine}"), field + 2, False, 1.0)
+    def __init__(self, stem: str, number: NumberState) -> None:
+        key, field, score_of = key_of(stem), number.field, number.scale.score
 
-    def encode(value: float) -> bytes:
-        score = score_of(value)
-        return pack(key, field, True, score) + bins(round(score * _FINE_BINS))
+        @cache
+        def bins(fine: int) -> bytes:
+            coarse = pack(key_of(f"{stem}c{round(fine / _FINE_BINS)}"), field + 1, True, 1.0)
+            return coarse + pack(key_of(f"{stem}f{fine}"), field + 2, False, 1.0)
 
-    return encode
+        def encode(value: float) -> bytes:
+            score = score_of(value)
+            return pack(key, field, True, score) + bins(round(score * _FINE_BINS))
+
+        self.encode, self._bins, self._scale = encode, bins, number.scale
+        self._unscored = pack(key, field, True, 0.0)
+
+    def encode_all(self, values: Floats) -> Array:
+        """(values, 3)."""
+        scores = self._scale.score_all(values)
+        bins = np.rint(scores * _FINE_BINS).astype(int)
+        items: Array = self._by_bin.take(bins + _LAST_BIN, axis=0)
+        items["value"][:, 0] = scores
+        return items
+
+    @cached_property
+    def _by_bin(self) -> Array:
+        rows = (self._unscored + self._bins(fine) for fine in range(-_LAST_BIN, _LAST_BIN + 1))
+        return np.frombuffer(b"".join(rows), TOKEN).reshape(-1, 3)
+
+
+def _raw(items: Array) -> Array:
+    """NumPy would copy a token's fields one by one."""
+    return items.view("V12")
+
+
+def _rows(items: Array, present: Array) -> Tokens:
+    """`items` has a row for each that is present."""
+    return Tokens(items.ravel().view(TOKEN), starts_of(present * items.shape[1]))

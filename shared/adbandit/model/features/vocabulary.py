@@ -91,11 +91,20 @@ class Vocabulary:
         self._samples = {name: _Sample(-max(learnt, _EARLY_VALUES)) for name in fields.numbers}
 
     def observe(
-        self, rows: Sequence[Features], weights: Floats, each: float = 1, users: Ints | None = None
+        self,
+        rows: Sequence[Features],
+        weights: Floats,
+        each: float = 1,
+        users: Ints | None = None,
+        total: float | None = None,
     ) -> None:
-        """Each row has come as often as its weight says, in a sample of one in `each`."""
+        """Each row has come as often as its weight says, in a sample of one in `each`.
+
+        If these are only parts of rows, `total` is the weight of the whole ones.
+        """
+        total = float(weights.sum()) if total is None else total
         users = np.full(len(rows), _SEVERAL, np.uint64) if users is None else users
-        kept, plain = 0.5 ** (each * float(weights.sum()) / _HALF_LIFE), (each * weights).tolist()
+        kept, plain = 0.5 ** (each * total / _HALF_LIFE), (each * weights).tolist()
         uses = defaultdict(float, {name: count * kept for name, count in self._uses.items()})
         numbers, odd = [], self.odd_lengths.items()
         self.odd_lengths = {name: count * kept for name, count in odd if count * kept >= 0.5}

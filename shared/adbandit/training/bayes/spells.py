@@ -58,7 +58,7 @@ def draw_batches(
     Clicks are rare, so they are drawn more and weigh less. The rows come from the `fresh` last
     ones, or from as many more as it takes for none to be drawn twice.
     """
-    kinds = [np.flatnonzero(clicks), np.flatnonzero(clicks == 0)]
+    kinds = [np.flatnonzero(clicks != 0), np.flatnonzero(clicks == 0)]
     if not all(map(len, kinds)) or not steps:
         return None
     clicked = min(round(size * max(_LEAST_CLICK_SHARE, len(kinds[0]) / len(clicks))), size - 1)

@@ -1,0 +1,135 @@
+"""Compiled loops that take a file's distinct cells to tokens, and those to its rows."""
+
+import numpy as np
+
+from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.byte_lanes import WIDTH, copy_run
+from adbandit.core.compiled import compiled, compiled_step
+from adbandit.core.hashing import LONGEST, short_hash
+from adbandit.core.texts import NONE, SIZE_BITS, Texts, bounds
+from adbandit.model.features.tokens import KEY_MASK, TOKEN, Tokens
+
+_QUOTE, _MINUS, _ZERO = b'"-0'
+_MOST_DIGITS = 15  # that a float keeps
+_RUN = WIDTH // 4  # words, of which a token has three
+PADDING = Tokens.from_rows([bytes(TOKEN.itemsize * (WIDTH // TOKEN.itemsize + 1))])
+"""The last of the cells that `gather` is given."""
+
+
+def plain_strings(values: Texts) -> Texts | None:
+    """Without their quotes, if these JSON values are all strings with no escape."""
+    data, spans = values.arrays
+    plain = b"\\" not in values.data and _unquote(data, spans)
+    return Texts(values.data, spans) if plain else None
+
+
+def whole_numbers(values: Texts) -> Floats | None:
+    """Of those that are present, if these JSON values are all whole numbers, spelt as by `str`."""
+    found = np.empty(len(values))
+    return found[:count] if (count := _read_whole(*values.arrays, found)) >= 0 else None
+
+
+def keys_after(stem: str, values: Texts) -> Array:
+    """`key_of(stem + value)`, for those that are present. The stem is not empty."""
+    head = np.frombuffer(stem.encode(), np.uint8)
+    keys, done = _keys_after(head, *values.arrays)
+    if not done:
+        own = values[values.present]
+        keys = own.after(Texts.of([stem])[np.zeros(len(own), int)]).hashes
+    return np.asarray(keys & KEY_MASK)
+
+
+def gather(heads: Tokens, tokens: Tokens, cells: Ints, rows: Ints) -> Tokens:
+    """Each row's head, then the tokens of its cells: `cells[:, row]` are places in `tokens`."""
+    words, ends = _gather(*words_of(heads), *words_of(tokens), cells, rows)
+    return Tokens(words.view(TOKEN), ends)
+
+
+def words_of(tokens: Tokens) -> tuple[Array, Ints]:
+    items, starts = tokens.arrays
+    return items.view(np.uint32), starts
+
+
+@compiled_step
+def copy_tokens(words: Array, first: int, count: int, into: Array, place: int) -> int:
+    """Returns the place after them."""
+    source, target = np.uint64(3 * first), np.uint64(3 * place)
+    for i in range(np.uint64(3 * count)):
+        into[target + i] = words[source + i]
+    return place + count
+
+
+@compiled
+def _unquote(data: Array, spans: Ints) -> bool:
+    for n, span in enumerate(spans):
+        if span != NONE:
+            if data[span >> SIZE_BITS] != _QUOTE:
+                return False
+            spans[n] += (1 << SIZE_BITS) - 2
+    return True
+
+
+@compiled
+def _read_whole(data: Array, spans: Ints, into: Floats) -> int:
+    """Returns how many there are, or -1."""
+    count = 0
+    for span in spans:
+        if span == NONE:
+            continue
+        start, stop = bounds(span)
+        first, number = start + (data[start] == _MINUS), 0
+        if not 0 < stop - first <= _MOST_DIGITS or (data[first] == _ZERO and stop - start > 1):
+            return -1
+        for at in range(first, stop):
+            digit = np.int64(data[at]) - _ZERO
+            if not 0 <= digit <= 9:
+                return -1
+            number = int(10 * number + digit)
+        into[count], count = number if first == start else -number, count + 1
+    return count
+
+
+@compiled
+def _keys_after(stem: Array, data: Array, spans: Ints) -> tuple[Array, bool]:
+    """It gives up at a text that is too long for `short_hash`."""
+    keys, text, count = np.empty(len(spans), np.uint64), np.empty(LONGEST + WIDTH, np.uint8), 0
+    for i in range(min(len(stem), LONGEST)):
+        text[i] = stem[i]
+    for span in spans:
+        if span == NONE:
+            continue
+        start, stop = bounds(span)
+        if len(stem) + stop - start > LONGEST:
+            return keys, False
+        if stop - start <= WIDTH <= len(data) - start:
+            copy_run(data, start, text, len(stem))
+        else:
+            for i in range(stop - start):
+                text[len(stem) + i] = data[start + i]
+        keys[count], count = short_hash(text, 0, len(stem) + stop - start), count + 1
+    return keys[:count], True
+
+
+@compiled
+def _gather(
+    head_words: Array, head_starts: Ints, words: Array, starts: Ints, cells: Ints, rows: Ints
+) -> tuple[Array, Ints]:
+    one, size = np.uint64(1), head_starts[-1]
+    for column in cells:
+        for row in rows:
+            cell = np.uint64(column[np.uint64(row)])
+            size += starts[cell + one] - starts[cell]
+    found, ends = np.empty(3 * size + _RUN, np.uint32), np.zeros(len(rows) + 1, np.int64)
+    for n, row in enumerate(rows):
+        first = head_starts[n]
+        at = 3 * copy_tokens(head_words, first, head_starts[n + 1] - first, found, ends[n])
+        for name in range(len(cells)):
+            cell = np.uint64(cells[name, np.uint64(row)])
+            source, count = 3 * starts[cell], 3 * (starts[cell + one] - starts[cell])
+            copy_run(words, source, found, at)  # what is too much, the next cell overwrites
+            if count > _RUN:
+                for i in range(_RUN, count, _RUN):
+                    copy_run(words, source + i, found, at + i)
+            at += count
+        ends[n + 1] = at // 3
+    return found[: 3 * size], ends
