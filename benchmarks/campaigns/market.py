@@ -52,7 +52,7 @@ class Market:
             for pipeline in self.pipelines.values():
                 for event in offers:
                     pipeline.add_offers(event)
-                pipeline.consume(batch)
+                pipeline.feed.consume(batch)
 
     def publish(self):
         self._counts["versions"] += 1

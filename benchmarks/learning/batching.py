@@ -56,9 +56,9 @@ def with_versions(traffic: Traffic, every: int) -> Snapshot:
             values = [one.value for own in traffic.events[start : start + every] for one in own]
             records = [Record("0", offset + n, value, 0.0) for n, value in enumerate(values)]
             for first in range(0, len(records), _PAGE):
-                pipeline.consume(Batch(records[first : first + _PAGE]))
+                pipeline.feed.consume(Batch(records[first : first + _PAGE]))
             offset += len(records)
-            pipeline.pause(10)
+            pipeline.feed.pause(10)
             snapshot, failed_check = pipeline.propose(version, pipeline.join.watermark.now)
             if failed_check:
                 raise SystemExit(f"version {version} was held back: {failed_check.reason}")

@@ -138,8 +138,8 @@ class Bandit:
         clearly worse than a recent one, or a constant, is held back. Both are logged.
         """
         self._consume()
-        self._pipeline.look_back(self._log.read)
-        self._pipeline.pause(SHORTEST_PAUSE)
+        self._pipeline.feed.look_back(self._log.read)
+        self._pipeline.feed.pause(SHORTEST_PAUSE)
         # If the leading ad has died, only a click on another shows that feedback still works.
         fall = self._pipeline.join.held.clicks.alarm
         self._ranker.least_random_share = self._probes / fall.missing if fall else 0.0
@@ -216,7 +216,7 @@ class Bandit:
         bandit._version, bandit._learnt, bandit._fault = version, learnt, state["fault"]
         bandit._log.load(state["log"].tobytes())
         bandit._pipeline.load(state["pipeline"])
-        bandit._pipeline.rebuild(bandit._log.read)
+        bandit._pipeline.feed.rebuild(bandit._log.read)
         if state["serving"] is not None:
             bandit._serve(Snapshot.from_bytes(state["serving"].tobytes()))
         if bandit._pipeline.recover():
@@ -284,7 +284,7 @@ class Bandit:
         for event in self._ranker.offers.take():
             self._pipeline.add_offers(event)
         if self._log.waiting:
-            self._pipeline.consume(self._log.take(self._pipeline.join.watermark.start))
+            self._pipeline.feed.consume(self._log.take(self._pipeline.join.watermark.start))
             self._learnt = True
 
 

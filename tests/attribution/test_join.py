@@ -183,10 +183,10 @@ def test_malformed_records_are_set_aside_and_bare_feedback_is_read():
         log.append(value)
     log.append(json.dumps(good | {"request_id": "x", "context": {"a": {}}}).encode())
     log.append(json.dumps(click("r", "a")).encode())
-    refused = pipeline.consume(log.batch())
+    refused = pipeline.feed.consume(log.batch())
     assert [record.offset for record, _ in refused] == [1, 2, 3, 4]
     assert "format 99" in refused[-1][1]
-    pipeline.consume(Batch(log.records))  # records that were read before are passed over
+    pipeline.feed.consume(Batch(log.records))  # records that were read before are passed over
     pipeline.checkpoint()
     assert (pipeline.learner.trained.impressions, pipeline.learner.trained.clicks) == (1, 1)
     assert (pipeline.join.tally["malformed"], pipeline.join.watermark.end) == (5, {"0": 7})
@@ -230,22 +230,19 @@ def test_any_order_any_batches_and_any_restarts_give_the_plain_join(seed):
 
 def test_the_window_finds_what_it_stored_until_its_segment_is_dropped(tmp_path):
     rng, stored = np.random.default_rng(0), []
-    with closing(Window(tmp_path)) as window, closing(Window(tmp_path)) as other_arms:
+    with closing(Window(tmp_path)) as window:
         for segment in range(20):
-            for turn in range(3):
+            for _ in range(3):
                 keys = rng.integers(-(2**63), 2**63, 200)
                 payloads = [b"%d " % key * (1 + i) for i, key in enumerate(keys)]
-                block = Block(Texts.of(payloads), np.full((200, 2), segment), keys % 9, keys)
-                if turn == 1:
-                    other_arms.store(block)
+                block = Block.of(Texts.of(payloads), np.full((200, 2), segment), keys % 9, keys)
                 addresses, entries = window.store(block)
                 assert (window.entries(entries[::-1], keys.dtype) == keys[::-1]).all()
                 assert window.add(keys, addresses).all()
                 assert not window.add(keys, addresses + 1).any()
                 stored.append((segment, keys, payloads, entries))
-            for own, kept in ((window, 4), (other_arms, 0)):
-                own.start_segment()
-                own.drop_segments(segment >= kept)
+            window.start_segment()
+            window.drop_segments(segment >= 4)
         assert not any(window.find(keys).any() for _, keys, *_ in stored[:48])
         for segment, keys, payloads, entries in stored[48:]:
             assert (window.entries(entries, keys.dtype) == keys).all()
@@ -253,21 +250,6 @@ def test_the_window_finds_what_it_stored_until_its_segment_is_dropped(tmp_path):
                 (p, [segment] * 2) for p in payloads
             ]
         assert not list(tmp_path.iterdir())
-
-
-def test_an_erasure_reaches_what_a_closed_arm_has_left_in_a_shared_file():
-    def block(payload, group):
-        return Block(Texts.of([payload]), np.zeros((1, 2)), np.array([group]), np.zeros(0))
-
-    first, second, shared = Window(None), Window(None), block(b"bob", 2)
-    first.store(block(b"alice", 1))
-    first.store(shared)
-    (address,), _ = second.store(shared)
-    first.close()
-    held = shared.written[0].stream.getvalue
-    assert b"alice" in held()
-    second.rewrite(np.array([1]), lambda payload, _: b"-" * len(payload))
-    assert b"alice" not in held() and second.read(address)[0] == b"bob"
 
 
 def test_the_index_gives_back_the_room_of_expired_keys():

@@ -44,7 +44,7 @@ def test_an_outage_is_set_aside_and_the_model_keeps_its_rate(model, late):
     run(test, 3000, delay=delay)
     assert pipeline.join.held.clicks.alarm is None
     assert pipeline.figures().set_aside == pytest.approx(3000, abs=200)
-    pipeline.pause(10)
+    pipeline.feed.pause(10)
     assert pipeline.learner.trained.impressions + pipeline.figures().set_aside == 10_000
     assert test.ctr("ad") == pytest.approx(0.2, rel=0.3)
 
@@ -107,9 +107,9 @@ def test_a_short_silence_at_the_end_is_learnt_when_ranking_stops_and_a_long_one_
     pipeline = run(test, 1000)
     for count, learnt in [(50, 1050), (500, 1050)]:
         test.play(count, {"ad": 0}, **ONE)
-        pipeline.pause(1)
+        pipeline.feed.pause(1)
         assert pipeline.learner.trained.impressions < 1000 + count
-        pipeline.pause(10)
+        pipeline.feed.pause(10)
         assert pipeline.learner.trained.impressions == learnt
 
 
@@ -165,7 +165,7 @@ def test_an_outage_inside_one_batch_of_a_backlog_is_set_aside():
     pipeline = test.pipelines.pop("default")
     for send in (None, lose, None):
         test.play(1000, {"ad": 0.2}, send=send, **ONE)
-    pipeline.consume(Batch(test.records))
+    pipeline.feed.consume(Batch(test.records))
     assert pipeline.figures().set_aside == pytest.approx(1000, abs=30)
 
 
@@ -263,7 +263,7 @@ def test_clicks_without_impression_events_are_an_outage_until_those_come(at_firs
     confirming(test, at_first, test.feedback)
     confirming(test, 1000, waiting.append)
     test.pipelines["default"] = pipeline = test.restored()
-    pipeline.pause(100)
+    pipeline.feed.pause(100)
     assert pipeline.learner.trained.impressions <= at_first * 1.01
     assert test.ctr("ad") < 0.25
     assert "no `impression` events" in " ".join(test.report().warnings)

@@ -37,7 +37,7 @@ def logged(tmp_path_factory):
     test.play(1000, dict.fromkeys(RATES, 0), **request)
     test.play(1500, RATES, delay=late, **request)
     test.play(1, RATES, **REQUEST)
-    test.pipelines["default"].pause(100)
+    test.pipelines["default"].feed.pause(100)
     with closing(open_log(test.settings)) as log:
         log.append([Message("", record.value) for record in test.records])
     return test

@@ -3,7 +3,7 @@
 import os
 import signal
 
-from adbandit.training.pipeline import Pipeline
+from adbandit.training.feed import Feed
 from adbandit_services.cli import main
 
 
@@ -13,7 +13,7 @@ def poisoned(consume):
         if any(b'"id":"die"' in record.value for record in batch.records):
             os.kill(os.getpid(), signal.SIGKILL)  # as for lack of memory
         if any(b'"id":"raise"' in record.value for record in batch.records):
-            self.learner.trained.clicks += 1000
+            self.pipelines[0].learner.trained.clicks += 1000
             raise ZeroDivisionError
         return rejects
 
@@ -21,5 +21,5 @@ def poisoned(consume):
 
 
 if __name__ == "__main__":
-    Pipeline.consume = poisoned(Pipeline.consume)
+    Feed.consume = poisoned(Feed.consume)
     main()

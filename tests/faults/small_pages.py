@@ -16,8 +16,8 @@ from adbandit_services.trainer import source, training
 def paced(step):
     pages = itertools.count(1)
 
-    def paced_step(self):
-        behind = step(self)
+    def paced_step(self, *more):
+        behind = step(self, *more)
         if next(pages) > float(os.environ.get("MOST_PAGES", math.inf)):
             threading.Event().wait()
         time.sleep(float(os.environ.get("PAGE_SECONDS", 0)))

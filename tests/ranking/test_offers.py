@@ -66,7 +66,7 @@ def test_sums_count_once_through_repeats_and_a_restore_and_damaged_ones_are_set_
     event = msgspec.structs.replace(events.decode(test.records[-1]), serial=99)
     for sums in (b"junk", zlib.compress(bytes(10**6)), zlib.compress(b"\xff" * 208)):
         test.append(events.encode(msgspec.structs.replace(event, sums=sums)).value)
-    assert len(test.pipelines["default"].consume(test.batch())) == 3
+    assert len(test.pipelines["default"].feed.consume(test.batch())) == 3
     assert len(logged) == 2 and why(test, "b").offers == 150
 
 

@@ -90,7 +90,7 @@ def test_the_client_takes_back_the_attempt_that_it_gave_up_on(ranker, shared_sys
         run(client.feedback(click(kind.__name__, seen)))
         run(client.close())
         with closing(Pipeline("default", settings)) as pipeline:
-            pipeline.consume(log.read(start))
+            pipeline.feed.consume(log.read(start))
             assert dict(pipeline.learner.trained) == {
                 "impressions": 2,
                 "clicks": 1,

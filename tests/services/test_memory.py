@@ -7,8 +7,7 @@ import pytest
 from adbandit.core.process_group import ProcessGroup
 from adbandit.ranking import Ranker
 from adbandit_services.ranker.models import Models
-from adbandit_services.trainer.arm import Arm
-from adbandit_services.trainer.pages import Pages
+from adbandit_services.trainer.loop import Trainer
 from tests.support.processes import CANDIDATES
 
 
@@ -22,7 +21,7 @@ def frozen():
 
 @pytest.mark.release
 def test_memory_levels_off_over_a_thousand_publishes(system, frozen, monkeypatch):
-    """A trainer's arm and a ranker's poller in this process, so that every version is loaded."""
+    """A trainer and a ranker's poller in this process, so that every version is loaded."""
     monkeypatch.setattr("adbandit.training.lineage._MOST_VERSIONS", 100)  # full by the first look
     system.configure(
         trainer={"publish_every": "0.001ms", "lease": "1m"},
@@ -32,13 +31,13 @@ def test_memory_levels_off_over_a_thousand_publishes(system, frozen, monkeypatch
     ranker = Ranker(settings, seed=0)
     with (
         system.log() as log,
-        closing(Arm("default", settings, Pages(ProcessGroup()))) as arm,
+        closing(Trainer(settings, ["default"], ProcessGroup())) as trainer,
         closing(Models(settings, ranker)) as models,
     ):
-        arm.step()
+        trainer.step()
         for version in range(1, 1001):
             log.append([ranker.rank({"candidates": CANDIDATES}).message])
-            arm.step()
+            trainer.step()
             models.poll()
             assert ranker.status()["default"].model_version == version
             if version in (300, 1000):

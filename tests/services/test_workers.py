@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from kafka.partitioner import murmur2
 
-from adbandit.attribution.window import parsing
 from adbandit.core import events
 from adbandit.core.errors import ConfigError
 from adbandit.core.events import Message, Record
@@ -17,7 +16,6 @@ from adbandit.model.features import outcomes_of
 from adbandit.storage import Publisher, open_log
 from adbandit.storage.continuity import ChainedLog
 from adbandit.training.learner import Learner
-from adbandit_services.trainer.arm import Arm
 from adbandit_services.trainer.ownership import partitions_of
 from adbandit_services.trainer.pages import Pages
 from adbandit_services.trainer.training import Training
@@ -195,27 +193,6 @@ def test_each_record_goes_to_one_rank_also_when_read_ahead(tmp_path):
         assert {(page.count, page.lag) for _, page in turn} == {(30, 170 - start)}
         owners |= {(r.value, n) for n, (_, page) in enumerate(turn) for r in page.records}
     assert len(owners) == 70
-
-
-def test_arms_fall_into_step_and_parse_each_event_once(tmp_path, monkeypatch):
-    settings = settings_of({name: {"model": "blr"} for name in "ab"}, data_dir=tmp_path)
-    made, decoded, parse = Log(settings), [], parsing.Parsed.__init__
-
-    def counting(self, records, window):
-        decoded.extend(record.offset for record in records)
-        parse(self, records, window)
-
-    monkeypatch.setattr(parsing.Parsed, "__init__", counting)
-    pages = Pages(ProcessGroup(), 2)
-    with ExitStack() as stack:
-        log = stack.enter_context(closing(open_log(settings)))
-        arms = [stack.enter_context(closing(Arm(name, settings, pages))) for name in "ab"]
-        for turn, arm in enumerate([*arms, arms[1], arms[1], *arms * 4]):
-            for n in range(10):  # events keep coming between two arms' turns
-                made.rank({"request_id": f"{turn} {n}", "candidates": [{"id": "x"}]})
-            log.append([Message("", record.value) for record in made.batch().records])
-            arm.step()
-    assert [decoded.count(offset) for offset in range(50, 110)] == [1] * 60
 
 
 def test_an_id_has_kafka_s_partition_however_it_is_written():

@@ -58,8 +58,8 @@ class Experiment(Log):
         self.log_offers()
         batch = self.batch()
         for pipeline in self.pipelines.values():
-            pipeline.consume(batch)
-            pipeline.look_back(reader(self.records))
+            pipeline.feed.consume(batch)
+            pipeline.feed.look_back(reader(self.records))
 
     def snapshot(self, arm="default"):
         self.version += 1
@@ -77,7 +77,7 @@ class Experiment(Log):
     def restored(self, arm="default"):
         """A copy of the arm's pipeline, by way of a checkpoint and the log."""
         heir = Pipeline.restore(self.pipelines[arm].checkpoint(), arm, self.settings)
-        heir.rebuild(reader(self.records))
+        heir.feed.rebuild(reader(self.records))
         return heir
 
     def ctr(self, ad_id):

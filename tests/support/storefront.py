@@ -56,8 +56,8 @@ class Storefront(Log):
 
     def learn(self):
         self.log_offers()
-        self.pipeline.consume(self.batch())
-        self.pipeline.pause(10)
+        self.pipeline.feed.consume(self.batch())
+        self.pipeline.feed.pause(10)
         self.versions += 1
         self.ranker.load("default", self.pipeline.snapshot(self.versions, self.clock.now))
 

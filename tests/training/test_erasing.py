@@ -50,25 +50,25 @@ def test_totals_are_those_of_a_trainer_that_forgot_nobody(tmp_path):
     test = Visits()
     theirs, seen = test.mixed(20), len(test.records)
     with closing(test.pipeline(tmp_path / "arm")) as pipeline:
-        pipeline.consume(Batch(test.records))
+        pipeline.feed.consume(Batch(test.records))
         test.read()
         assert has_trace(pipeline.checkpoint())
         test.mixed(5)  # which it has yet to read
-        pipeline.erase(forgotten := test.forgotten())
+        pipeline.feed.erase(forgotten := test.forgotten())
         test.tell(theirs[0], "click")
         test.tell(theirs[0], "conversion", value=5)
         test.tell(theirs[1], "conversion", value=7)
         test.tell(theirs[3], "retract")
         test.read()
-        pipeline.consume(Batch(forgotten.screen(test.records[seen:])))
+        pipeline.feed.consume(Batch(forgotten.screen(test.records[seen:])))
         saved = pipeline.checkpoint()
-        pipeline.commit()
+        pipeline.feed.commit()
         assert not has_trace(saved) and b"Oslo" in saved and not files_with_traces(tmp_path)
         assert not has_trace(pipeline.ads.to_bytes())
         assert test.counts() == (49, 25, 2)
         assert pipeline.figures().periods == test.pipelines["default"].figures().periods
     with closing(Pipeline.restore(saved, "default", test.settings)) as heir:
-        heir.rebuild(reader(forgotten.screen(test.records)))
+        heir.feed.rebuild(reader(forgotten.screen(test.records)))
         assert not has_trace(heir.join.store.dump())
 
 
@@ -76,11 +76,11 @@ def test_no_copy_stays_in_an_outcome_store_whose_rows_have_grown(tmp_path):
     test = Visits()
     with closing(test.pipeline(tmp_path / "arm")) as pipeline:
         theirs = test.mixed(300)
-        pipeline.consume(test.batch())
+        pipeline.feed.consume(test.batch())
         for ids in theirs[1::2]:
             test.tell(ids, "conversion", value=1.5, price=0.25)
-        pipeline.consume(test.batch())
-        pipeline.commit()
+        pipeline.feed.consume(test.batch())
+        pipeline.feed.commit()
     assert files_with_traces(tmp_path)
     with closing(OutcomeStore(tmp_path / "arm" / "outcomes.db")) as store:
         place = store.reopen()
@@ -105,10 +105,10 @@ def test_a_request_that_only_a_click_shows_to_be_theirs_loses_its_context(tmp_pa
     with closing(Erasures(test.settings)) as erasures:
         erasures.add([USER], test.clock.now)
         erasures.read()
-        pipeline.erase(with_requests(erasures, pipeline.join.store))
+        pipeline.feed.erase(with_requests(erasures, pipeline.join.store))
         assert not has_trace(pipeline.checkpoint() + pipeline.join.store.dump())
-        pipeline.consume(Batch(erasures.known.screen(test.batch().records)))
-        pipeline.erase(forgotten := with_requests(erasures, pipeline.join.store))
+        pipeline.feed.consume(Batch(erasures.known.screen(test.batch().records)))
+        pipeline.feed.erase(forgotten := with_requests(erasures, pipeline.join.store))
     left = b"".join(record.value for record in forgotten.screen(test.records))
     for data in (left, pipeline.checkpoint(), pipeline.join.store.dump()):
         assert b"Oslo" in data and not has_trace(data)
@@ -129,7 +129,7 @@ def test_a_checkpoint_is_erased_without_its_trainer_as_that_would_have_done(tmp_
     pipeline = test.pipelines["default"]
     with stored(tmp_path, pipeline.checkpoint()) as registry:
         erase_records(registry, "default", forgotten := test.forgotten())
-        pipeline.erase(forgotten)
+        pipeline.feed.erase(forgotten)
         assert registry.checkpoint("default") == pipeline.checkpoint()
 
 

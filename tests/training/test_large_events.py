@@ -14,7 +14,7 @@ def test_a_large_context_on_many_slots_is_learnt_without_its_largest_features():
     with closing(Pipeline("default", settings)) as pipeline:
         trained(settings, 50)  # or compiling would count
         tracemalloc.start()
-        pipeline.consume(log.batch())
+        pipeline.feed.consume(log.batch())
         snapshot = pipeline.learner.snapshot(1, 0.0)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()

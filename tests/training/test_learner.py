@@ -26,7 +26,7 @@ SHORT_WINDOW = {"trainer": {"click_window": "10m"}}
 
 
 def step(pipeline, batch):
-    pipeline.consume(batch)
+    pipeline.feed.consume(batch)
     return pipeline.learner.snapshot(1, 0.0).to_bytes(), pipeline.checkpoint()
 
 
@@ -44,7 +44,7 @@ def test_a_restart_changes_no_weight(model, tmp_path):
     with closing(Pipeline("default", settings, tmp_path)) as first:
         checkpoint = [step(first, batch) for batch in batches()[:5]][-1][1]
     with closing(Pipeline.restore(checkpoint, "default", settings, tmp_path)) as heir:
-        heir.rebuild(reader([record for batch in batches() for record in batch.records]))
+        heir.feed.rebuild(reader([record for batch in batches() for record in batch.records]))
         found = [step(heir, batch) for batch in batches()[5:]][-1][0]
     assert weights(found) == weights(wanted)
     assert (heir.learner.trained, heir.join.tally) == (
@@ -60,10 +60,10 @@ def test_a_restart_between_refits_changes_no_weight():
     unbroken, broken = Pipeline("default", settings), Pipeline("default", settings)
     for batch in batches():
         for pipeline in (unbroken, broken):
-            pipeline.consume(batch)
+            pipeline.feed.consume(batch)
             checkpoint = pipeline.checkpoint()
         broken = Pipeline.restore(checkpoint, "default", settings)
-        broken.rebuild(reader([record for batch in batches() for record in batch.records]))
+        broken.feed.rebuild(reader([record for batch in batches() for record in batch.records]))
     found, wanted = (one.learner.snapshot(1, 0.0).to_bytes() for one in (broken, unbroken))
     assert weights(found) == weights(wanted)
 
@@ -144,7 +144,7 @@ def test_after_a_long_warm_start_the_rate_follows_a_tenfold_change(before, after
         if i % round(1 / after) == 0:
             log.feedback(click(response.request_id, "a"))
         if i % 500 == 499:
-            pipeline.consume(log.batch())
+            pipeline.feed.consume(log.batch())
             learner.snapshot(1, 0.0)
     assert learner.predict(outcomes_of(plain(1, 1))) == pytest.approx(after, rel=0.25)
 

@@ -45,9 +45,9 @@ def test_a_stored_checkpoint_predicts_as_it_did_and_learns_on(name, rate):
         pipeline = Pipeline.restore(migrated.checkpoint(), "default", settings_of(name))
     predicted = pipeline.learner.predict(outcomes_of([Example(CONTEXT, "ad7", AD, False)]))
     assert predicted == pytest.approx(rate, rel=1e-4)
-    pipeline.rebuild(reader([record for batch in batches() for record in batch.records]))
+    pipeline.feed.rebuild(reader([record for batch in batches() for record in batch.records]))
     for batch in batches()[4:]:  # with clicks on impressions that the checkpoint had seen
-        pipeline.consume(batch)
+        pipeline.feed.consume(batch)
     clicks = sum(record.partition == "feedback" for batch in batches() for record in batch.records)
     trained = pipeline.learner.snapshot(2, 0.0).trained
     assert (trained.impressions, trained.clicks) == (2400, clicks)

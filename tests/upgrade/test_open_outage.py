@@ -21,7 +21,7 @@ def test_clicks_that_awaited_a_sale_in_a_checkpoint_go_on_waiting(tmp_path):
         test.append(b"")  # the log need not have them any more
     migrated = Pipeline.restore(checkpoint, "default", test.settings).checkpoint()
     test.pipelines["default"] = Pipeline.restore(migrated, "default", test.settings)
-    test.pipelines["default"].rebuild(reader(test.batch().records))
+    test.pipelines["default"].feed.rebuild(reader(test.batch().records))
     assert test.counts() == (1200, 1200, 250) and test.cvr() == pytest.approx(left.cvr)
     for number in range(1, 1201, 4):
         test.clock.now += 480 * (number > 1000)
@@ -43,13 +43,13 @@ def test_held_traffic_is_learnt_with_its_clicks_or_not_at_all(sample, clicks_ret
     for event in left.log:
         test.append(event.encode())
     test.pipelines["default"] = new = Pipeline.restore(checkpoint, "default", test.settings)
-    new.rebuild(reader(test.batch().records))
+    new.feed.rebuild(reader(test.batch().records))
     assert new.join.held.clicks.alarm and new.learner.trained.impressions == learnt < 3100
     assert new.figures().set_aside == 4000 - learnt
 
     test.feedback(left.missing_clicks if clicks_return else [])
     test.play(3000)
-    new.pause(10)
+    new.feed.pause(10)
     assert new.learner.trained.impressions == (
         7000 if clicks_return else pytest.approx(6000, abs=100)
     )

@@ -1,11 +1,10 @@
-"""The log's pages for all of a trainer's ranks and arms, so that each is read and parsed once.
+"""The log's pages for all of a trainer's ranks, so that each record is read and parsed once.
 
 A rank reads the partitions that it owns. Only what was written to another partition than its
 request's, as an ad server's own feedback may be, goes from one rank to another.
 """
 
 import re
-from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -28,14 +27,13 @@ _USUAL_START = re.compile(rb'{"type":"\w+","format":1,"time":[\d.]+,"request_id"
 class Pages:
     """Its calls that read are collectives. They give each rank the records that it owns."""
 
-    def __init__(self, process_group: ProcessGroup, arms: int = 1, kafka: bool = False) -> None:
+    def __init__(self, process_group: ProcessGroup, kafka: bool = False) -> None:
         self.process_group, self._checked = process_group, process_group.size == 1
         self._ownership = Ownership(process_group, kafka) if process_group.size > 1 else None
-        # With several ranks, each arm has a present page and a next one.
-        kept = arms if arms > 1 or self._ownership is not None else 0
-        self._pages: deque[tuple[Offsets, Page]] = deque(maxlen=2 * kept)
-        self._parsed: deque[tuple[Sequence[Record], Parsed]] = deque(maxlen=2 * kept)
+        self._page: tuple[Offsets, Page] | None = None
+        self._parsed: tuple[Sequence[Record], Parsed] | None = None
         self._fetched: tuple[Offsets, Page] | None = None
+        """With several ranks, what was done ahead: a page, its events, and a part of the next."""
 
     def check(self, log: Readable) -> None:
         if self._checked:
@@ -49,22 +47,23 @@ class Pages:
                 "the same `log = kafka://...`"
             )
 
-    def next(self, log: Readable, offsets: Offsets, limit: int) -> Page:
-        """From these offsets on, but not past another arm, so that the two fall into step."""
-        for start, page in self._pages:
-            if start == offsets:
+    def next(
+        self, log: Readable, offsets: Offsets, limit: int, most: Offsets | None = None
+    ) -> Page:
+        """From these offsets on, and up to `most`."""
+        most = most or {}
+        if self._page and self._page[0] == offsets:
+            page = self._page[1]
+            if all(page.offsets.get(name, 0) <= end for name, end in most.items()):
                 return page
         fetched, self._fetched = self._fetched, None
         ready = fetched[1] if fetched and fetched[0] == offsets else None
-        furthest = self._pages[-1][1].offsets if self._pages else {}
-        leads = [end - offsets[name] for name, end in furthest.items() if name in offsets]
-        most = furthest if min(leads, default=0) >= 0 < sum(leads) else {}
         with self.process_group.together():
             page = self._agreed(ready or self._own(log, offsets, None, limit), most)
         if page.down or not page.count:
             self.clear()
-        else:
-            self._pages.append((offsets, page))
+        elif self._ownership is not None:
+            self._page = offsets, page
         return page
 
     def between(self, log: Readable, offsets: Offsets, until: Offsets, limit: int) -> Page:
@@ -73,21 +72,19 @@ class Pages:
 
     def fetch(self, log: Readable, offsets: Offsets, limit: int) -> None:
         """This rank reads its part of a page for a later `next`, and waits for no other."""
-        known = any(start == offsets for start, _ in self._pages)
-        if not known and not (self._fetched and self._fetched[0] == offsets):
+        if not any(known and known[0] == offsets for known in (self._page, self._fetched)):
             with suppress(Unavailable):  # `next` will tell
                 self._fetched = offsets, self._own(log, offsets, None, limit)
 
     def parsed(self, page: Page, click_window: float) -> ParsedBatch:
-        found = next((one for records, one in self._parsed if records == page.records), None)
-        if found is None:
-            self._parsed.append((page.records, found := Parsed(page.records, click_window)))
+        known = self._parsed and self._parsed[0] == page.records and self._parsed[1]
+        found = known or Parsed(page.records, click_window)
+        if self._ownership is not None:
+            self._parsed = page.records, found
         return ParsedBatch(page.records, page.behind, parsed=found)
 
     def clear(self) -> None:
-        self._pages.clear()
-        self._parsed.clear()
-        self._fetched = None
+        self._page = self._parsed = self._fetched = None
 
     def _own(self, log: Readable, offsets: Offsets, until: Offsets | None, limit: int) -> Page:
         idle = self._ownership is not None and not self._ownership

@@ -25,15 +25,21 @@ class Quarantine:
     """The places of such events, on rank 0's disk. To the pipeline they are malformed."""
 
     def __init__(self, arm: str, settings: Settings, process_group: ProcessGroup) -> None:
-        self._arm, self._settings, self._group = arm, settings, process_group
-        self._path = settings.data_dir / "arms" / arm / "quarantine.json"
+        self._settings, self._group = settings, process_group
+        self._paths = {arm: settings.data_dir / "arms" / arm / "quarantine.json"}
         self._places: dict[str, None] = {}
         with suppress(OSError, ValueError):
-            self._places = dict.fromkeys(json.loads(self._path.read_text()))
+            self._places = dict.fromkeys(json.loads(self._paths[arm].read_text()))
         self._places = process_group.broadcast(self._places)
 
     def __contains__(self, record: Record) -> bool:
         return place_of(record) in self._places
+
+    def merge(self, other: "Quarantine") -> None:
+        """Arms that share a join skip the same events."""
+        self._paths, self._places = self._paths | other._paths, self._places | other._places
+        if self._places:
+            self._write([])
 
     def found_in(self, page: Page) -> list[Record]:
         """A collective, which gives them to rank 0."""
@@ -68,14 +74,16 @@ class Quarantine:
 
     def search(self, pages: Iterable[Page]) -> None:
         """After an error: take in the events that also make a new pipeline fail, each alone."""
-        request = {"candidates": [{"id": "a"}], "arm": self._settings.sources(self._arm)[0]}
-        _, harmless = Ranker(self._settings).rank(request)
-        if harmless is None or self._fails([Record("", 0, harmless.value, 0.0)]):
-            return
+        for arm in self._paths:
+            request = {"candidates": [{"id": "a"}], "arm": self._settings.sources(arm)[0]}
+            _, harmless = Ranker(self._settings).rank(request)
+            if harmless is None or self._fails([Record("", 0, harmless.value, 0.0)]):
+                return
         for page in pages:
             found = list(islice(self._culprits(self.screen(page).records), _MOST_IN_A_PAGE + 1))
             if len(found) > _MOST_IN_A_PAGE:
-                logger.error("arm %s: too many events fail to set them aside", self._arm)
+                for arm in self._paths:
+                    logger.error("arm %s: too many events fail to set them aside", arm)
                 return
             if found:
                 places = [*self._places, *map(place_of, found)][-_MOST_KEPT:]
@@ -94,20 +102,20 @@ class Quarantine:
     def _fails(self, records: Sequence[Record]) -> bool:
         self._group.stopping()  # tells the other ranks that this one lives
         try:
-            with closing(Pipeline(self._arm, self._settings)) as pipeline:
-                pipeline.consume(Page(records))
-                pipeline.checkpoint()
+            for arm in self._paths:
+                with closing(Pipeline(arm, self._settings)) as pipeline:
+                    pipeline.feed.consume(Page(records))
+                    pipeline.checkpoint()
         except Exception:
             return True
         return False
 
     def _write(self, suspects: list[str]) -> None:
-        if self._group.rank:
-            return
-        with suppress(OSError):  # a full disk shows elsewhere
-            draft = self._path.with_suffix(".new")
-            draft.write_text(json.dumps([*self._places, *suspects]))
-            draft.replace(self._path)
+        for path in () if self._group.rank else self._paths.values():
+            with suppress(OSError):  # a full disk shows elsewhere
+                draft = path.with_suffix(".new")
+                draft.write_text(json.dumps([*self._places, *suspects]))
+                draft.replace(path)
 
 
 def place_of(record: Record) -> str:

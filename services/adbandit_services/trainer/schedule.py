@@ -29,13 +29,14 @@ class Schedule:
         # A short backlog earns no version: publishing leaves one behind itself.
         self._owed |= self._backlog_seconds >= max(FIRST_SECONDS, _WORK_PER_COST * self._cost)
 
-    def due(self, now: float) -> bool:
-        waited = now - self._last
+    def due(self, now: float, share: float = 1.0) -> bool:
+        """Or whether this share of the wait is over."""
+        waited = (now - self._last) / share
         if waited >= self._longest:
             return True
         if self._behind:
             work = max(_WORK_PER_COST * self._cost, _LEAST_WORK) if self._cost else 0
-            return waited >= self._interval and self._backlog_seconds >= work
+            return waited >= self._interval and self._backlog_seconds >= work * share
         return self._owed or waited >= self._interval
 
     def done(self, began: float, ended: float) -> None:

@@ -1,4 +1,4 @@
-"""One arm's readers of the event log: one follows its end, and one reads old parts again."""
+"""A feed's readers of the event log: one follows its end, and one reads old parts again."""
 
 import logging
 import time
@@ -27,26 +27,25 @@ class LogSource:
 
     def __init__(
         self,
-        arm: str,
+        arms: list[str],
         settings: Settings,
         log: EventLog,
         pages: Pages,
         watermark: Watermark,
         check: Callable[[], None],
     ) -> None:
-        """`check` raises when the lease is lost."""
-        self._arm = arm
+        """More `arms` may be added to that list. `check` raises when a lease is lost."""
+        self._arms = arms
         self._pages, self._group = pages, pages.process_group
         self._watermark = watermark
         self._check = check
-        self.quarantine, self._opened = Quarantine(arm, settings, self._group), ExitStack()
+        self.quarantine, self._opened = Quarantine(arms[0], settings, self._group), ExitStack()
         self.offsets = self._group.broadcast(dict(watermark.end))
         self._followed: Readable = log
         # Its own, so that looking back does not move the place of the one that is followed.
         self.whole: Readable = self._opened.enter_context(closing(open_log(settings)))
         self.forgotten = Forgotten()
         """All pages are without these users' earlier ids and contexts."""
-        pages.clear()
         if not self._group.rank and (old := left_behind(settings, self.offsets)):
             self._opened.enter_context(closing(old))
             self._followed, self.whole = (
@@ -56,10 +55,10 @@ class LogSource:
         self._partitions: set[str] | None = None
         """As they were when the log was last found to be the one that had been read."""
 
-    def next_page(self) -> Page:
+    def next_page(self, most: Offsets) -> Page:
         """The caller sets `offsets` to the page's, once it has learnt that."""
         self._verify_together()
-        page = self._pages.next(self._followed, self.offsets, PAGE_RECORDS)
+        page = self._pages.next(self._followed, self.offsets, PAGE_RECORDS, most)
         if self._group.on_first(lambda: self._is_odd(page)):
             before = self.offsets
             self._pages.clear()
@@ -104,8 +103,9 @@ class LogSource:
             for name, at in lost.items():
                 watermark.rewind(name, at)
             self.offsets = dict(watermark.end)
-            metrics.EXPIRED.labels(self._arm).inc(watermark.lost[1])
-            logger.error("arm %s: %s", self._arm, wording.log_lost(*watermark.lost))
+            for arm in self._arms:
+                metrics.EXPIRED.labels(arm).inc(watermark.lost[1])
+                logger.error("arm %s: %s", arm, wording.log_lost(*watermark.lost))
         self._partitions = set(bounds)
 
     def again(self, start: Offsets, until: Offsets) -> Iterator[Page]:

@@ -5,7 +5,7 @@ import time
 from adbandit.attribution import Read
 from adbandit.attribution.retractions.sweep import Sweep
 from adbandit.core.errors import AdbanditError, Unavailable
-from adbandit.training.pipeline import Pipeline
+from adbandit.training.feed import Feed
 
 _TURN_SECONDS = 0.2
 _REST = 3  # times as long as the last sweep worked
@@ -13,8 +13,8 @@ _MOST_WAITING = 1_000_000
 
 
 class Sweeper:
-    def __init__(self, pipeline: Pipeline, read: Read) -> None:
-        self._pipeline, self._read = pipeline, read
+    def __init__(self, feed: Feed, read: Read) -> None:
+        self._feed, self._read = feed, read
         self.sweep: Sweep | None = None
         self._worked = self._not_before = 0.0
 
@@ -24,7 +24,7 @@ class Sweeper:
 
     def step(self, behind: bool) -> bool:
         """Returns whether a sweep has ended. One that fails starts again."""
-        join, began = self._pipeline.join, time.monotonic()
+        join, began = self._feed.join, time.monotonic()
         # In a backlog more may follow, and one sweep can serve them all.
         due = len(join.pending) > _MOST_WAITING * behind and began >= self._not_before
         if self.sweep is None and due:
@@ -48,7 +48,7 @@ class Sweeper:
 
     def _finish(self, sweep: Sweep) -> None:
         try:
-            self._pipeline.finish(sweep)
+            self._feed.finish(sweep)
         except Unavailable as error:  # halfway, so this learner must not be saved
             raise AdbanditError(str(error)) from None
 

@@ -1,16 +1,21 @@
-"""Training one arm, which every rank takes part in: read a page, learn it, publish when due."""
+"""Training the arms of one feed, on every rank: read a page, learn it, publish when due."""
 
 import logging
 import math
 import time
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import takewhile
+from pathlib import Path
 
+from adbandit.attribution import merging
+from adbandit.attribution.store import FILE_NAME
 from adbandit.core.arrays import Array
 from adbandit.core.config import Settings
-from adbandit.core.errors import Unavailable
+from adbandit.core.errors import AdbanditError, Unavailable
+from adbandit.core.events import Offsets
 from adbandit.core.forgetting import Forgotten
 from adbandit.core.process_group import ProcessGroup
 from adbandit.storage import EventLog, Page, Publisher, replay
@@ -18,50 +23,76 @@ from adbandit.storage.rejects import MALFORMED
 from adbandit.training.publishing import resume
 from adbandit_services.trainer import metrics
 from adbandit_services.trainer.pages import Pages
+from adbandit_services.trainer.publishing import Publishing
 from adbandit_services.trainer.rejects import keep_rejects
 from adbandit_services.trainer.saving import Saver
 from adbandit_services.trainer.source import LogSource
+from adbandit_services.trainer.stores import fetch_store
 from adbandit_services.trainer.sweeper import Sweeper
 
 logger = logging.getLogger(__name__)
 
 
 class Training:
-    """Starts from the arm's checkpoint. What it has not saved is read from the log again.
+    """Starts with one arm, from its checkpoint. What it has not saved is read from the log again.
 
-    Rank 0 holds the publisher's lease, and does all that concerns the registry.
+    Rank 0 holds the publishers' leases, and does all that concerns the registry.
     """
 
     def __init__(
-        self, settings: Settings, publisher: Publisher, log: EventLog, pages: Pages | None = None
+        self,
+        settings: Settings,
+        publisher: Publisher,
+        log: EventLog,
+        pages: Pages | None = None,
+        beside: Sequence[str] = (),
     ) -> None:
+        """It may later `merge` with trainings of the arms `beside` it."""
         pages = pages or Pages(ProcessGroup())
-        self._arm, self._publisher, self._group = publisher.arm, publisher, pages.process_group
-        self._rejects = settings.data_dir / "arms" / self._arm / MALFORMED
-        outcomes = None if self._group.rank else publisher.folder / "outcomes.db"
-        with ExitStack() as stack:
-            self.pipeline, restored = resume(publisher, settings, self._group, outcomes)
+        self.arms, self._settings, self._group = [publisher.arm], settings, pages.process_group
+        outcomes = None if self._group.rank else publisher.folder / FILE_NAME
+        with ExitStack() as stack, ExitStack() as reading:
+            self.pipeline, restored = resume(publisher, settings, self._group, outcomes, beside)
+            """Of the first arm."""
             self.learner = stack.enter_context(closing(self.pipeline)).learner
-            watermark = self.pipeline.join.watermark
-            source = LogSource(self._arm, settings, log, pages, watermark, publisher.check)
-            self._source, self._quarantine = stack.enter_context(closing(source)), source.quarantine
-            self._sweeper = stack.enter_context(closing(Sweeper(self.pipeline, source.again)))
-            self._saver = Saver(settings, publisher, self.pipeline, source)
-            stack.callback(self._saver.close)
-            self._outcomes, self._tried_offsets = Counter(self.pipeline.join.tally), source.offsets
+            self._feed, self._join = self.pipeline.feed, self.pipeline.join
+            source = LogSource(self.arms, settings, log, pages, self._join.watermark, self._check)
+            self._source = reading.enter_context(closing(source))
+            self._sweeper = reading.enter_context(closing(Sweeper(self._feed, source.again)))
+            publishing = Publishing(settings, publisher, self.pipeline)
+            self._saver = Saver(settings, publishing, self._feed, source)
+            reading.callback(self._saver.close)
+            self._outcomes, self.tried_offsets = Counter(self._join.tally), source.offsets
             self._last_event, self._down = time.monotonic(), frozenset[str]()
-            self._group.on_first(partial(self._saver.start, restored))
-            self._erase()
-            self._opened = stack.pop_all()
+            self.begun = False
+            self._group.on_first(partial(publishing.start, restored, source.again))
+            self._pipelines, self._reading = stack.pop_all(), reading.pop_all()
 
-    def step(self) -> bool:
-        """Returns whether more is waiting."""
+    @property
+    def offsets(self) -> Offsets:
+        return self._source.offsets
+
+    @property
+    def folders(self) -> list[Path]:
+        """Rank 0's."""
+        return self._saver.folders
+
+    def fetch_store(self, starting: Sequence[Path]) -> None:
+        """For rank 0, before it has begun. The argument is as in `stores.fetch_store`."""
+        if self._join.needs_rebuilding:
+            fetch_store(self._feed, self.folders, starting)
+
+    def step(self, most: Offsets | None = None) -> bool:
+        """It reads no further than `most`. Returns whether more is waiting."""
+        if not self.begun:
+            self._erase()
+            self.begun = True
         if self._group.on_first(self._needs_rebuilding):
-            self.pipeline.rebuild(self._source.again, self._source.own_again)
+            self._feed.rebuild(self._source.again, self._source.own_again)
         self._group.on_first(self._saver.amend)
         began, behind = time.monotonic(), False
         try:
-            behind = self._take_page()
+            behind = self._take_page(most or {})
         finally:  # an arm that cannot read has time to publish
             self._saver.worked(time.monotonic() - began, behind)
         return self._group.on_first(partial(self._sweep, behind)) or behind
@@ -69,16 +100,16 @@ class Training:
     def save_if_due(self) -> None:
         if self._group.on_first(self._saver.is_due):
             began = time.monotonic()
-            self.learner.flush()
+            self._feed.flush()
             self._group.on_first(partial(self._saver.save_on_schedule, began))
 
-    def save(self) -> None:
-        """Write the checkpoint, with a new version if anything was learnt."""
-        self.learner.flush()
-        self._group.on_first(self._saver.save)
+    def save(self, publish: bool = True) -> None:
+        """Write the checkpoints, with a new version of each arm that has learnt anything."""
+        self._feed.flush()
+        self._group.on_first(partial(self._saver.save, publish))
 
     def report(self) -> None:
-        """Obey the operator, and tell rankers the arm's figures."""
+        """Obey the operator, and tell rankers the arms' figures."""
         if self._group.on_first(self._saver.was_rolled_back):
             self.save()
         self._erase()
@@ -89,19 +120,55 @@ class Training:
         self.save()
         self.report()
 
+    def is_copy_of(self, other: "Training") -> bool:
+        """For rank 0: whether both are about to begin from checkpoints of the same join."""
+        return not (self.begun or other.begun) and self._feed.is_copy_of(other._feed)
+
+    def is_ready_to_merge(self, past: Offsets) -> bool:
+        """For rank 0. It must have shown that it can learn and save up to these offsets."""
+        saved = self._saver.saved_offsets
+        sound = self._saver.has_saved and all(saved.get(p, at) >= at for p, at in past.items())
+        return sound and not self._sweeper.busy and merging.is_settled(self._join)
+
+    def agrees_with(self, other: "Training") -> bool:
+        """For rank 0, if both are ready to merge."""
+        return self.offsets == other.offsets and self._feed.agrees_with(other._feed)
+
+    def is_older_than(self, other: "Training") -> bool:
+        """For rank 0: whether its join has seen more of the log."""
+        return self._join.watermark.segment > other._join.watermark.segment
+
+    def merge(self, other: "Training") -> None:
+        """Takes over the arms of one that is its copy, or that it agrees with."""
+        try:
+            self._feed.merge(other._feed)
+        except Unavailable as error:  # halfway, so these learners must not be saved
+            raise AdbanditError(str(error)) from None
+        self.arms += other.arms
+        self._saver.arms += other._saver.arms
+        self._saver.unsaved |= self.begun
+        self._source.quarantine.merge(other._source.quarantine)
+        self._pipelines.push(other._pipelines.pop_all())
+        other.close()
+
     def find_culprits(self) -> None:
         """For rank 0 after an error, among the events that were read since the last checkpoint."""
-        pages = replay(self._source.whole, self._saver.saved_offsets, self._tried_offsets)
-        self._quarantine.search(takewhile(lambda _: not self._group.stopping(), pages))
+        pages = replay(self._source.whole, self._saver.saved_offsets, self.tried_offsets)
+        self._source.quarantine.search(takewhile(lambda _: not self._group.stopping(), pages))
 
     def close(self) -> None:
-        self._opened.close()
+        with self._pipelines:
+            self._reading.close()
+
+    def _check(self) -> None:
+        self._saver.check()
 
     def _needs_rebuilding(self) -> bool:
-        self._publisher.check()
-        if needed := self.pipeline.join.needs_rebuilding:
+        self._check()
+        if needed := self._join.needs_rebuilding:
             self._source.verify()
-            logger.info("arm %s: reading the open click window from the log", self._arm)
+            for arm in self.arms:
+                logger.info("arm %s: reading the open click window from the log", arm)
         return needed
 
     def _sweep(self, behind: bool) -> bool:
@@ -114,49 +181,52 @@ class Training:
         new: Array | None = self._group.on_first(self._saver.new_erasures)
         if new is not None:
             self._source.forgotten = forgotten = Forgotten(self._source.forgotten.erasures, new)
-            self.pipeline.erase(forgotten, self._sweeper.sweep)
+            self._feed.erase(forgotten, self._sweeper.sweep)
             self._group.on_first(self._saver.save_erased)
 
-    def _take_page(self) -> bool:
+    def _take_page(self, most: Offsets) -> bool:
         try:
-            page = self._source.next_page()
+            page = self._source.next_page(most)
         except Unavailable:
-            metrics.LAG.labels(self._arm).set(math.nan)
+            for arm in self.arms:
+                metrics.LAG.labels(arm).set(math.nan)
             raise
-        self._tried_offsets = page.offsets
+        self.tried_offsets = page.offsets
         if page.count:
             self._group.on_first(self._saver.follow_if_possible)
             self._consume(page)
             self._count_outcomes()
             self._last_event = time.monotonic()
         self._source.offsets = page.offsets
-        self._tell(page)
+        for arm in self.arms:
+            self._tell(arm, page)
+        self._down = page.down
         if not page.count:
-            self.pipeline.pause(time.monotonic() - self._last_event)
+            self._feed.pause(time.monotonic() - self._last_event)
         return bool(page.behind)
 
     def _consume(self, page: Page) -> None:
-        quarantine, source = self._quarantine, self._source
+        source, quarantine = self._source, self._source.quarantine
         screened, blamed = quarantine.screen(page), quarantine.found_in(page)
         with quarantine.risking(screened) as large:
-            rejects = self.pipeline.consume(
-                source.parsed(screened), partial(source.read_ahead, page)
-            )
+            rejects = self._feed.consume(source.parsed(screened), partial(source.read_ahead, page))
             if large:
-                self.learner.flush()
-        if rejects:
-            metrics.MALFORMED.labels(self._arm).inc(len(rejects))
-            kept = [(record, "it stopped the trainer") for record in blamed]
-            kept += [pair for pair in rejects if pair[0] not in quarantine]
-            keep_rejects(self._rejects, kept, self._saver.erasures.known)
+                self._feed.flush()
+        kept = [(record, "it stopped the trainer") for record in blamed]
+        kept += [pair for pair in rejects if pair[0] not in quarantine]
+        for arm in self.arms if rejects else ():
+            metrics.MALFORMED.labels(arm).inc(len(rejects))
+            path = self._settings.data_dir / "arms" / arm / MALFORMED
+            keep_rejects(path, kept, self._saver.erasures.known)
 
     def _count_outcomes(self) -> None:
-        for outcome, count in (self.pipeline.join.tally - self._outcomes).items():
-            metrics.OUTCOMES.labels(self._arm, outcome).inc(count)
-        self._outcomes, self._saver.unsaved = Counter(self.pipeline.join.tally), True
+        for outcome, count in (self._join.tally - self._outcomes).items():
+            for arm in self.arms:
+                metrics.OUTCOMES.labels(arm, outcome).inc(count)
+        self._outcomes, self._saver.unsaved = Counter(self._join.tally), True
 
-    def _tell(self, page: Page) -> None:
-        arm, join = self._arm, self.pipeline.join
+    def _tell(self, arm: str, page: Page) -> None:
+        join = self._join
         if page.expired:
             metrics.EXPIRED.labels(arm).inc(page.expired)
             logger.error(
@@ -171,7 +241,6 @@ class Training:
         if (down := page.down) != self._down:
             news = f"going on without {', '.join(sorted(down))}" if down else "all can be read"
             logger.warning("arm %s: partitions of the log: %s", arm, news)
-        self._down = down
         metrics.EVENTS.labels(arm).inc(page.count and page.count - len(join.offers))
         metrics.LAG.labels(arm).set(math.nan if page.down else page.lag)
         metrics.LAST_READ.labels(arm).set_to_current_time()

@@ -101,6 +101,14 @@ class ClickDelay:
                 buckets += range(step * BUCKETS + exposed, step * BUCKETS + wanted)
         return buckets
 
+    def catch_up(self, other: "ClickDelay") -> list[int]:
+        """The buckets that only the other has exposed, whose turn thereby comes."""
+        buckets: list[int] = []
+        for step, exposed in self.exposed.items():
+            self.exposed[step] = wanted = max(exposed, other.exposed.get(step, BUCKETS))
+            buckets += range(step * BUCKETS + exposed, step * BUCKETS + wanted)
+        return buckets
+
     def forget(self, before: int) -> list[int]:
         """The segments before this one have left the window. Returns their unexposed buckets."""
         buckets: list[int] = []

@@ -50,6 +50,10 @@ class ContributionCap:
             levels[found[0] == keys] = found[1, found[0] == keys]
         return levels
 
+    def keys(self) -> Ints:
+        """Of all impressions that it is known to have limited."""
+        return np.append(np.fromiter(self._limited, np.int64), self._older[0])
+
     def decide(self, rows: Outcomes) -> Ints:
         """Counts the rows in, and returns their `limited`. An arm's users meet only each other."""
         before = self.recall(rows.key)

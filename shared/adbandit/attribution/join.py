@@ -3,8 +3,8 @@
 Each rank's `Shard` matches its own requests with their feedback. What needs the whole traffic is
 decided here: the watermark, the click delay, outages, the contribution cap and conversions.
 
-All ranks call `consume`, `pause`, `refill`, `erase` and `in_window`. The changes go to rank 0, so
-on the other ranks this state stays empty, and nothing is yielded.
+All ranks call `consume`, `pause`, `expose_as`, `refill`, `erase` and `in_window`. The changes go to
+rank 0, so on the other ranks this state stays empty, and nothing is yielded.
 """
 
 from collections import Counter
@@ -58,8 +58,8 @@ class Join:
         folder: Path | None,
         process_group: ProcessGroup | None = None,
         store: OutcomeStore | None = None,
-        all_shown: bool = False,
         courier: Courier | None = None,
+        all_shown: bool = False,
     ) -> None:
         """With `all_shown`, each ad that was ranked counts as shown, whatever asks otherwise."""
         self._settings, self._length = settings, settings.trainer.click_window
@@ -70,11 +70,11 @@ class Join:
             None if sources is None else frozenset(sources),
         )
         self._folder, self._group, self._courier = folder, process_group or ProcessGroup(), courier
-        self._delay, self._cap = ClickDelay(self._length), ContributionCap()
+        self.delay, self.cap = ClickDelay(self._length), ContributionCap()
         self._shards = self._new_shards()
         self.watermark, self.held = Watermark(self._length), Held(self._length, confirming)
         self.store = store or OutcomeStore()
-        self.conversions = Conversions(settings.trainer, self.store, self._cap)
+        self.conversions = Conversions(settings.trainer, self.store, self.cap)
         self.pending: Array = np.zeros(0, RETRACTED)
         """Retractions of what is not in the window, until a sweep has looked for that."""
         self._refused_at = -NEVER
@@ -97,6 +97,11 @@ class Join:
         """When the first of the last batch's retractions was received."""
         self.needs_rebuilding = False
 
+    @property
+    def window_start(self) -> float:
+        """Feedback on an earlier impression is refused as late."""
+        return self.watermark.now - self._length * (1 + SPARE_WINDOWS)
+
     def consume(
         self, batch: Batch, wall: float, meanwhile: Callable[[], None] = lambda: None
     ) -> Iterator[Outcomes]:
@@ -105,20 +110,35 @@ class Join:
         watermark, shards, before = self.watermark, self._shards, self.watermark.now
         news = shards.store(batch, watermark.end)
         due, sold = self._advance(news, batch.behind, wall) if news else [], list[Ints]()
-        for parts in shards.changes(self._delay.exposed, due, meanwhile):
+        for parts in shards.changes(self.delay.exposed, due, meanwhile):
             yield from self._changes(parts, before, wall, sold)
         if news:
             self.tally["order_item"] += self.conversions.add_items(_of_all(news, "items"))
             yield from self._purchases(_of_all(news, "purchases"), _of_all(news, "void"), sold)
         self._await_sweep(_of_all(news, "gone"))
-        yield from self._trust(self.held.redeem(_of_all(news, "confirmed"), watermark, self._delay))
+        yield from self._trust(self.held.redeem(_of_all(news, "confirmed"), watermark, self.delay))
         self._expire()
 
     def pause(self, seconds: float) -> Iterator[Outcomes]:
         """The log has been idle for this long, so a short silence at its end is no outage."""
         if self._group.broadcast(seconds >= SHORTEST_PAUSE and not self.needs_rebuilding):
-            yield from self._trust(self.held.redeem(_NO_KEYS, self.watermark, self._delay, seconds))
+            yield from self._trust(self.held.redeem(_NO_KEYS, self.watermark, self.delay, seconds))
             yield from self.conversions.convert(_NO_KEYS, self.watermark, idle=True)
+
+    def expose_as(self, other: "Join") -> Iterator[Outcomes]:
+        """Exposes all that another join at the same offsets has. Both must be settled."""
+        self._shards.store(Batch([]), self.watermark.end)
+        due = self.delay.catch_up(other.delay)
+        for parts in self._shards.changes(self.delay.exposed, due, lambda: None):
+            rows = Outcomes.join([part.rows for part in parts])
+            yield self.held.without_lost(replace(rows, limited=self.cap.recall(rows.key)))
+
+    def take_history(self, other: "Join") -> None:
+        """Of one that this replaces: where its versions were made, and what the log has lost."""
+        self.published = max(self.published, other.published)
+        self.versions = sorted((dict(other.versions) | dict(self.versions)).items())
+        losses = filter(None, (self.watermark.lost, other.watermark.lost))
+        self.watermark.lost = max(losses, default=None)
 
     def sweep(self, read: Read) -> Sweep:
         """For the pending retractions. Have it read to its end, and then `finish` it."""
@@ -164,13 +184,13 @@ class Join:
         """Takes note of a new version, and returns a time that is after all it has learnt."""
         latest, after = self.watermark.latest, float(np.nextafter(self.published, NEVER))
         self.published = latest if latest < after - self._length else max(latest, after)
-        kept = _SPARE_VERSIONS + self._settings.storage.versions
+        kept = (_SPARE_VERSIONS + self._settings.storage.versions) * len(self._settings.arms)
         self.versions = [*self.versions[-kept:], (self.published, self.watermark.end)]
         return self.published
 
     def arrived(self, times: Floats) -> Floats:
         """For impressions made at these times, the share of their clicks that is in by now."""
-        return self._delay.arrived(self.watermark.now - times)
+        return self.delay.arrived(self.watermark.now - times)
 
     def heard(self, times: Floats) -> Floats:
         """As `arrived`, but 0 where feedback may be lost."""
@@ -186,11 +206,11 @@ class Join:
     def refill(self, read: Read) -> None:
         """After a restore, fill the window again."""
         marks = [offsets for _, offsets in self.watermark.marks]
-        borders, exposed, self._delay.slates_from = self._group.broadcast(
+        borders, exposed, self.delay.slates_from = self._group.broadcast(
             (
                 [self.watermark.start, *marks, self.watermark.end],
-                self._delay.exposed,
-                self._delay.slates_from,
+                self.delay.exposed,
+                self.delay.slates_from,
             )
         )
         self._shards.own.close()  # an earlier attempt may have ended halfway
@@ -211,10 +231,10 @@ class Join:
     def state(self) -> State:
         return {
             "clock": msgspec.to_builtins(self.watermark),
-            "delay": self._delay.state(),
+            "delay": self.delay.state(),
             "held": self.held.state(),
             "conversions": self.conversions.state(),
-            "bound": self._cap.state(),
+            "bound": self.cap.state(),
             "pending": self.pending.view(np.uint8),
             "published": [self.published, self.versions],
             "refused_at": self._refused_at,
@@ -225,18 +245,18 @@ class Join:
     def restore(self, state: State) -> None:
         self.watermark = msgspec.convert(state["clock"], Watermark)
         if self.watermark.window == self._length:  # or else all that it holds counts as exposed
-            self._delay.restore(state["delay"])
+            self.delay.restore(state["delay"])
         self.watermark.window = self._length
         self.held.restore(state["held"])
         self.conversions.restore(state["conversions"])
-        self._cap.restore(state["bound"])
+        self.cap.restore(state["bound"])
         self.pending = state["pending"].view(RETRACTED)
         (self.published, self.versions), self._refused_at = state["published"], state["refused_at"]
         self.tally, self.skews = Counter(state["tally"]), state["skews"]
         self.needs_rebuilding = bool(self.watermark.end)
 
     def _new_shards(self) -> Shards:
-        own = Shard(self._rules, self._delay.slates_from, self._folder)
+        own = Shard(self._rules, self.delay.slates_from, self._folder)
         return Shards(own, self._group, self._courier)
 
     def _advance(self, news: list[News], behind: frozenset[str], wall: float) -> list[int]:
@@ -244,8 +264,8 @@ class Join:
         watermark = self.watermark
         watermark.advance(Reading.join([one.reading for one in news]), behind, wall)
         self._note(news, wall)
-        due = self._delay.advance(watermark.now)
-        self._delay.open(np.unique(_of_all(news, "steps")), watermark.segment, watermark.horizon)
+        due = self.delay.advance(watermark.now)
+        self.delay.open(np.unique(_of_all(news, "steps")), watermark.segment, watermark.horizon)
         return due
 
     def _note(self, news: list[News], wall: float) -> None:
@@ -276,11 +296,11 @@ class Join:
         # A click that was slow to reach the log was missed for that much longer.
         lags, new = (before - facts.clicked_at).clip(min=0) * (rows.ranked == 0), rows.clicks > 0
         arrivals = np.minimum(facts.clicked_at + lags, self.watermark.latest)
-        self._delay.observe(rows.time[rows.shown > 0], (facts.delay + lags)[new], arrivals[new])
+        self.delay.observe(rows.time[rows.shown > 0], (facts.delay + lags)[new], arrivals[new])
         time = np.where(rows.time > wall + SPARE_WINDOWS * self._length, wall, rows.time)
-        rows = replace(rows, time=time, limited=self._cap.decide(rows))
+        rows = replace(rows, time=time, limited=self.cap.decide(rows))
         self.tally["retraction"] += int(rows.retracted.sum())
-        yield self._journal(self.held.divert(rows, facts, self.watermark, self._delay))
+        yield self._journal(self.held.divert(rows, facts, self.watermark, self.delay))
         sold.append(rows.key[facts.converted & (facts.clicks > 0)])
         if len(early := rows.key[facts.converted & (rows.clicks > 0)]):
             self._stray(
@@ -315,7 +335,7 @@ class Join:
     def _taken_back(self, rows: Outcomes) -> Iterator[Outcomes]:
         """For impressions that have left the window."""
         self.tally["retraction"] += int(rows.retracted.sum())
-        rows = replace(rows, limited=self._cap.decide(rows))
+        rows = replace(rows, limited=self.cap.decide(rows))
         yield self._journal(self.held.without_lost(rows) if rows.shown.any() else rows)
 
     def _journal(self, rows: Outcomes) -> Outcomes:
@@ -339,7 +359,7 @@ class Join:
             own = held[first[places]]
             rows = replace(rows, time=own["time"], learnt=own["learnt"], randomized=~own["learnt"])
             rows = replace(
-                rows, position=own["position"].astype(int), limited=self._cap.recall(rows.key)
+                rows, position=own["position"].astype(int), limited=self.cap.recall(rows.key)
             )
             yield rows.moved({name: sums[name][places] for name in MOVED})
 
@@ -347,11 +367,13 @@ class Join:
         watermark, marked = self.watermark, self.watermark.mark()
         decided = min(watermark.now, self.held.undecided_since)
         count = watermark.expire(decided)
-        buckets = self._delay.forget(watermark.dropped) if count else []
+        buckets = self.delay.forget(watermark.dropped) if count else []
         if self._shards.turn_segments(marked, count, buckets):
-            self._cap.forget(watermark.now, self.in_window)
+            self.cap.forget(watermark.now, self.in_window)
         if count:
-            clicked = watermark.now - self._settings.trainer.conversion_window * (1 + SPARE)
+            # A retraction that waits for a sweep still needs its click.
+            now = float(self.pending["received"].min(initial=watermark.now))
+            clicked = now - self._settings.trainer.conversion_window * (1 + SPARE)
             self.conversions.forget(clicked)
             self.store.expire(
                 clicked, min(clicked, watermark.now - self._settings.storage.retention)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 
@@ -18,16 +19,21 @@ def place_of(join: Join) -> list[object]:
     return [join.watermark.end, len(join.pending), join.watermark.start]
 
 
+def is_ahead(place: list[Any], join: Join) -> bool:
+    """Whether a store at this place holds what the join has yet to count."""
+    return any(offset > join.watermark.end.get(name, offset) for name, offset in place[0].items())
+
+
 def fill_store(join: Join, place: list[object], read: Read, wall: float) -> None:
     """`place` is that of the join's checkpoint. Whatever the store has already stays as it is."""
     store, start = join.store, Offsets()
     if found := store.reopen():
         if found[:2] == place[:2]:
             return
-        if all(offset <= join.watermark.end.get(name, offset) for name, offset in found[0].items()):
-            start = found[2]
-        else:  # it is ahead, so it holds what the checkpoint has yet to count
+        if is_ahead(found, join):
             store.clear()
+        else:
+            start = found[2]
     twin = join.twin(store)
     twin.watermark.start = twin.watermark.end = start
     try:

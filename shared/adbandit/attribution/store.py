@@ -6,7 +6,7 @@ both back to the same place. If it is behind or missing, it is filled from the l
 
 import sqlite3
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from adbandit.core.hashing import among, distinct
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.texts import Texts
 
-FORMAT = 3
+FILE_NAME, FORMAT = "outcomes.db", 4
 PARTITIONS = 32
 CLICK = np.dtype(
     [
@@ -44,6 +44,7 @@ _SCHEMA = f"""
     CREATE TABLE impressions (id INTEGER PRIMARY KEY, user_group, packed);
     CREATE TABLE clicks ({", ".join(CLICK.names or ())}, UNIQUE (key));
     CREATE INDEX turns ON clicks (part, clicked);
+    CREATE INDEX taken_back ON clicks (part, clicked) WHERE retracted;
     CREATE INDEX sales ON clicks (sold) WHERE sold IS NOT NULL;
     CREATE INDEX shoppers ON clicks (shopper, happened, key) WHERE shopper != 0 AND NOT retracted;
     CREATE TABLE items ({", ".join(ITEM.names or ())}, key, UNIQUE (shopper, ticket));
@@ -51,7 +52,8 @@ _SCHEMA = f"""
     CREATE INDEX attributed ON items (key) WHERE key IS NOT NULL;
     CREATE TABLE purchases ({", ".join(PURCHASE.names or ())}, UNIQUE (key, ticket));
     CREATE INDEX purchased ON purchases (received);
-    CREATE TABLE retractions (key, time, kind, applied, impression, UNIQUE (key, time, kind));
+    CREATE TABLE retractions (
+        arm, key, time, kind, applied, impression, UNIQUE (key, time, kind, arm));
     CREATE INDEX retracted ON retractions (applied);
     CREATE TRIGGER click_gone AFTER DELETE ON clicks BEGIN
         DELETE FROM impressions WHERE id = old.impression; END;
@@ -59,6 +61,7 @@ _SCHEMA = f"""
         DELETE FROM impressions WHERE id = old.impression; END;
     CREATE TABLE clickers (user_group, user, clicked, request_id);
     CREATE INDEX named ON clickers (clicked);
+    CREATE TABLE moves (arm PRIMARY KEY, moved);
     CREATE TABLE place (json);
     CREATE TABLE erased (count, latest);
     PRAGMA user_version = {FORMAT};"""
@@ -88,7 +91,13 @@ _PURCHASES = f"""
     SELECT key, ticket, received, happened, NULL, value FROM items WHERE key {_AMONG}
         AND (key, ticket) NOT IN (SELECT key, ticket FROM purchases WHERE key = items.key)
     ORDER BY received, ticket"""
-_READ_BYTES, _READ_ROWS = 16 * 2**20, 10_000  # at a time
+# An arm that has moved here has brought its earlier ones along, and those bear its name.
+_RETRACTIONS = f"""
+    SELECT {_COLUMNS["retractions"]} FROM retractions
+    WHERE applied > ?2 AND arm = coalesce(
+        (SELECT arm FROM moves WHERE arm = ?1 AND applied <= moved), '')
+    ORDER BY applied"""
+_READ_BYTES, _READ_ROWS, _COPIED_PAGES = 16 * 2**20, 10_000, 4096  # at a time
 
 
 def partitions(requests: Ints) -> Ints:
@@ -150,6 +159,13 @@ class OutcomeStore:
             "part = ? AND clicked > ? AND clicked <= ?", [s for s in spans if s[1] < s[2]]
         )
 
+    def count_clicks(self, part: int, since: float) -> int:
+        """Without retracted ones, which it has only if they came before their retractions."""
+        own = "SELECT count(*) FROM clicks WHERE part = ?1 AND clicked > ?2"
+        with self._using() as db:  # in this form, it reads only indexes
+            (count,) = db.execute(f"SELECT ({own}) - ({own} AND retracted)", [part, since])
+        return int(count[0])
+
     def sold_between(self, start: float, end: float) -> Iterator[Array]:
         return self._clicks("sold > ? AND sold <= ?", [(start, end)])
 
@@ -189,15 +205,21 @@ class OutcomeStore:
         """Their counts are negative. An impression has a row for each kind of count."""
         kinds = ((rows.shown < 0) + 2 * rows.tracked).tolist()
         about = rows.key.tolist(), rows.time.tolist(), kinds, [applied] * len(rows)
-        self._insert(
-            "retractions", list(zip(*about, packing.pack(rows, packing.WITH_COUNTS), strict=True))
-        )
+        packed = packing.pack(rows, packing.WITH_COUNTS)
+        self._insert("retractions", list(zip(*about, packed, strict=True)))
 
-    def retractions(self, since: float) -> Iterator[Outcomes]:
-        """Those that were applied after this time."""
-        sql = f"SELECT {_PACKED_ONE} FROM retractions WHERE applied > ? ORDER BY applied"
-        for rows in self._select(sql, [[since]]):
-            yield packing.unpack([packed for (packed,) in rows], packing.WITH_COUNTS)
+    def retractions(self, arm: str, since: float) -> Iterator[Outcomes]:
+        """Those that this arm has applied after this time."""
+        for rows in self._select(_RETRACTIONS, [[arm, since]]):
+            yield packing.unpack([row[-1] for row in rows], packing.WITH_COUNTS)
+
+    def copy_retractions(self, arm: str, source: "OutcomeStore", moved: float) -> None:
+        """For an arm that moves here. Only those that are yet to be added are after `moved`."""
+        with self._using() as db:
+            db.execute("REPLACE INTO moves VALUES (?, ?)", [arm, moved])
+            db.execute("DELETE FROM retractions WHERE arm = ?", [arm])
+        for rows in source._select(_RETRACTIONS, [[arm, -np.inf]]):
+            self._insert("retractions", rows, arm)
 
     # Forgotten users. Their indexes are made at the first erasure.
 
@@ -280,6 +302,11 @@ class OutcomeStore:
         for suffix in ("", "-journal") if self._path else ():
             Path(f"{self._path}{suffix}").unlink(missing_ok=True)
 
+    def copy_from(self, source: "OutcomeStore", meanwhile: Callable[[], object]) -> None:
+        self.clear()
+        with source._using() as theirs, self._using() as db:
+            theirs.backup(db, pages=_COPIED_PAGES, progress=lambda *_: meanwhile())
+
     def dump(self) -> bytes:
         with self._using() as db:
             return msgspec.msgpack.encode(
@@ -295,9 +322,11 @@ class OutcomeStore:
         if connection:
             connection.close()
 
-    def _insert(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
+    def _insert(self, table: str, rows: Sequence[Sequence[Any]], arm: str = "") -> None:
         if not rows:
             return
+        if table == "retractions":
+            rows = [(arm, *row) for row in rows]
         sql = f"INSERT OR IGNORE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})"
         with self._using() as db:
             if _PACKED_ONE not in _COLUMNS[table]:

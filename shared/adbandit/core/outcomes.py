@@ -77,7 +77,7 @@ class Outcomes:
     ad: Column
     """Features, as JSON bytes, or as places in `Columns`. The rows of a slate share one context."""
     place: Ints
-    """0, or where its tokens are, if another rank has encoded it: see `PreEncoding`."""
+    """0, or its number among the rows that other ranks have sent: see `PreEncoding`."""
     offers: Texts
     """In a `ranked` row whose decision was logged with its candidates: its JSON. Or None."""
     learnt: Array

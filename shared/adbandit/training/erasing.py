@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from adbandit.attribution.store import OutcomeStore
+from adbandit.attribution.store import FILE_NAME, OutcomeStore
 from adbandit.core.arrays import Array
 from adbandit.core.forgetting import Forgotten
 from adbandit.core.stored import checkpoint
@@ -71,7 +71,7 @@ def erased_dump(dump: Array, forgotten: Forgotten) -> Array:
 def _erase_folder(folder: Path, erasures: Erasures) -> None:
     for index in folder.glob("join.db*"):  # of checkpoints in format 1; no trainer reads it
         index.unlink()
-    if (path := folder / "outcomes.db").exists():
+    if (path := folder / FILE_NAME).exists():
         with closing(OutcomeStore(path)) as store:
             store.erase_at_rest(with_requests(erasures, store))
 
@@ -87,7 +87,7 @@ def _replace(
 
 
 def _checkpoint(data: bytes, forgotten: Forgotten) -> bytes | None:
-    """None if it has nothing to erase. As `Pipeline.erase`, which needs the arm's settings."""
+    """None if it has nothing to erase. As `Feed.erase`, which needs the arm's settings."""
     state = checkpoint.load(data)
     if changed := "users" not in state.get("check", {}).get("recent", {}):
         from adbandit.training.migration import upgraded  # it imports the whole learner

@@ -25,7 +25,7 @@ _LEARNT |= {"exposure": "", "trials": ""}
 class Lineage:
     def __init__(self, arm: str, settings: Settings) -> None:
         self._arm, source = arm, settings.arms[arm].start_from or arm
-        self._inherited = settings.sources(source) if source in settings.arms else [source]
+        self.inherited = settings.sources(source) if source in settings.arms else [source]
         self._sources = settings.sources(arm)
         self.inherited_until = EVER
         """The model that this began as had learnt those arms' traffic, up to this time."""
@@ -44,7 +44,7 @@ class Lineage:
         known &= ~rows.arm.equals(self._arm)
         yield self._not_again(rows.take(rows.learnt & rows.trusted & ~known))
         if known.any() and retracted_since > self.inherited_until:
-            theirs = known & rows.arm.among(self._inherited) & rows.trusted & ~rows.randomized
+            theirs = known & rows.arm.among(self.inherited) & rows.trusted & ~rows.randomized
             rows = rows.take(theirs & (rows.shown < 0))
             yield replace(rows, exposure=rows.shown)
 
@@ -63,7 +63,7 @@ class Lineage:
     @property
     def inherits_unlogged(self) -> bool:
         """Whether it began as a model of traffic that it does not learn itself."""
-        return self.inherited_until > EVER and not set(self._inherited) <= set(self._sources)
+        return self.inherited_until > EVER and not set(self.inherited) <= set(self._sources)
 
     def lose(self, before: Trained, after: Trained) -> None:
         """The learner's totals have changed so, by something other than new traffic."""

@@ -6,13 +6,12 @@ events --> join --> Outcomes --> experiment stats, for the A/B test
                       +--> ad stats
                       +--> holdout, the random traffic that scores the serving model
 
-With several ranks, all call `rebuild`, `consume`, `pause` and `erase`, and the learner's `flush`
-before a snapshot or a checkpoint. The outcomes go to rank 0, which has all the state that is saved.
+The join is its `Feed`'s, which other arms may share. With several ranks, all call the learner's
+`flush` before a snapshot or a checkpoint.
 """
 
 import logging
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -21,15 +20,11 @@ from pathlib import Path
 import numpy as np
 
 from adbandit.attribution import Join, Read
-from adbandit.attribution.rebuilding import fill_store, outcomes_since, place_of
-from adbandit.attribution.retractions.sweep import Sweep
-from adbandit.attribution.store import OutcomeStore
+from adbandit.attribution.rebuilding import outcomes_since
 from adbandit.attribution.window.parsing import LEAST_SKEW
-from adbandit.core.arrays import Array
 from adbandit.core.config import Settings
-from adbandit.core.errors import FormatError
-from adbandit.core.events import Batch, OffersEvent, Offsets, Record
-from adbandit.core.forgetting import NO_MARK, Forgotten
+from adbandit.core.events import OffersEvent, Offsets
+from adbandit.core.forgetting import Forgotten
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.process_group import ProcessGroup
 from adbandit.core.stored import checkpoint
@@ -43,9 +38,10 @@ from adbandit.evaluation.report.figures import Figures
 from adbandit.model.snapshot import Snapshot
 from adbandit.training import migration
 from adbandit.training.alerts import Alerts
-from adbandit.training.erasing import erased_dump
+from adbandit.training.feed import Feed
 from adbandit.training.learner import Learner, predictor_of
 from adbandit.training.lineage import EVER, Lineage
+from adbandit.training.view import View
 
 logger = logging.getLogger(__name__)
 
@@ -60,30 +56,38 @@ class Pipeline:
         clock: Callable[[], float] = time.time,
         process_group: ProcessGroup | None = None,
         outcomes: Path | None = None,
+        beside: Iterable[str] = (),
     ) -> None:
-        """Without a folder the click window is in memory. `outcomes` is the store's file."""
-        self._arm, self._settings, self._clock = arm, settings, clock
+        """Without a folder the click window is in memory. `outcomes` is the store's file.
+
+        The arms `beside` it may come to share its feed.
+        """
+        self.arm, self._settings, self._clock = arm, settings, clock
         self._trainer = settings.trainer
-        self.process_group = group = process_group or ProcessGroup()
-        self.learner = Learner(arm, settings, seed, group)
-        sources, store = settings.sources(arm), OutcomeStore(outcomes)
-        self.join = Join(settings, sources, folder, group, store, courier=self.learner.encoding)
+        self.process_group = process_group or ProcessGroup()
+        self.learner = Learner(arm, settings, seed, self.process_group)
+        sources = {source for name in (arm, *beside) for source in settings.sources(name)}
+        self.feed = Feed(self, settings, sources, folder, outcomes, clock)
         self.experiment_stats = ExperimentStats(arm, settings)
         self.ads = AdStats()
         self.holdout = Holdout(settings.arms[arm])
         self.check = Check(
-            self.learner.predict, predictor_of, self.join.heard, self.learner.predict_soon
+            self.learner.predict,
+            predictor_of,
+            lambda times: self.join.heard(times),  # of the join that it has by then
+            self.learner.predict_soon,
         )
         self._passed: Snapshot | None = None
         self._serving: Snapshot | None = None
         """The last version that the check has passed, and the last that was seen to serve."""
         self.lineage, self._alerts = Lineage(arm, settings), Alerts(arm)
+        self.view = View(arm, settings, self.lineage.inherited)
         self._owed: State | None = None
         """What `amend` has yet to do for the weights that the learner was set to."""
-        self._place: list[object] = []
-        self._carried: Array | None = None
-        """After a restore: what the outcome store should be at, or else all that it should hold."""
-        self._erased = NO_MARK
+
+    @property
+    def join(self) -> Join:
+        return self.feed.join
 
     @classmethod
     def restore(
@@ -94,86 +98,59 @@ class Pipeline:
         folder: Path | None = None,
         process_group: ProcessGroup | None = None,
         outcomes: Path | None = None,
+        beside: Iterable[str] = (),
     ) -> "Pipeline":
-        """With any number of workers. It must `rebuild` before it reads on."""
-        pipeline = cls(arm, settings, folder, process_group=process_group, outcomes=outcomes)
+        """With any number of workers. Its feed must `rebuild` before it reads on."""
+        pipeline = cls(
+            arm, settings, folder, process_group=process_group, outcomes=outcomes, beside=beside
+        )
         pipeline.load(migration.upgraded(checkpoint.load(data)))
         return pipeline
 
     def load(self, state: State) -> None:
         self.learner.restore(state["learner"])
-        self.join.restore(state["join"])
+        self.feed.restore(state)
+        self.view.restore(state["view"], self.join.watermark.latest)
         self.experiment_stats.restore(state["ledger"])
         self.holdout.restore(state["holdout"])
         self.check.restore(state["check"])
         self.ads.restore(state["ads"])
         self.lineage.restore(state["lineage"])
-        self._owed, self._carried, self._place = state["owed"], state["store"], place_of(self.join)
+        self._owed = state["owed"]
 
-    def rebuild(self, read: Read, read_own: Read | None = None) -> None:
-        """Bring back what a checkpoint leaves to the log. `read_own` gives a rank's part of it."""
-        self.process_group.on_first(lambda: self._fill_store(read))
-        self.join.refill(read_own or read)
-
-    def consume(
-        self, batch: Batch, meanwhile: Callable[[], None] = lambda: None
-    ) -> list[tuple[Record, str]]:
-        """Returns the malformed records, each with the reason. `meanwhile` is the join's."""
-        self.amend()
-        self.learner.begin_batch()
-
-        def others_work() -> None:
-            self.learner.loan.exchange()
-            meanwhile()
-
-        self._add(self.join.consume(batch, self._clock(), others_work))
-        for record, event in self.join.offers:
-            try:
-                self.add_offers(event)
-            except FormatError as error:
-                self.join.rejects.append((record, str(error)))
-        return self.join.rejects
+    def add(self, rows: Outcomes) -> None:
+        """Of all arms, as the join yields them."""
+        watermark, rows = self.join.watermark, self.view.judged(rows)
+        self.experiment_stats.add(rows)
+        rows = self.view.narrowed(rows)
+        self.view.count(rows, watermark.now)
+        self.ads.add(rows.take(rows.arm.equals(self.arm)), watermark.horizon)
+        self.holdout.add(bounded := rows.capped(), watermark.now - self._trainer.click_window)
+        self.check.add(bounded)
+        for lesson in self.lineage.lessons(rows, self.join.retracted_since):
+            self.learner.learn(lesson, watermark.now)
+        if len(ranked := rows.time[(rows.retracted > 0) & rows.learnt]):
+            self.lineage.note_retraction(float(ranked.min()))
 
     def add_offers(self, event: OffersEvent) -> None:
-        if event.arm == self._arm:
+        if event.arm == self.arm:
             self.ads.offers.add(event, self._clock() + LEAST_SKEW)
 
-    def pause(self, seconds: float) -> None:
-        """The log has been idle for this long."""
-        self._add(self.join.pause(seconds))
+    def end_batch(self) -> None:
+        self._alerts.tell(self.join, self.learner)
+        for stray in self.join.strays:
+            self.experiment_stats.add_strays(*stray)
 
-    def look_back(self, read: Read) -> None:
-        """Apply the retractions of what has left the click window."""
-        self._add(self.join.look_back(read))
-
-    def finish(self, sweep: Sweep) -> None:
-        """As `look_back`, for a caller that has had the sweep read a page at a time."""
-        self._add(self.join.finish(sweep))
-
-    def erase(self, forgotten: Forgotten, sweep: Sweep | None = None) -> None:
-        """All that it holds of these users' ids and contexts. What it reads from now on has none.
-
-        The weights and the totals stay. The next checkpoint is free of them.
-        """
-        new = forgotten.since(self._erased)
+    def erase(self, forgotten: Forgotten) -> None:
+        """Its part of `Feed.erase`."""
         self.learner.flush()
-        self.learner.inputs.erase(new)
-        self.ads.erase(new)
+        self.learner.inputs.erase(forgotten)
+        self.ads.erase(forgotten)
         for sample in self.check.samples.values():
-            sample.erase(new)
-        self.join.erase(new)
-        if sweep:
-            sweep.shard.erase(new)
-        if self._carried is not None:
-            self._carried = erased_dump(self._carried, forgotten)
-        if self.join.needs_rebuilding:  # until then, `commit` does nothing
-            self.join.store.erase_at_rest(forgotten)
-        else:
-            self.join.store.erase(forgotten)
-        self._erased = forgotten.mark
+            sample.erase(forgotten)
 
     def snapshot(self, version: int, created: float) -> Snapshot:
-        horizon = self.ads.offers.horizon() if self._settings.arms[self._arm].looks_ahead else None
+        horizon = self.ads.offers.horizon() if self._settings.arms[self.arm].looks_ahead else None
         snapshot = self.learner.snapshot(version, created)
         snapshot = replace(snapshot, learnt_until=self.join.stamp(), horizon=horizon)
         self.lineage.note_version(snapshot)
@@ -246,8 +223,8 @@ class Pipeline:
         if read and owed["known"] is not None:
             self.learn_again(read, owed["known"])
         elif owed["since"] > EVER:
-            for rows in self.join.store.retractions(owed["since"]):
-                for lesson in lineage.lessons(rows, np.inf):
+            for rows in self.join.store.retractions(self.arm, owed["since"]):
+                for lesson in lineage.lessons(self.view.narrowed(self.view.judged(rows)), np.inf):
                     self.learner.learn(lesson, self.join.watermark.now)
         self._owed, lineage.rolled_back = None, rolled_back
         lineage.lose(before, self.learner.trained)
@@ -258,7 +235,7 @@ class Pipeline:
     def learn_again(self, read: Read, known: Offsets) -> None:
         """Teach the learner the log, from these offsets to where the join stands."""
         for rows, now in outcomes_since(self.join, known, read, self._clock()):
-            self.learner.learn(self.lineage.still_wanted(rows), now)
+            self.learner.learn(self.lineage.still_wanted(self.view.narrowed(rows)), now)
 
     def start_from(self, snapshot: Snapshot) -> None:
         """Begin as another arm's model, which stands for other arms' traffic up to its date."""
@@ -275,7 +252,7 @@ class Pipeline:
             click_share=fall.share if fall and not fall.silent_since else 0.0,
             unconfirmed=join.held.unconfirmed,
             skews={source: seconds for source, (seconds, _) in join.skews.items()},
-            set_aside=int(join.held.set_aside()[0]),
+            set_aside=int(self.view.set_aside[0]),
             rolled_back=max(self.lineage.rolled_back.impressions, 0),
             retracted_versions=self.lineage.retracted,
             log_lost=join.watermark.lost,
@@ -286,57 +263,25 @@ class Pipeline:
 
     def state(self) -> State:
         self.recover()
-        self._count_malformed()
         return {
             "learner": self.learner.state(),
-            "join": self.join.state(),
+            **self.feed.state(),
+            "view": self.view.state(),
             "ledger": self.experiment_stats.state(),
             "holdout": self.holdout.state(),
             "check": self.check.state(),
             "ads": self.ads.state(),
             "lineage": self.lineage.state(),
             "owed": self._owed,
-            "store": self._carried,
         }
 
     def checkpoint(self) -> bytes:
-        """Weights, figures and offsets, to be stored in one write. Then `commit`."""
+        """Weights, figures and offsets, to be stored in one write. Then `Feed.commit`."""
         return checkpoint.dump(self.state())
-
-    def commit(self) -> None:
-        """The last checkpoint is stored, so the outcome store may keep what that has counted."""
-        if not self.join.needs_rebuilding:
-            self.join.store.commit(place_of(self.join))
 
     def close(self) -> None:
         self.join.close()
         self.learner.loan.close()
-
-    def _fill_store(self, read: Read) -> None:
-        store = self.join.store
-        if self._carried is not None:
-            store.clear()
-            store.load(self._carried.tobytes())
-            store.commit(self._place)
-            self._carried = None
-        fill_store(self.join, self._place, read, self._clock())
-
-    def _add(self, batches: Iterable[Outcomes]) -> None:
-        for rows in batches:
-            now = self.join.watermark.now
-            self.experiment_stats.add(rows)
-            own = rows.take(rows.arm.equals(self._arm))
-            self.ads.add(own, self.join.watermark.horizon)
-            self.holdout.add(bounded := rows.capped(), now - self._trainer.click_window)
-            self.check.add(bounded)
-            for lesson in self.lineage.lessons(rows, self.join.retracted_since):
-                self.learner.learn(lesson, now)
-            if len(ranked := rows.time[(rows.retracted > 0) & rows.learnt]):
-                self.lineage.note_retraction(float(ranked.min()))
-        self._count_malformed()
-        self._alerts.tell(self.join, self.learner)
-        while self.join.strays:
-            self.experiment_stats.add_strays(*self.join.strays.pop())
 
     def _note_serving(self) -> None:
         """A version that serves without having passed the check was an operator's choice."""
@@ -350,9 +295,5 @@ class Pipeline:
         known = chain([self.holdout.serving, self.check.reference], versions)
         sound = next((one for one in known if one and one.version and not one.overflowed()), None)
         start = f"version {sound.version}" if sound else "nothing"
-        logger.error("arm %s: its weights have overflowed; it goes on from %s", self._arm, start)
+        logger.error("arm %s: its weights have overflowed; it goes on from %s", self.arm, start)
         self.roll_back(sound)
-
-    def _count_malformed(self) -> None:
-        self.join.tally += Counter(malformed=self.learner.malformed)
-        self.learner.malformed = 0

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from adbandit.core.arrays import Array, Floats
+from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.process_group import ProcessGroup
 from adbandit.model.features import Encoder, EncoderState
@@ -17,7 +17,7 @@ _FEW = 8192  # rows, whose tokens may wait for more
 
 
 class PreEncoding:
-    """A `Courier`. A row's `place` says where rank 0 has its tokens."""
+    """One arm's part of a `Courier`. Rank 0 finds a row's tokens by its `place`."""
 
     def __init__(self, process_group: ProcessGroup, learn: Callable[[], None]) -> None:
         """`learn` takes the rows that have come so far, if they are enough for a batch."""
@@ -25,8 +25,8 @@ class PreEncoding:
         self._state: EncoderState | None = None
         self._encoder: RowEncoder | None = None
         self._parts: list[Rows] = []
-        self._first = self._next = 1
-        """The places of the rows in `_parts`. No place is used twice."""
+        self._places: Ints = np.zeros(0, np.int64)
+        """Of the rows in `_parts`, in order."""
 
     def share(self, inputs: Inputs) -> RowEncoder:
         """A collective, after which all ranks have rank 0's encoder."""
@@ -42,12 +42,12 @@ class PreEncoding:
 
     def wait(self) -> None:
         self._learn()
-        if self._next - self._first > _FEW:
+        if len(self._places) > _FEW:
             self._clear()
 
-    def pack(self, rows: Outcomes) -> object:
+    def pack(self, rows: Outcomes, learnt: Array) -> object:
         assert self._encoder is not None
-        wanted = rows.learnt & ((rows.shown > 0) | (rows.exposure > 0) | (rows.clicks > 0))
+        wanted = learnt & ((rows.shown > 0) | (rows.exposure > 0) | (rows.clicks > 0))
         if not wanted.any():
             return None
         own = rows.take(wanted)
@@ -56,23 +56,22 @@ class PreEncoding:
             wanted[wanted], encoded = ~bad, encoded.take(np.flatnonzero(~bad))
         return wanted, encoded.state()
 
-    def unpack(self, rows: Outcomes, packed: Any) -> Outcomes:
-        if packed is None:
-            return rows
-        wanted, state = packed
-        self._parts.append(encoded := Rows.from_state(state))
-        places = wanted * (self._next - 1 + wanted.cumsum())
-        self._next += len(encoded)
-        return replace(rows, place=places)
+    def unpack(self, places: Ints, packed: Any) -> None:
+        """`places` are higher than all before them."""
+        if packed is not None:
+            wanted, state = packed
+            self._parts.append(Rows.from_state(state))
+            self._places = np.append(self._places, places[wanted])
 
     def encode(self, inputs: Inputs, rows: Outcomes, exposures: Floats) -> tuple[Rows, Array]:
         """As `RowEncoder.encode`, which it calls only for the rows that have no tokens here."""
-        known = rows.place >= self._first
+        at = self._places.searchsorted(rows.place)
+        known = np.append(self._places, -1)[at] == rows.place
         if inputs.encoder is not self._state or not known.any():
             return inputs.rows.encode(rows, exposures)
         if len(self._parts) > 1:
             self._parts = [Rows.join(self._parts)]
-        found = self._parts[0].take(rows.place[known] - self._first)
+        found = self._parts[0].take(at[known])
         bad = np.zeros(len(rows), bool)
         if not known.all():
             rest, bad[~known] = inputs.rows.encode(rows.take(~known), exposures[~known])
@@ -81,4 +80,4 @@ class PreEncoding:
         return replace(found, exposures=counts[0], clicks=counts[1], times=rows.time.copy()), bad
 
     def _clear(self) -> None:
-        self._parts, self._first = [], self._next
+        self._parts, self._places = [], self._places[:0]

@@ -2,9 +2,10 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -34,17 +35,17 @@ def resume(
     settings: Settings,
     process_group: ProcessGroup | None = None,
     outcomes: Path | None = None,
+    beside: Sequence[str] = (),
 ) -> tuple[Pipeline, bool]:
     """The arm's pipeline, and whether it comes from a checkpoint, as only rank 0's can."""
     arm, folder = publisher.arm, settings.data_dir / "arms" / publisher.arm
+    new = partial(Pipeline, arm, settings, folder, process_group=process_group, beside=beside)
     if process_group and process_group.rank:
-        return Pipeline(arm, settings, folder, process_group=process_group), False
+        return new(), False
     found = publisher.restore(
-        lambda data: Pipeline.restore(data, arm, settings, folder, process_group, outcomes)
+        lambda data: Pipeline.restore(data, arm, settings, folder, process_group, outcomes, beside)
     )
-    return found or Pipeline(
-        arm, settings, folder, process_group=process_group, outcomes=outcomes
-    ), found is not None
+    return found or new(outcomes=outcomes), found is not None
 
 
 def import_model(

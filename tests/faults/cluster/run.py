@@ -124,7 +124,7 @@ class Run(ExitStack):
         unmatched = outcomes["unmatched_retraction"] - outcomes["early_retraction"]
         assert unmatched + len(pipeline.join.pending) == len(feedback["unknown retract"])
         assert outcomes["repeated_decision"] > len(decisions) / 50
-        aside, clicks_aside = pipeline.join.held.set_aside()
+        aside, clicks_aside = pipeline.view.set_aside
         trained, undone = pipeline.learner.trained, pipeline.lineage.rolled_back
         assert trained.impressions + undone.impressions + aside == len(real)
         assert trained.clicks + undone.clicks + clicks_aside == clicked

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from adbandit.attribution.conversions.sales import ConversionFlow, sample_of
 from adbandit.attribution.conversions.trials import Gap, Trials
 from adbandit.attribution.outages.guard import NEVER
 from adbandit.attribution.packing import pack, unpack
-from adbandit.attribution.store import CLICK, OutcomeStore, partitions
+from adbandit.attribution.store import CLICK, PARTITIONS, OutcomeStore, partitions
 from adbandit.attribution.watermark import Watermark
 from adbandit.attribution.window.facts import FeedbackSummary
 from adbandit.attribution.window.parsing import LEAST_SKEW, shopper_key
@@ -23,6 +24,7 @@ from adbandit.core.users import SPARE_BITS
 
 SPARE = 1 / 16  # of the window, for conversions that are on their way
 _REVIEWS = 2048  # in a window, at least
+_COMPARED, _UNEQUAL = 100_000, 0.001  # clicks; and the share of those that one store may lack
 _OF_THE_WINDOW = ("charged", "dismissals", "priced", "revenue")
 _OF_PURCHASES = ("sold", "value", "price", "more_priced", "more_revenue")
 
@@ -106,6 +108,34 @@ class Conversions:
                     rows, exposure=-1.0 * rows.learnt, retracted=np.ones(len(rows)), **back
                 )
 
+    def try_as(self, other: "Conversions") -> Iterator[Outcomes]:
+        """Changes the trials to those of another join at the same offsets."""
+        before, after, parts = self._trials, other._trials, np.arange(PARTITIONS)
+        gaps, self._trials = (*before.gaps, *after.gaps), after
+        # Between two of these times, each of the two treats all clicks alike.
+        turns = [Trials().turns, before.turns, after.turns]
+        turns += [one for gap in gaps for one in (gap.firsts, gap.lasts)]
+        for firsts, lasts in pairwise(np.sort(turns, axis=0)):
+            lasts = np.where(before.differ(after, lasts, parts, np.nan), lasts, firsts)
+            for clicks in self._store.clicked_between(firsts, lasts):
+                yield from self._taught(clicks, before, after)
+        for start, end in pairwise(sorted({time for gap in gaps for time in gap[1:3]})):
+            if before.differ(after, np.inf, parts, end).any():
+                for clicks in self._store.sold_between(start, end):
+                    done = before.differ(after, clicks["clicked"], clicks["part"], np.nan)
+                    if not done.all():
+                        yield from self._taught(clicks[~done], before, after)
+
+    def has_clicks_of(self, other: "Conversions", now: float) -> bool:
+        """Whether the two stores have about as many that may yet convert."""
+        counts = np.zeros(2)
+        for part in range(PARTITIONS):
+            if counts.max() < _COMPARED:
+                counts += [
+                    one._store.count_clicks(part, now - self._length) for one in (self, other)
+                ]
+        return bool(np.ptp(counts) <= _UNEQUAL * counts.max())
+
     def is_late(self, purchases: Array) -> Array:
         """Which of these came after their clicks' window."""
         clicked = {
@@ -136,6 +166,8 @@ class Conversions:
 
     def _recall(self, clicks: Array) -> Outcomes:
         rows = unpack(clicks["impression"].tolist())
+        # Other arms may share the store by now than when it took them.
+        rows = replace(rows, learnt=~rows.randomized)
         return replace(rows, heard=clicks["clicked"], limited=self._cap.recall(rows.key))
 
     def _with_purchases(

@@ -12,10 +12,11 @@ import numpy as np
 from adbandit.attribution.outages.guard import NEVER
 from adbandit.attribution.store import PARTITIONS
 from adbandit.core.arrays import Array, Floats, Ints
-from adbandit.core.outcomes import PER_CONVERSION
+from adbandit.core.outcomes import PER_CLICK, PER_CONVERSION
 from adbandit.core.stored.checkpoint import State
 
 DOUBTED, LOST, UNTRACKED = range(3)
+_ASKED = np.dtype([("clicked", "<f8"), ("part", "i1"), ("sold", "<f8")])
 
 
 class Gap(NamedTuple):
@@ -46,6 +47,15 @@ class Trials(NamedTuple):
             tried &= ~(own & (gap.firsts[parts] < clicked) & (clicked <= gap.lasts[parts]))
             success &= ~(own & (gap.start < sold) & (sold <= gap.end))
         return np.array([tried | success, success], float)
+
+    def differ(self, other: "Trials", clicked: Floats | float, parts: Ints, sold: float) -> Array:
+        """Whether the two would count such clicks otherwise, under either kind of bid."""
+        clicks = np.empty(len(parts), _ASKED)
+        clicks["clicked"], clicks["part"], clicks["sold"] = clicked, parts, sold
+        units = (np.full(clicks.shape, unit) for unit in (PER_CLICK, PER_CONVERSION))
+        return np.asarray(
+            np.any([self.counts(clicks, one) != other.counts(clicks, one) for one in units], (0, 1))
+        )
 
     def advanced(self, until: float, waits: Floats, kind: int | None) -> "Trials":
         """Over a time that is a gap of this kind, or none."""

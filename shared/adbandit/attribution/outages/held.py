@@ -46,8 +46,7 @@ class Held:
         self._asked = False
         """Some decision has asked for confirmations, though the setting does not."""
         self.rows: Array = np.zeros(0, HELD)
-        self._dropped: Array = np.zeros(2, int)
-        self._lost: Floats = np.zeros(0)
+        self.lost: Floats = np.zeros(0)
         """The starts and ends, in turn, of the times whose impressions were set aside."""
         self._confirmed_at, self._clicked_at = -NEVER, -NEVER
 
@@ -60,10 +59,6 @@ class Held:
         """The window must keep what may yet prove to be chance, however slow the traffic."""
         return self.clicks.open.start if self.clicks.open and not self.clicks.sure else NEVER
 
-    def set_aside(self) -> Array:
-        """The impressions and the clicks that are held, or were dropped."""
-        return np.asarray(self._dropped + _totals(self.rows))
-
     def divert(
         self, rows: Outcomes, facts: FeedbackSummary, watermark: Watermark, delay: ClickDelay
     ) -> Outcomes:
@@ -75,7 +70,7 @@ class Held:
         self.clicks.note(rows.time[own], shown, shown * rows.ctr[own], facts.click_heard[own])
         self.clicks.hear(facts.clicked_at[facts.click_heard > 0])
         self._review(watermark, delay)
-        back, lost = (rows.shown < 0) | (rows.clicks < 0), self._is_lost(rows.time)
+        back, lost = (rows.shown < 0) | (rows.clicks < 0), is_within(self.lost, rows.time)
         # While clicks are lost, so are the late ones of older impressions.
         late = (rows.shown == 0) & bool(self.clicks.open)
         # A click must neither overtake its impression nor stay behind it.
@@ -87,15 +82,11 @@ class Held:
             since = np.where(follows | (rows.shown != 0), rows.time, watermark.now)
             new = _entries(rows, held, facts.click_heard, alone, since)
             self.rows = np.concatenate([self.rows, new])
-        rows = replace(self.without_lost(rows), trusted=~held & ~lost)
+        rows = replace(rows, trusted=~held & ~lost)
         return self._with_what_they_take_back(rows, back) if len(self.rows) and back.any() else rows
 
     def without_lost(self, rows: Outcomes) -> Outcomes:
-        lost = self._is_lost(rows.time)
-        self._dropped = self._dropped + [
-            int(c[lost & rows.learnt].sum()) for c in (rows.shown, rows.clicks)
-        ]
-        return replace(rows, trusted=~lost)
+        return replace(rows, trusted=~is_within(self.lost, rows.time))
 
     def redeem(
         self, confirmed: Ints, watermark: Watermark, delay: ClickDelay, idle: float = 0.0
@@ -135,28 +126,26 @@ class Held:
             self.rows = self.rows[~gone]
 
     def drop(self, rows: Array) -> None:
-        self._dropped = self._dropped + _totals(rows)
-        times, spans = rows["time"][(rows["shown"] > 0) & ~rows["unconfirmed"]], self._lost.tolist()
+        times, spans = rows["time"][(rows["shown"] > 0) & ~rows["unconfirmed"]], self.lost.tolist()
         for start, end, *_ in self.clicks.falls:
             if len(own := times[(start < times) & (times <= end)]):
                 if spans and start < spans[-1]:
                     spans[-1] = max(spans[-1], own.max())
                 else:
                     spans += [np.nextafter(own.min(), -NEVER), own.max()]
-        self._lost = np.array(spans[-2 * _MOST_LOST :])
+        self.lost = np.array(spans[-2 * _MOST_LOST :])
 
     def state(self) -> State:
         guards = {
             str(i): guard.state() for i, guard in enumerate([self.clicks, *self._confirmations])
         }
-        arrays = {"rows": self.rows.view(np.uint8), "dropped": self._dropped, "lost": self._lost}
+        arrays = {"rows": self.rows.view(np.uint8), "lost": self.lost}
         times = [self._confirmed_at, self._clicked_at]
         return arrays | {"guards": guards, "times": times, "asked": self._asked}
 
     def restore(self, state: State) -> None:
         self.rows = state["rows"].view(HELD)
-        self._dropped = state["dropped"]
-        self._lost = state["lost"]
+        self.lost = state["lost"]
         self._confirmed_at, self._clicked_at = state["times"]
         if state["asked"]:
             self._asked = True
@@ -175,9 +164,6 @@ class Held:
             return np.where(shares < 1, shares - 0.5 / BUCKETS, 1).clip(min=0)
 
         self.clicks.review(watermark.now, watermark.horizon, arrived, idle)
-
-    def _is_lost(self, times: Floats) -> Array:
-        return np.asarray(self._lost.searchsorted(times) % 2 == 1)
 
     def _unconfirmed_clicks(
         self, rows: Outcomes, facts: FeedbackSummary, watermark: Watermark
@@ -258,6 +244,11 @@ class Held:
         return bool(slight and idle and idle >= _PAUSE_REQUESTS * gap)
 
 
+def is_within(spans: Floats, times: Floats) -> Array:
+    """`spans` has their starts and ends in turn."""
+    return np.asarray(spans.searchsorted(times) % 2 == 1)
+
+
 def _entries(rows: Outcomes, chosen: Array, heard: Floats, alone: Array, since: Floats) -> Array:
     """Of the chosen rows, those that a model would learn or be tried on."""
     chosen = chosen & (rows.learnt | rows.randomized)
@@ -268,7 +259,3 @@ def _entries(rows: Outcomes, chosen: Array, heard: Floats, alone: Array, since: 
     held["ad"], held["since"] = rows.ad_key[chosen].view(np.int64), since[chosen]
     held["click_heard"], held["unconfirmed"] = heard[chosen], alone[chosen]
     return held
-
-
-def _totals(held: Array) -> Array:
-    return np.array([held[name][held["learnt"]].sum(dtype=int) for name in ("shown", "clicks")])

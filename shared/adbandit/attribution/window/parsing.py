@@ -89,7 +89,7 @@ class Parsed:
         self.impressions = decisions.impressions(times[decisions.places])
         self._add_feedback(feedback, times[places])
         groups = groups_of(self.impressions.rows.user[firsts_of(self.impressions.owners)])
-        self.block = Block(self.decision_payloads, self.decision_times, groups, self.feedback)
+        self.block = Block.of(self.decision_payloads, self.decision_times, groups, self.feedback)
         items = (self._items(event, times.item(place)) for place, event in orders)
         self.items = np.array(list(chain.from_iterable(items)), ITEM)
 

@@ -8,12 +8,10 @@ import struct
 import tempfile
 import weakref
 from array import array
-from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -29,29 +27,45 @@ Change: TypeAlias = Callable[[bytes, list[float]], bytes | None]
 """For a payload and its times, perhaps another of the same length."""
 
 
-class _File:
-    """It has no name, and goes when no window needs it any more."""
+class Block(NamedTuple):
+    """What a batch adds to a window: payloads of any size, and the entries of an array."""
 
-    def __init__(self, folder: Path | None) -> None:
+    framed: Texts
+    groups: Array
+    entries: Array
+
+    @classmethod
+    def of(cls, payloads: Texts, times: Floats, groups: Ints, entries: Array) -> "Block":
+        """Each payload has two `times`, and the group of its user."""
+        headers = np.empty(len(payloads), [("size", "<u4"), ("times", "<f8", 2)])
+        headers["size"], headers["times"] = payloads.sizes, times
+        spans = end_to_end(np.full(len(headers), _HEADER.size))
+        framed = payloads.after(Texts(headers.tobytes(), spans))
+        return cls(framed, groups.astype(np.uint32), entries)
+
+
+class _Segment:
+    """Its file has no name, so no crash can leave it behind."""
+
+    def __init__(self) -> None:
         self.stream: IO[bytes] = io.BytesIO()
-        if folder:
+        self.size, self._groups, self._offsets = 0, array("I"), array("q")
+        """The last two are of its payloads."""
+
+    def append(self, block: Block, folder: Path | None) -> None:
+        """What it could write only in part is overwritten by the next."""
+        if folder and isinstance(self.stream, io.BytesIO):
             folder.mkdir(parents=True, exist_ok=True)
             self.stream = tempfile.TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115
-        self._size, self._groups, self._offsets = 0, array("I"), array("q")
-        """The last two are of its payloads."""
-        weakref.finalize(self, self.stream.close)
-
-    def append(self, block: "Block") -> int:
-        """Returns where. What it could write only in part is overwritten by the next."""
-        self.stream.seek(start := self._size)
+            weakref.finalize(self, self.stream.close)
+        self.stream.seek(start := self.size)
         for part in (block.framed.data, block.entries.tobytes()):
             rest = memoryview(part)
             while rest:
                 rest = rest[self.stream.write(rest) :]
-        self._size = self.stream.tell()
+        self.size = self.stream.tell()
         self._groups.frombytes(block.groups.tobytes())
         self._offsets.frombytes((start + (block.framed.spans >> SIZE_BITS)).tobytes())
-        return start
 
     def rewrite(self, groups: Ints, change: Change) -> None:
         for i in np.flatnonzero(np.isin(self._groups, groups)).tolist():
@@ -59,31 +73,6 @@ class _File:
             if payload := change(*_read(self.stream)):
                 self.stream.seek(self._offsets[i] + _HEADER.size)
                 self.stream.write(payload)
-
-
-class Block:
-    """What a batch adds to a window: payloads of any size, and the entries of an array.
-
-    The first window writes it. Those of the trainer's other arms read it from there.
-    """
-
-    def __init__(self, payloads: Texts, times: Floats, groups: Ints, entries: Array) -> None:
-        """Each payload has two `times`, and the group of its user."""
-        headers = np.empty(len(payloads), [("size", "<u4"), ("times", "<f8", 2)])
-        headers["size"], headers["times"] = payloads.sizes, times
-        spans = end_to_end(np.full(len(headers), _HEADER.size))
-        self.framed = payloads.after(Texts(headers.tobytes(), spans))
-        self.groups, self.entries = groups.astype(np.uint32), entries
-        self.written: tuple[_File, int] | None = None
-
-
-@dataclass
-class _Segment:
-    size: int = 0
-    own: _File | None = None
-    starts: list[int] = field(default_factory=list)
-    places: list[tuple[_File, int]] = field(default_factory=list)
-    """From each start on: the file, and how much further on the bytes lie in that."""
 
 
 class Window:
@@ -101,19 +90,12 @@ class Window:
 
     def store(self, block: Block) -> tuple[Ints, Ints]:
         """Returns the addresses of its payloads and entries. A full disk changes nothing."""
-        segment, framed, entries = self._segments[-1], block.framed, block.entries
+        start, framed, entries = self.end, block.framed, block.entries
         try:
-            if block.written is None:
-                segment.own = own = segment.own or _File(self._folder)
-                block.written = own, own.append(block)
+            self._segments[-1].append(block, self._folder)
         except OSError as error:
             raise Unavailable(f"cannot write the click window to {self._folder}: {error}") from None
-        file, offset = block.written
-        if (place := (file, offset - segment.size)) not in segment.places[-1:]:
-            segment.starts.append(segment.size)
-            segment.places.append(place)
-        start, middle = self.end, self.end + len(framed.data)
-        segment.size += len(framed.data) + entries.nbytes
+        middle = start + len(framed.data)
         self._newest = middle, entries
         return start + (framed.spans >> SIZE_BITS), np.arange(middle, self.end, entries.itemsize)
 
@@ -130,12 +112,9 @@ class Window:
         return _read(self._at(address))
 
     def rewrite(self, groups: Ints, change: Change) -> None:
-        """The payloads of these groups of users, in all files that it keeps open.
-
-        That includes what only another arm had stored there, which may since have let go of it.
-        """
-        for file in {file for segment in self._segments for file, _ in segment.places}:
-            file.rewrite(groups, change)
+        """The payloads of these groups of users."""
+        for segment in self._segments:
+            segment.rewrite(groups, change)
 
     def add(self, keys: Ints, addresses: Ints) -> Array:
         """The first address of a key stays. Returns which keys were new."""
@@ -162,10 +141,9 @@ class Window:
 
     def _at(self, address: int) -> IO[bytes]:
         number, offset = divmod(address, 1 << _OFFSET_BITS)
-        segment = self._segments[number - self._oldest]
-        file, shift = segment.places[bisect_right(segment.starts, offset) - 1]
-        file.stream.seek(offset + shift)
-        return file.stream
+        stream = self._segments[number - self._oldest].stream
+        stream.seek(offset)
+        return stream
 
 
 def _read(stream: IO[bytes]) -> tuple[bytes, list[float]]:

@@ -48,9 +48,9 @@ class News(NamedTuple):
     rejects: list[tuple[Record, str]]
     offers: list[tuple[Record, OffersEvent]]
     steps: Ints
-    """Of the new impressions that are to be learnt."""
+    """Of the new impressions."""
     newest: float
-    """The time of the last of all new impressions."""
+    """The time of the last of those."""
     confirmed: Ints
     purchases: Array
     """All of them, repeats included, as `PURCHASE`."""
@@ -132,7 +132,7 @@ class Shard:
         retracted["received"] = parsed.feedback["received"][told]
         return News(
             *(Reading.of(parsed), tally, parsed.skews, parsed.malformed, parsed.offers),
-            steps=np.unique(new.buckets[new.outcomes.learnt] // BUCKETS),
+            steps=np.unique(new.buckets // BUCKETS),
             newest=float(new.outcomes.time.max(initial=0)),
             confirmed=heard[sorts == CONFIRMATION],
             purchases=purchases,

@@ -8,6 +8,8 @@ import numpy as np
 from adbandit.attribution.contribution_cap import ContributionCap
 from adbandit.attribution.conversions.sales import ConversionFlow
 from adbandit.attribution.conversions.trials import Trials
+from adbandit.attribution.outages.guard import NEVER
+from adbandit.attribution.outages.held import HELD
 from adbandit.core.arrays import Floats
 from adbandit.core.config import ArmSettings
 from adbandit.core.forgetting import UNKNOWN
@@ -36,6 +38,7 @@ def completed(state: State) -> State:
         "check": state["check"]
         | {kind: _sample(state["check"][kind]) for kind in ("random", "recent")},
         "ads": state.get("ads") or AdStats().state(),
+        "view": state.get("view") or _view(state["join"]["held"]),
     }
 
 
@@ -111,6 +114,13 @@ def _model(state: State) -> State:
     if "table" not in (wide := state["wide"]):  # it is trained by gradient descent
         return {"totals": unknown} | state
     return state | {"wide": wide | {"totals": wide["totals"] or unknown}}
+
+
+def _view(held: State) -> State:
+    rows = held["rows"].view(HELD)
+    waiting = [rows[name][rows["learnt"]].sum(dtype=int) for name in ("shown", "clicks")]
+    unmoved = {"moved_at": -NEVER, "levels": np.zeros((2, 0), np.int64), "lost": np.zeros(0)}
+    return unmoved | {"since": None, "set_aside": held["dropped"] + waiting}
 
 
 def _join(state: State) -> State:
