@@ -29,6 +29,7 @@ def training_of(system):
             log.append([ranker.rank({"candidates": CANDIDATES}).message for _ in range(count)])
             training.step()
 
+        training.step()  # its start, which needs the registry
         yield training, publisher.registry, serve
 
 
