@@ -5,6 +5,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from adbandit.core.stored import checkpoint
 from adbandit.datasets import sorting, source
 from adbandit.datasets.log import ClickLog
 from adbandit.training.pipeline import Pipeline
@@ -42,3 +43,19 @@ def test_dealt_rows_are_learnt_once_and_in_order(tmp_path, monkeypatch, step):
     assert wanted[1]["skipped"] > 1_800
     for found in on_ranks(3, train):
         assert found == [pytest.approx(result, rel=1e-4) for result in wanted]
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_the_network_learns_on_the_last_rank_as_it_would_on_the_first(tmp_path, monkeypatch, ranks):
+    monkeypatch.setattr(run, "_LEAST_TO_DEAL", 0)
+    monkeypatch.setattr(source, "READ_BYTES", 15_000)
+    path = write(tmp_path, text_of(3_000, 60))
+
+    def train(group):
+        settings, folder = arm_settings(hash_bits=14), tmp_path / f"{group.rank} of {group.size}"
+        with closing(Pipeline("default", settings, folder, process_group=group)) as pipeline:
+            log = ClickLog([path], process_group=group)
+            learn_log(pipeline, log, TrainingPlan(epochs=2), print, lambda _: None)
+            return checkpoint.dump(pipeline.learner.state())
+
+    assert on_ranks(ranks, train)[0] == on_ranks(1, train)[0]

@@ -53,22 +53,36 @@ def train(
 ) -> None:
     """Warm start an arm's model from click logs, and publish it."""
     prepare_process()
+    learning = holdout, epochs, negative_rate, not no_publish
+    program = partial(_train, config, data_dir, arm, files, options, learning, fresh)
+    with tempfile.TemporaryDirectory(prefix="adbandit-", ignore_cleanup_errors=True) as folder:
+        result = run_on_workers(workers, partial(_within, folder, program))
+    if result:
+        typer.echo(json.dumps(result) if as_json else _summary(result))
+
+
+def _train(
+    config: Path | None,
+    data_dir: Path | None,
+    arm: str | None,
+    files: list[Path],
+    options: "FileOptions",
+    learning: tuple[float, int | None, float, bool],
+    fresh: bool,
+    process_group: "ProcessGroup",
+) -> dict[str, Any]:
+    """Each worker imports the library only here, so that all do so at the same time."""
     from adbandit.core.config import load_settings
     from adbandit.evaluation.deployment import choose_arm
     from adbandit.training.warm_start import TrainingPlan
     from adbandit_services.cli.warm_start import warm_start
 
-    plan = TrainingPlan(holdout, epochs, negative_rate, whole=not no_publish)
-    settings = load_settings(config, data_dir=data_dir)
+    plan, settings = TrainingPlan(*learning), load_settings(config, data_dir=data_dir)
     options = options.but(
-        known_categorical=settings.features.categorical, negative_rate=negative_rate
+        known_categorical=settings.features.categorical, negative_rate=plan.negative_rate
     )
     arm = choose_arm(arm or ("default" if "default" in settings.arms else None), settings)
-    program = partial(warm_start, settings, arm, files, options, plan, fresh)
-    with tempfile.TemporaryDirectory(prefix="adbandit-", ignore_cleanup_errors=True) as folder:
-        result = run_on_workers(workers, partial(_within, folder, program))
-    if result:
-        typer.echo(json.dumps(result) if as_json else _summary(result))
+    return warm_start(settings, arm, files, options, plan, fresh, process_group)
 
 
 def _within(

@@ -157,6 +157,7 @@ def _watching(sentinels: Iterable[int]) -> Iterator[None]:
 
 def _join(program: Callable[["ProcessGroup"], object], place: Sequence[int], file: Path) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # rank 0 gets Ctrl-C too, and ends this
+    memory.freeze_imports()
     prepare_process()
     with joined(PATIENCE, file, place, quiet=True) as process_group, suppress(Exception):
         _run(program, process_group)

@@ -8,7 +8,6 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, islice
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from adbandit.core import messages
@@ -75,16 +74,6 @@ class ProcessGroup:
         """Rank 0 gets every rank's value, and the others an empty list."""
         values: list[Any] = self.all_to_all([value, *[None] * (self.size - 1)])
         return [] if self.rank else values
-
-    def gather_all(self, own: Iterator[T]) -> Iterator[T]:
-        """Rank 0 gets all ranks' items, one of each in turn."""
-        while True:
-            items = list(islice(own, 1))
-            told: list[Any] = [items, *[len(items)] * (self.size - 1)]
-            if not any(found := self.all_to_all(told)):
-                return
-            if not self.rank:
-                yield from chain.from_iterable(found)
 
     def scatter(self, values: Sequence[T]) -> T:
         """Rank i gets rank 0's `values[i]`."""

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from adbandit.core.arrays import Array, Ints
 from adbandit.core.config.text import fold
+from adbandit.core.hashing import distinct
 from adbandit.datasets.cells import Cells, Shape
 from adbandit.datasets.database import mapped
 from adbandit.datasets.source import FileError, SourceFile
@@ -19,20 +20,40 @@ class Block(NamedTuple):
     first: int
     """The number of its first row, among those of all the files."""
     lines: Ints
-    columns: Mapping[str, Cells]
-    """By folded name."""
+    keys: Mapping[str, int]
+    """The columns' numbers, by folded name."""
+    texts: pa.Array
+    shapes: Ints
+    borders: Ints
+    """Of each column's distinct cells. They lie end to end, as each array has a fixed cost."""
+    codes: Ints
+    """(columns, rows)."""
+
+    @classmethod
+    def of(cls, source: SourceFile, lines: Ints, columns: Mapping[str, Cells]) -> "Block":
+        keys, parts = {key: n for n, key in enumerate(columns)}, columns.values()
+        sizes = [len(part.shapes) for part in parts]
+        codes = np.empty((len(keys), len(lines)), np.min_scalar_type(max(sizes, default=0)))
+        for own, part in zip(codes, parts, strict=True):
+            own[:] = part.codes
+        texts = pa.concat_arrays([pa.array([], pa.string()), *(part.texts for part in parts)])
+        shapes = np.concatenate([np.zeros(0, np.int8), *(part.shapes for part in parts)])
+        return cls(source, 0, lines, keys, texts, shapes, np.cumsum([0, *sizes]), codes)
 
     @classmethod
     def join(cls, parts: Sequence["Block"]) -> "Block":
         """Of one file."""
-        keys = dict.fromkeys(key for part in parts for key in part.columns)
-        columns = {key: Cells.join([part.cells(key) for part in parts]) for key in keys}
-        lines = np.concatenate([part.lines for part in parts])
-        return parts[0]._replace(lines=lines, columns=columns)
+        keys = dict.fromkeys(key for part in parts for key in part.keys)
+        columns = {key: Cells.join([part._column(key) for part in parts]) for key in keys}
+        return cls.of(parts[0].source, np.concatenate([part.lines for part in parts]), columns)
 
     def cells(self, name: str) -> Cells:
-        if found := self.columns.get(fold(name)):
-            return found
+        return self._column(fold(name))
+
+    def _column(self, key: str) -> Cells:
+        if (n := self.keys.get(key)) is not None:
+            own = slice(*self.borders[n : n + 2].tolist())
+            return Cells(self.texts[own], self.shapes[own], self.codes[n])
         shapes = np.array([Shape.MISSING], np.int8)
         return Cells(pa.array([""]), shapes, np.zeros(len(self.lines), np.int32))
 
@@ -52,14 +73,19 @@ class Block(NamedTuple):
     def take(self, rows: Array) -> "Block":
         if len(rows) == len(self.lines):
             return self
-        columns = {key: cells.take(rows) for key, cells in self.columns.items()}
-        return self._replace(lines=self.lines[rows], columns=columns)
+        block = self._replace(lines=self.lines[rows], codes=self.codes.take(rows, axis=1))
+        if len(rows) >= len(self.lines) / 2:
+            return block
+        # Only the cells that these rows have. They stay in the order of their columns.
+        firsts, owners = distinct(cells := (block.codes + self.borders[:-1, None]).ravel())
+        used, borders = cells[firsts], firsts.searchsorted(np.arange(len(self.borders)) * len(rows))
+        codes = (owners.reshape(block.codes.shape) - borders[:-1, None]).astype(self.codes.dtype)
+        texts, shapes = self.texts.take(used), self.shapes[used]
+        return block._replace(texts=texts, shapes=shapes, borders=borders, codes=codes)
 
     def packed(self) -> pa.Table:
         """As one row of lists, which Arrow maps back without copying."""
-        parts = [self.lines]
-        for texts, shapes, codes in self.columns.values():
-            parts += [texts, shapes, codes.astype(np.min_scalar_type(len(texts)))]
+        parts = self.texts, self.lines, self.shapes, self.borders, self.codes.ravel()
         lists = [pa.ListArray.from_arrays([0, len(part)], pa.array(part)) for part in parts]
         return pa.table(lists, list(map(str, range(len(lists)))))
 
@@ -84,9 +110,8 @@ class StoredBlock(NamedTuple):
         return self.unpacked(mapped(self.path))
 
     def unpacked(self, table: pa.Table) -> Block:
-        lines, *parts = (column.chunk(0).values for column in table.columns)
-        columns = {
-            key: Cells(parts[3 * n], parts[3 * n + 1].to_numpy(), parts[3 * n + 2].to_numpy())
-            for n, key in enumerate(self.keys)
-        }
-        return Block(self.source, self.first, lines.to_numpy(), columns)
+        texts, *parts = (column.chunk(0).values for column in table.columns)
+        lines, shapes, borders, codes = (part.to_numpy() for part in parts)
+        keys = {key: n for n, key in enumerate(self.keys)}
+        codes = codes.reshape(len(keys), len(lines))
+        return Block(self.source, self.first, lines, keys, texts, shapes, borders, codes)

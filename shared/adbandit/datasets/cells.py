@@ -17,7 +17,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from adbandit.core.arrays import Array, Floats, Ints
-from adbandit.core.hashing import distinct
 from adbandit.datasets.database import DuckDB
 from adbandit.datasets.strings import are_plain_integers, obvious_kinds, plain_json
 
@@ -117,12 +116,6 @@ class Cells(NamedTuple):
     texts: pa.Array
     shapes: Ints
     codes: Ints
-
-    def take(self, rows: Array) -> "Cells":
-        if len(codes := self.codes[rows]) >= len(self.codes) / 2:
-            return self._replace(codes=codes)
-        firsts, owners = distinct(codes)
-        return Cells(self.texts.take(used := codes[firsts]), self.shapes[used], owners)
 
     @classmethod
     def join(cls, parts: Sequence["Cells"]) -> "Cells":

@@ -170,7 +170,7 @@ class FileTable:
         source, lines = self.sources[piece.file], raw.lines
         is_export = labelled.is_labelled([*raw.texts, *raw.typed])
         columns = _columns(raw, source, self.database, is_export)
-        Block(source, 0, lines, {key: cells for key, (_, cells) in columns.items()}).store(path)
+        Block.of(source, lines, {key: cells for key, (_, cells) in columns.items()}).store(path)
         summaries = {
             key: (name, Summary.of(cells, lines, self.columns.get(key)))
             for key, (name, cells) in columns.items()

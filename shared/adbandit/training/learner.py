@@ -7,14 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from adbandit.core.arrays import Array, Floats, Ints, sigmoid
+from adbandit.core.arrays import Floats, Ints, sigmoid
 from adbandit.core.config import ArmSettings, Settings
 from adbandit.core.errors import ConfigError, FormatError
 from adbandit.core.outcomes import Outcomes
 from adbandit.core.process_group import ProcessGroup
 from adbandit.core.stored.checkpoint import State
 from adbandit.core.wire.schema import Trained
-from adbandit.datasets.prefetch import prefetch
 from adbandit.model.features import Encoder, EncoderState
 from adbandit.model.snapshot import START_LOGIT, DeepWeights, Snapshot, WideWeights
 from adbandit.training.bayes import design
@@ -23,7 +22,8 @@ from adbandit.training.inputs import Inputs
 from adbandit.training.lending import Loan
 from adbandit.training.model import Model, make_conversion_model, make_model, model_of, teach
 from adbandit.training.pre_encoding import PreEncoding
-from adbandit.training.rows import RowEncoder, Rows
+from adbandit.training.relay import Batch, Relay
+from adbandit.training.rows import RowEncoder, Rows, readable
 
 _GATHERED = 4096  # rows wait for this many, or for a snapshot: each batch has a fixed cost
 _MOST_BYTES = 8 * 2**20  # of the waiting rows' features
@@ -132,28 +132,27 @@ class Learner:
         `rows` counts those of the whole file, and sets what each may cost. `learnt` is told the
         size of each batch.
 
-        Every rank calls it, with its own batches. In each step the ranks encode one each, and
-        rank 0 learns those in the order of the ranks. That takes about as long as all the rest,
-        so rank 0 is best given none. Afterwards every rank can `predict`.
+        Every rank calls it, with its own batches, which go through a `Relay`. Rank 0 has the most
+        other work, and is best given none. Afterwards every rank can `predict`.
         """
         offset = -math.log(negative_rate)  # dropping non-clicks multiplies the odds
         self._end_source()
-        encoder = self.encoding.share(self.inputs)
+        encoder, model = self.encoding.share(self.inputs), self.loan.model
+
+        def learn(epoch: int, clicks: Rows, sales: Rows | None = None) -> None:
+            if sales:
+                self._of_conversions().learn_final(sales, epoch, rows)
+            if clicks:
+                model.learn_final(clicks, epoch, rows)
+
         for epoch in range(epochs or 1):
-            own_lessons = _file_lessons(batches(), encoder, offset)
-            if self._group.rank:  # both learning and encoding come in bursts, which this evens out
-                own_lessons = prefetch(own_lessons, ahead=8)
-            for clicks, sales in self._group.gather_all(own_lessons):
-                if sales:
-                    self._of_conversions().learn_final(Rows.from_state(sales), epoch, rows)
-                if len(own := Rows.from_state(clicks)):
-                    self.loan.model.learn_final(own, epoch, rows)
-                learnt(len(own))
+            own = _file_lessons(batches(), encoder, offset)
+            Relay(self._group, model).run(own, partial(learn, epoch), learnt)
         self._end_source()
         if self._group.size > 1:
-            model = self._group.on_first(lambda: self.snapshot(1, 0.0).to_bytes())
+            data = self._group.on_first(lambda: self.snapshot(1, 0.0).to_bytes())
             if self._group.rank:
-                self.adopt(Snapshot.from_bytes(model))
+                self.adopt(Snapshot.from_bytes(data))
 
     def predict(self, rows: Outcomes) -> Floats:
         """The click probability of each row, in its own position."""
@@ -228,7 +227,7 @@ class Learner:
             encoded, bad = self.inputs.rows.encode(rows, rows.exposure)
             # Their clicks are days apart, so they go by when they became known.
             encoded.times[:] = self._now
-            teach(self._of_conversions(), _readable(encoded, bad))
+            teach(self._of_conversions(), readable(encoded, bad))
 
     def _netted(self, rows: Outcomes) -> Outcomes:
         """Without what is taken back before it was learnt, as a step back is less exact."""
@@ -251,7 +250,7 @@ class Learner:
             sought = new.between(0, _YOUNG) if young else new  # a scout is costly
             self._update_pairs(sought, _OBSERVED * max(4 * young, batches), young)
         encoded, bad = self.encoding.encode(self.inputs, rows, new.exposure)
-        self.loan.teach(_readable(encoded, bad))
+        self.loan.teach(readable(encoded, bad))
         if bad.any():
             self._count(rows.take(bad), -1)
             self.malformed += int(bad.sum())
@@ -321,19 +320,11 @@ def predictor_of(snapshot: Snapshot) -> Callable[[Outcomes], Floats]:
 
 def _file_lessons(
     batches: Iterable[Outcomes], encoder: RowEncoder, offset: float
-) -> Iterator[tuple[State, State | None]]:
-    """Each batch's rows for the model of clicks, and those for the model of conversions."""
+) -> Iterator[Batch]:
+    """Each batch's rows for the model of clicks, and any for the model of conversions."""
     for batch in filter(len, batches):
-        clicks = _readable(*encoder.encode(batch, batch.exposure, offset))
-        sales = _sales(batch)
-        yield (
-            clicks.state(),
-            encoder.encode(sales, sales.exposure)[0].state() if len(sales) else None,
-        )
-
-
-def _readable(rows: Rows, bad: Array) -> Rows:
-    return rows.take(np.flatnonzero(~bad)) if bad.any() else rows
+        clicks, sales = encoder.pack(batch, offset), _sales(batch)
+        yield [clicks, encoder.pack(sales, 0)] if len(sales) else [clicks]
 
 
 def _sales(rows: Outcomes) -> Outcomes:

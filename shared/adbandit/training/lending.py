@@ -124,9 +124,7 @@ class Loan:
             self._lent = False
             self._restore(found[self._regression])
             if (apart := self._apart()) and apart.network:
-                # The random stream goes with the drawing of spells.
-                stream = {"rng": apart.network.state()["rng"]}
-                apart.network.restore(checkpoint.load(found[self._network]) | stream)
+                apart.network.take_back(checkpoint.load(found[self._network]))
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise, starmap
+from typing import TypeGuard
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from adbandit.core.outcomes import Outcomes
 from adbandit.core.stored.checkpoint import State
 from adbandit.core.texts import Column, Texts
 from adbandit.model.features import Encoder, Tokens
+from adbandit.model.features.cells import CellTokens, copy_tokens, words_of
 from adbandit.model.features.columns import PLACE
 from adbandit.model.features.encoder import CONSTANT_TOKEN, id_tokens, position_token
 from adbandit.model.features.logged import LoggedSide
@@ -41,6 +44,25 @@ class Rows:
     def join(cls, parts: Sequence["Rows"]) -> "Rows":
         sides = (Tokens.join([vars(part)[name] for part in parts]) for name in _SIDES)
         columns = (np.concatenate([vars(part)[name] for part in parts]) for name in _COLUMNS)
+        return cls(*sides, *columns)  # type: ignore[arg-type]
+
+    @classmethod
+    def picked(cls, parts: Sequence["Rows"], rows: Ints) -> "Rows":
+        """As `join(parts).take(rows)`, but it copies only those, and their tokens only once."""
+        order, firsts = rows.argsort(), np.cumsum([0, *map(len, parts)])
+        spans = pairwise(rows[order].searchsorted(firsts))
+        picks = [
+            (vars(part), rows[order[start:stop]] - first, order[start:stop])
+            for part, first, (start, stop) in zip(parts, firsts, spans, strict=False)
+            if start < stop
+        ]
+        sides = (
+            _picked([(part[name], own, places) for part, own, places in picks], len(rows))
+            for name in _SIDES
+        )
+        columns = [np.concatenate([part[name][own] for part, own, _ in picks]) for name in _COLUMNS]
+        for column in columns:
+            column[order] = column.copy()
         return cls(*sides, *columns)  # type: ignore[arg-type]
 
     def __len__(self) -> int:
@@ -111,17 +133,21 @@ class RowEncoder:
 
     def encode(self, rows: Outcomes, exposures: Floats, offset: float = 0.0) -> tuple[Rows, Array]:
         """Also which rows' features cannot be read."""
-        firsts, picks = distinct(rows.position)
-        placed = [CONSTANT_TOKEN + position_token(one) for one in rows.position[firsts].tolist()]
-        contexts, bad = _tokens(
-            self._contexts, _taken(Tokens.from_rows(placed), picks), rows.context
-        )
-        ads, bad_ads = _tokens(self._ads, id_tokens(rows.ad_id), rows.ad)
+        heads = _heads(rows, exposures, offset)
+        contexts, bad = _tokens(self._contexts, heads.contexts, rows.context)
+        ads, bad_ads = _tokens(self._ads, heads.ads, rows.ad)
         if self._pairs:
             contexts = contexts.extended(*self._pair_tokens(self._pairs, rows))
-        counts = np.array([exposures, rows.clicks, np.full(len(rows), offset)], np.float32)
-        keys, times = rows.key.astype(np.int64), rows.time.astype(float)
-        return Rows(contexts, ads, counts[0], counts[1], counts[2], keys, times), bad | bad_ads
+        return replace(heads, contexts=contexts, ads=ads), bad | bad_ads
+
+    def pack(self, rows: Outcomes, offset: float) -> State:
+        """A file's rows that can be read, for `unpack`. Those of one block stay by column."""
+        if not self._pairs and _by_column(rows.context) and _by_column(rows.ad):
+            sides = (self._contexts, rows.context), (self._ads, rows.ad)
+            cells = [own for side, places in sides for own, _ in side.cells(places)]
+            if len(cells) == len(sides):
+                return {"rows": _heads(rows, rows.exposure, offset).state(), "cells": cells}
+        return {"rows": readable(*self.encode(rows, rows.exposure, offset)).state()}
 
     def _pair_tokens(self, pairs: Pairs, rows: Outcomes) -> tuple[Ints, Array]:
         firsts, picks = distinct(rows.ad_id.hashes)
@@ -136,27 +162,60 @@ class RowEncoder:
         return owners, tokens
 
 
+def unpack(packed: State) -> Rows:
+    rows = Rows.from_state(packed["rows"])
+    if "cells" not in packed:
+        return rows
+    contexts, ads = starmap(CellTokens, packed["cells"])
+    return replace(rows, contexts=contexts.after(rows.contexts), ads=ads.after(rows.ads))
+
+
+def readable(rows: Rows, bad: Array) -> Rows:
+    return rows.take(np.flatnonzero(~bad)) if bad.any() else rows
+
+
+def _heads(rows: Outcomes, exposures: Floats, offset: float) -> Rows:
+    """Without their features."""
+    firsts, picks = distinct(rows.position)
+    placed = [CONSTANT_TOKEN + position_token(one) for one in rows.position[firsts].tolist()]
+    sides = _taken(Tokens.from_rows(placed), picks), id_tokens(rows.ad_id)
+    counts = np.array([exposures, rows.clicks, np.full(len(rows), offset)], np.float32)
+    keys, times = rows.key.astype(np.int64), rows.time.astype(float)
+    return Rows(*sides, counts[0], counts[1], counts[2], keys, times)
+
+
+def _by_column(features: Column) -> TypeGuard[Array]:
+    return not isinstance(features, Texts) and features.dtype == PLACE
+
+
 def _tokens(side: LoggedSide, heads: Tokens, features: Column) -> tuple[Tokens, Array]:
-    if not isinstance(features, Texts) and features.dtype == PLACE:
+    if _by_column(features):
         return side.encode_places(heads, features), np.zeros(len(heads), bool)
     return side.encode_all(heads, Texts.of(features))
 
 
 def _taken(tokens: Tokens, rows: Ints) -> Tokens:
     """As `Tokens.take`, but a row at a time, which is several times quicker."""
-    firsts, starts = tokens.starts[:-1][rows], starts_of(tokens.sizes[rows])
+    return _picked([(tokens, rows, slice(None))], len(rows))
+
+
+def _picked(picks: Sequence[tuple[Tokens, Ints, Ints | slice]], count: int) -> Tokens:
+    """Some rows of each, with the places that they get."""
+    sizes = np.empty(count, np.int64)
+    for tokens, rows, places in picks:
+        sizes[places] = tokens.sizes[rows]
+    starts = starts_of(sizes)
     items = np.empty(starts[-1], TOKEN)
-    _copy_rows(tokens.arrays[0].view(np.uint32), firsts, items.view(np.uint32), starts)
+    for tokens, rows, places in picks:
+        spans = tokens.starts[:-1][rows], starts[:-1][places], sizes[places]
+        _copy_rows(words_of(tokens)[0], items.view(np.uint32), *spans)
     return Tokens(items, starts)
 
 
 @compiled
-def _copy_rows(words: Array, firsts: Ints, into: Array, starts: Ints) -> None:
-    """A token has three words."""
-    for row in range(len(firsts)):
-        source, target = words[3 * firsts[row] :], into[3 * starts[row] : 3 * starts[row + 1]]
-        for i in range(len(target)):
-            target[i] = source[i]
+def _copy_rows(words: Array, into: Array, sources: Ints, targets: Ints, sizes: Ints) -> None:
+    for row, size in enumerate(sizes):
+        copy_tokens(words, sources[row], size, into, targets[row])
 
 
 def _moved(tokens: Tokens, moves: Ints) -> Tokens:

@@ -1,5 +1,8 @@
 """Compiled loops that take a file's distinct cells to tokens, and those to its rows."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
@@ -12,8 +15,38 @@ from adbandit.model.features.tokens import KEY_MASK, TOKEN, Tokens
 _QUOTE, _MINUS, _ZERO = b'"-0'
 _MOST_DIGITS = 15  # that a float keeps
 _RUN = WIDTH // 4  # words, of which a token has three
-PADDING = Tokens.from_rows([bytes(TOKEN.itemsize * (WIDTH // TOKEN.itemsize + 1))])
-"""The last of the cells that `gather` is given."""
+_PADDING = Tokens.from_rows([bytes(TOKEN.itemsize * (WIDTH // TOKEN.itemsize + 1))])
+
+
+class CellTokens(NamedTuple):
+    """Rows as their distinct cells' tokens, which is a quarter of the size of the rows' own."""
+
+    items: Array
+    starts: Ints
+    firsts: Ints
+    """Each column's first cell."""
+    codes: Ints
+    """(columns, rows): which of its column's cells each row has."""
+
+    @classmethod
+    def of(cls, columns: Sequence[tuple[Tokens, Ints]], rows: int) -> "CellTokens":
+        """For each column, its cells and its codes."""
+        sizes = [len(cells) for cells, _ in columns]
+        kind = np.uint16 if max(sizes, default=0) <= 2**16 else np.uint32
+        codes = np.empty((len(columns), rows), kind)
+        for own, (_, given) in zip(codes, columns, strict=True):
+            own[:] = given
+        whole = Tokens.join([*(cells for cells, _ in columns), _PADDING])
+        return cls(*whole.arrays, np.cumsum([0, *sizes])[:-1], codes)
+
+    def take(self, rows: Ints) -> "CellTokens":
+        return self._replace(codes=self.codes.take(rows, axis=1))
+
+    def after(self, heads: Tokens) -> Tokens:
+        """Each row's head, then the tokens of its cells."""
+        cells = words_of(Tokens(self.items, self.starts))
+        words, ends = _gather(words_of(heads), cells, self.firsts, self.codes)
+        return Tokens(words.view(TOKEN), ends)
 
 
 def plain_strings(values: Texts) -> Texts | None:
@@ -37,12 +70,6 @@ def keys_after(stem: str, values: Texts) -> Array:
         own = values[values.present]
         keys = own.after(Texts.of([stem])[np.zeros(len(own), int)]).hashes
     return np.asarray(keys & KEY_MASK)
-
-
-def gather(heads: Tokens, tokens: Tokens, cells: Ints, rows: Ints) -> Tokens:
-    """Each row's head, then the tokens of its cells: `cells[:, row]` are places in `tokens`."""
-    words, ends = _gather(*words_of(heads), *words_of(tokens), cells, rows)
-    return Tokens(words.view(TOKEN), ends)
 
 
 def words_of(tokens: Tokens) -> tuple[Array, Ints]:
@@ -112,19 +139,20 @@ def _keys_after(stem: Array, data: Array, spans: Ints) -> tuple[Array, bool]:
 
 @compiled
 def _gather(
-    head_words: Array, head_starts: Ints, words: Array, starts: Ints, cells: Ints, rows: Ints
+    heads: tuple[Array, Ints], cells: tuple[Array, Ints], firsts: Ints, codes: Ints
 ) -> tuple[Array, Ints]:
-    one, size = np.uint64(1), head_starts[-1]
-    for column in cells:
-        for row in rows:
-            cell = np.uint64(column[np.uint64(row)])
+    (head_words, head_starts), (words, starts), one = heads, cells, np.uint64(1)
+    size, rows = head_starts[-1], codes.shape[1]
+    for column, first in enumerate(firsts):
+        for code in codes[column]:
+            cell = np.uint64(first + code)
             size += starts[cell + one] - starts[cell]
-    found, ends = np.empty(3 * size + _RUN, np.uint32), np.zeros(len(rows) + 1, np.int64)
-    for n, row in enumerate(rows):
+    found, ends = np.empty(3 * size + _RUN, np.uint32), np.zeros(rows + 1, np.int64)
+    for n in range(rows):
         first = head_starts[n]
         at = 3 * copy_tokens(head_words, first, head_starts[n + 1] - first, found, ends[n])
-        for name in range(len(cells)):
-            cell = np.uint64(cells[name, np.uint64(row)])
+        for column in range(len(firsts)):
+            cell = np.uint64(firsts[column] + codes[column, n])
             source, count = 3 * starts[cell], 3 * (starts[cell + one] - starts[cell])
             copy_run(words, source, found, at)  # what is too much, the next cell overwrites
             if count > _RUN:

@@ -7,7 +7,7 @@ import numpy as np
 
 from adbandit.core.arrays import Array, Ints
 from adbandit.core.texts import Texts
-from adbandit.model.features.cells import PADDING
+from adbandit.model.features.cells import CellTokens
 from adbandit.model.features.tokens import Tokens
 
 PLACE = np.dtype([("columns", object), ("row", np.int64)])
@@ -19,23 +19,18 @@ class Columns:
     def __init__(self, features: Mapping[str, tuple[Texts, Ints]], rows: int) -> None:
         """For each name: its distinct values, in JSON or None, and which of them each row has."""
         self._features, self._rows = features, rows
-        self._encoded: dict[Encode, tuple[Tokens, Ints]] = {}
+        self._encoded: dict[Encode, CellTokens] = {}
 
     def places(self) -> Array:
         found = np.zeros(self._rows, PLACE)  # `empty` takes six times as long with objects
         found["columns"], found["row"] = self, np.arange(self._rows)
         return found
 
-    def encoded(self, encode: Encode) -> tuple[Tokens, Ints]:
-        """The tokens of all distinct cells, and (names, rows): each row's cells among those."""
+    def encoded(self, encode: Encode) -> CellTokens:
         if encode not in self._encoded:
-            parts, first = [Tokens.from_rows([b""])], 1
-            cells = np.empty((len(self._features), self._rows), np.int32)
-            for own, (name, (values, codes)) in zip(cells, self._features.items(), strict=True):
-                parts.append(encode(name, values))
-                np.add(codes, first, out=own, dtype=np.int32, casting="unsafe")
-                first += len(parts[-1])
-            self._encoded[encode] = Tokens.join([*parts, PADDING]), cells
+            named = self._features.items()
+            columns = [(encode(name, values), codes) for name, (values, codes) in named]
+            self._encoded[encode] = CellTokens.of(columns, self._rows)
         return self._encoded[encode]
 
 

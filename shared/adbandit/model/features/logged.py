@@ -4,7 +4,7 @@ A compiled scan cuts each text into its members, `"name":value`, and finds them 
 a member that is new is parsed and encoded. The tokens are the ranker's, in another order.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import msgspec
@@ -17,7 +17,7 @@ from adbandit.core.hashing import distinct
 from adbandit.core.texts import Texts
 from adbandit.core.wire.features import read_features, read_values
 from adbandit.core.wire.validation import UNREADABLE
-from adbandit.model.features.cells import copy_tokens, gather, words_of
+from adbandit.model.features.cells import CellTokens, copy_tokens, words_of
 from adbandit.model.features.columns import runs
 from adbandit.model.features.encoder import Side
 from adbandit.model.features.members import cut
@@ -57,12 +57,14 @@ class LoggedSide:
 
     def encode_places(self, heads: Tokens, places: Array) -> Tokens:
         """As `encode_all`, for rows of `Columns`."""
-        parts = []
-        for columns, rows in runs(places):
-            tokens, cells = columns.encoded(self._encode_column)
-            own, picks = heads.between(rows.start, rows.stop), places["row"][rows].copy()
-            parts.append(gather(own, tokens, cells, picks))
+        found = self.cells(places)
+        parts = [cells.after(heads.between(rows.start, rows.stop)) for cells, rows in found]
         return parts[0] if len(parts) == 1 else Tokens.join(parts)
+
+    def cells(self, places: Array) -> Iterator[tuple[CellTokens, slice]]:
+        """Of the rows that lie in each `Columns`."""
+        for columns, rows in runs(places):
+            yield columns.encoded(self._encode_column).take(places["row"][rows]), rows
 
     def _encode_column(self, spelt: str, values: Texts) -> Tokens:
         if isinstance(self._side, Side) and (plain := self._side.encode_plain(spelt, values)):

@@ -40,7 +40,7 @@ class BayesModel:
         if not epoch:
             self._wide.partial_fit(rows)
         elif self.network:
-            self.network.learn(self.network.spell(self._wide, rows, len(rows)))
+            (self.pass_on or self.network.learn)(self.network.spell(self._wide, rows, len(rows)))
 
     def end_source(self) -> None:
         self._wide.end_source()

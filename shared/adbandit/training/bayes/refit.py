@@ -32,7 +32,8 @@ def refit(
 
     A weight that drifts has one more unknown in each epoch: how far it then lay from today's.
     """
-    rows = rows.take(rows.times.argsort(kind="stable"))  # a late click joins its impression
+    if not (np.diff(rows.times) >= 0).all():  # a late click joins its impression
+        rows = rows.take(rows.times.argsort(kind="stable"))
     doublings = _NEWEST * 2 ** np.arange(len(rows).bit_length())
     starts = np.unique([0, len(rows), *(len(rows) - doublings).clip(0)])
     middles = rows.times[(starts[:-1] + starts[1:]) // 2]

@@ -1,7 +1,6 @@
 """The replay buffer: the newest rows, oldest first. Their times are in the model's own days."""
 
 from collections import Counter
-from itertools import pairwise
 
 import numpy as np
 
@@ -47,14 +46,7 @@ class ReplayBuffer:
     def take(self, rows: Ints) -> Rows:
         """As from `whole`, without copying the others. There must be one."""
         self._trim()
-        order, firsts = rows.argsort(), np.cumsum([0, *map(len, self._parts)])
-        spans = pairwise(rows[order].searchsorted(firsts))
-        found = [
-            part.take(rows[order[start:stop]] - first)
-            for part, first, (start, stop) in zip(self._parts, firsts, spans, strict=False)
-            if start < stop
-        ]
-        return Rows.join(found).take(order.argsort())
+        return Rows.picked(self._parts, rows)
 
     def strike(self, rows: Rows) -> None:
         """Sets these counts to 0, where they are still here."""

@@ -139,6 +139,10 @@ class Residual:
         self._unlearnt = state["doubt"]
         self._rng.bit_generator.state = state["rng"]
 
+    def take_back(self, state: State) -> None:
+        """From the rank that has learnt the spells. The random stream stays, as it drew them."""
+        self.restore(state | {"rng": self._rng.bit_generator.state})
+
     def _descend(self, lesson: Lesson, pace: float) -> None:
         rows, weights, kept = Rows.from_state(lesson["rows"]), lesson["weights"], lesson["kept"]
         for first in range(0, len(rows), len(weights)):

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from adbandit.core.arrays import Floats
+from adbandit.core.compiled import compiled_short
 
 Tensor: TypeAlias = Any
 """NumPy's or torch's."""
@@ -30,13 +31,15 @@ class NumPyBackend:
 
     def layer(self, inputs: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
         """With its ReLU."""
-        units = inputs @ weights
-        units += bias
-        return np.maximum(units, 0, out=units)
+        _add_and_clip(units := inputs @ weights, bias)
+        return units
 
-    def active(self, units: Tensor) -> Tensor:
-        """1 where a ReLU's output is positive, or else 0. It may overwrite them."""
-        return units > 0
+    def gate(self, slopes: Tensor, units: Tensor) -> None:
+        """Sets the slopes to 0 where a ReLU's output is. It may overwrite the `units`."""
+        _gate(slopes, units)
+
+    def add_rows(self, slopes: Tensor, out: Tensor) -> None:
+        _add_rows(slopes, out)
 
 
 class TorchBackend:
@@ -59,8 +62,11 @@ class TorchBackend:
     def layer(self, inputs: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
         return self.xp.addmm(bias, inputs, weights).relu_()
 
-    def active(self, units: Tensor) -> Tensor:
-        return units.sign_()
+    def gate(self, slopes: Tensor, units: Tensor) -> None:
+        slopes *= units.sign_()
+
+    def add_rows(self, slopes: Tensor, out: Tensor) -> None:
+        self.xp.sum(slopes, 0, out=out)
 
 
 Backend: TypeAlias = NumPyBackend | TorchBackend
@@ -68,3 +74,26 @@ Backend: TypeAlias = NumPyBackend | TorchBackend
 
 def backend_for(device: str, weights: int) -> Backend:
     return NumPyBackend() if device == "cpu" and weights <= SMALL else TorchBackend(device)
+
+
+@compiled_short
+def _add_and_clip(units: Floats, bias: Floats) -> None:
+    for row in range(len(units)):
+        for k in range(len(bias)):
+            unit = units[row, k] + bias[k]
+            units[row, k] = np.float32(0) if unit < 0 else unit  # a NaN stays
+
+
+@compiled_short
+def _gate(slopes: Floats, units: Floats) -> None:
+    for row in range(len(units)):
+        for k in range(units.shape[1]):
+            slopes[row, k] *= np.float32(units[row, k] > 0)
+
+
+@compiled_short
+def _add_rows(slopes: Floats, out: Floats) -> None:
+    out[:] = 0
+    for row in range(len(slopes)):
+        for k in range(len(out)):
+            out[k] += slopes[row, k]

@@ -105,14 +105,14 @@ class DeepNetwork:
         back = backend.tensor(slopes)[:, None]
         for depth, inputs in reversed(list(enumerate(layers))):
             backend.xp.matmul(inputs.T, back, out=self._slopes[depth][0])
-            backend.xp.sum(back, 0, out=self._slopes[depth][1])
+            backend.add_rows(back, self._slopes[depth][1])
             weights = self._weights[depth].T
             back = back @ (weights * scale if inputs is layers[-1] else weights)
             if depth:
-                back *= backend.active(inputs)  # 0 where the unit was off or dropped
+                backend.gate(back, inputs)  # where the unit was off or dropped
         self._optimiser.step(self._gradient, pace)
-        for own, side in zip(uses, np.hsplit(backend.array(back), 2), strict=True):
-            self._embed.step(own, side, pace)
+        for own, first in zip(uses, (0, _WIDTH), strict=True):
+            self._embed.step(own, backend.array(back)[:, first : first + _WIDTH], pace)
         return slopes
 
     def shrink(self, kept: float) -> None:

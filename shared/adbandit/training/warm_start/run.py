@@ -22,7 +22,7 @@ from adbandit.training.warm_start.baseline import Baseline, lacks_unclicked_rows
 from adbandit.training.warm_start.fingerprints import Fingerprints
 
 _CLICKS_TO_JUDGE, _LAST_ROWS = 100, 50_000
-_LEAST_TO_DEAL = 300_000  # rows; the first worker alone is as quick with fewer
+_LEAST_TO_DEAL = 300_000  # rows; with fewer the first worker is as quick alone, in even batches
 _ONLY_CLICKED = (
     "every row has a click, as in a report of search terms. It leaves out what nobody clicked, so "
     "its rates are too high; use a report by ad or keyword, which has all impressions"
@@ -140,7 +140,7 @@ class _Work:
         """It passes over the rows that are not `new`."""
         self._learner, self._log, self._plan, self._progress = pipeline.learner, log, plan, progress
         self._new, places = new, np.append(np.flatnonzero(new), log.length)
-        count = len(places) - 1
+        count, self._long = len(places) - 1, log.length > _LEAST_TO_DEAL
         self.split = int(places[min(max(count - round(count * plan.holdout), 1), count)])
         learnt = np.count_nonzero(new if plan.whole else new[: self.split])
         self._done, self._total = 0, max(int(learnt) * (plan.epochs or 1), 1)
@@ -150,11 +150,11 @@ class _Work:
         wanted[start:stop] = self._new[start:stop]
         if not wanted.any():
             return
-        # The first worker learns what the others encode. It takes a batch from each in turn, so
-        # with a whole part in each batch, the rows reach it in their order.
-        others = range(1, log.process_group.size) if log.length > _LEAST_TO_DEAL else ()
+        # The first worker takes a batch from each of the others in turn, so with a whole part in
+        # each batch, the rows reach it in their order.
+        others = range(1, log.process_group.size) if self._long else ()
         log.parts.deal(wanted, others or [0])
-        batches = partial(self._read, start, stop, in_parts=len(others) > 1)
+        batches = partial(self._read, start, stop)
         self._learner.warm_start(
             batches, log.length, plan.epochs, plan.negative_rate, self._advance
         )
@@ -198,11 +198,11 @@ class _Work:
         new = self._new[:stop]
         return Baseline(clicks[new].sum(), exposure[new].sum(), self._plan.negative_rate)
 
-    def _read(self, start: int, stop: int, in_parts: bool = False) -> Iterator[Outcomes]:
+    def _read(self, start: int, stop: int) -> Iterator[Outcomes]:
         """This worker's part of the new rows."""
         own = self._new[self._log.parts.places(start, stop)]
         batches = (
-            self._log.parts.batches if in_parts else partial(self._log.outcomes, by_column=True)
+            self._log.parts.batches if self._long else partial(self._log.outcomes, by_column=True)
         )
         for rows in batches(start, stop):
             new, own = own[: len(rows)], own[len(rows) :]
