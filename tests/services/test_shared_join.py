@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import cache, partial
 
 import numpy as np
@@ -10,7 +10,7 @@ import pytest
 
 from adbandit.attribution.window import parsing
 from adbandit.core import events
-from adbandit.core.errors import Unavailable
+from adbandit.core.errors import FormatError, Unavailable
 from adbandit.core.events import Message
 from adbandit.core.process_group import ProcessGroup
 from adbandit.storage import Publisher, open_registry
@@ -205,6 +205,57 @@ def test_an_arm_goes_on_with_the_store_that_it_shared(tmp_path, alone, monkeypat
     monkeypatch.setattr("adbandit.attribution.join.Join.twin", None)  # which would fill it again
     train(settings, left, traffic()[15:])
     assert_as_alone(settings, alone, left)
+
+
+def test_an_arm_whose_lease_comes_free_a_moment_later_shares_the_join(tmp_path, monkeypatch):
+    settings, start = in_folder(tmp_path), loop.Training.__init__
+    train(settings, "ab", traffic()[:3])
+    with ExitStack() as lease, closing(Trainer(settings, "ba", ProcessGroup())) as trainer:
+        lease.enter_context(Publisher(settings, "b"))
+        monkeypatch.setattr(loop.Training, "__init__", lambda *a: (lease.close(), start(*a))[1])
+        monkeypatch.setattr("adbandit.attribution.join.Join.twin", None)
+        trainer.step()
+        assert [sorted(one.arms) for one in trainer.trainings] == [["a", "b"]]
+
+
+@pytest.mark.parametrize("arms", ["ab", "ba"])
+def test_the_store_outlasts_the_checkpoint_of_the_arm_that_has_it(tmp_path, monkeypatch, arms):
+    settings, restore = in_folder(tmp_path), Publisher.restore
+    train(settings, "ab", traffic()[:3])
+    assert stores(settings) == ["a"]
+    monkeypatch.setattr(
+        Publisher, "restore", lambda self, load: restore(self, load) if self.arm == "b" else None
+    )
+    monkeypatch.setattr("adbandit.attribution.join.Join.twin", None)
+    assert train(settings, arms, traffic()[3:6]) == ["ab"]
+
+
+def test_an_arm_that_cannot_save_an_erasure_holds_up_no_other(tmp_path, monkeypatch):
+    settings, save = in_folder(tmp_path, publish_every=1e-6), Publisher.save
+    train(settings, "ab", traffic()[:3])
+    with closing(Erasures(settings)) as erasures:
+        erasures.add(["bot"], 2e9)
+
+    def refusing(self, *args, **options):
+        if self.arm == "a":
+            raise FormatError("damaged")
+        return save(self, *args, **options)
+
+    monkeypatch.setattr(Publisher, "save", refusing)
+    append(settings, traffic()[3:5])
+    with closing(Trainer(settings, "ab", ProcessGroup())) as trainer:
+        for _ in range(4):
+            trainer.step()
+    assert sum(saved(settings, "b").join.watermark.end.values()) == sum(map(len, traffic()[:5]))
+
+
+@pytest.mark.slow
+def test_workers_merge_with_an_arm_that_has_read_nothing_since_its_start(tmp_path):
+    settings = in_folder(tmp_path)
+    train(settings, "a", traffic()[:12])
+    with closing(Erasures(settings)) as erasures:  # for which it saves
+        erasures.add(["bot"], 2e9)
+    assert on_ranks(2, partial(train, settings, "ab", [[], [], []]))[0] == ["ab"]
 
 
 @pytest.mark.parametrize("failing", ["a", "b"])

@@ -71,14 +71,12 @@ class Trainer:
                 stack.callback(self._attempt, training.arms, "publishing", training.finish)
 
     def _start_arms(self) -> bool:
-        active = {name for training in self.trainings for name in training.arms}
-        started = [
-            self._attempt([name], "starting", partial(self._start, arm))
-            for name, arm in self._arms.items()
-            if name not in active
-        ]
-        if not any(started):
+        if not self._start_missing():
             return False
+        # Leases come free a moment apart, and an arm that starts late cannot share the store.
+        for arm in self._arms.values():
+            arm.put_off("starting", 0)
+        self._start_missing()
         for one, other in combinations(list(self.trainings), 2):
             both = [*one.arms, *other.arms]
             if {one, other} <= self.trainings.keys() and self._group.on_first(
@@ -90,6 +88,15 @@ class Trainer:
             fetch = partial(self._group.on_first, partial(self._fetch_store, training))
             self._attempt(training.arms, "starting", fetch)
         return True
+
+    def _start_missing(self) -> bool:
+        active = {name for training in self.trainings for name in training.arms}
+        started = [
+            self._attempt([name], "starting", partial(self._start, arm))
+            for name, arm in self._arms.items()
+            if name not in active
+        ]
+        return any(started)
 
     def _start(self, arm: Arm) -> bool:
         if not self._group.on_first(arm.take_lease):
@@ -192,23 +199,24 @@ class Trainer:
             for arm in arms:
                 arm.failed(work, error, _RELOAD_SECONDS)
                 arm.put_off("starting", _RELOAD_SECONDS)
-            if self._group.broadcast(
-                not isinstance(error, AdbanditError | OSError | sqlite3.Error)
-            ):
-                self._suspect(failed)
+            self._suspect(failed, error)
         else:
             for arm in arms:
                 arm.succeeded(work)
             return bool(result)
         return False
 
-    def _suspect(self, failed: Sequence[Training]) -> None:
-        """After an error that nobody foresaw: an event, or one of the arms, may be to blame."""
-        for training in failed:
-            for name in training.arms:
+    def _suspect(self, failed: Sequence[Training], error: Exception) -> None:
+        """One of the arms may be to blame; and for an error that nobody foresaw, an event."""
+        of_disk, foreseen = self._group.broadcast(
+            (isinstance(error, OSError | sqlite3.Error), isinstance(error, AdbanditError))
+        )
+        for training in () if of_disk else failed:
+            for name in training.arms if len(training.arms) > 1 or not foreseen else ():
                 self._arms[name].failed_at = training.tried_offsets
-            with suppress(AdbanditError):
-                self._group.on_first(training.find_culprits)
+            if not foreseen:
+                with suppress(AdbanditError):
+                    self._group.on_first(training.find_culprits)
 
     def _let_go(self, names: Sequence[str]) -> list[Training]:
         """Returns the trainings that have ended."""

@@ -46,26 +46,21 @@ class Publishing:
         """By an operator, since the last checkpoint."""
         return self._watcher.resumed is not None
 
-    def start(self, restored: bool, read: Read) -> None:
+    def start(self, restored: bool) -> None:
         """`restored` says whether the pipeline comes from a checkpoint."""
         pipeline, trained = self._pipeline, self._learner.trained
         for index in self.publisher.folder.glob("join.db*"):  # of checkpoints in format 1
             index.unlink()
-        if not pipeline.join.needs_rebuilding:  # it has read nothing, so the store is another's
-            pipeline.join.store.clear()
         if any(known.trained == trained for known in self.publisher.catalog().versions):
             self._published = trained.model_copy()
         if not restored and self._watcher.inherit(self._settings):
             self._published = None
-        self.follow(read)
+        self._follow()
         if pipeline.recover(self._watcher.served_versions()):
             self._published = None
 
     def follow(self, read: Read) -> None:
-        self._registry_answers = False
-        if self._watcher.follow():
-            self._published = self._learner.trained.model_copy()
-        self._registry_answers = True
+        self._follow()
         self.amend(read)
 
     def follow_if_possible(self, read: Read) -> None:
@@ -99,6 +94,12 @@ class Publishing:
             self.publisher.put_ads(self._pipeline.ads.to_bytes())
             self._ads_offsets = offsets
             self.ads_due = began + _WORK_PER_WRITE * (time.monotonic() - began)
+
+    def _follow(self) -> None:
+        self._registry_answers = False
+        if self._watcher.follow():
+            self._published = self._learner.trained.model_copy()
+        self._registry_answers = True
 
     def _publish(self) -> None:
         arm, version = self._arm, self.publisher.next_version()

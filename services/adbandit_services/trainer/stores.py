@@ -74,3 +74,4 @@ def _copy(path: Path, feed: Feed) -> None:
     logger.info("arm %s: copying the outcome store %s", first.arm, path)
     with closing(OutcomeStore(path)) as store:
         feed.join.store.copy_from(store, go_on)
+    feed.join.store.close()  # the next arm may want a copy of it

@@ -65,7 +65,7 @@ class Training:
             self._outcomes, self.tried_offsets = Counter(self._join.tally), source.offsets
             self._last_event, self._down = time.monotonic(), frozenset[str]()
             self.begun = False
-            self._group.on_first(partial(publishing.start, restored, source.again))
+            self._group.on_first(partial(publishing.start, restored))
             self._pipelines, self._reading = stack.pop_all(), reading.pop_all()
 
     @property
@@ -84,9 +84,7 @@ class Training:
 
     def step(self, most: Offsets | None = None) -> bool:
         """It reads no further than `most`. Returns whether more is waiting."""
-        if not self.begun:
-            self._erase()
-            self.begun = True
+        self._begin()
         if self._group.on_first(self._needs_rebuilding):
             self._feed.rebuild(self._source.again, self._source.own_again)
         self._group.on_first(self._saver.amend)
@@ -116,6 +114,7 @@ class Training:
         self._group.on_first(self._saver.report)
 
     def finish(self) -> None:
+        self._begin()
         self._saver.hurry()
         self.save()
         self.report()
@@ -159,6 +158,15 @@ class Training:
     def close(self) -> None:
         with self._pipelines:
             self._reading.close()
+
+    def _begin(self) -> None:
+        """Until now the outcome store lay untouched, as another arm may have needed a copy."""
+        if self.begun:
+            return
+        if not self._join.needs_rebuilding:  # it has read nothing, so the store is another's
+            self._join.store.clear()
+        self._erase()
+        self.begun = True
 
     def _check(self) -> None:
         self._saver.check()

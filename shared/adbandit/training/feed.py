@@ -129,7 +129,7 @@ class Feed:
     def is_copy_of(self, other: "Feed") -> bool:
         """For two that have read nothing since they were made or restored."""
         plain = self._carried is None and other._carried is None
-        return plain and merging.are_copies(self.join, other.join)
+        return plain and self._erased == other._erased and merging.are_copies(self.join, other.join)
 
     def agrees_with(self, other: "Feed") -> bool:
         """For two at the same offsets, whose joins are settled."""
@@ -140,6 +140,8 @@ class Feed:
         ours, theirs = self.join, other.join
         ours.take_history(theirs)
         if self._group.broadcast(bool(ours.watermark.end) and not ours.needs_rebuilding):
+            for pipeline in self.pipelines + other.pipelines:  # which may have read no batch yet
+                pipeline.learner.encoding.share(pipeline.learner.inputs)
             self._add(ours.expose_as(theirs))
             other._add(theirs.expose_as(ours))
             other._add(theirs.conversions.try_as(ours.conversions))
