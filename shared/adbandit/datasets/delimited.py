@@ -41,19 +41,20 @@ class Layout(NamedTuple):
         return min(_MOST_CELLS // self.room, 2**16)
 
 
-def tidied(text: str, separator: str) -> str:
+def tidied(data: bytes, separator: str) -> bytes:
     """Without spaces that only align columns, and with TSV quoted as DuckDB expects."""
     if separator == ALIGNED:
-        return re.sub(r'(?m)("[^"]*")|^ +| +$|( ) +', r"\1\2", text)
-    if '"' not in text:
-        return text
+        return re.sub(rb'(?m)("[^"]*")|^ +| +$|( ) +', rb"\1\2", data)
+    if b'"' not in data:
+        return data
+    text = data.decode()
     if ' "' in text and separator != " ":
         text = re.sub(rf'(?m)(^|{re.escape(separator)}) +"(?!")', r'\1"', text)
     if separator == "\t":  # databases quote nothing, so `"Best" deal` is just text
         text = re.sub(
             _TSV_CELL, lambda m: '"' + m[1].replace('"', '""') + '"' if m[1] else m[0], text
         )
-    return text
+    return text.encode()
 
 
 def read_lines(

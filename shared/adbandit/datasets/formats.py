@@ -38,7 +38,8 @@ def recognise(source: SourceFile, options: FileOptions, copy: Path, notes: list[
         if not options.encoding and not is_wide(head):  # ASCII says nothing, and may go on for long
             sample += data.readline()
             while sample and sample.isascii():
-                sample = data.read(HEAD_BYTES) + data.readline()
+                sample = data.read(HEAD_BYTES)
+            sample += data.readline()  # which ends its last character
     if not (encoding := options.encoding or encoding_of(sample)):
         raise FileError(f"{source.path} is binary, or its encoding must be given with --encoding")
     if encoding == "cp1252" and not options.encoding:

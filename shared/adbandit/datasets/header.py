@@ -61,7 +61,8 @@ def _head(source: SourceFile, options: FileOptions) -> tuple[str, list[_Row]]:
     marks = ["\t"] if source.format == "criteo" else ["\t", ";", ",", "|", *spaces]
     heads: dict[str, list[_Row]] = {mark: [] for mark in marks}
     for mark, rows in heads.items():
-        reader, line = csv.reader(io.StringIO(tidied(text, mark)), delimiter=mark[0]), 1
+        lines = io.StringIO(tidied(text.encode(), mark).decode())
+        reader, line = csv.reader(lines, delimiter=mark[0]), 1
         with suppress(csv.Error):  # DuckDB will say what is wrong, and where
             for cells in reader:
                 rows += [_Row(line, cells)] if "".join(cells).strip() else []

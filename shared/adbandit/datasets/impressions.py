@@ -68,6 +68,9 @@ class Impressions:
         if clicks and options.conversion and "conversion" not in self._special:
             theirs["conversion"] = clicks.find(options.conversion, "--conversion")
         self._converts = "conversion" in self._special | theirs
+        flags = "impressions" not in self._special and not self._converts
+        self._kind, kind = (np.uint8, "UTINYINT") if flags else (np.float64, "DOUBLE")
+        """Of counts, which every worker gets and stores for all rows."""
         self._load("rows", table, self._special | ours, options.click_value)
         self.of_events = not clicks and ("event" in self._special or joins.has_click_rows())
         """Clicks have rows of their own, among those of the impressions."""
@@ -93,8 +96,10 @@ class Impressions:
         query = "SELECT min(n) FROM rows WHERE shown > 0 AND ad IS NULL"
         self.first_without_ad: int | None = self._database.one(query)[0]
         self.counts = self._database.saved(f"""
-            SELECT n, {self.times.choose()} AS time, shown, exposure, clicks,
-                clicks * tried AS trials, least(conversions, clicks) AS conversions, hash(n) AS lot
+            SELECT n, {self.times.choose()} AS time, shown::{kind} AS shown,
+                exposure::{kind} AS exposure, clicks::{kind} AS clicks,
+                (clicks * tried)::{kind} AS trials,
+                least(conversions, clicks)::{kind} AS conversions, hash(n) AS lot
             FROM rows WHERE shown > 0""")
         for name in ("rows", "clicks"):
             self._database.drop(name)
@@ -130,7 +135,8 @@ class Impressions:
                 *(self._hashes(block, special.get(role)) for role in ("request id", "ad id")),
                 self._fingerprints(block, table) if "request id" in special else pa.nulls(size),
                 *(self.times.of(block) if own else [pa.nulls(size)] * 2),
-                *np.array([shown, exposure, clicks, tried, conversions, positions], float),
+                *(one.astype(self._kind) for one in (shown, exposure, clicks, tried, conversions)),
+                positions.astype(np.int32),
             ]
             return pa.table(rows, [*"abcdefghijk", "position"])
 

@@ -60,6 +60,7 @@ class Dealer:
         self._first_layout: Layout | None = None
 
         def find() -> list[tuple[Any, ...]] | None:
+            count_lines(b"")  # the first compiled call is slow, so all ranks make it at once
             if process_group.rank:
                 return None
             self.sources = find_sources(paths, options, database, self.warnings)
@@ -137,9 +138,9 @@ class Dealer:
                 yield Piece(file, line, None, done, pa.table(batch))
                 line += len(batch)
         elif source.format == "jsonl":
-            for text, done in source.texts():
-                yield Piece(file, line, None, done, text.encode())
-                line += text.count("\n")
+            for data, done in source.pieces():
+                yield Piece(file, line, None, done, data)
+                line += count_lines(data)
         else:
             layout = find_layout(source, self._options, self.warnings)
             first = self._first_layout = self._first_layout or layout
@@ -149,11 +150,11 @@ class Dealer:
 
     def _cut_delimited(self, file: int, layout: Layout) -> Iterator[Piece]:
         source, line, before = self.sources[file], 1, 0.0
-        texts = ((tidied(text, layout.separator), done) for text, done in source.texts())
-        for text, done in texts:
-            if not is_line_by_line(data := text.encode(), layout.separator[0]):
+        pieces = ((tidied(data, layout.separator), done) for data, done in source.pieces())
+        for data, done in pieces:
+            if not is_line_by_line(data, layout.separator[0]):
                 # From here on, only parsing can tell where a row ends.
-                rest = chain([text], (text for text, _ in texts))
+                rest = map(bytes.decode, chain([data], (data for data, _ in pieces)))
                 for table, share in read_delimited(source, layout, self._database, rest, line):
                     yield Piece(file, line, layout, 1 - (1 - before) * (1 - share), table)
                 return

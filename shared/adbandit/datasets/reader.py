@@ -47,7 +47,7 @@ class Reader:
 
     def column(self, name: str) -> Floats:
         """Of all impressions, in the order of the files."""
-        return np.asarray(mapped(self._counts)[name])
+        return np.asarray(mapped(self._counts)[name], float)
 
     def totals(self) -> tuple[int, ...]:
         """Of rows, impressions, clicks and conversions."""
@@ -76,9 +76,16 @@ class Reader:
 
     def blocks(self, steps: Steps = _ALL) -> Iterator[tuple[Block, pa.Table]]:
         """As `counted`, for all blocks and on every worker."""
-        for block in self.table.blocks(lambda whole: self.counted(whole, steps)[0]):
-            if len(block.lines):
-                yield block, self._counts_of(block.first, steps)
+
+        def packed(whole: Block) -> list[pa.Table]:
+            block, counts = self.counted(whole, steps)
+            return [block.packed(), counts]
+
+        for stored, (block, counts) in zip(
+            self.table.stored(), self.table.map(packed), strict=True
+        ):
+            if len(counts):
+                yield stored.unpacked(block), counts
 
     def sample(self, steps: Steps) -> Iterator[tuple[Block, pa.Table]]:
         """As `blocks`, but with one for each file, as a block has a fixed cost."""
@@ -122,12 +129,14 @@ class Reader:
     def _counts_of(self, first: int, steps: Steps) -> pa.Table:
         counts = mapped(self._counts).slice(self.spans[first].start, len(self.spans[first]))
         lots, counts = counts["lot"].to_numpy(), counts.drop_columns("lot")
-        if steps == _ALL:
-            return counts
-        # NumPy divides by one number many times quicker than it takes a remainder.
-        clicks, others = (lots // np.uint64(step) * np.uint64(step) == lots for step in steps)
-        chosen = np.flatnonzero(np.where(counts["clicks"].to_numpy() > 0, clicks, others))
-        return counts.combine_chunks().take(chosen)
+        columns = {name: counts[name].to_numpy() for name in counts.column_names}
+        chosen: Ints | slice = slice(None)
+        if steps != _ALL:
+            # NumPy divides by one number many times quicker than it takes a remainder.
+            clicks, others = (lots // np.uint64(step) * np.uint64(step) == lots for step in steps)
+            chosen = np.flatnonzero(np.where(columns["clicks"] > 0, clicks, others))
+        numbers = {"n": columns.pop("n")[chosen]}
+        return pa.table(numbers | {name: 1.0 * one[chosen] for name, one in columns.items()})
 
     def _positions(self, block: Block) -> Ints:
         if column := self.roles.special.get("position"):

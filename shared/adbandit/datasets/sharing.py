@@ -1,9 +1,12 @@
 """Passing rows and findings between the workers that read one log together."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from adbandit.core.process_group import ProcessGroup
@@ -32,7 +35,7 @@ def findings(process_group: ProcessGroup, work: Callable[[], Any]) -> Iterator[A
 
 
 def exchanged(process_group: ProcessGroup, values: Sequence[Any]) -> list[Any]:
-    """As `all_to_all`, for values that may also be Arrow tables."""
+    """As `all_to_all`, for values that may also be Arrow tables, or lists of those."""
     own = process_group.rank
     sent = [None if rank == own else _packed(value) for rank, value in enumerate(values)]
     found = enumerate(process_group.all_to_all(sent))
@@ -40,25 +43,45 @@ def exchanged(process_group: ProcessGroup, values: Sequence[Any]) -> list[Any]:
 
 
 def handed(process_group: ProcessGroup, path: Path | None, rank: int, copy: Path) -> Path | None:
-    """One worker has a file at `path`. Returns where the worker of this `rank` now has it."""
+    """One worker has a file at `path`. Returns where the worker of this `rank` now has it.
+
+    On the same disk it gets a link. A path is in a temporary folder, so no other disk has it.
+    """
     wanted = process_group.rank == rank
-    data = path.read_bytes() if path and not wanted else None
-    sent = process_group.all_to_all(
-        [data if to == rank else None for to in range(process_group.size)]
-    )
-    for found in filter(None, sent):
+    (name,) = filter(None, process_group.all_gather(path and os.fsencode(path)))
+    if wanted and not path:
+        with suppress(OSError):
+            os.link(name, copy)
+    if process_group.all_gather(bool(path) or copy.exists())[rank]:
+        return (path or copy) if wanted else None
+    data = path.read_bytes() if path else None
+    sent = [data if to == rank else None for to in range(process_group.size)]
+    for found in filter(None, exchanged(process_group, sent)):
         copy.write_bytes(found)
-    return (path or copy) if wanted else None
+    return copy if wanted else None
 
 
-def _packed(value: Any) -> tuple[bool, Any]:
+def _packed(value: Any) -> tuple[str, Any]:
+    """Large values go as arrays, which a message does not copy."""
+    if isinstance(value, bytes):
+        return "bytes", np.frombuffer(value, np.uint8)
+    if isinstance(value, list) and value and isinstance(value[0], pa.Table):
+        return "tables", list(map(_packed, value))
     if not isinstance(value, pa.Table):
-        return False, value
+        return "plain", value
     with pa.ipc.new_stream(sink := pa.BufferOutputStream(), value.schema) as stream:
         stream.write(value)
-    return True, memoryview(sink.getvalue())
+    return "table", np.frombuffer(sink.getvalue(), np.uint8)
 
 
 def _unpacked(packed: Sequence[Any] | None) -> Any:
-    is_table, value = packed or (False, None)
-    return pa.ipc.open_stream(value).read_all() if is_table else value
+    match packed:
+        case "bytes", data:
+            return data.tobytes()
+        case "tables", tables:
+            return list(map(_unpacked, tables))
+        case "table", data:
+            return pa.ipc.open_stream(pa.py_buffer(data)).read_all()
+        case "plain", value:
+            return value
+    return None

@@ -1,6 +1,7 @@
 """One file of rows, and reading its bytes or its text whatever the compression."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
@@ -65,17 +66,24 @@ class SourceFile:
 
     def texts(self) -> Iterator[tuple[str, float]]:
         """Pieces of whole lines, with the share of the file that has been read."""
-        at = self.file
+        return ((piece.decode(), done) for piece, done in self.pieces())
+
+    def pieces(self) -> Iterator[tuple[bytes, float]]:
+        """As `texts`, in UTF-8."""
+        at, rest = self.file, b""
         size = at.stat().st_size if isinstance(at, Path) else at.root.getinfo(at.at).file_size
-        with self._opened() as (data, file), io.TextIOWrapper(data, self.encoding) as text:
+        with self._opened() as (data, file):
             try:
-                while piece := text.read(READ_BYTES) + text.readline():
-                    # Files that were joined with `cat` keep their byte-order marks.
-                    whole = piece.replace("\ufeff", "") + "\n" * (piece[-1] != "\n")
-                    yield whole, min(file.tell() / size, 1)
+                for more in _in_utf8(data, self.encoding):
+                    end = (whole := rest + more).rfind(b"\n") + 1
+                    rest = whole[end:]
+                    if end:
+                        yield whole[:end], min(file.tell() / size, 1)
             except UnicodeError as error:
                 cause = f"is not {self.encoding} throughout ({error}); give its --encoding"
                 raise FileError(f"{self.path} {cause}, or save it as UTF-8") from None
+        if rest:
+            yield rest + b"\n", 1
 
     def head(self) -> str:
         """Its first lines."""
@@ -94,6 +102,20 @@ class SourceFile:
                     raise
                 cause = f"the compressed data is damaged or cut short ({error})"
                 raise FileError(f"{self.path}: {cause}") from None
+
+
+def _in_utf8(data: IO[bytes], encoding: str) -> Iterator[bytes]:
+    """With one kind of line end. Most pieces end with one, and are ASCII that needs no decoding."""
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+    usual = codecs.lookup(encoding).name in ("utf-8", "utf-8-sig", "cp1252")
+    while True:
+        raw = data.read(READ_BYTES) + data.readline(HEAD_BYTES)
+        if usual and raw.isascii() and b"\r" not in raw and decoder.getstate() == (b"", 0):
+            yield raw
+        else:  # files that were joined with `cat` keep their byte-order marks
+            yield decoder.decode(raw, final=not raw).replace("\ufeff", "").encode()
+        if not raw:
+            return
 
 
 class RawBlock(NamedTuple):

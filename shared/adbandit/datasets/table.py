@@ -82,16 +82,13 @@ class FileTable:
             yield next((stored.load() for stored in blocks if stored.path), None)
 
     def map(self, work: Callable[[Block], Any]) -> Iterator[Any]:
-        """Each block's worker does the `work`, and all get its plain data or table, in order."""
+        """Each block's worker does the `work`, and all get its plain data or tables, in order."""
         for block in self.rounds():
             yield from findings(self.process_group, partial(work, block) if block else lambda: None)
 
-    def blocks(self, part: Callable[[Block], Block] = lambda block: block) -> Iterator[Block]:
-        """Every block, on every worker; or a `part` of each. `map` has less to send."""
-        if self.process_group.size == 1:
-            return self.map(part)
-        tables = self.map(lambda block: part(block).packed())
-        return map(StoredBlock.unpacked, self.stored(), tables)
+    def blocks(self) -> Iterator[Block]:
+        """Every block, on every worker. `map` has less to send."""
+        return map(StoredBlock.unpacked, self.stored(), self.map(Block.packed))
 
     def at(self, row: int, column: str | None = None) -> str:
         stored = next(one for one in reversed(self.stored()) if one.first <= row)
