@@ -63,3 +63,18 @@ def test_train_gives_a_short_file_s_model_with_any_workers_and_under_torchrun(sy
     assert figures[0] == figures[1] == figures[2]
     failing = system.start("train", tmp_path / "none.csv", "--workers", 2)
     assert failing.popen.wait(60) == 1 and "Traceback" not in failing.output
+
+
+@pytest.mark.parametrize("victim", [0, 2])
+def test_train_s_workers_end_when_one_is_killed(system, tmp_path, victim):
+    rows = (f"ad{n % 7},s{n % 5},{int(n * n % 11 < n % 7)}\n" for n in range(25_000))
+    (path := tmp_path / "log.csv").write_text("ad_id,site,click\n" + "".join(rows))
+    train = system.start("train", path, "--no-publish", "--epochs", 100_000, "--workers", 3)
+    eventually(lambda: "order:" in train.output)
+    first = psutil.Process(train.popen.pid)
+    workers = [first, *first.children()]
+    workers[victim].kill()
+    assert train.popen.wait(60) == (1 if victim else -signal.SIGKILL)
+    eventually(lambda: not any(map(alive, workers)))
+    assert ("a worker has died" in train.output) == bool(victim)
+    assert "Traceback" not in train.output

@@ -1,11 +1,9 @@
 """`adbandit train`: warm start an arm from click files."""
 
 import json
-import tempfile
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -17,7 +15,6 @@ if TYPE_CHECKING:
     from adbandit.core.process_group import ProcessGroup
     from adbandit.datasets.options import FileOptions
 
-T = TypeVar("T")
 _FIGURES = {
     "auc": ("AUC", ".4f"),
     "pr_auc": ("PR AUC", ".4f"),
@@ -55,9 +52,7 @@ def train(
     prepare_process()
     learning = holdout, epochs, negative_rate, not no_publish
     program = partial(_train, config, data_dir, arm, files, options, learning, fresh)
-    with tempfile.TemporaryDirectory(prefix="adbandit-", ignore_cleanup_errors=True) as folder:
-        result = run_on_workers(workers, partial(_within, folder, program))
-    if result:
+    if result := run_on_workers(workers, program):
         typer.echo(json.dumps(result) if as_json else _summary(result))
 
 
@@ -83,15 +78,6 @@ def _train(
     )
     arm = choose_arm(arm or ("default" if "default" in settings.arms else None), settings)
     return warm_start(settings, arm, files, options, plan, fresh, process_group)
-
-
-def _within(
-    folder: str, program: Callable[["ProcessGroup"], T], process_group: "ProcessGroup"
-) -> T:
-    """The other workers keep their rows in the command's folder, as a killed one cannot tidy up."""
-    if process_group.rank:
-        tempfile.tempdir = folder
-    return program(process_group)
 
 
 def _summary(result: dict[str, Any]) -> str:

@@ -5,13 +5,15 @@ import io
 import logging
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn, TypeVar
 
@@ -28,6 +30,7 @@ Workers = Annotated[
     int, typer.Option(min=1, max=256, help="Processes that share the work, and learn one model.")
 ]
 PATIENCE = 7 * 86400.0  # seconds; a rank of `train` may sort for hours, and a death shows at once
+_SPAWN = multiprocessing.get_context("spawn").Process
 
 
 def under_torchrun(workers: int) -> bool:
@@ -38,21 +41,15 @@ def under_torchrun(workers: int) -> bool:
 
 
 @contextmanager
-def joined(
-    seconds: float,
-    file: Path | None = None,
-    place: Sequence[int] = (),
-    quiet: bool = False,
-) -> Iterator["ProcessGroup"]:
+def joined(seconds: float, file: Path | None = None) -> Iterator["ProcessGroup"]:
     from adbandit.core.process_group import ProcessGroup, WorkerLost
     from adbandit.training.distributed import GlooTransport
 
     try:
-        yield ProcessGroup(transport := GlooTransport(seconds, file, place))
+        yield ProcessGroup(transport := GlooTransport(seconds, file))
     except WorkerLost as error:
         # A collective that was cut short can hold up the interpreter's exit for ever.
-        if not quiet:
-            print(f"adbandit: {error}", file=sys.stderr, flush=True)
+        print(f"adbandit: {error}", file=sys.stderr, flush=True)
         _exit_at_once(1)
     transport.close()
 
@@ -108,26 +105,29 @@ def prepare_process() -> None:
 
 def run_on_workers(workers: int, program: Callable[["ProcessGroup"], T]) -> T | None:
     """Every rank runs it. This process is rank 0 and has a result, unless torchrun says not."""
-    from adbandit.core.process_group import ProcessGroup
+    if under_torchrun(workers):
+        with joined(PATIENCE) as process_group:
+            return _run(program, process_group)
+    if workers == 1:
+        from adbandit.core.process_group import ProcessGroup
 
+        return program(ProcessGroup())
+    # A fork spares the others Python's start, but a library's thread might hold a lock.
+    forks = sys.platform == "linux" and "numpy" not in sys.modules
+    start = multiprocessing.get_context("fork").Process if forks else _SPAWN
     with ExitStack() as stack:
-        if under_torchrun(workers):
-            process_group = stack.enter_context(joined(PATIENCE))
-        elif workers > 1:
-            file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "workers")
-            spawn = multiprocessing.get_context("spawn").Process
-            others = [
-                spawn(target=_join, args=(program, (rank, workers), file), daemon=True)
-                for rank in range(1, workers)
-            ]
-            for other in others:  # before torch is imported here, so that all do so at once
-                other.start()
-                stack.callback(other.join, 5)
-            with _watching([other.sentinel for other in others]):
-                process_group = stack.enter_context(joined(PATIENCE, file, (0, workers)))
-        else:
-            process_group = ProcessGroup()
-        return _run(program, process_group)
+        # A forked worker would remove a `TemporaryDirectory` when it ends.
+        folder, links = tempfile.mkdtemp(prefix="adbandit-"), list[Connection]()
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        for rank in range(1, workers):
+            own, theirs = multiprocessing.Pipe()
+            links.append(own)
+            place = rank, workers, folder, [theirs]
+            other = start(target=_join, args=(program, place, links * forks), daemon=True)
+            other.start()
+            theirs.close()
+            stack.callback(_end, other)
+        return _run_locally(program, 0, workers, folder, links)
 
 
 def _run(program: Callable[["ProcessGroup"], T], process_group: "ProcessGroup") -> T | None:
@@ -140,28 +140,42 @@ def _run(program: Callable[["ProcessGroup"], T], process_group: "ProcessGroup") 
     return None
 
 
-@contextmanager
-def _watching(sentinels: Iterable[int]) -> Iterator[None]:
-    """Until they have met, no connection would tell of another's death."""
+def _run_locally(
+    program: Callable[["ProcessGroup"], T],
+    rank: int,
+    size: int,
+    folder: str,
+    links: Sequence[Connection],
+) -> T | None:
+    from adbandit.core.outboxes import OutboxTransport
+    from adbandit.core.process_group import ProcessGroup, WorkerLost
 
-    def died(*_: object) -> None:
-        if wait(list(sentinels), 0.1):
-            raise AdbanditError("a worker has died at its start")
-
-    before = signal.signal(signal.SIGCHLD, died)
     try:
-        yield
-    finally:
-        signal.signal(signal.SIGCHLD, before)
+        return _run(program, ProcessGroup(OutboxTransport(rank, size, Path(folder), links)))
+    except WorkerLost as error:
+        raise AdbanditError(str(error)) from None
 
 
-def _join(program: Callable[["ProcessGroup"], object], place: Sequence[int], file: Path) -> None:
+def _join(
+    program: Callable[["ProcessGroup"], object],
+    place: tuple[int, int, str, Sequence[Connection]],
+    inherited: Iterable[Connection],
+) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # rank 0 gets Ctrl-C too, and ends this
+    for link in inherited:  # or rank 0's death would not close it
+        link.close()
     memory.freeze_imports()
     prepare_process()
-    with joined(PATIENCE, file, place, quiet=True) as process_group, suppress(Exception):
-        _run(program, process_group)
-    _exit_at_once(0)  # rank 0 waits for this, and unloading torch would take a second
+    tempfile.tempdir = place[2]  # a killed worker cannot tidy up
+    with suppress(Exception):
+        _run_locally(program, *place)
+    _exit_at_once(0)
+
+
+def _end(worker: BaseProcess) -> None:
+    """Once rank 0 has a result or an error, nothing that another could still do is of use."""
+    worker.kill()
+    worker.join()
 
 
 def _exit_at_once(status: int) -> NoReturn:
