@@ -69,7 +69,7 @@ class Impressions:
             theirs["conversion"] = clicks.find(options.conversion, "--conversion")
         self._converts = "conversion" in self._special | theirs
         flags = "impressions" not in self._special and not self._converts
-        self._kind, kind = (np.uint8, "UTINYINT") if flags else (np.float64, "DOUBLE")
+        self._kind, kind = ("uint8", "UTINYINT") if flags else ("float64", "DOUBLE")
         """Of counts, which every worker gets and stores for all rows."""
         self._load("rows", table, self._special | ours, options.click_value)
         self.of_events = not clicks and ("event" in self._special or joins.has_click_rows())
