@@ -9,8 +9,10 @@ waits for a message.
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import chain, islice
-from typing import Any, TypeAlias
+from threading import Event
+from typing import Any, Literal, TypeAlias
 
 from adbandit.core.process_group import ProcessGroup
 from adbandit.core.stored import checkpoint
@@ -23,13 +25,14 @@ from adbandit.training.rows import unpack
 
 Batch: TypeAlias = list[State]
 """Packed rows, for one model or more."""
-_AHEAD = 3  # batches that may wait for the regression
+_AHEAD = 2  # batches that the regression has, unpacked
 
 
 class Relay:
     def __init__(self, process_group: ProcessGroup, model: Model) -> None:
         self._group, self._last = process_group, process_group.size - 1
-        self._spells = deque[Spell]()
+        self._spells, self._news = deque[Spell](), Event()
+        """`_news`: the regression has drawn a spell, or finished a batch."""
         self._bayes = model if isinstance(model, BayesModel) else None
         self._network = self._bayes.network if self._bayes else None
 
@@ -44,49 +47,71 @@ class Relay:
             for batch in batches:
                 learn(*(parts := list(map(unpack, batch))))
                 learnt(len(parts[0]))
-        elif self._bayes and (network := self._network):
-            if state := self._hand_over(network, 0, self._last):
-                network.restore(state)
-            self._bayes.pass_on = self._spells.append
-            self._learn_all(batches, learn, learnt)
-            self._bayes.pass_on = None
-            self._step([])
-            if state := self._hand_over(network, self._last, 0):
-                network.take_back(state)
+            return
+        network = self._network
+        if network and (state := self._hand_over(network, 0, self._last)):
+            network.restore(state)
+        if self._group.rank:
+            self._follow(batches)
         else:
-            self._learn_all(batches, learn, learnt)
+            self._lead(batches, learn, learnt)
+        if network and (state := self._hand_over(network, self._last, 0)):
+            network.take_back(state)
 
-    def _learn_all(
+    def _lead(
         self, batches: Iterator[Batch], learn: Callable[..., None], learnt: Callable[[int], None]
     ) -> None:
+        held, more = deque[Batch](), True
         waiting: deque[tuple[Future[None], int]] = deque()
+        with ThreadPoolExecutor(1, "regression") as thread, self._passing_spells():
+            while more or waiting or held:
+                self._news.clear()
+                if waiting and waiting[0][0].done():
+                    work, rows = waiting.popleft()
+                    work.result()
+                    learnt(rows)
+                elif held and len(waiting) < _AHEAD:
+                    parts = list(map(unpack, held.popleft()))
+                    waiting.append((work := thread.submit(learn, *parts), len(parts[0])))
+                    work.add_done_callback(lambda _: self._news.set())
+                elif more and not held:
+                    self._order("send")
+                    held.extend(chain.from_iterable(self._group.gather(list(islice(batches, 1)))))
+                    more = bool(held)
+                elif self._spells:
+                    self._order("wait")
+                else:
+                    self._news.wait()
+        self._order("end")
 
-        def catch_up(most_behind: int) -> None:
-            while waiting and (len(waiting) > most_behind or waiting[0][0].done()):
-                work, rows = waiting.popleft()
-                work.result()
-                learnt(rows)
+    def _follow(self, batches: Iterator[Batch]) -> None:
+        """It has a batch at hand before rank 0 asks for one."""
+        own, order = list(islice(batches, 1)), ""
+        while order != "end":
+            order, spells = self._group.scatter(list[Any]())
+            if order == "send":
+                self._group.gather(own)
+                own = list(islice(batches, 1))
+            for spell in spells:
+                assert self._network
+                self._network.learn(spell)
 
-        with ThreadPoolExecutor(1, "regression") as thread:
-            while any(found := self._step(list(islice(batches, 1)))):
-                for batch in () if self._group.rank else chain.from_iterable(found):
-                    parts = list(map(unpack, batch))
-                    waiting.append((thread.submit(learn, *parts), len(parts[0])))
-                    catch_up(_AHEAD)
-            catch_up(0)
-
-    def _step(self, own: list[Batch]) -> list[Any]:
-        """Rank 0 gets each rank's batches, and the others their number.
-
-        The last rank also gets the spells that were drawn since the last step, and learns them.
-        """
+    def _order(self, order: Literal["send", "wait", "end"]) -> None:
+        """The last rank also gets the spells that were drawn since the last order."""
         spells = [self._spells.popleft() for _ in range(len(self._spells))]
-        told: list[Any] = [(own, []), *[(len(own), [])] * (self._last - 1), (len(own), spells)]
-        found = self._group.all_to_all(told)
-        for spell in found[0][1]:
-            assert self._network
-            self._network.learn(spell)
-        return [batches for batches, _ in found]
+        self._group.scatter([*[(order, list[Spell]())] * self._last, (order, spells)])
+
+    @contextmanager
+    def _passing_spells(self) -> Iterator[None]:
+        def pass_on(spell: Spell) -> None:
+            self._spells.append(spell)
+            self._news.set()
+
+        if self._bayes:
+            self._bayes.pass_on = pass_on
+        yield
+        if self._bayes:
+            self._bayes.pass_on = None
 
     def _hand_over(self, network: Residual, source: int, target: int) -> State | None:
         """The `target` gets the state of the source's network."""
