@@ -1,6 +1,7 @@
 """`adbandit train`: warm start an arm from click files."""
 
 import json
+import sys
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -72,12 +73,27 @@ def _train(
     from adbandit.training.warm_start import TrainingPlan
     from adbandit_services.cli.warm_start import warm_start
 
+    _do_without_pandas()
     plan, settings = TrainingPlan(*learning), load_settings(config, data_dir=data_dir)
     options = options.but(
         known_categorical=settings.features.categorical, negative_rate=plan.negative_rate
     )
     arm = choose_arm(arm or ("default" if "default" in settings.arms else None), settings)
     return warm_start(settings, arm, files, options, plan, fresh, process_group)
+
+
+def _do_without_pandas() -> None:
+    """Arrow looks for pandas once. Its import would take as long as reading 200,000 rows."""
+    import pyarrow as pa
+
+    class Absent:
+        def find_spec(self, name: str, *_: object, **__: object) -> None:
+            if name == "pandas":
+                raise ModuleNotFoundError(name)
+
+    sys.meta_path.insert(0, absent := Absent())
+    pa.array([0])
+    sys.meta_path.remove(absent)
 
 
 def _summary(result: dict[str, Any]) -> str:
