@@ -11,6 +11,7 @@ import pytest
 from adbandit.datasets.cells import CellFormat, examine, shape_of, values
 from adbandit.datasets.database import DuckDB
 from adbandit.datasets.objects import FeatureColumn, hashes, objects, places
+from adbandit.datasets.profile import Summary
 from adbandit.datasets.splitting import count_lines, is_line_by_line, split
 from adbandit.model.features import Encoder, EncoderState, Tokens
 from adbandit.model.features.encoder import SideState
@@ -86,6 +87,16 @@ def test_plain_cells_have_the_same_values_beside_an_odd_one(way, plain, odd):
     assert json.loads(slow[-1].as_py()) == {"text": odd, "number": 1.5, "id": "7"}[way]
 
 
+def test_a_summary_has_each_shape_s_count_and_first_cell():
+    column = np.random.default_rng(0).choice(["", "7", "8", "1.5", "a", "b"], 500).tolist()
+    (cells,), shapes = examine(DuckDB(), [pa.array(column)], False), list(map(shape_of, column))
+    found = Summary.of(cells, 2 + np.arange(500), None)
+    firsts = sorted(map(shapes.index, set(shapes)))
+    assert found.shapes == [(shapes[n], shapes.count(shapes[n]), 2 + n, column[n]) for n in firsts]
+    distinct = dict.fromkeys(column)
+    assert found.values == [(one, column.count(one), 2 + column.index(one)) for one in distinct]
+
+
 def test_a_string_of_digits_among_numbers_stays_a_string():
     (cells,) = examine(database := DuckDB(), [pa.array(["7", '"7"', "null"])], True)
     assert values(database, [(cells, CellFormat("number"))])[0].to_pylist() == ["7", '"7"', None]
@@ -140,7 +151,9 @@ def test_a_column_of_numbers_has_the_tokens_that_a_request_gets(name, odd):
     assert found.starts.tolist() == wanted.starts.tolist()
 
 
-def test_a_row_has_its_head_and_then_the_tokens_of_its_cells():
+@pytest.mark.parametrize("tile", [1, 30, 2**14])
+def test_a_row_has_its_head_and_then_the_tokens_of_its_cells(monkeypatch, tile):
+    monkeypatch.setattr("adbandit.model.features.cells._TILE", tile)
     rng, side = np.random.default_rng(0), Encoder(EncoderState()).contexts
     sets = [None, *(json.dumps([f"m{n}" for n in range(size)]) for size in range(14))]
     features = {name: FeatureColumn(pa.array(sets), rng.integers(15, size=99)) for name in "abc"}

@@ -12,25 +12,28 @@ from numba.extending import intrinsic
 
 from adbandit.core.caches import cgutils
 
-WIDTH = 64
+WIDTH, SHORT = 64, 16
 _VECTOR = ir.VectorType(ir.IntType(8), WIDTH)
 _INDICES = ir.VectorType(cgutils.int32_t, WIDTH)
 
 
-def _pointer(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+def _pointer(
+    context: Any, builder: Any, kind: Any, array: Any, index: Any, *, size: int = WIDTH
+) -> Any:
     assert (kind.ndim, kind.layout) == (1, "C")
     first = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
-    return builder.bitcast(first, _VECTOR.as_pointer())
+    return builder.bitcast(first, ir.VectorType(ir.IntType(8), size).as_pointer())
 
 
-def _copy_run(_: Any, data: Any, source: Any, into: Any, target: Any) -> Any:
-    """`WIDTH` bytes, from the item `data[source]` on to `into[target]`."""
+def _copier(size: int) -> Any:
+    def copy(_: Any, data: Any, source: Any, into: Any, target: Any) -> Any:
+        def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+            run = builder.load(_pointer(context, builder, data, *arguments[:2], size=size), align=1)
+            builder.store(run, _pointer(context, builder, into, *arguments[2:], size=size), align=1)
 
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        run = builder.load(_pointer(context, builder, data, *arguments[:2]), align=1)
-        builder.store(run, _pointer(context, builder, into, *arguments[2:]), align=1)
+        return types.void(data, types.intp, into, types.intp), generate
 
-    return types.void(data, types.intp, into, types.intp), generate
+    return intrinsic(copy)
 
 
 def _find_byte(_: Any, data: Any, start: Any, byte: Any) -> Any:
@@ -58,7 +61,9 @@ def _count_bits(_: Any, bits: Any) -> Any:
     return types.int64(types.uint64), lambda _, builder, __, one: builder.ctpop(*one)
 
 
-copy_run: Any = intrinsic(_copy_run)
+copy_run = _copier(WIDTH)
+"""`copy_run(data, i, into, j)` copies `WIDTH` bytes, from the item `data[i]` on to `into[j]`."""
+copy_short = _copier(SHORT)
 find_byte: Any = intrinsic(_find_byte)
 lowest_bit: Any = intrinsic(_lowest_bit)
 count_bits: Any = intrinsic(_count_bits)

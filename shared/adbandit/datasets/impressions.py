@@ -1,8 +1,8 @@
 """Reducing any form of log (labelled rows, events, counts, a file of clicks) to impressions.
 
-The result is a file of `counts (n, time, shown, exposure, clicks, trials, conversions, lot)`, where
-`n` is the row of the files that has the features, and `lot` its hash. It is in the order of `n`, as
-DuckDB keeps that of insertion. Only numbers and hashes enter the joins.
+The result is a file of `counts (n, time, shown, exposure, clicks, trials, conversions)`, where `n`
+is the row of the files that has the features. It is in the order of `n`, as DuckDB keeps that of
+insertion, and has no `time` if the log has none. Only numbers and hashes enter the joins.
 """
 
 import re
@@ -95,11 +95,13 @@ class Impressions:
             self.warnings.append(f"{table.at(extra[1])}: {cause}")
         query = "SELECT min(n) FROM rows WHERE shown > 0 AND ad IS NULL"
         self.first_without_ad: int | None = self._database.one(query)[0]
+        time = self.times.choose()
         self.counts = self._database.saved(f"""
-            SELECT n, {self.times.choose()} AS time, shown::{kind} AS shown,
+            SELECT n::{"UINTEGER" if table.rows < 2**32 else "BIGINT"} AS n,
+                {f"{time} AS time," if time else ""} shown::{kind} AS shown,
                 exposure::{kind} AS exposure, clicks::{kind} AS clicks,
                 (clicks * tried)::{kind} AS trials,
-                least(conversions, clicks)::{kind} AS conversions, hash(n) AS lot
+                least(conversions, clicks)::{kind} AS conversions
             FROM rows WHERE shown > 0""")
         for name in ("rows", "clicks"):
             self._database.drop(name)
@@ -131,7 +133,7 @@ class Impressions:
             if own and (column := special.get("position")) and shown.any():
                 positions[shown != 0] = slots(table, block.take(np.flatnonzero(shown)), column)
             rows = [
-                block.first + np.arange(size),
+                np.arange(block.first, block.first + size, dtype=np.min_scalar_type(table.rows)),
                 *(self._hashes(block, special.get(role)) for role in ("request id", "ad id")),
                 self._fingerprints(block, table) if "request id" in special else pa.nulls(size),
                 *(self.times.of(block) if own else [pa.nulls(size)] * 2),

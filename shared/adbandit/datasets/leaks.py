@@ -46,8 +46,8 @@ def after_the_click(
 
 def find_leaks(
     columns: Sequence[Profile], sample: Sequence[tuple[Block, Floats]], database: DuckDB
-) -> Iterator[str]:
-    """A warning for each feature that alone predicts the label almost perfectly."""
+) -> Iterator[str | None]:
+    """For each feature, a warning if it alone predicts the label almost perfectly."""
     clicked = np.concatenate([[], *(clicks for _, clicks in sample)]) > 0
     for column in columns if _LEAST <= clicked.sum() <= len(clicked) - _LEAST else ():
         cells = Cells.join([block.cells(column.name) for block, _ in sample])
@@ -58,11 +58,12 @@ def find_leaks(
         else:  # those seen once or twice are one group
             groups = cells.texts.dictionary_encode().indices.to_numpy()[cells.codes] + 1
             groups = groups * (np.bincount(groups)[groups] > 2)
-        if (auc := _held_out_auc(groups[clicked], groups[~clicked])) >= _SUSPECT_AUC:
-            yield (
-                f"column {column.feature!r} may leak the label: alone it has an AUC of {auc:.3f}. "
-                f"If it is not known before the ad is shown, add --ignore {column.feature}"
-            )
+        auc = _held_out_auc(groups[clicked], groups[~clicked])
+        warning = (
+            f"column {column.feature!r} may leak the label: alone it has an AUC of {auc:.3f}. "
+            f"If it is not known before the ad is shown, add --ignore {column.feature}"
+        )
+        yield warning if auc >= _SUSPECT_AUC else None
 
 
 def _held_out_auc(clicks: Array, others: Array) -> float:

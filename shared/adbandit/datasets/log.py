@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import starmap
+from itertools import chain, starmap, zip_longest
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -139,7 +139,9 @@ class ClickLog:
         sample = (
             list(self._reader.clicks(Steps(clicks, others))) if self.rows == self.length else []
         )
-        return find_leaks([*self._roles.context, *self._roles.ad], sample, self._database)
+        columns, group = [*self._roles.context, *self._roles.ad], self.process_group
+        own = find_leaks(columns[group.rank :: group.size], sample, self._database)
+        return filter(None, chain(*zip_longest(*group.all_gather(list(own)))))
 
     def sample(self) -> Outcomes:
         """Rows from all over the files; all of them, if they are few."""

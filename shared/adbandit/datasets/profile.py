@@ -13,7 +13,7 @@ from adbandit.datasets.source import SourceFile
 
 Kind: TypeAlias = Literal["number", "code", "category", "boolean", "set", "time", "empty"]
 
-_FEW = 32
+_FEW, _SHAPES = 32, len(Shape)
 _PLACEHOLDERS = 2  # words such as "unknown" that a column of numbers may hold in any quantity
 CODE_NAME = re.compile(r"(?i:(?:^|[\W_])(?:id|code|zip|zipcode|postcode))$|[a-z](?:Id|ID|Code)$")
 
@@ -37,22 +37,21 @@ class Summary(NamedTuple):
         """It leaves out what the profile is `known` to have enough of."""
         many, wordy = (known.many, known.wordy) if known else (False, False)
         texts, shapes, codes = cells
-        counts, rows = _tally(codes.astype(np.int32, copy=False), len(shapes))
+        counts, rows, totals, firsts = _tally(codes.astype(np.int32, copy=False), shapes)
 
         def line(code: int) -> int:
             return int(lines[rows[code]])
 
-        totals = np.bincount(shapes, counts)
-        firsts = sorted(int((shapes == shape).argmax()) for shape in totals.nonzero()[0])
         values, distinct = [], set[str]()
         for code, cell in enumerate(() if many else texts[: 9 * _FEW].to_pylist()):
             if len(distinct) > _FEW:
                 break
             distinct.add(cell)
             values.append((cell, int(counts[code]), line(code)))
-        words = np.flatnonzero(shapes == int(Shape.TEXT))[: 0 if wordy else _FEW]
+        words = () if wordy else np.flatnonzero(shapes == int(Shape.TEXT))[:_FEW]
+        found = sorted(firsts[totals > 0].tolist())
         return cls(
-            [(int(shapes[n]), int(totals[shapes[n]]), line(n), str(texts[n])) for n in firsts],
+            [(int(shapes[n]), int(totals[shapes[n]]), line(n), str(texts[n])) for n in found],
             texts.take(words).to_pylist() if len(words) else [],
             values,
         )
@@ -64,13 +63,17 @@ class Summary(NamedTuple):
 
 
 @compiled
-def _tally(codes: Ints, size: int) -> tuple[Ints, Ints]:
-    """How many rows have each code, and the first that does."""
-    counts, firsts = np.zeros(size, np.int32), np.zeros(size, np.int32)
+def _tally(codes: Ints, shapes: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+    """Each code's count of rows and its first row; then each shape's count and its first code."""
+    counts, rows = np.zeros(len(shapes), np.int32), np.zeros(len(shapes), np.int32)
     for row in range(len(codes) - 1, -1, -1):
         code = np.uint32(codes[row])
-        counts[code], firsts[code] = counts[code] + 1, row
-    return counts, firsts
+        counts[code], rows[code] = counts[code] + 1, row
+    totals, firsts = np.zeros(_SHAPES, np.int64), np.zeros(_SHAPES, np.int64)
+    for cell in range(len(shapes) - 1, -1, -1):
+        shape = np.uint8(shapes[cell])
+        totals[shape], firsts[shape] = totals[shape] + counts[cell], cell
+    return counts, rows, totals, firsts
 
 
 class Profile:

@@ -38,26 +38,30 @@ class Reader:
     ) -> None:
         self.table, self.roles, self.ads = table, roles, ads
         self._database, self._first_position = table.database, impressions.first_position
-        self._counts = impressions.counts
-        """In the order of the files. A row's `lot` decides which samples it is in."""
-        firsts = [stored.first for stored in table.stored()]
-        borders = mapped(self._counts)["n"].to_numpy().searchsorted([*firsts, table.rows]).tolist()
+        self._counts = mapped(impressions.counts)
+        """In the order of the files."""
+        firsts, numbers = [stored.first for stored in table.stored()], self._counts["n"].to_numpy()
+        borders = numbers.searchsorted(np.array([*firsts, table.rows], numbers.dtype)).tolist()
         self.spans = dict(zip(firsts, starmap(range, pairwise(borders)), strict=True))
         """By a block's first row, the places of its impressions in `_counts`."""
 
     def column(self, name: str) -> Floats:
         """Of all impressions, in the order of the files."""
-        return np.asarray(mapped(self._counts)[name], float)
+        if name not in self._counts.column_names:
+            return np.broadcast_to(np.nan, len(self._counts))
+        return np.concatenate([np.zeros(0), *map(np.asarray, self._counts[name].chunks)])
 
     def totals(self) -> tuple[int, ...]:
         """Of rows, impressions, clicks and conversions."""
-        counts, names = mapped(self._counts), ("shown", "clicks", "conversions")
+        counts, names = self._counts, ("shown", "clicks", "conversions")
         return len(counts), *(round(pc.sum(counts[name]).as_py() or 0) for name in names)
 
     def by_time(self) -> Ints:
         """The places of all impressions in that order, and at random within one time."""
-        counts = mapped(self._counts).select(["time", "lot"])
-        counts = counts.append_column("place", pa.array(np.arange(len(counts))))
+        times, lots = self.column("time"), _lots(self._counts["n"].to_numpy())
+        counts = pa.table(
+            {"time": pa.array(times, from_pandas=True), "lot": lots, "place": np.arange(len(lots))}
+        )
         query = "SELECT place FROM counts ORDER BY time NULLS FIRST, lot"
         return np.asarray(self._database.run(query, counts=counts)[0].to_numpy())
 
@@ -127,21 +131,30 @@ class Reader:
         return pa.table(dict(zip(counts.column_names, counts.columns, strict=True)) | columns)
 
     def _counts_of(self, first: int, steps: Steps) -> pa.Table:
-        counts = mapped(self._counts).slice(self.spans[first].start, len(self.spans[first]))
-        lots, counts = counts["lot"].to_numpy(), counts.drop_columns("lot")
+        counts = self._counts.slice(self.spans[first].start, len(self.spans[first]))
         columns = {name: counts[name].to_numpy() for name in counts.column_names}
         chosen: Ints | slice = slice(None)
         if steps != _ALL:
             # NumPy divides by one number many times quicker than it takes a remainder.
+            lots = _lots(columns["n"])
             clicks, others = (lots // np.uint64(step) * np.uint64(step) == lots for step in steps)
             chosen = np.flatnonzero(np.where(columns["clicks"] > 0, clicks, others))
-        numbers = {"n": columns.pop("n")[chosen]}
-        return pa.table(numbers | {name: 1.0 * one[chosen] for name, one in columns.items()})
+        numbers = columns.pop("n")[chosen].astype(int)
+        floats = {name: one[chosen].astype(float) for name, one in columns.items()}
+        return pa.table({"n": numbers, "time": np.full(len(numbers), np.nan)} | floats)
 
     def _positions(self, block: Block) -> Ints:
         if column := self.roles.special.get("position"):
             return (slots(self.table, block, column) - self._first_position).astype(int)
         return np.zeros(len(block.lines), int)
+
+
+def _lots(numbers: Ints) -> Array:
+    """A hash of each row's number, which decides what samples it is in."""
+    lots, half = numbers.astype(np.uint64), np.uint64(32)
+    for _ in range(2):
+        lots = (lots ^ lots >> half) * np.uint64(0xD6E8FEB86659FD93)
+    return np.asarray(lots ^ lots >> half)
 
 
 def as_outcomes(batch: pa.Table, **more: Array) -> Outcomes:

@@ -9,7 +9,15 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from adbandit.core.arrays import Array, Ints
-from adbandit.core.byte_lanes import WIDTH, copy_run, count_bits, find_byte, lowest_bit
+from adbandit.core.byte_lanes import (
+    SHORT,
+    WIDTH,
+    copy_run,
+    copy_short,
+    count_bits,
+    find_byte,
+    lowest_bit,
+)
 from adbandit.core.caches import AHEAD, prefetch
 from adbandit.core.compiled import compiled, compiled_step
 from adbandit.core.hashing import word
@@ -153,6 +161,10 @@ def _cells(data: Array, marks: Ints, wanted: Ints) -> tuple[Ints, Array]:
     cells = np.empty(starts[-1] + WIDTH, np.uint8)
     for n, source in enumerate(sources):
         prefetch(data, sources, n + AHEAD)
-        for i in range(0, starts[n + 1] - starts[n], WIDTH):
-            copy_run(data, source + i, cells, starts[n] + i)
+        size = starts[n + 1] - starts[n]
+        if size <= SHORT:  # a whole run would fetch a second cache line
+            copy_short(data, source, cells, starts[n])
+        else:
+            for i in range(0, size, WIDTH):
+                copy_run(data, source + i, cells, starts[n] + i)
     return starts, cells[: starts[-1]]

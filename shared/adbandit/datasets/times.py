@@ -75,10 +75,10 @@ class Times:
         found = self._database.run(_SECONDS, cells=cells.table())
         return [column.take(cells.codes) for column in found.columns]
 
-    def choose(self) -> str:
+    def choose(self) -> str | None:
         """Which of the two, in `rows`: the one that reads more cells, or else spans less time."""
         if self.column is None:
-            return "time"
+            return None
         day, month = (
             self._database.one(f"""SELECT count(*) - count({name}),
                 coalesce(max({name}) - min({name}), 0),
@@ -102,7 +102,7 @@ class Times:
         else:
             return name
         self.column = None
-        return "NULL::DOUBLE"
+        return None
 
     def _fault(self, column: Profile, name: str) -> str | None:
         """Why a column that was only guessed is not when the ads were shown."""

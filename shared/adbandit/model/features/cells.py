@@ -7,6 +7,7 @@ import numpy as np
 
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.byte_lanes import WIDTH, copy_run
+from adbandit.core.caches import prefetch_at
 from adbandit.core.compiled import compiled, compiled_step
 from adbandit.core.hashing import LONGEST, short_hash
 from adbandit.core.texts import NONE, SIZE_BITS, Texts, bounds
@@ -15,6 +16,8 @@ from adbandit.model.features.tokens import KEY_MASK, TOKEN, Tokens
 _QUOTE, _MINUS, _ZERO = b'"-0'
 _MOST_DIGITS = 15  # that a float keeps
 _RUN = WIDTH // 4  # words, of which a token has three
+_TILE = 2**14  # cells, whose tokens stay in the cache until they are copied
+_LINES, _LINE = 64, LONGEST + WIDTH  # texts that are hashed together, and the bytes for each
 _PADDING = Tokens.from_rows([bytes(TOKEN.itemsize * (WIDTH // TOKEN.itemsize + 1))])
 
 
@@ -37,7 +40,8 @@ class CellTokens(NamedTuple):
         for own, (_, given) in zip(codes, columns, strict=True):
             own[:] = given
         whole = Tokens.join([*(cells for cells, _ in columns), _PADDING])
-        return cls(*whole.arrays, np.cumsum([0, *sizes])[:-1], codes)
+        starts = whole.starts.astype(np.uint32)
+        return cls(whole.items, starts, np.cumsum([0, *sizes])[:-1], codes)
 
     def take(self, rows: Ints) -> "CellTokens":
         return self._replace(codes=self.codes.take(rows, axis=1))
@@ -45,7 +49,8 @@ class CellTokens(NamedTuple):
     def after(self, heads: Tokens) -> Tokens:
         """Each row's head, then the tokens of its cells."""
         cells = words_of(Tokens(self.items, self.starts))
-        words, ends = _gather(words_of(heads), cells, self.firsts, self.codes)
+        tile = _TILE // (len(self.codes) + 1) + 1
+        words, ends = _gather(words_of(heads), cells, self.firsts, self.codes, tile)
         return Tokens(words.view(TOKEN), ends)
 
 
@@ -119,45 +124,64 @@ def _read_whole(data: Array, spans: Ints, into: Floats) -> int:
 @compiled
 def _keys_after(stem: Array, data: Array, spans: Ints) -> tuple[Array, bool]:
     """It gives up at a text that is too long for `short_hash`."""
-    keys, text, count = np.empty(len(spans), np.uint64), np.empty(LONGEST + WIDTH, np.uint8), 0
-    for i in range(min(len(stem), LONGEST)):
-        text[i] = stem[i]
-    for span in spans:
-        if span == NONE:
-            continue
-        start, stop = bounds(span)
-        if len(stem) + stop - start > LONGEST:
-            return keys, False
-        if stop - start <= WIDTH <= len(data) - start:
-            copy_run(data, start, text, len(stem))
-        else:
-            for i in range(stop - start):
-                text[len(stem) + i] = data[start + i]
-        keys[count], count = short_hash(text, 0, len(stem) + stop - start), count + 1
+    keys, count = np.empty(len(spans), np.uint64), 0
+    if len(stem) > LONGEST:
+        return keys, False
+    # Reading a text just after it is written would stall, so several are written first.
+    texts, sizes = np.empty(_LINES * _LINE, np.uint8), np.empty(_LINES, np.int64)
+    for line in range(_LINES):
+        for i, byte in enumerate(stem):
+            texts[line * _LINE + i] = byte
+    for first in range(0, len(spans), _LINES):
+        lines = 0
+        for n in range(first, min(first + _LINES, len(spans))):
+            if spans[n] == NONE:
+                continue
+            (start, stop), at = bounds(spans[n]), lines * _LINE + len(stem)
+            if len(stem) + stop - start > LONGEST:
+                return keys, False
+            if stop - start <= WIDTH <= len(data) - start:
+                copy_run(data, start, texts, at)
+            else:
+                for i in range(stop - start):
+                    texts[at + i] = data[start + i]
+            sizes[lines], lines = len(stem) + stop - start, lines + 1
+        for line in range(lines):
+            keys[count + line] = short_hash(texts, line * _LINE, sizes[line])
+        count += lines
     return keys[:count], True
 
 
 @compiled
 def _gather(
-    heads: tuple[Array, Ints], cells: tuple[Array, Ints], firsts: Ints, codes: Ints
+    heads: tuple[Array, Ints], cells: tuple[Array, Ints], firsts: Ints, codes: Ints, tile: int
 ) -> tuple[Array, Ints]:
     (head_words, head_starts), (words, starts), one = heads, cells, np.uint64(1)
-    size, rows = head_starts[-1], codes.shape[1]
+    size, (width, rows) = head_starts[-1], codes.shape
     for column, first in enumerate(firsts):
         for code in codes[column]:
             cell = np.uint64(first + code)
             size += starts[cell + one] - starts[cell]
     found, ends = np.empty(3 * size + _RUN, np.uint32), np.zeros(rows + 1, np.int64)
-    for n in range(rows):
-        first = head_starts[n]
-        at = 3 * copy_tokens(head_words, first, head_starts[n + 1] - first, found, ends[n])
-        for column in range(len(firsts)):
-            cell = np.uint64(firsts[column] + codes[column, n])
-            source, count = 3 * starts[cell], 3 * (starts[cell + one] - starts[cell])
-            copy_run(words, source, found, at)  # what is too much, the next cell overwrites
-            if count > _RUN:
-                for i in range(_RUN, count, _RUN):
-                    copy_run(words, source + i, found, at + i)
-            at += count
-        ends[n + 1] = at // 3
+    spans = np.empty((tile, width, 2), np.uint32)
+    for top in range(0, rows, tile):
+        # Cells are found by column, in which they lie nearly in order, and copied by row.
+        for column in range(width):
+            for n, code in enumerate(codes[column, top : top + tile]):
+                cell = np.uint64(firsts[column] + code)
+                spans[n, column, 0], spans[n, column, 1] = starts[cell], starts[cell + one]
+                prefetch_at(words, 3 * starts[cell])
+        for n in range(min(tile, rows - top)):
+            first, stop = head_starts[top + n], head_starts[top + n + 1]
+            at = 3 * copy_tokens(head_words, first, stop - first, found, ends[top + n])
+            for column in range(width):
+                source = 3 * np.int64(spans[n, column, 0])
+                count = 3 * np.int64(spans[n, column, 1]) - source
+                prefetch_at(found, at + 32 * _RUN)
+                copy_run(words, source, found, at)  # what is too much, the next cell overwrites
+                if count > _RUN:
+                    for i in range(_RUN, count, _RUN):
+                        copy_run(words, source + i, found, at + i)
+                at += int(count)
+            ends[top + n + 1] = at // 3
     return found[: 3 * size], ends
