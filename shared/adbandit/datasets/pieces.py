@@ -146,7 +146,7 @@ class Dealer:
             first = self._first_layout = self._first_layout or layout
             if not layout.header and len(layout.names) == len(first.names):
                 layout = layout._replace(names=first.names)  # a later part of a split file
-            yield from prefetch(self._cut_delimited(file, layout))
+            yield from prefetch(self._cut_delimited(file, layout), self._process_group.size)
 
     def _cut_delimited(self, file: int, layout: Layout) -> Iterator[Piece]:
         source, line, before = self.sources[file], 1, 0.0
