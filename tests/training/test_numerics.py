@@ -246,6 +246,40 @@ def test_the_filter_is_equations_3_and_4(rows):
     assert table.cells["precision"] == pytest.approx(precisions, rel=5e-3, abs=1e-5)
 
 
+@pytest.mark.parametrize("bits", [1, 4, BITS])
+def test_entries_that_share_a_bucket_step_it_in_turn(rows, bits):
+    table, priors, in_use = WeightTable(bits), admitted(rows)[1], {}
+    # With equal scales, rounding would decide some votes.
+    priors.scales[priors.groups] *= np.random.default_rng(0).uniform(0.5, 2, len(priors.groups))
+    for i in range(60):
+        row, day = rows.between(i, i + 1) if i % 4 else of_ads([i], [1]), 1 + i**2 / 1024
+        *_, buckets, groups, x = next(design.blocks(row, priors.scales, bits))
+        cells, scores = table.cells.copy(), np.zeros((MOST_FIELDS**2, 2))
+        logit = cells["mean"][buckets] @ x + START_LOGIT
+        variance = x**2 @ (1 / (1 + cells["precision"][buckets]))
+        assert np.ravel(posterior(row, table, priors.scales)) == pytest.approx([logit, variance])
+        slope, prior = exact_slope(logit, variance, 1, row.clicks[0]), expit(logit)
+        rate, trust = expit(logit + slope * variance), 1 / (1 + variance * prior * (1 - prior))
+        for bucket, group, value in zip(buckets, groups, x, strict=True):
+            mean, q, owner, lead, used, pause = cells[bucket].tolist()
+            lever = value * mean * (1 / (1 + q) if owner == group else 0.5)
+            scores[group, 0] += trust * lever * (row.clicks[0] - prior)
+            scores[group, 1] += trust * lever**2 * prior * (1 - prior)
+            gain, more = value**2 * rate * (1 - rate), value**2 * slope * (1 - 2 * rate) * q
+            mean += value * slope / (1 + max(q + more / (1 + q) / 2, 0))
+            lead += gain if owner == group else -gain
+            own = mean, max(q + gain + more / (1 + q), 0), owner if lead > 0 else group, abs(lead)
+            cells[bucket] = *own, day, max(0.99 * pause, day - (used or day), 1 / 24)
+            in_use[bucket] = True
+        priors.scores[priors.groups] = 0
+        filter_rows(row, table, priors, day, new=True)
+        assert table.in_use.tolist() == list(in_use)
+        for name in CELL.names:
+            np.testing.assert_allclose(table.cells[name], cells[name], rtol=2e-3, atol=2e-3)
+        found, wanted = priors.scores[priors.groups], scores[priors.groups]
+        np.testing.assert_allclose(found, wanted, rtol=5e-3, atol=1e-3)
+
+
 @pytest.mark.parametrize("deviation", [0.15, 1.0])
 def test_a_prior_settles_near_the_true_deviation(deviation):
     rng, model = np.random.default_rng(0), Regression(ARM.model_copy(update={"replay_rows": 0}))

@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.compiled import compiled
+from adbandit.core.record_lanes import LANES
 from adbandit.model.features.tokens import MOST_CROSSED_AD, MOST_CROSSED_CONTEXT, MOST_FIELDS
 from adbandit.training.bayes.weights import Arrays
 from adbandit.training.rows import Rows
@@ -25,10 +26,11 @@ def blocks(rows: Rows, scales: Floats, bits: int, size: int = _BLOCK) -> Iterato
     room = min(size + widest + crosses, most + len(rows) * crosses)
     # Unsigned indices spare compiled loops the test for negative ones.
     starts = np.zeros(len(rows) + 1, np.uint64)
-    entries = tuple(np.empty(room, kind) for kind in (np.uint32, np.uint32, np.float32))
+    entries = tuple(np.empty(room + LANES, kind) for kind in (np.uint32, np.uint32, np.float32))
     sides = rows.contexts.arrays, rows.ads.arrays
     while first < len(rows):
         count = _expand(*sides, first, size, scales, bits, starts, entries)
+        entries[0][starts[count] :][:LANES] = 0  # the filter reads a little past the end
         own = (column[: starts[count]] for column in entries)
         yield np.arange(first, first + count), starts[: count + 1], *own
         first += count

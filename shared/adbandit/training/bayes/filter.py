@@ -1,21 +1,25 @@
 """The online update: a compiled pass that steps the weights after each row (docs/model.md, 3-4)."""
 
 import math
+from typing import Any
 
 import numpy as np
 
+from adbandit.core import record_lanes as lanes
 from adbandit.core.arrays import Array, Floats
-from adbandit.core.caches import AHEAD, prefetch
-from adbandit.core.compiled import compiled
+from adbandit.core.byte_lanes import lowest_bit
+from adbandit.core.caches import prefetch_at
+from adbandit.core.compiled import compiled, compiled_step
+from adbandit.core.record_lanes import LANES, larger, load_records, store_records, where
 from adbandit.model.snapshot import START_LOGIT
 from adbandit.training.bayes.design import blocks
 from adbandit.training.bayes.priors import Priors
 from adbandit.training.bayes.weights import Arrays, WeightTable
 from adbandit.training.rows import Rows
 
-_PAUSE_KEPT = 0.99  # for each row, so that a weight in steady use has no long pause on record
+_PAUSE_KEPT = np.float32(0.99)  # for each row, so a weight in steady use records no long pause
 _HOUR = np.float32(1 / 24)  # the least pause, which also keeps it out of the slow denormal range
-_NEXT_ROW = 256  # entries ahead, whose cells arrive while those of this row are written
+_AHEAD = 128  # entries, whose cells arrive while those before them are worked on
 
 
 def filter_rows(
@@ -23,7 +27,7 @@ def filter_rows(
 ) -> None:
     """Only rows that are `new` to the model say whether its priors predict well."""
     labels = rows.exposures, rows.clicks, rows.offsets
-    model, today = (priors.scores, table.cells, table.buckets), np.float32(day)
+    model, today = (priors.scores.ravel(), table.cells, table.buckets), np.float32(day)
     for block in blocks(rows, priors.scales, table.bits):
         table.count = _filter(block, labels, model, table.count, today, new)
 
@@ -36,22 +40,35 @@ def posterior(rows: Rows, table: WeightTable, scales: Floats) -> tuple[Floats, F
     return means + rows.offsets + START_LOGIT, variances
 
 
-@compiled
-def _moments(block: Arrays, i: int, cells: Array) -> tuple[float, float]:
-    """Of the block's row i."""
-    (_, starts, buckets, _, values), mean, variance = block, 0.0, 0.0
-    for j in range(starts[i], starts[i + 1]):
-        prefetch(cells, buckets, j + AHEAD)
-        cell, x = cells[buckets[j]], values[j]
-        mean += x * cell["mean"]
-        variance += x * x / (1 + cell["precision"])
-    return mean, variance
+@compiled_step
+def _span(starts: Array, i: int) -> tuple[Any, Any]:
+    """Signed, as a sum of both kinds would be a float."""
+    return np.int64(starts[i]), np.int64(starts[i + 1])
+
+
+@compiled_step
+def _moments(
+    cells: Array, buckets: Array, values: Floats, start: int, stop: int
+) -> tuple[float, float]:
+    """Of the logit of the row that has these entries."""
+    means = variances = where(lanes.first(0), 0, 0)
+    for j in range(start, stop, LANES):
+        if j + _AHEAD + LANES <= len(buckets):
+            for k in range(LANES):
+                prefetch_at(cells, buckets[np.uint64(j + _AHEAD + k)])
+        weight, precision, _, _, _, _ = load_records(cells, buckets, j)
+        x, own = lanes.load(values, j), lanes.first(stop - j)
+        means = where(own, means + x * weight, means)
+        variances = where(own, variances + x * x / (1 + precision), variances)
+    return lanes.total(means), lanes.total(variances)
 
 
 @compiled
 def _posterior(block: Arrays, cells: Array, means: Floats, variances: Floats) -> None:
-    for i, row in enumerate(block[0]):
-        means[row], variances[row] = _moments(block, i, cells)
+    rows, starts, buckets, _, values = block
+    for i, row in enumerate(rows):
+        start, stop = _span(starts, i)
+        means[row], variances[row] = _moments(cells, buckets, values, start, stop)
 
 
 @compiled
@@ -60,33 +77,41 @@ def _filter(
 ) -> int:
     """Returns the new number of buckets in use."""
     (rows, starts, buckets, groups, values), (exposures, clicks, offsets) = block, labels
-    scores, cells, in_use = model
+    (sums, cells, in_use), levers = model, np.empty(len(values) + LANES)
     for i, row in enumerate(rows):
-        mean, variance = _moments(block, i, cells)
+        start, stop = _span(starts, i)
+        mean, variance = _moments(cells, buckets, values, start, stop)
         logit = START_LOGIT + offsets[row] + mean
         slope, curvature = _at_mode(logit, variance, exposures[row], clicks[row])
         surprise, expected = _surprise(logit, variance, exposures[row] * new, clicks[row] * new)
         # A weight that moves changes the curvature of its earlier rows too.
         skew = slope * (1 - 2 / (1 + math.exp(-logit - variance * slope)))
-        for j in range(starts[i], starts[i + 1]):
-            prefetch(cells, buckets, j + _NEXT_ROW)
-            cell, group, x = cells[buckets[j]], groups[j], values[j]
-            weight, precision, own = cell["mean"], cell["precision"], cell["group"] == group
-            if not cell["used"]:
-                in_use[count], count, cell["used"] = buckets[j], count + 1, day
-            cell["pause"] = max(cell["pause"] * np.float32(_PAUSE_KEPT), day - cell["used"], _HOUR)
-            cell["used"] = day
+        j = start
+        while j < stop:
+            # Entries that share a bucket step it one after the other.
+            size = min(LANES, stop - j) if lanes.distinct(buckets, j, stop - j) else 1
+            weight, precision, owner, lead, used, pause = load_records(cells, buckets, j)
+            x, group = lanes.load(values, j), lanes.load(groups, j)
+            own, unused = owner == group, lanes.bits(used == 0) & ((1 << size) - 1)
+            while unused:
+                in_use[count], count = buckets[j + lowest_bit(unused)], count + 1
+                unused &= unused - 1
+            pause = larger(larger(pause * _PAUSE_KEPT, where(used == 0, 0, day - used)), _HOUR)
             left, gain = 1 / (1 + precision), x * x * curvature
             # A new scale keeps the evidence in the group's own buckets, and stretches the others.
-            lever = x * weight * (left if own else 0.5)
+            lanes.store(levers, j - start, x * weight * where(own, left, 0.5))
             more = x * x * skew * (1 - left)
-            scores[group, 0] += lever * surprise
-            scores[group, 1] += lever * lever * expected
-            cell["mean"] = weight + x * slope / (1 + max(precision + more / 2, 0.0))
-            cell["precision"] = max(precision + gain + more, 0.0)
+            weight = weight + x * slope / (1 + larger(precision + more * 0.5, 0))
+            precision = larger(precision + gain + more, 0)
             # A majority vote (Boyer and Moore), weighted by what each row tells.
-            lead = cell["lead"] + (gain if own else -gain)
-            cell["group"], cell["lead"] = cell["group"] if lead > 0 else group, abs(lead)
+            lead = where(own, lead + gain, lead - gain)
+            owner, lead = where(lead > 0, owner, group), larger(lead, 0 - lead)
+            store_records(cells, buckets, j, size, (weight, precision, owner, lead, day, pause))
+            j += size
+        for k in range(np.uint64(stop - start)):
+            place, lever = np.uint64(2) * groups[starts[i] + k], levers[k]
+            sums[place] += lever * surprise
+            sums[place + np.uint64(1)] += lever * lever * expected
     return count
 
 

@@ -86,8 +86,8 @@ def _age(cells: Array, in_use: Ints, places: Ints, kept: Floats, days: tuple[flo
 def _rescale(cells: Array, in_use: Ints, places: Ints, ratios: Floats) -> None:
     for i, bucket in enumerate(in_use):
         prefetch(cells, in_use, i + AHEAD)
-        cell = cells[bucket]
-        ratio = ratios[places[cell["group"]]]
+        cell = cells[np.uint32(bucket)]
+        ratio = ratios[np.uint32(places[np.uint32(cell["group"])])]
         shift = cell["mean"] * (1 + cell["precision"]) * ratio
         cell["precision"] *= ratio**2
         cell["mean"] = shift / (1 + cell["precision"])
