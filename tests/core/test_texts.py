@@ -16,6 +16,15 @@ def test_hashes_are_the_librarys_at_every_length():
     assert Texts.of(values)[rows].hashes.tolist() == [xxh3_64_intdigest(values[i]) for i in rows]
 
 
+def test_fingerprints_tell_apart_what_differs_in_one_byte_or_in_the_order_of_its_pieces():
+    first, second = Random(0).randbytes(128), Random(1).randbytes(128)
+    whole = first + second + b"end"
+    values = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in range(len(whole))]
+    values += [whole[:size] for size in range(len(whole) + 1)] + [second + first, first * 2]
+    found = Texts.of(values * 2).fingerprints().reshape(2, -1)
+    assert len(set(found[0])) == len(values) and (found[0] == found[1]).all()
+
+
 def test_texts_are_taken_joined_and_compacted_like_lists():
     rng, words = np.random.default_rng(0), ["", None, "a", "straße", "商品", "long " * 40]
     rows = rng.integers(len(words), size=200)

@@ -12,8 +12,8 @@ from adbandit.core.texts import Texts, bounds
 from adbandit.training.lending import borrowers
 
 # Shares of a single worker's time: what only rank 0 can do, the model's two parts, and the rest.
-_DECIDING, _REGRESSION, _NETWORK, _JOINING = 0.27, 0.27, 0.2, 0.23
-_FETCHING = 0.25  # more, from Kafka
+_DECIDING, _REGRESSION, _NETWORK, _JOINING = 0.3, 0.27, 0.2, 0.26
+_FETCHING, _SENDING = 0.25, 0.12  # more: from Kafka, and to rank 0
 _INTERRUPTING = 0.1  # what a rank with other work must save the others, to be worth interrupting
 
 
@@ -26,7 +26,7 @@ class Ownership:
         self._ranks, spared = np.zeros(PARTITIONS, int), loads > 0
         for partition in range(PARTITIONS):
             self._ranks[partition] = rank = (loads + _INTERRUPTING * spared).argmin()
-            loads[rank] += (_JOINING + _FETCHING * kafka) / PARTITIONS
+            loads[rank] += (_JOINING + _FETCHING * kafka + _SENDING * (rank > 0)) / PARTITIONS
             spared[rank] = False
 
     def __bool__(self) -> bool:

@@ -90,7 +90,8 @@ class Pages:
         idle = self._ownership is not None and not self._ownership
         if idle and not isinstance(log, ChainedLog):
             return Page([])
-        size = limit * max(self.process_group.size, 2)  # each page has a fixed cost
+        # Each page has a fixed cost, and with several ranks some thirty collectives.
+        size = limit * (2 if self._ownership is None else max(self.process_group.size, 4))
         return log.read(offsets, until, size, self._ownership)
 
     def _agreed(self, own: Page, most: Offsets) -> Page:

@@ -21,6 +21,7 @@ SIZE_BITS = 30
 NONE = -1 << SIZE_BITS
 """The span of None. It has no bytes."""
 _SIZE = (1 << SIZE_BITS) - 1
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +97,10 @@ class Texts:
             own = Texts(self.data, spans[firsts], raw=True)
             found[long] = np.fromiter(map(xxh3_64_intdigest, own), np.uint64, len(own))[owners]
         return found
+
+    def fingerprints(self) -> Ints:
+        """They tell rows apart, and are quicker than `hashes` where those are long."""
+        return _hashes(*self.arrays)
 
     def equals(self, text: str) -> Array:
         return np.asarray(self.hashes == xxh3_64_intdigest(text.encode()))
@@ -188,10 +193,14 @@ def _lengths(data: Array, spans: Ints) -> Ints:
 
 @compiled
 def _hashes(data: Array, spans: Ints) -> Ints:
+    """XXH3's only up to `LONGEST` bytes. A longer text's mixes those of its pieces."""
     found = np.zeros(len(spans), np.uint64)
     for i, span in enumerate(spans):
         if i and span == spans[i - 1]:
             found[i] = found[i - 1]
-        elif 0 < span & _SIZE <= LONGEST:
-            found[i] = short_hash(data, span >> SIZE_BITS, span & _SIZE)
+            continue
+        start, stop = bounds(span)
+        for at in range(start, stop, LONGEST):
+            before = (found[i] ^ found[i] >> np.uint64(29)) * _MIXER
+            found[i] = before + short_hash(data, at, min(stop - at, LONGEST))
     return found

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from adbandit.attribution.window.scanning import Scanner, Table, padded
+from adbandit.attribution.window.scanning import Scanner, Table, extended, padded
 from adbandit.core.arrays import Array, Floats, Ints
 from adbandit.core.events import DecisionEvent, ServedAd
 from adbandit.core.outcomes import (
@@ -72,7 +72,7 @@ class Decisions(NamedTuple):
         places, events, payloads, offers = zip(*decoded, strict=True)
         slates, ads = _SLATES.table_of(events), [ad for event in events for ad in event.ads]
         slates.texts.update(payload=Texts.of(payloads), offers=Texts.of(offers))
-        tables = self.slates.followed_by(slates), self.ads.followed_by(_ADS.table_of(ads))
+        tables = extended([self.slates, self.ads], [slates, _ADS.table_of(ads)])
         both = Decisions(np.append(self.places, places), *tables)
         return both.take(both.places.argsort())
 

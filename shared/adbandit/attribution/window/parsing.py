@@ -9,7 +9,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from adbandit.attribution.window.columns import Decisions, firsts_of
-from adbandit.attribution.window.scanning import Scanner, Table, padded
+from adbandit.attribution.window.scanning import Scanner, Table, extended, padded
 from adbandit.attribution.window.segments import Block
 from adbandit.attribution.window.trimming import is_small, trim
 from adbandit.core import events
@@ -125,7 +125,7 @@ class Parsed:
                     )
         if told:
             order = (places := np.append(places, list(told))).argsort()
-            feedback = feedback.followed_by(_FEEDBACK.table_of(list(told.values())))
+            (feedback,) = extended([feedback], [_FEEDBACK.table_of(list(told.values()))])
             places, feedback = places[order], feedback.take(order)
         return decisions.with_events(slates), (places, feedback), orders
 

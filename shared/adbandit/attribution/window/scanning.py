@@ -6,6 +6,7 @@ msgspec would reject, or read one differently.
 """
 
 import math
+from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -47,8 +48,14 @@ class Table(NamedTuple):
             {name: column[rows] for name, column in self.texts.items()},
         )
 
-    def followed_by(self, more: "Table") -> "Table":
-        return Table(joined([self.numbers, more.numbers]), joined([self.texts, more.texts]))
+
+def extended(tables: Sequence[Table], more: Sequence[Table]) -> list[Table]:
+    """Each with its part of `more`. Their texts, whose names differ, go on sharing one buffer."""
+    texts = joined([ChainMap(*(one.texts for one in part)) for part in (tables, more)])
+    return [
+        Table(joined([one.numbers, rest.numbers]), {name: texts[name] for name in one.texts})
+        for one, rest in zip(tables, more, strict=True)
+    ]
 
 
 def padded(values: Sequence[bytes]) -> Texts:

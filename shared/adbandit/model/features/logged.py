@@ -37,7 +37,7 @@ class LoggedSide:
         """Each row's `heads`, then the tokens of its text; and which texts hold no features."""
         if self._starts[self._count] > _MOST_TOKENS or len(self._index) > _LARGEST_INDEX:
             self._forget(min(len(self._index), _LARGEST_INDEX))
-        firsts, owners = distinct(texts.hashes)  # a slate repeats its context, and ads recur
+        firsts, owners = distinct(texts.fingerprints())  # a slate shares its context; ads recur
         data, (starts, hashes, places) = texts.data, cut(*texts[firsts].arrays)
         while not (found := _look_up(hashes, self._index, self._count))[2]:
             size = len(self._index)  # it is half full
