@@ -97,6 +97,15 @@ def test_a_value_too_long_for_a_row_goes_in_parts(tmp_path, monkeypatch, size):
             assert store.get("a", "checkpoint") == value
 
 
+@pytest.mark.parametrize("size", [15, 20, 45])
+def test_a_value_that_was_stored_in_longer_parts_is_read_whole(tmp_path, monkeypatch, size):
+    with closing(sqlite_records.SqliteRecords(tmp_path / "models.db")) as store:
+        monkeypatch.setattr(sqlite_records, "_PART", 20)
+        store.swap("a", {}, {"checkpoint": bytes(range(size))})
+        monkeypatch.setattr(sqlite_records, "_PART", 10)
+        assert store.get("a", "checkpoint") == bytes(range(size))
+
+
 def test_no_write_begins_while_another_s_commit_may_still_checkpoint(tmp_path, monkeypatch):
     """SQLite's WAL-reset bug needs the two at once, and its own lock does not keep them apart."""
     turn = tmp_path / "log.db-lock"

@@ -17,7 +17,8 @@ _SCHEMA = (
 _FOR_LARGE_VALUES = ("page_size = 32768", "secure_delete = FAST")
 _LARGE, _MOST_REBUILT = 2**20, 64 * 2**20
 _SCRUBBED = "", "scrubbed"  # a record of no arm
-_PART = 900 * 2**20  # SQLite refuses a row of 10^9 bytes; the rest follows as NAME#1, NAME#2...
+# SQLite makes two copies of a row that it writes. So the rest follows as NAME#1, NAME#2...
+_PART = 32 * 2**20  # a file may hold longer ones
 
 
 class SqliteRecords:
@@ -27,7 +28,7 @@ class SqliteRecords:
     def get(self, arm: str, name: str) -> bytes | None:
         with self._file.transaction() as db:
             parts = [first] if (first := _get(db, arm, name)) is not None else []
-            while parts and len(parts[-1]) == _PART:
+            while parts and len(parts[-1]) >= _PART:
                 parts.append(_get(db, arm, f"{name}#{len(parts)}") or b"")
         return b"".join(parts) if parts else None
 
