@@ -178,6 +178,7 @@ def test_an_arm_that_has_caught_up_learns_each_impression_once(tmp_path, alone, 
         assert not counts[(requests % 7 == 0) & (requests < 100 * PARTS - 900)].any()
 
 
+@pytest.mark.slow
 def test_an_arm_that_is_behind_stops_where_the_other_is(tmp_path, alone, monkeypatch):
     settings, parts = in_folder(tmp_path), iter(traffic()[5:])
     train(settings, "a", traffic()[:5])
@@ -198,6 +199,7 @@ def test_an_arm_that_is_behind_stops_where_the_other_is(tmp_path, alone, monkeyp
     assert_as_alone(settings, alone)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("left", ["a", "b"])
 def test_an_arm_goes_on_with_the_store_that_it_shared(tmp_path, alone, monkeypatch, left):
     settings = in_folder(tmp_path)
@@ -258,6 +260,7 @@ def test_workers_merge_with_an_arm_that_has_read_nothing_since_its_start(tmp_pat
     assert on_ranks(2, partial(train, settings, "ab", [[], [], []]))[0] == ["ab"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failing", ["a", "b"])
 def test_an_arm_that_cannot_save_holds_up_no_other(tmp_path, alone, monkeypatch, failing):
     settings, parts, save = in_folder(tmp_path), traffic(), Publisher.save
@@ -309,6 +312,7 @@ def test_an_arm_that_keeps_crashing_holds_up_no_other(tmp_path, alone, monkeypat
     assert totals(settings, "b") == totals(alone["b"], "b")
 
 
+@pytest.mark.slow
 def test_a_rollback_to_before_the_merge_applies_each_retraction_once(tmp_path):
     def rolled_back(folder, arms):
         settings, parts = in_folder(folder), traffic()

@@ -181,15 +181,15 @@ def test_each_record_goes_to_one_rank_also_when_read_ahead(tmp_path):
     def read(group):
         pages, found = Pages(group), []
         with closing(open_log(settings)) as log:
-            for start in (0, 30, 30, 60, 10, 40, 70):
+            for start in (0, 40, 40, 80, 10, 50, 90):
                 found.append((start, pages.next(log, {name: start}, 10)))
-                pages.fetch(log, {name: start + 30}, 10)
+                pages.fetch(log, {name: start + 40}, 10)
         return found
 
     ranks, owners = on_ranks(3, read), set()
     for turn in zip(*ranks, strict=True):
         start, offsets = turn[0][0], [r.offset for _, page in turn for r in page.records]
-        assert sorted(offsets) == list(range(start, start + 30))
+        assert sorted(offsets) == list(range(start, start + 40))
         assert {(page.count, page.lag) for _, page in turn} == {(30, 170 - start)}
         owners |= {(r.value, n) for n, (_, page) in enumerate(turn) for r in page.records}
     assert len(owners) == 70
