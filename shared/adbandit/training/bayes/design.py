@@ -6,13 +6,16 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from adbandit.core.arrays import Array, Floats, Ints
-from adbandit.core.compiled import compiled
+from adbandit.core.caches import prefetch_at
+from adbandit.core.compiled import compiled, compiled_step
 from adbandit.core.record_lanes import LANES
 from adbandit.model.features.tokens import MOST_CROSSED_AD, MOST_CROSSED_CONTEXT, MOST_FIELDS
 from adbandit.training.bayes.weights import Arrays
 from adbandit.training.rows import Rows
 
 _BLOCK = 1 << 15  # entries, which stay in the cache until they are used
+_AHEAD = 512  # tokens
+_FIELD_BITS = MOST_FIELDS.bit_length()
 
 
 def blocks(rows: Rows, scales: Floats, bits: int, size: int = _BLOCK) -> Iterator[Arrays]:
@@ -27,9 +30,10 @@ def blocks(rows: Rows, scales: Floats, bits: int, size: int = _BLOCK) -> Iterato
     # Unsigned indices spare compiled loops the test for negative ones.
     starts = np.zeros(len(rows) + 1, np.uint64)
     entries = tuple(np.empty(room + LANES, kind) for kind in (np.uint32, np.uint32, np.float32))
+    scratch = tuple(np.empty(widest, kind) for kind in (np.uint32, np.uint32, np.int32))
     sides = rows.contexts.arrays, rows.ads.arrays
     while first < len(rows):
-        count = _expand(*sides, first, size, scales, bits, starts, entries)
+        count = _expand(*sides, first, size, scales, bits, starts, entries, scratch)
         entries[0][starts[count] :][:LANES] = 0  # the filter reads a little past the end
         own = (column[: starts[count]] for column in entries)
         yield np.arange(first, first + count), starts[: count + 1], *own
@@ -73,7 +77,8 @@ def _fields(items: Array) -> tuple[Ints, Ints]:
 
 @compiled
 def _mark_fields(items: Array, found: Array) -> None:
-    for token in items:
+    for i, token in enumerate(items):
+        prefetch_at(items, i + _AHEAD)
         found[token["field"], 1 if token["crossed"] else 0] = True
 
 
@@ -87,10 +92,11 @@ def _expand(
     bits: int,
     starts: Array,
     entries: Arrays,
+    scratch: Arrays,
 ) -> int:
     """Writes rows from the `first` on, until it has `wanted` entries. Returns how many rows."""
     (items, borders), (ad_items, ad_borders), (buckets, groups, values) = contexts, ads, entries
-    left, right = np.empty(MOST_CROSSED_CONTEXT, np.uint64), np.empty(MOST_CROSSED_AD, np.uint64)
+    left, right, fields = scratch
     low, size, one, count = (1 << bits) - 1, np.uint64(0), np.uint64(1), 0
     for row in range(first, len(borders) - 1):
         context = items[borders[row] : borders[row + 1]]
@@ -99,8 +105,8 @@ def _expand(
             for token in tokens:
                 buckets[size], groups[size] = token["key"] & low, token["field"] * unit
                 values[size], size = token["value"], size + one
-        crossed = _crossed(ad, right)
-        partners = _crossed(context, left) if crossed else 0
+        crossed = _crossed(ad, MOST_CROSSED_AD, right, fields)
+        partners = _crossed(context, MOST_CROSSED_CONTEXT, left, fields) if crossed else 0
         for j in range(crossed):
             k = starts[count] + np.uint64(len(context)) + right[j]
             bucket, group, value = buckets[k] ^ (low + 1), groups[k], values[k]
@@ -117,17 +123,25 @@ def _expand(
     return count
 
 
-@compiled
-def _crossed(tokens: Array, places: Array) -> int:
-    """As `Tokens.crossed_places`: it fills `places` from the first fields, and returns how many."""
-    count = 0
-    for i in range(len(tokens)):
-        if tokens[i]["crossed"]:
-            place = count
-            while place and tokens[places[place - 1]]["field"] > tokens[i]["field"]:
-                if place < len(places):
-                    places[place] = places[place - 1]
-                place -= 1
-            if place < len(places):
-                places[place], count = i, min(count + 1, len(places))
-    return count
+@compiled_step
+def _crossed(tokens: Array, most: int, places: Array, fields: Array) -> int:
+    """As `Tokens.crossed_places`, for one row. It fills `places`, and returns how many it has."""
+    count = np.uint64(0)
+    for place, token in enumerate(tokens):
+        places[count], fields[count] = place, token["field"]
+        count += np.uint64(token["crossed"] != 0)
+    if count <= most:
+        return int(np.int64(count))
+    last, room = 0, most  # the last field that has a place, found bit by bit; and how many it has
+    for bit in range(_FIELD_BITS - 1, -1, -1):
+        bound, below = np.int32(last | 1 << bit), np.int32(0)
+        for i in range(count):
+            below = np.int32(below + (fields[i] < bound))
+        if below < most:
+            last, room = int(bound), most - int(below)
+    kept = np.uint64(0)
+    for i in range(count):
+        places[kept] = places[i]
+        kept += np.uint64((fields[i] < last) | ((fields[i] == last) & (room > 0)))
+        room -= fields[i] == last
+    return most
