@@ -87,6 +87,13 @@ def test_plain_cells_have_the_same_values_beside_an_odd_one(way, plain, odd):
     assert json.loads(slow[-1].as_py()) == {"text": odd, "number": 1.5, "id": "7"}[way]
 
 
+def test_plain_cells_are_the_same_ids_and_numbers_beside_an_odd_one():
+    database, plain = DuckDB(), ["0", "-17", "999999999999999", "", "null", "-17"]
+    quick, slow = examine(database, [pa.array(plain), pa.array([*plain, "7.0"])], False)
+    assert [*quick.ids(database).to_pylist(), "7"] == slow.ids(database).to_pylist()
+    np.testing.assert_array_equal([*quick.numbers(database), 7], slow.numbers(database))
+
+
 def test_a_summary_has_each_shape_s_count_and_first_cell():
     column = np.random.default_rng(0).choice(["", "7", "8", "1.5", "a", "b"], 500).tolist()
     (cells,), shapes = examine(DuckDB(), [pa.array(column)], False), list(map(shape_of, column))

@@ -142,14 +142,25 @@ class Cells(NamedTuple):
         found = pc.is_in(self.texts, pa.array(texts, pa.string()))
         return np.asarray(np.asarray(found)[self.codes])
 
+    def are_integers(self) -> bool:
+        """Whether all are missing, or whole numbers that are written as JSON would write them."""
+        missing = self.shapes == int(Shape.MISSING)
+        whole = missing | (self.shapes == int(Shape.WHOLE))
+        return bool(whole.all()) and are_plain_integers(self.texts, missing)
+
     def ids(self, database: DuckDB) -> pa.Array:
         """The distinct cells as ids; null where one is missing."""
-        query = f"SELECT nullif({_ID}, '') FROM cells"
-        found = database.run(query, cells=self.table())[0].combine_chunks()
-        return pc.if_else(self.shapes == Shape.MISSING, None, found)
+        found = self.texts
+        if not are_plain_integers(found, self.shapes != int(Shape.WHOLE)):
+            found = database.run(f"SELECT {_ID} FROM cells", cells=self.table())[0].combine_chunks()
+        absent = (self.shapes == int(Shape.MISSING)) | (np.asarray(pc.binary_length(found)) == 0)
+        return pc.if_else(absent, None, found)
 
     def numbers(self, database: DuckDB, whole: bool = False) -> Floats:
         """Each row's number, or NaN. 1,234 is a fraction, unless the numbers are `whole`."""
+        if self.are_integers():  # a query has a fixed cost
+            texts = pc.if_else(self.shapes == int(Shape.MISSING), None, self.texts)
+            return np.asarray(np.asarray(texts.cast(pa.float64()))[self.codes])
         mark = f"CASE WHEN (',' IN text) <> {whole} THEN ',' ELSE '.' END"
         query = f"""SELECT CASE WHEN {_among(*NUMBERS, Shape.CODE, Shape.QUOTED)} THEN {_NUMBER} END
             FROM (SELECT *, {mark} AS mark FROM cells)"""
@@ -223,8 +234,7 @@ def _as_they_stand(cells: Cells, cell_format: CellFormat) -> pa.Array | None:
     texts, shapes, _ = cells
     missing = shapes == int(Shape.MISSING)
     if cell_format.way in ("number", "id"):
-        whole = missing | (shapes == int(Shape.WHOLE))
-        plain = bool(whole.all()) and are_plain_integers(texts, missing)
+        plain = cells.are_integers()
     else:
         plain = cell_format.way == "text" and not _NOT_WORDS[shapes].any()
     return plain_json(texts, missing, cell_format.way != "number") if plain else None
