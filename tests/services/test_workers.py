@@ -141,6 +141,7 @@ def test_a_file_gives_the_same_weights_with_any_number_of_workers(size):
         learner.survey(rows.between(0, 1000))
         own = range(0, len(rows), 250)[group.rank :: group.size]
         learner.warm_start(lambda: (rows.between(n, n + 250) for n in own), 1)
+        learner.share()
         return learner.snapshot(1, 0).wide.means, learner.predict(rows)
 
     (means, rates), *_, (_, last) = on_ranks(size, weights)

@@ -5,9 +5,11 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from adbandit.core.errors import Unavailable
 from adbandit.core.stored import checkpoint
 from adbandit.datasets import sorting, source
 from adbandit.datasets.log import ClickLog
+from adbandit.training.learner import Learner
 from adbandit.training.pipeline import Pipeline
 from adbandit.training.warm_start import TrainingPlan, learn_log, run
 from tests.support.click_files import write
@@ -59,3 +61,50 @@ def test_the_network_learns_on_the_last_rank_as_it_would_on_the_first(tmp_path, 
             return checkpoint.dump(pipeline.learner.state())
 
     assert on_ranks(ranks, train)[0] == on_ranks(1, train)[0]
+
+
+@pytest.mark.parametrize("holdout", [0, 0.2])
+def test_all_workers_judge_the_model_that_the_first_has_learnt(tmp_path, monkeypatch, holdout):
+    monkeypatch.setattr(run, "_LEAST_TO_DEAL", 0)
+    monkeypatch.setattr(source, "READ_BYTES", 5_000)
+    path = write(tmp_path, text_of(3_000, 60))
+
+    def train(group):
+        settings, folder = arm_settings(hash_bits=14), tmp_path / f"{group.rank} of {group.size}"
+        with closing(Pipeline("default", settings, folder, process_group=group)) as pipeline:
+            log, warnings = ClickLog([path], process_group=group), []
+            plan = TrainingPlan(holdout, whole=False)
+            result = learn_log(pipeline, log, plan, warnings.append, lambda _: None)
+            return result["log_loss"] or 0, pipeline.learner.predict(log.sample()), warnings
+
+    ((loss, rates, warnings),) = on_ranks(1, train)
+    wanted = pytest.approx(loss, rel=1e-4), pytest.approx(rates, rel=1e-4), warnings
+    assert on_ranks(2, train) == [wanted] * 2
+
+
+@pytest.mark.parametrize(
+    "failing",
+    [
+        "bayes.regression.Regression.partial_fit",
+        "bayes.residual.Residual.learn",
+        "rows.RowEncoder.pack",
+    ],
+)
+def test_an_error_in_any_stage_ends_all_workers(tmp_path, monkeypatch, failing):
+    def fail(*_):
+        raise Unavailable("no room")
+
+    monkeypatch.setattr(run, "_LEAST_TO_DEAL", 0)
+    monkeypatch.setattr(source, "READ_BYTES", 5_000)
+    path = write(tmp_path, text_of(3_000, 60))
+
+    def train(group):
+        settings, folder = arm_settings(hash_bits=14), tmp_path / str(group.rank)
+        with closing(Pipeline("default", settings, folder, process_group=group)) as pipeline:
+            log = ClickLog([path], process_group=group)
+            with pytest.raises(Unavailable, match="no room"), group.together():
+                learn_log(pipeline, log, TrainingPlan(), print, lambda _: None)
+
+    monkeypatch.setattr(Learner, "survey", lambda *_: None)  # its scout is a regression too
+    monkeypatch.setattr(f"adbandit.training.{failing}", fail)
+    on_ranks(3, train)

@@ -133,7 +133,7 @@ class Learner:
         size of each batch.
 
         Every rank calls it, with its own batches, which go through a `Relay`. Rank 0 has the most
-        other work, and is best given none. Afterwards every rank can `predict`.
+        other work, and is best given none.
         """
         offset = -math.log(negative_rate)  # dropping non-clicks multiplies the odds
         self._end_source()
@@ -149,6 +149,9 @@ class Learner:
             own = _file_lessons(batches(), encoder, offset)
             Relay(self._group, model).run(own, partial(learn, epoch), learnt)
         self._end_source()
+
+    def share(self) -> None:
+        """A collective after `warm_start`, which lets every rank `predict`."""
         if self._group.size > 1:
             data = self._group.on_first(lambda: self.snapshot(1, 0.0).to_bytes())
             if self._group.rank:

@@ -99,8 +99,10 @@ def learn_log(
             "before; --fresh starts from nothing"
         )
     if new.any():
-        learner.survey(sample := log.sample(), log.categorical)
-        pipeline.ads.remember(sample.take(np.random.default_rng(0).permutation(len(sample))))
+        sample = log.sample()
+        if not log.process_group.rank:  # the others are given its encoder
+            learner.survey(sample, log.categorical)
+            pipeline.ads.remember(sample.take(np.random.default_rng(0).permutation(len(sample))))
     for name, count in learner.inputs.odd_vectors().items():
         warn(wording.odd_vector(name, count))
     work.learn(0, work.split)
@@ -162,6 +164,8 @@ class _Work:
     def score(self) -> tuple[Quality, int, int, str | None]:
         """With the impressions and the clicks that the figures rest on, and the model's fault."""
         tally, baseline = Tally(), self._baseline(self.split)
+        if self.split < self._log.length:
+            self._learner.share()
         clicks, exposure, shown, predicted = self._scored(self._read(self.split, self._log.length))
         baseline.add(clicks, exposure, predicted)
         tally.add(1, predicted, clicks)
@@ -172,13 +176,17 @@ class _Work:
 
     def last_fault(self, held: bool) -> str | None:
         """Of the finished model, where a holdout is absent or could pass by luck."""
-        log, baseline = self._log, self._baseline(self._log.length)
-        if _only_clicked(log):  # it has the rows' own terms by heart, and a request brings others
+        log, only_clicked = self._log, _only_clicked(self._log)
+        if held and not only_clicked:
+            return None
+        self._learner.share()
+        baseline = self._baseline(log.length)
+        if only_clicked:  # it has the rows' own terms by heart, and a request brings others
             rows, where = log.sample(), "for a new context"
             rows = replace(rows, context=np.full(len(rows), b"{}", object))
             baseline.add(rows.clicks, rows.exposure, self._learner.predict(rows))
         else:
-            start = log.length if held else max(log.length * 4 // 5, log.length - _LAST_ROWS)
+            start = max(log.length * 4 // 5, log.length - _LAST_ROWS)
             clicks, exposure, _, predicted = self._scored(log.outcomes(start, by_column=True))
             baseline.add(clicks, exposure, predicted)
             where = "on the last rows"
