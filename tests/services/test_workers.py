@@ -191,7 +191,7 @@ def test_each_record_goes_to_one_rank_also_when_read_ahead(tmp_path):
     for turn in zip(*ranks, strict=True):
         start, offsets = turn[0][0], [r.offset for _, page in turn for r in page.records]
         assert sorted(offsets) == list(range(start, start + 40))
-        assert {(page.count, page.lag) for _, page in turn} == {(30, 170 - start)}
+        assert {(page.count, page.lag) for _, page in turn} == {(40, 160 - start)}
         owners |= {(r.value, n) for n, (_, page) in enumerate(turn) for r in page.records}
     assert len(owners) == 70
 
