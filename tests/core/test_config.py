@@ -1,3 +1,4 @@
+import os
 import tomllib
 from pathlib import Path
 
@@ -34,6 +35,12 @@ def test_every_key_has_a_default():
 def test_a_file_in_an_unknown_users_home_is_named():
     with pytest.raises(ConfigError, match="cannot read ~no-such-user"):
         load_settings(Path("~no-such-user/adbandit.toml"), {})
+
+
+def test_a_pipe_is_refused_and_not_taken_for_an_empty_file(tmp_path):
+    os.mkfifo(pipe := tmp_path / "a.toml")
+    with pytest.raises(ConfigError, match="is a pipe"):
+        load_settings(pipe, {})
 
 
 def test_flags_beat_variables_which_beat_the_file(path):

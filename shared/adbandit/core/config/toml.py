@@ -17,6 +17,8 @@ _VALUE_RULES = '; values are written as in "text", "10m", 0.5 and true'
 def read_toml(path: Path, known: Collection[str]) -> dict[str, Any]:
     """Keys that fold to one of the `known` names are respelt; others stay as they were typed."""
     try:
+        if as_path(path).is_fifo():  # each worker reads it, and only one would get anything
+            raise ConfigError(f"{path} is a pipe; write the settings to a file")
         text = read_text(as_path(path))
         return _respell(tomllib.loads(text), known, path)
     except OSError as error:
