@@ -67,7 +67,8 @@ def learn(settings, parts, sizes, key=events.request_of, page=6000):
         with closing(open_log(settings)) as log:
             log.append([Message(key(record), record.value) for record in records])
         # Pages of one size, as a retraction reaches the holdout or not by the page it comes in.
-        with patch("adbandit_services.trainer.source.PAGE_RECORDS", page // max(size, 2)):
+        limit = page // (2 if size == 1 else max(size, 4))
+        with patch("adbandit_services.trainer.source.PAGE_RECORDS", limit):
             pipeline, *_ = on_ranks(size, partial(train, settings))
     return pipeline
 

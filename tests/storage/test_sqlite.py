@@ -90,7 +90,7 @@ def test_the_disk_levels_off_over_a_thousand_publishes(tmp_path):
 
 @pytest.mark.parametrize("size", [9, 10, 11, 30])
 def test_a_value_too_long_for_a_row_goes_in_parts(tmp_path, monkeypatch, size):
-    monkeypatch.setattr(sqlite_records, "_PART", 10)
+    monkeypatch.setattr(sqlite_records, "_CHECKPOINT_PART", 10)
     with closing(sqlite_records.SqliteRecords(tmp_path / "models.db")) as store:
         for value in (bytes(range(45)), bytes(range(size)), None):
             assert store.swap("a", {}, {"checkpoint": value})
@@ -100,9 +100,9 @@ def test_a_value_too_long_for_a_row_goes_in_parts(tmp_path, monkeypatch, size):
 @pytest.mark.parametrize("size", [15, 20, 45])
 def test_a_value_that_was_stored_in_longer_parts_is_read_whole(tmp_path, monkeypatch, size):
     with closing(sqlite_records.SqliteRecords(tmp_path / "models.db")) as store:
-        monkeypatch.setattr(sqlite_records, "_PART", 20)
+        monkeypatch.setattr(sqlite_records, "_CHECKPOINT_PART", 20)
         store.swap("a", {}, {"checkpoint": bytes(range(size))})
-        monkeypatch.setattr(sqlite_records, "_PART", 10)
+        monkeypatch.setattr(sqlite_records, "_CHECKPOINT_PART", 10)
         assert store.get("a", "checkpoint") == bytes(range(size))
 
 

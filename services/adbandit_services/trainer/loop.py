@@ -57,8 +57,8 @@ class Trainer:
     def step(self) -> bool:
         """Do a little work. Returns whether more is waiting."""
         busy = self._start_arms()
-        for turn, training in enumerate(list(self.trainings)):
-            if training in self.trainings and not (turn and self._group.stopping()):
+        for training in list(self.trainings):
+            if training in self.trainings and not self._group.stopping():
                 busy |= self._advance(training)
         return busy
 

@@ -17,8 +17,9 @@ _SCHEMA = (
 _FOR_LARGE_VALUES = ("page_size = 32768", "secure_delete = FAST")
 _LARGE, _MOST_REBUILT = 2**20, 64 * 2**20
 _SCRUBBED = "", "scrubbed"  # a record of no arm
-# SQLite makes two copies of a row that it writes. So the rest follows as NAME#1, NAME#2...
-_PART = 32 * 2**20  # a file may hold longer ones
+# What is longer follows as NAME#1, NAME#2... SQLite refuses a row of 10^9 bytes, and makes two
+# copies of one that it writes. A model stays whole where it can, as a join would hold the GIL.
+_PART, _CHECKPOINT_PART = 900 * 2**20, 32 * 2**20
 
 
 class SqliteRecords:
@@ -28,7 +29,7 @@ class SqliteRecords:
     def get(self, arm: str, name: str) -> bytes | None:
         with self._file.transaction() as db:
             parts = [first] if (first := _get(db, arm, name)) is not None else []
-            while parts and len(parts[-1]) >= _PART:
+            while parts and len(parts[-1]) >= _part_size(name):  # a file may hold longer ones
                 parts.append(_get(db, arm, f"{name}#{len(parts)}") or b"")
         return b"".join(parts) if parts else None
 
@@ -45,8 +46,9 @@ class SqliteRecords:
                 db.execute(
                     f"DELETE FROM records WHERE {where}", (arm, name, f"{name}#", f"{name}$")
                 )
-                for i, start in enumerate(range(0, 0 if value is None else len(value) + 1, _PART)):
-                    part = memoryview(value or b"")[start : start + _PART]
+                size = _part_size(name)
+                for i, start in enumerate(range(0, 0 if value is None else len(value) + 1, size)):
+                    part = memoryview(value or b"")[start : start + size]
                     row = (arm, f"{name}#{i}" if i else name, expires, part)
                     db.execute("INSERT INTO records VALUES (?, ?, ?, ?)", row)
         return True
@@ -66,6 +68,10 @@ class SqliteRecords:
 
     def close(self) -> None:
         self._file.close()
+
+
+def _part_size(name: str) -> int:
+    return _CHECKPOINT_PART if name == "checkpoint" else _PART
 
 
 def _get(db: sqlite3.Connection, arm: str, name: str) -> bytes | None:
