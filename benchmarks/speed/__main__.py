@@ -7,6 +7,7 @@ from benchmarks.speed import (
     bodies,
     files,
     forgetting,
+    live,
     offers,
     outcomes,
     requests,
@@ -20,8 +21,8 @@ parser = argparse.ArgumentParser(description="Print the speed table. Run it on a
 parser.add_argument(
     "parts",
     nargs="*",
-    help="requests, trainer, files, long-files, workers, bodies, offers, outcomes, forgetting, "
-    "biller or soak; default: the first five",
+    help="requests, trainer, files, long-files, workers, live, bodies, offers, outcomes, "
+    "forgetting, biller or soak; default: the first five",
 )
 parser.add_argument("--kafka", help="measure the trainer and the biller on this kafka:// address")
 parser.add_argument("--redis", help="with --kafka: an empty redis:// database for the models")
@@ -37,6 +38,7 @@ with tempfile.TemporaryDirectory() as name:
         "files": files.measure(Path(name)),
         "long-files": files.measure_long(Path(name)),
         "workers": workers.measure(Path(name)),
+        "live": live.measure(Path(name)),
         "bodies": bodies.measure(Path(name, "bodies")),
         "offers": offers.measure(),
         "outcomes": outcomes.measure(Path(name), args.hours),

@@ -8,19 +8,20 @@ import sys
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from random import Random
 from statistics import mean, median
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 
 from adbandit.core.config import load_settings
 from adbandit.core.events import Message
 from adbandit.model.snapshot import Snapshot
 from adbandit.ranking import Ranker
-from adbandit.storage import open_log, open_registry
+from adbandit.storage import EventLog, ModelRegistry, open_log, open_registry
 from benchmarks.speed.servers import environment, peak_megabytes, running
 from benchmarks.speed.workload import Workload, settings
 from benchmarks.table import Line
@@ -58,7 +59,7 @@ def measure(folder: Path, kafka: str | None, redis: str | None) -> Iterator[Line
     traffic, unit = make_traffic(), " impressions a CPU second"
     peers, runs = [], []
     for turn in range(_ROUNDS):  # in turns, as the host's speed varies
-        peers.append(_vowpal(folder, traffic.lines))
+        peers.append(vowpal_rate(folder, traffic.lines))
         runs.append(run_trainer(environment(folder / f"embedded-{turn}"), traffic, 1))
     peer, rate = median(peers), median(run.rates[0] for run in runs)
     yield Line("Vowpal Wabbit, on joined rows", peer, unit)
@@ -115,7 +116,7 @@ def _text(features: dict[str, Any]) -> str:
     )
 
 
-def _vowpal(folder: Path, lines: list[str]) -> float:
+def vowpal_rate(folder: Path, lines: list[str]) -> float:
     """One pass with context x ad crosses. Start-up is left out, as it is for the trainer."""
 
     def seconds(count: int) -> float:
@@ -130,49 +131,66 @@ def _vowpal(folder: Path, lines: list[str]) -> float:
     return len(lines) / (seconds(len(lines)) - seconds(1))
 
 
-def run_trainer(
-    env: dict[str, str], traffic: Traffic, copies: int, workers: int = 1, backlogs: int = 1
-) -> Run:
-    """Each backlog has so many `copies`. Memory and loss are taken after the first."""
+class Watched(NamedTuple):
+    """A trainer that has been given its first few requests."""
+
+    process: psutil.Popen
+    log: EventLog
+    registry: ModelRegistry
+
+    def wait_for(self, impressions: int) -> list[float]:
+        """Until a version has so many more. Returns each worker's CPU time so far."""
+        process = self.process
+        for _ in range(6000):
+            versions = self.registry.catalog("default").versions
+            if versions and versions[-1].trained.impressions >= 3 * _FIRST + impressions:
+                return [sum(one.cpu_times()[:2]) for one in process.children() or [process]]
+            if process.poll() is not None:
+                raise SystemExit(f"the trainer ended with status {process.returncode}")
+            time.sleep(0.1)
+        raise SystemExit("the trainer did not finish within ten minutes")
+
+    def log_loss(self) -> float:
+        newest = self.registry.catalog("default").versions[-1].version
+        return _log_loss(Snapshot.from_bytes(self.registry.snapshot("default", newest)))
+
+
+@contextmanager
+def watched(env: dict[str, str], traffic: Traffic, workers: int) -> Iterator[Watched]:
     config = load_settings(environ=env)
     with (
         closing(open_log(config)) as log,
         closing(open_registry(config)) as registry,
         running(["adbandit_services", "trainer", f"--workers={workers}"], env) as process,
     ):
+        first = [message for message, chance in traffic.events if chance == 1][:_FIRST]
+        log.append([_renamed(message, "first") for message in first])
+        yield Watched(process, log, registry)
 
-        def wait_for(impressions: int) -> list[float]:
-            """Returns each worker's CPU time so far."""
-            for _ in range(6000):
-                versions = registry.catalog("default").versions
-                if versions and versions[-1].trained.impressions >= impressions:
-                    return [sum(one.cpu_times()[:2]) for one in process.children() or [process]]
-                if process.poll() is not None:
-                    raise SystemExit(f"the trainer ended with status {process.returncode}")
-                time.sleep(0.1)
-            raise SystemExit("the trainer did not finish within ten minutes")
+
+def run_trainer(
+    env: dict[str, str], traffic: Traffic, copies: int, workers: int = 1, backlogs: int = 1
+) -> Run:
+    """Each backlog has so many `copies`. Memory and loss are taken after the first."""
+    with watched(env, traffic, workers) as trainer:
 
         def catch_up(number: int) -> tuple[list[float], float]:
             """The CPU times so far, and the seconds that this backlog took."""
-            family = [process, *process.children(recursive=True)]
+            family = [trainer.process, *trainer.process.children(recursive=True)]
             for one in family:
                 one.suspend()
             try:
                 for messages in map(traffic.copy, range(number * copies, (number + 1) * copies)):
                     for start in range(0, len(messages), 2000):
-                        log.append(messages[start : start + 2000])
+                        trainer.log.append(messages[start : start + 2000])
             finally:
                 for one in family:
                     one.resume()
             resumed = time.monotonic()
-            return wait_for(3 * _FIRST + (number + 1) * count), time.monotonic() - resumed
+            return trainer.wait_for((number + 1) * count), time.monotonic() - resumed
 
-        first = [message for message, chance in traffic.events if chance == 1][:_FIRST]
-        log.append([_renamed(message, "first") for message in first])
-        times, count = [wait_for(3 * _FIRST)], 3 * _REQUESTS * copies
-        ends, peak = [catch_up(0)], peak_megabytes(process.pid)
-        newest = registry.catalog("default").versions[-1].version
-        loss = _log_loss(Snapshot.from_bytes(registry.snapshot("default", newest)))
+        times, count = [trainer.wait_for(0)], 3 * _REQUESTS * copies
+        ends, peak, loss = [catch_up(0)], peak_megabytes(trainer.process.pid), trainer.log_loss()
         ends += map(catch_up, range(1, backlogs))
         busiest = np.diff(times + [cpu for cpu, _ in ends], axis=0).max(axis=1)
         return Run((count / busiest).tolist(), [count / wall for _, wall in ends], peak, loss)
