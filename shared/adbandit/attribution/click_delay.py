@@ -126,7 +126,7 @@ class ClickDelay:
             self._heard = [float(shown.min())] * 3
         if len(delays):
             order = arrivals.argsort()
-            delays = delays[order] - self._waits(arrivals[order])
+            delays = delays[order] - self._waits(arrivals[order], delays[order])
             np.add.at(self._clicks, self._steps(delays).clip(0, STEPS), 1)
         # A backlog's batch can have most of the clicks so far. Its youngest impressions would
         # seem to have lost theirs, if they were judged by the delays from before it.
@@ -159,7 +159,7 @@ class ClickDelay:
         self._shown, self._shown_before = dict(state["shown"]), state["shown_before"]
         self._clicks, self._due, self._heard = state["clicks"], state["due"], state["heard"]
 
-    def _waits(self, arrivals: Floats) -> Floats:
+    def _waits(self, arrivals: Floats, delays: Floats) -> Floats:
         """For each, the silence that it has ended, alone or as one of a burst.
 
         A batch of clicks brings all that are due, whatever their age, so waiting for it is no
@@ -171,8 +171,11 @@ class ClickDelay:
         furthest = np.maximum.accumulate(reaches)
         own = np.maximum.accumulate(np.arange(len(starts)) * (reaches == furthest))
         self._heard = [starts.item(own[-1]), furthest.item(-1), arrivals.item(-1)]
-        waits: Floats = (arrivals - starts[own[1:]]).clip(min=0)
-        return waits
+        starts = starts[own[1:]]
+        ends = (furthest[1:] + _BURST * starts) / (1 + _BURST)
+        # What was shown only afterwards has not waited, as when traffic resumes after a night.
+        waited = arrivals - delays < ends + self._width
+        return np.asarray((arrivals - starts).clip(min=0) * waited)
 
     def _steps(self, times: Floats) -> Ints:
         return _steps(times, self._width)

@@ -1,0 +1,32 @@
+"""What counts as a click's delay, when there has been a silence."""
+
+import numpy as np
+import pytest
+
+from adbandit.attribution.click_delay import ClickDelay
+
+AGES = np.array([10.0, 30, 60, 120])
+
+
+def shares_after(delay, times, arrivals):
+    """It is told of them a minute at a time. Each tenth impression has the next of the arrivals."""
+    for now in np.arange(times[0], times[-1], 60) + 60:
+        new = (now - 60 <= arrivals) & (arrivals < now)
+        delay.advance(now)
+        shown = times[(now - 60 <= times) & (times < now)]
+        delay.observe(shown, (arrivals - times[::10])[new], arrivals[new])
+    return delay.arrived(AGES)
+
+
+@pytest.mark.parametrize("pause", [0, 3000, 86400])
+def test_a_pause_in_traffic_shortens_no_later_delay(pause):
+    delay, times = ClickDelay(3600), pause + np.arange(0, 300, 0.002)
+    delay.observe(np.zeros(30), np.zeros(0), np.zeros(0))
+    arrivals = times[::10] + np.random.default_rng(0).exponential(30, len(times[::10]))
+    assert shares_after(delay, times, arrivals) == pytest.approx(1 - np.exp(-AGES / 30), abs=0.06)
+
+
+def test_waiting_for_an_upload_is_no_delay():
+    times = np.arange(0, 3000, 0.02)
+    arrivals = (times[::10] // 300 + 1) * 300 + np.random.default_rng(0).uniform(0, 5, 15_000)
+    assert shares_after(ClickDelay(3600), times, arrivals).min() == 1
