@@ -1,6 +1,7 @@
 """Matches, vectors and text: what tells the rate of an ad that was never seen."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -56,6 +57,26 @@ def test_the_ranker_and_the_learner_agree_on_every_kind(model):
     ]
     served = [ranker.rank(body).response.ads[0].ctr for body in bodies]
     assert served == pytest.approx(learner.predict(outcomes_of(rows)), rel=1e-3)
+
+
+@pytest.mark.parametrize("exposed", [0, 3])
+def test_clicks_that_come_apart_from_their_impressions_pair_nothing(exposed):
+    rng, learner = np.random.default_rng(0), Learner("default", arm_settings(**SMALL))
+
+    def drawn(count):
+        names = (
+            [f"v{value}" for value in rng.integers(size, size=count).tolist()] for size in (30, 5)
+        )
+        pairs = zip(*names, strict=True)
+        return outcomes_of([Example({"c": own}, "ad", {"a": ad}, False) for own, ad in pairs])
+
+    for _ in range(5):
+        learner.learn(drawn(3000), 0.0)
+        learner.flush()
+        new = 1.0 * (np.arange(300) < exposed)
+        learner.learn(replace(drawn(300), shown=new, exposure=new, clicks=1 - new), 0.0)
+        learner.flush()
+    assert not learner.inputs.encoder.pairs
 
 
 def test_a_file_teaches_the_same_and_names_a_bad_vector(tmp_path):

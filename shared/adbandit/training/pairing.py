@@ -62,9 +62,14 @@ class Pairing:
 
     def _matters(self, names: _Names, values: Array, rows: Outcomes, rates: Floats) -> bool:
         expected = rows.exposure * rates
-        values = values - expected @ values / max(expected.sum(), 1e-9)
-        terms = (rows.clicks - expected) * values
-        sums = np.array([terms.sum(), terms @ terms, (expected * (1 - rates)) @ values**2])
+        if not expected.any():  # late clicks alone have nothing to be compared with
+            return False
+        # They may also far outnumber the expected ones, whose mean is then the less sure part.
+        surprises = rows.clicks - expected * (rows.clicks.sum() / expected.sum())
+        shuffled = surprises @ surprises * values.var()
+        values = values - expected @ values / expected.sum()
+        terms, modelled = surprises * values, (expected * (1 - rates)) @ values**2
+        sums = np.array([terms.sum(), terms @ terms, max(modelled, shuffled)])
         self._evidence[names] = sums = sums + self._evidence.pop(names, 0)
         if len(self._evidence) > _MOST_CANDIDATES:
             del self._evidence[next(iter(self._evidence))]
