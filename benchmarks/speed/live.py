@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from random import Random
 from statistics import median
 
 import numpy as np
@@ -17,7 +18,7 @@ from benchmarks.table import Line
 
 _COPIES = 10
 _TICK, _REQUESTS_A_TICK = 0.05, 250  # seconds; as often as a ranker writes
-_CLICK_TICKS = 100  # after its request, so that the trainer must read that back
+_CLICK_DELAY = 5.0  # seconds on average, so the trainer must read a click's request back
 _TIME = re.compile(rb'"time":[\d.]+')
 
 
@@ -43,12 +44,14 @@ def measure(folder: Path) -> Iterator[Line]:
 
 
 def _ticks(traffic: Traffic) -> list[list[Message]]:
-    ticks, requests = defaultdict(list), -1
+    ticks, requests, rng = defaultdict(list), -1, Random(0)
     for number in range(_COPIES):
         for message in traffic.copy(number):
             requests += (decision := message.value.startswith(b'{"type":"decision"'))
-            ticks[requests // _REQUESTS_A_TICK + _CLICK_TICKS * (not decision)].append(message)
-    return [ticks[tick] for tick in range(max(ticks) + 1)]
+            delay = 0 if decision else int(rng.expovariate(_TICK / _CLICK_DELAY))
+            ticks[requests // _REQUESTS_A_TICK + delay].append(message)
+    # It ends with the last request, when some clicks have yet to come.
+    return [ticks[tick] for tick in range(requests // _REQUESTS_A_TICK + 1)]
 
 
 def _send(trainer: Watched, ticks: list[list[Message]]) -> None:

@@ -14,6 +14,7 @@ from adbandit.attribution.outages.guard import NEVER, Fall, FeedbackKind, Guard
 from adbandit.attribution.watermark import Watermark
 from adbandit.attribution.window.facts import FeedbackSummary
 from adbandit.core.arrays import Array, Floats, Ints
+from adbandit.core.hashing import among, distinct
 from adbandit.core.outcomes import UNLIMITED, Outcomes
 from adbandit.core.stored.checkpoint import State
 
@@ -75,8 +76,8 @@ class Held:
         late = (rows.shown == 0) & bool(self.clicks.open)
         # A click must neither overtake its impression nor stay behind it.
         if (follows := rows.clicks > 0).any():
-            waiting = self.rows["key"][self.rows["shown"] > 0]
-            follows[follows] = np.isin(rows.key[follows], waiting)
+            waiting, clicked = self.rows["key"][self.rows["shown"] > 0], rows.key[follows]
+            follows[follows] = among(clicked, waiting[among(waiting, clicked)])  # the first is long
         held = (alone | late | follows | self.clicks.doubts(rows.time)) & ~back & ~lost
         if held.any():
             since = np.where(follows | (rows.shown != 0), rows.time, watermark.now)
@@ -98,7 +99,7 @@ class Held:
             # Once traffic has stopped, a few first clicks need not wait for a first confirmation.
             few = idle and self._confirmed_at == -NEVER and waiting.sum() < _ANY.material / 2
             doubted = self._doubts_confirmations(self.rows["time"]) & (not few)
-            found = waiting & (np.isin(self.rows["key"], confirmed) | ~doubted)
+            found = waiting & (among(self.rows["key"], confirmed) | ~doubted)
             new, waiting[found] = self.rows[found], False
             self.clicks.note(
                 new["time"], new["shown"], new["shown"] * new["ctr"], new["click_heard"]
@@ -196,7 +197,7 @@ class Held:
 
     def _with_what_they_take_back(self, rows: Outcomes, back: Array) -> Outcomes:
         """What is held of an impression is let go before that is taken back."""
-        own = np.isin(self.rows["key"], rows.key[back])
+        own = among(self.rows["key"], rows.key[back])
         if not own.any():
             return rows
         # Another answer to the same request may have the same ad.
@@ -220,7 +221,7 @@ class Held:
         inside = cohorts[cohorts["end"] > fall.start]
         if not rows["click_heard"].any() or not inside["guess"].any():
             return False
-        ads = np.unique(rows["ad"], return_inverse=True)[1]
+        ads = distinct(rows["ad"])[1]
         # What the ranker predicted, in the measure of the fall's own expectation.
         scale = fall.missing / max(1 - fall.share, 1e-9) / inside["guess"].sum()
         expected = scale * np.bincount(ads, rows["shown"] * rows["ctr"])
