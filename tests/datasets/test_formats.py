@@ -296,4 +296,4 @@ def test_memory_does_not_grow_with_the_rows(tmp_path):
         return most
 
     peak(1000)  # the first call also loads the compiled loops
-    assert peak(400_000) < 1.1 * peak(140_000)
+    assert peak(390_000) < 1.1 * peak(130_000)  # both are cut into blocks of 65,000
