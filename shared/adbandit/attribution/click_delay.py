@@ -85,13 +85,18 @@ class ClickDelay:
             self._segments[step] = segment
             if step not in self.exposed:
                 age = STEPS if step * self._width > horizon else max(self._now - step, 0)
-                self.exposed[step] = int(self._due[min(age, STEPS)])
+                self.exposed[step] = round(self._due[min(max(age - 1, 0), STEPS)])
 
     def advance(self, now: float) -> list[int]:
         """The buckets whose turn has come."""
         self._now = int(now // self._width)
         self._measure()
-        due, buckets = self._due.astype(int).tolist(), list[int]()
+        # Clicks come all the time. Were buckets to come only when a step ends, in dense traffic
+        # the click rate would seem to rise within each step, and the model would follow that.
+        earlier = np.append(self._due[0], self._due[:-1])
+        shares = earlier + (self._due - earlier) * (now / self._width - self._now)
+        shares[-1] = self._due[-1]
+        due, buckets = shares.round().astype(int).tolist(), list[int]()
         for step, exposed in self.exposed.items():
             if (
                 exposed < BUCKETS
@@ -135,7 +140,7 @@ class ClickDelay:
 
     def arrived(self, ages: Floats) -> Floats:
         """The share of clicks that comes within each of these delays."""
-        shares: Floats = self._due[self._steps(ages).clip(0, STEPS)] / BUCKETS
+        shares: Floats = self._due[self._steps(ages).clip(0, STEPS)].round() / BUCKETS
         return shares
 
     def state(self) -> State:
@@ -191,7 +196,7 @@ class ClickDelay:
             return
         # The floor keeps one click on a handful of old impressions from deciding the shape.
         shares = (self._clicks / np.maximum(reached, 0.1 * reached[0])).cumsum()
-        self._due = np.round(BUCKETS * shares / shares[-1])
+        self._due = BUCKETS * shares / shares[-1]
         if self._shown_before > (most := max(8 * younger[-1], 100_000)):
             self._clicks *= 1 - (self._shown_before - most) / reached
             self._shown_before = float(most)

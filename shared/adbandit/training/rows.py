@@ -22,6 +22,8 @@ from adbandit.model.features.pairs import Pairs, string_token
 from adbandit.model.features.tokens import MOST_FIELDS, OTHER, TOKEN, single_buckets, starts_of
 from adbandit.model.features.vocabulary import GONE
 
+MOMENT = 30.0
+"""Seconds. Within one, a click rate's ups and downs come from when the join hands its rows over."""
 _SIDES, _COLUMNS = ("contexts", "ads"), ("exposures", "clicks", "offsets", "keys", "times")
 
 
@@ -78,8 +80,8 @@ class Rows:
         return Rows(contexts, ads, *(vars(self)[name][start:stop] for name in _COLUMNS))
 
     def in_order(self) -> "Rows":
-        """By time. The join gives late clicks in a run of their own, which looks like drift."""
-        return self.take(np.lexsort((self.keys, self.times)))
+        """By `MOMENT`, and shuffled within each: a run of late clicks would look like drift."""
+        return self.take(np.lexsort((self.keys, self.times // MOMENT)))
 
     def mixed(self, since: float) -> "Rows":
         """Those from before this time are spread among the others, as they would have come.

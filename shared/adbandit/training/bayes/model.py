@@ -14,12 +14,12 @@ from adbandit.training.bayes.regression import Regression
 from adbandit.training.bayes.residual import Residual
 from adbandit.training.bayes.spells import Spell
 from adbandit.training.bayes.unlearning import unlearn
-from adbandit.training.rows import Rows
+from adbandit.training.rows import MOMENT, Rows
 
 
 class BayesModel:
     def __init__(
-        self, arm: ArmSettings, rng: np.random.Generator, device: str, period: float = 0.0
+        self, arm: ArmSettings, rng: np.random.Generator, device: str, period: float = MOMENT
     ) -> None:
         """`period` is the regression's."""
         self._wide, self._rng = Regression(arm, period), rng

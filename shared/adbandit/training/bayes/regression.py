@@ -25,7 +25,7 @@ from adbandit.training.bayes.priors import ID_GROUP, NO_GROUP, Priors, renumbere
 from adbandit.training.bayes.refit import refit
 from adbandit.training.bayes.replay_buffer import ReplayBuffer
 from adbandit.training.bayes.weights import DAY, WeightTable
-from adbandit.training.rows import Rows
+from adbandit.training.rows import MOMENT, Rows
 from adbandit.training.totals import AdTotals
 
 _ENTRIES_A_ROW = 60  # a wider row counts as several, which bounds a refit's cost
@@ -39,7 +39,7 @@ _COUNTERS = "day", "_aged", "_time", "seen", "_fresh", "_unreviewed", "_room"
 
 
 class Regression:
-    def __init__(self, arm: ArmSettings, period: float = 0.0) -> None:
+    def __init__(self, arm: ArmSettings, period: float = MOMENT) -> None:
         """Changes that take under `period` seconds are not taken for drift."""
         self._adaptive, self._period = arm.learn_priors, period
         self.table, self.priors, self.drift = WeightTable(arm.hash_bits), Priors(arm), Drift()
