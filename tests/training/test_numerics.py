@@ -141,6 +141,7 @@ def test_an_embedding_table_is_a_matrix_product_trained_by_adagrad(width, only_c
 @pytest.mark.parametrize("small", [0, 10**6], ids=["torch", "numpy"])
 def test_the_networks_step_follows_autograds_gradients(rows, small, monkeypatch):
     monkeypatch.setattr(backends, "SMALL", small)
+    monkeypatch.delenv("OMP_NUM_THREADS")
     rng, seen = np.random.default_rng(0), []
     network = DeepNetwork(ARM, rng, "cpu")
     monkeypatch.setattr(Adam, "step", lambda _, gradient, pace: seen.append(1 * gradient))
@@ -172,6 +173,7 @@ def test_torch_goes_on_from_numpys_state_as_numpy_does(rows, monkeypatch):
 
     step(first := DeepNetwork(ARM, np.random.default_rng(0), "cpu"))
     monkeypatch.setattr(backends, "SMALL", 0)
+    monkeypatch.delenv("OMP_NUM_THREADS")
     (second := DeepNetwork(ARM, np.random.default_rng(1), "cpu")).restore(first.state())
     assert np.array(step(second)) == pytest.approx(np.array(step(first)), abs=1e-4)
 

@@ -23,14 +23,14 @@ _LONGEST_START = 300.0  # seconds that rank 0 waits for the others to start
 
 
 class GlooTransport:
-    def __init__(self, seconds: float, file: Path | None = None, place: Sequence[int] = ()) -> None:
+    def __init__(self, seconds: float, file: Path | None = None) -> None:
         """Waits so many `seconds` for the others, now and in each exchange.
 
         They meet in a `file` on one machine, or else where torchrun's variables say. Those also
-        give the rank and the size, unless `place` does.
+        give the rank and the size.
         """
         timeout, self._lost = timedelta(seconds=seconds), False
-        self.rank, self.size = place or (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE"))
+        self.rank, self.size = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE"))
         with _in_touch():
             store: dist.Store
             if file:

@@ -1,9 +1,10 @@
 """Where a network's layers are worked out: in torch on any device, or in NumPy.
 
-A small network's time goes to the calls, of which NumPy's are cheaper. It also spares a process the
-import of torch, which takes longer than learning a small file.
+On the CPU, torch's only gain is its threads, and only for a large network. NumPy's calls are
+cheaper, and it spares a process the import of torch, which takes seconds and 500 MB.
 """
 
+import os
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -73,7 +74,8 @@ Backend: TypeAlias = NumPyBackend | TorchBackend
 
 
 def backend_for(device: str, weights: int) -> Backend:
-    return NumPyBackend() if device == "cpu" and weights <= SMALL else TorchBackend(device)
+    gains = weights > SMALL and os.environ.get("OMP_NUM_THREADS") != "1"
+    return TorchBackend(device) if gains or device != "cpu" else NumPyBackend()
 
 
 @compiled_short
