@@ -99,6 +99,7 @@ def launched(folder: Path, stop: threading.Event) -> Iterator[None]:
 def prepare_process() -> None:
     """For a worker of `train`, before it imports Arrow."""
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own gives pages back
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # which tidies up
     memory.keep()
     memory.use_huge_pages()
 
