@@ -1,4 +1,4 @@
-"""What counts as a click's delay, when there has been a silence."""
+"""The measured delay of clicks."""
 
 import numpy as np
 import pytest
@@ -30,3 +30,14 @@ def test_waiting_for_an_upload_is_no_delay():
     times = np.arange(0, 3000, 0.02)
     arrivals = (times[::10] // 300 + 1) * 300 + np.random.default_rng(0).uniform(0, 5, 15_000)
     assert shares_after(ClickDelay(3600), times, arrivals).min() == 1
+
+
+def test_the_share_of_arrived_clicks_is_the_true_one_though_young_ones_are_cut_off():
+    rng, delay = np.random.default_rng(0), ClickDelay(1000)
+    times = rng.uniform(0, 1200, 200_000)
+    delays = rng.uniform(0, 800, 20_000)
+    came = (arrivals := times[:20_000] + delays) <= 1200
+    delay.observe(times, delays[came], arrivals[came])
+    delay.advance(1200)
+    ages = np.array([0.0, 200, 400, 600, 900])
+    assert delay.arrived(ages) == pytest.approx(np.minimum(ages / 800, 1), abs=0.03)

@@ -10,6 +10,7 @@ from adbandit.core import events
 from adbandit.core.config import make_settings
 from adbandit.core.events import Batch, Record
 from adbandit.model.features import Example, outcomes_of
+from adbandit.model.features.tokens import TOKEN, Tokens, starts_of
 from adbandit.ranking import Ranker
 from adbandit.training.learner import Learner
 from adbandit.training.rows import RowEncoder
@@ -167,3 +168,11 @@ def reader(records):
         return [Batch(held)]
 
     return read
+
+
+def random_tokens(rng, count, most):
+    starts = starts_of(rng.integers(1, most, count))
+    items = np.zeros(size := starts[-1], TOKEN)
+    items["key"], items["field"] = rng.integers(2**32, size=size), rng.integers(3, 20, size)
+    items["crossed"], items["value"] = rng.random(size) < 0.7, rng.normal(size=size)
+    return Tokens(items, starts)
