@@ -65,6 +65,18 @@ def test_train_gives_a_short_file_s_model_with_any_workers_and_under_torchrun(sy
     assert failing.popen.wait(60) == 1 and "Traceback" not in failing.output
 
 
+def test_train_leaves_no_folder_when_it_is_stopped(system, tmp_path, monkeypatch):
+    rows = (f"ad{n % 7},s{n % 5},{int(n * n % 11 < n % 7)}\n" for n in range(25_000))
+    (path := tmp_path / "log.csv").write_text("ad_id,site,click\n" + "".join(rows))
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    train = system.start("train", path, "--no-publish", "--epochs", 100_000, "--workers", 2)
+    eventually(lambda: "order:" in train.output)
+    assert list(temporary.iterdir())
+    train.popen.terminate()
+    assert train.popen.wait(60) == 128 + signal.SIGTERM and not list(temporary.iterdir())
+
+
 @pytest.mark.parametrize("victim", [0, 2])
 def test_train_s_workers_end_when_one_is_killed(system, tmp_path, victim):
     rows = (f"ad{n % 7},s{n % 5},{int(n * n % 11 < n % 7)}\n" for n in range(25_000))
