@@ -99,7 +99,6 @@ def launched(folder: Path, stop: threading.Event) -> Iterator[None]:
 def prepare_process() -> None:
     """For a worker of `train`, before it imports Arrow."""
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own gives pages back
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # which tidies up
     memory.keep()
     memory.use_huge_pages()
 
@@ -112,11 +111,12 @@ def run_on_workers(workers: int, program: Callable[["ProcessGroup"], T]) -> T | 
     if workers == 1:
         from adbandit.core.process_group import ProcessGroup
 
-        return program(ProcessGroup())
+        with _tidying_up():
+            return program(ProcessGroup())
     # A fork spares the others Python's start, but a library's thread might hold a lock.
     forks = sys.platform == "linux" and "numpy" not in sys.modules
     start = multiprocessing.get_context("fork").Process if forks else _SPAWN
-    with ExitStack() as stack:
+    with _tidying_up(), ExitStack() as stack:
         # A forked worker would remove a `TemporaryDirectory` when it ends.
         folder, links = tempfile.mkdtemp(prefix="adbandit-"), list[Connection]()
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -129,6 +129,24 @@ def run_on_workers(workers: int, program: Callable[["ProcessGroup"], T]) -> T | 
             theirs.close()
             stack.callback(_end, other)
         return _run_locally(program, 0, workers, folder, links)
+
+
+@contextmanager
+def _tidying_up() -> Iterator[None]:
+    """SIGTERM unwinds the block, so that its temporary folders go."""
+    stopped = threading.Event()
+
+    def stop(*_: object) -> NoReturn:
+        stopped.set()
+        raise SystemExit
+
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+        if stopped.is_set():  # DuckDB puts an error of its own in that one's place
+            sys.exit(128 + signal.SIGTERM)
 
 
 def _run(program: Callable[["ProcessGroup"], T], process_group: "ProcessGroup") -> T | None:
