@@ -32,6 +32,22 @@ def test_waiting_for_an_upload_is_no_delay():
     assert shares_after(ClickDelay(3600), times, arrivals).min() == 1
 
 
+def test_a_night_hides_no_later_upload():
+    delay, rng = ClickDelay(3600), np.random.default_rng(0)
+    for day in range(3):
+        times = day * 86400 + np.arange(0, 7200, 0.1)
+        arrivals = (times[::10] // 300 + 1) * 300 + rng.uniform(0, 5, 7200)
+        shares = shares_after(delay, times, arrivals)
+    assert shares[1] > 0.9
+
+
+def test_within_a_long_step_few_clicks_are_surely_in():
+    delay, times = ClickDelay(7 * 86400), np.arange(0, 3000, 0.02)
+    shares_after(delay, times, times[::10] + np.random.default_rng(0).exponential(60, 15_000))
+    assert (delay.surely_arrived(AGES) <= 1 - np.exp(-AGES / 60)).all()
+    assert delay.surely_arrived(np.array([600.0])) == 1
+
+
 def test_the_share_of_arrived_clicks_is_the_true_one_though_young_ones_are_cut_off():
     rng, delay = np.random.default_rng(0), ClickDelay(1000)
     times = rng.uniform(0, 1200, 200_000)

@@ -84,7 +84,7 @@ class ClickDelay:
         for step in steps.tolist():
             self._segments[step] = segment
             if step not in self.exposed:
-                age = STEPS if step * self._width > horizon else max(self._now - step, 0)
+                age = STEPS + 1 if step * self._width > horizon else max(self._now - step, 0)
                 self.exposed[step] = round(self._due[min(max(age - 1, 0), STEPS)])
 
     def advance(self, now: float) -> list[int]:
@@ -143,6 +143,11 @@ class ClickDelay:
         shares: Floats = self._due[self._steps(ages).clip(0, STEPS)].round() / BUCKETS
         return shares
 
+    def surely_arrived(self, ages: Floats) -> Floats:
+        """`arrived` is as of a step's end, which in a long click window is minutes too late."""
+        due = np.interp(ages / self._width, np.arange(STEPS + 2), np.append(0, self._due)).round()
+        return np.asarray(np.where(due < BUCKETS, due - 0.5, due).clip(min=0) / BUCKETS)
+
     def state(self) -> State:
         return {
             "now": self._now,
@@ -180,6 +185,8 @@ class ClickDelay:
         ends = (furthest[1:] + _BURST * starts) / (1 + _BURST)
         # What was shown only afterwards has not waited, as when traffic resumes after a night.
         waited = arrivals - delays < ends + self._width
+        if waited.mean() < 0.5:  # so the burst is over, and must hide no later silence
+            self._heard = [arrivals.item(-1)] * 3
         return np.asarray((arrivals - starts).clip(min=0) * waited)
 
     def _steps(self, times: Floats) -> Ints:

@@ -24,6 +24,8 @@ from adbandit.model.features.vocabulary import GONE
 
 MOMENT = 30.0
 """Seconds. Within one, a click rate's ups and downs come from when the join hands its rows over."""
+_CROWD = 512  # rows; fewer do not fill the time between two reviews
+_GOLDEN = (5**0.5 - 1) / 2  # the fractions of its multiples spread most evenly
 _SIDES, _COLUMNS = ("contexts", "ads"), ("exposures", "clicks", "offsets", "keys", "times")
 
 
@@ -80,8 +82,13 @@ class Rows:
         return Rows(contexts, ads, *(vars(self)[name][start:stop] for name in _COLUMNS))
 
     def in_order(self) -> "Rows":
-        """By `MOMENT`, and shuffled within each: a run of late clicks would look like drift."""
-        return self.take(np.lexsort((self.keys, self.times // MOMENT)))
+        """By time. A crowded `MOMENT` is shuffled, as a run of late clicks looks like drift."""
+        order = np.lexsort((self.keys, self.times))
+        _, moments, sizes = np.unique(
+            self.times[order] // MOMENT, return_inverse=True, return_counts=True
+        )
+        turns = np.arange(len(order)) * _GOLDEN % 1  # not by key, as no seed repeats those
+        return self.take(order[np.lexsort((turns * (sizes > _CROWD)[moments], moments))])
 
     def mixed(self, since: float) -> "Rows":
         """Those from before this time are spread among the others, as they would have come.

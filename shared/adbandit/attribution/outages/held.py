@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import rel_entr
 
-from adbandit.attribution.click_delay import BUCKETS, ClickDelay
+from adbandit.attribution.click_delay import ClickDelay
 from adbandit.attribution.outages.guard import NEVER, Fall, FeedbackKind, Guard
 from adbandit.attribution.watermark import Watermark
 from adbandit.attribution.window.facts import FeedbackSummary
@@ -160,11 +160,7 @@ class Held:
         self._confirmations = [Guard(one, self._window) for one in (_OWN, _ANY)]
 
     def _review(self, watermark: Watermark, delay: ClickDelay, idle: bool = False) -> None:
-        def arrived(ages: Floats) -> Floats:
-            shares = delay.arrived(ages)  # which are rounded, and must not be too high for that
-            return np.where(shares < 1, shares - 0.5 / BUCKETS, 1).clip(min=0)
-
-        self.clicks.review(watermark.now, watermark.horizon, arrived, idle)
+        self.clicks.review(watermark.now, watermark.horizon, delay.surely_arrived, idle)
 
     def _unconfirmed_clicks(
         self, rows: Outcomes, facts: FeedbackSummary, watermark: Watermark
