@@ -44,8 +44,14 @@ def test_a_night_hides_no_later_upload():
 def test_within_a_long_step_few_clicks_are_surely_in():
     delay, times = ClickDelay(7 * 86400), np.arange(0, 3000, 0.02)
     shares_after(delay, times, times[::10] + np.random.default_rng(0).exponential(60, 15_000))
-    assert (delay.surely_arrived(AGES) <= 1 - np.exp(-AGES / 60)).all()
+    assert delay.surely_arrived(AGES) == pytest.approx(1 - np.exp(-AGES / 60), abs=0.05)
     assert delay.surely_arrived(np.array([600.0])) == 1
+
+
+def test_quick_clicks_are_missed_at_once_however_long_a_step_is():
+    delay, times = ClickDelay(7 * 86400), np.arange(0, 3000, 0.02)
+    shares_after(delay, times, times[::10] + 0.01)
+    assert delay.surely_arrived(np.array([0.0, 1.0])).tolist() == [1, 1]
 
 
 def test_the_share_of_arrived_clicks_is_the_true_one_though_young_ones_are_cut_off():

@@ -145,7 +145,10 @@ class ClickDelay:
 
     def surely_arrived(self, ages: Floats) -> Floats:
         """`arrived` is as of a step's end, which in a long click window is minutes too late."""
-        due = np.interp(ages / self._width, np.arange(STEPS + 2), np.append(0, self._due)).round()
+        steps, ends = (ages / self._width).clip(min=1e-9), self._due.round()
+        # Of the first step only the end is known. At a steady hazard, quick clicks count at once.
+        first = BUCKETS * (1 - (1 - ends[0] / BUCKETS) ** steps.clip(max=1))
+        due = np.where(steps < 1, first, np.interp(steps - 1, np.arange(STEPS + 1), ends)).round()
         return np.asarray(np.where(due < BUCKETS, due - 0.5, due).clip(min=0) / BUCKETS)
 
     def state(self) -> State:
