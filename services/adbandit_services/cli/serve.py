@@ -78,6 +78,7 @@ def trainer(
 
     A second trainer for an arm is a standby, and takes over when the first dies.
     """
+    limit_threads(workers)
     from adbandit.core.process_group import ProcessGroup
     from adbandit_services.access import refuse_open_door
     from adbandit_services.process import stop_on_signals
@@ -88,7 +89,6 @@ def trainer(
     arms = dict.fromkeys(name for names in arm or settings.arms for name in names.split(","))
     if unknown := [name for name in arms if name not in settings.arms]:
         raise ConfigError(f"there is no arm {unknown[0]}; the arms are {', '.join(settings.arms)}")
-    limit_threads(workers)
     if listen and not meet:  # or else the process that started this one has one
         from adbandit_services.eraser import start_eraser
 
